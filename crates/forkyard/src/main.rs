@@ -1,0 +1,3 @@
+//! Vercel Sandbox on your own machines.
+
+fn main() {}

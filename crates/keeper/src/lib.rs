@@ -1,0 +1,1 @@
+//! The one process that keeps root: pool, cgroups, links and launching.

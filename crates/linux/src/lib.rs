@@ -1,0 +1,1 @@
+//! Safe wrappers for the system calls that rustix lacks.

@@ -1,0 +1,163 @@
+//! What the server may ask of the keeper.
+//!
+//! The server sends a [`Request`] as one [datagram](crate::datagram) on the control socket, with one
+//! descriptor: a socket for the answer. The keeper answers there with a `Result<Reply, Failure>`.
+//! No request holds a path, and no reply holds a descriptor into the pool.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Slot;
+
+/// The most ids in one [`Reply::Volumes`].
+pub const VOLUMES_PER_PAGE: usize = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answers [`Reply::Done`] with the gateway's TUN device and its transparent listener.
+    OpenGateway,
+    /// Answers [`Reply::Slots`]: every slot that has been launched and not yet halted.
+    ListSlots,
+    /// Answers [`Reply::Volumes`]: the next ids in order, half-made volumes included.
+    ListVolumes { kind: VolumeKind, after: Option<VolumeId> },
+
+    /// Makes an empty, writable image for [`Tool::Unpack`] to fill, up to `quota` bytes.
+    CreateImage { image: VolumeId, quota: u64 },
+    /// Makes an image read-only and durable.
+    SealImage { image: VolumeId },
+    /// Makes a disk, empty or from a snapshot, to which `quota` more bytes may be written.
+    CreateDisk { disk: VolumeId, from: Option<VolumeId>, quota: u64 },
+    /// Takes a durable snapshot of a disk and answers [`Reply::Snapshot`]. Can be repeated.
+    Snapshot { disk: VolumeId, snapshot: VolumeId },
+    /// Deletes a volume. Can be repeated.
+    Delete { kind: VolumeKind, id: VolumeId },
+
+    /// Starts a sandbox, and answers [`Reply::Done`] with a stream connected to its agent.
+    /// After a failure the slot is empty again.
+    Launch(Launch),
+    /// Starts a tool sandbox, and answers [`Reply::Done`] with the stream that is its input and output.
+    /// The slot stays taken until [`Request::Halt`].
+    RunTool { slot: Slot, tool: Tool },
+    /// Answers [`Reply::Done`] with a new stream to a running agent, or fails with [`FailureKind::Missing`].
+    Connect { slot: Slot },
+    /// Kills everything in a slot, frees it, and answers [`Reply::Usage`]. Can be repeated.
+    Halt { slot: Slot },
+
+    /// Halts every slot and gives back all that the keeper holds on the host. The keeper then exits.
+    Release,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub slot: Slot,
+    pub image: VolumeId,
+    pub disk: VolumeId,
+    pub limits: Limits,
+}
+
+/// Ceilings for a sandbox's commands. The agent has a small allowance on top.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    pub vcpus: u32,
+    pub memory_bytes: u64,
+    /// Processes and threads together.
+    pub processes: u32,
+}
+
+/// A job on guest-written data. The data is the tool's whole root, and it has no network.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Tool {
+    /// Runs [`Invocation::Unpack`](crate::agent::Invocation::Unpack) on an unsealed image.
+    Unpack { image: VolumeId },
+    /// Runs [`Invocation::Measure`](crate::agent::Invocation::Measure) on a snapshot's own files.
+    Measure { snapshot: VolumeId },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Slots(Vec<Slot>),
+    Volumes(Vec<VolumeId>),
+    /// `written` counts the bytes charged to the disk itself, not those it inherited.
+    Snapshot {
+        written: u64,
+    },
+    Usage(Usage),
+}
+
+/// What a slot used in its whole life, as the host counted it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// The step that failed and why.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FailureKind {
+    /// The volume or the running agent does not exist.
+    Missing,
+    /// The host is short of memory or disk.
+    NoRoom,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum VolumeKind {
+    /// A flattened image: the lower layer of a root.
+    Image,
+    /// One session's writable layer.
+    Disk,
+    /// A read-only copy of a disk.
+    Snapshot,
+}
+
+/// The name of a subvolume: 1 to 80 letters, digits and underscores, so it is one safe path component.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VolumeId(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a volume id")]
+pub struct InvalidVolumeId(String);
+
+impl VolumeId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for VolumeId {
+    type Error = InvalidVolumeId;
+
+    fn try_from(text: String) -> Result<Self, InvalidVolumeId> {
+        let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if plain && (1..=80).contains(&text.len()) { Ok(Self(text)) } else { Err(InvalidVolumeId(text)) }
+    }
+}
+
+impl fmt::Display for VolumeId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_volume_id_cannot_be_a_path_or_a_mount_option() {
+        for text in ["", ".", "..", "a/b", "a,upperdir=b", "a:b", "a\0", &"a".repeat(81)] {
+            assert!(serde_json::from_value::<VolumeId>(text.into()).is_err(), "{text:?}");
+        }
+        assert!(serde_json::from_value::<VolumeId>("sbx_0aZ".into()).is_ok());
+    }
+}

@@ -1,0 +1,13 @@
+//! Messages from the server to the keeper and to the agents.
+//!
+//! Both boundaries separate levels of trust: the keeper distrusts the server, and the server
+//! distrusts every agent. So each type here checks its own invariants as it is decoded, and each
+//! message has a named size cap.
+
+pub mod agent;
+pub mod datagram;
+pub mod keeper;
+pub mod log;
+mod slot;
+
+pub use slot::{GATEWAY_ADDRESS, GUEST_NETWORK, Slot};
