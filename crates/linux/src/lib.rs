@@ -1,1 +1,3 @@
 //! Safe wrappers for the system calls that rustix lacks.
+
+#![allow(unsafe_code)]
