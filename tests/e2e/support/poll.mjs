@@ -1,0 +1,17 @@
+// Waiting for a condition. The deadline is long enough for an emulated machine.
+
+import { setTimeout as sleep } from "node:timers/promises";
+
+const DEADLINE_MS = 180_000;
+const INTERVAL_MS = 25;
+
+/** Calls `check` until it gives something truthy, and returns that. `what` completes "waiting for". */
+export async function until(what, check) {
+  const deadline = Date.now() + DEADLINE_MS;
+  for (;;) {
+    const value = await check();
+    if (value) return value;
+    if (Date.now() > deadline) throw new Error(`gave up waiting for ${what}`);
+    await sleep(INTERVAL_MS);
+  }
+}
