@@ -1,0 +1,143 @@
+//! The parts of OCI's JSON documents that matter here, and the choice of this machine's image.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+use crate::{Config, Error};
+
+#[cfg(target_arch = "x86_64")]
+pub const ARCHITECTURE: &str = "amd64";
+#[cfg(target_arch = "aarch64")]
+pub const ARCHITECTURE: &str = "arm64";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Descriptor {
+    pub media_type: String,
+    pub digest: String,
+    pub size: u64,
+    platform: Option<Platform>,
+}
+
+pub enum Media {
+    Index,
+    Manifest,
+    Layer { gzip: bool },
+}
+
+impl Descriptor {
+    /// An OCI archive of a pulled image keeps Docker's names for the same formats.
+    pub fn media(&self) -> Option<Media> {
+        Some(match self.media_type.strip_prefix("application/vnd.")? {
+            "oci.image.index.v1+json" | "docker.distribution.manifest.list.v2+json" => Media::Index,
+            "oci.image.manifest.v1+json" | "docker.distribution.manifest.v2+json" => Media::Manifest,
+            "oci.image.layer.v1.tar" | "docker.image.rootfs.diff.tar" => Media::Layer { gzip: false },
+            "oci.image.layer.v1.tar+gzip" | "docker.image.rootfs.diff.tar.gzip" => {
+                Media::Layer { gzip: true }
+            }
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+struct Platform {
+    os: String,
+    architecture: String,
+    variant: Option<String>,
+}
+
+impl Platform {
+    fn is_this_machine(&self) -> bool {
+        self.os == "linux" && self.architecture == ARCHITECTURE
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.os, self.architecture)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Index {
+    manifests: Vec<Descriptor>,
+}
+
+impl Index {
+    /// Picks the one entry for this machine. Of several variants, the lowest runs on the most processors.
+    pub fn choose(self) -> Result<Descriptor, Error> {
+        let (mut usable, foreign): (Vec<_>, Vec<_>) = self
+            .manifests
+            .into_iter()
+            .partition(|entry| entry.platform.as_ref().is_none_or(Platform::is_this_machine));
+        let variant =
+            |entry: &Descriptor| entry.platform.as_ref().and_then(|platform| platform.variant.clone());
+        let lowest = usable.iter().map(variant).min();
+        usable.retain(|entry| Some(variant(entry)) == lowest);
+        // An image with two tags is listed twice.
+        usable.sort_by(|left, right| left.digest.cmp(&right.digest));
+        usable.dedup_by(|left, right| left.digest == right.digest);
+        if usable.len() > 1 {
+            return Err(Error::Ambiguous(usable.len()));
+        }
+        usable.pop().ok_or_else(|| {
+            let platforms = foreign.iter().flat_map(|entry| &entry.platform).map(Platform::to_string);
+            Error::Platform(platforms.collect::<Vec<_>>().join(", "))
+        })
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Manifest {
+    pub config: Descriptor,
+    pub layers: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+pub struct ImageConfig {
+    #[serde(flatten)]
+    platform: Platform,
+    config: Option<Execution>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Execution {
+    user: Option<String>,
+    working_dir: Option<String>,
+    env: Option<Vec<String>>,
+}
+
+impl ImageConfig {
+    pub fn for_this_machine(self) -> Result<Config, Error> {
+        if !self.platform.is_this_machine() {
+            return Err(Error::Platform(self.platform.to_string()));
+        }
+        let Execution { user, working_dir, env } = self.config.unwrap_or_default();
+        let env = env.into_iter().flatten().zip(1..).map(|(entry, number)| variable(&entry, number));
+        Ok(Config {
+            user: setting("User", user)?,
+            working_dir: setting("WorkingDir", working_dir)?,
+            env: env.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// Builders write an empty string for a setting that was not made.
+fn setting(name: &'static str, value: Option<String>) -> Result<Option<String>, Error> {
+    match value {
+        Some(text) if text.contains('\0') => Err(Error::Nul(name)),
+        value => Ok(value.filter(|text| !text.is_empty())),
+    }
+}
+
+/// A bad entry is named by its number, since its text may be a secret.
+fn variable(entry: &str, number: usize) -> Result<(String, String), Error> {
+    match entry.split_once('=') {
+        _ if entry.contains('\0') => Err(Error::Nul("Env")),
+        None | Some(("", _)) => Err(Error::Environment(number)),
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+    }
+}
