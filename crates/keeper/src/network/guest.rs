@@ -1,0 +1,55 @@
+//! A guest's network namespace and its link. This is on the path of every start.
+
+use std::io;
+
+use forkyard_linux::net::netlink::Netlink;
+use forkyard_protocol::{GATEWAY_ADDRESS, Slot};
+use rustix::rand::GetRandomFlags;
+
+use super::changes::{self, LinkEnd};
+use super::{Step, namespace};
+
+const GUEST_LINK_NAME: &str = "eth0";
+
+/// Each link is a network of two, so all can use the same pair of hardware addresses.
+const GATEWAY_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 1];
+const GUEST_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 2];
+
+/// The host owns the namespace, so not even a guest's root has the capability to bind a low port.
+const SYSCTLS: &[(&str, &str)] = &[("ipv4/ip_unprivileged_port_start", "0")];
+
+/// Moves the caller from the gateway's namespace into a new one that is linked to it.
+pub fn branch_off(slot: Slot) -> io::Result<()> {
+    let gateway = Netlink::open().step("open a netlink socket in the gateway")?;
+    namespace::enter_new(SYSCTLS)?;
+    let guest = Netlink::open().step("open a netlink socket in the guest")?;
+
+    let name = unique_link_name(slot)?;
+    gateway.apply(&[changes::link_to_caller(
+        LinkEnd { name: &name, hardware_address: GATEWAY_HARDWARE_ADDRESS },
+        LinkEnd { name: GUEST_LINK_NAME, hardware_address: GUEST_HARDWARE_ADDRESS },
+    )])?;
+
+    let link = guest.link_index(GUEST_LINK_NAME).step("find the guest's end of its link")?;
+    guest.apply(&[
+        changes::raise_link(changes::LOOPBACK),
+        changes::raise_link(link),
+        changes::add_address(link, slot.address()),
+        changes::add_neighbour(link, GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS),
+        changes::route_all_via(link, GATEWAY_ADDRESS),
+    ])?;
+
+    let link = gateway.link_index(&name).step("find the gateway's end of the link")?;
+    gateway.apply(&[
+        changes::add_neighbour(link, slot.address(), GUEST_HARDWARE_ADDRESS),
+        // Taking over the route also cuts off the slot's last link, whose source check now fails.
+        changes::route_host(link, slot.address()),
+    ])
+}
+
+/// The kernel may still be tearing down the slot's last link, so the slot alone is not enough.
+fn unique_link_name(slot: Slot) -> io::Result<String> {
+    let mut random = [0; 4];
+    rustix::rand::getrandom(&mut random, GetRandomFlags::INSECURE).step("choose a link's name")?;
+    Ok(format!("g{slot}-{:08x}", u32::from_ne_bytes(random)))
+}
