@@ -1,0 +1,178 @@
+//! The guests' name server.
+//!
+//! No message of a guest's is passed on. Its one question is put afresh to the host's resolver, if the
+//! sandbox's rules permit that name.
+
+use std::io;
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forkyard_protocol::GATEWAY_ADDRESS;
+use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
+use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
+use hickory_resolver::config::{LookupIpStrategy, ResolverConfig, ResolverOpts};
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::net::{DnsError, NetError};
+use hickory_resolver::{TokioResolver, system_conf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::guest::Guest;
+use crate::packet::Ends;
+use crate::policy::Purpose;
+use crate::relay;
+
+pub const SERVER: SocketAddrV4 = SocketAddrV4::new(GATEWAY_ADDRESS, 53);
+
+/// Room for the longest name with options and padding. A longer query is ignored.
+const MAX_QUERY_SIZE: u16 = 1232;
+/// How long a connection may take to send its next query, or to take an answer.
+const STREAM_TIMEOUT: Duration = Duration::from_secs(10);
+/// Answers that are kept for all sandboxes together. A guest can make each one 64 KiB long.
+const CACHED_ANSWERS: u64 = 1024;
+
+/// A resolver with the host's `/etc/resolv.conf` and `/etc/hosts`. Without name servers it has only the latter.
+pub fn host_resolver() -> Result<TokioResolver, NetError> {
+    let (config, mut options) = system_conf::read_system_conf().unwrap_or_else(|error| {
+        tracing::warn!(%error, "/etc/resolv.conf names no server, so sandboxes can look up only /etc/hosts");
+        (ResolverConfig::from_name_servers(Vec::new()), ResolverOpts::default())
+    });
+    options.cache_size = CACHED_ANSWERS;
+    options.ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
+    TokioResolver::builder_with_config(config, TokioRuntimeProvider::default()).with_options(options).build()
+}
+
+/// Answers a query that came by UDP.
+pub fn serve_datagram(guest: &Arc<Guest>, ends: Ends, query: &[u8]) {
+    if query.len() > MAX_QUERY_SIZE.into() {
+        return;
+    }
+    let Some(flow) = guest.admit(Purpose::NameService) else {
+        return guest.shared.tun.send(ends.port_unreachable());
+    };
+    let (guest, query) = (Arc::clone(guest), query.to_vec());
+    tokio::spawn(flow.run(async move {
+        let query = Message::from_vec(&query).ok()?;
+        let response = respond(&guest, &query).await?;
+        guest.shared.tun.send(ends.datagram(&encode(&response, query.max_payload())?));
+        Some(())
+    }));
+}
+
+/// Answers the queries on a TCP connection, one after another.
+pub async fn serve_stream(guest: &Arc<Guest>, mut stream: TcpStream) -> io::Result<()> {
+    while let Ok(Ok(query)) = timeout(STREAM_TIMEOUT, read_query(&mut stream)).await {
+        let response = respond(guest, &query).await.and_then(|response| encode(&response, u16::MAX));
+        let response = response.ok_or(io::ErrorKind::InvalidData)?;
+        let length = u16::try_from(response.len()).map_err(io::Error::other)?;
+        timeout(STREAM_TIMEOUT, stream.write_all(&[&length.to_be_bytes(), &*response].concat())).await??;
+    }
+    relay::allow_graceful_close(&stream)
+}
+
+async fn read_query(stream: &mut TcpStream) -> io::Result<Message> {
+    let length = stream.read_u16().await?;
+    if length > MAX_QUERY_SIZE {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut query = vec![0; length.into()];
+    stream.read_exact(&mut query).await?;
+    Message::from_vec(&query).map_err(io::Error::other)
+}
+
+/// Gives `None` for a message that is not a query.
+async fn respond(guest: &Arc<Guest>, query: &Message) -> Option<Message> {
+    if query.metadata.message_type != MessageType::Query {
+        return None;
+    }
+    let mut response = Message::response(query.metadata.id, query.metadata.op_code);
+    response.metadata = Metadata::response_from_request(&query.metadata);
+    response.metadata.recursion_available = true;
+    response.queries.extend(query.queries.first().cloned());
+    if query.edns.is_some() {
+        response.edns.insert(Edns::new()).set_max_payload(MAX_QUERY_SIZE);
+    }
+    match answer(guest, query).await {
+        Ok(records) => response.answers = records,
+        Err(code) => response.metadata.response_code = code,
+    }
+    Some(response)
+}
+
+async fn answer(guest: &Arc<Guest>, query: &Message) -> Result<Vec<Record>, ResponseCode> {
+    let question = question_of(query)?;
+    let flow = guest.admit(Purpose::Lookup(question.name.clone())).ok_or(ResponseCode::Refused)?;
+    // Guests have no IPv6 route, so an address would only make them try it first.
+    if question.query_type == RecordType::AAAA {
+        return Ok(Vec::new());
+    }
+    let lookup = guest.shared.resolver.lookup(question.name.clone(), question.query_type);
+    let records = match flow.run(lookup).await.ok_or(ResponseCode::Refused)? {
+        Ok(lookup) => lookup.answers().to_vec(),
+        Err(NetError::Dns(DnsError::NoRecordsFound(none))) => return Err(none.response_code),
+        Err(_) => return Err(ResponseCode::ServFail),
+    };
+    let addresses = records.iter().filter_map(|record| match record.data {
+        RData::A(address) => Some(address.0),
+        _ => None,
+    });
+    guest.learn(&question.name, addresses);
+    Ok(records)
+}
+
+/// The one ordinary question that a query must hold.
+fn question_of(query: &Message) -> Result<&Query, ResponseCode> {
+    let [question] = query.queries.as_slice() else { return Err(ResponseCode::FormErr) };
+    let is_bulk = matches!(question.query_type, RecordType::ANY | RecordType::AXFR | RecordType::IXFR);
+    let is_ordinary =
+        query.metadata.op_code == OpCode::Query && question.query_class == DNSClass::IN && !is_bulk;
+    if is_ordinary { Ok(question) } else { Err(ResponseCode::NotImp) }
+}
+
+/// A response that is longer than `limit` is replaced by one that tells the client to use TCP.
+fn encode(response: &Message, limit: u16) -> Option<Vec<u8>> {
+    let whole = response.to_vec().ok().filter(|bytes| bytes.len() <= limit.into());
+    whole.or_else(|| response.truncate().to_vec().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::rr::Name;
+    use hickory_proto::rr::rdata::A;
+
+    use super::*;
+
+    fn query(kinds: &[RecordType]) -> Message {
+        let mut query = Message::query();
+        query.add_queries(
+            kinds.iter().map(|&kind| Query::query(Name::from_ascii("host.example.").unwrap(), kind)),
+        );
+        query
+    }
+
+    #[test]
+    fn only_one_ordinary_question_is_taken() {
+        let code = |query: &Message| question_of(query).err();
+        assert_eq!(code(&query(&[RecordType::TXT])), None);
+        assert_eq!(code(&query(&[])), Some(ResponseCode::FormErr));
+        assert_eq!(code(&query(&[RecordType::A, RecordType::A])), Some(ResponseCode::FormErr));
+        assert_eq!(code(&query(&[RecordType::AXFR])), Some(ResponseCode::NotImp));
+        let mut update = query(&[RecordType::SOA]);
+        update.metadata.op_code = OpCode::Update;
+        assert_eq!(code(&update), Some(ResponseCode::NotImp));
+    }
+
+    #[test]
+    fn a_response_that_does_not_fit_is_marked_truncated() {
+        let mut response = query(&[RecordType::A]).into_response();
+        let name = response.queries[0].name.clone();
+        response.add_answers(
+            (0..100).map(|last| Record::from_rdata(name.clone(), 1, RData::A(A::new(192, 0, 2, last)))),
+        );
+        let decoded = |limit| Message::from_vec(&encode(&response, limit).unwrap()).unwrap();
+        assert_eq!((decoded(512).metadata.truncation, decoded(512).answers.len()), (true, 0));
+        assert_eq!((decoded(4096).metadata.truncation, decoded(4096).answers.len()), (false, 100));
+    }
+}

@@ -1,0 +1,118 @@
+//! A guest's UDP, other than to the gateway's name server.
+//!
+//! Each pair of a guest's port and a destination gets a connected socket, so only that destination
+//! can answer.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use tokio::io::Interest;
+use tokio::net::UdpSocket;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use crate::guest::Guest;
+use crate::limits::Share;
+use crate::packet::{Ends, MAX_PACKET_SIZE};
+use crate::policy::Purpose;
+use crate::{destination, dns, lock};
+
+/// How long a flow lasts with no datagram in either direction.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The same for an outside name server, which clients ask each question from a new port.
+const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A payload on its way out. Its share is what bounds the queues.
+type Queued = (Vec<u8>, Share);
+
+/// One guest's live flows.
+#[derive(Debug, Default)]
+pub struct Flows(Mutex<HashMap<Ends, UnboundedSender<Queued>>>);
+
+/// Handles a datagram from a guest.
+pub fn forward(guest: &Arc<Guest>, ends: Ends, payload: &[u8]) {
+    let Some(share) = guest.allowance.for_datagram(payload) else { return };
+    let Some(queue) = queue_for(guest, ends) else {
+        return guest.shared.tun.send(ends.port_unreachable());
+    };
+    // If the flow has just ended, the datagram is lost, as any may be.
+    drop(queue.send((payload.to_vec(), share)));
+}
+
+fn queue_for(guest: &Arc<Guest>, ends: Ends) -> Option<UnboundedSender<Queued>> {
+    let mut flows = lock(&guest.udp_flows.0);
+    if let Some(sender) = flows.get(&ends) {
+        return Some(sender.clone());
+    }
+    let flow = guest.admit(Purpose::Udp(ends.remote))?;
+    let (sender, queue) = mpsc::unbounded_channel();
+    flows.insert(ends, sender.clone());
+    drop(flows);
+    tokio::spawn(flow.run(Exchange { guest: Arc::clone(guest), ends, queue }.run()));
+    Some(sender)
+}
+
+/// Owns an entry of [`Flows`].
+struct Exchange {
+    guest: Arc<Guest>,
+    ends: Ends,
+    queue: UnboundedReceiver<Queued>,
+}
+
+impl Exchange {
+    async fn run(mut self) {
+        if self.relay_until_idle().await.is_err() {
+            self.guest.shared.tun.send(self.ends.port_unreachable());
+        }
+    }
+
+    async fn relay_until_idle(&mut self) -> io::Result<()> {
+        let Self { guest, ends, queue } = self;
+        destination::vet(&guest.shared.ranges, (*ends.remote.ip()).into())?;
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
+        socket.connect(ends.remote).await?;
+        let idle = if ends.remote.port() == dns::SERVER.port() { DNS_IDLE_TIMEOUT } else { IDLE_TIMEOUT };
+        loop {
+            tokio::select! {
+                Some((payload, _share)) = queue.recv() => match socket.send(&payload).await {
+                    Ok(sent) => _ = guest.egress.fetch_add(sent as u64, Ordering::Relaxed),
+                    Err(error) => forgive_too_big(error)?,
+                },
+                received = receive(&socket) => match received {
+                    Ok(payload) => {
+                        guest.ingress.fetch_add(payload.len() as u64, Ordering::Relaxed);
+                        guest.shared.tun.send(ends.datagram(&payload));
+                    }
+                    Err(error) => forgive_too_big(error)?,
+                },
+                () = tokio::time::sleep(idle) => return Ok(()),
+            }
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        lock(&self.guest.udp_flows.0).remove(&self.ends);
+    }
+}
+
+/// Takes a buffer only when there is something to read, so that idle flows hold none.
+async fn receive(socket: &UdpSocket) -> io::Result<Vec<u8>> {
+    let read = || {
+        let mut payload = Vec::with_capacity(MAX_PACKET_SIZE);
+        rustix::io::read(socket, spare_capacity(&mut payload))?;
+        Ok(payload)
+    };
+    socket.async_io(Interest::READABLE | Interest::ERROR, read).await
+}
+
+/// A router's word that a datagram was too big costs that datagram. The kernel fragments the next.
+fn forgive_too_big(error: io::Error) -> io::Result<()> {
+    if Errno::from_io_error(&error) == Some(Errno::MSGSIZE) { Ok(()) } else { Err(error) }
+}
