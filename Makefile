@@ -27,10 +27,10 @@ UNDER_TEST := $(if $(FORKYARD_BIN),,build) $(IMAGE) $(NODE_MODULES)
 .PHONY: help demo setup packages build image install format lint test test-client test-slow bench
 
 help: ## List the targets
-	@awk -F ':.*## ' 'NF == 2 { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: packages $(UNDER_TEST) ## Run an example through the official SDK on a temporary server
-	$(AS_ROOT) scripts/demo
+	@$(AS_ROOT) scripts/demo
 
 setup: packages $(NODE_MODULES) ## Install the missing system packages, Node and the npm packages
 	@scripts/install-packages $(TEST_PACKAGES)
@@ -41,8 +41,8 @@ build: packages ## Build target/release/forkyard
 image: $(IMAGE) ## Build the default image, target/images/default.tar
 
 install: build ## Install the binary in PREFIX/bin (default: /usr/local/bin)
-	$(if $(shell mkdir -p "$(PREFIX)/bin" 2>/dev/null; test -w "$(PREFIX)/bin" && echo writable),,$(AS_ROOT)) \
-		install -D $(BINARY) "$(PREFIX)/bin/forkyard"
+	@$(if $(shell mkdir -p "$(PREFIX)/bin" 2>/dev/null; test -w "$(PREFIX)/bin" && echo writable),,$(AS_ROOT)) \
+		install -Dv $(BINARY) "$(PREFIX)/bin/forkyard"
 
 format: $(NODE_MODULES) ## Format the Rust and JavaScript
 	cargo fmt --all
@@ -56,17 +56,17 @@ lint: setup ## Check formatting, lints and types
 
 test: setup $(UNDER_TEST) test-client ## Run the unit, client and end-to-end tests
 	cargo test --workspace --locked
-	$(AS_ROOT) tests/run
+	@$(AS_ROOT) tests/run
 
 test-client: setup ## Run only the Node client's tests
-	$(AS_ROOT) clients/node/test/run
+	@$(AS_ROOT) clients/node/test/run
 
 test-slow: setup $(UNDER_TEST) $(MACHINE) ## Test in an emulated Debian 13, with systemd and cgroup v2
 	@scripts/install-packages $(SLOW_PACKAGES)
-	$(AS_ROOT) tests/slow/run
+	@$(AS_ROOT) tests/slow/run
 
 bench: setup $(UNDER_TEST) ## Compare the time to start a sandbox with runc's
-	$(AS_ROOT) bench/run
+	@$(AS_ROOT) bench/run
 
 packages:
 	@scripts/install-packages $(PACKAGES)
@@ -75,14 +75,14 @@ $(NODE): | packages
 	images/install-node target/tools/node
 
 $(NODE_MODULES): package-lock.json | $(NODE)
-	npm ci --ignore-scripts --no-audit --no-fund
+	npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier
 
 # The directories are made first so that they belong to the caller, who can then remove target/.
 $(IMAGE): $(wildcard images/*) | packages
 	@mkdir -p $(@D)
-	$(AS_ROOT) images/build $@
+	@$(AS_ROOT) images/build $@
 
 $(MACHINE): tests/slow/build-machine | packages
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@mkdir -p $(@D)
-	$(AS_ROOT) tests/slow/build-machine $(@D)
+	@$(AS_ROOT) tests/slow/build-machine $(@D)
