@@ -1,1 +1,35 @@
 //! The one process that keeps root: pool, cgroups, links and launching.
+//!
+//! A server begins as root with one thread. It calls [`spawn`], which forks the keeper, and then
+//! [`confine_server`], after which the control socket is its only way to anything privileged.
+//!
+//! The keeper remembers nothing: what exists is read from the pools and the cgroups. So it can be
+//! killed at any moment, and sandboxes carry on without it. Its working directory is `DIR/keeper`,
+//! and every relative path in this crate starts there.
+
+mod cgroup;
+mod claim;
+mod confine;
+mod container;
+mod daemon;
+mod data_dir;
+mod doctor;
+mod engine;
+mod error;
+mod host;
+mod ids;
+mod network;
+mod pidfd;
+mod pool;
+mod report;
+mod requests;
+mod seccomp;
+mod slots;
+mod volumes;
+mod wait;
+
+pub use confine::confine_server;
+pub use daemon::{Config, spawn};
+pub use data_dir::end_server;
+pub use doctor::{Check, doctor};
+pub use error::Error;

@@ -1,3 +1,14 @@
 //! Safe wrappers for the system calls that rustix lacks.
 
 #![allow(unsafe_code)]
+
+pub mod net;
+pub mod btrfs;
+mod ioctl;
+pub mod loop_device;
+pub mod mount;
+pub mod process;
+mod result;
+pub mod seccomp;
+pub mod signal;
+pub mod spawn;

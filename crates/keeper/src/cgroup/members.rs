@@ -1,0 +1,47 @@
+//! Listing and killing the processes in a group and beneath it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal};
+
+use super::walk;
+use crate::{pidfd, wait};
+
+/// How many processes are held open at once, well within any limit on descriptors.
+const BATCH: usize = 256;
+
+pub(super) fn list(group: &Path) -> io::Result<BTreeSet<i32>> {
+    let mut members = BTreeSet::new();
+    walk(group, &mut |group| {
+        match fs::read_to_string(group.join("cgroup.procs")) {
+            Ok(text) => members.extend(text.lines().filter_map(|line| line.parse::<i32>().ok())),
+            // The group was removed while it was open.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NODEV) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    })?;
+    Ok(members)
+}
+
+pub(super) fn kill(group: &Path) -> io::Result<()> {
+    wait::until(wait::PATIENCE, || {
+        let members = list(group)?;
+        Ok(members.is_empty() || kill_batch(group, members).and_then(|()| list(group))?.is_empty())
+    })
+}
+
+fn kill_batch(group: &Path, members: BTreeSet<i32>) -> io::Result<()> {
+    let mut victims = Vec::new();
+    for pid in members.into_iter().filter_map(Pid::from_raw).take(BATCH) {
+        victims.extend(pidfd::open(pid)?.map(|process| (pid, process)));
+    }
+    // A number that is still listed had not passed to a stranger when it was opened.
+    let members = list(group)?;
+    victims.retain(|(pid, _)| members.contains(&pid.as_raw_pid()));
+    victims.iter().try_for_each(|(_, process)| pidfd::signal(process, Signal::KILL))?;
+    victims.iter().try_for_each(|(_, process)| wait::ready(process))
+}

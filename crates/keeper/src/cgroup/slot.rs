@@ -1,0 +1,159 @@
+//! One slot's groups, from taking them to removing them.
+//!
+//! Nothing here moves a whole process between groups, which would wait for an RCU grace period.
+//! On version 2 a process is born in its group, and on version 1 its only thread moves itself.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::os::unix::fs::chown;
+use std::path::{Path, PathBuf};
+
+use forkyard_linux::process::{self, Child, ForkOptions};
+use forkyard_protocol::Slot;
+use forkyard_protocol::keeper::{Limits, Usage};
+
+use super::limits::Ceilings;
+use super::{Cgroups, Controller, Hierarchy, Version, members, remove_tree, retry_while_busy, unified};
+use crate::error::{Result, Step, Unless, other};
+use crate::host;
+
+const AGENT: &str = "agent";
+const WORK: &str = "work";
+
+/// How many leaves the agent may have beyond one for each process.
+const SPARE_LEAVES: u64 = 1024;
+
+#[derive(Clone, Copy)]
+pub struct SlotGroup<'a> {
+    pub(super) cgroups: &'a Cgroups,
+    pub slot: Slot,
+}
+
+/// Where in a slot a process starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// Possible only until the slot is divided.
+    Slot,
+    Agent,
+}
+
+impl SlotGroup<'_> {
+    /// Fails, having made nothing, if the slot is taken.
+    pub fn take(self) -> Result<()> {
+        let made = fs::create_dir(self.first()).unless(ErrorKind::AlreadyExists);
+        let made = made.step(format_args!("take slot {}", self.slot))?;
+        made.ok_or_else(|| other(format_args!("slot {} is taken", self.slot)))
+    }
+
+    /// Completes the slot's own group, and limits it.
+    pub fn limit(self, limits: Limits) -> Result<()> {
+        self.hierarchies()
+            .try_for_each(|(hierarchy, group)| self.make(hierarchy, &group, Ceilings::of_slot(limits)))
+    }
+
+    /// Makes `agent` and `work`, and lets the guest's root make leaves in `work`, but change no limit.
+    pub fn divide(self, limits: Limits, guest_root: u32) -> Result<()> {
+        let hand_over = |path: &Path| {
+            chown(path, Some(guest_root), Some(guest_root)).step(format_args!("chown {}", path.display()))
+        };
+        for (hierarchy, group) in self.hierarchies().filter(|(hierarchy, _)| hierarchy.is_divided()) {
+            let work = group.join(WORK);
+            if self.cgroups.version == Version::Unified {
+                retry_while_busy(|| host::try_set(group.join("cgroup.subtree_control"), unified::DELEGATED))
+                    .step("enable the slot's controllers")?;
+                // Starting a process in another group takes this right on the two groups' common parent.
+                hand_over(&group.join("cgroup.procs"))?;
+            }
+            host::ensure_directory(group.join(AGENT), 0o755)?;
+            self.make(hierarchy, &work, Ceilings::of_work(limits))?;
+            if self.cgroups.version == Version::Unified {
+                host::set(work.join("cgroup.subtree_control"), "+memory +pids")?;
+                host::set(work.join("cgroup.max.depth"), 1)?;
+                host::set(work.join("cgroup.max.descendants"), u64::from(limits.processes) + SPARE_LEAVES)?;
+            }
+            hand_over(&work)?;
+        }
+        Ok(())
+    }
+
+    /// The `work` directories, the one with the memory controller first.
+    pub fn work_directories(self) -> Vec<PathBuf> {
+        let divided = self.hierarchies().filter(|(hierarchy, _)| hierarchy.is_divided());
+        divided.map(|(_, group)| group.join(WORK)).collect()
+    }
+
+    /// Forks a child into the slot. Its `body` is told whether it got there.
+    pub fn fork(
+        self,
+        place: Place,
+        options: ForkOptions<'_>,
+        body: impl FnOnce(Result<()>),
+    ) -> Result<Child> {
+        let mut groups = self.hierarchies().map(|(hierarchy, group)| {
+            if place == Place::Agent && hierarchy.is_divided() { group.join(AGENT) } else { group }
+        });
+        let forked = match self.cgroups.version {
+            Version::Legacy => process::fork(options, || {
+                body(groups.try_for_each(|group| host::set(group.join("tasks"), 0)))
+            }),
+            Version::Unified => {
+                let group = groups.next().map(File::open).transpose().step("open the slot's cgroup")?;
+                process::fork(ForkOptions { cgroup: group.as_ref().map(AsFd::as_fd), ..options }, || {
+                    body(Ok(()))
+                })
+            }
+        };
+        forked.step(format_args!("fork into slot {}", self.slot))
+    }
+
+    /// Kills every process in the slot, and waits until all have gone.
+    pub fn kill(self) -> Result<()> {
+        // PID 1 takes its whole namespace along, faster than any of it can fork.
+        let killed = members::kill(&self.first().join(AGENT)).and_then(|()| members::kill(&self.first()));
+        killed.step(format_args!("kill the processes in slot {}", self.slot))
+    }
+
+    pub fn usage(self) -> Result<Usage> {
+        let counts =
+            |(hierarchy, _): &(&Hierarchy, _)| hierarchy.controllers.contains(&Controller::CpuAccounting);
+        let Some((_, group)) = self.hierarchies().find(counts).filter(|(_, group)| group.exists()) else {
+            return Ok(Usage::default());
+        };
+        let cpu_ms = match self.cgroups.version {
+            Version::Legacy => host::read_number(group.join("cpuacct.usage"))? / 1_000_000,
+            Version::Unified => {
+                let microseconds = host::field(&host::read(group.join("cpu.stat"))?, "usage_usec");
+                microseconds.ok_or_else(|| other("cpu.stat lacks usage_usec"))? / 1000
+            }
+        };
+        Ok(Usage { cpu_ms })
+    }
+
+    /// Frees the slot. The group that marks it as taken goes last.
+    pub fn remove(self) -> Result<()> {
+        self.hierarchies().rev().try_for_each(|(_, group)| remove_tree(&group))
+    }
+
+    pub(super) fn processes(self) -> Result<BTreeSet<i32>> {
+        members::list(&self.first()).step(format_args!("list the processes in slot {}", self.slot))
+    }
+
+    fn make(self, hierarchy: &Hierarchy, group: &Path, ceilings: Ceilings) -> Result<()> {
+        host::ensure_directory(group, 0o755)?;
+        let mut controllers = hierarchy.controllers.iter();
+        controllers.try_for_each(|controller| ceilings.apply(group, self.cgroups.version, *controller))
+    }
+
+    fn first(self) -> PathBuf {
+        self.cgroups.first().join(self.slot.to_string())
+    }
+
+    fn hierarchies(&self) -> impl DoubleEndedIterator<Item = (&Hierarchy, PathBuf)> {
+        self.cgroups
+            .hierarchies
+            .iter()
+            .map(|hierarchy| (hierarchy, hierarchy.path.join(self.slot.to_string())))
+    }
+}

@@ -1,0 +1,72 @@
+//! A guest's user namespace, and its cgroup namespace.
+//!
+//! Id-mapped mounts need the user namespace before PID 1 can enter it, and only a process can make
+//! one. So a helper makes both and exits. It runs in the slot's own cgroup, which so becomes the root
+//! that the guest sees, with both `agent` and `work` beneath it as `nsdelegate` requires.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use forkyard_linux::process::{self, Child, ForkOptions};
+use forkyard_protocol::datagram;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+
+use crate::cgroup::{Place, SlotGroup};
+use crate::error::{Result, Step};
+use crate::ids::{self, RANGE_SIZE, SlotIds};
+use crate::{host, report};
+
+pub struct Identity {
+    users: File,
+    cgroups: File,
+}
+
+impl Identity {
+    pub fn create(group: SlotGroup<'_>, ids: SlotIds) -> Result<Self> {
+        let (ours, theirs) = datagram::pair().step("make a socket")?;
+        let keep_only = [theirs.as_raw_fd()];
+        let options = ForkOptions { keep_only: Some(&keep_only), ..ForkOptions::default() };
+        let helper = group.fork(Place::Slot, options, move |placed| {
+            report::send(&theirs, &placed.and_then(|()| unshare(ids)));
+            // However this wait ends, the parent needs the helper no longer.
+            let _ = datagram::receive(&theirs);
+        })?;
+        let identity =
+            report::receive(&ours, "the namespace helper").and_then(|()| Self::adopt(&helper, ids));
+        drop(ours);
+        helper.reap().step("wait for the namespace helper")?;
+        identity
+    }
+
+    pub fn id_mapping(&self) -> BorrowedFd<'_> {
+        self.users.as_fd()
+    }
+
+    /// Becomes the guest's root, giving up every capability on the host.
+    pub fn enter(&self) -> Result<()> {
+        move_into_link_name_space(self.cgroups.as_fd(), Some(LinkNameSpaceType::ControlGroup))
+            .step("enter the cgroup namespace")?;
+        move_into_link_name_space(self.users.as_fd(), Some(LinkNameSpaceType::User))
+            .step("enter the user namespace")?;
+        ids::assume(0)
+    }
+
+    fn adopt(helper: &Child, ids: SlotIds) -> Result<Self> {
+        let directory = format!("/proc/{}", helper.pid.as_raw_pid());
+        for map in ["uid_map", "gid_map"] {
+            host::set(format!("{directory}/{map}"), format_args!("0 {} {RANGE_SIZE}", ids.root))?;
+        }
+        let open = |kind| {
+            File::open(format!("{directory}/ns/{kind}")).step(format_args!("open the {kind} namespace"))
+        };
+        Ok(Self { users: open("user")?, cgroups: open("cgroup")? })
+    }
+}
+
+fn unshare(ids: SlotIds) -> Result<()> {
+    process::unshare(UnshareFlags::NEWCGROUP).step("make a cgroup namespace")?;
+    ids::assume_with_capabilities(ids.owner)?;
+    process::unshare(UnshareFlags::NEWUSER).step("make a user namespace")?;
+    // This is the new namespace's own setting. It stands behind the seccomp filter.
+    host::set("/proc/sys/user/max_user_namespaces", 0)
+}

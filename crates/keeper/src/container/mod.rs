@@ -1,0 +1,142 @@
+//! The container engine: namespaces, a private id range and a seccomp filter on the host's kernel.
+//!
+//! The process that becomes PID 1 builds its surroundings with the host's capabilities, and enters
+//! its user namespace last. So the host owns every other namespace, and no capability that the guest
+//! has, or gains, applies to its mounts, its network or its host name.
+
+mod identity;
+mod mounts;
+mod restrictions;
+mod root;
+mod system;
+
+use std::convert::Infallible;
+use std::ffi::CString;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use forkyard_linux::process::{self, ForkOptions};
+use forkyard_linux::seccomp::Instruction;
+use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation};
+use forkyard_protocol::datagram;
+use rustix::fs::{MemfdFlags, Mode, SealFlags};
+use rustix::mount::MountPropagationFlags;
+use rustix::thread::UnshareFlags;
+
+use self::identity::Identity;
+use crate::cgroup::{Place, Version};
+use crate::engine::{Engine, Job, Plan};
+use crate::error::{Result, Step};
+use crate::{host, ids, report, seccomp};
+
+const HOSTNAME: &[u8] = b"sandbox";
+const CHILD: &str = "the sandbox";
+/// Above every descriptor that the agent is given.
+const REPORT_DESCRIPTOR: i32 = 16;
+
+pub struct Container {
+    /// One sealed copy in memory, which every guest shares and none can change.
+    agent: File,
+    filter: Vec<Instruction>,
+    /// Only on cgroup version 2.
+    clone_pass: Option<u64>,
+}
+
+impl Container {
+    pub fn new(agent: &[u8], cgroups: Version) -> Result<Self> {
+        root::prepare()?;
+        let clone_pass = (cgroups == Version::Unified).then(host::random).transpose()?;
+        let agent = seal(agent).step("load the agent")?;
+        Ok(Self { agent, filter: seccomp::compile(clone_pass), clone_pass })
+    }
+
+    /// Runs in the child, and returns only if a step fails.
+    fn become_agent(&self, plan: &Plan<'_>, identity: &Identity, parent: &OwnedFd) -> Result<Infallible> {
+        restrictions::reset_process()?;
+        rustix::system::sethostname(HOSTNAME).step("set the host name")?;
+        rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+            .step("make the mounts private")?;
+        let (invocation, descriptors) = self.furnish(plan, identity)?;
+        restrictions::set_affinity(plan)?;
+        identity.enter()?;
+        // Installing a filter takes a capability that the next step drops. The alternative,
+        // `no_new_privs`, would break `sudo`.
+        forkyard_linux::seccomp::install(&self.filter).step("install the seccomp filter")?;
+        restrictions::drop_capabilities()?;
+
+        let invocation = serde_json::to_string(&invocation).step("encode the invocation")?;
+        let variable =
+            CString::new(format!("{INVOCATION_VARIABLE}={invocation}")).step("encode the invocation")?;
+        let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+        report::send(parent, &Ok(()));
+        process::execute(self.agent.as_fd(), c"forkyard-agent", &variable, &descriptors)
+            .step("execute the agent")
+    }
+
+    /// Enters the job's network and root, and returns what the agent starts with.
+    fn furnish(&self, plan: &Plan<'_>, identity: &Identity) -> Result<(Invocation, Vec<OwnedFd>)> {
+        let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
+        match &plan.job {
+            Job::Serve { image, disk, network, listener } => {
+                network.enter_guest(plan.slot).step("connect the sandbox's network")?;
+                // Each is the root of a mount of its own, so `..` leads nowhere.
+                let work = plan.group.work_directories();
+                let work = work.iter().map(mounts::copy).collect::<Result<Vec<_>>>()?;
+                let hierarchies = u8::try_from(work.len()).unwrap_or(u8::MAX);
+                let unified = |clone_pass| Cgroups::Unified { clone_pass };
+                let cgroups = self.clone_pass.map_or(Cgroups::Legacy { hierarchies }, unified);
+
+                // The overlay acts as whoever mounted it, who must be someone in the guest's range.
+                ids::assume_with_capabilities(plan.ids.root)?;
+                let root = root::overlay(image, disk, identity)?;
+                system::mount(&root, plan.limits, plan.ids.root)?;
+                root::enter(root)?;
+
+                let null = host::open_null()?;
+                let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
+                let descriptors = first.into_iter().chain(work.into_iter().map(Ok));
+                Ok((Invocation::Serve { cgroups }, descriptors.collect::<Result<_>>()?))
+            }
+            Job::Tool { invocation, root, writable, stream } => {
+                process::unshare(UnshareFlags::NEWNET).step("leave the host's network")?;
+                let descriptors = vec![copy(*stream)?, copy(*stream)?, host::open_null()?.into()];
+                root::enter(root::data(root, *writable, identity)?)?;
+                Ok((invocation.clone(), descriptors))
+            }
+        }
+    }
+}
+
+impl Engine for Container {
+    fn start(&self, plan: &Plan<'_>) -> Result<()> {
+        plan.group.limit(plan.limits)?;
+        let identity = Identity::create(plan.group, plan.ids)?;
+        plan.group.divide(plan.limits, plan.ids.root)?;
+
+        let (ours, low) = datagram::pair().step("make a socket")?;
+        let theirs = rustix::io::fcntl_dupfd_cloexec(low, REPORT_DESCRIPTOR).step("make a socket")?;
+        let namespaces =
+            UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
+        let options = ForkOptions { namespaces: Some(namespaces), ..ForkOptions::default() };
+        plan.group.fork(Place::Agent, options, move |placed| {
+            report::send(&theirs, &placed.and_then(|()| self.become_agent(plan, &identity, &theirs)));
+        })?;
+        // The child reports once that it is ready. Then either `exec` closes the socket, or it says why not.
+        report::receive(&ours, CHILD)?;
+        report::next(&ours, CHILD)?.unwrap_or(Ok(()))
+    }
+}
+
+fn seal(executable: &[u8]) -> std::io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | MemfdFlags::EXEC;
+    let mut file = File::from(rustix::fs::memfd_create("forkyard-agent", flags)?);
+    file.write_all(executable)?;
+    rustix::fs::fchmod(&file, Mode::from_raw_mode(0o555))?;
+    rustix::fs::fcntl_add_seals(
+        &file,
+        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
+    )?;
+    // A kernel may refuse to execute a file that anyone has open for writing.
+    File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file)))
+}

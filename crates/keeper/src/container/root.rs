@@ -1,0 +1,75 @@
+//! A guest's root filesystem. All of this happens in the guest's own mount namespace.
+//!
+//! Ids on disk are the guest's own, 0 to 65,535, and the mounts map them to the slot's range. So any
+//! volume opens in any slot, and nothing is ever changed to a new owner.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::CWD;
+use rustix::mount::{MountAttrFlags, UnmountFlags};
+
+use super::identity::Identity;
+use super::mounts::{self, INERT, NO_DEVICES, READ_ONLY};
+use crate::error::{Result, Step};
+use crate::host;
+use crate::volumes::{UPPER, WORK};
+
+/// Empty directories to mount on. Before Linux 6.15 an overlay's layers must be attached somewhere.
+/// The guest can read these names in its mount table, and being relative they tell it nothing.
+const IMAGE: &str = "mounts/image";
+const DISK: &str = "mounts/disk";
+const ROOT: &str = "mounts/root";
+
+pub fn prepare() -> Result<()> {
+    [IMAGE, DISK, ROOT].iter().try_for_each(|directory| host::ensure_directory(directory, 0o700))
+}
+
+/// Mounts a disk over an image.
+pub fn overlay(image: &Path, disk: &Path, identity: &Identity) -> Result<OwnedFd> {
+    mount_mapped(image, IMAGE, NO_DEVICES | READ_ONLY, identity)?;
+    mount_mapped(disk, DISK, NO_DEVICES, identity)?;
+    let options = [
+        &format!("lowerdir={IMAGE}"),
+        &format!("upperdir={DISK}/{UPPER}"),
+        &format!("workdir={DISK}/{WORK}"),
+        // Otherwise unmounting syncs the whole pool. A snapshot is what makes a disk durable.
+        "volatile",
+        // Otherwise an image's directories cannot be renamed.
+        "redirect_dir=on",
+        // Both would tie the disk to this very copy of the image.
+        "index=off",
+        "metacopy=off",
+        // It would set the top bits of inode numbers, which JavaScript then rounds to the same value.
+        "xino=off",
+    ];
+    let root = mounts::create("overlay", &options, NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOATIME)?;
+    mounts::attach(&root, CWD, ROOT)?;
+    Ok(root)
+}
+
+/// Mounts a directory that a tool may read, or write, but take nothing else from.
+pub fn data(directory: &Path, writable: bool, identity: &Identity) -> Result<OwnedFd> {
+    mount_mapped(directory, ROOT, if writable { INERT } else { INERT | READ_ONLY }, identity)
+}
+
+/// Makes `root` the root, and drops every mount of the host's.
+pub fn enter(root: OwnedFd) -> Result<()> {
+    rustix::process::fchdir(root).step("enter the new root")?;
+    // This stacks the old root on top of the new one, so no directory is needed to hold it.
+    rustix::process::pivot_root(".", ".").step("pivot to the new root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's mounts")
+}
+
+fn mount_mapped(
+    source: &Path,
+    target: &str,
+    attributes: MountAttrFlags,
+    identity: &Identity,
+) -> Result<OwnedFd> {
+    let mount = mounts::copy(source)?;
+    forkyard_linux::mount::set_attributes(&mount, attributes, Some(identity.id_mapping()))
+        .step(format_args!("map the ids of {}", source.display()))?;
+    mounts::attach(&mount, CWD, target)?;
+    Ok(mount)
+}

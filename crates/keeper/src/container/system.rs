@@ -1,0 +1,137 @@
+//! A sandbox's `/dev`, `/sys` and `/proc`.
+//!
+//! The three mount points are the only names looked up in files that a guest wrote, and they are
+//! never followed. Everything else is made inside the new filesystems.
+
+use std::os::fd::OwnedFd;
+
+use forkyard_protocol::keeper::Limits;
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+
+use super::mounts::{self, INERT, NO_DEVICES, NO_PROGRAMS, NO_SETUID, READ_ONLY};
+use crate::error::{Result, Step};
+
+/// Names with their major and minor numbers.
+const DEVICES: [(&str, u32, u32); 6] =
+    [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
+
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("ptmx", "pts/ptmx"),
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+];
+
+/// The host has 4,096 terminals for everyone, unless it was told otherwise.
+const MAX_TERMINALS: u32 = 256;
+/// The `tty` group of every common distribution.
+const TERMINAL_GROUP: u32 = 5;
+
+const PROCESSORS: &str = "devices/system/cpu";
+
+/// What stays visible at the top of `/proc`, besides processes and links. The rest describes the
+/// host, and differs from kernel to kernel, so it is hidden without being listed.
+const VISIBLE_IN_PROC: [&str; 12] = [
+    "cgroups",
+    "cpuinfo",
+    "filesystems",
+    "loadavg",
+    "locks",
+    "meminfo",
+    "stat",
+    "sys",
+    "sysvipc",
+    "uptime",
+    "version",
+    "vmstat",
+];
+
+pub fn mount(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
+    let dev = mount_dev(root, limits, guest_root)?;
+    let sys = mount_sys(root)?;
+    mount_proc(root, &dev, &sys)
+}
+
+fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<OwnedFd> {
+    let dev = mounts::create("tmpfs", &["mode=755", "size=1m", "nr_inodes=1024"], NO_PROGRAMS)?;
+    mounts::attach(&dev, root, "dev")?;
+    let everyone = Mode::from_raw_mode(0o666);
+    for (name, major, minor) in DEVICES {
+        rustix::fs::mknodat(
+            &dev,
+            name,
+            FileType::CharacterDevice,
+            everyone,
+            rustix::fs::makedev(major, minor),
+        )
+        .and_then(|()| rustix::fs::chmodat(&dev, name, everyone, AtFlags::empty()))
+        .step(format_args!("make /dev/{name}"))?;
+    }
+    for (name, target) in DEVICE_LINKS {
+        rustix::fs::symlinkat(target, &dev, name).step(format_args!("make /dev/{name}"))?;
+    }
+
+    let (group, maximum) = (format!("gid={}", guest_root + TERMINAL_GROUP), format!("max={MAX_TERMINALS}"));
+    let terminals = mounts::create("devpts", &["ptmxmode=666", "mode=620", &group, &maximum], NO_PROGRAMS)?;
+    mount_on_new(terminals, &dev, "pts")?;
+    // A size of zero would mean no limit.
+    let size = format!("size={}", (limits.memory_bytes / 2).max(1));
+    mount_on_new(mounts::create("tmpfs", &["mode=1777", &size], NO_SETUID | NO_DEVICES)?, &dev, "shm")?;
+    Ok(dev)
+}
+
+/// Runtimes size their thread pools and caches by the processors' description, and need no more.
+fn mount_sys(root: &OwnedFd) -> Result<OwnedFd> {
+    let sys = mounts::create("tmpfs", &["mode=755", "size=4k"], INERT)?;
+    mounts::attach(&sys, root, "sys")?;
+    for directory in ["fs", "devices", "devices/system"] {
+        make_directory(&sys, directory)?;
+    }
+    let processors = mounts::copy(format!("/sys/{PROCESSORS}"))?;
+    mounts::restrict(&processors, INERT | READ_ONLY)?;
+    mount_on_new(processors, &sys, PROCESSORS)?;
+    mounts::restrict(&sys, READ_ONLY)?;
+    Ok(sys)
+}
+
+fn mount_proc(root: &OwnedFd, dev: &OwnedFd, sys: &OwnedFd) -> Result<()> {
+    let proc = mounts::create("proc", &[], INERT)?;
+    mounts::attach(&proc, root, "proc")?;
+    for (name, kind) in revealing_entries(&proc).step("list /proc")? {
+        let blank = if kind == FileType::Directory {
+            mounts::copy_at(sys, "fs")
+        } else {
+            mounts::copy_at(dev, "null")
+        };
+        mounts::attach(blank?, &proc, &name)?;
+    }
+    let settings = mounts::copy_at(&proc, "sys")?;
+    mounts::restrict(&settings, READ_ONLY)?;
+    mounts::attach(settings, &proc, "sys")
+}
+
+fn revealing_entries(proc: &OwnedFd) -> rustix::io::Result<Vec<(String, FileType)>> {
+    let mut entries = Vec::new();
+    for entry in Dir::new(rustix::fs::openat(proc, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)?
+    {
+        let entry = entry?;
+        let (name, kind) = (entry.file_name().to_string_lossy(), entry.file_type());
+        // This process is the only one so far.
+        let visible = [".", "..", "1"].contains(&&*name) || VISIBLE_IN_PROC.contains(&&*name);
+        if !visible && kind != FileType::Symlink {
+            entries.push((name.into_owned(), kind));
+        }
+    }
+    Ok(entries)
+}
+
+fn mount_on_new(mount: OwnedFd, parent: &OwnedFd, name: &str) -> Result<()> {
+    make_directory(parent, name)?;
+    mounts::attach(mount, parent, name)
+}
+
+fn make_directory(parent: &OwnedFd, name: &str) -> Result<()> {
+    rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))
+        .step(format_args!("make the directory {name}"))
+}

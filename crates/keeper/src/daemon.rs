@@ -1,0 +1,194 @@
+//! The keeper's process: how it starts, takes requests and ends.
+//!
+//! It forks for every request and every chore, so a slow one holds up no other, and a child may
+//! change its namespaces or fail halfway without harm.
+
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use forkyard_linux::process::{self, Child, ForkOptions};
+use forkyard_linux::signal;
+use forkyard_protocol::datagram::{self, Datagram};
+use forkyard_protocol::keeper::{Reply, Request};
+use rustix::fs::Mode;
+
+use crate::error::{Error, Result, Step, other};
+use crate::requests::{Answer, Keeper};
+use crate::{data_dir, host, report, wait};
+
+/// How often the pools' free space is looked at.
+const TICK: Duration = Duration::from_millis(100);
+/// How long to leave a pool alone after it failed to grow.
+const GROWTH_RETRY: Duration = Duration::from_secs(5);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// The bytes that the pools leave free on the host's filesystem.
+    pub host_reserve: u64,
+    /// The agent's static executable.
+    pub agent: &'static [u8],
+}
+
+impl std::fmt::Debug for Config {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Config").field("data_dir", &self.data_dir).finish_non_exhaustive()
+    }
+}
+
+/// Locks the data directory for the calling process, which must be root and have one thread, and
+/// forks the keeper. Returns the control socket once the keeper is ready.
+pub fn spawn(config: Config) -> Result<OwnedFd, Error> {
+    if !rustix::process::geteuid().is_root() {
+        return Err(other("Forkyard must start as root; run it with sudo"));
+    }
+    let directory = data_dir::create(&config.data_dir)?;
+    data_dir::lock(&directory, &config.data_dir)?;
+    let home = data_dir::subdirectory(&directory, "keeper")?;
+
+    let (control, keeper_end) = datagram::pair().step("make the control socket")?;
+    let keep_only = [home.as_raw_fd(), keeper_end.as_raw_fd()];
+    let options = ForkOptions { keep_only: Some(&keep_only), ..ForkOptions::default() };
+    process::fork(options, move || live(&config, home, keeper_end)).step("fork the keeper")?;
+    report::receive(&control, "the keeper")?;
+    Ok(control)
+}
+
+fn live(config: &Config, home: OwnedFd, control: OwnedFd) {
+    let started = detach(home).and_then(|()| {
+        // Children inherit the lock, so this also waits for whatever a killed keeper had begun.
+        let lock = host::open_private("lock")?;
+        wait::lock(&lock).step("wait for the previous keeper to finish")?;
+        let home = std::env::current_dir().step("find the keeper's directory")?;
+        Ok((lock, Keeper::open(config, &home)?))
+    });
+    report::send(&control, &started);
+    if let Ok((_lock, keeper)) = started {
+        complain_of(Daemon::new(keeper, control).and_then(Daemon::serve));
+    }
+}
+
+/// Sheds all that the server's process had, but its standard error.
+fn detach(home: OwnedFd) -> Result<()> {
+    rustix::process::setsid().step("start a session")?;
+    rustix::thread::set_name(c"forkyard-keeper").step("name the keeper")?;
+    rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    rustix::process::fchdir(home).step("enter the keeper's directory")?;
+    process::replace_environment("PATH", host::PROGRAM_PATH).step("discard the environment")?;
+    let null = host::open_null()?;
+    rustix::stdio::dup2_stdin(&null)
+        .and_then(|()| rustix::stdio::dup2_stdout(&null))
+        .step("discard the standard streams")?;
+    signal::reap_automatically(false).step("restore SIGCHLD")?;
+    // An agent's parent exits once it has launched, and the host's init may be one that never reaps.
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).step("become a subreaper")
+}
+
+struct Daemon {
+    keeper: Keeper,
+    /// Each child closes its copy, so that the server sees at once if the keeper dies.
+    control: Option<OwnedFd>,
+    /// Every child holds the writing end, so the reading end tells when all have finished.
+    children: (PipeReader, PipeWriter),
+    growth: Option<Child>,
+    next_tick: Instant,
+    next_sweep: Instant,
+}
+
+impl Daemon {
+    fn new(keeper: Keeper, control: OwnedFd) -> Result<Self> {
+        let children = io::pipe().step("make a pipe")?;
+        let now = Instant::now();
+        Ok(Self { keeper, control: Some(control), children, growth: None, next_tick: now, next_sweep: now })
+    }
+
+    fn serve(mut self) -> Result<()> {
+        signal::reap_automatically(true).step("ignore SIGCHLD")?;
+        while let Some(control) = &self.control {
+            if wait::is_ready(control, TICK).step("wait for a request")? {
+                match datagram::receive(control).map(|datagram| datagram.map(parse)) {
+                    Ok(Some(Ok((Request::Release, reply)))) => return self.release(&reply),
+                    Ok(Some(Ok((request, reply)))) => self.dispatch(request, &reply),
+                    Ok(Some(Err(error))) => complain_of(Err(error)),
+                    Ok(None) => break,
+                    Err(error) if error.kind() == ErrorKind::ConnectionReset => break,
+                    Err(error) => return Err(error).step("read a request"),
+                }
+            }
+            if Instant::now() >= self.next_tick {
+                self.next_tick = Instant::now() + TICK;
+                complain_of(self.do_chores());
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, request: Request, reply: &OwnedFd) {
+        if let Err(error) = self.fork(|keeper| answer(reply, keeper.handle(request))) {
+            answer(reply, Err(error));
+        }
+    }
+
+    fn do_chores(&mut self) -> Result<()> {
+        let ended = |child: &Child| wait::is_ready(&child.pidfd, Duration::ZERO).unwrap_or(true);
+        if self.growth.as_ref().is_none_or(ended) && self.keeper.volumes.should_grow() {
+            self.growth = Some(self.fork(|keeper| {
+                if let Err(error) = keeper.volumes.grow() {
+                    complain_of(Err(error));
+                    std::thread::sleep(GROWTH_RETRY);
+                }
+            })?);
+        }
+        if Instant::now() >= self.next_sweep {
+            self.next_sweep = Instant::now() + SWEEP_INTERVAL;
+            self.fork(|keeper| complain_of(keeper.volumes.sweep()))?;
+        }
+        Ok(())
+    }
+
+    fn fork(&mut self, work: impl FnOnce(&Keeper)) -> Result<Child> {
+        let body = || {
+            self.control = None;
+            complain_of(signal::reap_automatically(false).step("restore SIGCHLD"));
+            work(&self.keeper);
+        };
+        process::fork(ForkOptions::default(), body).step("fork the keeper")
+    }
+
+    fn release(self, reply: &OwnedFd) -> Result<()> {
+        let (finished, running) = self.children;
+        drop(running);
+        let released =
+            wait::ready(finished).step("wait for earlier requests").and_then(|()| self.keeper.release());
+        answer(reply, released.map(|()| Answer::from(Reply::Done)));
+        Ok(())
+    }
+}
+
+/// Splits a datagram into its request and the socket for the answer, where any fault is also sent.
+fn parse(mut datagram: Datagram) -> Result<(Request, OwnedFd)> {
+    let reply = datagram.descriptors.pop().ok_or_else(|| other("a request came with no reply socket"))?;
+    match datagram.decode().step("decode a request") {
+        Ok(request) => Ok((request, reply)),
+        Err(error) => {
+            answer(&reply, Err(error.clone()));
+            Err(error)
+        }
+    }
+}
+
+fn answer(socket: &OwnedFd, result: Result<Answer>) {
+    let descriptors: Vec<_> = result.iter().flat_map(|answer| &answer.descriptors).map(AsFd::as_fd).collect();
+    // A server that no longer listens finds out what happened by listing slots and volumes.
+    let _ = datagram::send(socket, &result.as_ref().map(|answer| &answer.reply), &descriptors);
+}
+
+/// Logs an error that nobody is waiting for.
+fn complain_of(result: Result<()>) {
+    if let Err(error) = result {
+        // Standard error may be a pipe that died with the server.
+        let _ = writeln!(io::stderr(), "forkyard-keeper: {error}");
+    }
+}

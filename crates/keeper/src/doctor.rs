@@ -1,0 +1,167 @@
+//! Checks that a host has what the keeper needs, without changing anything that lasts.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use forkyard_linux::process::{self, ForkOptions};
+use forkyard_protocol::datagram;
+use rustix::thread::UnshareFlags;
+use serde::Serialize;
+
+use crate::cgroup::{Cgroups, Version};
+use crate::error::{Result, Step, other};
+use crate::host::{self, GIB, MIB};
+use crate::{data_dir, network, pool, report, volumes};
+
+const OLDEST_KERNEL: (u32, u32) = (6, 8);
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub ok: bool,
+    /// What was found.
+    pub detail: String,
+    /// What to do about a failure.
+    pub fix: Option<String>,
+}
+
+/// Checks the host, and `data_dir` if one is given. The calling process must have one thread.
+pub fn doctor(data_dir: Option<&Path>) -> Vec<Check> {
+    let mut checks = vec![
+        check("root", root(), "Run Forkyard with sudo."),
+        check("kernel", kernel(), "Install Linux 6.8 or later, as in Debian 13 and Ubuntu 24.04."),
+        check("btrfs", filesystem("btrfs"), "Run `modprobe btrfs`, or use a kernel that has btrfs."),
+        check(
+            "overlay",
+            filesystem("overlay"),
+            "Run `modprobe overlay`, or use a kernel that has overlayfs.",
+        ),
+        check("loop", device(pool::LOOP_CONTROL), "Run `modprobe loop`."),
+        check("tun", device("/dev/net/tun"), "Run `modprobe tun`."),
+        check(
+            "user namespaces",
+            user_namespaces(),
+            "As root, run `sysctl user.max_user_namespaces=15000`, on a kernel with CONFIG_USER_NS.",
+        ),
+        check(
+            "cgroups",
+            cgroups(),
+            "Mount cgroups at /sys/fs/cgroup, and take any cgroup_disable= off the kernel's command line.",
+        ),
+        check("mkfs.btrfs", program("mkfs.btrfs"), "Run `apt-get install btrfs-progs`."),
+        check("nft", program("nft"), "Run `apt-get install nftables`."),
+        check(
+            "network",
+            network(),
+            "Run as root, with nft installed, on a kernel that has veth, tun, nft_fib_ipv4 and nft_tproxy.",
+        ),
+        check(
+            "free disk",
+            free_disk(data_dir.unwrap_or(Path::new("/var/lib"))),
+            "Free some space, or choose a data directory on a larger filesystem.",
+        ),
+    ];
+    if let Some(path) = data_dir.filter(|path| path.exists()) {
+        let private = data_dir::open(path).map(|_| format!("only root can change {}", path.display()));
+        checks.push(check("data directory", private, "Choose a directory that only root can change."));
+    }
+    checks
+}
+
+fn check(name: &'static str, finding: Result<String>, fix: &str) -> Check {
+    match finding {
+        Ok(detail) => Check { name, ok: true, detail, fix: None },
+        Err(error) => Check { name, ok: false, detail: error.message, fix: Some(fix.to_owned()) },
+    }
+}
+
+fn judge(ok: bool, detail: String) -> Result<String> {
+    if ok { Ok(detail) } else { Err(other(detail)) }
+}
+
+fn root() -> Result<String> {
+    let user = rustix::process::geteuid();
+    judge(user.is_root(), format!("running as user {}", user.as_raw()))
+}
+
+fn kernel() -> Result<String> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    judge(version(&release) >= Some(OLDEST_KERNEL), format!("Linux {release}"))
+}
+
+fn version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|character: char| !character.is_ascii_digit()).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+fn filesystem(name: &str) -> Result<String> {
+    if host::read("/proc/filesystems")?.split_whitespace().any(|listed| listed == name) {
+        return Ok("in the kernel".to_owned());
+    }
+    host::run("modprobe", &["--dry-run", name]).map(|()| "available as a module".to_owned())
+}
+
+fn device(path: &str) -> Result<String> {
+    fs::metadata(path).step(format_args!("find {path}")).map(|_| path.to_owned())
+}
+
+fn program(name: &str) -> Result<String> {
+    let mut candidates = std::env::split_paths(host::PROGRAM_PATH).map(|directory| directory.join(name));
+    let found = candidates.find(|path| path.is_file()).map(|path| path.display().to_string());
+    found.ok_or_else(|| other(format_args!("not found in {}", host::PROGRAM_PATH)))
+}
+
+fn user_namespaces() -> Result<String> {
+    in_child(|| process::unshare(UnshareFlags::NEWUSER).step("make a user namespace"))?;
+    Ok("can be made".to_owned())
+}
+
+fn cgroups() -> Result<String> {
+    Ok(match Cgroups::locate("forkyard")?.version {
+        Version::Legacy => "version 1, with the memory, pids, cpu, cpuacct and freezer controllers",
+        Version::Unified => "version 2, with the cpu, memory and pids controllers",
+    }
+    .to_owned())
+}
+
+fn network() -> Result<String> {
+    in_child(|| {
+        process::replace_environment("PATH", host::PROGRAM_PATH).step("set PATH")?;
+        network::probe().step("build a trial gateway")
+    })?;
+    Ok("a trial gateway and link could be made".to_owned())
+}
+
+fn free_disk(data_dir: &Path) -> Result<String> {
+    let nearest = data_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    let directory = File::open(nearest).step(format_args!("open {}", nearest.display()))?;
+    let free = host::free_bytes(directory)?;
+    // Pools that exist have their space already.
+    let needed = if data_dir.join("keeper").exists() { GIB } else { volumes::INITIAL_BYTES };
+    let detail = format!("{} MiB free at {}, of {} MiB wanted", free / MIB, nearest.display(), needed / MIB);
+    judge(free >= needed, detail)
+}
+
+/// Tries something in a process of its own, so that whatever it changes ends with it.
+fn in_child(trial: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (ours, theirs) = datagram::pair().step("make a socket")?;
+    let child = process::fork(ForkOptions::default(), move || report::send(theirs, &trial())).step("fork")?;
+    let outcome = report::receive(ours, "the trial");
+    child.reap().step("wait for the trial")?;
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernel_releases_compare_by_number() {
+        for release in ["6.8.0-31-generic", "6.12.48+deb13-amd64", "7.0-rc1"] {
+            assert!(version(release) >= Some(OLDEST_KERNEL), "{release}");
+        }
+        for release in ["6.1.0-40-amd64", "5.15.0", "unknown"] {
+            assert!(version(release) < Some(OLDEST_KERNEL), "{release}");
+        }
+    }
+}

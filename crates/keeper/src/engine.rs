@@ -1,0 +1,37 @@
+//! The seam between the keeper and a way of isolating guests.
+//!
+//! The keeper takes the slot, makes the socket and cleans up. An engine only starts the agent, with
+//! all of its processes in the slot's cgroup, where the keeper can count and kill them.
+
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+
+use forkyard_protocol::Slot;
+use forkyard_protocol::agent::Invocation;
+use forkyard_protocol::keeper::Limits;
+
+use crate::cgroup::SlotGroup;
+use crate::error::Result;
+use crate::ids::SlotIds;
+use crate::network::Network;
+
+pub trait Engine {
+    /// Returns once the agent's executable is running. After a failure the caller halts the slot.
+    fn start(&self, plan: &Plan<'_>) -> Result<()>;
+}
+
+pub struct Plan<'a> {
+    pub slot: Slot,
+    pub ids: SlotIds,
+    /// Taken, and still empty.
+    pub group: SlotGroup<'a>,
+    pub limits: Limits,
+    pub job: Job<'a>,
+}
+
+pub enum Job<'a> {
+    /// A sandbox: a disk over an image, with a link to the gateway.
+    Serve { image: PathBuf, disk: PathBuf, network: &'a Network, listener: BorrowedFd<'a> },
+    /// A tool: one directory as its whole root, and a stream as its input and output.
+    Tool { invocation: Invocation, root: PathBuf, writable: bool, stream: BorrowedFd<'a> },
+}

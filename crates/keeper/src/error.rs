@@ -1,0 +1,49 @@
+//! Errors that name the step that failed and its cause.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+
+use forkyard_protocol::keeper::{Failure, FailureKind};
+
+/// Errors cross process boundaries, so they are the protocol's own: a kind and a message.
+pub type Error = Failure;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub(crate) fn failure(kind: FailureKind, message: impl Display) -> Error {
+    Failure { kind, message: message.to_string() }
+}
+
+pub(crate) fn other(message: impl Display) -> Error {
+    failure(FailureKind::Other, message)
+}
+
+pub(crate) trait Step<T> {
+    /// Says what was being done, in words that follow "cannot".
+    fn step(self, step: impl Display) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+    fn step(self, step: impl Display) -> Result<T> {
+        self.map_err(|cause| {
+            let cause: io::Error = cause.into();
+            let short = matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::OutOfMemory);
+            let kind = if short { FailureKind::NoRoom } else { FailureKind::Other };
+            failure(kind, format_args!("cannot {step}: {cause}"))
+        })
+    }
+}
+
+pub(crate) trait Unless<T> {
+    /// Turns one expected kind of error into `None`.
+    fn unless(self, kind: ErrorKind) -> io::Result<Option<T>>;
+}
+
+impl<T, E: Into<io::Error>> Unless<T> for Result<T, E> {
+    fn unless(self, kind: ErrorKind) -> io::Result<Option<T>> {
+        match self.map_err(Into::into) {
+            Err(error) if error.kind() == kind => Ok(None),
+            result => result.map(Some),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The loop device beneath a pool.
+//!
+//! Two devices on one file would be two filesystems overwriting each other. Running sandboxes keep
+//! the device alive without a keeper, so a new keeper always looks for it first.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use forkyard_linux::loop_device;
+use rustix::io::Errno;
+
+use crate::error::Unless;
+use crate::{host, wait};
+
+pub const BLOCK_SIZE: u32 = 4096;
+pub const CONTROL: &str = "/dev/loop-control";
+
+pub struct Device {
+    pub path: PathBuf,
+    /// Keeps the device attached. It is read-only, since a kernel may refuse to mount one that has writers.
+    pub file: File,
+}
+
+impl Device {
+    pub fn find_or_attach(backing: &File) -> io::Result<Self> {
+        if let Some(device) = Self::find(backing)? {
+            return Ok(device);
+        }
+        let control = File::open(CONTROL)?;
+        loop {
+            let path = PathBuf::from(format!("/dev/loop{}", loop_device::find_free(&control)?));
+            let writable = File::options().read(true).write(true).open(&path)?;
+            // Another process may have taken the same free device.
+            if loop_device::attach(&writable, backing, BLOCK_SIZE).unless(ErrorKind::ResourceBusy)?.is_some()
+            {
+                return Ok(Self { file: File::open(&path)?, path });
+            }
+        }
+    }
+
+    /// Lets go, and waits until the kernel has detached the device.
+    pub fn release(self, backing: &File) -> io::Result<()> {
+        drop(self.file);
+        wait::until(wait::PATIENCE, || Ok(Self::open_if_backed_by(self.path.clone(), backing)?.is_none()))
+    }
+
+    fn find(backing: &File) -> io::Result<Option<Self>> {
+        for name in host::names("/sys/block")? {
+            if fs::exists(format!("/sys/block/{name}/loop"))?
+                && let Some(device) = Self::open_if_backed_by(format!("/dev/{name}").into(), backing)?
+            {
+                return Ok(Some(device));
+            }
+        }
+        Ok(None)
+    }
+
+    fn open_if_backed_by(path: PathBuf, backing: &File) -> io::Result<Option<Self>> {
+        let wanted = backing.metadata()?;
+        match File::open(&path).and_then(|file| Ok((loop_device::backing_file(&file)?, file))) {
+            Ok((found, file)) => Ok((found == (wanted.dev(), wanted.ino())).then_some(Self { path, file })),
+            // The device has no file, or is losing it.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => Ok(None),
+            Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", path.display()))),
+        }
+    }
+}

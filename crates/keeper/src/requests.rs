@@ -1,0 +1,132 @@
+//! What the keeper holds, and what it does for each request.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use forkyard_protocol::Slot;
+use forkyard_protocol::agent::Invocation;
+use forkyard_protocol::keeper::{Launch, Limits, Reply, Request, Tool, VolumeKind};
+
+use crate::claim::Claim;
+use crate::container::Container;
+use crate::daemon::Config;
+use crate::engine::{Engine, Job, Plan};
+use crate::error::{Result, Step, other};
+use crate::host::{self, MIB};
+use crate::network::Network;
+use crate::slots::{self, LockedSlot};
+use crate::volumes::{self, Volumes};
+
+const TOOL_LIMITS: Limits = Limits { vcpus: 2, memory_bytes: 512 * MIB, processes: 16 };
+
+pub struct Keeper {
+    claim: Claim,
+    network: Network,
+    pub volumes: Volumes,
+    engine: Container,
+}
+
+pub struct Answer {
+    pub reply: Reply,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+impl From<Reply> for Answer {
+    fn from(reply: Reply) -> Self {
+        Self { reply, descriptors: Vec::new() }
+    }
+}
+
+impl Answer {
+    fn handing(descriptors: impl IntoIterator<Item = OwnedFd>) -> Self {
+        Self { reply: Reply::Done, descriptors: descriptors.into_iter().collect() }
+    }
+}
+
+impl Keeper {
+    pub fn open(config: &Config, home: &Path) -> Result<Self> {
+        // The gateway is pinned in the host's mount namespace, to outlast this process.
+        let network = Network::open(home).step("open the gateway's network")?;
+        host::hide_mounts()?;
+        let volumes = Volumes::open(config.host_reserve)?;
+        let claim = Claim::take()?;
+        let engine = Container::new(config.agent, claim.cgroups.version)?;
+        slots::prepare()?;
+        Ok(Self { claim, network, volumes, engine })
+    }
+
+    /// Serves one request, in a process of its own.
+    pub fn handle(&self, request: Request) -> Result<Answer> {
+        let done = |()| Answer::from(Reply::Done);
+        let volumes = &self.volumes;
+        Ok(match request {
+            Request::OpenGateway => Answer::handing(self.network.open_gateway().step("open the gateway")?),
+            Request::ListSlots => Reply::Slots(self.claim.cgroups.slots()?).into(),
+            Request::ListVolumes { kind, after } => {
+                Reply::Volumes(volumes::list(kind, after.as_ref())?).into()
+            }
+            Request::CreateImage { image, quota } => volumes.create_image(&image, quota).map(done)?,
+            Request::SealImage { image } => volumes::seal_image(&image).map(done)?,
+            Request::CreateDisk { disk, from, quota } => {
+                volumes.create_disk(&disk, from.as_ref(), quota).map(done)?
+            }
+            Request::Snapshot { disk, snapshot } => {
+                Reply::Snapshot { written: volumes.snapshot(&disk, &snapshot)? }.into()
+            }
+            Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
+            Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
+            Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
+            Request::Connect { slot } => Answer::handing([slots::connect(slot)?]),
+            Request::Halt { slot } => Reply::Usage(self.lock(slot)?.halt()?).into(),
+            Request::Release => return Err(other("only the keeper itself can release the host")),
+        })
+    }
+
+    /// Gives everything back, users before what they use. After a failure a new keeper can try again.
+    pub fn release(self) -> Result<()> {
+        for slot in self.claim.cgroups.slots()? {
+            self.lock(slot)?.halt()?;
+        }
+        // Stopping a systemd unit means waiting for a child.
+        forkyard_linux::signal::reap_automatically(false).step("restore SIGCHLD")?;
+        self.network.release().step("release the gateway's network")?;
+        self.claim.release()?;
+        self.volumes.close()
+    }
+
+    fn launch(&self, &Launch { slot, ref image, ref disk, limits }: &Launch) -> Result<OwnedFd> {
+        let image = volumes::find(VolumeKind::Image, image)?;
+        let disk = volumes::find(VolumeKind::Disk, disk)?;
+        self.volumes.admit(VolumeKind::Disk)?;
+        self.lock(slot)?.occupy(|locked| {
+            let listener = locked.listen()?;
+            let network = &self.network;
+            self.start(locked, limits, Job::Serve { image, disk, network, listener: listener.as_fd() })?;
+            slots::connect(slot)
+        })
+    }
+
+    fn run_tool(&self, slot: Slot, tool: &Tool) -> Result<OwnedFd> {
+        let (invocation, root, writable) = match tool {
+            Tool::Unpack { image } => (Invocation::Unpack, volumes::find(VolumeKind::Image, image)?, true),
+            Tool::Measure { snapshot } => {
+                let snapshot = volumes::find(VolumeKind::Snapshot, snapshot)?;
+                (Invocation::Measure, snapshot.join(volumes::UPPER), false)
+            }
+        };
+        let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
+        let job = Job::Tool { invocation, root, writable, stream: theirs.as_fd() };
+        self.lock(slot)?.occupy(|locked| self.start(locked, TOOL_LIMITS, job))?;
+        Ok(ours.into())
+    }
+
+    fn start(&self, locked: &LockedSlot<'_>, limits: Limits, job: Job<'_>) -> Result<()> {
+        let (slot, group) = (locked.group.slot, locked.group);
+        self.engine.start(&Plan { slot, ids: self.claim.block.slot(slot), group, limits, job })
+    }
+
+    fn lock(&self, slot: Slot) -> Result<LockedSlot<'_>> {
+        LockedSlot::new(self.claim.cgroups.slot(slot))
+    }
+}

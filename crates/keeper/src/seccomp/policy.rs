@@ -1,0 +1,104 @@
+//! The rule for every system call, including those that depend on their arguments.
+
+use libc::{IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP};
+use linux_raw_sys::general::{
+    __NR_clone, __NR_clone3, __NR_ioctl, __NR_personality, __NR_socket, __NR_socketpair, __NR_unshare,
+    CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWTIME, CLONE_NEWUSER,
+    CLONE_NEWUTS,
+};
+use linux_raw_sys::ioctl::{FICLONE, FICLONERANGE, TIOCLINUX, TIOCSETD, TIOCSTI};
+use linux_raw_sys::net::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM};
+use linux_raw_sys::netlink::NETLINK_ROUTE;
+use rustix::io::Errno;
+
+use super::Verdict::{self, Allow, Fail, Skip};
+use super::{Rule, Test, UNKNOWN, calls};
+
+const FORBID: Verdict = Fail(Errno::PERM);
+
+const NAMESPACES: u32 =
+    CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWUTS;
+
+pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
+    let lists = [(calls::ALLOWED, Allow), (calls::FORBIDDEN, FORBID), (calls::SKIPPED, Skip)];
+    let plain = lists.into_iter().flat_map(|(list, verdict)| {
+        list.iter().copied().flatten().map(move |number| (*number, Rule::always(verdict)))
+    });
+    let conditional = [
+        // In `clone`, the bit for a time namespace is part of the exit signal.
+        (__NR_clone, without_flags(NAMESPACES)),
+        (__NR_unshare, without_flags(NAMESPACES | CLONE_NEWTIME)),
+        (__NR_clone3, clone3(clone_pass)),
+        (__NR_ioctl, ioctl()),
+        (__NR_personality, personality()),
+        (__NR_socket, socket()),
+        (__NR_socketpair, only(Test::argument(0, &[AF_UNIX]), Fail(Errno::AFNOSUPPORT))),
+    ];
+    plain.chain(conditional).collect()
+}
+
+fn only(test: Test, otherwise: Verdict) -> Rule {
+    Rule { cases: vec![(vec![test], Allow)], otherwise }
+}
+
+fn without_flags(flags: u32) -> Rule {
+    only(Test::argument(0, &[0]).masked(flags), FORBID)
+}
+
+/// A filter cannot read the flags of `clone3`, so programs are made to fall back to `clone`.
+///
+/// A guest that learnt the agent's pass would gain no namespace by it: it may make no user
+/// namespace, and lacks the capability for the others.
+fn clone3(pass: Option<u64>) -> Rule {
+    let presented = |pass: u64| {
+        let [low, high] =
+            [pass & u64::from(u32::MAX), pass >> 32].map(|half| u32::try_from(half).unwrap_or(0));
+        (vec![Test::argument(2, &[low]), Test::argument(2, &[high]).high_half()], Allow)
+    };
+    Rule { cases: pass.map(presented).into_iter().collect(), otherwise: UNKNOWN }
+}
+
+fn ioctl() -> Rule {
+    const TYPE_MASK: u32 = 0xff00;
+    const BTRFS_TYPE: u32 = 0x9400;
+    let request = |values: &[u32]| Test::argument(1, values);
+    let cases = vec![
+        // `cp` clones files with these two, which have btrfs's type.
+        (vec![request(&[FICLONE, FICLONERANGE])], Allow),
+        // The others could make subvolumes outside the quota.
+        (vec![request(&[BTRFS_TYPE]).masked(TYPE_MASK)], FORBID),
+        // Two type into a terminal as if its user had; the third loads obscure line disciplines.
+        (vec![request(&[TIOCSTI, TIOCLINUX, TIOCSETD])], FORBID),
+    ];
+    Rule { cases, otherwise: Allow }
+}
+
+/// Other personalities weaken the kernel's defences, by mapping page zero for one.
+fn personality() -> Rule {
+    const QUERY: u32 = u32::MAX;
+    const LINUX_32: u32 = 0x8;
+    // Debuggers and sanitizers turn address randomization off.
+    let harmless = LINUX_32 | (libc::UNAME26 | libc::ADDR_NO_RANDOMIZE).cast_unsigned();
+    let cases = [Test::argument(0, &[QUERY]), Test::argument(0, &[0]).masked(!harmless)];
+    Rule { cases: cases.map(|test| (vec![test], Allow)).to_vec(), otherwise: FORBID }
+}
+
+/// Any other family or protocol would have the kernel load rarely used code for the guest.
+fn socket() -> Rule {
+    const TYPE_MASK: u32 = 0xf;
+    let family = |values: &[u32]| Test::argument(0, values);
+    let internet = || family(&[AF_INET, AF_INET6]);
+    let kind = |values: &[u32]| Test::argument(1, values).masked(TYPE_MASK);
+    let protocols =
+        [IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6].map(i32::cast_unsigned);
+    let cases = vec![
+        (vec![family(&[AF_UNIX])], Allow),
+        (vec![internet(), kind(&[SOCK_STREAM, SOCK_DGRAM]), Test::argument(2, &protocols)], Allow),
+        (vec![internet(), kind(&[SOCK_RAW])], FORBID),
+        // The C library lists addresses with this.
+        (vec![family(&[AF_NETLINK]), Test::argument(2, &[NETLINK_ROUTE])], Allow),
+        // `sudo` and PAM take this error to mean a kernel without auditing, and carry on.
+        (vec![family(&[AF_INET, AF_INET6, AF_NETLINK])], Fail(Errno::PROTONOSUPPORT)),
+    ];
+    Rule { cases, otherwise: Fail(Errno::AFNOSUPPORT) }
+}

@@ -1,0 +1,134 @@
+//! Runs the compiled filter in a small interpreter, against the policy and against known calls.
+
+use linux_raw_sys::general::*;
+use linux_raw_sys::ioctl::{BTRFS_IOC_SUBVOL_CREATE, FICLONE, TCGETS, TIOCSTI};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::Verdict::{Allow, Fail, Skip};
+use super::*;
+
+const PASS: u64 = 0x0123_4567_89ab_cdef;
+
+/// The kernel's `seccomp_data`.
+struct Call(Vec<u8>);
+
+impl Call {
+    fn new(architecture: u32, number: u32, arguments: [u64; 3]) -> Self {
+        let header = [number, architecture, 0, 0].into_iter().flat_map(u32::to_ne_bytes);
+        Self(header.chain(arguments.into_iter().flat_map(u64::to_ne_bytes)).collect())
+    }
+
+    fn word(&self, offset: u32) -> u32 {
+        u32::from_ne_bytes(*self.0[offset as usize..].first_chunk().unwrap())
+    }
+}
+
+fn run(filter: &[Instruction], call: &Call) -> Verdict {
+    let (mut next, mut accumulator) = (0, 0);
+    loop {
+        let Instruction { code, skip_if_true, skip_if_false, operand } = filter[next];
+        let skip = |taken| usize::from(if taken { skip_if_true } else { skip_if_false });
+        next += 1;
+        match u32::from(code) {
+            code if code == libc::BPF_LD | libc::BPF_W | libc::BPF_ABS => accumulator = call.word(operand),
+            code if code == libc::BPF_ALU | libc::BPF_AND => accumulator &= operand,
+            code if code == libc::BPF_JMP | libc::BPF_JEQ => next += skip(accumulator == operand),
+            code if code == libc::BPF_JMP | libc::BPF_JGE => next += skip(accumulator >= operand),
+            libc::BPF_RET if operand == libc::SECCOMP_RET_ALLOW => return Allow,
+            libc::BPF_RET if operand == libc::SECCOMP_RET_ERRNO => return Skip,
+            libc::BPF_RET => {
+                return Fail(Errno::from_raw_os_error((operand ^ libc::SECCOMP_RET_ERRNO).cast_signed()));
+            }
+            code => panic!("unknown opcode {code:#x}"),
+        }
+    }
+}
+
+fn by_the_rule(rule: &Rule, call: &Call) -> Verdict {
+    let passes = |test: &Test| test.values.contains(&(call.word(test.offset) & test.mask));
+    rule.cases
+        .iter()
+        .find(|(tests, _)| tests.iter().all(passes))
+        .map_or(rule.otherwise, |(_, verdict)| *verdict)
+}
+
+fn verdict(number: u32, arguments: [u64; 3]) -> Verdict {
+    run(&compile(Some(PASS)), &Call::new(NATIVE_ARCHITECTURE, number, arguments))
+}
+
+/// Values that the rules mention, so that their cases are reached, and any others.
+fn argument() -> impl Strategy<Value = u64> {
+    let tests =
+        policy::rules(Some(PASS)).into_iter().flat_map(|(_, rule)| rule.cases).flat_map(|(tests, _)| tests);
+    let mentioned: Vec<_> = tests.flat_map(|test| test.values).map(u64::from).chain([PASS]).collect();
+    prop_oneof![4 => prop::sample::select(mentioned), 1 => 0..64_u64, 1 => any::<u64>()]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_filter_agrees_with_the_policy_on_every_call(
+        arguments in [argument(), argument(), argument()],
+        pass in prop::option::of(Just(PASS)),
+    ) {
+        let (filter, rules) = (compile(pass), BTreeMap::from_iter(policy::rules(pass)));
+        for number in 0..1024 {
+            let call = Call::new(NATIVE_ARCHITECTURE, number, arguments);
+            let expected = rules.get(&number).map_or(UNKNOWN, |rule| by_the_rule(rule, &call));
+            prop_assert_eq!(run(&filter, &call), expected, "call {}", number);
+        }
+    }
+}
+
+#[test]
+fn no_call_has_two_rules() {
+    let rules = policy::rules(None);
+    assert_eq!(rules.len(), BTreeMap::from_iter(rules).len());
+}
+
+#[test]
+fn other_abis_are_refused() {
+    const I386: u32 = 0x4000_0003;
+    const X32_BIT: u32 = 0x4000_0000;
+    assert_eq!(verdict(__NR_read, [0; 3]), Allow);
+    assert_eq!(run(&compile(None), &Call::new(I386, __NR_read, [0; 3])), UNKNOWN);
+    assert_eq!(verdict(__NR_read | X32_BIT, [0; 3]), UNKNOWN);
+}
+
+#[test]
+fn threads_can_be_made_but_namespaces_cannot() {
+    for number in [__NR_clone, __NR_unshare] {
+        assert_eq!(verdict(number, [(CLONE_FS | CLONE_FILES).into(), 0, 0]), Allow);
+        assert_eq!(verdict(number, [(CLONE_FS | CLONE_NEWUSER).into(), 0, 0]), Fail(Errno::PERM));
+    }
+}
+
+#[test]
+fn clone3_needs_the_whole_pass() {
+    assert_eq!(verdict(__NR_clone3, [0, 0, PASS]), Allow);
+    for wrong in [0, PASS ^ 1, PASS ^ (1 << 63)] {
+        assert_eq!(verdict(__NR_clone3, [0, 0, wrong]), UNKNOWN);
+    }
+    assert_eq!(run(&compile(None), &Call::new(NATIVE_ARCHITECTURE, __NR_clone3, [0; 3])), UNKNOWN);
+}
+
+#[test]
+fn high_bits_do_not_disguise_an_ioctl() {
+    let ioctl = |request: u32| verdict(__NR_ioctl, [0, u64::from(request) | (1 << 32), 0]);
+    assert_eq!([TCGETS, FICLONE].map(ioctl), [Allow; 2]);
+    assert_eq!([TIOCSTI, BTRFS_IOC_SUBVOL_CREATE].map(ioctl), [Fail(Errno::PERM); 2]);
+}
+
+#[test]
+fn only_everyday_sockets_can_be_made() {
+    let socket =
+        |arguments: [i32; 3]| verdict(__NR_socket, arguments.map(|value| value.cast_unsigned().into()));
+    assert_eq!(socket([libc::AF_INET6, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0]), Allow);
+    assert_eq!(socket([libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE]), Allow);
+    assert_eq!(socket([libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_AUDIT]), Fail(Errno::PROTONOSUPPORT));
+    assert_eq!(socket([libc::AF_INET, libc::SOCK_STREAM, libc::IPPROTO_SCTP]), Fail(Errno::PROTONOSUPPORT));
+    assert_eq!(socket([libc::AF_INET, libc::SOCK_SEQPACKET, 0]), Fail(Errno::PROTONOSUPPORT));
+    assert_eq!(socket([libc::AF_VSOCK, libc::SOCK_STREAM, 0]), Fail(Errno::AFNOSUPPORT));
+}

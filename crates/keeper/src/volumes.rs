@@ -1,0 +1,191 @@
+//! Images, disks and snapshots: one btrfs subvolume each, at `POOL/KIND/ID/volume`.
+//!
+//! Each has a directory to itself because btrfs locks the parent for the whole of a snapshot.
+//!
+//! Images have a pool apart from disks. Subvolumes number their inodes independently, and an overlay
+//! whose layers share a filesystem takes those numbers to be unique: a new file and one of the image's
+//! would get the same device and inode, and `cp`, `tar` and the dynamic linker would take them for one.
+
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use forkyard_linux::btrfs;
+use forkyard_protocol::keeper::{FailureKind, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
+
+use crate::error::{Result, Step, Unless, failure};
+use crate::host::{self, GIB, MIB};
+use crate::pool::{Layout, Pool};
+
+/// The overlay's two directories in a disk.
+pub const UPPER: &str = "upper";
+pub const WORK: &str = "work";
+
+const SUBVOLUME: &CStr = c"volume";
+
+const DISKS: Layout = Layout { file: "pool", mount_point: "mounts/pool", headroom: 2 * GIB };
+const IMAGES: Layout = Layout { file: "image-pool", mount_point: "mounts/image-pool", headroom: GIB / 2 };
+
+/// The free space that both pools start with.
+pub const INITIAL_BYTES: u64 = DISKS.initial_bytes() + IMAGES.initial_bytes();
+
+/// Added to a disk's quota, since mounting an overlay writes to it.
+const MOUNT_ALLOWANCE: u64 = 8 * MIB;
+
+pub struct Volumes {
+    disks: Pool,
+    images: Pool,
+}
+
+impl Volumes {
+    pub fn open(host_reserve: u64) -> Result<Self> {
+        let images = Pool::open(IMAGES, host_reserve)?;
+        let disks = Pool::open(DISKS, host_reserve)?;
+        for kind in [VolumeKind::Image, VolumeKind::Disk, VolumeKind::Snapshot] {
+            host::ensure_directory(shelf(kind), 0o700)?;
+        }
+        Ok(Self { disks, images })
+    }
+
+    pub fn close(self) -> Result<()> {
+        self.disks.close()?;
+        self.images.close()
+    }
+
+    /// A pool that cannot be measured counts too, so that the attempt reports why.
+    pub fn should_grow(&self) -> bool {
+        [&self.disks, &self.images].iter().any(|pool| !matches!(pool.next_step(), Ok(0)))
+    }
+
+    pub fn grow(&self) -> Result<()> {
+        self.disks.grow().and(self.images.grow())
+    }
+
+    pub fn sweep(&self) -> Result<()> {
+        self.disks.sweep().and(self.images.sweep())
+    }
+
+    /// Refuses new work if the host is short of memory, or the pool for `kind` of space.
+    pub fn admit(&self, kind: VolumeKind) -> Result<()> {
+        host::ensure_memory()?;
+        self.pool(kind).ensure_room()
+    }
+
+    pub fn create_image(&self, image: &VolumeId, quota: u64) -> Result<()> {
+        self.create(VolumeKind::Image, image, None, quota, |_| Ok(()))
+    }
+
+    pub fn create_disk(&self, disk: &VolumeId, from: Option<&VolumeId>, quota: u64) -> Result<()> {
+        let source = from.map(|snapshot| open(VolumeKind::Snapshot, snapshot)).transpose()?;
+        self.create(VolumeKind::Disk, disk, source, quota.saturating_add(MOUNT_ALLOWANCE), |volume| {
+            // A volatile overlay leaves a mark here that forbids mounting it again.
+            let cleared = fs::remove_dir_all(volume.join(WORK)).unless(ErrorKind::NotFound);
+            cleared.step("clear the overlay's work directory")?;
+            host::ensure_directory(volume.join(WORK), 0o700)?;
+            host::ensure_directory(volume.join(UPPER), 0o755)
+        })
+    }
+
+    /// Returns the bytes that are charged to the disk.
+    pub fn snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
+        let source = open(VolumeKind::Disk, disk)?;
+        let home = home(VolumeKind::Snapshot, snapshot);
+        let _creating = self.disks.hold_off_sweeps()?;
+        host::ensure_directory(&home, 0o700)?;
+        let take = || match btrfs::snapshot(&source, File::open(&home)?, SUBVOLUME, true) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => btrfs::commit(&source),
+            taken => taken,
+        };
+        take().step(format_args!("snapshot disk {disk} as {snapshot}"))?;
+        self.disks.charged_bytes(&source)
+    }
+
+    /// Makes a volume, empty or as a copy of `source`. After a failure nothing of it is left.
+    fn create(
+        &self,
+        kind: VolumeKind,
+        id: &VolumeId,
+        source: Option<File>,
+        quota: u64,
+        furnish: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
+        self.admit(kind)?;
+        let step = format_args!("create {} {id}", noun(kind));
+        let _creating = self.pool(kind).hold_off_sweeps()?;
+        fs::create_dir(home(kind, id)).step(step)?;
+        let fill = || {
+            let parent = File::open(home(kind, id)).step(step)?;
+            match source {
+                Some(source) => btrfs::snapshot(source, parent, SUBVOLUME, false).step(step)?,
+                None => btrfs::create_subvolume(parent, SUBVOLUME).step(step)?,
+            }
+            furnish(&path(kind, id))?;
+            // The largest number would mean that there is no limit to set.
+            btrfs::set_quota(open(kind, id)?, quota.min(u64::MAX - 1)).step("set the quota")
+        };
+        // What cannot be deleted now stays listed, for the server to delete later.
+        fill().inspect_err(|_| drop(delete(kind, id)))
+    }
+
+    fn pool(&self, kind: VolumeKind) -> &Pool {
+        if kind == VolumeKind::Image { &self.images } else { &self.disks }
+    }
+}
+
+pub fn seal_image(image: &VolumeId) -> Result<()> {
+    let volume = open(VolumeKind::Image, image)?;
+    let step = format_args!("seal image {image}");
+    rustix::fs::syncfs(&volume).step(step)?;
+    btrfs::make_read_only(&volume).and_then(|()| btrfs::commit(&volume)).step(step)
+}
+
+pub fn delete(kind: VolumeKind, id: &VolumeId) -> Result<()> {
+    let home = home(kind, id);
+    let remove = || {
+        btrfs::delete_subvolume(File::open(&home)?, SUBVOLUME).unless(ErrorKind::NotFound)?;
+        fs::remove_dir(&home)
+    };
+    remove().unless(ErrorKind::NotFound).map(drop).step(format_args!("delete {} {id}", noun(kind)))
+}
+
+pub fn list(kind: VolumeKind, after: Option<&VolumeId>) -> Result<Vec<VolumeId>> {
+    let names = host::names(shelf(kind)).step(format_args!("list the {}s", noun(kind)))?;
+    let ids = names.into_iter().filter_map(|name| VolumeId::try_from(name).ok());
+    let mut ids: Vec<_> = ids.filter(|id| Some(id) > after).collect();
+    ids.sort_unstable();
+    ids.truncate(VOLUMES_PER_PAGE);
+    Ok(ids)
+}
+
+/// The path of a volume that exists.
+pub fn find(kind: VolumeKind, id: &VolumeId) -> Result<PathBuf> {
+    open(kind, id).map(|_| path(kind, id))
+}
+
+fn open(kind: VolumeKind, id: &VolumeId) -> Result<File> {
+    let name = format_args!("{} {id}", noun(kind));
+    let volume = File::open(path(kind, id)).unless(ErrorKind::NotFound).step(format_args!("open {name}"))?;
+    volume.ok_or_else(|| failure(FailureKind::Missing, format_args!("there is no {name}")))
+}
+
+fn path(kind: VolumeKind, id: &VolumeId) -> PathBuf {
+    home(kind, id).join(&*SUBVOLUME.to_string_lossy())
+}
+
+fn home(kind: VolumeKind, id: &VolumeId) -> PathBuf {
+    shelf(kind).join(id.as_str())
+}
+
+fn shelf(kind: VolumeKind) -> PathBuf {
+    let pool = if kind == VolumeKind::Image { IMAGES } else { DISKS };
+    Path::new(pool.mount_point).join(noun(kind))
+}
+
+fn noun(kind: VolumeKind) -> &'static str {
+    match kind {
+        VolumeKind::Image => "image",
+        VolumeKind::Disk => "disk",
+        VolumeKind::Snapshot => "snapshot",
+    }
+}
