@@ -1,0 +1,97 @@
+//! Readies the guest's files, and keeps what every later command starts from.
+//!
+//! A resumed disk holds whatever its owner left there, and may be full. It must boot all the same, so
+//! that they can get at their files: only the steps of a first boot can fail.
+
+mod layout;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use forkyard_protocol::agent::{Boot, Spawn};
+
+use crate::command::Request;
+use crate::process::Program;
+use crate::refusal::{Result, cannot_file, invalid};
+use crate::root::Root;
+use crate::users::User;
+
+/// The uid and gid that stand in for a default user who has been deleted: those of Vercel's images.
+const STAND_IN_ID: u16 = 1000;
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub struct Guest {
+    root: Root,
+    user: String,
+    /// Serves whenever the database no longer has the default user.
+    user_at_boot: User,
+    directory: PathBuf,
+    env: BTreeMap<String, String>,
+}
+
+pub fn boot(boot: Boot) -> Result<Guest> {
+    let path = Path::new("/");
+    Guest::boot(Root::at(path).map_err(cannot_file("open", path))?, boot)
+}
+
+impl Guest {
+    fn boot(root: Root, boot: Boot) -> Result<Self> {
+        if let Some(name) = &boot.layout {
+            layout::copy(&root, name)?;
+        }
+        let user = match User::find(&root, &boot.user) {
+            Some(user) => user,
+            None if boot.layout.is_none() => User::unlisted(STAND_IN_ID, STAND_IN_ID),
+            None => {
+                return Err(invalid(format_args!(
+                    "the image has no user {} with ids up to 65535",
+                    boot.user
+                )));
+            }
+        };
+        settings::write(&root, &boot.certificates);
+        let directory = Path::new("/").join(boot.cwd);
+        // If this fails, each command that needs the directory is told why it cannot be entered.
+        let _ = root.make_directories(&directory, Some((user.uid, user.gid)));
+        Ok(Self { root, user: boot.user, user_at_boot: user, directory, env: boot.env })
+    }
+
+    /// The default user as the database has them now, so that a change of groups shows in the next command.
+    pub fn user(&self) -> User {
+        User::find(&self.root, &self.user).unwrap_or_else(|| self.user_at_boot.clone())
+    }
+
+    /// Fills in what a request leaves to the sandbox's defaults.
+    pub fn request(&self, spawn: Spawn) -> Request {
+        let mut user = self.user();
+        let mut env = BTreeMap::from([("PATH".to_owned(), DEFAULT_PATH.to_owned())]);
+        env.extend(identity(&user));
+        env.extend(self.env.clone());
+        if spawn.sudo {
+            let (uid, gid) = (user.uid.as_raw().to_string(), user.gid.as_raw().to_string());
+            let name = user.name.unwrap_or_else(|| format!("#{uid}"));
+            env.extend(
+                ["SUDO_USER", "SUDO_UID", "SUDO_GID"].map(str::to_owned).into_iter().zip([name, uid, gid]),
+            );
+            user = User::find(&self.root, "0").unwrap_or_else(|| User::unlisted(0, 0));
+            env.extend(identity(&user));
+        }
+        env.extend(spawn.env);
+        let directory = spawn.cwd.map_or_else(|| self.directory.clone(), |cwd| self.directory.join(cwd));
+        Request {
+            program: Program { name: spawn.program, args: spawn.args, env, directory, user },
+            stdin: spawn.stdin,
+            timeout: spawn.timeout_ms.map(Duration::from_millis),
+        }
+    }
+}
+
+fn identity(user: &User) -> impl Iterator<Item = (String, String)> {
+    let names = user.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]);
+    names.chain([("HOME", &user.home)]).map(|(variable, value)| (variable.to_owned(), value.clone()))
+}
+
+#[cfg(test)]
+mod tests;

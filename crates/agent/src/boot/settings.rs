@@ -1,0 +1,69 @@
+//! Writes the guest's name, resolver and trusted certificates, touching only what differs.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use forkyard_protocol::GATEWAY_ADDRESS;
+
+use crate::root::Root;
+
+const HOSTNAME: &str = "sandbox";
+const HOSTS: [(&str, &str); 3] = [("127.0.0.1", "localhost"), ("::1", "localhost"), ("127.0.1.1", HOSTNAME)];
+const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// Where `update-ca-certificates` looks when it makes the bundle anew.
+const CERTIFICATES: &str = "/usr/local/share/ca-certificates";
+
+pub fn write(root: &Root, certificates: &[String]) {
+    update(root, "/etc/resolv.conf", |_| format!("nameserver {GATEWAY_ADDRESS}\n").into());
+    update(root, "/etc/hostname", |_| format!("{HOSTNAME}\n").into());
+    update(root, "/etc/hosts", |hosts| {
+        let text = String::from_utf8_lossy(hosts);
+        let missing = HOSTS.into_iter().filter(|(address, name)| !has_host(&text, address, name));
+        append_lines(hosts, missing.map(|(address, name)| format!("{address}\t{name}")))
+    });
+
+    let certificates = certificates.iter().map(|certificate| certificate.trim());
+    for (certificate, number) in certificates.clone().zip(1..) {
+        update(root, &format!("{CERTIFICATES}/forkyard-{number}.crt"), |_| format!("{certificate}\n").into());
+    }
+    if certificates.len() > 0 {
+        update(root, BUNDLE, |bundle| {
+            let text = String::from_utf8_lossy(bundle);
+            append_lines(bundle, certificates.filter(|certificate| !text.contains(certificate)))
+        });
+    }
+}
+
+/// Replaces a file if `edit` changes it. Anything but a regular file counts as empty.
+fn update(root: &Root, path: &str, edit: impl FnOnce(&[u8]) -> Vec<u8>) {
+    let path = Path::new(path);
+    let old = match root.read(path) {
+        // It is the owner's own work, and cannot be carried over.
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => return,
+        result => result.unwrap_or_default(),
+    };
+    let new = edit(&old);
+    if new != old {
+        // A sandbox with a stale setting is of more use than one that does not start.
+        let _ = root.replace_file(path, |file| file.write_all(&new));
+    }
+}
+
+fn has_host(hosts: &str, address: &str, name: &str) -> bool {
+    hosts.lines().any(|line| {
+        let mut words = line.split_once('#').map_or(line, |(entry, _)| entry).split_whitespace();
+        words.next() == Some(address) && words.any(|word| word == name)
+    })
+}
+
+fn append_lines(text: &[u8], lines: impl Iterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
+    let mut text = text.to_vec();
+    for line in lines {
+        if text.last().is_some_and(|last| *last != b'\n') {
+            text.push(b'\n');
+        }
+        text.extend_from_slice(line.as_ref());
+        text.push(b'\n');
+    }
+    text
+}

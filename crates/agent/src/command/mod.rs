@@ -1,0 +1,185 @@
+//! Keeps each command from its start until the server has stored the end of its log.
+
+mod log;
+mod output;
+mod stdin;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::future::pending;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use forkyard_protocol::agent::{Refusal, RefusalKind, Signal, Spawned, Stdin, StdinProgress};
+use forkyard_protocol::log::{End, Frame, Status};
+use futures_util::Stream;
+use tokio::io::{AsyncBufRead, AsyncReadExt};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep};
+
+use self::log::{Budget, Log};
+use self::output::Output;
+use self::stdin::Input;
+use crate::process::{Child, Processes, Program};
+use crate::refusal::{Result, cannot, invalid, refuse};
+
+/// The most commands that are running, or whose logs the server has yet to store.
+const MAX_COMMANDS: usize = 8192;
+
+pub struct Request {
+    pub program: Program,
+    pub stdin: bool,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Commands {
+    known: RefCell<HashMap<String, Rc<Command>>>,
+    budget: Budget,
+}
+
+pub struct Command {
+    child: Child,
+    input: Option<Input>,
+    log: Log,
+}
+
+impl Commands {
+    pub async fn spawn(&self, id: String, request: Request, processes: &Processes) -> Result<Spawned> {
+        self.admit(&id)?;
+        let Request { program, stdin, timeout } = request;
+        let (input, child_input) = stdin.then(|| program.input_pipe()).transpose()?.unzip();
+        let (stdout, child_stdout) = program.output_pipe()?;
+        let (stderr, child_stderr) = program.output_pipe()?;
+        let started = Instant::now();
+        let child = processes.spawn(program, [child_input, Some(child_stdout), Some(child_stderr)]).await?;
+        // Another request may have come in meanwhile.
+        self.admit(&id)?;
+
+        let pid = child.id();
+        let command =
+            Rc::new(Command { child, input: input.map(Input::new), log: Log::new(self.budget.clone()) });
+        self.known.borrow_mut().insert(id, Rc::clone(&command));
+        let outputs = [
+            Output::new(stdout, |bytes| Frame::Stdout(bytes)),
+            Output::new(stderr, |bytes| Frame::Stderr(bytes)),
+        ];
+        spawn_local(async move {
+            command.supervise(&outputs, started, timeout).await;
+            drop(command);
+            // Children that live on must neither block on their output nor die of `SIGPIPE`.
+            tokio::join!(outputs[0].discard(), outputs[1].discard());
+        });
+        Ok(Spawned { pid })
+    }
+
+    fn admit(&self, id: &str) -> Result<()> {
+        let known = self.known.borrow();
+        if known.contains_key(id) {
+            return Err(invalid(format_args!("the command {id} has already been started")));
+        }
+        if known.len() >= MAX_COMMANDS {
+            return Err(refuse(
+                RefusalKind::Exhausted,
+                format_args!("the sandbox already has {MAX_COMMANDS} commands"),
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn find(&self, id: &str) -> Result<Rc<Command>> {
+        self.known.borrow().get(id).cloned().ok_or_else(gone)
+    }
+
+    /// Streams a log from the first of `offsets`, and takes each of them as an acknowledgement.
+    pub async fn follow<R: AsyncBufRead + Unpin + 'static>(
+        self: &Rc<Self>,
+        id: String,
+        mut offsets: R,
+    ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<R>> {
+        let log = self.find(&id)?.log.clone();
+        let start =
+            offsets.read_u64().await.map_err(|_| invalid("the request does not say where to start"))?;
+        log.acknowledge(start)?;
+        let chunks = log.read_from(start);
+
+        // The last acknowledgement comes after the answer has ended, so they have a task of their own.
+        let commands = Rc::clone(self);
+        spawn_local(async move {
+            while !log.is_stored() {
+                if !offsets.read_u64().await.is_ok_and(|offset| log.acknowledge(offset).is_ok()) {
+                    return;
+                }
+            }
+            commands.known.borrow_mut().remove(&id);
+        });
+        Ok(chunks)
+    }
+}
+
+impl Command {
+    /// Logs the output until the process exits, then what the pipes held at that moment, then the end.
+    async fn supervise(&self, [stdout, stderr]: &[Output; 2], started: Instant, timeout: Option<Duration>) {
+        let mut overdue = false;
+        let attend = async {
+            let enforce = async {
+                if let Some(timeout) = timeout {
+                    sleep(timeout).await;
+                    overdue = true;
+                    self.child.kill();
+                }
+            };
+            tokio::join!(stdout.relay(&self.log), stderr.relay(&self.log), enforce);
+            pending().await
+        };
+        let exit = tokio::select! {
+            biased;
+            exit = self.child.exit() => exit,
+            never = attend => never,
+        };
+        let close_input = async {
+            if let Some(input) = &self.input {
+                input.close().await;
+            }
+        };
+        tokio::join!(stdout.drain(&self.log), stderr.drain(&self.log), close_input);
+        self.log.append(Frame::End(End {
+            status: exit.status,
+            timed_out: overdue && matches!(exit.status, Status::Signalled(_)),
+            memory_kills: exit.memory_kills,
+            duration_ms: exit.at.duration_since(started).as_millis().try_into().unwrap_or(u64::MAX),
+        }));
+    }
+
+    pub fn mute(&self) {
+        self.log.mute();
+    }
+
+    pub fn signal(&self, Signal { number }: Signal) -> Result<()> {
+        if self.child.has_exited() {
+            return Err(gone());
+        }
+        self.child
+            .signal(number)
+            .map_err(|error| cannot(RefusalKind::Invalid, format_args!("send signal {number}"), error))
+    }
+
+    pub async fn feed(&self, request: Stdin, bytes: impl AsyncBufRead + Unpin) -> Result<StdinProgress> {
+        let feed = async {
+            let unattached =
+                || refuse(RefusalKind::StdinUnavailable, "the command was started without stdin");
+            self.input.as_ref().ok_or_else(unattached)?.feed(request, bytes).await
+        };
+        tokio::select! {
+            biased;
+            _ = self.child.exit() => Err(gone()),
+            progress = feed => progress,
+        }
+    }
+}
+
+fn gone() -> Refusal {
+    refuse(RefusalKind::CommandGone, "the command is unknown or has exited")
+}

@@ -1,0 +1,92 @@
+//! Gives each process that the agent starts a cgroup of its own, beneath the sandbox's limits.
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use forkyard_linux::spawn::{self, Cgroup};
+use forkyard_protocol::agent::{Cgroups, LISTENER_DESCRIPTOR};
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+/// The name of a cgroup, the same in every hierarchy.
+pub struct Leaf(String);
+
+pub struct Leaves {
+    version: Cgroups,
+    /// The limited group in each hierarchy; never empty. The first has the memory controller.
+    parents: Vec<OwnedFd>,
+    created: Cell<u64>,
+    /// Leaves whose first process has ended, though its descendants may live on.
+    retired: RefCell<Vec<Leaf>>,
+}
+
+impl Leaves {
+    pub fn inherit(version: Cgroups) -> io::Result<Self> {
+        let count = match version {
+            Cgroups::Legacy { hierarchies: 0 } => return Err(io::Error::other("no cgroup was given")),
+            Cgroups::Legacy { hierarchies } => hierarchies.into(),
+            Cgroups::Unified { .. } => 1,
+        };
+        let parents = (1..=count).map(|index| spawn::inherit(LISTENER_DESCRIPTOR + index));
+        let parents = parents.collect::<io::Result<_>>()?;
+        Ok(Self { version, parents, created: Cell::new(0), retired: RefCell::default() })
+    }
+
+    /// Makes a leaf, and has `start` put a process in it. After a failure no leaf is left.
+    pub fn create<T>(&self, start: impl FnOnce(Cgroup<'_>) -> io::Result<T>) -> io::Result<(Leaf, T)> {
+        let leaf = Leaf(format!("command-{}", self.created.replace(self.created.get() + 1)));
+        match self.populate(&leaf, start) {
+            Ok(started) => Ok((leaf, started)),
+            Err(error) => {
+                self.remove(&leaf);
+                Err(error)
+            }
+        }
+    }
+
+    fn populate<T>(&self, leaf: &Leaf, start: impl FnOnce(Cgroup<'_>) -> io::Result<T>) -> io::Result<T> {
+        self.parents.iter().try_for_each(|parent| rustix::fs::mkdirat(parent, &leaf.0, Mode::from(0o755)))?;
+        match self.version {
+            Cgroups::Legacy { .. } => {
+                let tasks = self.parents.iter().map(|parent| open(parent, leaf, "tasks", OFlags::WRONLY));
+                start(Cgroup::Tasks(&tasks.collect::<io::Result<Vec<_>>>()?))
+            }
+            Cgroups::Unified { clone_pass } => {
+                let directory = open(&self.parents[0], leaf, ".", OFlags::DIRECTORY)?;
+                start(Cgroup::Directory { directory: directory.as_fd(), pass: clone_pass })
+            }
+        }
+    }
+
+    /// How many of a leaf's processes the kernel has killed for want of memory, as far as can be read.
+    pub fn memory_kills(&self, leaf: &Leaf) -> u32 {
+        let name = match self.version {
+            Cgroups::Legacy { .. } => "memory.oom_control",
+            Cgroups::Unified { .. } => "memory.events",
+        };
+        let file = open(&self.parents[0], leaf, name, OFlags::RDONLY).map(File::from);
+        let counters = file.and_then(io::read_to_string).unwrap_or_default();
+        counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn retire(&self, leaf: Leaf) {
+        self.retired.borrow_mut().push(leaf);
+    }
+
+    /// Removes the retired leaves that are empty.
+    pub fn sweep(&self) {
+        self.retired.borrow_mut().retain(|leaf| !self.remove(leaf));
+    }
+
+    /// Says whether the leaf is gone from every hierarchy.
+    fn remove(&self, leaf: &Leaf) -> bool {
+        let remove = |parent| rustix::fs::unlinkat(parent, &leaf.0, AtFlags::REMOVEDIR);
+        self.parents.iter().all(|parent| matches!(remove(parent), Ok(()) | Err(Errno::NOENT)))
+    }
+}
+
+fn open(parent: &OwnedFd, leaf: &Leaf, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::openat(parent, format!("{}/{name}", leaf.0), flags | OFlags::CLOEXEC, Mode::empty())?)
+}

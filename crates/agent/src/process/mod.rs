@@ -1,0 +1,165 @@
+//! Starts processes, and is the one place that reaps them, orphans included.
+//!
+//! Everything runs on one thread, so a [`Child`] that shows no exit has not been reaped, and its id
+//! cannot have passed to another process.
+
+mod cgroups;
+mod program;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+use forkyard_linux::spawn::{self, Failure};
+use forkyard_protocol::agent::{Cgroups, RefusalKind};
+use forkyard_protocol::log::Status;
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::signal::unix::{self as signal, SignalKind};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use self::cgroups::{Leaf, Leaves};
+pub use self::program::Program;
+use crate::refusal::{Result, cannot, refuse};
+
+/// How long a child may take to execute its program. Only one that is stopped or starved comes near it.
+const START_PATIENCE: Duration = Duration::from_secs(30);
+/// How long after a reaping the empty leaves are removed. The wait keeps that off a command's own time.
+const SWEEP_DELAY: Duration = Duration::from_millis(100);
+
+pub struct Processes {
+    leaves: Leaves,
+    running: RefCell<HashMap<Pid, Running>>,
+}
+
+struct Running {
+    leaf: Leaf,
+    sender: watch::Sender<Option<Exit>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Exit {
+    pub status: Status,
+    pub memory_kills: u32,
+    pub at: Instant,
+}
+
+impl Processes {
+    /// Takes over the inherited cgroup directories, and starts reaping.
+    pub fn start(cgroups: Cgroups) -> io::Result<Rc<Self>> {
+        let processes = Rc::new(Self { leaves: Leaves::inherit(cgroups)?, running: RefCell::default() });
+        tokio::task::spawn_local(Rc::clone(&processes).reap_forever(signal::signal(SignalKind::child())?));
+        Ok(processes)
+    }
+
+    /// Starts a program in a leaf of its own, and waits until it has been executed.
+    /// A standard stream that is not given is `/dev/null`, like the agent's own.
+    pub async fn spawn(&self, program: Program, stdio: [Option<OwnedFd>; 3]) -> Result<Child> {
+        let failed = |error| cannot(RefusalKind::Internal, format_args!("start {}", program.name), error);
+        let (child, report) = self.fork(&program, stdio)?;
+        let mut report = Receiver::from_owned_fd(report).map_err(failed)?;
+        let mut bytes = Vec::new();
+        let Ok(read) = timeout(START_PATIENCE, report.read_to_end(&mut bytes)).await else {
+            let message =
+                format!("{} did not start within {} seconds", program.name, START_PATIENCE.as_secs());
+            return Err(refuse(RefusalKind::Exhausted, message));
+        };
+        read.map_err(failed)?;
+        Failure::decode(&bytes).map_or(Ok(child), |failure| Err(program.explain(failure)))
+    }
+
+    fn fork(&self, program: &Program, stdio: [Option<OwnedFd>; 3]) -> Result<(Child, OwnedFd)> {
+        let strings = program.strings()?;
+        let stdio = stdio.each_ref().map(|stream| stream.as_ref().map(AsFd::as_fd));
+        let (leaf, (pid, report)) = self
+            .leaves
+            .create(|cgroup| spawn::spawn(&strings.plan(&program.user, stdio, cgroup)))
+            .map_err(|error| cannot(RefusalKind::Internal, format_args!("start {}", program.name), error))?;
+        let (sender, exit) = watch::channel(None);
+        self.running.borrow_mut().insert(pid, Running { leaf, sender });
+        Ok((Child { pid, exit }, report))
+    }
+
+    /// The last process of any leaf is a child of ours, so a sweep after each reaping misses none.
+    async fn reap_forever(self: Rc<Self>, mut exits: signal::Signal) {
+        while exits.recv().await.is_some() {
+            self.reap();
+            let sweep = Instant::now() + SWEEP_DELAY;
+            while Instant::now() < sweep && timeout_at(sweep, exits.recv()).await.is_ok() {
+                self.reap();
+            }
+            self.leaves.sweep();
+        }
+    }
+
+    fn reap(&self) {
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+            let Some(status) = ending(status) else {
+                // A child that calls `PTRACE_TRACEME` makes us its debugger, and would wait on us for ever.
+                let _ = rustix::process::kill_process(pid, Signal::KILL);
+                continue;
+            };
+            if let Some(Running { leaf, sender }) = self.running.borrow_mut().remove(&pid) {
+                let memory_kills = self.leaves.memory_kills(&leaf);
+                sender.send_replace(Some(Exit { status, memory_kills, at: Instant::now() }));
+                self.leaves.retire(leaf);
+            }
+        }
+    }
+}
+
+fn ending(status: WaitStatus) -> Option<Status> {
+    let byte = |number: Option<i32>| u8::try_from(number?).ok();
+    byte(status.exit_status())
+        .map(Status::Exited)
+        .or(byte(status.terminating_signal()).map(Status::Signalled))
+}
+
+/// A process that leads its own group. If it is dropped while running, the group is killed.
+pub struct Child {
+    pid: Pid,
+    exit: watch::Receiver<Option<Exit>>,
+}
+
+impl Child {
+    pub fn id(&self) -> u32 {
+        self.pid.as_raw_pid().cast_unsigned()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exit.borrow().is_some()
+    }
+
+    pub async fn exit(&self) -> Exit {
+        let exit = self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| *exit);
+        exit.expect("the reaper keeps the sender until it has sent the exit")
+    }
+
+    /// Sends `SIGKILL` to the group, or any other signal to the process alone. After the exit it does nothing.
+    pub fn signal(&self, number: i32) -> io::Result<()> {
+        if self.has_exited() {
+            return Ok(());
+        }
+        if number == Signal::KILL.as_raw() {
+            // A child that has only just been forked has no group yet.
+            let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
+        }
+        spawn::send_signal(self.pid, number)
+    }
+
+    pub fn kill(&self) {
+        // With `CAP_KILL`, signalling a child that has not been reaped cannot fail.
+        let _ = self.signal(Signal::KILL.as_raw());
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

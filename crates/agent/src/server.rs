@@ -1,0 +1,167 @@
+//! Serves the server's calls over HTTP/2, on one thread, and routes each to its module.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use forkyard_protocol::agent::{Call, Cgroups, Hello, LISTENER_DESCRIPTOR, VERSION};
+use futures_util::stream::{self, LocalBoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::server::conn::http2;
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio_util::io::StreamReader;
+
+use crate::boot::{self, Guest};
+use crate::command::Commands;
+use crate::files::{self, Job};
+use crate::message;
+use crate::process::Processes;
+use crate::refusal::{Result, invalid};
+
+/// What one stream may have in flight in each direction.
+const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
+/// HTTP/2's largest window, so that streams that have stalled never use up the others' share.
+const CONNECTION_WINDOW_BYTES: u32 = i32::MAX.unsigned_abs();
+const FRAME_BYTES: u32 = 128 * 1024;
+/// How long to wait for descriptors or memory to come free after a failure to accept.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+type Body = StreamBody<LocalBoxStream<'static, io::Result<Frame<Bytes>>>>;
+
+struct Agent {
+    guest: RefCell<Option<Rc<Guest>>>,
+    processes: Rc<Processes>,
+    commands: Rc<Commands>,
+}
+
+pub fn run(cgroups: Cgroups) -> io::Result<()> {
+    let listener =
+        std::os::unix::net::UnixListener::from(forkyard_linux::spawn::inherit(LISTENER_DESCRIPTOR)?);
+    listener.set_nonblocking(true)?;
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    runtime.block_on(async {
+        let agent = Agent {
+            guest: RefCell::default(),
+            processes: Processes::start(cgroups)?,
+            commands: Rc::default(),
+        };
+        accept(UnixListener::from_std(listener)?, Rc::new(agent)).await
+    })
+}
+
+async fn accept(listener: UnixListener, agent: Rc<Agent>) -> ! {
+    let mut current: Option<JoinHandle<()>> = None;
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        if let Some(previous) = current.replace(spawn_local(serve(stream, Rc::clone(&agent)))) {
+            previous.abort();
+        }
+    }
+}
+
+async fn serve(stream: UnixStream, agent: Rc<Agent>) {
+    let service = hyper::service::service_fn(move |request| respond(Rc::clone(&agent), request));
+    // The peer is our own server, so hyper's defences against floods of streams would only cut it off.
+    let connection = http2::Builder::new(LocalExecutor)
+        .max_concurrent_streams(None)
+        .max_pending_accept_reset_streams(usize::MAX)
+        .max_local_error_reset_streams(None)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .max_send_buf_size(STREAM_WINDOW_BYTES as usize)
+        .max_frame_size(FRAME_BYTES)
+        .auto_date_header(false)
+        .serve_connection(TokioIo::new(stream), service);
+    // However the connection ends, commands carry on and the server dials again.
+    let _ = connection.await;
+}
+
+async fn respond(
+    agent: Rc<Agent>,
+    request: Request<Incoming>,
+) -> std::result::Result<Response<Body>, Infallible> {
+    let (status, body) = match agent.answer(request).await {
+        Ok(body) => (StatusCode::OK, body),
+        Err(refusal) => (StatusCode::BAD_REQUEST, json(refusal)),
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    Ok(response)
+}
+
+impl Agent {
+    async fn answer(&self, request: Request<Incoming>) -> Result<Body> {
+        let path = request.uri().path();
+        let call = Call::parse(path).ok_or_else(|| invalid(format_args!("this agent has no call {path}")))?;
+        let mut input = StreamReader::new(request.into_body().into_data_stream().map_err(io::Error::other));
+        let Self { processes, commands, .. } = self;
+        Ok(match call {
+            Call::Hello => json(Hello { version: VERSION }),
+            Call::Boot => {
+                let guest = boot::boot(message::read_all(input).await?)?;
+                self.guest.replace(Some(Rc::new(guest)));
+                json(())
+            }
+            Call::Spawn(id) => {
+                let request = self.guest()?.request(message::read_all(input).await?);
+                json(commands.spawn(id, request, processes).await?)
+            }
+            Call::Follow(id) => bytes(commands.follow(id, input).await?),
+            Call::Mute(id) => json(commands.find(&id).map(|command| command.mute())?),
+            Call::Signal(id) => {
+                let signal = message::read_all(input).await?;
+                json(commands.find(&id)?.signal(signal)?)
+            }
+            Call::Stdin(id) => {
+                let request = message::read_line(&mut input).await?;
+                json(commands.find(&id)?.feed(request, input).await?)
+            }
+            Call::Extract => {
+                let job = Job::Extract(message::read_line(&mut input).await?);
+                json(files::call(processes, &*self.guest()?, job, input).await.map(drop)?)
+            }
+            Call::ReadFile => {
+                let job = Job::Read(message::read_all(input).await?);
+                bytes(files::call(processes, &*self.guest()?, job, tokio::io::empty()).await?.output())
+            }
+            Call::MakeDirectory => {
+                let job = Job::MakeDirectory(message::read_all(input).await?);
+                json(files::call(processes, &*self.guest()?, job, tokio::io::empty()).await.map(drop)?)
+            }
+        })
+    }
+
+    fn guest(&self) -> Result<Rc<Guest>> {
+        self.guest.borrow().clone().ok_or_else(|| invalid("the sandbox has not been booted"))
+    }
+}
+
+fn json(answer: impl Serialize) -> Body {
+    bytes(stream::iter([Ok(message::line(&answer).into())]))
+}
+
+fn bytes(chunks: impl Stream<Item = io::Result<Bytes>> + 'static) -> Body {
+    StreamBody::new(chunks.map_ok(Frame::data).boxed_local())
+}
+
+#[derive(Clone, Copy)]
+struct LocalExecutor;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
+    fn execute(&self, future: F) {
+        spawn_local(future);
+    }
+}

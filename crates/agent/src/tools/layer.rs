@@ -1,0 +1,176 @@
+//! Applies one OCI layer to the layers beneath it, flattening its whiteouts.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps, XattrFlags};
+
+use crate::archive::{Archive, Kind, Member};
+use crate::refusal::{Result, cannot_file, invalid};
+
+const WHITEOUT_PREFIX: &[u8] = b".wh.";
+/// After the prefix, this hides all that lower layers have in the directory.
+const OPAQUE: &[u8] = b".wh..opq";
+const MOUNT_POINTS: [&str; 3] = ["proc", "dev", "sys"];
+
+pub fn apply(root: &Path, input: impl BufRead) -> Result<()> {
+    // The image's quota limits the size.
+    let mut archive = Archive::new(input, u64::MAX);
+    let mut layer = Layer { root, written: HashSet::new(), directory_times: Vec::new() };
+    while let Some(member) = archive.next_member()? {
+        // The top directory's own mode and owner are the keeper's to set.
+        let Some(name) = member.path.file_name() else { continue };
+        match name.as_bytes().strip_prefix(WHITEOUT_PREFIX) {
+            Some(hidden) => layer.white_out(&member.path, hidden)?,
+            None => layer.add(&member, &mut archive)?,
+        }
+    }
+    for path in MOUNT_POINTS.map(|name| root.join(name)) {
+        ensure_directory(&path).map_err(cannot_file("create the directory", &path))?;
+    }
+    layer.directory_times.iter().filter(|(path, _)| is_directory(path)).try_for_each(|(path, modified)| {
+        set_modified(path, *modified).map_err(cannot_file("set the time of", path))
+    })
+}
+
+struct Layer<'a> {
+    root: &'a Path,
+    /// This layer's entries and their parents. A whiteout hides only what lies in lower layers.
+    written: HashSet<PathBuf>,
+    /// Set last, because adding to a directory changes its time.
+    directory_times: Vec<(PathBuf, i64)>,
+}
+
+impl Layer<'_> {
+    fn add(&mut self, member: &Member, archive: &mut Archive<impl BufRead>) -> Result<()> {
+        let path = self.root.join(&member.path);
+        let failed = cannot_file("unpack", &path);
+        let (owner, modified) = (owner(member)?, member.modified()?);
+        self.make_parents(&path).map_err(&failed)?;
+        self.written.insert(path.clone());
+        match &member.kind {
+            Kind::File { .. } => {
+                let mut file = replace(&path, || File::create_new(&path)).map_err(&failed)?;
+                archive.copy_to(&mut file, &path)?;
+                Ok(())
+            }
+            Kind::Directory => {
+                self.directory_times.push((path.clone(), modified));
+                ensure_directory(&path)
+            }
+            Kind::Symlink(target) => replace(&path, || symlink(target, &path)),
+            Kind::Fifo => replace(&path, || Ok(rustix::fs::mkfifoat(CWD, &path, Mode::empty())?)),
+            // It shares everything else with its target.
+            Kind::HardLink(target) => {
+                return replace(&path, || fs::hard_link(self.root.join(target), &path)).map_err(failed);
+            }
+            Kind::Device => return remove(&path).map_err(failed),
+        }
+        .and_then(|()| set_rights(&path, member, owner))
+        .and_then(|()| set_modified(&path, modified))
+        .map_err(failed)
+    }
+
+    fn make_parents(&mut self, path: &Path) -> io::Result<()> {
+        let Some(parent) = path.parent().filter(|parent| !self.written.contains(*parent)) else {
+            return Ok(());
+        };
+        fs::create_dir_all(parent)?;
+        self.written.extend(parent.ancestors().map(Path::to_owned));
+        Ok(())
+    }
+
+    fn white_out(&mut self, whiteout: &Path, hidden: &[u8]) -> Result<()> {
+        let path = self.root.join(whiteout);
+        let directory = path.parent().unwrap_or(self.root);
+        match hidden {
+            b"" | b"." | b".." => {
+                return Err(invalid(format_args!("the whiteout {} names no file", whiteout.display())));
+            }
+            OPAQUE => self.make_parents(&path).and_then(|()| self.hide_contents(directory)),
+            name => self.hide(&directory.join(OsStr::from_bytes(name))),
+        }
+        .map_err(cannot_file("apply the whiteout", whiteout))
+    }
+
+    fn hide(&self, path: &Path) -> io::Result<()> {
+        match self.written.contains(path) {
+            false => remove(path),
+            true if is_directory(path) => self.hide_contents(path),
+            true => Ok(()),
+        }
+    }
+
+    fn hide_contents(&self, directory: &Path) -> io::Result<()> {
+        let paths =
+            fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+        paths.iter().try_for_each(|path| self.hide(path))
+    }
+}
+
+fn owner(member: &Member) -> Result<(u16, u16)> {
+    let (uid, gid) = member.owner()?;
+    u16::try_from(uid).ok().zip(u16::try_from(gid).ok()).ok_or_else(|| {
+        invalid(format_args!(
+            "/{} belongs to {uid}:{gid}, but a sandbox has only ids up to 65535",
+            member.path.display()
+        ))
+    })
+}
+
+/// A change of owner clears setuid bits and file capabilities, so it comes first.
+fn set_rights(path: &Path, member: &Member, (uid, gid): (u16, u16)) -> io::Result<()> {
+    lchown(path, Some(uid.into()), Some(gid.into()))?;
+    if matches!(member.kind, Kind::File { .. } | Kind::Directory) {
+        for (name, value) in member.attributes().filter(|(name, _)| is_kept(name)) {
+            rustix::fs::lsetxattr(path, name, value, XattrFlags::empty())?;
+        }
+    }
+    match member.kind {
+        Kind::Symlink(_) => Ok(()),
+        _ => fs::set_permissions(path, Permissions::from_mode(member.mode)),
+    }
+}
+
+/// The image becomes an overlay's lower layer, so attributes that steer an overlay must not get in.
+fn is_kept(attribute: &[u8]) -> bool {
+    attribute == b"security.capability"
+        || attribute.starts_with(b"user.") && !attribute.starts_with(b"user.overlay.")
+}
+
+fn set_modified(path: &Path, seconds: i64) -> io::Result<()> {
+    let time = Timespec { tv_sec: seconds, tv_nsec: 0 };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// Runs `create`, first clearing the path if something is in the way.
+fn replace<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match create() {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => remove(path).and_then(|()| create()),
+        result => result,
+    }
+}
+
+fn ensure_directory(path: &Path) -> io::Result<()> {
+    if is_directory(path) { Ok(()) } else { replace(path, || fs::create_dir(path)) }
+}
+
+fn is_directory(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|status| status.is_dir())
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match if is_directory(path) { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
+        result => result,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,32 @@
+//! Jobs on guest-written data. Each runs alone in a sandbox whose root is that data, so no path or link
+//! in it can lead anywhere else.
+
+mod layer;
+mod usage;
+
+use std::io::{self, BufReader};
+use std::path::Path;
+
+use forkyard_protocol::agent::Layer;
+
+use crate::archive::gunzip;
+use crate::message;
+use crate::refusal::cannot_file;
+
+const INPUT_BUFFER_BYTES: usize = 256 * 1024;
+
+pub fn unpack() -> io::Result<()> {
+    let root = Path::new("/");
+    let mut input = BufReader::with_capacity(INPUT_BUFFER_BYTES, io::stdin());
+    let outcome = message::read_line_blocking(&mut input).and_then(|Layer { gzip }| {
+        if gzip { layer::apply(root, gunzip(&mut input)) } else { layer::apply(root, &mut input) }
+    });
+    message::print(&outcome)?;
+    // Closing a socket with bytes unread would reset it, and the refusal might be lost.
+    io::copy(&mut input, &mut io::sink()).map(drop)
+}
+
+pub fn measure() -> io::Result<()> {
+    let root = Path::new("/");
+    message::print(&usage::measure(root).map_err(cannot_file("measure", root)))
+}
