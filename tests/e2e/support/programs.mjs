@@ -13,8 +13,16 @@ export const { FORKYARD_BIN, E2E_IMAGE, E2E_ROOT } = process.env;
 
 /** Runs a program to its end, with `env` laid over our own environment. */
 export async function execute([program, ...args], { env, cwd = REPOSITORY } = {}) {
-  const child = spawn(program, args, { cwd, env: { ...process.env, ...env }, stdio: ["ignore", "pipe", "pipe"] });
-  const [stdout, stderr, [status]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "exit")]);
+  const child = spawn(program, args, {
+    cwd,
+    env: { ...process.env, ...env },
+    stdio: ["ignore", "pipe", "pipe"],
+  });
+  const [stdout, stderr, [status]] = await Promise.all([
+    text(child.stdout),
+    text(child.stderr),
+    once(child, "exit"),
+  ]);
   return { status, stdout, stderr };
 }
 

@@ -18,7 +18,12 @@ export async function createSandbox(context, server, params) {
 /** Runs a bash script, and gives `{exitCode, stdout, stderr, command}`. */
 export async function attempt(sandbox, script, params) {
   const command = await sandbox.runCommand({ cmd: "bash", args: ["-c", script], ...params });
-  return { exitCode: command.exitCode, stdout: await command.stdout(), stderr: await command.stderr(), command };
+  return {
+    exitCode: command.exitCode,
+    stdout: await command.stdout(),
+    stderr: await command.stderr(),
+    command,
+  };
 }
 
 /** Runs a bash script that must succeed, and gives its output without the last newline. */
@@ -62,6 +67,9 @@ export function sessionPath(sandbox) {
 
 /** A command's record, which stays readable after its session has ended. */
 export async function recordOf(server, command) {
-  const { command: record } = await server.call("GET", `/forkyard/v1/sessions/${command.sessionId}/commands/${command.cmdId}`);
+  const { command: record } = await server.call(
+    "GET",
+    `/forkyard/v1/sessions/${command.sessionId}/commands/${command.cmdId}`,
+  );
   return record;
 }

@@ -91,7 +91,9 @@ class Server {
     const source = join(this.home, "bound");
     fs.writeFileSync(source, content, { mode: 0o644 });
     const script = 'mount --bind "$0" "$1" && echo bound && exec cat';
-    const holder = spawn("unshare", ["--mount", "sh", "-c", script, source, path], { stdio: ["pipe", "pipe", "inherit"] });
+    const holder = spawn("unshare", ["--mount", "sh", "-c", script, source, path], {
+      stdio: ["pipe", "pipe", "inherit"],
+    });
     const [answer] = await Promise.race([once(holder.stdout, "data"), once(holder, "exit")]);
     assert.equal(String(answer), "bound\n", `could not bind ${path}`);
     this.#namespaceHolder = holder;
@@ -104,7 +106,10 @@ class Server {
     // Files rather than pipes, which a keeper that outlives its server would hold open.
     const outputs = [fs.openSync(announcement, "w"), fs.openSync(join(this.home, "log"), "a")];
     const [program, ...rest] = [...this.prefix, FORKYARD_BIN, "serve", ...args];
-    this.#child = spawn(program, rest, { env: { ...process.env, ...this.env }, stdio: ["ignore", ...outputs] });
+    this.#child = spawn(program, rest, {
+      env: { ...process.env, ...this.env },
+      stdio: ["ignore", ...outputs],
+    });
     this.#exit = once(this.#child, "exit");
     for (const output of outputs) fs.closeSync(output);
 
@@ -170,7 +175,11 @@ class Server {
    * Makes one request, and gives the unread response. `json` is a value to send, `body` raw bytes.
    * `token: null` sends no key.
    */
-  fetch(method, path, { json, body = JSON.stringify(json), query, headers, token = this.token, signal } = {}) {
+  fetch(
+    method,
+    path,
+    { json, body = JSON.stringify(json), query, headers, token = this.token, signal } = {},
+  ) {
     const url = new URL(this.url + path);
     for (const [key, value] of Object.entries(query ?? {})) url.searchParams.append(key, value);
     const authorization = token === null ? {} : { authorization: `Bearer ${token}` };
@@ -183,7 +192,12 @@ class Server {
     const response = await this.fetch(method, path, options);
     const text = await response.text();
     const isJson = response.headers.get("content-type")?.startsWith("application/json");
-    return { status: response.status, headers: response.headers, text, json: isJson ? JSON.parse(text) : undefined };
+    return {
+      status: response.status,
+      headers: response.headers,
+      text,
+      json: isJson ? JSON.parse(text) : undefined,
+    };
   }
 
   /** As `fetch`, for a request that must succeed; gives its JSON. */
@@ -194,7 +208,9 @@ class Server {
   }
 
   async listSandboxes(query) {
-    const page = await this.call("GET", "/v2/sandboxes", { query: { project: this.projectId, limit: 50, ...query } });
+    const page = await this.call("GET", "/v2/sandboxes", {
+      query: { project: this.projectId, limit: 50, ...query },
+    });
     return page.sandboxes;
   }
 

@@ -1,0 +1,93 @@
+/** Our side: a server with default settings, called over HTTP. */
+
+import { execFileSync, spawn } from "node:child_process";
+import { readFileSync } from "node:fs";
+import http from "node:http";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
+
+/** @typedef {{ name: string, currentSessionId: string }} Sandbox */
+
+/**
+ * Starts a server that has the image. It runs until `bench/run` takes it down.
+ *
+ * @param {string} binary
+ * @param {string} image The path of an OCI archive.
+ * @param {string} work A directory for the server's data.
+ */
+export async function startForkyard(binary, image, work) {
+  const dataDir = join(work, "data");
+  const server = spawn(binary, ["serve", "--data-dir", dataDir, "--listen", "127.0.0.1:0"], {
+    stdio: ["ignore", "pipe", "inherit"],
+  });
+  const { value: announcement } = await createInterface(server.stdout)[Symbol.asyncIterator]().next();
+  const url = announcement?.match(/http:\S+/)?.[0];
+  if (!url) throw new Error("the server did not start");
+  server.stdout.destroy();
+  server.unref();
+
+  const token = readFileSync(join(dataDir, "admin-token"), "utf8").trim();
+  execFileSync(binary, ["image", "import", "default", image], {
+    env: { FORKYARD_URL: url, FORKYARD_TOKEN: token },
+  });
+  return new Forkyard(url, token);
+}
+
+export class Forkyard {
+  #url;
+  #headers;
+
+  /**
+   * @param {string} url
+   * @param {string} token
+   */
+  constructor(url, token) {
+    this.#url = url;
+    this.#headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+  }
+
+  /**
+   * Creates what SDK 2.9 does by default: a persistent sandbox whose network allows all.
+   *
+   * @returns {Promise<Sandbox>}
+   */
+  async create() {
+    return JSON.parse(await this.#request("POST", "/v2/sandboxes", {})).sandbox;
+  }
+
+  /**
+   * Runs a command, which must succeed, to its end.
+   *
+   * @param {Sandbox} sandbox
+   * @param {string} command
+   */
+  async run(sandbox, command) {
+    const path = `/v2/sandboxes/sessions/${sandbox.currentSessionId}/cmd`;
+    const stream = await this.#request("POST", path, { command, wait: true, logs: true });
+    const last = stream.slice(stream.trimEnd().lastIndexOf("\n") + 1);
+    if (JSON.parse(last).command?.exitCode !== 0) throw new Error(`${command} failed: ${stream}`);
+  }
+
+  /** @param {Sandbox} sandbox */
+  async remove(sandbox) {
+    await this.#request("DELETE", `/v2/sandboxes/${sandbox.name}?deleteOrphanSnapshots=true`);
+  }
+
+  /**
+   * @param {string} method
+   * @param {string} path
+   * @param {object} [body]
+   */
+  async #request(method, path, body) {
+    /** @type {http.IncomingMessage} */
+    const response = await new Promise((resolve, reject) => {
+      const request = http.request(this.#url + path, { method, headers: this.#headers }, resolve);
+      request.on("error", reject).end(JSON.stringify(body));
+    });
+    const reply = await text(response);
+    if (response.statusCode !== 200)
+      throw new Error(`${method} ${path} answered ${response.statusCode}: ${reply}`);
+    return reply;
+  }
+}

@@ -1,0 +1,66 @@
+// The disk limit holds within a session and across resumes, and deleting files gives room back.
+
+import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import test from "node:test";
+
+import { MIB, assertWorking, createLimited, startLimitedServer } from "./support/limited.mjs";
+import { until } from "./support/poll.mjs";
+import { rejectsWith } from "./support/refusals.mjs";
+import { attempt, shell } from "./support/sandboxes.mjs";
+
+const LIMIT_MIB = 64;
+// A resumed disk gets a little room even when it is full, or it could not be mounted.
+const HEADROOM_MIB = 20;
+const server = await startLimitedServer(["--disk-limit", `${LIMIT_MIB}MiB`]);
+
+function write(sandbox, name, mebibytes) {
+  return attempt(sandbox, `head -c ${mebibytes}M /dev/urandom >/tmp/${name}`, { sudo: true });
+}
+
+/** Writes until the disk refuses, and gives the MiB that all files in /tmp then hold. */
+async function fill(sandbox, name) {
+  assert.match((await write(sandbox, name, 3 * LIMIT_MIB)).stderr, /Disk quota exceeded|No space left/);
+  return parseInt(await shell(sandbox, "du --summarize --bytes /tmp")) / MIB;
+}
+
+test("writes and uploads fail at the limit, and work again once files are deleted", async (context) => {
+  const session = (await createLimited(context, server)).currentSession();
+  const used = await fill(session, "large");
+  assert.ok(used > 0.75 * LIMIT_MIB && used <= LIMIT_MIB, `${used} MiB were written`);
+  await rejectsWith(
+    session.writeFiles([{ path: "more", content: randomBytes(20 * MIB) }]),
+    400,
+    "file_error",
+  );
+
+  await shell(session, "rm -f /tmp/large more", { sudo: true });
+  await until(
+    "the room to come back",
+    async () => (await write(session, "again", LIMIT_MIB / 2)).exitCode === 0,
+  );
+  await assertWorking(session);
+});
+
+test("a full disk stops and resumes with its files, and resuming does not renew the limit", async (context) => {
+  const sandbox = await createLimited(context, server);
+  assert.equal((await write(sandbox, "first", 40)).exitCode, 0);
+  const hash = await shell(sandbox, "sha256sum /tmp/first");
+  for (let round = 0; round < 4; round++) {
+    await sandbox.stop();
+    const used = await fill(sandbox, `round-${round}`);
+    assert.ok(used <= LIMIT_MIB + HEADROOM_MIB, `${used} MiB after ${round + 1} resumes`);
+  }
+  assert.equal(await shell(sandbox, "sha256sum /tmp/first"), hash);
+});
+
+test("files that were deleted in an earlier session no longer count", async (context) => {
+  const sandbox = await createLimited(context, server);
+  for (let round = 0; round < 3; round++) {
+    const { exitCode, stderr } = await write(sandbox, "large", 40);
+    assert.equal(exitCode, 0, `in round ${round}: ${stderr}`);
+    await sandbox.stop();
+    await shell(sandbox, "rm /tmp/large", { sudo: true });
+    await sandbox.stop();
+  }
+});

@@ -1,0 +1,35 @@
+// Sandboxes install packages from the real registries. The server has the host's network; the SDK has none.
+
+import assert from "node:assert/strict";
+import { globSync } from "node:fs";
+import test from "node:test";
+
+import { succeed } from "./support/programs.mjs";
+import { startServer } from "./support/server.mjs";
+
+const hostAuthorities = globSync("/usr/local/share/ca-certificates/**/*.crt");
+const server = await startServer({ flags: hostAuthorities.flatMap((file) => ["--extra-ca", file]) });
+
+for (const [what, script, greeting] of [
+  [
+    "sudo apt-get install",
+    "sudo apt-get update >&2; sudo apt-get install -y hello >&2; hello",
+    "Hello, world!\n",
+  ],
+  ["npm install -g", "npm install -g semver@7 >&2; semver --increment 1.2.3", "1.2.4\n"],
+  ["pip install", "pip install six==1.16.0 >&2; python3 -c 'import six; print(six.__version__)'", "1.16.0\n"],
+]) {
+  test(`${what} works in both layouts`, async () => {
+    const program = [
+      process.execPath,
+      "--import",
+      "forkyard/register",
+      "tests/e2e/programs/install.mjs",
+      script,
+    ];
+    const output = await succeed(["scripts/offline", `${server.port}`, ...program], {
+      env: server.clientEnv,
+    });
+    assert.equal(output, greeting.repeat(2));
+  });
+}
