@@ -67,7 +67,7 @@ pub enum Call {
     Spawn(String),
     /// Follows a command's [log](crate::log). The request body is a stream of big-endian `u64` offsets: the
     /// first says where to start, and each says that all before it is stored. The answer is the log
-    /// from there to its end. Once the end is acknowledged, the agent forgets all but the command's stdin total.
+    /// from there to its end. Once the end is acknowledged, the agent forgets the command.
     Follow(String),
     /// No body; answers `()`. The command's further output is dropped rather than logged.
     Mute(String),
