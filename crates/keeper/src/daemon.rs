@@ -88,8 +88,7 @@ fn detach(home: OwnedFd) -> Result<()> {
 
 struct Daemon {
     keeper: Keeper,
-    /// Each child closes its copy, so that the server sees at once if the keeper dies.
-    control: Option<OwnedFd>,
+    control: OwnedFd,
     /// Every child holds the writing end, so the reading end tells when all have finished.
     children: (PipeReader, PipeWriter),
     growth: Option<Child>,
@@ -101,19 +100,19 @@ impl Daemon {
     fn new(keeper: Keeper, control: OwnedFd) -> Result<Self> {
         let children = io::pipe().step("make a pipe")?;
         let now = Instant::now();
-        Ok(Self { keeper, control: Some(control), children, growth: None, next_tick: now, next_sweep: now })
+        Ok(Self { keeper, control, children, growth: None, next_tick: now, next_sweep: now })
     }
 
     fn serve(mut self) -> Result<()> {
         signal::reap_automatically(true).step("ignore SIGCHLD")?;
-        while let Some(control) = &self.control {
-            if wait::is_ready(control, TICK).step("wait for a request")? {
-                match datagram::receive(control).map(|datagram| datagram.map(parse)) {
+        loop {
+            if wait::is_ready(&self.control, TICK).step("wait for a request")? {
+                match datagram::receive(&self.control).map(|datagram| datagram.map(parse)) {
                     Ok(Some(Ok((Request::Release, reply)))) => return self.release(&reply),
                     Ok(Some(Ok((request, reply)))) => self.dispatch(request, &reply),
                     Ok(Some(Err(error))) => complain_of(Err(error)),
-                    Ok(None) => break,
-                    Err(error) if error.kind() == ErrorKind::ConnectionReset => break,
+                    Ok(None) => return Ok(()),
+                    Err(error) if error.kind() == ErrorKind::ConnectionReset => return Ok(()),
                     Err(error) => return Err(error).step("read a request"),
                 }
             }
@@ -122,10 +121,9 @@ impl Daemon {
                 complain_of(self.do_chores());
             }
         }
-        Ok(())
     }
 
-    fn dispatch(&mut self, request: Request, reply: &OwnedFd) {
+    fn dispatch(&self, request: Request, reply: &OwnedFd) {
         if let Err(error) = self.fork(|keeper| answer(reply, keeper.handle(request))) {
             answer(reply, Err(error));
         }
@@ -148,13 +146,14 @@ impl Daemon {
         Ok(())
     }
 
-    fn fork(&mut self, work: impl FnOnce(&Keeper)) -> Result<Child> {
+    fn fork(&self, work: impl FnOnce(&Keeper)) -> Result<Child> {
         let body = || {
-            self.control = None;
             complain_of(signal::reap_automatically(false).step("restore SIGCHLD"));
             work(&self.keeper);
         };
-        process::fork(ForkOptions::default(), body).step("fork the keeper")
+        // No child holds the control socket, so the server sees at once if the keeper dies.
+        let options = ForkOptions { closed: Some(self.control.as_fd()), ..ForkOptions::default() };
+        process::fork(options, body).step("fork the keeper")
     }
 
     fn release(self, reply: &OwnedFd) -> Result<()> {

@@ -17,6 +17,8 @@ use crate::network::Network;
 
 pub trait Engine {
     /// Returns once the agent's executable is running. After a failure the caller halts the slot.
+    ///
+    /// The calling process may be left in the guest's network namespace.
     fn start(&self, plan: &Plan<'_>) -> Result<()>;
 }
 

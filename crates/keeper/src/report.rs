@@ -1,5 +1,6 @@
 //! How a forked process tells its parent whether its set-up worked.
 
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 
 use forkyard_protocol::datagram;
@@ -19,5 +20,10 @@ pub fn receive(socket: impl AsFd, child: &str) -> Result<()> {
 /// Waits for the next report, or for the child to close its end.
 pub fn next(socket: impl AsFd, child: &str) -> Result<Option<Result<()>>> {
     let step = format_args!("hear from {child}");
-    datagram::receive(socket).step(step)?.map(|datagram| datagram.decode()).transpose().step(step)
+    let received = match datagram::receive(&socket) {
+        // The child left something unread. That is said once, and its report is still there.
+        Err(error) if error.kind() == ErrorKind::ConnectionReset => datagram::receive(&socket),
+        received => received,
+    };
+    received.step(step)?.map(|datagram| datagram.decode()).transpose().step(step)
 }

@@ -101,9 +101,11 @@ impl Keeper {
         self.volumes.admit(VolumeKind::Disk)?;
         self.lock(slot)?.occupy(|locked| {
             let listener = locked.listen()?;
+            // The engine may leave this process in the guest's network, where the socket would be listed.
+            let stream = slots::connect(slot)?;
             let network = &self.network;
             self.start(locked, limits, Job::Serve { image, disk, network, listener: listener.as_fd() })?;
-            slots::connect(slot)
+            Ok(stream)
         })
     }
 

@@ -35,6 +35,8 @@ pub struct ForkOptions<'a> {
     pub namespaces: Option<UnshareFlags>,
     /// The version 2 cgroup that it is born in.
     pub cgroup: Option<BorrowedFd<'a>>,
+    /// A descriptor that is closed in the child, such as the parent's end of a socket between them.
+    pub closed: Option<BorrowedFd<'a>>,
     /// If set, every descriptor but these and the standard streams is closed in the child, so its
     /// closure must capture no other.
     pub keep_only: Option<&'a [RawFd]>,
@@ -61,6 +63,10 @@ pub fn fork(options: ForkOptions<'_>, body: impl FnOnce()) -> io::Result<Child> 
     if let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) {
         // SAFETY: the kernel has just opened this descriptor, and nothing else knows it.
         return Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } });
+    }
+    if let Some(descriptor) = options.closed {
+        // SAFETY: its owner lives in a frame that the child never returns to.
+        unsafe { libc::close(descriptor.as_raw_fd()) };
     }
     let finished = options.keep_only.map_or(Ok(()), close_all_but).is_ok()
         && panic::catch_unwind(AssertUnwindSafe(body)).is_ok();

@@ -5,7 +5,7 @@
 //! that the guest sees, with both `agent` and `work` beneath it as `nsdelegate` requires.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use forkyard_linux::process::{self, Child, ForkOptions};
 use forkyard_protocol::datagram;
@@ -24,18 +24,14 @@ pub struct Identity {
 impl Identity {
     pub fn create(group: SlotGroup<'_>, ids: SlotIds) -> Result<Self> {
         let (ours, theirs) = datagram::pair().step("make a socket")?;
-        let keep_only = [theirs.as_raw_fd()];
-        let options = ForkOptions { keep_only: Some(&keep_only), ..ForkOptions::default() };
+        let options = ForkOptions { closed: Some(ours.as_fd()), ..ForkOptions::default() };
         let helper = group.fork(Place::Slot, options, move |placed| {
             report::send(&theirs, &placed.and_then(|()| unshare(ids)));
             // However this wait ends, the parent needs the helper no longer.
             let _ = datagram::receive(&theirs);
         })?;
-        let identity =
-            report::receive(&ours, "the namespace helper").and_then(|()| Self::adopt(&helper, ids));
-        drop(ours);
-        helper.reap().step("wait for the namespace helper")?;
-        identity
+        report::receive(&ours, "the namespace helper")?;
+        Self::adopt(&helper, ids)
     }
 
     pub fn id_mapping(&self) -> BorrowedFd<'_> {

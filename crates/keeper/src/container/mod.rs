@@ -14,7 +14,7 @@ use std::convert::Infallible;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_linux::seccomp::Instruction;
@@ -22,12 +22,12 @@ use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation};
 use forkyard_protocol::datagram;
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::mount::MountPropagationFlags;
-use rustix::thread::UnshareFlags;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use self::identity::Identity;
 use crate::cgroup::{Place, Version};
 use crate::engine::{Engine, Job, Plan};
-use crate::error::{Result, Step};
+use crate::error::{Result, Step, other};
 use crate::{host, ids, report, seccomp};
 
 const HOSTNAME: &[u8] = b"sandbox";
@@ -58,6 +58,7 @@ impl Container {
         rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step("make the mounts private")?;
         let (invocation, descriptors) = self.furnish(plan, identity)?;
+        enter_network(parent)?;
         restrictions::set_affinity(plan)?;
         identity.enter()?;
         // Installing a filter takes a capability that the next step drops. The alternative,
@@ -74,12 +75,11 @@ impl Container {
             .step("execute the agent")
     }
 
-    /// Enters the job's network and root, and returns what the agent starts with.
+    /// Enters the job's root, and returns what the agent starts with.
     fn furnish(&self, plan: &Plan<'_>, identity: &Identity) -> Result<(Invocation, Vec<OwnedFd>)> {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
         match &plan.job {
-            Job::Serve { image, disk, network, listener } => {
-                network.enter_guest(plan.slot).step("connect the sandbox's network")?;
+            Job::Serve { image, disk, listener, .. } => {
                 // Each is the root of a mount of its own, so `..` leads nowhere.
                 let work = plan.group.work_directories();
                 let work = work.iter().map(mounts::copy).collect::<Result<Vec<_>>>()?;
@@ -92,6 +92,7 @@ impl Container {
                 let root = root::overlay(image, disk, identity)?;
                 system::mount(&root, plan.limits, plan.ids.root)?;
                 root::enter(root)?;
+                system::hide_host()?;
 
                 let null = host::open_null()?;
                 let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
@@ -99,7 +100,6 @@ impl Container {
                 Ok((Invocation::Serve { cgroups }, descriptors.collect::<Result<_>>()?))
             }
             Job::Tool { invocation, root, writable, stream } => {
-                process::unshare(UnshareFlags::NEWNET).step("leave the host's network")?;
                 let descriptors = vec![copy(*stream)?, copy(*stream)?, host::open_null()?.into()];
                 root::enter(root::data(root, *writable, identity)?)?;
                 Ok((invocation.clone(), descriptors))
@@ -118,14 +118,41 @@ impl Engine for Container {
         let theirs = rustix::io::fcntl_dupfd_cloexec(low, REPORT_DESCRIPTOR).step("make a socket")?;
         let namespaces =
             UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
-        let options = ForkOptions { namespaces: Some(namespaces), ..ForkOptions::default() };
+        let options = ForkOptions {
+            namespaces: Some(namespaces),
+            closed: Some(ours.as_fd()),
+            ..ForkOptions::default()
+        };
         plan.group.fork(Place::Agent, options, move |placed| {
             report::send(&theirs, &placed.and_then(|()| self.become_agent(plan, &identity, &theirs)));
         })?;
+
+        // The network takes as long to make as the child's mounts, so the two are made side by side.
+        let network = make_network(plan)?;
+        // If the child has failed already, its report says why.
+        let _ = datagram::send(&ours, &(), &[network.as_fd()]);
+
         // The child reports once that it is ready. Then either `exec` closes the socket, or it says why not.
         report::receive(&ours, CHILD)?;
         report::next(&ours, CHILD)?.unwrap_or(Ok(()))
     }
+}
+
+/// Moves the caller into the job's new network namespace, and opens it.
+fn make_network(plan: &Plan<'_>) -> Result<File> {
+    match &plan.job {
+        Job::Serve { network, .. } => network.enter_guest(plan.slot).step("connect the sandbox's network")?,
+        Job::Tool { .. } => process::unshare(UnshareFlags::NEWNET).step("make an empty network")?,
+    }
+    File::open("/proc/self/ns/net").step("open the network namespace")
+}
+
+fn enter_network(parent: &OwnedFd) -> Result<()> {
+    let sent = datagram::receive(parent).step("receive the network namespace")?;
+    let namespace =
+        sent.and_then(|mut sent| sent.descriptors.pop()).ok_or_else(|| other("the launch was abandoned"))?;
+    rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+        .step("enter the network namespace")
 }
 
 fn seal(executable: &[u8]) -> std::io::Result<File> {
@@ -138,5 +165,5 @@ fn seal(executable: &[u8]) -> std::io::Result<File> {
         SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
     )?;
     // A kernel may refuse to execute a file that anyone has open for writing.
-    File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file)))
+    File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }

@@ -33,15 +33,10 @@ pub fn create(kind: &str, options: &[&str], attributes: MountAttrFlags) -> Resul
 
 /// A detached bind mount of `path`, without the mounts beneath it.
 pub fn copy(path: impl AsRef<Path>) -> Result<OwnedFd> {
-    copy_at(CWD, path)
-}
-
-pub fn copy_at(directory: impl AsFd, path: impl AsRef<Path>) -> Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
-    rustix::mount::open_tree(directory, path.as_ref(), flags)
-        .step(format_args!("bind {}", path.as_ref().display()))
+    rustix::mount::open_tree(CWD, path.as_ref(), flags).step(format_args!("bind {}", path.as_ref().display()))
 }
 
 pub fn restrict(mount: impl AsFd, attributes: MountAttrFlags) -> Result<()> {

@@ -4,9 +4,10 @@
 //! never followed. Everything else is made inside the new filesystems.
 
 use std::os::fd::OwnedFd;
+use std::{fs, io};
 
 use forkyard_protocol::keeper::Limits;
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode};
 
 use super::mounts::{self, INERT, NO_DEVICES, NO_PROGRAMS, NO_SETUID, READ_ONLY};
 use crate::error::{Result, Step};
@@ -48,12 +49,23 @@ const VISIBLE_IN_PROC: [&str; 12] = [
 ];
 
 pub fn mount(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
-    let dev = mount_dev(root, limits, guest_root)?;
-    let sys = mount_sys(root)?;
-    mount_proc(root, &dev, &sys)
+    mount_dev(root, limits, guest_root)?;
+    mount_sys(root)?;
+    mounts::attach(mounts::create("proc", &[], INERT)?, root, "proc")
 }
 
-fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<OwnedFd> {
+/// Covers what `/proc` tells of the host, and makes its settings read-only. Follows the change of root.
+pub fn hide_host() -> Result<()> {
+    for (name, kind) in revealing_entries().step("list /proc")? {
+        let blank = if kind.is_dir() { "/sys/fs" } else { "/dev/null" };
+        rustix::mount::mount_bind(blank, format!("/proc/{name}")).step(format_args!("hide /proc/{name}"))?;
+    }
+    let settings = mounts::copy("/proc/sys")?;
+    mounts::restrict(&settings, READ_ONLY)?;
+    mounts::attach(settings, CWD, "/proc/sys")
+}
+
+fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
     let dev = mounts::create("tmpfs", &["mode=755", "size=1m", "nr_inodes=1024"], NO_PROGRAMS)?;
     mounts::attach(&dev, root, "dev")?;
     let everyone = Mode::from_raw_mode(0o666);
@@ -77,12 +89,11 @@ fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<OwnedFd>
     mount_on_new(terminals, &dev, "pts")?;
     // A size of zero would mean no limit.
     let size = format!("size={}", (limits.memory_bytes / 2).max(1));
-    mount_on_new(mounts::create("tmpfs", &["mode=1777", &size], NO_SETUID | NO_DEVICES)?, &dev, "shm")?;
-    Ok(dev)
+    mount_on_new(mounts::create("tmpfs", &["mode=1777", &size], NO_SETUID | NO_DEVICES)?, &dev, "shm")
 }
 
 /// Runtimes size their thread pools and caches by the processors' description, and need no more.
-fn mount_sys(root: &OwnedFd) -> Result<OwnedFd> {
+fn mount_sys(root: &OwnedFd) -> Result<()> {
     let sys = mounts::create("tmpfs", &["mode=755", "size=4k"], INERT)?;
     mounts::attach(&sys, root, "sys")?;
     for directory in ["fs", "devices", "devices/system"] {
@@ -91,36 +102,17 @@ fn mount_sys(root: &OwnedFd) -> Result<OwnedFd> {
     let processors = mounts::copy(format!("/sys/{PROCESSORS}"))?;
     mounts::restrict(&processors, INERT | READ_ONLY)?;
     mount_on_new(processors, &sys, PROCESSORS)?;
-    mounts::restrict(&sys, READ_ONLY)?;
-    Ok(sys)
+    mounts::restrict(&sys, READ_ONLY)
 }
 
-fn mount_proc(root: &OwnedFd, dev: &OwnedFd, sys: &OwnedFd) -> Result<()> {
-    let proc = mounts::create("proc", &[], INERT)?;
-    mounts::attach(&proc, root, "proc")?;
-    for (name, kind) in revealing_entries(&proc).step("list /proc")? {
-        let blank = if kind == FileType::Directory {
-            mounts::copy_at(sys, "fs")
-        } else {
-            mounts::copy_at(dev, "null")
-        };
-        mounts::attach(blank?, &proc, &name)?;
-    }
-    let settings = mounts::copy_at(&proc, "sys")?;
-    mounts::restrict(&settings, READ_ONLY)?;
-    mounts::attach(settings, &proc, "sys")
-}
-
-fn revealing_entries(proc: &OwnedFd) -> rustix::io::Result<Vec<(String, FileType)>> {
+fn revealing_entries() -> io::Result<Vec<(String, fs::FileType)>> {
     let mut entries = Vec::new();
-    for entry in Dir::new(rustix::fs::openat(proc, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)?
-    {
+    for entry in fs::read_dir("/proc")? {
         let entry = entry?;
-        let (name, kind) = (entry.file_name().to_string_lossy(), entry.file_type());
+        let (name, kind) = (entry.file_name().to_string_lossy().into_owned(), entry.file_type()?);
         // This process is the only one so far.
-        let visible = [".", "..", "1"].contains(&&*name) || VISIBLE_IN_PROC.contains(&&*name);
-        if !visible && kind != FileType::Symlink {
-            entries.push((name.into_owned(), kind));
+        if name != "1" && !kind.is_symlink() && !VISIBLE_IN_PROC.contains(&name.as_str()) {
+            entries.push((name, kind));
         }
     }
     Ok(entries)
