@@ -33,17 +33,12 @@ struct Record {
 }
 
 impl Claim {
-    /// Finds this directory's claim again, or makes a new one.
+    /// Finds this directory's claim again, or makes a new one. The cgroups are yet to be prepared.
     pub fn take() -> Result<Self> {
         let directory = fs::metadata(".").step("examine the keeper's directory")?;
         let holder = (directory.dev(), directory.ino());
         let _all_claims = lock_claims()?;
-        let claim = match Self::find(holder)? {
-            Some(claim) => claim,
-            None => Self::make(holder)?,
-        };
-        claim.cgroups.prepare()?;
-        Ok(claim)
+        Self::find(holder)?.map_or_else(|| Self::make(holder), Ok)
     }
 
     /// Removes the cgroups, which must be empty, and frees the block.

@@ -18,6 +18,14 @@ pub(crate) fn other(message: impl Display) -> Error {
     failure(FailureKind::Other, message)
 }
 
+/// Adds to an error if cleaning up after it failed too.
+pub(crate) fn after_undoing<T>(error: Error, undone: Result<T>) -> Error {
+    match undone {
+        Ok(_) => error,
+        Err(second) => failure(error.kind, format_args!("{error}; and then {second}")),
+    }
+}
+
 pub(crate) trait Step<T> {
     /// Says what was being done, in words that follow "cannot".
     fn step(self, step: impl Display) -> Result<T>;

@@ -12,7 +12,7 @@ use crate::claim::Claim;
 use crate::container::Container;
 use crate::daemon::Config;
 use crate::engine::{Engine, Job, Plan};
-use crate::error::{Result, Step, other};
+use crate::error::{Error, Result, Step, after_undoing, other};
 use crate::host::{self, MIB};
 use crate::network::Network;
 use crate::slots::{self, LockedSlot};
@@ -45,15 +45,27 @@ impl Answer {
 }
 
 impl Keeper {
+    /// Finds or makes all that the keeper holds.
+    ///
+    /// A failure gives back what no sandbox is using, since `Release` needs a keeper that can start.
     pub fn open(config: &Config, home: &Path) -> Result<Self> {
-        // The gateway is pinned in the host's mount namespace, to outlast this process.
-        let network = Network::open(home).step("open the gateway's network")?;
-        host::hide_mounts()?;
-        let volumes = Volumes::open(config.host_reserve)?;
         let claim = Claim::take()?;
-        let engine = Container::new(config.agent, claim.cgroups.version)?;
-        slots::prepare()?;
-        Ok(Self { claim, network, volumes, engine })
+        // The gateway is pinned in the host's mount namespace, to outlast this process.
+        let network =
+            claim.cgroups.prepare().and_then(|()| Network::open(home).step("open the gateway's network"));
+        let network = match network {
+            Ok(network) => network,
+            Err(error) => return Err(abandon(claim, None, error)),
+        };
+        let rest = || {
+            host::hide_mounts()?;
+            slots::prepare()?;
+            Ok((Volumes::open(config.host_reserve)?, Container::new(config.agent, claim.cgroups.version)?))
+        };
+        match rest() {
+            Ok((volumes, engine)) => Ok(Self { claim, network, volumes, engine }),
+            Err(error) => Err(abandon(claim, Some(network), error)),
+        }
     }
 
     /// Serves one request, in a process of its own.
@@ -131,4 +143,15 @@ impl Keeper {
     fn lock(&self, slot: Slot) -> Result<LockedSlot<'_>> {
         LockedSlot::new(self.claim.cgroups.slot(slot))
     }
+}
+
+fn abandon(claim: Claim, network: Option<Network>, error: Error) -> Error {
+    let undo = || {
+        if claim.cgroups.have_sandboxes()? {
+            return Ok(());
+        }
+        network.as_ref().map_or(Ok(()), Network::release).step("release the gateway's network")?;
+        claim.release()
+    };
+    after_undoing(error, undo())
 }

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::cgroup::SlotGroup;
-use crate::error::{Result, Step, Unless, failure};
+use crate::error::{Result, Step, Unless, after_undoing, failure};
 use crate::{host, wait};
 
 const DIRECTORY: &str = "slots";
@@ -37,12 +37,7 @@ impl<'a> LockedSlot<'a> {
     /// Takes the slot for `start`, and frees it again if that fails.
     pub fn occupy<T>(&self, start: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.group.take()?;
-        start(self).map_err(|mut error| {
-            if let Err(second) = self.halt() {
-                error.message = format!("{error}; and then {second}");
-            }
-            error
-        })
+        start(self).map_err(|error| after_undoing(error, self.halt()))
     }
 
     /// The socket belongs to the keeper's network namespace, so the guest's lists do not show it.

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::{FailureKind, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
 
-use crate::error::{Result, Step, Unless, failure};
+use crate::error::{Result, Step, Unless, after_undoing, failure};
 use crate::host::{self, GIB, MIB};
 use crate::pool::{Layout, Pool};
 
@@ -124,8 +124,7 @@ impl Volumes {
             // The largest number would mean that there is no limit to set.
             btrfs::set_quota(open(kind, id)?, quota.min(u64::MAX - 1)).step("set the quota")
         };
-        // What cannot be deleted now stays listed, for the server to delete later.
-        fill().inspect_err(|_| drop(delete(kind, id)))
+        fill().map_err(|error| after_undoing(error, delete(kind, id)))
     }
 
     fn pool(&self, kind: VolumeKind) -> &Pool {
