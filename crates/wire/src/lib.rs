@@ -1,1 +1,39 @@
-//! The API's types, Vercel's and ours.
+//! The API's types, Vercel's and ours, with the checks that need no state. No I/O.
+//!
+//! Times and durations are integer milliseconds. Absent fields are left out of replies, never sent
+//! as `null`, because Vercel's clients reject that.
+
+mod check;
+mod command;
+mod error;
+mod file;
+mod id;
+mod image;
+mod page;
+mod policy;
+mod sandbox;
+mod sandbox_request;
+mod session;
+mod snapshot;
+pub mod v1;
+
+pub use check::{MAX_JSON_BYTES, check_name};
+pub use command::*;
+pub use error::*;
+pub use file::*;
+pub use id::*;
+pub use image::*;
+pub use page::*;
+pub use policy::*;
+pub use sandbox::*;
+pub use sandbox_request::*;
+pub use session::*;
+pub use snapshot::*;
+
+/// A day, in milliseconds.
+pub const DAY: u64 = 24 * 60 * 60 * 1000;
+
+/// The body of a request or reply that has nothing to say.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Empty {}

@@ -1,0 +1,84 @@
+//! Errors as callers see them.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The body of every reply that is not a success.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ErrorReply {
+    pub error: ApiError,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[serde(rename_all = "camelCase")]
+#[error("{message}")]
+pub struct ApiError {
+    pub code: Code,
+    pub message: String,
+    /// With `command_stdin_timeout`: how much of the whole input the process has accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_written: Option<u64>,
+}
+
+/// Vercel's clients act on these codes and their statuses: they resume after any 410, and repeat a
+/// request after a 429 or a 5xx. So those are for requests that had no effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    BadRequest,
+    /// A field or route of Vercel's that this server does not provide.
+    NotSupported,
+    PayloadTooLarge,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    /// The host has no room for another sandbox just now.
+    NoCapacity,
+    InternalError,
+
+    SandboxStopped,
+    SandboxStopping,
+    SandboxSnapshotting,
+    /// The session ended under an open stream.
+    SandboxStreamClosed,
+    /// The sandbox did not answer, so the request may or may not have had its effect.
+    SandboxUnresponsive,
+    /// The sandbox is at its own limit of processes or memory.
+    SandboxLimitReached,
+    SandboxTimeoutInvalid,
+    SourceFailed,
+
+    /// The snapshot was deleted or has expired.
+    SnapshotNotFound,
+    /// There never was a snapshot. Vercel gives this the code of the last one, and another status.
+    #[serde(rename(serialize = "snapshot_not_found"))]
+    #[schema(rename = "snapshot_not_found")]
+    NoSnapshot,
+
+    ExecutableNotFound,
+    CommandNotFoundOrExited,
+    CommandStdinUnavailable,
+    CommandStdinOffsetMismatch,
+    CommandStdinTimeout,
+    OutputLimitExceeded,
+    FileError,
+}
+
+impl Code {
+    pub fn because(self, message: impl Display) -> ApiError {
+        ApiError { code: self, message: message.to_string(), bytes_written: None }
+    }
+}
+
+impl ApiError {
+    pub fn invalid(field: impl Display, problem: impl Display) -> Self {
+        Code::BadRequest.because(format_args!("Invalid `{field}`: {problem}."))
+    }
+
+    pub fn unsupported(field: impl Display, reason: &str) -> Self {
+        Code::NotSupported.because(format_args!("`{field}` is not supported: {reason}."))
+    }
+}

@@ -1,0 +1,133 @@
+//! Sandboxes: the named records of a project.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::check::require;
+use crate::{ApiError, KeepLastSnapshots, NetworkPolicy, Pagination, Route, Session, SessionId, SnapshotId};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Sandbox {
+    pub name: String,
+    pub status: SandboxStatus,
+    /// The latest session, even once it has stopped.
+    pub current_session_id: SessionId,
+    pub current_snapshot_id: Option<SnapshotId>,
+    pub persistent: bool,
+    pub vcpus: u32,
+    /// In MiB.
+    pub memory: u64,
+    pub runtime: Option<String>,
+    pub image: Option<String>,
+    pub cwd: String,
+    pub timeout: u64,
+    pub tags: Option<BTreeMap<String, String>>,
+    pub region: String,
+    pub failover_regions: Option<Vec<String>>,
+    pub network_policy: Option<NetworkPolicy>,
+    pub snapshot_expiration: Option<u64>,
+    pub keep_last_snapshots: Option<KeepLastSnapshots>,
+    pub expiry_notification_lead_time: Option<u64>,
+    pub created_at: u64,
+    pub updated_at: u64,
+    pub status_updated_at: u64,
+    /// The running session's deadline.
+    pub expires_at: Option<u64>,
+    pub total_ingress_bytes: u64,
+    pub total_egress_bytes: u64,
+    pub total_active_cpu_duration_ms: u64,
+    pub total_duration_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SandboxStatus {
+    Running,
+    Stopping,
+    Stopped,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SandboxReply {
+    pub sandbox: Sandbox,
+    pub session: Session,
+    pub routes: Vec<Route>,
+    /// Whether this request started the session. Only when getting a sandbox.
+    pub resumed: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SandboxList {
+    pub sandboxes: Vec<Sandbox>,
+    pub pagination: Pagination,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ResumeQuery {
+    /// Start a new session unless one is running.
+    #[serde(default)]
+    pub resume: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct DeleteQuery {
+    /// Also delete its snapshots, but for those that another sandbox would resume from.
+    #[serde(default)]
+    pub delete_orphan_snapshots: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct SandboxQuery {
+    #[serde(default)]
+    #[param(inline)]
+    pub sort_by: SandboxSort,
+    /// Needs `sortBy=name`.
+    pub name_prefix: Option<String>,
+    /// One `key:value`.
+    pub tags: Option<String>,
+    /// Needs `sortBy=createdAt`.
+    #[param(inline)]
+    pub status: Option<SandboxStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum SandboxSort {
+    #[default]
+    CreatedAt,
+    Name,
+    StatusUpdatedAt,
+    CurrentSnapshotId,
+}
+
+impl SandboxQuery {
+    pub fn check(&self) -> Result<(), ApiError> {
+        let sorted_by = |sort| self.sort_by == sort;
+        require(
+            self.name_prefix.is_none() || sorted_by(SandboxSort::Name),
+            "namePrefix",
+            "it needs sortBy=name",
+        )?;
+        require(
+            self.status.is_none() || sorted_by(SandboxSort::CreatedAt),
+            "status",
+            "it needs sortBy=createdAt",
+        )?;
+        require(self.tags.is_none() || self.tag().is_some(), "tags", "write it as key:value")
+    }
+
+    pub fn tag(&self) -> Option<(&str, &str)> {
+        self.tags.as_deref()?.split_once(':')
+    }
+}

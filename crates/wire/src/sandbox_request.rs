@@ -1,0 +1,209 @@
+//! The body that creates, forks or updates a sandbox.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::check::{self, Checked, require};
+use crate::{ApiError, KeepLastSnapshots, PolicyRequest, SnapshotId, check_expiration, check_name};
+
+const MAX_TAGS: usize = 5;
+const MAX_TAG_KEY_BYTES: usize = 128;
+const MAX_TAG_VALUE_BYTES: usize = 256;
+const MAX_FAILOVER_REGIONS: usize = 32;
+const MAX_SOURCE_FIELD_BYTES: usize = 8192;
+/// These would collide with routes.
+const RESERVED_NAMES: [&str; 3] = ["sessions", "snapshots", "drives"];
+
+/// What a [`SandboxRequest`] is sent to do. Each takes most of the fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Create,
+    Fork,
+    Update,
+}
+
+#[derive(Clone, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SandboxRequest {
+    pub project_id: Option<String>,
+    pub name: Option<String>,
+    pub runtime: Option<String>,
+    pub image: Option<String>,
+    pub architecture: Option<String>,
+    pub source: Option<Source>,
+    /// Only in an update: the snapshot that the next session starts from.
+    pub current_snapshot_id: Option<SnapshotId>,
+
+    pub persistent: Option<bool>,
+    pub timeout: Option<u64>,
+    pub resources: Option<Resources>,
+    pub env: Option<BTreeMap<String, String>>,
+    pub tags: Option<BTreeMap<String, String>>,
+    pub network_policy: Option<PolicyRequest>,
+    pub snapshot_expiration: Option<u64>,
+    /// Null lifts the limit.
+    #[serde(default, with = "serde_with::rust::double_option")]
+    pub keep_last_snapshots: Option<Option<KeepLastSnapshots>>,
+    /// Stored and echoed, like the next two.
+    pub region: Option<String>,
+    pub failover_regions: Option<Vec<String>>,
+    pub expiry_notification_lead_time: Option<u64>,
+
+    /// Only `container`.
+    #[serde(rename = "__engine")]
+    pub engine: Option<String>,
+    /// Refused unless false.
+    #[serde(rename = "__live")]
+    pub live: Option<bool>,
+    /// Refused unless empty, like the next three.
+    pub ports: Option<Vec<u16>>,
+    pub mounts: Option<BTreeMap<String, Value>>,
+    pub network_id: Option<String>,
+    pub credentials: Option<BTreeMap<String, Value>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resources {
+    pub vcpus: Option<u32>,
+    /// In MiB. It follows from `vcpus`.
+    pub memory: Option<u64>,
+}
+
+#[derive(Clone, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+pub enum Source {
+    Git(GitSource),
+    Tarball {
+        url: String,
+    },
+    Snapshot {
+        #[serde(rename = "snapshotId")]
+        snapshot_id: SnapshotId,
+    },
+}
+
+#[derive(Clone, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GitSource {
+    pub url: String,
+    pub depth: Option<u32>,
+    /// A branch, a tag or a commit.
+    pub revision: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+}
+
+impl SandboxRequest {
+    /// Checks all that can be checked without knowing the server's settings.
+    pub fn check(&self, purpose: Purpose) -> Result<(), ApiError> {
+        self.check_fields_belong(purpose)?;
+        self.check_supported()?;
+        if let Some(name) = &self.name {
+            check_name("name", name)?;
+            require(!RESERVED_NAMES.contains(&name.as_str()), "name", format_args!("'{name}' is reserved"))?;
+        }
+        require(self.runtime.is_none() || self.image.is_none(), "runtime", "give it or `image`, not both")?;
+        self.source.iter().try_for_each(|source| self.check_source(source))?;
+        self.env.iter().try_for_each(check::environment)?;
+        self.tags.iter().try_for_each(check_tags)?;
+        check_expiration("snapshotExpiration", self.snapshot_expiration)?;
+        self.keep_last_snapshots.iter().flatten().try_for_each(KeepLastSnapshots::check)?;
+        self.region.iter().try_for_each(|region| check_name("region", region))?;
+        let failover = self.failover_regions.as_deref().unwrap_or_default();
+        require(failover.len() <= MAX_FAILOVER_REGIONS, "failoverRegions", "there are too many")?;
+        failover.iter().try_for_each(|region| check_name("failoverRegions", region))?;
+        check::within("expiryNotificationLeadTime", self.expiry_notification_lead_time, 60_000..=3_600_000)
+    }
+
+    fn check_fields_belong(&self, purpose: Purpose) -> Checked {
+        use Purpose::{Create, Fork, Update};
+        let fields: [(&str, bool, &[Purpose]); 5] = [
+            ("name", self.name.is_some(), &[Create, Fork]),
+            ("image", self.image.is_some(), &[Create, Fork]),
+            ("runtime", self.runtime.is_some(), &[Create]),
+            ("source", self.source.is_some(), &[Create]),
+            ("currentSnapshotId", self.current_snapshot_id.is_some(), &[Update]),
+        ];
+        fields.into_iter().try_for_each(|(field, given, purposes)| {
+            require(!given || purposes.contains(&purpose), field, "this request does not take it")
+        })
+    }
+
+    fn check_supported(&self) -> Checked {
+        let host = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+        let differs = |given: &Option<String>, only| given.as_ref().is_some_and(|given| given != only);
+        let credentials = self.credentials.iter().flat_map(BTreeMap::values).any(|wanted| wanted != false);
+        let fields = [
+            ("ports", self.ports.as_ref().is_some_and(|ports| !ports.is_empty()), "there are no previews"),
+            ("mounts", self.mounts.as_ref().is_some_and(|mounts| !mounts.is_empty()), "there are no drives"),
+            ("networkId", self.network_id.is_some(), "it selects a network that Vercel hosts"),
+            ("credentials", credentials, "it selects credentials that Vercel holds"),
+            ("architecture", differs(&self.architecture, host), "sandboxes have the host's architecture"),
+            ("__engine", differs(&self.engine, "container"), "the only engine is `container`"),
+            ("__live", self.live == Some(true), "forks start from the current snapshot"),
+        ];
+        match fields.into_iter().find(|(_, asked, _)| *asked) {
+            Some((field, _, reason)) => Err(ApiError::unsupported(field, reason)),
+            None => Ok(()),
+        }
+    }
+
+    fn check_source(&self, source: &Source) -> Checked {
+        match source {
+            Source::Git(git) => git.check(),
+            Source::Tarball { url } => check::text("source.url", url, MAX_SOURCE_FIELD_BYTES),
+            Source::Snapshot { .. } => {
+                let problem = "a snapshot brings its own";
+                require(self.runtime.is_none(), "runtime", problem)?;
+                require(self.image.is_none(), "image", problem)
+            }
+        }
+    }
+}
+
+impl GitSource {
+    fn check(&self) -> Checked {
+        check::text("source.url", &self.url, MAX_SOURCE_FIELD_BYTES)?;
+        require(self.depth != Some(0), "source.depth", "it must be at least 1")?;
+        let fields =
+            [("revision", &self.revision), ("username", &self.username), ("password", &self.password)];
+        for (field, text) in fields {
+            let text = text.as_deref().unwrap_or_default();
+            check::text(format_args!("source.{field}"), text, MAX_SOURCE_FIELD_BYTES)?;
+        }
+        Ok(())
+    }
+}
+
+fn check_tags(tags: &BTreeMap<String, String>) -> Checked {
+    require(tags.len() <= MAX_TAGS, "tags", format_args!("there are more than {MAX_TAGS}"))?;
+    tags.iter().try_for_each(|(key, value)| {
+        require(!key.is_empty(), "tags", "a key is empty")?;
+        check::text("tags", key, MAX_TAG_KEY_BYTES)?;
+        check::text(format_args!("tags.{key}"), value, MAX_TAG_VALUE_BYTES)
+    })
+}
+
+// Environment values, passwords and signed URLs must reach no log.
+impl fmt::Debug for SandboxRequest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("SandboxRequest").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Source").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for GitSource {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("GitSource").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,106 @@
+//! Sessions: the boots of a sandbox.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
+
+use crate::{NetworkPolicy, Pagination, ProjectId, Sandbox, SessionId, Snapshot, SnapshotId};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Session {
+    pub id: SessionId,
+    pub project_id: ProjectId,
+    pub source_sandbox_name: String,
+    pub source_snapshot_id: Option<SnapshotId>,
+    pub status: SessionStatus,
+    pub stop_reason: Option<StopReason>,
+    pub vcpus: u32,
+    /// In MiB.
+    pub memory: u64,
+    pub region: String,
+    pub runtime: String,
+    pub cwd: String,
+    pub interactive_port: u16,
+    pub network_policy: Option<NetworkPolicy>,
+    /// Counted from `startedAt`, extensions included.
+    pub timeout: u64,
+    pub requested_at: u64,
+    pub created_at: u64,
+    pub started_at: u64,
+    pub updated_at: u64,
+    pub requested_stop_at: Option<u64>,
+    pub stopped_at: Option<u64>,
+    pub snapshotted_at: Option<u64>,
+    pub duration: Option<u64>,
+    pub active_cpu_duration_ms: Option<u64>,
+    pub network_transfer: Option<NetworkTransfer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionStatus {
+    Running,
+    Stopping,
+    Snapshotting,
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StopReason {
+    Requested,
+    Snapshot,
+    Timeout,
+    /// The sandbox's processes died without being asked to.
+    Exited,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct NetworkTransfer {
+    pub ingress: u64,
+    pub egress: u64,
+}
+
+/// A public address of one of the sandbox's ports.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Route {
+    pub url: String,
+    pub subdomain: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SessionReply {
+    pub session: Session,
+    pub routes: Vec<Route>,
+}
+
+impl From<Session> for SessionReply {
+    fn from(session: Session) -> Self {
+        Self { session, routes: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SessionList {
+    pub sessions: Vec<Session>,
+    pub pagination: Pagination,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StopReply {
+    pub session: Session,
+    pub sandbox: Sandbox,
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExtendRequest {
+    /// At least 1,000.
+    pub duration: u64,
+}

@@ -1,0 +1,118 @@
+//! Snapshots: kept copies of a sandbox's files.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{ApiError, DAY, Pagination, Session, SessionId, SnapshotId, check};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub id: SnapshotId,
+    pub source_session_id: SessionId,
+    /// The snapshot that its session started from.
+    pub parent_id: Option<SnapshotId>,
+    pub status: SnapshotStatus,
+    pub creation_method: CreationMethod,
+    pub region: String,
+    /// An upper estimate of what it adds to its image.
+    pub size_bytes: u64,
+    pub created_at: u64,
+    pub updated_at: u64,
+    pub last_used_at: u64,
+    /// Absent if it never expires.
+    pub expires_at: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SnapshotStatus {
+    Created,
+    Deleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CreationMethod {
+    Manual,
+    Automatic,
+}
+
+/// After each new snapshot of a sandbox, keep only its newest few.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct KeepLastSnapshots {
+    /// From 1 to 10.
+    pub count: u32,
+    /// The lifetime of those kept.
+    pub expiration: Option<u64>,
+    /// If false, the others return to the sandbox's `snapshotExpiration` instead.
+    #[serde(default = "delete_evicted_by_default")]
+    pub delete_evicted: bool,
+}
+
+fn delete_evicted_by_default() -> bool {
+    true
+}
+
+impl KeepLastSnapshots {
+    pub(crate) fn check(&self) -> check::Checked {
+        check::within("keepLastSnapshots.count", Some(self.count.into()), 1..=10)?;
+        check_expiration("keepLastSnapshots.expiration", self.expiration)
+    }
+}
+
+/// Checks a snapshot's lifetime, in which 0 means that it never expires.
+pub fn check_expiration(field: &str, lifetime: Option<u64>) -> Result<(), ApiError> {
+    let holds = lifetime.is_none_or(|lifetime| lifetime == 0 || (DAY..=3653 * DAY).contains(&lifetime));
+    check::require(holds, field, "it must be 0, for never, or from one day to ten years in milliseconds")
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SnapshotRequest {
+    /// Its lifetime since it was last used; 0 for no end.
+    pub expiration: Option<u64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SnapshotReply {
+    pub snapshot: Snapshot,
+    /// Only when the request took the snapshot.
+    pub session: Option<Session>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SnapshotList {
+    pub snapshots: Vec<Snapshot>,
+    pub pagination: Pagination,
+}
+
+#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct TreeQuery {
+    /// Where the walk starts: towards ancestors if `sortOrder` is `desc`, else towards descendants.
+    pub snapshot_id: SnapshotId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SnapshotNode {
+    pub snapshot: Snapshot,
+    pub siblings: Vec<Snapshot>,
+    /// The siblings and itself, with `+` appended if some were left out.
+    pub count: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SnapshotTree {
+    /// Nearest first, without the anchor.
+    pub snapshots: Vec<SnapshotNode>,
+    pub anchor: SnapshotNode,
+    /// `next` is the `snapshotId` that continues the walk.
+    pub pagination: Pagination,
+}
