@@ -1,0 +1,67 @@
+//! Unpacked images and their names.
+
+use std::collections::BTreeMap;
+
+use forkyard_wire::ImageId;
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Value;
+use crate::{Error, Record, Store};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageRecord {
+    pub id: ImageId,
+    pub digest: String,
+    pub user: String,
+    pub cwd: String,
+    pub env: BTreeMap<String, String>,
+    pub size_bytes: u64,
+    pub created_at: u64,
+}
+
+impl Record for ImageRecord {
+    const TABLE: &'static str = "images";
+    type Id = ImageId;
+
+    fn id(&self) -> &ImageId {
+        &self.id
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![("digest", Value::text(&self.digest))]
+    }
+}
+
+/// A name can move to another image. Sandboxes keep the image that they were made from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageName {
+    pub name: String,
+    pub image: ImageId,
+}
+
+impl Record for ImageName {
+    const TABLE: &'static str = "image_names";
+    type Id = str;
+
+    fn id(&self) -> &str {
+        &self.name
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![("image", Value::text(&self.image))]
+    }
+}
+
+impl Store {
+    pub async fn image_with_digest(&self, digest: &str) -> Result<Option<ImageRecord>, Error> {
+        self.select().equal("digest", digest).first().await
+    }
+
+    /// The images that no name, sandbox or snapshot refers to.
+    pub async fn unused_images(&self) -> Result<Vec<ImageRecord>, Error> {
+        let unused = "id NOT IN (SELECT image FROM image_names
+            UNION SELECT image FROM sandboxes
+            UNION SELECT image FROM snapshots WHERE deleted = 0)";
+        self.select().filter(unused, []).all().await
+    }
+}

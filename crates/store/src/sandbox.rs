@@ -1,0 +1,164 @@
+//! Sandboxes.
+
+use std::collections::BTreeMap;
+
+use forkyard_wire::{
+    ImageId, KeepLastSnapshots, NetworkPolicy, ProjectId, SandboxId, SandboxQuery, SandboxSort,
+    SandboxStatus, SessionId, SnapshotId,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Value;
+use crate::{Error, Page, PageRequest, Record, Sealed, Store};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SandboxRecord {
+    pub id: SandboxId,
+    pub project: ProjectId,
+    pub name: String,
+    pub machine: Machine,
+    pub settings: Settings,
+    /// The environment, sealed to this sandbox's id.
+    pub env: Sealed,
+    pub status: SandboxStatus,
+    pub current_session: SessionId,
+    pub current_snapshot: Option<SnapshotId>,
+    /// The running session's deadline.
+    pub expires_at: Option<u64>,
+    pub totals: Totals,
+    pub created_at: u64,
+    pub updated_at: u64,
+    pub status_updated_at: u64,
+}
+
+/// What lies beneath a disk. It is fixed when the disk is first made, and follows it into snapshots.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Machine {
+    pub image: ImageId,
+    /// `name@sha256:…`, if it was asked for as an image.
+    pub reference: Option<String>,
+    /// The runtime whose layout it has, if not the image's own.
+    pub runtime: Option<String>,
+    pub cwd: String,
+}
+
+/// What a caller chooses, a fork inherits and an update replaces.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub persistent: bool,
+    pub vcpus: u32,
+    pub timeout: u64,
+    pub tags: BTreeMap<String, String>,
+    pub policy: Option<NetworkPolicy>,
+    pub snapshot_expiration: Option<u64>,
+    pub keep_last_snapshots: Option<KeepLastSnapshots>,
+    pub region: String,
+    pub failover_regions: Option<Vec<String>>,
+    pub expiry_notification_lead_time: Option<u64>,
+}
+
+/// Summed over stopped sessions.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub ingress_bytes: u64,
+    pub egress_bytes: u64,
+    pub cpu_ms: u64,
+    pub duration_ms: u64,
+}
+
+impl SandboxRecord {
+    pub fn set_status(&mut self, status: SandboxStatus, now: u64) {
+        (self.status, self.status_updated_at, self.updated_at) = (status, now, now);
+    }
+}
+
+impl Record for SandboxRecord {
+    const TABLE: &'static str = "sandboxes";
+    type Id = SandboxId;
+
+    fn id(&self) -> &SandboxId {
+        &self.id
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        let tags = self.settings.tags.iter().map(|(key, value)| tag_token(key, value)).collect();
+        vec![
+            ("project", Value::text(&self.project)),
+            ("name", Value::text(&self.name)),
+            ("status", Value::text(status_text(self.status))),
+            ("image", Value::text(&self.machine.image)),
+            ("current_snapshot", Value::optional(self.current_snapshot.as_ref())),
+            ("tags", Value::Text(tags)),
+            ("created_at", Value::number(self.created_at)),
+            ("status_updated_at", Value::number(self.status_updated_at)),
+        ]
+    }
+}
+
+/// In hexadecimal, so that `LIKE` finds exactly this tag whatever characters it has.
+fn tag_token(key: &str, value: &str) -> String {
+    format!("[{}:{}]", hex::encode(key), hex::encode(value))
+}
+
+fn status_text(status: SandboxStatus) -> &'static str {
+    match status {
+        SandboxStatus::Running => "running",
+        SandboxStatus::Stopping => "stopping",
+        SandboxStatus::Stopped => "stopped",
+    }
+}
+
+impl Store {
+    pub async fn sandbox_named(
+        &self,
+        project: &ProjectId,
+        name: &str,
+    ) -> Result<Option<SandboxRecord>, Error> {
+        self.select().equal("project", project).equal("name", name).first().await
+    }
+
+    pub async fn sandboxes(
+        &self,
+        project: &ProjectId,
+        query: &SandboxQuery,
+        page: PageRequest<'_>,
+    ) -> Result<Page<SandboxRecord>, Error> {
+        let mut select = self.select().equal("project", project);
+        if let Some(prefix) = &query.name_prefix {
+            // A tilde sorts after every character that a name can have.
+            select = select
+                .filter("name >= ? AND name < ?", [prefix.clone(), format!("{prefix}~")].map(Value::Text));
+        }
+        if let Some((key, value)) = query.tag() {
+            select = select.filter("tags LIKE ?", [Value::Text(format!("%{}%", tag_token(key, value)))]);
+        }
+        if let Some(status) = query.status {
+            select = select.equal("status", status_text(status));
+        }
+        let column = match query.sort_by {
+            SandboxSort::CreatedAt => "created_at",
+            SandboxSort::Name => "name",
+            SandboxSort::StatusUpdatedAt => "status_updated_at",
+            SandboxSort::CurrentSnapshotId => "current_snapshot",
+        };
+        select.page(column, page).await
+    }
+
+    /// Whether any sandbox would resume from this snapshot.
+    pub async fn is_current_snapshot(
+        &self,
+        project: &ProjectId,
+        snapshot: &SnapshotId,
+    ) -> Result<bool, Error> {
+        let select =
+            self.select::<SandboxRecord>().equal("project", project).equal("current_snapshot", snapshot);
+        Ok(select.first().await?.is_some())
+    }
+
+    /// The sandboxes that stopped before `time` and have no snapshot to resume from.
+    pub async fn abandoned_sandboxes(&self, time: u64) -> Result<Vec<SandboxRecord>, Error> {
+        let abandoned = "status = 'stopped' AND status_updated_at < ?
+            AND NOT EXISTS (SELECT 1 FROM snapshots WHERE snapshots.id = current_snapshot AND deleted = 0)";
+        self.select().filter(abandoned, [Value::number(time)]).all().await
+    }
+}

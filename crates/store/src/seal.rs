@@ -1,0 +1,83 @@
+//! Sealing of secrets at rest, with AES-256-GCM.
+//!
+//! The key lives in a file beside the database, so that a dump or a stray copy of the database
+//! alone gives no secret away.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// The nonce and then the ciphertext, in base64.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sealed(String);
+
+#[derive(Debug)]
+pub struct Sealer(RandomizedNonceKey);
+
+impl Sealer {
+    /// Loads the key, making it first if the file does not exist.
+    pub fn open(file: &Path) -> Result<Self, Error> {
+        let load = || {
+            if !file.try_exists()? {
+                create_key(file)?;
+            }
+            RandomizedNonceKey::new(&AES_256_GCM, &fs::read(file)?)
+                .map_err(|_| io::Error::other("it is not 32 bytes"))
+        };
+        load().map(Self).map_err(Error::SealingKey)
+    }
+
+    /// Seals a value so that it opens only for the same `owner`, the id of the record that holds it.
+    pub fn seal(&self, owner: impl AsRef<str>, value: &impl Serialize) -> Sealed {
+        let mut bytes = serde_json::to_vec(value).expect("a secret has only text for keys");
+        let nonce = self.0.seal_in_place_append_tag(Aad::from(owner.as_ref()), &mut bytes);
+        let nonce = nonce.expect("a secret is far shorter than the cipher's limit");
+        Sealed(STANDARD.encode([nonce.as_ref().as_slice(), &bytes].concat()))
+    }
+
+    pub fn unseal<T: DeserializeOwned>(&self, owner: impl AsRef<str>, sealed: &Sealed) -> Result<T, Error> {
+        let open = || {
+            let mut bytes = STANDARD.decode(&sealed.0).ok()?;
+            let (nonce, ciphertext) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
+            let plain =
+                self.0.open_in_place(Nonce::from(&*nonce), Aad::from(owner.as_ref()), ciphertext).ok()?;
+            serde_json::from_slice(plain).ok()
+        };
+        open().ok_or(Error::Unseal)
+    }
+}
+
+fn create_key(file: &Path) -> io::Result<()> {
+    let mut key = [0; 32];
+    aws_lc_rs::rand::fill(&mut key).map_err(|_| io::Error::other("the system gave no random bytes"))?;
+    let directory = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+    draft.write_all(&key)?;
+    draft.as_file().sync_all()?;
+    draft.persist_noclobber(file)?;
+    fs::File::open(directory)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_opens_only_with_its_own_key_and_owner() {
+        let directory = tempfile::tempdir().unwrap();
+        let sealer = |name| Sealer::open(&directory.path().join(name)).unwrap();
+        let sealed = sealer("key").seal("box_1", &"hunter2");
+
+        assert_eq!(sealer("key").unseal::<String>("box_1", &sealed).unwrap(), "hunter2");
+        assert!(sealer("key").unseal::<String>("box_2", &sealed).is_err());
+        assert!(sealer("other").unseal::<String>("box_1", &sealed).is_err());
+    }
+}

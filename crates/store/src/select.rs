@@ -1,0 +1,85 @@
+//! Reading: a query over one table's records.
+
+use std::fmt::Write;
+use std::marker::PhantomData;
+
+use forkyard_wire::SortOrder;
+use sqlx::Row;
+
+use crate::batch::{Statement, Value};
+use crate::{Error, Record, Store};
+
+pub(crate) struct Select<'a, R> {
+    store: &'a Store,
+    statement: Statement,
+    record: PhantomData<fn() -> R>,
+}
+
+impl Store {
+    pub async fn get<R: Record>(&self, id: &R::Id) -> Result<Option<R>, Error> {
+        self.select().equal("id", id).first().await
+    }
+
+    /// Every record of a kind that has few.
+    pub async fn all<R: Record>(&self) -> Result<Vec<R>, Error> {
+        self.select().sorted("id", SortOrder::Asc).all().await
+    }
+
+    pub(crate) fn select<R: Record>(&self) -> Select<'_, R> {
+        let sql = format!("SELECT record FROM {} WHERE TRUE", R::TABLE);
+        Select { store: self, statement: Statement { sql, values: Vec::new() }, record: PhantomData }
+    }
+}
+
+impl<R: Record> Select<'_, R> {
+    /// Adds a condition, in which each `?` stands for the next of `values`.
+    pub fn filter(self, condition: &'static str, values: impl IntoIterator<Item = Value>) -> Self {
+        self.append(&format!(" AND {condition}"), values)
+    }
+
+    pub fn equal(self, column: &'static str, text: impl AsRef<str>) -> Self {
+        self.append(&format!(" AND {column} = ?"), [Value::text(text)])
+    }
+
+    /// Keeps what comes after a position in the order that [`Self::sorted`] gives.
+    pub fn after(self, column: &'static str, order: SortOrder, position: [Value; 2]) -> Self {
+        let comparison = if order == SortOrder::Asc { '>' } else { '<' };
+        self.append(&format!(" AND ({column}, id) {comparison} (?, ?)"), position)
+    }
+
+    pub fn sorted(self, column: &'static str, order: SortOrder) -> Self {
+        let direction = if order == SortOrder::Asc { "ASC" } else { "DESC" };
+        self.append(&format!(" ORDER BY {column} {direction}, id {direction}"), [])
+    }
+
+    pub fn limit(self, count: u32) -> Self {
+        self.append(" LIMIT ?", [Value::number(count)])
+    }
+
+    pub async fn first(self) -> Result<Option<R>, Error> {
+        Ok(self.append(" LIMIT 1", []).all().await?.pop())
+    }
+
+    pub async fn all(self) -> Result<Vec<R>, Error> {
+        let read = |source| Error::Read { table: R::TABLE, source };
+        let rows = self.statement.into_query().fetch_all(&self.store.readers).await.map_err(read)?;
+        rows.iter()
+            .map(|row| {
+                let json: String = row.try_get(0).map_err(read)?;
+                serde_json::from_str(&json).map_err(|source| Error::Decode { table: R::TABLE, source })
+            })
+            .collect()
+    }
+
+    /// Numbers the parameters, which is the form that both SQLite and PostgreSQL take.
+    fn append(mut self, sql: &str, values: impl IntoIterator<Item = Value>) -> Self {
+        let mut pieces = sql.split('?');
+        self.statement.sql.extend(pieces.next());
+        for (value, piece) in values.into_iter().zip(pieces) {
+            self.statement.values.push(value);
+            write!(self.statement.sql, "${}{piece}", self.statement.values.len())
+                .expect("a string takes any text");
+        }
+        self
+    }
+}

@@ -1,0 +1,99 @@
+//! Sessions.
+
+use forkyard_protocol::Slot;
+use forkyard_wire::{
+    CreationMethod, NetworkPolicy, NetworkTransfer, ProjectId, SandboxId, SessionId, SessionStatus,
+    SnapshotId, StopReason,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Value;
+use crate::{Error, Machine, Record, Store};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SessionRecord {
+    /// Also the name of its disk.
+    pub id: SessionId,
+    pub project: ProjectId,
+    pub sandbox: SandboxId,
+    pub sandbox_name: String,
+    pub slot: Slot,
+    pub machine: Machine,
+    pub source_snapshot: Option<SnapshotId>,
+    /// How much of the disk limit the source snapshot had used.
+    pub inherited_bytes: u64,
+    pub vcpus: u32,
+    pub memory_bytes: u64,
+    pub region: String,
+    pub policy: Option<NetworkPolicy>,
+    pub timeout: u64,
+    pub created_at: u64,
+    pub started_at: u64,
+    pub updated_at: u64,
+    /// Recorded before a stop begins, so that it can be finished after a crash.
+    pub stop: Option<Stop>,
+    pub stopped: Option<Stopped>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stop {
+    pub reason: StopReason,
+    pub requested_at: u64,
+    /// Absent if the disk is to be dropped.
+    pub keep: Option<Keep>,
+}
+
+/// How to keep a disk as a snapshot.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Keep {
+    pub method: CreationMethod,
+    /// 0 for no end.
+    pub lifetime: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stopped {
+    pub at: u64,
+    pub cpu_ms: u64,
+    pub transfer: NetworkTransfer,
+    pub snapshot: Option<SnapshotId>,
+}
+
+impl SessionRecord {
+    pub fn status(&self) -> SessionStatus {
+        match (&self.stop, &self.stopped) {
+            (_, Some(_)) => SessionStatus::Stopped,
+            (Some(Stop { reason: StopReason::Snapshot, .. }), None) => SessionStatus::Snapshotting,
+            (Some(_), None) => SessionStatus::Stopping,
+            (None, None) => SessionStatus::Running,
+        }
+    }
+
+    pub fn deadline(&self) -> u64 {
+        self.started_at + self.timeout
+    }
+}
+
+impl Record for SessionRecord {
+    const TABLE: &'static str = "sessions";
+    type Id = SessionId;
+
+    fn id(&self) -> &SessionId {
+        &self.id
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![
+            ("project", Value::text(&self.project)),
+            ("sandbox", Value::text(&self.sandbox)),
+            ("created_at", Value::number(self.created_at)),
+            ("stopped_at", Value::number(self.stopped.as_ref().map_or(0, |stopped| stopped.at))),
+        ]
+    }
+}
+
+impl Store {
+    pub async fn unfinished_sessions(&self) -> Result<Vec<SessionRecord>, Error> {
+        self.select().filter("stopped_at = 0", []).all().await
+    }
+}

@@ -1,0 +1,84 @@
+//! Snapshots.
+
+use forkyard_wire::{CreationMethod, ProjectId, SandboxId, SessionId, SnapshotId, SortOrder};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Value;
+use crate::{Error, Machine, Record, Store};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SnapshotRecord {
+    /// Also the name of its volume.
+    pub id: SnapshotId,
+    pub project: ProjectId,
+    pub sandbox: SandboxId,
+    pub session: SessionId,
+    pub parent: Option<SnapshotId>,
+    pub machine: Machine,
+    pub method: CreationMethod,
+    pub region: String,
+    /// What it inherited plus what its session wrote, until it is measured.
+    pub size_bytes: u64,
+    pub measured: bool,
+    /// Counted from its last use; 0 for no end.
+    pub lifetime: u64,
+    pub deleted: bool,
+    pub created_at: u64,
+    pub updated_at: u64,
+    pub last_used_at: u64,
+}
+
+impl SnapshotRecord {
+    pub fn expires_at(&self) -> Option<u64> {
+        (self.lifetime != 0).then(|| self.last_used_at + self.lifetime)
+    }
+
+    pub fn is_usable(&self, now: u64) -> bool {
+        !self.deleted && self.expires_at().is_none_or(|expiry| now < expiry)
+    }
+}
+
+impl Record for SnapshotRecord {
+    const TABLE: &'static str = "snapshots";
+    type Id = SnapshotId;
+
+    fn id(&self) -> &SnapshotId {
+        &self.id
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![
+            ("project", Value::text(&self.project)),
+            ("sandbox", Value::text(&self.sandbox)),
+            ("parent", Value::optional(self.parent.as_ref())),
+            ("image", Value::text(&self.machine.image)),
+            ("deleted", Value::number(self.deleted)),
+            ("created_at", Value::number(self.created_at)),
+            ("expires_at", Value::number(self.expires_at().unwrap_or(u64::MAX))),
+        ]
+    }
+}
+
+impl Store {
+    /// A sandbox's snapshots that have not been deleted, newest first.
+    pub async fn snapshots_of(&self, sandbox: &SandboxId) -> Result<Vec<SnapshotRecord>, Error> {
+        let select = self.select().equal("sandbox", sandbox).filter("deleted = 0", []);
+        select.sorted("created_at", SortOrder::Desc).all().await
+    }
+
+    pub async fn newest_children(
+        &self,
+        parent: &SnapshotId,
+        count: u32,
+    ) -> Result<Vec<SnapshotRecord>, Error> {
+        self.select().equal("parent", parent).sorted("created_at", SortOrder::Desc).limit(count).all().await
+    }
+
+    pub async fn kept_snapshots(&self) -> Result<Vec<SnapshotRecord>, Error> {
+        self.select().filter("deleted = 0", []).all().await
+    }
+
+    pub async fn expired_snapshots(&self, now: u64) -> Result<Vec<SnapshotRecord>, Error> {
+        self.select().filter("deleted = 0 AND expires_at <= ?", [Value::number(now)]).all().await
+    }
+}
