@@ -1,1 +1,143 @@
-//! The lifecycle of sandboxes, sessions and commands.
+//! The lifecycle of sandboxes, sessions and commands. Knows nothing of the public API's HTTP.
+//!
+//! [`Control`] is the one object that the routes call. Every method that reaches a record takes the
+//! caller's [`Project`], and treats another project's objects as missing.
+
+mod access;
+mod agent;
+mod clock;
+mod command;
+mod error;
+mod files;
+mod images;
+mod keeper;
+mod lifecycle;
+mod lists;
+mod live;
+mod locks;
+mod machine;
+mod settings;
+mod slots;
+mod snapshots;
+mod source;
+mod tool;
+mod view;
+
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+pub use access::new_admin_key;
+pub use command::{CommandHandle, Output};
+pub use error::{Error, Result};
+use forkyard_gateway::Gateway;
+pub use forkyard_store::Project;
+use forkyard_store::{Sealer, Store};
+use forkyard_wire::{ProjectId, SessionId, SnapshotId};
+use ipnet::IpNet;
+use tokio_util::task::TaskTracker;
+
+use crate::error::During;
+use crate::keeper::Keeper;
+use crate::live::Live;
+use crate::locks::Locks;
+use crate::slots::Slots;
+
+/// The database's name in the server's directory.
+pub const DATABASE_FILE: &str = "records.db";
+
+/// What the operator chose. Sizes are in bytes.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub egress_allow: Vec<IpNet>,
+    /// PEM certificates that sandboxes trust beside their image's own.
+    pub extra_certificates: Vec<String>,
+    pub memory_per_vcpu: u64,
+    pub max_vcpus: u32,
+    pub max_processes: u32,
+    pub disk_limit: u64,
+    /// For each session.
+    pub output_limit: u64,
+    /// For each upload, unpacked.
+    pub upload_limit: u64,
+    pub max_timeout_ms: u64,
+    /// What the server leaves free on the host's disk.
+    pub host_reserve: u64,
+}
+
+#[derive(Debug)]
+pub struct Control {
+    config: Config,
+    /// The server's own directory.
+    directory: PathBuf,
+    store: Store,
+    sealer: Sealer,
+    keeper: Keeper,
+    gateway: Gateway,
+    slots: Slots,
+    /// Every session that has an agent, from its boot until its stop is on record.
+    live: Mutex<HashMap<SessionId, Arc<Live>>>,
+    /// Held for each transition of a sandbox, and taken before any snapshot's lock.
+    sandbox_locks: Locks<(ProjectId, String)>,
+    /// Shared while a snapshot is copied or read, and exclusive while it is changed.
+    snapshot_locks: Locks<SnapshotId>,
+    image_locks: Locks<String>,
+    /// The operations that run on even if their caller hangs up.
+    operations: TaskTracker,
+}
+
+impl Control {
+    /// Opens the records, and finishes or undoes whatever the last server left.
+    pub async fn open(config: Config, directory: PathBuf, keeper: OwnedFd) -> Result<Arc<Self>> {
+        let store = Store::open(&directory.join(DATABASE_FILE)).await?;
+        let sealer = Sealer::open(&directory.join("sealing-key"))?;
+        let keeper = Keeper::new(keeper)?;
+        let [tun, listener] = keeper.open_gateway().await?;
+        let gateway =
+            Gateway::start(tun, listener, config.egress_allow.clone()).during("start the gateway")?;
+        let control = Arc::new(Self {
+            config,
+            directory,
+            store,
+            sealer,
+            keeper,
+            gateway,
+            slots: Slots::new(),
+            live: Mutex::default(),
+            sandbox_locks: Locks::default(),
+            snapshot_locks: Locks::default(),
+            image_locks: Locks::default(),
+            operations: TaskTracker::new(),
+        });
+        control.recover().await?;
+        Ok(control)
+    }
+
+    /// Resolves when the keeper has gone, after which nothing can be started or stopped.
+    pub async fn keeper_lost(&self) {
+        self.keeper.closed().await;
+    }
+
+    /// Resolves when no operation is under way.
+    pub async fn idle(&self) {
+        self.operations.close();
+        self.operations.wait().await;
+    }
+
+    /// Runs `operation` as a task of its own, so that dropping the caller cannot leave it half done.
+    async fn to_the_end<T, F>(self: &Arc<Self>, operation: impl FnOnce(Arc<Self>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+        T: Send + 'static,
+    {
+        self.operations.spawn(operation(Arc::clone(self))).await.during("finish the operation")?
+    }
+
+    /// Whether the host's disk has more than its reserve free.
+    fn host_has_room(&self) -> bool {
+        let free =
+            rustix::fs::statvfs(&self.directory).map(|space| space.f_bavail.saturating_mul(space.f_frsize));
+        free.is_ok_and(|free| free > self.config.host_reserve)
+    }
+}

@@ -1,0 +1,202 @@
+//! The server's end of an agent's connection.
+//!
+//! An agent is not trusted: every answer is capped in size, and every call that should be quick is
+//! capped in time. Streams last at most as long as their session.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use forkyard_protocol::agent::{
+    Boot, Call, Extract, Hello, MAX_ANSWER_BYTES, MakeDirectory, ReadFile, Refusal, RefusalKind, Signal,
+    Spawn, Spawned, Stdin, StdinProgress,
+};
+use forkyard_wire::{ApiError, Code, CommandId};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyDataStream, BodyExt, Full, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The most that the server buffers for one stream whose reader is slow.
+const STREAM_WINDOW_BYTES: u32 = 512 * 1024;
+/// So large that stalled streams never hold up the others.
+const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+const MAX_HEADER_BYTES: u32 = 4096;
+
+type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error(transparent)]
+    Refused(Refusal),
+    /// The call may or may not have had its effect.
+    #[error("the agent did not answer: {0}")]
+    Silent(String),
+}
+
+impl Trouble {
+    pub fn silent(cause: impl ToString) -> Self {
+        Self::Silent(cause.to_string())
+    }
+}
+
+impl From<Trouble> for ApiError {
+    fn from(trouble: Trouble) -> Self {
+        let Trouble::Refused(refusal) = trouble else {
+            return Code::SandboxUnresponsive
+                .because(format_args!("The request was cut short, as {trouble}."));
+        };
+        let code = match refusal.kind {
+            RefusalKind::ExecutableNotFound => Code::ExecutableNotFound,
+            RefusalKind::Invalid => Code::BadRequest,
+            RefusalKind::TooLarge => Code::PayloadTooLarge,
+            RefusalKind::FileNotFound => Code::NotFound,
+            RefusalKind::File => Code::FileError,
+            RefusalKind::CommandGone => Code::CommandNotFoundOrExited,
+            RefusalKind::StdinUnavailable => Code::CommandStdinUnavailable,
+            RefusalKind::StdinOffset => Code::CommandStdinOffsetMismatch,
+            RefusalKind::Exhausted => Code::SandboxLimitReached,
+            RefusalKind::Internal => Code::SandboxUnresponsive,
+        };
+        code.because(refusal)
+    }
+}
+
+#[derive(Debug)]
+pub struct Agent {
+    sender: http2::SendRequest<Body>,
+    closed: CancellationToken,
+}
+
+impl Agent {
+    pub async fn new(socket: UnixStream) -> Result<Self, Trouble> {
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .handshake(TokioIo::new(socket))
+            .await
+            .map_err(Trouble::silent)?;
+        let closed = CancellationToken::new();
+        let guard = closed.clone().drop_guard();
+        tokio::spawn(async move {
+            let _guard = guard;
+            let _ = connection.await;
+        });
+        Ok(Self { sender, closed })
+    }
+
+    /// Cancelled once the connection has ended, which a sound agent never lets happen.
+    pub fn closed(&self) -> &CancellationToken {
+        &self.closed
+    }
+
+    pub async fn hello(&self) -> Result<Hello, Trouble> {
+        self.ask(Call::Hello, whole(Vec::new())).await
+    }
+
+    pub async fn boot(&self, boot: &Boot) -> Result<(), Trouble> {
+        self.ask(Call::Boot, whole(line(boot))).await
+    }
+
+    pub async fn spawn(&self, command: &CommandId, spawn: &Spawn) -> Result<Spawned, Trouble> {
+        self.ask(Call::Spawn(command.to_string()), whole(line(spawn))).await
+    }
+
+    /// Streams a command's log from the offset now in `stored`, acknowledging each later value.
+    pub async fn follow(
+        &self,
+        command: &CommandId,
+        mut stored: watch::Receiver<u64>,
+    ) -> Result<BodyDataStream<Incoming>, Trouble> {
+        stored.mark_changed();
+        let offsets = stream::unfold(stored, |mut stored| async {
+            stored.changed().await.ok()?;
+            let offset = stored.borrow_and_update().to_be_bytes();
+            Some((Ok(Bytes::copy_from_slice(&offset)), stored))
+        });
+        Ok(self.open(Call::Follow(command.to_string()), streamed(offsets)).await?.into_data_stream())
+    }
+
+    pub async fn mute(&self, command: &CommandId) -> Result<(), Trouble> {
+        self.ask(Call::Mute(command.to_string()), whole(Vec::new())).await
+    }
+
+    pub async fn signal(&self, command: &CommandId, number: u8) -> Result<(), Trouble> {
+        self.ask(Call::Signal(command.to_string()), whole(line(&Signal { number: number.into() }))).await
+    }
+
+    pub async fn stdin(
+        &self,
+        command: &CommandId,
+        stdin: Stdin,
+        data: &[u8],
+    ) -> Result<StdinProgress, Trouble> {
+        self.ask(Call::Stdin(command.to_string()), whole([&line(&stdin), data].concat())).await
+    }
+
+    pub async fn extract(
+        &self,
+        extract: &Extract,
+        archive: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<(), Trouble> {
+        let body = stream::iter([Ok(Bytes::from(line(extract)))]).chain(archive);
+        decode(self.open(Call::Extract, streamed(body)).await?).await
+    }
+
+    pub async fn read_file(&self, path: String) -> Result<BodyDataStream<Incoming>, Trouble> {
+        Ok(promptly(self.open(Call::ReadFile, whole(line(&ReadFile { path })))).await?.into_data_stream())
+    }
+
+    pub async fn make_directory(&self, request: &MakeDirectory) -> Result<(), Trouble> {
+        self.ask(Call::MakeDirectory, whole(line(request))).await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, call: Call, body: Body) -> Result<T, Trouble> {
+        promptly(async { decode(self.open(call, body).await?).await }).await
+    }
+
+    async fn open(&self, call: Call, body: Body) -> Result<Incoming, Trouble> {
+        let request =
+            http::Request::post(format!("http://agent{call}")).body(body).map_err(Trouble::silent)?;
+        let response = self.sender.clone().send_request(request).await.map_err(Trouble::silent)?;
+        if response.status() == http::StatusCode::OK {
+            Ok(response.into_body())
+        } else {
+            Err(Trouble::Refused(decode(response.into_body()).await?))
+        }
+    }
+}
+
+async fn promptly<T>(call: impl Future<Output = Result<T, Trouble>>) -> Result<T, Trouble> {
+    tokio::time::timeout(PATIENCE, call).await.map_err(Trouble::silent)?
+}
+
+async fn decode<T: DeserializeOwned>(body: Incoming) -> Result<T, Trouble> {
+    let bytes = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(Trouble::silent)?.to_bytes();
+    // The parser's own message could quote the guest's bytes into a log.
+    serde_json::from_slice(&bytes).map_err(|_| Trouble::silent("its answer is malformed"))
+}
+
+/// A message as one line of JSON.
+pub fn line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("a message has only text for keys");
+    line.push(b'\n');
+    line
+}
+
+fn whole(bytes: Vec<u8>) -> Body {
+    Full::from(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
+}

@@ -1,0 +1,117 @@
+//! The task that copies one command's log to its spool file and records its end.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use forkyard_protocol::log::End;
+use forkyard_store::CommandRecord;
+use tokio::sync::watch;
+
+use super::ending::{cut_short, reported};
+use super::handle::{CommandHandle, Progress};
+use super::log::Log;
+use super::spool::{self, Spool};
+use crate::Control;
+use crate::agent::Trouble;
+use crate::error::{During, Result, log_failure};
+use crate::live::Live;
+use crate::locks::lock;
+
+/// This much of every command's log is kept even past the session's limit, so that a sandbox that
+/// has hit the limit can still be looked into.
+const ALWAYS_KEPT_BYTES: u64 = 64 * 1024;
+
+struct Follower {
+    control: Arc<Control>,
+    live: Arc<Live>,
+    record: CommandRecord,
+    spool: Spool,
+    stored: u64,
+    progress: watch::Sender<Progress>,
+}
+
+impl Control {
+    pub(super) fn follow(self: &Arc<Self>, live: &Arc<Live>, record: CommandRecord) -> CommandHandle {
+        self.follow_from(live, record, 0)
+    }
+
+    /// Picks up the commands that were running when the last server ended.
+    pub(crate) async fn follow_again(self: &Arc<Self>, live: &Arc<Live>) -> Result<()> {
+        for record in self.store.unfinished_commands(&live.id).await? {
+            let stored =
+                spool::repair(&self.spool_path(&live.id, &record.id)).await.during("repair a spool file")?;
+            self.follow_from(live, record, stored);
+        }
+        live.output_bytes.store(self.output_size(&live.id).await?, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn follow_from(self: &Arc<Self>, live: &Arc<Live>, record: CommandRecord, stored: u64) -> CommandHandle {
+        let path = self.spool_path(&live.id, &record.id);
+        let (progress, receiver) = watch::channel(Progress { record: record.clone(), stored });
+        let handle = CommandHandle::new(receiver, Arc::clone(&path));
+        lock(&live.commands).insert(record.id.clone(), handle.clone());
+        let (control, spool) = (Arc::clone(self), Spool::new(path));
+        live.followers
+            .spawn(Follower { control, live: Arc::clone(live), record, spool, stored, progress }.run());
+        handle
+    }
+}
+
+impl Follower {
+    async fn run(mut self) {
+        let copied = self.copy().await;
+        self.record.ending = Some(match &copied {
+            Ok((end, _)) => reported(*end),
+            Err(_) => cut_short(&self.record, self.live.stop.get().copied()),
+        });
+        // Until the end is on record, the agent and the session's table must both remember it.
+        if self.publish().await {
+            lock(&self.live.commands).remove(&self.record.id);
+            copied.iter().for_each(|(_, log)| log.acknowledge());
+        }
+    }
+
+    async fn copy(&mut self) -> Result<(End, Log), Trouble> {
+        let mut log = Log::open(&self.live.agent, &self.record.id, self.stored).await?;
+        loop {
+            let (frames, end) = log.next().await?;
+            if !frames.is_empty() && !self.record.truncated && !self.keep(frames).await {
+                self.record.truncated = true;
+                // It fails only if the command or the agent is gone, which the log will show.
+                let _ = self.live.agent.mute(&self.record.id).await;
+                self.publish().await;
+            }
+            match end {
+                Some(end) => return Ok((end, log)),
+                // What is dropped is not acknowledged, so the spool's size stays a valid offset.
+                None if self.record.truncated => {}
+                None => log.acknowledge(),
+            }
+        }
+    }
+
+    /// Spools frames unless the session's limit or the host's disk forbids it.
+    async fn keep(&mut self, frames: Bytes) -> bool {
+        let size = frames.len() as u64;
+        let total = self.live.output_bytes.fetch_add(size, Ordering::Relaxed) + size;
+        let allowed = self.stored < ALWAYS_KEPT_BYTES
+            || (total <= self.control.config.output_limit && self.control.host_has_room());
+        if !allowed
+            || log_failure(self.spool.write(self.stored, frames).await.during("spool output")).is_none()
+        {
+            return false;
+        }
+        self.stored += size;
+        self.progress.send_modify(|progress| progress.stored = self.stored);
+        true
+    }
+
+    /// Records the command as it now stands and tells its readers. Says whether it was recorded.
+    async fn publish(&self) -> bool {
+        let recorded = log_failure(self.control.store.put(&self.record).await.during("record a command"));
+        self.progress.send_modify(|progress| progress.record = self.record.clone());
+        recorded.is_some()
+    }
+}

@@ -1,0 +1,123 @@
+//! Waiting for a command and reading its output. No reader can hold up another, or the command.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use forkyard_protocol::log::Frame;
+use forkyard_store::CommandRecord;
+use forkyard_wire::{ApiError, Code, Command, EndReason};
+use futures_util::{Stream, stream};
+use tokio::sync::watch;
+
+use super::log::frames;
+use super::spool::{self, Spool};
+use crate::error::{During, Result};
+use crate::view;
+
+#[derive(Debug)]
+pub(super) struct Progress {
+    pub record: CommandRecord,
+    /// How much of the spool file holds whole frames.
+    pub stored: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct CommandHandle {
+    progress: watch::Receiver<Progress>,
+    path: Arc<Path>,
+}
+
+/// Bytes as the command wrote them, which need not end at a character's end.
+#[derive(Debug)]
+pub enum Output {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+}
+
+impl CommandHandle {
+    pub(super) fn new(progress: watch::Receiver<Progress>, path: Arc<Path>) -> Self {
+        Self { progress, path }
+    }
+
+    pub(super) async fn ended(record: CommandRecord, path: Arc<Path>) -> Result<Self> {
+        let stored = spool::size(&path).await.during("find a command's output")?;
+        Ok(Self::new(watch::channel(Progress { record, stored }).1, path))
+    }
+
+    /// The command as it was at its start, however quickly it has ended since.
+    pub fn as_started(&self) -> Command {
+        view::command(CommandRecord { ending: None, ..self.progress.borrow().record.clone() })
+    }
+
+    /// The command as it stands.
+    pub fn command(&self) -> Command {
+        view::command(self.progress.borrow().record.clone())
+    }
+
+    /// The command once it has ended, however that came about.
+    pub async fn wait(mut self) -> Command {
+        drop(self.progress.wait_for(|progress| progress.record.ending.is_some()).await);
+        self.command()
+    }
+
+    /// The command once it has ended by itself, or an error if its session ended first.
+    pub async fn finish(self) -> Result<Command, ApiError> {
+        let command = self.wait().await;
+        let why = match command.end_reason {
+            Some(EndReason::SessionTimeout) => "the session reached its timeout",
+            Some(EndReason::SessionStopped) => "the sandbox was stopped",
+            Some(EndReason::Lost) | None => "the sandbox died or lost track of it",
+            Some(_) => return Ok(command),
+        };
+        Err(Code::SandboxStreamClosed.because(format_args!("The command did not finish: {why}.")))
+    }
+
+    /// All the output from the first byte, in batches. It ends with an error unless it was complete.
+    pub fn output(&self) -> impl Stream<Item = Result<Vec<Output>, ApiError>> + use<> {
+        let reader = Reader { spool: Spool::new(Arc::clone(&self.path)), handle: self.clone(), offset: 0 };
+        stream::try_unfold(reader, |mut reader| async {
+            Ok(reader.next().await?.map(|batch| (batch, reader)))
+        })
+    }
+}
+
+struct Reader {
+    handle: CommandHandle,
+    spool: Spool,
+    offset: u64,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Option<Vec<Output>>, ApiError> {
+        let news =
+            |now: &Progress| now.stored > self.offset || now.record.truncated || now.record.ending.is_some();
+        drop(self.handle.progress.wait_for(news).await);
+        let (stored, truncated) = {
+            let now = self.handle.progress.borrow();
+            (now.stored, now.record.truncated)
+        };
+        if stored > self.offset {
+            let gone = |_| Code::SandboxStreamClosed.because("The output went with its session.");
+            let read = self.spool.read(self.offset, stored).await.map_err(gone)?;
+            // Nothing whole is left only after a write that failed, which marks the record as truncated.
+            if !read.is_empty() {
+                self.offset += read.len() as u64;
+                return Ok(Some(frames(&read).filter_map(output).collect()));
+            }
+        }
+        if truncated {
+            let message =
+                "The rest of the output was dropped, at the session's output limit or for want of disk.";
+            return Err(Code::OutputLimitExceeded.because(message));
+        }
+        self.handle.clone().finish().await.map(|_| None)
+    }
+}
+
+fn output(frame: Frame<'_>) -> Option<Output> {
+    match frame {
+        Frame::Stdout(bytes) => Some(Output::Stdout(bytes.to_vec())),
+        Frame::Stderr(bytes) => Some(Output::Stderr(bytes.to_vec())),
+        Frame::End(_) => None,
+    }
+}

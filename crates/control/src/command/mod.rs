@@ -1,0 +1,177 @@
+//! Commands.
+//!
+//! A command outlives the request that started it. One follower task copies its log from the agent
+//! to a spool file and records its end; any number of readers then read that file at their own pace.
+
+mod ending;
+mod follower;
+mod handle;
+mod log;
+mod spool;
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use forkyard_protocol::agent::{Spawn, Stdin};
+use forkyard_store::{Batch, CommandRecord, Durability, Project};
+use forkyard_wire::{
+    ApiError, Code, Command, CommandId, CommandReply, CommandRequest, KillRequest, SessionId, StdinRequest,
+    resolve_path,
+};
+
+pub(crate) use self::ending::cut_short;
+pub use self::handle::{CommandHandle, Output};
+pub(crate) use self::log::{Log, frames};
+use crate::agent::Trouble;
+use crate::error::{Result, log_failure, refuse};
+use crate::live::Live;
+use crate::locks::lock;
+use crate::{Control, clock, view};
+
+const STDIN_PATIENCE_MS: u64 = 30_000;
+/// Vercel's list of commands has no pages.
+const MAX_LISTED: u32 = 1000;
+
+impl Control {
+    pub async fn run(
+        self: &Arc<Self>,
+        project: &Project,
+        session: &SessionId,
+        request: CommandRequest,
+    ) -> Result<CommandHandle> {
+        request.check()?;
+        let live = self.running(project, session).await?;
+        let record = CommandRecord {
+            id: CommandId::random(),
+            session: session.clone(),
+            program: request.command,
+            args: request.args.unwrap_or_default(),
+            cwd: resolve_path(&live.cwd, "cwd", request.cwd.as_deref())?,
+            started_at: clock::now(),
+            truncated: false,
+            ending: None,
+        };
+        let spawn = Spawn {
+            program: record.program.clone(),
+            args: record.args.clone(),
+            cwd: request.cwd,
+            env: request.env.unwrap_or_default(),
+            sudo: request.sudo.unwrap_or(false),
+            stdin: request.attach_stdin.unwrap_or(false),
+            timeout_ms: request.timeout,
+        };
+        self.to_the_end(|control| async move {
+            let _pass = live.enter().await?;
+            // On record first, so that no command runs that a restarted server would not know of.
+            control.store.put(&record).await?;
+            match live.agent.spawn(&record.id, &spawn).await {
+                Ok(_) => Ok(control.follow(&live, record)),
+                Err(trouble) => {
+                    if matches!(trouble, Trouble::Silent(_)) {
+                        control.follow(&live, record);
+                    } else {
+                        let forgotten =
+                            control.store.commit(Batch::new().remove(&record), Durability::Process).await;
+                        log_failure(forgotten.map_err(Into::into));
+                    }
+                    Err(ApiError::from(trouble).into())
+                }
+            }
+        })
+        .await
+    }
+
+    /// A running session's command, to wait for or to read.
+    pub async fn command(
+        &self,
+        project: &Project,
+        session: &SessionId,
+        id: &CommandId,
+    ) -> Result<CommandHandle> {
+        self.handle(&*self.running(project, session).await?, id).await
+    }
+
+    /// A command's record, also after its session has ended.
+    pub async fn command_record(
+        &self,
+        project: &Project,
+        session: &SessionId,
+        id: &CommandId,
+    ) -> Result<Command> {
+        self.session_record(project, session).await?;
+        self.stored_command(session, id).await.map(view::command)
+    }
+
+    pub async fn commands(&self, project: &Project, session: &SessionId) -> Result<Vec<Command>> {
+        self.session_record(project, session).await?;
+        Ok(self.store.newest_commands(session, MAX_LISTED).await?.into_iter().map(view::command).collect())
+    }
+
+    /// Returns once the signal is sent, which may be before the process dies.
+    pub async fn kill(
+        &self,
+        project: &Project,
+        session: &SessionId,
+        id: &CommandId,
+        request: KillRequest,
+    ) -> Result<Command> {
+        request.check()?;
+        let live = self.running(project, session).await?;
+        let handle = self.handle(&live, id).await.map_err(as_gone)?;
+        live.agent.signal(id, request.signal).await.map_err(|trouble| live.explain(trouble))?;
+        Ok(handle.command())
+    }
+
+    pub async fn write_stdin(
+        &self,
+        project: &Project,
+        session: &SessionId,
+        id: &CommandId,
+        request: StdinRequest,
+    ) -> Result<CommandReply> {
+        let data = STANDARD.decode(request.data.unwrap_or_default());
+        let data = data.map_err(|_| ApiError::invalid("data", "it is not base64"))?;
+        let live = self.running(project, session).await?;
+        let handle = self.handle(&live, id).await.map_err(as_gone)?;
+        let stdin = Stdin {
+            offset: request.offset,
+            close: request.close.unwrap_or(false),
+            patience_ms: STDIN_PATIENCE_MS,
+        };
+        let progress = live.agent.stdin(id, stdin, &data).await.map_err(|trouble| live.explain(trouble))?;
+        let bytes_written = Some(progress.total);
+        if progress.stalled {
+            let stalled = Code::CommandStdinTimeout.because("The command is not reading its input.");
+            return Err(ApiError { bytes_written, ..stalled }.into());
+        }
+        Ok(CommandReply { command: handle.command(), bytes_written })
+    }
+
+    async fn handle(&self, live: &Live, id: &CommandId) -> Result<CommandHandle> {
+        if let Some(handle) = lock(&live.commands).get(id) {
+            return Ok(handle.clone());
+        }
+        match self.stored_command(&live.id, id).await? {
+            record if record.ending.is_some() => {
+                CommandHandle::ended(record, self.spool_path(&live.id, id)).await
+            }
+            _ => refuse(Code::NotFound, format_args!("The command {id} has not started yet.")),
+        }
+    }
+
+    async fn stored_command(&self, session: &SessionId, id: &CommandId) -> Result<CommandRecord> {
+        match self.store.get::<CommandRecord>(id).await? {
+            Some(record) if record.session == *session => Ok(record),
+            _ => refuse(Code::NotFound, format_args!("There is no command {id} in this session.")),
+        }
+    }
+}
+
+/// Kill and stdin have one code for a command that never was and one that has exited.
+fn as_gone(error: crate::Error) -> crate::Error {
+    match error {
+        crate::Error::Refused(refusal) => ApiError { code: Code::CommandNotFoundOrExited, ..refusal }.into(),
+        fault => fault,
+    }
+}

@@ -1,0 +1,58 @@
+//! Errors, with what a caller may be told kept apart from what only the operator should see.
+
+use forkyard_wire::{ApiError, Code};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request cannot be met, for a reason that is the caller's to know.
+    #[error(transparent)]
+    Refused(#[from] ApiError),
+    /// A fault of the server or its host.
+    #[error("could not {action}")]
+    Fault {
+        action: &'static str,
+        #[source]
+        cause: Cause,
+    },
+}
+
+impl Error {
+    /// The message followed by each of its causes.
+    pub fn chain(&self) -> String {
+        let causes = std::iter::successors(Some(self as &dyn std::error::Error), |error| error.source());
+        causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    }
+}
+
+impl From<forkyard_store::Error> for Error {
+    fn from(error: forkyard_store::Error) -> Self {
+        match error {
+            forkyard_store::Error::Cursor => ApiError::invalid("cursor", error).into(),
+            other => Self::Fault { action: "use the records", cause: other.into() },
+        }
+    }
+}
+
+pub(crate) fn refuse<T>(code: Code, message: impl std::fmt::Display) -> Result<T> {
+    Err(code.because(message).into())
+}
+
+pub(crate) trait During<T> {
+    /// Turns a failure into a fault that reads "could not `action`".
+    fn during(self, action: &'static str) -> Result<T>;
+}
+
+impl<T, E: Into<Cause>> During<T> for Result<T, E> {
+    fn during(self, action: &'static str) -> Result<T> {
+        self.map_err(|cause| Error::Fault { action, cause: cause.into() })
+    }
+}
+
+/// Logs the failure of a step that has no caller to tell, or that the next start-up repeats.
+pub(crate) fn log_failure<T>(outcome: Result<T>) -> Option<T> {
+    outcome.inspect_err(|error| tracing::error!("{}", error.chain())).ok()
+}

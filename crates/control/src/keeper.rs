@@ -1,0 +1,177 @@
+//! The server's end of the keeper's socket.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use forkyard_protocol::keeper::{
+    Failure, FailureKind, Launch, Reply, Request, Tool, Usage, VOLUMES_PER_PAGE, VolumeId, VolumeKind,
+};
+use forkyard_protocol::{Slot, datagram};
+use forkyard_wire::Code;
+use tokio::io::Interest;
+use tokio::net::{UnixDatagram, UnixStream};
+use tokio::sync::Semaphore;
+
+use crate::error::{During, Error, Result};
+
+/// Each request is a root process on the host, so a burst queues here.
+const MAX_REQUESTS_AT_ONCE: usize = 128;
+
+#[derive(Debug)]
+pub struct Keeper {
+    socket: UnixDatagram,
+    requests: Semaphore,
+}
+
+type Answer = Result<(Reply, Vec<OwnedFd>), Failure>;
+
+/// The volume that an image's, a session's or a snapshot's id names.
+pub fn volume(id: impl AsRef<str>) -> VolumeId {
+    id.as_ref().to_owned().try_into().expect("every id is a valid volume id")
+}
+
+impl Keeper {
+    pub fn new(socket: OwnedFd) -> Result<Self> {
+        let socket = register(socket).during("reach the keeper")?;
+        Ok(Self { socket, requests: Semaphore::new(MAX_REQUESTS_AT_ONCE) })
+    }
+
+    /// Resolves when the keeper has gone. It sends nothing on this socket, so readable means closed.
+    pub async fn closed(&self) {
+        let _ = self.socket.readable().await;
+    }
+
+    pub async fn open_gateway(&self) -> Result<[OwnedFd; 2]> {
+        let (_, descriptors) = self.ask("open the gateway", Request::OpenGateway).await?;
+        descriptors.try_into().or_else(|_| unexpected())
+    }
+
+    pub async fn slots(&self) -> Result<Vec<Slot>> {
+        match self.ask("list the slots", Request::ListSlots).await? {
+            (Reply::Slots(slots), _) => Ok(slots),
+            _ => unexpected(),
+        }
+    }
+
+    pub async fn volumes(&self, kind: VolumeKind) -> Result<Vec<VolumeId>> {
+        let mut all: Vec<VolumeId> = Vec::new();
+        loop {
+            let request = Request::ListVolumes { kind, after: all.last().cloned() };
+            let (Reply::Volumes(page), _) = self.ask("list the volumes", request).await? else {
+                return unexpected();
+            };
+            let last = page.len() < VOLUMES_PER_PAGE;
+            all.extend(page);
+            if last {
+                return Ok(all);
+            }
+        }
+    }
+
+    pub async fn create_image(&self, image: VolumeId, quota: u64) -> Result<()> {
+        self.ask("create the image", Request::CreateImage { image, quota }).await.map(drop)
+    }
+
+    pub async fn seal_image(&self, image: VolumeId) -> Result<()> {
+        self.ask("seal the image", Request::SealImage { image }).await.map(drop)
+    }
+
+    pub async fn create_disk(&self, disk: VolumeId, from: Option<VolumeId>, quota: u64) -> Result<()> {
+        self.ask("create the disk", Request::CreateDisk { disk, from, quota }).await.map(drop)
+    }
+
+    /// Says how much the disk's session wrote, or `None` if there is no such disk.
+    pub async fn snapshot(&self, disk: VolumeId, snapshot: VolumeId) -> Result<Option<u64>> {
+        match self.ask_if_present("take the snapshot", Request::Snapshot { disk, snapshot }).await? {
+            Some((Reply::Snapshot { written }, _)) => Ok(Some(written)),
+            Some(_) => unexpected(),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn delete(&self, kind: VolumeKind, id: VolumeId) -> Result<()> {
+        self.ask("delete a volume", Request::Delete { kind, id }).await.map(drop)
+    }
+
+    pub async fn launch(&self, launch: Launch) -> Result<UnixStream> {
+        stream(self.ask("start the sandbox", Request::Launch(launch)).await?.1)
+    }
+
+    pub async fn run_tool(&self, slot: Slot, tool: Tool) -> Result<UnixStream> {
+        stream(self.ask("start a tool sandbox", Request::RunTool { slot, tool }).await?.1)
+    }
+
+    /// Dials the slot's agent, if it is alive.
+    pub async fn connect(&self, slot: Slot) -> Result<Option<UnixStream>> {
+        let answer = self.ask_if_present("reach the sandbox", Request::Connect { slot }).await?;
+        answer.map(|(_, descriptors)| stream(descriptors)).transpose()
+    }
+
+    pub async fn halt(&self, slot: Slot) -> Result<Usage> {
+        match self.ask("halt the sandbox", Request::Halt { slot }).await? {
+            (Reply::Usage(usage), _) => Ok(usage),
+            _ => unexpected(),
+        }
+    }
+
+    pub async fn release(&self) -> Result<()> {
+        self.ask("release the host's resources", Request::Release).await?;
+        self.closed().await;
+        Ok(())
+    }
+
+    async fn ask(&self, action: &'static str, request: Request) -> Result<(Reply, Vec<OwnedFd>)> {
+        self.exchange(&request).await.during(action)?.map_err(|failure| failed(action, failure))
+    }
+
+    async fn ask_if_present(
+        &self,
+        action: &'static str,
+        request: Request,
+    ) -> Result<Option<(Reply, Vec<OwnedFd>)>> {
+        match self.exchange(&request).await.during(action)? {
+            Err(Failure { kind: FailureKind::Missing, .. }) => Ok(None),
+            answer => answer.map(Some).map_err(|failure| failed(action, failure)),
+        }
+    }
+
+    async fn exchange(&self, request: &Request) -> io::Result<Answer> {
+        let _turn = self.requests.acquire().await.map_err(io::Error::other)?;
+        let (ours, theirs) = datagram::pair()?;
+        let send = || datagram::send(&self.socket, request, &[theirs.as_fd()]);
+        self.socket.async_io(Interest::WRITABLE, send).await?;
+        drop(theirs);
+        let ours = register(ours)?;
+        let received = ours.async_io(Interest::READABLE, || datagram::receive(&ours)).await?;
+        let datagram = received.ok_or_else(|| io::Error::other("the keeper did not answer"))?;
+        Ok(datagram.decode::<Result<Reply, Failure>>()?.map(|reply| (reply, datagram.descriptors)))
+    }
+}
+
+/// The socket is `SOCK_SEQPACKET`, for which tokio has no type. This one only supplies readiness.
+fn register(socket: OwnedFd) -> io::Result<UnixDatagram> {
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    UnixDatagram::from_std(socket.into())
+}
+
+fn stream(mut descriptors: Vec<OwnedFd>) -> Result<UnixStream> {
+    let Some(descriptor) = descriptors.pop() else { return unexpected() };
+    let stream = std::os::unix::net::UnixStream::from(descriptor);
+    stream
+        .set_nonblocking(true)
+        .and_then(|()| UnixStream::from_std(stream))
+        .during("use the sandbox's socket")
+}
+
+fn failed(action: &'static str, failure: Failure) -> Error {
+    match failure.kind {
+        FailureKind::NoRoom => {
+            Code::NoCapacity.because(format_args!("Could not {action}: {failure}.")).into()
+        }
+        FailureKind::Missing | FailureKind::Other => Error::Fault { action, cause: failure.into() },
+    }
+}
+
+fn unexpected<T>() -> Result<T> {
+    Err("its reply does not fit the request").during("understand the keeper")
+}

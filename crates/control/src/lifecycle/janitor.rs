@@ -1,0 +1,36 @@
+//! Removing what has outlived its use.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use forkyard_wire::DAY;
+
+use crate::error::{Result, log_failure};
+use crate::{Control, clock};
+
+const INTERVAL: Duration = Duration::from_secs(600);
+/// How long a sandbox that cannot be resumed stays on record after it stops.
+const RETENTION: u64 = 14 * DAY;
+
+impl Control {
+    /// Deletes expired snapshots and abandoned sandboxes, now and from time to time.
+    pub async fn keep_tidy(&self) -> Infallible {
+        loop {
+            log_failure(self.tidy().await);
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        for snapshot in self.store.expired_snapshots(clock::now()).await? {
+            log_failure(self.delete_snapshot_if_expired(&snapshot).await);
+        }
+        for sandbox in self.store.abandoned_sandboxes(clock::now().saturating_sub(RETENTION)).await? {
+            let Ok(mut owned) = self.own_named(&sandbox.project, &sandbox.name).await else { continue };
+            if owned.sandbox.id == sandbox.id && owned.sandbox.updated_at == sandbox.updated_at {
+                log_failure(self.delete_owned(&mut owned).await);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Start-up: making the host agree with the records. Nothing else runs meanwhile.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use forkyard_protocol::agent::VERSION;
+use forkyard_protocol::keeper::VolumeKind;
+use forkyard_store::{Batch, Durability, ImageRecord, SessionRecord};
+use futures_util::{StreamExt, stream};
+
+use super::supervise::due;
+use crate::Control;
+use crate::agent::Agent;
+use crate::error::{During, Result, log_failure};
+use crate::keeper::volume;
+use crate::live::Live;
+
+const SESSIONS_AT_ONCE: usize = 64;
+
+impl Control {
+    pub(crate) async fn recover(self: &Arc<Self>) -> Result<()> {
+        let sessions = self.store.unfinished_sessions().await?;
+        sessions.iter().for_each(|session| self.slots.reserve(session.slot));
+        self.sweep(&sessions).await?;
+
+        let adoptions = stream::iter(sessions).map(|session| async {
+            let live = self.adopt(&session).await?;
+            // Deadlines that passed while no server ran apply before the first request is served.
+            let stop = self.stop_if(&session, |session| due(session, live.as_deref())).await;
+            if log_failure(stop) != Some(true) {
+                self.supervise(session, live);
+            }
+            Ok(())
+        });
+        adoptions.buffer_unordered(SESSIONS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    }
+
+    /// Removes what no record names: processes before the volumes that they may have open.
+    async fn sweep(&self, sessions: &[SessionRecord]) -> Result<()> {
+        let slots: HashSet<_> = sessions.iter().map(|session| session.slot).collect();
+        for slot in self.keeper.slots().await?.into_iter().filter(|slot| !slots.contains(slot)) {
+            self.keeper.halt(slot).await?;
+        }
+
+        let unused = self.store.unused_images().await?;
+        if !unused.is_empty() {
+            self.store.commit(unused.iter().fold(Batch::new(), Batch::remove), Durability::Disk).await?;
+        }
+        let images = self.store.all::<ImageRecord>().await?.iter().map(|image| volume(&image.id)).collect();
+        let disks = sessions.iter().map(|session| volume(&session.id)).collect();
+        let snapshots =
+            self.store.kept_snapshots().await?.iter().map(|snapshot| volume(&snapshot.id)).collect();
+        let recorded: [(_, HashSet<_>); 3] =
+            [(VolumeKind::Image, images), (VolumeKind::Disk, disks), (VolumeKind::Snapshot, snapshots)];
+        for (kind, recorded) in recorded {
+            for id in self.keeper.volumes(kind).await?.into_iter().filter(|id| !recorded.contains(id)) {
+                tracing::info!("removing the leftover volume {id}");
+                log_failure(self.keeper.delete(kind, id).await);
+            }
+        }
+        self.sweep_output(sessions).await
+    }
+
+    /// Reconnects to a running session's agent and picks its commands up where their logs end.
+    async fn adopt(self: &Arc<Self>, session: &SessionRecord) -> Result<Option<Arc<Live>>> {
+        if session.stop.is_some() {
+            return Ok(None);
+        }
+        let Some(socket) = self.keeper.connect(session.slot).await? else { return Ok(None) };
+        let greeting = async {
+            let agent = Agent::new(socket).await.during("reach a running sandbox")?;
+            match agent.hello().await.during("greet a running sandbox")?.version {
+                VERSION => Ok(agent),
+                other => Err(format!("its agent speaks version {other}")).during("adopt a running sandbox"),
+            }
+        };
+        let Some(agent) = log_failure(greeting.await) else { return Ok(None) };
+        let live = self.attach(session, agent);
+        self.follow_again(&live).await?;
+        Ok(Some(live))
+    }
+}

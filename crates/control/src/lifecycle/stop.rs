@@ -1,0 +1,218 @@
+//! Ending a session, with or without a snapshot.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use forkyard_protocol::keeper::VolumeKind;
+use forkyard_store::{Batch, Durability, Keep, Project, SessionRecord, SnapshotRecord, Stop, Stopped};
+use forkyard_wire::{
+    Code, CreationMethod, NetworkTransfer, SandboxStatus, SessionId, SnapshotId, SnapshotReply, StopReason,
+    StopReply, check_expiration,
+};
+
+use super::Owned;
+use crate::command::cut_short;
+use crate::error::{During, Result, log_failure};
+use crate::keeper::volume;
+use crate::settings::{DEFAULT_SNAPSHOT_LIFETIME, snapshot_lifetime};
+use crate::{Control, clock, view};
+
+/// How long a stop waits for commands that are just being started.
+const GATE_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Control {
+    /// Stops a session. Repeating it gives the same answer.
+    pub async fn stop(self: &Arc<Self>, project: Project, id: SessionId) -> Result<StopReply> {
+        self.to_the_end(|control| async move {
+            let mut owned = control.own_session(&project, &id).await?;
+            control.stop_owned(&mut owned, StopReason::Requested, None).await?;
+            let snapshot = control.snapshot_made_by(&owned.session).await?.map(view::snapshot);
+            Ok(StopReply {
+                session: view::session(owned.session),
+                sandbox: control.config.sandbox(owned.sandbox),
+                snapshot,
+            })
+        })
+        .await
+    }
+
+    /// Stops a running session and keeps its disk, whether or not the sandbox is persistent.
+    ///
+    /// The snapshot lives for `lifetime`, else for what the sandbox's settings say, else for `fallback`.
+    pub async fn snapshot(
+        self: &Arc<Self>,
+        project: Project,
+        id: SessionId,
+        lifetime: Option<u64>,
+        fallback: Option<u64>,
+    ) -> Result<SnapshotReply> {
+        check_expiration("expiration", lifetime)?;
+        self.to_the_end(|control| async move {
+            let mut owned = control.own_session(&project, &id).await?;
+            control.running(&project, &id).await?;
+            let lifetime = lifetime.or(snapshot_lifetime(&owned.sandbox.settings)).or(fallback);
+            let keep = Keep {
+                method: CreationMethod::Manual,
+                lifetime: lifetime.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME),
+            };
+            control.stop_owned(&mut owned, StopReason::Snapshot, Some(keep)).await?;
+            let snapshot = control.snapshot_made_by(&owned.session).await?;
+            let snapshot =
+                snapshot.ok_or_else(|| Code::SandboxStopped.because("The session's disk is gone."))?;
+            Ok(SnapshotReply {
+                snapshot: view::snapshot(snapshot),
+                session: Some(view::session(owned.session)),
+            })
+        })
+        .await
+    }
+
+    /// Stops every session, then has the keeper give back all that it holds on the host.
+    pub async fn shut_down(self: &Arc<Self>) -> Result<usize> {
+        let sessions = self.store.unfinished_sessions().await?;
+        let stops = sessions.iter().map(|session| self.stop_if(session, |_| Some(StopReason::Requested)));
+        // A disk whose stop failed stays in the pool, and the next start-up tries again.
+        futures_util::future::join_all(stops).await.into_iter().filter_map(log_failure).for_each(drop);
+        self.keeper.release().await?;
+        Ok(sessions.len())
+    }
+
+    /// Stops a session if `reason` finds one in its record as it then stands. Says whether it is over.
+    pub(super) async fn stop_if(
+        &self,
+        session: &SessionRecord,
+        reason: impl FnOnce(&SessionRecord) -> Option<StopReason>,
+    ) -> Result<bool> {
+        let Some(mut owned) = self.own(session).await? else { return Ok(true) };
+        let Some(reason) = reason(&owned.session) else { return Ok(false) };
+        self.stop_owned(&mut owned, reason, None).await.map(|()| true)
+    }
+
+    /// Brings a session to its end from any state. If a stop was begun before, its intent stands.
+    pub(super) async fn stop_owned(
+        &self,
+        owned: &mut Owned,
+        reason: StopReason,
+        keep: Option<Keep>,
+    ) -> Result<()> {
+        if owned.session.stopped.is_some() {
+            return Ok(());
+        }
+        let stop = match owned.session.stop {
+            Some(stop) => stop,
+            None => self.begin_stop(owned, reason, keep).await,
+        };
+        let mut stopped = self.power_off(&owned.session).await?;
+        let snapshot = match stop.keep {
+            Some(keep) => self.keep_disk(&owned.session, keep).await?,
+            None => None,
+        };
+        stopped.snapshot = snapshot.as_ref().map(|snapshot| snapshot.id.clone());
+        if let Err(error) = self.record_stop(owned, stopped, snapshot.as_ref()).await {
+            if let Some(snapshot) = snapshot {
+                log_failure(self.keeper.delete(VolumeKind::Snapshot, volume(snapshot.id)).await);
+            }
+            return Err(error);
+        }
+        self.discard(&owned.session).await;
+        if snapshot.is_some() {
+            log_failure(self.evict_snapshots(&owned.sandbox).await);
+        }
+        Ok(())
+    }
+
+    async fn begin_stop(&self, owned: &mut Owned, reason: StopReason, keep: Option<Keep>) -> Stop {
+        let Owned { sandbox, session, .. } = owned;
+        let automatic = sandbox.settings.persistent.then(|| Keep {
+            method: CreationMethod::Automatic,
+            lifetime: snapshot_lifetime(&sandbox.settings).unwrap_or(DEFAULT_SNAPSHOT_LIFETIME),
+        });
+        let stop = Stop { reason, requested_at: clock::now(), keep: keep.or(automatic) };
+        session.stop = Some(stop);
+        session.updated_at = stop.requested_at;
+        sandbox.expires_at = None;
+        sandbox.set_status(SandboxStatus::Stopping, stop.requested_at);
+        // A database that cannot be written must not keep a sandbox running past its deadline.
+        let intent = self.store.commit(Batch::new().put(sandbox).put(session), Durability::Process).await;
+        log_failure(intent.during("record a stop's beginning"));
+        stop
+    }
+
+    /// Kills the session's processes, closes its connections, and lets its commands record their ends.
+    pub(super) async fn power_off(&self, session: &SessionRecord) -> Result<Stopped> {
+        let live = self.live(&session.id);
+        if let Some(live) = &live {
+            live.stop.get_or_init(|| session.stop.map_or(StopReason::Requested, |stop| stop.reason));
+            let _ = tokio::time::timeout(GATE_PATIENCE, live.gate.write()).await;
+        }
+        let usage = self.keeper.halt(session.slot).await?;
+        let mut transfer = NetworkTransfer::default();
+        if let Some(live) = &live {
+            live.link.close().await;
+            let counted = live.link.transfer();
+            transfer = NetworkTransfer { ingress: counted.ingress, egress: counted.egress };
+            drop(live.gate.write().await);
+            live.followers.close();
+            live.followers.wait().await;
+        }
+        Ok(Stopped { at: clock::now(), cpu_ms: usage.cpu_ms, transfer, snapshot: None })
+    }
+
+    /// Takes the snapshot, unless a power cut took the disk before it was ever written out.
+    async fn keep_disk(&self, session: &SessionRecord, keep: Keep) -> Result<Option<SnapshotRecord>> {
+        let id = SnapshotId::random();
+        let written = self.keeper.snapshot(volume(&session.id), volume(&id)).await?;
+        let now = clock::unique();
+        Ok(written.map(|written| SnapshotRecord {
+            id,
+            project: session.project.clone(),
+            sandbox: session.sandbox.clone(),
+            session: session.id.clone(),
+            parent: session.source_snapshot.clone(),
+            machine: session.machine.clone(),
+            method: keep.method,
+            region: session.region.clone(),
+            size_bytes: session.inherited_bytes + written,
+            measured: false,
+            lifetime: keep.lifetime,
+            deleted: false,
+            created_at: now,
+            updated_at: now,
+            last_used_at: now,
+        }))
+    }
+
+    async fn record_stop(
+        &self,
+        owned: &mut Owned,
+        stopped: Stopped,
+        snapshot: Option<&SnapshotRecord>,
+    ) -> Result<()> {
+        let Owned { sandbox, session, .. } = owned;
+        let mut batch = Batch::new();
+        for mut command in self.store.unfinished_commands(&session.id).await? {
+            command.ending = Some(cut_short(&command, session.stop.map(|stop| stop.reason)));
+            batch = batch.put(&command);
+        }
+        sandbox.totals.cpu_ms += stopped.cpu_ms;
+        sandbox.totals.ingress_bytes += stopped.transfer.ingress;
+        sandbox.totals.egress_bytes += stopped.transfer.egress;
+        sandbox.totals.duration_ms += stopped.at.saturating_sub(session.started_at);
+        sandbox.set_status(SandboxStatus::Stopped, stopped.at);
+        session.updated_at = stopped.at;
+        session.stopped = Some(stopped);
+        let mut durability = Durability::Process;
+        if let Some(snapshot) = snapshot {
+            sandbox.current_snapshot = Some(snapshot.id.clone());
+            (batch, durability) = (batch.put(snapshot), Durability::Disk);
+        }
+        Ok(self.store.commit(batch.put(sandbox).put(session), durability).await?)
+    }
+
+    async fn snapshot_made_by(&self, session: &SessionRecord) -> Result<Option<SnapshotRecord>> {
+        match session.stopped.as_ref().and_then(|stopped| stopped.snapshot.as_ref()) {
+            Some(id) => Ok(self.store.get(id).await?),
+            None => Ok(None),
+        }
+    }
+}

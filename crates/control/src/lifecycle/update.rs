@@ -1,0 +1,109 @@
+//! Changes to a sandbox or a session that neither start nor stop anything.
+
+use std::sync::Arc;
+
+use forkyard_store::{Batch, Durability, Project};
+use forkyard_wire::{
+    ApiError, Code, NetworkPolicy, Purpose, SandboxReply, SandboxRequest, Session, SessionId,
+};
+
+use super::Owned;
+use crate::error::{Result, refuse};
+use crate::live::gateway_policy;
+use crate::settings::MIN_TIMEOUT;
+use crate::{Control, clock, view};
+
+impl Control {
+    /// Replaces settings. A network policy applies at once; the rest wait for the next session.
+    pub async fn update(
+        self: &Arc<Self>,
+        project: Project,
+        name: String,
+        request: SandboxRequest,
+    ) -> Result<SandboxReply> {
+        request.check(Purpose::Update)?;
+        self.to_the_end(|control| async move {
+            let mut owned = control.own_named(&project.id, &name).await?;
+            let sandbox = &mut owned.sandbox;
+            sandbox.settings = control.config.apply(&request, sandbox.settings.clone())?;
+            if let Some(env) = &request.env {
+                sandbox.env = control.sealer.seal(&sandbox.id, env);
+            }
+            let mut _in_use = None;
+            if let Some(id) = request.current_snapshot_id {
+                _in_use = Some(control.snapshot_locks.shared(id.clone()).await);
+                // Not a 410, on which `getOrCreate` would delete the sandbox.
+                let snapshot = control.snapshot_record(&project.id, &id).await?;
+                if !snapshot.is_usable(clock::now()) {
+                    return Err(ApiError::invalid(
+                        "currentSnapshotId",
+                        "the snapshot was deleted or has expired",
+                    )
+                    .into());
+                }
+                (sandbox.machine, sandbox.current_snapshot) = (snapshot.machine, Some(id));
+            }
+            control.save_settings(&mut owned).await?;
+            Ok(control.config.reply(owned.sandbox, owned.session))
+        })
+        .await
+    }
+
+    /// The policy is in force, on open connections too, when this returns.
+    pub async fn set_policy(
+        self: &Arc<Self>,
+        project: Project,
+        id: SessionId,
+        policy: NetworkPolicy,
+    ) -> Result<Session> {
+        self.to_the_end(move |control| async move {
+            let mut owned = control.own_session(&project, &id).await?;
+            control.running(&project, &id).await?;
+            owned.sandbox.settings.policy = Some(policy);
+            control.save_settings(&mut owned).await?;
+            Ok(view::session(owned.session))
+        })
+        .await
+    }
+
+    pub async fn extend(self: &Arc<Self>, project: Project, id: SessionId, duration: u64) -> Result<Session> {
+        if duration < MIN_TIMEOUT {
+            return Err(
+                ApiError::invalid("duration", format_args!("it must be at least {MIN_TIMEOUT} ms")).into()
+            );
+        }
+        self.to_the_end(move |control| async move {
+            let mut owned = control.own_session(&project, &id).await?;
+            let live = control.running(&project, &id).await?;
+            let Owned { sandbox, session, .. } = &mut owned;
+            let max = control.config.max_timeout_ms;
+            session.timeout = session.timeout.saturating_add(duration);
+            if session.timeout > max {
+                let message =
+                    format!("This `duration` would take the session's timeout past the maximum of {max} ms.");
+                return refuse(Code::SandboxTimeoutInvalid, message);
+            }
+            session.updated_at = clock::now();
+            sandbox.expires_at = Some(session.deadline());
+            control.store.commit(Batch::new().put(sandbox).put(session), Durability::Process).await?;
+            live.postpone(session.deadline());
+            Ok(view::session(owned.session))
+        })
+        .await
+    }
+
+    /// Records the sandbox durably, since a policy that a power cut undid would fail open.
+    async fn save_settings(&self, owned: &mut Owned) -> Result<()> {
+        let Owned { sandbox, session, .. } = owned;
+        let live = self.live(&session.id);
+        sandbox.updated_at = clock::now();
+        if live.is_some() {
+            (session.policy, session.updated_at) = (sandbox.settings.policy, sandbox.updated_at);
+        }
+        self.store.commit(Batch::new().put(sandbox).put(session), Durability::Disk).await?;
+        if let Some(live) = live {
+            live.link.set_policy(gateway_policy(session.policy)).await;
+        }
+        Ok(())
+    }
+}

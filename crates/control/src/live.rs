@@ -1,0 +1,124 @@
+//! A session that has an agent, and the way in for calls that need one.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use forkyard_gateway::{Link, Policy};
+use forkyard_store::{Project, SessionRecord};
+use forkyard_wire::{ApiError, Code, CommandId, NetworkPolicy, ProjectId, SessionId, StopReason};
+use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::Control;
+use crate::agent::{Agent, Trouble};
+use crate::command::CommandHandle;
+use crate::error::{Error, Result, refuse};
+use crate::locks::lock;
+
+#[derive(Debug)]
+pub struct Live {
+    pub id: SessionId,
+    pub project: ProjectId,
+    pub cwd: String,
+    pub agent: Agent,
+    pub link: Link,
+    /// Only ever moves later.
+    deadline: AtomicU64,
+    /// Set once a stop has begun.
+    pub stop: OnceLock<StopReason>,
+    /// Shared by calls that must not be repeated, so that a stop lets them learn their outcome.
+    pub gate: RwLock<()>,
+    /// The commands whose end is not on record yet.
+    pub commands: Mutex<HashMap<CommandId, CommandHandle>>,
+    /// One task for each of those.
+    pub followers: TaskTracker,
+    pub output_bytes: AtomicU64,
+}
+
+impl Live {
+    pub fn new(session: &SessionRecord, agent: Agent, link: Link) -> Self {
+        Self {
+            id: session.id.clone(),
+            project: session.project.clone(),
+            cwd: session.machine.cwd.clone(),
+            agent,
+            link,
+            deadline: AtomicU64::new(session.deadline()),
+            stop: OnceLock::new(),
+            gate: RwLock::new(()),
+            commands: Mutex::default(),
+            followers: TaskTracker::new(),
+            output_bytes: AtomicU64::new(0),
+        }
+    }
+
+    pub fn deadline(&self) -> u64 {
+        self.deadline.load(Ordering::Relaxed)
+    }
+
+    pub fn postpone(&self, deadline: u64) {
+        self.deadline.fetch_max(deadline, Ordering::Relaxed);
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.stop.get().is_none() && !self.agent.closed().is_cancelled()
+    }
+
+    /// Holds off a stop, or refuses if one has begun.
+    pub async fn enter(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        let pass = self.gate.read().await;
+        if self.is_running() { Ok(pass) } else { Err(stopping(self.stop.get().copied()).into()) }
+    }
+
+    /// Explains the failure of a call that is safe to repeat. If a stop cut it short, the answer is
+    /// the one that makes clients resume and repeat it.
+    pub fn explain(&self, trouble: Trouble) -> Error {
+        if self.is_running() { ApiError::from(trouble) } else { stopping(self.stop.get().copied()) }.into()
+    }
+}
+
+fn stopping(reason: Option<StopReason>) -> ApiError {
+    match reason {
+        Some(StopReason::Snapshot) => Code::SandboxSnapshotting.because("The sandbox is being snapshotted."),
+        _ => Code::SandboxStopping.because("The sandbox is stopping."),
+    }
+}
+
+pub fn gateway_policy(policy: Option<NetworkPolicy>) -> Policy {
+    match policy {
+        None | Some(NetworkPolicy::AllowAll) => Policy::AllowAll,
+        Some(NetworkPolicy::DenyAll) => Policy::DenyAll,
+    }
+}
+
+impl Control {
+    pub(crate) fn live(&self, id: &SessionId) -> Option<Arc<Live>> {
+        lock(&self.live).get(id).cloned()
+    }
+
+    /// The project's session if it is running, or else the refusal that its state calls for.
+    pub(crate) async fn running(&self, project: &Project, id: &SessionId) -> Result<Arc<Live>> {
+        if let Some(live) = self.live(id).filter(|live| live.project == project.id && live.is_running()) {
+            return Ok(live);
+        }
+        let session = self.session_record(project, id).await?;
+        let reason = session.stop.map(|stop| stop.reason);
+        if session.stopped.is_none() {
+            return Err(stopping(reason).into());
+        }
+        let why = match reason {
+            Some(StopReason::Timeout) => " at its timeout",
+            Some(StopReason::Exited) => " because its processes died",
+            _ => "",
+        };
+        refuse(Code::SandboxStopped, format_args!("The sandbox has stopped{why}."))
+    }
+
+    pub(crate) async fn session_record(&self, project: &Project, id: &SessionId) -> Result<SessionRecord> {
+        match self.store.get::<SessionRecord>(id).await? {
+            Some(session) if session.project == project.id => Ok(session),
+            _ => refuse(Code::NotFound, format_args!("There is no session {id}.")),
+        }
+    }
+}
