@@ -24,7 +24,7 @@ import { records } from "./support/streams.mjs";
 const server = await startServer();
 const sandbox = await createSandbox(test, server);
 
-const HEADER_TIMEOUT_MS = 12_000;
+const HEADER_TIMEOUT_MS = 5000;
 
 /** A `fetch` that gives up when a reply's headers are late, as undici's does after 300 s. */
 async function impatientFetch(url, options) {

@@ -7,6 +7,9 @@ import { attempt, createSandbox, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 
 const server = await startServer();
+const sandbox = await createSandbox(test, server);
+const legacy = await createSandbox(test, server, { runtime: "node24" });
+const current = await createSandbox(test, server, { image: "vercel/sandbox/universal" });
 
 const LEGACY = { user: "vercel-sandbox", home: "/home/vercel-sandbox", cwd: "/vercel/sandbox" };
 const CURRENT = { user: "ubuntu", home: "/vercel", cwd: "/vercel" };
@@ -44,12 +47,10 @@ test("a legacy runtime starts in an empty directory, with its runtime on PATH", 
   }
 });
 
-for (const [layout, params, { user }] of [
-  ["legacy", { runtime: "node24" }, LEGACY],
-  ["current", { image: "vercel/sandbox/universal" }, CURRENT],
+for (const [layout, sandbox, { user }] of [
+  ["legacy", legacy, LEGACY],
+  ["current", current, CURRENT],
 ]) {
-  const sandbox = await createSandbox(test, server, params);
-
   describe(`in the ${layout} layout`, () => {
     test("the tools have the versions that their names promise", async () => {
       const script = "node -v; python3 -V; python -V; npm -v; pnpm -v; pip -V; git --version; curl -V";
@@ -105,8 +106,6 @@ for (const [layout, params, { user }] of [
     });
   });
 }
-
-const sandbox = await createSandbox(test, server);
 
 test("the C compiler builds a program, whose setuid bit works", async () => {
   const source =

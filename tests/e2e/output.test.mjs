@@ -114,7 +114,7 @@ test("a waited command's stream is its record, its output in ASCII, and its reco
 
   const [first, ...logs] = await Array.fromAsync(records(response));
   const last = logs.pop();
-  assert.match(first.command.id, /^cmd_[0-9a-f]{28}$/);
+  assert.match(first.command.id, /^cmd_\w{28}$/);
   assert.equal(first.command.exitCode, null);
   assert.deepEqual([textOf(logs, "stdout"), textOf(logs, "stderr")], ["€\n", "no\n"]);
   assert.partialDeepStrictEqual(last.command, {

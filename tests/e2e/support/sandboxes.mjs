@@ -11,7 +11,8 @@ const AMPLE_TIMEOUT_MS = 60 * 60 * 1000;
 /** Creates a sandbox through the SDK, and deletes it when the test ends. */
 export async function createSandbox(context, server, params) {
   const sandbox = await Sandbox.create({ timeout: AMPLE_TIMEOUT_MS, ...params });
-  context.after(() => server.deleteSandbox(sandbox.name));
+  // A whole file's hooks run after its server is down. The next file deletes those sandboxes.
+  context.after(() => server.running && server.deleteSandbox(sandbox.name));
   return sandbox;
 }
 
