@@ -1,3 +1,63 @@
-//! Vercel Sandbox on your own machines.
+//! The `forkyard` command: the server, and the command line that talks to one.
 
-fn main() {}
+mod client;
+mod doctor;
+mod image;
+mod report;
+mod serve;
+mod settings;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::report::Report;
+use crate::settings::Settings;
+
+/// Vercel Sandbox on your own machines.
+#[derive(Debug, Parser)]
+#[command(version, max_term_width = 110)]
+struct Cli {
+    /// Print results and errors as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the server (as root). A signal ends it and leaves the sandboxes running
+    Serve(Settings),
+    /// End the server, stop its sandboxes and release all that it holds on the host (as root)
+    Down(Settings),
+    /// Check that this host can run sandboxes (as root)
+    Doctor {
+        /// Check the disk that this directory is on
+        #[arg(long, env = "FORKYARD_DATA_DIR", value_name = "DIR", default_value = settings::DEFAULT_DATA_DIR)]
+        data_dir: PathBuf,
+    },
+    /// Build, import and list images, on the server at FORKYARD_URL with the key in FORKYARD_TOKEN
+    #[command(subcommand)]
+    Image(image::Command),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let report = Report { json: cli.json };
+    run(cli.command, report).unwrap_or_else(|error| {
+        report.failure(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(settings) => serve::serve(&settings.with_file()?, report)?,
+        Command::Down(settings) => serve::down(&settings.with_file()?, report)?,
+        Command::Doctor { data_dir } => return doctor::run(&data_dir, report),
+        Command::Image(command) => command.run(report)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

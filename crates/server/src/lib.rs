@@ -1,1 +1,56 @@
-//! The HTTP API.
+//! The HTTP API. Routes are thin: they translate, call [`Control`], and translate back.
+
+mod auth;
+mod drain;
+mod error;
+mod extract;
+mod openapi;
+mod routes;
+mod stream;
+mod text;
+
+use std::io;
+use std::sync::Arc;
+
+use axum::extract::OriginalUri;
+use axum::http::Method;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Json, Router, middleware};
+use forkyard_control::Control;
+use forkyard_wire::{Code, Empty};
+use tokio::net::TcpListener;
+
+use crate::error::Failure;
+
+type Shared = Arc<Control>;
+
+/// Serves the API until the future is dropped.
+pub async fn serve(listener: TcpListener, control: Arc<Control>) -> io::Result<()> {
+    let listener = listener.tap_io(|connection| {
+        // Streams send small records that must not wait for one another.
+        let _ = connection.set_nodelay(true);
+    });
+    axum::serve(listener, router(control)).await
+}
+
+fn router(control: Shared) -> Router {
+    let (routes, document) = routes::all().split_for_parts();
+    let document = Arc::new(openapi::complete(document));
+    // One layer guards every route, so none can forget to. Only the two added after it are open.
+    let routes = routes
+        .method_not_allowed_fallback(wrong_method)
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&control), auth::authenticate))
+        .route("/healthz", get(Json(Empty {})))
+        .route("/forkyard/v1/openapi.json", get(async move || Json(document.as_ref().clone())));
+    // Some clients put `/api` before every path.
+    Router::new().nest("/api", routes.clone()).merge(routes).fallback(no_route).with_state(control)
+}
+
+async fn no_route(OriginalUri(uri): OriginalUri) -> Failure {
+    Code::NotFound.because(format_args!("There is no route {}.", uri.path())).into()
+}
+
+async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> Failure {
+    Code::MethodNotAllowed.because(format_args!("The route {} does not take {method}.", uri.path())).into()
+}

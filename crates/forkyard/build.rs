@@ -1,0 +1,44 @@
+//! Builds the agent as a static executable, for `main.rs` to embed.
+//!
+//! `cargo install` reads no `.cargo/config.toml`, and one build cannot link only some of its binaries
+//! statically, so this runs cargo a second time.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() {
+    let variable = |name| env::var(name).expect("cargo sets this for build scripts");
+    let target = variable("TARGET");
+    // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out. Every profile shares one build of the agent.
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let directory = out.ancestors().nth(4).expect("OUT_DIR is inside the target directory").join("guest");
+
+    let status = Command::new(variable("CARGO"))
+        .args([
+            "build",
+            "--package",
+            "forkyard-agent",
+            "--profile",
+            "agent",
+            "--target",
+            &target,
+            "--target-dir",
+        ])
+        .arg(&directory)
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()
+        .expect("cargo can be run");
+    assert!(status.success(), "the agent did not build");
+
+    println!(
+        "cargo::rustc-env=AGENT_EXECUTABLE={}",
+        directory.join(target).join("agent/forkyard-agent").display()
+    );
+    for input in
+        ["../agent", "../linux", "../protocol", "../../Cargo.toml", "../../Cargo.lock", "../../images"]
+    {
+        println!("cargo::rerun-if-changed={input}");
+    }
+}

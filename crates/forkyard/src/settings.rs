@@ -1,0 +1,191 @@
+//! The server's settings. A flag beats a `FORKYARD_*` variable, which beats the file.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use clap::{Args, CommandFactory, FromArgMatches, value_parser};
+use forkyard_control::Config;
+use ipnet::IpNet;
+use jiff::SignedDuration;
+use toml::{Table, Value};
+
+use crate::{Cli, Command};
+
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/forkyard";
+const MIB: u64 = 1 << 20;
+
+#[derive(Debug, Args)]
+pub struct Settings {
+    /// A TOML file of the settings below, such as `max-vcpus = 8`
+    #[arg(long, env = "FORKYARD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the pool, the records and the first key are kept
+    #[arg(long, env = "FORKYARD_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    pub data_dir: PathBuf,
+    /// The address of the API
+    #[arg(long, env = "FORKYARD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7440")]
+    pub listen: SocketAddr,
+    /// Open a range that is denied by default, such as a private one. Can be repeated
+    #[arg(long, env = "FORKYARD_EGRESS_ALLOW", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+    egress_allow: Vec<IpNet>,
+    /// A PEM file of certificates for sandboxes to trust. Can be repeated
+    #[arg(long, env = "FORKYARD_EXTRA_CA", value_name = "FILE", value_delimiter = ',')]
+    extra_ca: Vec<PathBuf>,
+    /// A sandbox's memory is this for each of its vCPUs
+    #[arg(long, env = "FORKYARD_MEMORY_PER_VCPU", value_name = "SIZE", default_value = "2GiB", value_parser = size(16 * MIB))]
+    memory_per_vcpu: u64,
+    /// The most vCPUs that a sandbox may ask for
+    #[arg(long, env = "FORKYARD_MAX_VCPUS", value_name = "N", default_value = "32", value_parser = value_parser!(u32).range(1..=1024))]
+    max_vcpus: u32,
+    /// The most processes and threads in a sandbox
+    #[arg(long, env = "FORKYARD_MAX_PROCESSES", value_name = "N", default_value = "4096", value_parser = value_parser!(u32).range(8..=1_000_000))]
+    max_processes: u32,
+    /// The most that a sandbox may add to its image
+    #[arg(long, env = "FORKYARD_DISK_LIMIT", value_name = "SIZE", default_value = "32GiB", value_parser = size(16 * MIB))]
+    disk_limit: u64,
+    /// The most output that is kept for a session
+    #[arg(long, env = "FORKYARD_OUTPUT_LIMIT", value_name = "SIZE", default_value = "2GiB", value_parser = size(0))]
+    output_limit: u64,
+    /// The most that one upload or tarball may unpack to
+    #[arg(long, env = "FORKYARD_UPLOAD_LIMIT", value_name = "SIZE", default_value = "8GiB", value_parser = size(4096))]
+    upload_limit: u64,
+    /// The longest session, extensions included
+    #[arg(long, env = "FORKYARD_MAX_TIMEOUT", value_name = "DURATION", default_value = "24h", value_parser = milliseconds)]
+    max_timeout: u64,
+    /// The free space that the pool and the output leave on the host's disk
+    #[arg(long, env = "FORKYARD_HOST_RESERVE", value_name = "SIZE", default_value = "2GiB", value_parser = size(0))]
+    pub host_reserve: u64,
+    /// The number of sandboxes kept ready. Only 0 is supported
+    #[arg(long, env = "FORKYARD_PREPARED", value_name = "N", default_value = "0")]
+    prepared: u32,
+}
+
+impl Settings {
+    /// Parses the command line again with the file's values as defaults, so that each setting has one
+    /// definition and one parser.
+    pub fn with_file(self) -> anyhow::Result<Self> {
+        let Some(file) = &self.config else { return Ok(self) };
+        let reparse = || {
+            let table: Table = fs::read_to_string(file)?.parse()?;
+            let mut cli = Cli::command();
+            for name in ["serve", "down"] {
+                let command = cli.find_subcommand_mut(name).context("a subcommand is missing")?;
+                *command = table
+                    .iter()
+                    .try_fold(command.clone(), |command, (key, value)| set_default(command, key, value))?;
+            }
+            let matches = cli.try_get_matches().map_err(|error| anyhow!("{}", first_line(&error)))?;
+            match Cli::from_arg_matches(&matches)?.command {
+                Command::Serve(settings) | Command::Down(settings) => Ok(settings),
+                _ => bail!("this command takes no settings"),
+            }
+        };
+        reparse().with_context(|| format!("could not use the settings in {}", file.display()))
+    }
+
+    pub fn control(&self) -> anyhow::Result<Config> {
+        ensure!(
+            self.prepared == 0,
+            "--prepared is not supported: every sandbox is started when it is asked for"
+        );
+        let mut extra_certificates = Vec::new();
+        for file in &self.extra_ca {
+            extra_certificates
+                .extend(certificates(file).with_context(|| format!("--extra-ca {}", file.display()))?);
+        }
+        Ok(Config {
+            egress_allow: self.egress_allow.clone(),
+            extra_certificates,
+            memory_per_vcpu: self.memory_per_vcpu,
+            max_vcpus: self.max_vcpus,
+            max_processes: self.max_processes,
+            disk_limit: self.disk_limit,
+            output_limit: self.output_limit,
+            upload_limit: self.upload_limit,
+            max_timeout_ms: self.max_timeout,
+            host_reserve: self.host_reserve,
+        })
+    }
+}
+
+fn set_default(command: clap::Command, key: &str, value: &Value) -> anyhow::Result<clap::Command> {
+    let id = key.to_ascii_lowercase().replace('-', "_");
+    let argument = command.get_arguments().find(|argument| argument.get_id() == &id && id != "config");
+    let is_list =
+        argument.with_context(|| format!("there is no setting `{key}`"))?.get_value_delimiter().is_some();
+    let values = match value {
+        Value::Array(values) if is_list => values.as_slice(),
+        single => std::slice::from_ref(single),
+    };
+    let texts = values.iter().map(|value| match value {
+        Value::String(text) => Ok(text.trim().to_owned()),
+        Value::Integer(number) => Ok(number.to_string()),
+        other => bail!("`{key}` takes text or a whole number, not {}", other.type_str()),
+    });
+    let texts: Vec<_> = texts.collect::<anyhow::Result<_>>()?;
+    Ok(command.mut_arg(id, |argument| argument.default_values(texts)))
+}
+
+fn first_line(error: &clap::Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+}
+
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    text.trim().parse().or(Err("write an address and a prefix length, such as 10.1.0.0/16"))
+}
+
+fn size(least: u64) -> impl Fn(&str) -> Result<u64, String> + Clone {
+    move |text| match text.trim().parse::<ByteSize>() {
+        Ok(size) if (ByteSize(least)..=ByteSize::pib(1)).contains(&size) => Ok(size.as_u64()),
+        Ok(_) => Err(format!("it must be from {} to 1 PiB", ByteSize(least))),
+        Err(_) => Err("write a size such as 512MiB or 2GiB".to_owned()),
+    }
+}
+
+fn milliseconds(text: &str) -> Result<u64, &'static str> {
+    let duration: SignedDuration =
+        text.trim().to_lowercase().parse().or(Err("write a duration such as 45m or 24h"))?;
+    let milliseconds = u64::try_from(duration.as_millis()).ok();
+    milliseconds
+        .filter(|ms| (1000..=365 * forkyard_wire::DAY).contains(ms))
+        .ok_or("it must be from a second to a year")
+}
+
+/// Takes the certificates alone, so that a private key in the same file never reaches a sandbox.
+fn certificates(file: &Path) -> anyhow::Result<Vec<String>> {
+    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    let blocks = pem::parse_many(fs::read(file)?)?;
+    let found: Vec<_> = blocks
+        .iter()
+        .filter(|block| block.tag() == "CERTIFICATE")
+        .map(|block| pem::encode_config(block, unix))
+        .collect();
+    ensure!(!found.is_empty(), "the file holds no PEM certificate");
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_private_key_beside_a_certificate_is_left_out() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let block = |tag| format!("-----BEGIN {tag}-----\r\nAAAA\r\n-----END {tag}-----\r\n");
+        fs::write(&file, block("PRIVATE KEY") + &block("CERTIFICATE")).unwrap();
+        assert_eq!(certificates(file.path()).unwrap(), [block("CERTIFICATE").replace('\r', "")]);
+    }
+
+    #[test]
+    fn sizes_and_durations_are_read_as_people_type_them() {
+        for text in ["2GiB", "2 gib", " 2048MiB "] {
+            assert_eq!(size(0)(text), Ok(2 << 30), "{text}");
+        }
+        for text in ["90m", "1H 30M", "1.5 hours"] {
+            assert_eq!(milliseconds(text), Ok(5_400_000), "{text}");
+        }
+    }
+}

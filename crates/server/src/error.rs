@@ -1,0 +1,78 @@
+//! Where errors become HTTP.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use forkyard_control::Error;
+use forkyard_wire::{ApiError, Code, ErrorReply};
+
+/// Short enough that the JavaScript clients wait and try again by themselves.
+const RETRY_AFTER_SECONDS: u32 = 2;
+
+pub type Answer<T> = Result<Json<T>, Failure>;
+
+#[derive(Debug)]
+pub struct Failure(ApiError);
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Error> for Failure {
+    /// A fault's causes can name things on the host, so they go to the log alone.
+    fn from(error: Error) -> Self {
+        Self(match error {
+            Error::Refused(refusal) => refusal,
+            Error::Fault { .. } => {
+                tracing::error!("{}", error.chain());
+                Code::InternalError.because(format_args!("The server {error}. Its log has the cause."))
+            }
+        })
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let code = self.0.code;
+        let mut response = (status(code), Json(ErrorReply { error: self.0 })).into_response();
+        let headers = response.headers_mut();
+        match code {
+            Code::NoCapacity => headers.insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS.into()),
+            Code::Unauthorized => {
+                headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            _ => None,
+        };
+        response
+    }
+}
+
+fn status(code: Code) -> StatusCode {
+    match code {
+        Code::BadRequest
+        | Code::NotSupported
+        | Code::SandboxLimitReached
+        | Code::SandboxTimeoutInvalid
+        | Code::SourceFailed
+        | Code::NoSnapshot
+        | Code::ExecutableNotFound
+        | Code::CommandStdinUnavailable
+        | Code::OutputLimitExceeded
+        | Code::FileError => StatusCode::BAD_REQUEST,
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::Forbidden => StatusCode::FORBIDDEN,
+        Code::NotFound | Code::CommandNotFoundOrExited => StatusCode::NOT_FOUND,
+        Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+        Code::CommandStdinOffsetMismatch => StatusCode::CONFLICT,
+        Code::SandboxStopped | Code::SandboxStreamClosed | Code::SnapshotNotFound => StatusCode::GONE,
+        Code::PayloadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::SandboxStopping | Code::SandboxSnapshotting | Code::SandboxUnresponsive => {
+            StatusCode::UNPROCESSABLE_ENTITY
+        }
+        Code::NoCapacity => StatusCode::TOO_MANY_REQUESTS,
+        Code::InternalError => StatusCode::INTERNAL_SERVER_ERROR,
+        Code::CommandStdinTimeout => StatusCode::GATEWAY_TIMEOUT,
+    }
+}

@@ -1,0 +1,116 @@
+//! Extractors whose rejections are in Vercel's shape and name the field.
+
+use std::fmt::Display;
+use std::io;
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
+use bytes::Bytes;
+use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
+use futures_util::{Stream, StreamExt};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::error::Failure;
+
+/// The private fields that mean something here. The clients' own are dropped.
+const OUR_PRIVATE_FIELDS: [&str; 2] = ["__engine", "__live"];
+/// A parser's message can quote the input, which can be long.
+const MAX_PROBLEM_CHARACTERS: usize = 600;
+
+/// A JSON object. An empty body stands for `{}`.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
+        let bytes = match Limited::new(request.into_body(), MAX_JSON_BYTES).collect().await {
+            Ok(collected) => collected.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => {
+                let message = format_args!("The `body` is larger than {MAX_JSON_BYTES} bytes.");
+                return Err(Code::PayloadTooLarge.because(message).into());
+            }
+            Err(error) => return Err(ApiError::invalid("body", error).into()),
+        };
+        Ok(Self(parse(&bytes)?))
+    }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+    let mut fields: Map<String, Value> = match bytes.trim_ascii() {
+        [] => Map::new(),
+        _ => serde_json::from_slice(bytes)
+            .map_err(|error| invalid("body", format!("it is not a JSON object: {error}")))?,
+    };
+    fields.retain(|name, _| !name.starts_with("__") || OUR_PRIVATE_FIELDS.contains(&name.as_str()));
+    serde_path_to_error::deserialize(Value::Object(fields)).map_err(|error| locate("body", &error))
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let parsed = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs));
+        Ok(Self(parsed.map_err(|error| locate("query", &error))?))
+    }
+}
+
+/// The ids in a path. One that is malformed names nothing, so it is not found.
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        match axum::extract::Path::from_request_parts(parts, state).await {
+            Ok(axum::extract::Path(ids)) => Ok(Self(ids)),
+            Err(rejection) => Err(Code::NotFound.because(rejection.body_text()).into()),
+        }
+    }
+}
+
+/// A body that is passed on as it arrives.
+pub fn upload(body: axum::body::Body) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static {
+    body.into_data_stream().map(|chunk| chunk.map_err(io::Error::other))
+}
+
+fn locate(whole: &str, error: &serde_path_to_error::Error<impl Display>) -> ApiError {
+    match error.path().iter().next() {
+        Some(_) => invalid(error.path(), error.inner()),
+        None => invalid(whole, error.inner()),
+    }
+}
+
+fn invalid(field: impl Display, problem: impl Display) -> ApiError {
+    let short = |text: String| text.chars().take(MAX_PROBLEM_CHARACTERS).collect::<String>();
+    ApiError::invalid(short(field.to_string()), short(problem.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use forkyard_wire::SandboxRequest;
+
+    use super::*;
+
+    fn problem(body: &str) -> String {
+        parse::<SandboxRequest>(body.as_bytes()).unwrap_err().message
+    }
+
+    #[test]
+    fn a_refusal_names_the_field_however_deep_it_lies() {
+        assert!(problem(r#"{"resources": {"vcpus": "two"}}"#).starts_with("Invalid `resources.vcpus`"));
+        assert!(problem(r#"{"timeOut": 1}"#).starts_with("Invalid `timeOut`: unknown field"));
+        assert!(problem("[]").starts_with("Invalid `body`: it is not a JSON object"));
+    }
+
+    #[test]
+    fn private_fields_are_dropped_unless_they_are_ours() {
+        let request: SandboxRequest = parse(br#"{"__interactive": true, "__engine": "gvisor"}"#).unwrap();
+        assert_eq!(request.engine.as_deref(), Some("gvisor"));
+    }
+}

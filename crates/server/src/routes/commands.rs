@@ -1,0 +1,123 @@
+//! Commands, beneath a session's path.
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use forkyard_wire::{
+    CommandId, CommandList, CommandReply, CommandRequest, KillRequest, LogLine, SessionId, StdinRequest,
+    WaitQuery,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::auth::Caller;
+use crate::error::{Answer, Failure};
+use crate::extract::{Body, Path, Query};
+use crate::{Shared, stream};
+
+pub type Ids = Path<(SessionId, CommandId)>;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(run, list))
+        .routes(routes!(get))
+        .routes(routes!(logs))
+        .routes(routes!(kill))
+        .routes(routes!(stdin))
+}
+
+/// Our own route, which still answers once the session has ended.
+pub fn records() -> Routes {
+    Routes::new().routes(routes!(get_record))
+}
+
+/// Start a command. With `wait`, the reply is a stream: the command, its output if `logs` is set, and
+/// the command again as it ended.
+#[utoipa::path(
+    post,
+    path = "/cmd",
+    request_body = CommandRequest,
+    responses((status = OK, content((CommandReply = "application/json"), (LogLine = "application/x-ndjson")))),
+)]
+async fn run(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(session): Path<SessionId>,
+    Body(request): Body<CommandRequest>,
+) -> Result<Response, Failure> {
+    let (wait, logs) = (request.wait == Some(true), request.logs == Some(true));
+    let handle = control.run(&project, &session, request).await?;
+    Ok(if wait {
+        stream::run(handle, logs)
+    } else {
+        Json(CommandReply::from(handle.as_started())).into_response()
+    })
+}
+
+/// List the newest 1,000 commands, whether or not the session still runs.
+#[utoipa::path(get, path = "/cmd", responses((status = OK, body = CommandList)))]
+async fn list(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(session): Path<SessionId>,
+) -> Answer<CommandList> {
+    Ok(Json(CommandList { commands: control.commands(&project, &session).await? }))
+}
+
+/// Get a command, or wait for it.
+#[utoipa::path(get, path = "/cmd/{commandId}", params(WaitQuery), responses((status = OK, body = CommandReply)))]
+async fn get(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path((session, id)): Ids,
+    Query(query): Query<WaitQuery>,
+) -> Result<Response, Failure> {
+    let handle = control.command(&project, &session, &id).await?;
+    Ok(if query.wait {
+        stream::wait(handle)
+    } else {
+        Json(CommandReply::from(handle.command())).into_response()
+    })
+}
+
+/// Stream a command's output from its first byte until it ends.
+#[utoipa::path(get, path = "/cmd/{commandId}/logs", responses((status = OK, body = LogLine, content_type = "application/x-ndjson")))]
+async fn logs(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path((session, id)): Ids,
+) -> Result<Response, Failure> {
+    Ok(stream::logs(&control.command(&project, &session, &id).await?))
+}
+
+/// Send a command a signal.
+#[utoipa::path(post, path = "/cmd/{commandId}/kill", request_body = KillRequest, responses((status = OK, body = CommandReply)))]
+pub async fn kill(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path((session, id)): Ids,
+    Body(request): Body<KillRequest>,
+) -> Answer<CommandReply> {
+    Ok(Json(control.kill(&project, &session, &id, request).await?.into()))
+}
+
+/// Write to, or close, the input of a command that was started with `attachStdin`.
+#[utoipa::path(post, path = "/cmd/{commandId}/stdin", request_body = StdinRequest, responses((status = OK, body = CommandReply)))]
+async fn stdin(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path((session, id)): Ids,
+    Body(request): Body<StdinRequest>,
+) -> Answer<CommandReply> {
+    Ok(Json(control.write_stdin(&project, &session, &id, request).await?))
+}
+
+/// Get a command's record, which says how it ended, whether or not its session still runs.
+#[utoipa::path(get, path = "/forkyard/v1/sessions/{sessionId}/commands/{commandId}", responses((status = OK, body = CommandReply)))]
+async fn get_record(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path((session, id)): Ids,
+) -> Answer<CommandReply> {
+    Ok(Json(control.command_record(&project, &session, &id).await?.into()))
+}

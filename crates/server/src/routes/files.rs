@@ -1,0 +1,64 @@
+//! Files, beneath a session's path.
+
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use forkyard_wire::{ApiError, Empty, MkdirRequest, ReadRequest, SessionId};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::Caller;
+use crate::error::{Answer, Failure};
+use crate::extract::{Body, Path, upload};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(write)).routes(routes!(read)).routes(routes!(mkdir))
+}
+
+/// Unpack a gzipped tar, as the default user.
+#[utoipa::path(
+    post,
+    path = "/fs/write",
+    params(("x-cwd" = Option<String>, Header, description = "Where to unpack; by default the session's directory.")),
+    request_body(content_type = "application/gzip"),
+    responses((status = OK, body = Empty)),
+)]
+async fn write(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(session): Path<SessionId>,
+    headers: HeaderMap,
+    archive: axum::body::Body,
+) -> Answer<Empty> {
+    let directory = headers.get("x-cwd").map(|value| str::from_utf8(value.as_bytes())).transpose();
+    let directory = directory.map_err(|error| ApiError::invalid("x-cwd", error))?;
+    control.write_files(&project, &session, directory, upload(archive)).await?;
+    Ok(Json(Empty {}))
+}
+
+/// Read a file, as the default user.
+#[utoipa::path(post, path = "/fs/read", request_body = ReadRequest, responses((status = OK, content_type = "application/octet-stream")))]
+async fn read(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(session): Path<SessionId>,
+    Body(request): Body<ReadRequest>,
+) -> Result<Response, Failure> {
+    let bytes = control.read_file(&project, &session, &request).await?;
+    Ok(([(CONTENT_TYPE, "application/octet-stream")], axum::body::Body::from_stream(bytes)).into_response())
+}
+
+/// Make a directory, as the default user.
+#[utoipa::path(post, path = "/fs/mkdir", request_body = MkdirRequest, responses((status = OK, body = Empty)))]
+async fn mkdir(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(session): Path<SessionId>,
+    Body(request): Body<MkdirRequest>,
+) -> Answer<Empty> {
+    control.make_directory(&project, &session, &request).await?;
+    Ok(Json(Empty {}))
+}

@@ -1,0 +1,30 @@
+//! Every route that needs a key.
+
+mod commands;
+mod files;
+mod images;
+mod sandboxes;
+mod sessions;
+mod snapshots;
+mod unsupported;
+mod v1;
+
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::Shared;
+
+type Routes = OpenApiRouter<Shared>;
+
+pub fn all() -> Routes {
+    let in_session = commands::routes().merge(files::routes());
+    Routes::new()
+        .merge(sandboxes::routes())
+        .merge(sessions::routes())
+        .merge(snapshots::routes())
+        .nest("/v2/sandboxes/sessions/{sessionId}", in_session.clone())
+        .merge(v1::routes())
+        .nest("/v1/sandboxes/{sessionId}", in_session)
+        .merge(commands::records())
+        .merge(images::routes())
+        .merge(unsupported::routes())
+}

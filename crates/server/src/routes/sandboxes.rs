@@ -1,0 +1,140 @@
+//! Sandboxes by name. The versions of create differ only in their defaults.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use forkyard_control::Project;
+use forkyard_wire::{
+    ApiError, DAY, DeleteQuery, KeepLastSnapshots, PageQuery, ResumeQuery, SandboxList, SandboxQuery,
+    SandboxReply, SandboxRequest, Source,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::{Caller, check_project};
+use crate::error::Answer;
+use crate::extract::{Body, Path, Query};
+
+const DEFAULT_RUNTIME: &str = "node24";
+
+pub fn routes() -> Routes {
+    let fork = Routes::new().routes(routes!(fork));
+    Routes::new()
+        .routes(routes!(create_v2, list))
+        .routes(routes!(create_v3))
+        .routes(routes!(create_v4))
+        .routes(routes!(get, update, delete))
+        .nest("/v2", fork.clone())
+        .nest("/v3", fork)
+}
+
+/// Create a sandbox, by default with the runtime `node24`.
+#[utoipa::path(post, path = "/v2/sandboxes", request_body = SandboxRequest, responses((status = OK, body = SandboxReply)))]
+pub async fn create_v2(
+    state: State<Shared>,
+    caller: Caller,
+    Body(mut request): Body<SandboxRequest>,
+) -> Answer<SandboxReply> {
+    if request.image.is_none() && !matches!(request.source, Some(Source::Snapshot { .. })) {
+        request.runtime.get_or_insert_with(|| DEFAULT_RUNTIME.to_owned());
+    }
+    create(state.0, caller.0, request).await
+}
+
+/// Create a sandbox, by default from the image `vercel/sandbox/universal`.
+#[utoipa::path(post, path = "/v3/sandboxes", request_body = SandboxRequest, responses((status = OK, body = SandboxReply)))]
+async fn create_v3(
+    state: State<Shared>,
+    caller: Caller,
+    Body(request): Body<SandboxRequest>,
+) -> Answer<SandboxReply> {
+    if request.runtime.is_some() {
+        return Err(
+            ApiError::invalid("runtime", "this route takes `image`; /v2/sandboxes takes a runtime").into()
+        );
+    }
+    create(state.0, caller.0, request).await
+}
+
+/// Create a sandbox as `v3` does, by default keeping only its last snapshot, for seven days.
+#[utoipa::path(post, path = "/v4/sandboxes", request_body = SandboxRequest, responses((status = OK, body = SandboxReply)))]
+async fn create_v4(
+    state: State<Shared>,
+    caller: Caller,
+    Body(mut request): Body<SandboxRequest>,
+) -> Answer<SandboxReply> {
+    request.snapshot_expiration.get_or_insert(7 * DAY);
+    request.keep_last_snapshots.get_or_insert(Some(KeepLastSnapshots {
+        count: 1,
+        expiration: None,
+        delete_evicted: true,
+    }));
+    create_v3(state, caller, Body(request)).await
+}
+
+async fn create(control: Shared, project: Project, request: SandboxRequest) -> Answer<SandboxReply> {
+    check_project(&project, "projectId", request.project_id.as_deref())?;
+    Ok(Json(control.create(project, request).await?))
+}
+
+/// Make a sandbox from another's settings and current snapshot. A field that is given replaces the copy.
+#[utoipa::path(post, path = "/sandboxes/{name}/fork", request_body = SandboxRequest, responses((status = OK, body = SandboxReply)))]
+async fn fork(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Body(request): Body<SandboxRequest>,
+) -> Answer<SandboxReply> {
+    check_project(&project, "projectId", request.project_id.as_deref())?;
+    Ok(Json(control.fork(project, &name, request).await?))
+}
+
+/// List sandboxes.
+#[utoipa::path(get, path = "/v2/sandboxes", params(SandboxQuery, PageQuery), responses((status = OK, body = SandboxList)))]
+async fn list(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Query(query): Query<SandboxQuery>,
+    Query(page): Query<PageQuery>,
+) -> Answer<SandboxList> {
+    Ok(Json(control.sandboxes(&project, &query, &page).await?))
+}
+
+/// Get a sandbox with its current session, or resume it.
+#[utoipa::path(get, path = "/v2/sandboxes/{name}", params(ResumeQuery), responses((status = OK, body = SandboxReply)))]
+async fn get(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Query(query): Query<ResumeQuery>,
+) -> Answer<SandboxReply> {
+    let reply = if query.resume {
+        control.resume(project, name).await
+    } else {
+        control.get_sandbox(&project, &name).await
+    };
+    Ok(Json(reply?))
+}
+
+/// Replace a sandbox's settings, or roll it back to a snapshot. It never resumes the sandbox.
+#[utoipa::path(patch, path = "/v2/sandboxes/{name}", request_body = SandboxRequest, responses((status = OK, body = SandboxReply)))]
+async fn update(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Body(request): Body<SandboxRequest>,
+) -> Answer<SandboxReply> {
+    check_project(&project, "projectId", request.project_id.as_deref())?;
+    Ok(Json(control.update(project, name, request).await?))
+}
+
+/// Delete a sandbox with its sessions.
+#[utoipa::path(delete, path = "/v2/sandboxes/{name}", params(DeleteQuery), responses((status = OK, body = SandboxReply)))]
+async fn delete(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Query(query): Query<DeleteQuery>,
+) -> Answer<SandboxReply> {
+    Ok(Json(control.delete(project, name, query.delete_orphan_snapshots).await?))
+}

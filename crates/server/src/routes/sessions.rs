@@ -1,0 +1,88 @@
+//! Sessions by id.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use forkyard_wire::{
+    Empty, ExtendRequest, HistoryQuery, PageQuery, PolicyRequest, SessionId, SessionList, SessionReply,
+    StopReply,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::Caller;
+use crate::error::Answer;
+use crate::extract::{Body, Path, Query};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list))
+        .routes(routes!(get))
+        .routes(routes!(stop))
+        .routes(routes!(extend))
+        .routes(routes!(set_policy))
+}
+
+/// List sessions.
+#[utoipa::path(get, path = "/v2/sandboxes/sessions", params(HistoryQuery, PageQuery), responses((status = OK, body = SessionList)))]
+async fn list(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Query(query): Query<HistoryQuery>,
+    Query(page): Query<PageQuery>,
+) -> Answer<SessionList> {
+    Ok(Json(control.sessions(&project, &query, &page).await?))
+}
+
+/// Get a session, in any status.
+#[utoipa::path(get, path = "/v2/sandboxes/sessions/{sessionId}", responses((status = OK, body = SessionReply)))]
+pub async fn get(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+) -> Answer<SessionReply> {
+    Ok(Json(control.get_session(&project, &id).await?.into()))
+}
+
+/// Stop a session. A persistent sandbox gets a snapshot.
+#[utoipa::path(post, path = "/v2/sandboxes/sessions/{sessionId}/stop", responses((status = OK, body = StopReply)))]
+pub async fn stop(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+    _: Body<Empty>,
+) -> Answer<StopReply> {
+    Ok(Json(control.stop(project, id).await?))
+}
+
+/// Add to a session's timeout.
+#[utoipa::path(
+    post,
+    path = "/v2/sandboxes/sessions/{sessionId}/extend-timeout",
+    request_body = ExtendRequest,
+    responses((status = OK, body = SessionReply)),
+)]
+pub async fn extend(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+    Body(request): Body<ExtendRequest>,
+) -> Answer<SessionReply> {
+    Ok(Json(control.extend(project, id, request.duration).await?.into()))
+}
+
+/// Replace the network policy. It is in force, on open connections too, before the reply.
+#[utoipa::path(
+    post,
+    path = "/v2/sandboxes/sessions/{sessionId}/network-policy",
+    request_body = PolicyRequest,
+    responses((status = OK, body = SessionReply)),
+)]
+pub async fn set_policy(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+    Body(request): Body<PolicyRequest>,
+) -> Answer<SessionReply> {
+    Ok(Json(control.set_policy(project, id, request.parse()?).await?.into()))
+}

@@ -1,0 +1,101 @@
+//! Snapshots.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use forkyard_wire::{
+    DAY, HistoryQuery, PageQuery, SessionId, SnapshotId, SnapshotList, SnapshotReply, SnapshotRequest,
+    SnapshotTree, TreeQuery,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::Caller;
+use crate::error::{Answer, Failure};
+use crate::extract::{Body, Path, Query};
+
+pub type Created<T> = Result<(StatusCode, Json<T>), Failure>;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(take))
+        .routes(routes!(take_v3))
+        .routes(routes!(list))
+        .routes(routes!(tree))
+        .routes(routes!(get, delete))
+}
+
+/// Stop a session and keep its files, by default for 30 days.
+#[utoipa::path(
+    post,
+    path = "/v2/sandboxes/sessions/{sessionId}/snapshot",
+    request_body = SnapshotRequest,
+    responses((status = CREATED, body = SnapshotReply)),
+)]
+pub async fn take(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+    Body(request): Body<SnapshotRequest>,
+) -> Created<SnapshotReply> {
+    Ok((StatusCode::CREATED, Json(control.snapshot(project, id, request.expiration, None).await?)))
+}
+
+/// Stop a session and keep its files, by default for seven days.
+#[utoipa::path(
+    post,
+    path = "/v3/sandboxes/sessions/{sessionId}/snapshot",
+    request_body = SnapshotRequest,
+    responses((status = CREATED, body = SnapshotReply)),
+)]
+async fn take_v3(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+    Body(request): Body<SnapshotRequest>,
+) -> Created<SnapshotReply> {
+    Ok((StatusCode::CREATED, Json(control.snapshot(project, id, request.expiration, Some(7 * DAY)).await?)))
+}
+
+/// List snapshots, deleted ones included.
+#[utoipa::path(get, path = "/v2/sandboxes/snapshots", params(HistoryQuery, PageQuery), responses((status = OK, body = SnapshotList)))]
+async fn list(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Query(query): Query<HistoryQuery>,
+    Query(page): Query<PageQuery>,
+) -> Answer<SnapshotList> {
+    Ok(Json(control.snapshots(&project, &query, &page).await?))
+}
+
+/// Walk a snapshot's ancestors or descendants.
+#[utoipa::path(get, path = "/v2/sandboxes/snapshots/tree", params(TreeQuery, PageQuery), responses((status = OK, body = SnapshotTree)))]
+async fn tree(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Query(query): Query<TreeQuery>,
+    Query(page): Query<PageQuery>,
+) -> Answer<SnapshotTree> {
+    Ok(Json(control.snapshot_tree(&project, &query.snapshot_id, &page).await?))
+}
+
+/// Get a snapshot.
+#[utoipa::path(get, path = "/v2/sandboxes/snapshots/{snapshotId}", responses((status = OK, body = SnapshotReply)))]
+pub async fn get(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SnapshotId>,
+) -> Answer<SnapshotReply> {
+    Ok(Json(SnapshotReply { snapshot: control.get_snapshot(&project, &id).await?, session: None }))
+}
+
+/// Delete a snapshot. What was made from it keeps working.
+#[utoipa::path(delete, path = "/v2/sandboxes/snapshots/{snapshotId}", responses((status = OK, body = SnapshotReply)))]
+pub async fn delete(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SnapshotId>,
+) -> Answer<SnapshotReply> {
+    Ok(Json(SnapshotReply { snapshot: control.delete_snapshot(project, id).await?, session: None }))
+}

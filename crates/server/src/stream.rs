@@ -1,0 +1,83 @@
+//! The replies that last as long as a command does.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use forkyard_control::{CommandHandle, Output};
+use forkyard_wire::{ApiError, CommandReply, LogLine};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use serde::Serialize;
+
+use crate::text::{Text, write_line};
+
+/// Exactly this: the JavaScript clients compare the whole header.
+const NDJSON: &str = "application/x-ndjson";
+/// A silent stream gets a blank line this often, so that proxies keep it open. Clients skip it.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// Some lines, or the error that ends the stream.
+type Lines = Result<Vec<u8>, ApiError>;
+
+/// The command as it starts, its output if wanted, and the command as it ended.
+pub fn run(handle: CommandHandle, with_output: bool) -> Response {
+    let first = stream::iter([Ok(line(&CommandReply::from(handle.as_started())))]);
+    let output = stream::iter(with_output.then(|| output(&handle))).flatten();
+    let last = stream::once(async { Ok(line(&CommandReply::from(handle.finish().await?))) });
+    respond(NDJSON, first.chain(output).chain(last).boxed())
+}
+
+pub fn logs(handle: &CommandHandle) -> Response {
+    respond(NDJSON, output(handle).boxed())
+}
+
+/// One JSON value once the command has ended. The headers go at once, since clients wait for those
+/// only so long.
+pub fn wait(handle: CommandHandle) -> Response {
+    respond(
+        "application/json",
+        stream::once(async { Ok(line(&CommandReply::from(handle.wait().await))) }).boxed(),
+    )
+}
+
+fn output(handle: &CommandHandle) -> impl Stream<Item = Lines> + use<> {
+    let (mut stdout, mut stderr) = (Text::new(), Text::new());
+    // The marker after the last batch flushes a character that was never completed.
+    handle.output().map(Some).chain(stream::iter([None])).map(move |batch| {
+        let last = batch.is_none();
+        let batch =
+            batch.unwrap_or_else(|| Ok(vec![Output::Stdout(Vec::new()), Output::Stderr(Vec::new())]))?;
+        let mut lines = Vec::new();
+        for output in batch {
+            let (text, record): (_, fn(String) -> LogLine) = match output {
+                Output::Stdout(bytes) => (stdout.decode(&bytes, last), LogLine::Stdout),
+                Output::Stderr(bytes) => (stderr.decode(&bytes, last), LogLine::Stderr),
+            };
+            if !text.is_empty() {
+                write_line(&mut lines, &record(text));
+            }
+        }
+        Ok(lines)
+    })
+}
+
+fn line(value: &impl Serialize) -> Vec<u8> {
+    let mut line = Vec::new();
+    write_line(&mut line, value);
+    line
+}
+
+fn respond(content_type: &'static str, lines: BoxStream<'static, Lines>) -> Response {
+    let chunks = stream::unfold(Some(lines), |lines| async {
+        let mut lines = lines?;
+        Some(match tokio::time::timeout(KEEP_ALIVE, lines.next()).await.transpose()? {
+            Ok(Ok(chunk)) => (chunk, Some(lines)),
+            Ok(Err(error)) => (line(&LogLine::Error(error)), None),
+            Err(_silence) => (b"\n".to_vec(), Some(lines)),
+        })
+    });
+    ([(CONTENT_TYPE, content_type)], Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
+}
