@@ -76,7 +76,7 @@ impl Allowance {
     pub fn for_flow(&self, purpose: &Purpose) -> Option<Share> {
         let (flows, descriptors) = match purpose {
             Purpose::Tcp(_) => (&self.connections, DESCRIPTORS_PER_CONNECTION),
-            Purpose::Udp(_) => (&self.udp_flows, 1),
+            Purpose::Udp => (&self.udp_flows, 1),
             Purpose::NameService => (&self.dns_clients, DESCRIPTORS_PER_DNS_CLIENT),
             // Each client makes one lookup at a time, and has paid for it.
             Purpose::Lookup(_) => return take(&[]),
@@ -115,7 +115,7 @@ mod tests {
     #[test]
     fn each_kind_of_flow_has_its_own_cap_and_gets_its_share_back() {
         let allowance = Allowance::new(&Descriptors::out_of(1 << 20));
-        let purposes = [Purpose::Tcp(DESTINATION), Purpose::Udp(DESTINATION), Purpose::NameService];
+        let purposes = [Purpose::Tcp(DESTINATION), Purpose::Udp, Purpose::NameService];
         for _ in 0..2 {
             let held = purposes.each_ref().map(|purpose| exhaust(&allowance, purpose));
             assert_eq!(held.each_ref().map(Vec::len), [MAX_CONNECTIONS, MAX_UDP_FLOWS, MAX_DNS_CLIENTS]);

@@ -20,7 +20,7 @@ pub enum Policy {
 #[derive(Clone, Debug)]
 pub enum Purpose {
     Tcp(SocketAddrV4),
-    Udp(SocketAddrV4),
+    Udp,
     /// Talking to the gateway's name server, which by itself sends nothing out.
     NameService,
     /// Asking the host's resolver about a name.
@@ -80,7 +80,7 @@ impl Source {
                 destination.port() == self.port && self.addresses.contains(destination.ip())
             }
             Purpose::Lookup(name) => self.name.as_ref() == Some(name),
-            Purpose::Udp(_) | Purpose::NameService => false,
+            Purpose::Udp | Purpose::NameService => false,
         }
     }
 }
@@ -105,7 +105,7 @@ mod tests {
     fn any_way_out() -> impl Strategy<Value = Purpose> {
         prop_oneof![
             any::<SocketAddrV4>().prop_map(Purpose::Tcp),
-            any::<SocketAddrV4>().prop_map(Purpose::Udp),
+            Just(Purpose::Udp),
             "([a-z]{1,8}\\.){1,4}".prop_map(|text| Purpose::Lookup(name(&text))),
         ]
     }
@@ -146,7 +146,7 @@ mod tests {
             for host in [Host::Ipv4(ANSWER), Host::Domain("203.0.113.7"), Host::Ipv6(ANSWER.to_ipv6_mapped())] {
                 let rules = cloning_from(&host);
                 prop_assert_eq!(rules.permit(&Purpose::Tcp(destination)), last == 7 && port == 443);
-                prop_assert!(!rules.permit(&Purpose::Udp(destination)) && !rules.permit(&other));
+                prop_assert!(!rules.permit(&other));
             }
         }
     }

@@ -10,6 +10,10 @@ use tokio::io::unix::AsyncFd;
 pub struct Tun(AsyncFd<OwnedFd>);
 
 impl Tun {
+    #[expect(
+        deprecated,
+        reason = "its successor is unsafe only for types that, unlike `OwnedFd`, can swap descriptors"
+    )]
     pub fn new(device: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&device, true)?;
         AsyncFd::with_interest(device, Interest::READABLE).map(Self)

@@ -49,7 +49,7 @@ fn queue_for(guest: &Arc<Guest>, ends: Ends) -> Option<UnboundedSender<Queued>> 
     if let Some(sender) = flows.get(&ends) {
         return Some(sender.clone());
     }
-    let flow = guest.admit(Purpose::Udp(ends.remote))?;
+    let flow = guest.admit(Purpose::Udp)?;
     let (sender, queue) = mpsc::unbounded_channel();
     flows.insert(ends, sender.clone());
     drop(flows);

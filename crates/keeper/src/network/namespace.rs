@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
-use rustix::thread::LinkNameSpaceType;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::Step;
 
@@ -50,7 +50,7 @@ pub fn excursion<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
 /// Moves the caller into a new network namespace with these sysctls, named from `/proc/sys/net`.
 /// Only its loopback device will speak IPv6.
 pub fn enter_new(sysctls: &[(&str, &str)]) -> io::Result<()> {
-    forkyard_linux::net::unshare_network().step("create a network namespace")?;
+    forkyard_linux::process::unshare(UnshareFlags::NEWNET).step("create a network namespace")?;
     let procfs = fresh_procfs().step("mount a procfs")?;
     for (name, value) in sysctls {
         set_sysctl(&procfs, name, value)?;
