@@ -11,6 +11,7 @@ use futures_util::{Stream, StreamExt};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use serde_path_to_error::Segment;
 
 use crate::error::Failure;
 
@@ -81,6 +82,10 @@ pub fn upload(body: axum::body::Body) -> impl Stream<Item = io::Result<Bytes>> +
 
 fn locate(whole: &str, error: &serde_path_to_error::Error<impl Display>) -> ApiError {
     match error.path().iter().next() {
+        // The parser's own message would quote the value, which may be a secret.
+        Some(Segment::Map { key }) if key == "env" => {
+            invalid(error.path(), "variables are an object whose values are text")
+        }
         Some(_) => invalid(error.path(), error.inner()),
         None => invalid(whole, error.inner()),
     }
