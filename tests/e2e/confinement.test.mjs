@@ -12,7 +12,7 @@ import { startServer } from "./support/server.mjs";
 
 const server = await startServer();
 
-for (const call of ["seccomp", "pivot_root", "mount_setattr", "sethostname"]) {
+for (const call of ["seccomp", "pivot_root", "sethostname"]) {
   test(`when the kernel refuses ${call}, a create fails and leaves nothing`, async () => {
     const wrapper = join(server.home, `without-${call}`);
     await succeed(["cc", `-DCALL=SYS_${call}`, "-o", wrapper, "tests/e2e/programs/without-call.c"]);

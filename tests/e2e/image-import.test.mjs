@@ -48,7 +48,7 @@ test("an imported image is listed, and boots with its layers in order, its user 
     (await listImages()).find(({ name }) => name === "layered"),
     record,
   );
-  assert.match((await server.cli("image", "list")).stdout, /^layered\s+sha256:/m);
+  assert.match((await server.cli("image", "list")).stdout, /^layered .* sha256:/m);
 
   const sandbox = await createSandbox(context, server, { image: "layered" });
   assert.deepEqual([sandbox.cwd, sandbox.image], ["/app", `layered@${record.digest}`]);

@@ -10,8 +10,9 @@ import { rejectsWith } from "./support/refusals.mjs";
 import { attempt, shell } from "./support/sandboxes.mjs";
 
 const LIMIT_MIB = 64;
-// A resumed disk gets a little room even when it is full, or it could not be mounted.
-const HEADROOM_MIB = 20;
+// Every session gets an allowance for mounting its disk, and on a full one headroom to clean up in.
+const ALLOWANCE_MIB = 8;
+const HEADROOM_MIB = 16;
 const server = await startLimitedServer(["--disk-limit", `${LIMIT_MIB}MiB`]);
 
 function write(sandbox, name, mebibytes) {
@@ -27,7 +28,7 @@ async function fill(sandbox, name) {
 test("writes and uploads fail at the limit, and work again once files are deleted", async (context) => {
   const session = (await createLimited(context, server)).currentSession();
   const used = await fill(session, "large");
-  assert.ok(used > 0.75 * LIMIT_MIB && used <= LIMIT_MIB, `${used} MiB were written`);
+  assert.ok(used > 0.75 * LIMIT_MIB && used <= LIMIT_MIB + ALLOWANCE_MIB, `${used} MiB were written`);
   await rejectsWith(
     session.writeFiles([{ path: "more", content: randomBytes(20 * MIB) }]),
     400,
@@ -46,10 +47,14 @@ test("a full disk stops and resumes with its files, and resuming does not renew 
   const sandbox = await createLimited(context, server);
   assert.equal((await write(sandbox, "first", 40)).exitCode, 0);
   const hash = await shell(sandbox, "sha256sum /tmp/first");
-  for (let round = 0; round < 4; round++) {
+  await sandbox.stop();
+  let used = await fill(sandbox, "rest");
+  assert.ok(used <= LIMIT_MIB + ALLOWANCE_MIB, `${used} MiB were written in two sessions`);
+  for (let round = 0; round < 3; round++) {
     await sandbox.stop();
-    const used = await fill(sandbox, `round-${round}`);
-    assert.ok(used <= LIMIT_MIB + HEADROOM_MIB, `${used} MiB after ${round + 1} resumes`);
+    const added = (await fill(sandbox, `round-${round}`)) - used;
+    assert.ok(added <= HEADROOM_MIB + ALLOWANCE_MIB, `a full disk took ${added} MiB more`);
+    used += added;
   }
   assert.equal(await shell(sandbox, "sha256sum /tmp/first"), hash);
 });

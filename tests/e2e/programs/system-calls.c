@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #define BAD -1L
+#define BAD_STREAM (SOCK_STREAM | 1 << 30)
 #define HIGH_BITS (1L << 32)
 
 struct call {
@@ -42,17 +43,17 @@ static const struct call calls[] = {
     {"request_key", SYS_request_key, {BAD}},
     {"userfaultfd", SYS_userfaultfd, {BAD}},
     {"perf_event_open", SYS_perf_event_open, {BAD, 0, BAD, BAD, BAD}},
-    {"socket vsock", SYS_socket, {AF_VSOCK, BAD}},
-    {"socket vsock, high bits set", SYS_socket, {AF_VSOCK | HIGH_BITS, BAD}},
-    {"socket crypto", SYS_socket, {AF_ALG, BAD}},
-    {"socket packet", SYS_socket, {AF_PACKET, BAD}},
+    {"socket vsock", SYS_socket, {AF_VSOCK, BAD_STREAM}},
+    {"socket vsock, high bits set", SYS_socket, {AF_VSOCK | HIGH_BITS, BAD_STREAM}},
+    {"socket crypto", SYS_socket, {AF_ALG, BAD_STREAM}},
+    {"socket packet", SYS_socket, {AF_PACKET, BAD_STREAM}},
     {"btrfs subvolume", SYS_ioctl, {BAD, BTRFS_IOC_SUBVOL_CREATE}},
     {"btrfs subvolume, high bits set", SYS_ioctl, {BAD, BTRFS_IOC_SUBVOL_CREATE | HIGH_BITS}},
 
     {"syncfs", SYS_syncfs, {BAD}},
     {"close", SYS_close, {BAD}},
     {"clone thread", SYS_clone, {CLONE_THREAD}},
-    {"socket inet", SYS_socket, {AF_INET, BAD}},
+    {"socket inet", SYS_socket, {AF_INET, BAD_STREAM}},
     {"btrfs clone", SYS_ioctl, {BAD, FICLONE}},
 };
 

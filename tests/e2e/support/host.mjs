@@ -172,6 +172,12 @@ async function subvolumesOf(server, keeper) {
   return (await Promise.all(listings)).flat().map((line) => line.split(" path ")[1]);
 }
 
+/** All but the slots' empty lock files, which are reused and so never outnumber the slots. */
+function filesOf(server) {
+  const files = fs.readdirSync(server.dataDir, { recursive: true });
+  return files.filter((file) => !/^keeper\/slots\/\d+\.lock$/.test(file)).sort();
+}
+
 /** Everything that a server holds on the host. */
 export async function footprint(server) {
   const keeper = await idleKeeperOf(server);
@@ -179,14 +185,15 @@ export async function footprint(server) {
   const gateway = mounts.find(({ type }) => type === "nsfs").path;
   const cgroups = (await topCgroupsOf(server)).flatMap(directoriesIn);
   const members = cgroups.flatMap((group) => lines(readText(join(group, "cgroup.procs"))));
+  const children = childrenOf([keeper, `${server.pid}`]).filter((pid) => pid !== keeper);
   return {
-    processes: [...new Set([...members, ...childrenOf([keeper, `${server.pid}`])])].sort(),
+    processes: [...new Set([...members, ...children])].sort(),
     cgroups,
     mounts: [...mounts, ...mountsUnder(server, process.pid)],
     links: await linesIn(keeper, "nsenter", `--net=${gateway}`, "ip", "-brief", "link"),
     subvolumes: await subvolumesOf(server, keeper),
     descriptors: { server: descriptorsOf(server.pid), keeper: descriptorsOf(keeper) },
-    files: fs.readdirSync(server.dataDir, { recursive: true }).sort(),
+    files: filesOf(server),
   };
 }
 
