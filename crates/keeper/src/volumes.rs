@@ -90,14 +90,12 @@ impl Volumes {
     /// Returns the bytes that are charged to the disk.
     pub fn snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
         let source = open(VolumeKind::Disk, disk)?;
-        let home = home(VolumeKind::Snapshot, snapshot);
         let _creating = self.disks.hold_off_sweeps()?;
-        host::ensure_directory(&home, 0o700)?;
-        let take = || match btrfs::snapshot(&source, File::open(&home)?, SUBVOLUME, true) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => btrfs::commit(&source),
-            taken => taken,
-        };
-        take().step(format_args!("snapshot disk {disk} as {snapshot}"))?;
+        let take = || take_snapshot(&source, snapshot);
+        match take() {
+            Err(error) if error.kind == FailureKind::NoRoom => self.disks.rescue().and_then(|()| take())?,
+            taken => taken?,
+        }
         self.disks.charged_bytes(&source)
     }
 
@@ -129,6 +127,17 @@ impl Volumes {
 
     fn pool(&self, kind: VolumeKind) -> &Pool {
         if kind == VolumeKind::Image { &self.images } else { &self.disks }
+    }
+}
+
+fn take_snapshot(disk: &File, snapshot: &VolumeId) -> Result<()> {
+    let home = home(VolumeKind::Snapshot, snapshot);
+    let step = format_args!("create snapshot {snapshot}");
+    host::ensure_directory(&home, 0o700)?;
+    match btrfs::snapshot(disk, File::open(&home).step(step)?, SUBVOLUME, true) {
+        // An earlier attempt may not have lived to see it reach the disk.
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => btrfs::commit(disk).step(step),
+        taken => taken.step(step),
     }
 }
 

@@ -26,6 +26,8 @@ const GRAIN: u64 = 128 * MIB;
 const MIN_SIZE: u64 = 512 * MIB;
 /// With less than this free, nothing new is started.
 const MIN_FREE: u64 = 256 * MIB;
+/// Ordinary growth stops this far short of the host's reserve, which leaves it to [`Pool::rescue`].
+const RESCUE_RESERVE: u64 = 4 * GRAIN;
 /// A large pool keeps one part in this many free, if that is more than its headroom.
 const FREE_SHARE: u64 = 8;
 
@@ -87,16 +89,25 @@ impl Pool {
         if self.free_bytes()? >= headroom {
             Ok(0)
         } else {
-            affordable(&self.file, headroom, self.host_reserve)
+            affordable(&self.file, headroom, self.host_reserve.saturating_add(RESCUE_RESERVE))
         }
     }
 
     pub fn grow(&self) -> Result<()> {
+        self.grow_by(|| self.next_step())
+    }
+
+    /// Makes room for a snapshot. Data can fill a pool so far that none is left even for metadata.
+    pub fn rescue(&self) -> Result<()> {
+        self.grow_by(|| affordable(&self.file, GRAIN, self.host_reserve))
+    }
+
+    fn grow_by(&self, step: impl FnOnce() -> Result<u64>) -> Result<()> {
         let turn = host::open_private(self.layout.file)?;
         turn.lock().step("wait for the pool to grow")?;
         // This finishes what a crash left half done, and finds out whether a larger file would be used at all.
         self.fill_file()?;
-        match self.next_step()? {
+        match step()? {
             0 => Ok(()),
             step => allocate(&self.file, self.size()?, step).and_then(|()| self.fill_file()),
         }
@@ -173,12 +184,12 @@ fn format(layout: Layout, host_reserve: u64) -> Result<()> {
         // A host that copies on write would not write to the space that is reserved.
         rustix::fs::ioctl_setflags(&file, IFlags::NOCOW).step(step)?;
     }
-    let size = affordable(&file, layout.initial_bytes(), host_reserve)?;
+    let size = affordable(&file, layout.initial_bytes(), host_reserve.saturating_add(RESCUE_RESERVE))?;
     if size < MIN_SIZE {
         let message = format_args!(
             "cannot {step}: {} MiB are needed beyond the host's reserve of {} MiB; \
              free some disk space, or lower --host-reserve",
-            MIN_SIZE / MIB,
+            (MIN_SIZE + RESCUE_RESERVE) / MIB,
             host_reserve / MIB,
         );
         return Err(failure(FailureKind::NoRoom, message));
