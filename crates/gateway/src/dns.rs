@@ -104,12 +104,13 @@ async fn respond(guest: &Arc<Guest>, query: &Message) -> Option<Message> {
 async fn answer(guest: &Arc<Guest>, query: &Message) -> Result<Vec<Record>, ResponseCode> {
     let question = question_of(query)?;
     let flow = guest.admit(Purpose::Lookup(question.name.clone())).ok_or(ResponseCode::Refused)?;
-    // Guests have no IPv6 route, so an address would only make them try it first.
-    if question.query_type == RecordType::AAAA {
-        return Ok(Vec::new());
-    }
-    let lookup = guest.shared.resolver.lookup(question.name.clone(), question.query_type);
+    // Guests have no IPv6 route, so they get no such addresses. The name is still looked up, since a
+    // ready "none" beside a failed IPv4 lookup would make a passing fault look permanent.
+    let wants_ipv6 = question.query_type == RecordType::AAAA;
+    let kind = if wants_ipv6 { RecordType::A } else { question.query_type };
+    let lookup = guest.shared.resolver.lookup(question.name.clone(), kind);
     let records = match flow.run(lookup).await.ok_or(ResponseCode::Refused)? {
+        Ok(_) if wants_ipv6 => Vec::new(),
         Ok(lookup) => lookup.answers().to_vec(),
         Err(NetError::Dns(DnsError::NoRecordsFound(none))) => return Err(none.response_code),
         Err(_) => return Err(ResponseCode::ServFail),

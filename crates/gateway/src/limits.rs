@@ -15,15 +15,15 @@ pub const MAX_HANDSHAKES: usize = 512;
 const MAX_UDP_FLOWS: usize = 512;
 /// DNS datagrams being answered, and DNS connections. One more is refused.
 const MAX_DNS_CLIENTS: usize = 256;
-/// What a sandbox's datagrams may occupy while they wait to be sent. More are dropped.
+/// What a sandbox's packets may occupy while they wait their turn. More are dropped.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
-/// What a waiting datagram is charged beyond its payload, so that empty ones are not free.
-const DATAGRAM_OVERHEAD: usize = 128;
+/// What a waiting packet is charged beyond its length, for its place in a queue.
+const PACKET_OVERHEAD: usize = 128;
 
 /// Two sockets, and a pipe in each direction while data is moving.
 const DESCRIPTORS_PER_CONNECTION: u32 = 6;
-/// The guest's connection, and the resolver's sockets to two name servers.
-const DESCRIPTORS_PER_DNS_CLIENT: u32 = 3;
+/// The guest's connection, and a socket for each of the resolver's three tries at two name servers.
+const DESCRIPTORS_PER_DNS_CLIENT: u32 = 7;
 
 /// The gateway's share of the process's descriptors: half, of which one sandbox may hold half.
 #[derive(Debug)]
@@ -60,6 +60,9 @@ pub struct Share {
     _permits: Vec<OwnedSemaphorePermit>,
 }
 
+/// Bytes in a queue. Their share is what bounds it.
+pub type Queued = (Vec<u8>, Share);
+
 impl Allowance {
     pub fn new(descriptors: &Descriptors) -> Self {
         Self {
@@ -84,8 +87,8 @@ impl Allowance {
         take(&[(flows, 1), (&self.own_descriptors, descriptors), (&self.shared_descriptors, descriptors)])
     }
 
-    pub fn for_datagram(&self, payload: &[u8]) -> Option<Share> {
-        take(&[(&self.queued_bytes, (payload.len() + DATAGRAM_OVERHEAD).try_into().ok()?)])
+    pub fn for_packet(&self, packet: &[u8]) -> Option<Share> {
+        take(&[(&self.queued_bytes, (packet.len() + PACKET_OVERHEAD).try_into().ok()?)])
     }
 }
 
@@ -130,9 +133,9 @@ mod tests {
     }
 
     #[test]
-    fn empty_datagrams_fill_the_queue_too() {
+    fn even_empty_packets_fill_the_queue() {
         let allowance = Allowance::new(&Descriptors::out_of(1024));
-        let held: Vec<_> = iter::from_fn(|| allowance.for_datagram(&[])).collect();
-        assert_eq!(held.len(), MAX_QUEUED_BYTES / DATAGRAM_OVERHEAD);
+        let held: Vec<_> = iter::from_fn(|| allowance.for_packet(&[])).collect();
+        assert_eq!(held.len(), MAX_QUEUED_BYTES / PACKET_OVERHEAD);
     }
 }

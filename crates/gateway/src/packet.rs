@@ -1,10 +1,11 @@
 //! Reading the packets that guests send, and building the answers. No I/O.
 
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use etherparse::icmpv4::DestUnreachableHeader;
 use etherparse::{
-    Icmpv4Type, IpHeaders, NetSlice, PacketBuilder, PacketBuilderStep, SlicedPacket, TransportSlice,
+    Icmpv4Type, IpHeaders, Ipv4HeaderSlice, NetSlice, PacketBuilder, PacketBuilderStep, SlicedPacket,
+    TransportSlice,
 };
 
 /// The longest IPv4 packet, which is also the MTU of the guests' links.
@@ -31,6 +32,10 @@ pub struct Syn {
     /// The whole packet: at most 120 bytes of headers.
     pub bytes: Vec<u8>,
     sequence: u32,
+}
+
+pub fn source(bytes: &[u8]) -> Option<Ipv4Addr> {
+    Ipv4HeaderSlice::from_slice(bytes).ok().map(|header| header.source_addr())
 }
 
 /// Gives `None` for whatever is malformed, a fragment, or neither a SYN nor a datagram.
@@ -156,6 +161,7 @@ mod tests {
                 *place.get_mut(&mut packet) = byte;
             }
             if let Some((ends, _)) = parse(&packet) {
+                prop_assert_eq!(source(&packet), Some(*ends.guest.ip()));
                 prop_assert_eq!([ends.guest.ip().octets(), ends.remote.ip().octets()].concat(), &packet[12..20]);
             }
         }

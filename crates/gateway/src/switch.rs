@@ -1,33 +1,45 @@
 //! Hands each packet and connection to the sandbox that it came from.
 //!
-//! All sandboxes share these two loops, so neither waits for anything but its own descriptor: the
-//! work, and all parsing past the transport header, happens in each flow's task.
+//! All sandboxes share the two loops here, so these only sort. Each sandbox has its own inbox and its
+//! own task to work through it, and one that sends a flood fills and delays only those.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use forkyard_protocol::Slot;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::guest::Guest;
+use crate::limits::Queued;
 use crate::packet::{self, Ends, MAX_PACKET_SIZE, Packet};
 use crate::{Shared, dns, lock, relay, tcp, udp};
 
 /// The pause after an error, such as a lack of descriptors, that would otherwise recur at once.
 const ERROR_PAUSE: Duration = Duration::from_millis(250);
+/// How many of one sandbox's packets are handled before every other task has had its turn.
+const PACKETS_PER_TURN: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Switch {
-    guests: Mutex<HashMap<Slot, Weak<Guest>>>,
+    ports: Mutex<HashMap<Slot, Port>>,
+}
+
+#[derive(Debug)]
+struct Port {
+    guest: Weak<Guest>,
+    inbox: UnboundedSender<Queued>,
 }
 
 impl Switch {
     /// Gives the slot to `guest`, and ends the flows of any other that still has it.
     pub fn connect(&self, slot: Slot, guest: &Arc<Guest>) {
-        let previous = lock(&self.guests).insert(slot, Arc::downgrade(guest));
-        if let Some(previous) = previous.as_ref().and_then(Weak::upgrade) {
+        let (inbox, packets) = mpsc::unbounded_channel();
+        tokio::spawn(serve_inbox(Arc::downgrade(guest), packets));
+        let previous = lock(&self.ports).insert(slot, Port { guest: Arc::downgrade(guest), inbox });
+        if let Some(previous) = previous.and_then(|port| port.guest.upgrade()) {
             previous.close();
         }
     }
@@ -36,7 +48,7 @@ impl Switch {
         let mut buffer = vec![0; MAX_PACKET_SIZE];
         loop {
             match shared.tun.receive(&mut buffer).await {
-                Ok(bytes) => self.dispatch(&shared, bytes),
+                Ok(bytes) => self.enqueue(&shared, bytes),
                 Err(error) => pause_after("read a packet", error).await,
             }
         }
@@ -51,16 +63,13 @@ impl Switch {
         }
     }
 
-    fn dispatch(&self, shared: &Shared, bytes: &[u8]) {
-        let Some((ends, packet)) = packet::parse(bytes) else { return };
-        match (self.sender_of(ends), packet) {
-            (Some(guest), Packet::Syn(syn)) => tcp::request(&guest, ends, syn),
-            (Some(guest), Packet::Datagram(query)) if ends.remote == dns::SERVER => {
-                dns::serve_datagram(&guest, ends, query);
-            }
-            (Some(guest), Packet::Datagram(payload)) => udp::forward(&guest, ends, payload),
-            (None, Packet::Syn(syn)) => shared.tun.send(ends.reset(&syn)),
-            (None, Packet::Datagram(_)) => shared.tun.send(ends.port_unreachable()),
+    fn enqueue(&self, shared: &Shared, bytes: &[u8]) {
+        let Some((guest, inbox)) = packet::source(bytes).and_then(|source| self.port_of(source)) else {
+            return refuse(shared, bytes);
+        };
+        if let Some(share) = guest.allowance.for_packet(bytes) {
+            // This fails only while the runtime shuts down.
+            drop(inbox.send((bytes.to_vec(), share)));
         }
     }
 
@@ -72,15 +81,44 @@ impl Switch {
         else {
             return;
         };
-        let ends = Ends { guest, remote };
-        if let Some(guest) = self.sender_of(ends) {
-            tcp::accepted(&guest, ends, stream);
+        if let Some((sender, _)) = self.port_of(*guest.ip()) {
+            tcp::accepted(&sender, Ends { guest, remote }, stream);
         }
     }
 
-    fn sender_of(&self, ends: Ends) -> Option<Arc<Guest>> {
-        lock(&self.guests).get(&Slot::of_address(*ends.guest.ip())?)?.upgrade()
+    fn port_of(&self, address: Ipv4Addr) -> Option<(Arc<Guest>, UnboundedSender<Queued>)> {
+        let ports = lock(&self.ports);
+        let port = ports.get(&Slot::of_address(address)?)?;
+        Some((port.guest.upgrade()?, port.inbox.clone()))
     }
+}
+
+async fn serve_inbox(guest: Weak<Guest>, mut inbox: UnboundedReceiver<Queued>) {
+    let mut batch = Vec::new();
+    while inbox.recv_many(&mut batch, PACKETS_PER_TURN).await > 0 {
+        let Some(guest) = guest.upgrade() else { return };
+        for (bytes, share) in batch.drain(..) {
+            match packet::parse(&bytes) {
+                Some((ends, Packet::Syn(syn))) => tcp::request(&guest, ends, syn),
+                Some((ends, Packet::Datagram(query))) if ends.remote == dns::SERVER => {
+                    dns::serve_datagram(&guest, ends, query);
+                }
+                Some((ends, Packet::Datagram(payload))) => {
+                    udp::forward(&guest, ends, (payload.to_vec(), share))
+                }
+                None => {}
+            }
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Answers for a slot that has no link.
+fn refuse(shared: &Shared, bytes: &[u8]) {
+    shared.tun.send(packet::parse(bytes).and_then(|(ends, packet)| match packet {
+        Packet::Syn(syn) => ends.reset(&syn),
+        Packet::Datagram(_) => ends.port_unreachable(),
+    }));
 }
 
 async fn pause_after(operation: &str, error: std::io::Error) {

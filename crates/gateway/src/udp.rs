@@ -17,7 +17,7 @@ use tokio::net::UdpSocket;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::guest::Guest;
-use crate::limits::Share;
+use crate::limits::Queued;
 use crate::packet::{Ends, MAX_PACKET_SIZE};
 use crate::policy::Purpose;
 use crate::{destination, dns, lock};
@@ -27,21 +27,17 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// The same for an outside name server, which clients ask each question from a new port.
 const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A payload on its way out. Its share is what bounds the queues.
-type Queued = (Vec<u8>, Share);
-
 /// One guest's live flows.
 #[derive(Debug, Default)]
 pub struct Flows(Mutex<HashMap<Ends, UnboundedSender<Queued>>>);
 
 /// Handles a datagram from a guest.
-pub fn forward(guest: &Arc<Guest>, ends: Ends, payload: &[u8]) {
-    let Some(share) = guest.allowance.for_datagram(payload) else { return };
+pub fn forward(guest: &Arc<Guest>, ends: Ends, payload: Queued) {
     let Some(queue) = queue_for(guest, ends) else {
         return guest.shared.tun.send(ends.port_unreachable());
     };
     // If the flow has just ended, the datagram is lost, as any may be.
-    drop(queue.send((payload.to_vec(), share)));
+    drop(queue.send(payload));
 }
 
 fn queue_for(guest: &Arc<Guest>, ends: Ends) -> Option<UnboundedSender<Queued>> {
