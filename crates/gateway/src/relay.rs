@@ -17,8 +17,8 @@ use tokio::net::TcpStream;
 
 /// Messages up to this size are copied. Behind a longer one, data moves through a pipe.
 const COPY_SIZE: usize = 2048;
-/// More than a pipe holds, so that the pipe sets the size of each step.
-const SPLICE_SIZE: usize = 1 << 20;
+/// The most that moves in one step, and the size asked of each pipe.
+const SPLICE_SIZE: usize = 256 << 10;
 /// How long the last words of a side that has gone, such as an early HTTP error, have to be delivered.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A guest's own probes end at the gateway, so it probes in the guest's place.
@@ -101,6 +101,8 @@ impl Direction<'_> {
     async fn splice_what_is_waiting(&self) -> Result<(), Broken> {
         let (exit, entrance) =
             rustix::pipe::pipe_with(PipeFlags::CLOEXEC).map_err(|error| Broken::Sender(error.into()))?;
+        // Past the kernel's allowance of pipe memory this fails, and the small pipe is only slower.
+        _ = rustix::pipe::fcntl_setpipe_size(&entrance, SPLICE_SIZE);
         loop {
             let length = match rustix::pipe::splice(
                 self.from,
