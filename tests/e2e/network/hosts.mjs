@@ -1,0 +1,86 @@
+// The program behind `startInternet`: every outside host, in a network namespace of its own.
+
+import { spawnSync } from "node:child_process";
+import dgram from "node:dgram";
+import { once } from "node:events";
+import fs from "node:fs";
+import http from "node:http";
+import https from "node:https";
+import net from "node:net";
+import { buffer } from "node:stream/consumers";
+
+import { CREDENTIALS, ECHO_PORT, OUTSIDE, SERVER } from "./internet.mjs";
+import { serveNames } from "./name-server.mjs";
+
+const record = (arrival) => fs.appendFileSync("arrivals", `${arrival}\n`);
+
+function lookUp(name) {
+  record(`dns ${name}`);
+  if (name === "missing.example") return undefined;
+  if (name === "server.example") return [SERVER];
+  if (name === "many.example") return Array.from({ length: 100 }, (_, last) => `198.51.100.${last}`);
+  return [OUTSIDE];
+}
+
+/** Sends everything back, and says goodbye once the client has finished. */
+function echo(socket) {
+  record("tcp");
+  socket.on("error", () => {});
+  socket.on("end", () => socket.end("bye"));
+  socket.pipe(socket, { end: false });
+}
+
+async function serveGit(request, response, url) {
+  const expected = `Basic ${btoa(`${CREDENTIALS.username}:${CREDENTIALS.password}`)}`;
+  if (url.pathname.startsWith("/private") && request.headers.authorization !== expected) {
+    return response.writeHead(401, { "www-authenticate": "Basic" }).end();
+  }
+  const { stdout } = spawnSync("git", ["http-backend"], {
+    input: await buffer(request),
+    env: {
+      PATH: process.env.PATH,
+      GIT_PROJECT_ROOT: process.cwd(),
+      GIT_HTTP_EXPORT_ALL: "1",
+      GIT_PROTOCOL: request.headers["git-protocol"],
+      REQUEST_METHOD: request.method,
+      CONTENT_TYPE: request.headers["content-type"],
+      PATH_INFO: url.pathname.replace("/private", ""),
+      QUERY_STRING: url.search.slice(1),
+    },
+  });
+  const end = stdout.indexOf("\r\n\r\n");
+  const lines = stdout.toString("ascii", 0, end).split("\r\n");
+  const { Status = "200", ...headers } = Object.fromEntries(lines.map((line) => line.split(": ")));
+  response.writeHead(parseInt(Status), headers).end(stdout.subarray(end + 4));
+}
+
+/** Serves files and repositories. `?redirect=` sends the client on, and `?cut` stops halfway. */
+function serveWeb(request, response) {
+  const url = new URL(request.url, "http://any");
+  const file = `.${url.pathname}`;
+  if (url.searchParams.has("redirect")) {
+    const location = url.searchParams.get("redirect") || request.url;
+    return response.writeHead(302, { location }).end();
+  }
+  if (url.pathname.includes(".git/")) return serveGit(request, response, url);
+  if (!fs.existsSync(file)) return response.writeHead(404).end();
+  const content = fs.readFileSync(file);
+  response.writeHead(200, { "content-length": content.length });
+  if (!url.searchParams.has("cut")) return response.end(content);
+  response.write(content.subarray(0, content.length / 2), () => response.destroy());
+}
+
+const udpEcho = dgram.createSocket("udp4", (payload, from) => {
+  record("udp");
+  udpEcho.send(payload, from.port, from.address);
+});
+const tls = { key: fs.readFileSync("key.pem"), cert: fs.readFileSync("certificate.pem") };
+const sockets = [
+  net.createServer({ allowHalfOpen: true }, echo).listen({ port: ECHO_PORT, backlog: 4096 }),
+  udpEcho.bind(ECHO_PORT),
+  http.createServer(serveWeb).listen(80),
+  https.createServer(tls, serveWeb).listen(443),
+  ...serveNames(lookUp),
+];
+await Promise.all(sockets.map((socket) => once(socket, "listening")));
+console.log("ready");
