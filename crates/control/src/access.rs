@@ -61,6 +61,7 @@ impl Control {
             name: claims.project,
             team: claims.owner_id,
             team_slug: claims.owner,
+            log_retention: None,
         };
         Ok(self.store.commit(Batch::new().put(&project).put(&record), Durability::Disk).await?)
     }

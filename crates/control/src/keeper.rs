@@ -81,8 +81,13 @@ impl Keeper {
     }
 
     /// Says how much the disk's session wrote, or `None` if there is no such disk.
-    pub async fn snapshot(&self, disk: VolumeId, snapshot: VolumeId) -> Result<Option<u64>> {
-        match self.ask_if_present("take the snapshot", Request::Snapshot { disk, snapshot }).await? {
+    pub async fn snapshot(
+        &self,
+        disk: VolumeId,
+        snapshot: VolumeId,
+        freeze: Option<Slot>,
+    ) -> Result<Option<u64>> {
+        match self.ask_if_present("take the snapshot", Request::Snapshot { disk, snapshot, freeze }).await? {
             Some((Reply::Snapshot { written }, _)) => Ok(Some(written)),
             Some(_) => unexpected(),
             None => Ok(None),

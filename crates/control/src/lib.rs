@@ -8,6 +8,7 @@ mod agent;
 mod clock;
 mod command;
 mod error;
+mod fail_point;
 mod files;
 mod images;
 mod keeper;
@@ -16,10 +17,14 @@ mod lists;
 mod live;
 mod locks;
 mod machine;
+mod once;
+mod project;
 mod settings;
 mod slots;
 mod snapshots;
 mod source;
+mod still;
+mod templates;
 mod tool;
 mod view;
 
@@ -34,8 +39,10 @@ pub use error::{Error, Result};
 use forkyard_gateway::Gateway;
 pub use forkyard_store::Project;
 use forkyard_store::{Sealer, Store};
-use forkyard_wire::{ProjectId, SessionId, SnapshotId};
+use forkyard_wire::{ApiError, ProjectId, SessionId, SnapshotId};
 use ipnet::IpNet;
+pub use once::Idempotency;
+pub use still::Subject;
 use tokio_util::task::TaskTracker;
 
 use crate::error::During;
@@ -78,10 +85,20 @@ pub struct Control {
     slots: Slots,
     /// Every session that has an agent, from its boot until its stop is on record.
     live: Mutex<HashMap<SessionId, Arc<Live>>>,
-    /// Held for each transition of a sandbox, and taken before any snapshot's lock.
+    // An operation that takes several kinds of lock takes them in the order in which they stand here.
+    receipt_locks: Locks<String>,
+    /// By a recipe's hash. It carries a failed build's refusal to those who waited for it.
+    build_locks: Locks<String, Option<ApiError>>,
+    template_locks: Locks<String>,
+    /// Held for each transition of a sandbox.
     sandbox_locks: Locks<(ProjectId, String)>,
-    /// Shared while a snapshot is copied or read, and exclusive while it is changed.
+    /// Shared while a snapshot is copied, and exclusive while it is changed.
     snapshot_locks: Locks<SnapshotId>,
+    /// Lets those who share a snapshot take turns at recording their use.
+    use_locks: Locks<SnapshotId>,
+    /// Shared while a tool reads a snapshot's volume, and exclusive while that is removed.
+    volume_locks: Locks<SnapshotId>,
+    /// By an image's digest.
     image_locks: Locks<String>,
     /// The operations that run on even if their caller hangs up.
     operations: TaskTracker,
@@ -107,6 +124,11 @@ impl Control {
             live: Mutex::default(),
             sandbox_locks: Locks::default(),
             snapshot_locks: Locks::default(),
+            receipt_locks: Locks::default(),
+            build_locks: Locks::default(),
+            template_locks: Locks::default(),
+            use_locks: Locks::default(),
+            volume_locks: Locks::default(),
             image_locks: Locks::default(),
             operations: TaskTracker::new(),
         });

@@ -1,6 +1,6 @@
 //! A lock for each key, which exists only while someone holds it or waits for it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -9,25 +9,39 @@ use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 pub type Shared = OwnedRwLockReadGuard<()>;
 pub type Exclusive = OwnedRwLockWriteGuard<()>;
 
+/// Each lock guards a `T`, in which its holder can leave word for those who wait.
 #[derive(Debug)]
-pub struct Locks<K>(Mutex<HashMap<K, Weak<RwLock<()>>>>);
+pub struct Locks<K, T = ()>(Mutex<HashMap<K, Weak<RwLock<T>>>>);
 
-impl<K> Default for Locks<K> {
+impl<K, T> Default for Locks<K, T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<K: Eq + Hash> Locks<K> {
-    pub async fn shared(&self, key: K) -> Shared {
+impl<K: Ord + Hash, T: Default> Locks<K, T> {
+    pub async fn shared(&self, key: K) -> OwnedRwLockReadGuard<T> {
         self.entry(key).read_owned().await
     }
 
-    pub async fn exclusive(&self, key: K) -> Exclusive {
+    pub async fn exclusive(&self, key: K) -> OwnedRwLockWriteGuard<T> {
         self.entry(key).write_owned().await
     }
 
-    fn entry(&self, key: K) -> Arc<RwLock<()>> {
+    /// Takes them in order, so that two such calls cannot wait for each other.
+    pub async fn exclusive_all(&self, keys: BTreeSet<K>) -> Vec<OwnedRwLockWriteGuard<T>> {
+        let mut guards = Vec::new();
+        for key in keys {
+            guards.push(self.exclusive(key).await);
+        }
+        guards
+    }
+
+    pub fn is_free(&self, key: K) -> bool {
+        self.entry(key).try_write().is_ok()
+    }
+
+    fn entry(&self, key: K) -> Arc<RwLock<T>> {
         let mut locks = lock(&self.0);
         if let Some(existing) = locks.get(&key).and_then(Weak::upgrade) {
             return existing;
@@ -55,7 +69,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_held_key_survives_the_sweeping_of_the_others() {
-        let locks = Locks::default();
+        let locks = Locks::<u32>::default();
         let held = locks.exclusive(0).await;
         for key in 1..10_000 {
             drop(locks.exclusive(key).await);

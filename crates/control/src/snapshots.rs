@@ -1,16 +1,22 @@
-//! Using, deleting and evicting snapshots. They are made when a session stops.
+//! Using, deleting and evicting snapshots.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use forkyard_protocol::keeper::{Tool, VolumeKind};
-use forkyard_store::{Batch, Durability, Project, SandboxRecord, SnapshotRecord};
-use forkyard_wire::{Code, ProjectId, Snapshot, SnapshotId};
+use forkyard_protocol::keeper::Tool;
+use forkyard_store::{Batch, Durability, Pin, Project, SandboxRecord, SnapshotRecord};
+use forkyard_wire::{Code, ProjectId, Snapshot, SnapshotId, SnapshotOrigin};
 
-use crate::error::{Result, log_failure, refuse};
+use crate::error::{Error, Result, log_failure, refuse};
+use crate::fail_point::fail_point;
 use crate::keeper::volume;
 use crate::locks::{Exclusive, Shared};
 use crate::settings::DEFAULT_SNAPSHOT_LIFETIME;
 use crate::{Control, clock, view};
+
+pub fn gone(id: &SnapshotId) -> Error {
+    Code::SnapshotNotFound.because(format_args!("The snapshot {id} was deleted or has expired.")).into()
+}
 
 impl Control {
     pub async fn get_snapshot(&self, project: &Project, id: &SnapshotId) -> Result<Snapshot> {
@@ -20,8 +26,20 @@ impl Control {
     /// Sessions and snapshots that came from it are unharmed. Repeating it gives the same answer.
     pub async fn delete_snapshot(self: &Arc<Self>, project: Project, id: SnapshotId) -> Result<Snapshot> {
         self.to_the_end(|control| async move {
-            let (snapshot, _lock) = control.own_snapshot(&project.id, &id).await?;
-            control.delete_owned_snapshot(snapshot).await.map(view::snapshot)
+            let (snapshot, lock) = control.own_snapshot(&project.id, &id).await?;
+            if snapshot.is_held() {
+                return refuse(Code::Held, format_args!("The snapshot {id} is held. Release it first."));
+            }
+            if let Some(Pin::Template(name)) = snapshot.pins.first() {
+                return refuse(
+                    Code::Conflict,
+                    format_args!("The template '{name}' names {id}. Delete that first."),
+                );
+            }
+            let snapshot = control.delete_owned_snapshot(snapshot).await?;
+            drop(lock);
+            log_failure(control.collect_fork_points(&project.id, snapshot.parent.clone()).await);
+            Ok(view::snapshot(snapshot))
         })
         .await
     }
@@ -42,12 +60,9 @@ impl Control {
         project: &ProjectId,
         id: &SnapshotId,
     ) -> Result<SnapshotRecord> {
-        match self.snapshot_record(project, id).await? {
-            snapshot if snapshot.is_usable(clock::now()) => Ok(snapshot),
-            _ => {
-                refuse(Code::SnapshotNotFound, format_args!("The snapshot {id} was deleted or has expired."))
-            }
-        }
+        Some(self.snapshot_record(project, id).await?)
+            .filter(|snapshot| snapshot.is_usable(clock::now()))
+            .ok_or_else(|| gone(id))
     }
 
     /// Restarts a snapshot's lifetime, and keeps it from being deleted while the lock is held.
@@ -57,6 +72,8 @@ impl Control {
         id: &SnapshotId,
     ) -> Result<(SnapshotRecord, Shared)> {
         let lock = self.snapshot_locks.shared(id.clone()).await;
+        // Users take turns at the record, so that only the first measures.
+        let _turn = self.use_locks.exclusive(id.clone()).await;
         let mut snapshot = self.usable_snapshot(project, id).await?;
         // The size only ever grows, since btrfs credits a deleted file to the session that wrote it.
         // Walking the files corrects that, which is worth its time only once the limit is near.
@@ -66,35 +83,56 @@ impl Control {
                 (snapshot.size_bytes, snapshot.measured) = (snapshot.size_bytes.min(size), true);
             }
         }
-        snapshot.last_used_at = clock::now();
+        if !snapshot.is_held() {
+            snapshot.last_used_at = clock::now().max(snapshot.last_used_at);
+        }
         self.store.put(&snapshot).await?;
         Ok((snapshot, lock))
     }
 
-    /// Applies the sandbox's `keepLastSnapshots`.
-    pub(crate) async fn evict_snapshots(&self, sandbox: &SandboxRecord) -> Result<()> {
+    /// Applies the sandbox's `keepLastSnapshots` to those made at its stops.
+    pub(crate) async fn evict_snapshots(self: &Arc<Self>, sandbox: &SandboxRecord) -> Result<()> {
         let Some(keep) = sandbox.settings.keep_last_snapshots else { return Ok(()) };
         let lifetime = sandbox.settings.snapshot_expiration.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME);
-        for evicted in self.store.snapshots_of(&sandbox.id).await?.iter().skip(keep.count as usize) {
-            if keep.delete_evicted {
-                self.delete_snapshot_unless_current(evicted).await?;
-            } else if evicted.lifetime != lifetime {
-                let (evicted, _lock) = self.own_snapshot(&evicted.project, &evicted.id).await?;
+        let mut snapshots = self.store.snapshots_of(&sandbox.id).await?;
+        snapshots.retain(|snapshot| snapshot.origin == SnapshotOrigin::Stop);
+        for evicted in snapshots.iter().skip(keep.count as usize) {
+            let (evicted, _lock) = self.own_snapshot(&evicted.project, &evicted.id).await?;
+            if keep.delete_evicted && !self.is_needed(&evicted).await? {
+                self.delete_owned_snapshot(evicted).await?;
+            } else if !keep.delete_evicted && evicted.lifetime != lifetime && !evicted.is_held() {
                 self.store.put(&SnapshotRecord { lifetime, updated_at: clock::now(), ..evicted }).await?;
             }
         }
         Ok(())
     }
 
-    pub(crate) async fn delete_snapshot_unless_current(&self, snapshot: &SnapshotRecord) -> Result<()> {
-        let (snapshot, _lock) = self.own_snapshot(&snapshot.project, &snapshot.id).await?;
-        if !self.store.is_current_snapshot(&snapshot.project, &snapshot.id).await? {
-            self.delete_owned_snapshot(snapshot).await?;
+    /// Deletes those of `ids` that were taken for live forks, and from which nothing descends any more.
+    pub(crate) async fn collect_fork_points(
+        self: &Arc<Self>,
+        project: &ProjectId,
+        ids: impl IntoIterator<Item = SnapshotId>,
+    ) -> Result<()> {
+        let mut candidates: Vec<_> = ids.into_iter().collect();
+        while let Some(id) = candidates.pop() {
+            if self.snapshot_record(project, &id).await?.origin != SnapshotOrigin::Fork {
+                continue;
+            }
+            let (snapshot, _lock) = self.own_snapshot(project, &id).await?;
+            if !snapshot.deleted
+                && !self.is_needed(&snapshot).await?
+                && !self.store.has_kept_child(&id).await?
+            {
+                candidates.extend(self.delete_owned_snapshot(snapshot).await?.parent);
+            }
         }
         Ok(())
     }
 
-    pub(crate) async fn delete_snapshot_if_expired(&self, snapshot: &SnapshotRecord) -> Result<()> {
+    pub(crate) async fn delete_snapshot_if_expired(
+        self: &Arc<Self>,
+        snapshot: &SnapshotRecord,
+    ) -> Result<()> {
         let (snapshot, _lock) = self.own_snapshot(&snapshot.project, &snapshot.id).await?;
         if !snapshot.is_usable(clock::now()) {
             self.delete_owned_snapshot(snapshot).await?;
@@ -102,7 +140,11 @@ impl Control {
         Ok(())
     }
 
-    async fn own_snapshot(
+    async fn is_needed(&self, snapshot: &SnapshotRecord) -> Result<bool> {
+        Ok(!snapshot.pins.is_empty() || self.store.is_current_snapshot(snapshot, None).await?)
+    }
+
+    pub(crate) async fn own_snapshot(
         &self,
         project: &ProjectId,
         id: &SnapshotId,
@@ -111,12 +153,27 @@ impl Control {
         Ok((self.snapshot_record(project, id).await?, lock))
     }
 
+    pub(crate) async fn own_snapshots(
+        &self,
+        project: &ProjectId,
+        ids: impl IntoIterator<Item = SnapshotId>,
+    ) -> Result<(Vec<SnapshotRecord>, Vec<Exclusive>)> {
+        let ids: BTreeSet<_> = ids.into_iter().collect();
+        let locks = self.snapshot_locks.exclusive_all(ids.clone()).await;
+        let mut snapshots = Vec::new();
+        for id in &ids {
+            snapshots.push(self.snapshot_record(project, id).await?);
+        }
+        Ok((snapshots, locks))
+    }
+
     /// The record goes first and durably, so that no record ever promises files that are gone.
-    async fn delete_owned_snapshot(&self, mut snapshot: SnapshotRecord) -> Result<SnapshotRecord> {
+    async fn delete_owned_snapshot(self: &Arc<Self>, mut snapshot: SnapshotRecord) -> Result<SnapshotRecord> {
         if !snapshot.deleted {
             (snapshot.deleted, snapshot.updated_at) = (true, clock::now());
             self.store.commit(Batch::new().put(&snapshot), Durability::Disk).await?;
-            log_failure(self.keeper.delete(VolumeKind::Snapshot, volume(&snapshot.id)).await);
+            fail_point("snapshot-delete-after-commit");
+            self.remove_snapshot_volume(&snapshot.id).await;
         }
         Ok(snapshot)
     }

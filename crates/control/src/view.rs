@@ -1,7 +1,11 @@
 //! Records as callers see them.
 
-use forkyard_store::{CommandRecord, ImageRecord, SandboxRecord, SessionRecord, SnapshotRecord};
-use forkyard_wire::{Command, Image, Sandbox, SandboxReply, Session, Snapshot, SnapshotStatus};
+use forkyard_store::{
+    CommandRecord, ImageRecord, SandboxRecord, SessionRecord, SnapshotRecord, TemplateRecord,
+};
+use forkyard_wire::{
+    Command, Image, Project, Sandbox, SandboxReply, Session, Snapshot, SnapshotStatus, Template,
+};
 
 use crate::settings::MIB;
 use crate::{Config, clock};
@@ -20,6 +24,7 @@ impl Config {
             current_session_id: record.current_session,
             current_snapshot_id: record.current_snapshot,
             persistent: settings.persistent,
+            held: record.held.then_some(true),
             vcpus: settings.vcpus,
             memory: u64::from(settings.vcpus) * self.memory_per_vcpu / MIB,
             runtime: machine.runtime.filter(|_| machine.reference.is_none()),
@@ -92,6 +97,9 @@ pub fn snapshot(record: SnapshotRecord) -> Snapshot {
             SnapshotStatus::Deleted
         },
         expires_at: record.expires_at(),
+        held: record.is_held().then_some(true),
+        recovered: record.recovered.then_some(true),
+        origin: record.origin,
         id: record.id,
         source_session_id: record.session,
         parent_id: record.parent,
@@ -123,4 +131,17 @@ pub fn command(record: CommandRecord) -> Command {
 
 pub fn image(name: String, record: ImageRecord) -> Image {
     Image { name, digest: record.digest, size_bytes: record.size_bytes, created_at: record.created_at }
+}
+
+pub fn template(record: TemplateRecord) -> Template {
+    Template {
+        name: record.name,
+        snapshot_id: record.snapshot,
+        hash: record.hash,
+        created_at: record.created_at,
+    }
+}
+
+pub fn project(record: forkyard_store::Project) -> Project {
+    Project { log_retention: record.log_retention(), id: record.id, name: record.name, team_id: record.team }
 }

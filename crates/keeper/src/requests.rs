@@ -60,6 +60,8 @@ impl Keeper {
         let rest = || {
             host::hide_mounts()?;
             slots::prepare()?;
+            // A crash may have come between a freeze and its thaw.
+            claim.cgroups.slots()?.into_iter().try_for_each(|slot| claim.cgroups.slot(slot).thaw())?;
             Ok((Volumes::open(config.host_reserve)?, Container::new(config.agent, claim.cgroups.version)?))
         };
         match rest() {
@@ -83,9 +85,10 @@ impl Keeper {
             Request::CreateDisk { disk, from, quota } => {
                 volumes.create_disk(&disk, from.as_ref(), quota).map(done)?
             }
-            Request::Snapshot { disk, snapshot } => {
-                Reply::Snapshot { written: volumes.snapshot(&disk, &snapshot)? }.into()
+            Request::Snapshot { disk, snapshot, freeze } => Reply::Snapshot {
+                written: self.holding_still(freeze, || volumes.snapshot(&disk, &snapshot))?,
             }
+            .into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
@@ -138,6 +141,13 @@ impl Keeper {
     fn start(&self, locked: &LockedSlot<'_>, limits: Limits, job: Job<'_>) -> Result<()> {
         let (slot, group) = (locked.group.slot, locked.group);
         self.engine.start(&Plan { slot, ids: self.claim.block.slot(slot), group, limits, job })
+    }
+
+    fn holding_still<T>(&self, slot: Option<Slot>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        match slot {
+            Some(slot) => self.lock(slot)?.group.while_frozen(work),
+            None => work(),
+        }
     }
 
     fn lock(&self, slot: Slot) -> Result<LockedSlot<'_>> {

@@ -48,6 +48,8 @@ impl<'a> LockedSlot<'a> {
     }
 
     pub fn halt(&self) -> Result<Usage> {
+        // On cgroup version 1 a frozen process cannot die.
+        self.group.thaw()?;
         self.group.kill()?;
         let usage = self.group.usage()?;
         self.remove_socket()?;

@@ -29,7 +29,8 @@ pub enum Request {
     /// Makes a disk, empty or from a snapshot, to which `quota` more bytes may be written.
     CreateDisk { disk: VolumeId, from: Option<VolumeId>, quota: u64 },
     /// Takes a durable snapshot of a disk and answers [`Reply::Snapshot`]. Can be repeated.
-    Snapshot { disk: VolumeId, snapshot: VolumeId },
+    /// The processes in the slot `freeze` are held still meanwhile.
+    Snapshot { disk: VolumeId, snapshot: VolumeId, freeze: Option<Slot> },
     /// Deletes a volume. Can be repeated.
     Delete { kind: VolumeKind, id: VolumeId },
 

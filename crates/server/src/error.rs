@@ -56,6 +56,7 @@ fn status(code: Code) -> StatusCode {
         | Code::SandboxLimitReached
         | Code::SandboxTimeoutInvalid
         | Code::SourceFailed
+        | Code::TemplateFailed
         | Code::NoSnapshot
         | Code::ExecutableNotFound
         | Code::CommandStdinUnavailable
@@ -65,7 +66,9 @@ fn status(code: Code) -> StatusCode {
         Code::Forbidden => StatusCode::FORBIDDEN,
         Code::NotFound | Code::CommandNotFoundOrExited => StatusCode::NOT_FOUND,
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-        Code::CommandStdinOffsetMismatch => StatusCode::CONFLICT,
+        Code::Conflict | Code::Held | Code::IdempotencyConflict | Code::CommandStdinOffsetMismatch => {
+            StatusCode::CONFLICT
+        }
         Code::SandboxStopped | Code::SandboxStreamClosed | Code::SnapshotNotFound => StatusCode::GONE,
         Code::PayloadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::SandboxStopping | Code::SandboxSnapshotting | Code::SandboxUnresponsive => {

@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::io;
 
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::{FromRequest, FromRequestParts, OriginalUri, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
+use forkyard_control::Idempotency;
 use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
 use futures_util::{Stream, StreamExt};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -19,6 +20,8 @@ use crate::error::Failure;
 const OUR_PRIVATE_FIELDS: [&str; 2] = ["__engine", "__live"];
 /// A parser's message can quote the input, which can be long.
 const MAX_PROBLEM_CHARACTERS: usize = 600;
+
+const MAX_KEY_BYTES: usize = 255;
 
 /// A JSON object. An empty body stands for `{}`.
 pub struct Body<T>(pub T);
@@ -46,7 +49,36 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
             .map_err(|error| invalid("body", format!("it is not a JSON object: {error}")))?,
     };
     fields.retain(|name, _| !name.starts_with("__") || OUR_PRIVATE_FIELDS.contains(&name.as_str()));
-    serde_path_to_error::deserialize(Value::Object(fields)).map_err(|error| locate("body", &error))
+    decode(Value::Object(fields))
+}
+
+pub fn decode<T: DeserializeOwned>(body: Value) -> Result<T, ApiError> {
+    serde_path_to_error::deserialize(body).map_err(|error| locate("body", &error))
+}
+
+/// A [`Body`], and the request's `Idempotency-Key` if it has one.
+pub struct Keyed<T>(pub T, pub Option<Idempotency>);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Keyed<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
+        let key =
+            request.headers().get("idempotency-key").map(|key| key.to_str().unwrap_or_default().to_owned());
+        if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+            return Err(invalid(
+                "Idempotency-Key",
+                format_args!("use 1 to {MAX_KEY_BYTES} ASCII characters"),
+            )
+            .into());
+        }
+        let uri = request.extensions().get::<OriginalUri>().map_or(request.uri(), |original| &original.0);
+        let route = uri.path().trim_start_matches("/api").to_owned();
+        // A `Value` sorts its keys and drops white space, so equal bodies print the same.
+        let Body::<Value>(body) = Body::from_request(request, state).await?;
+        let idempotency = key.map(|key| Idempotency { key, request: format!("{route} {body}") });
+        Ok(Self(decode(body)?, idempotency))
+    }
 }
 
 pub struct Query<T>(pub T);

@@ -1,6 +1,6 @@
 //! Projects and the keys that open them.
 
-use forkyard_wire::{ProjectId, TeamId};
+use forkyard_wire::{DAY, ProjectId, TeamId};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
@@ -12,6 +12,15 @@ pub struct Project {
     pub name: String,
     pub team: TeamId,
     pub team_slug: String,
+    /// Absent until the project chooses.
+    pub log_retention: Option<u64>,
+}
+
+impl Project {
+    /// How long output stays after its session has ended.
+    pub fn log_retention(&self) -> u64 {
+        self.log_retention.unwrap_or(DAY)
+    }
 }
 
 impl Record for Project {

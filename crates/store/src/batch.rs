@@ -80,7 +80,7 @@ impl Batch {
     }
 
     /// Adds the record, or replaces the one with its id.
-    pub fn put<R: Record>(mut self, record: &R) -> Self {
+    pub fn put<R: Record>(self, record: &R) -> Self {
         let json = serde_json::to_string(record).expect("a record has only text for keys");
         let (names, mut values): (Vec<_>, Vec<_>) =
             record.columns().into_iter().chain([("record", Value::Text(json))]).unzip();
@@ -94,14 +94,17 @@ impl Batch {
             places.join(", "),
             updates.join(", "),
         );
-        self.0.push(Statement { sql, values });
-        self
+        self.with(Statement { sql, values })
     }
 
     /// Removes the record. A sandbox takes its sessions along, and a session its commands.
-    pub fn remove<R: Record>(mut self, record: &R) -> Self {
+    pub fn remove<R: Record>(self, record: &R) -> Self {
         let sql = format!("DELETE FROM {} WHERE id = $1", R::TABLE);
-        self.0.push(Statement { sql, values: vec![Value::text(record.id())] });
+        self.with(Statement { sql, values: vec![Value::text(record.id())] })
+    }
+
+    pub(crate) fn with(mut self, statement: Statement) -> Self {
+        self.0.push(statement);
         self
     }
 

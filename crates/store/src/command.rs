@@ -14,6 +14,8 @@ pub struct CommandRecord {
     pub args: Vec<String>,
     pub cwd: String,
     pub started_at: u64,
+    /// The size of its spool file when this was written.
+    pub stored_bytes: u64,
     /// Output was dropped at the limit.
     pub truncated: bool,
     pub ending: Option<Ending>,

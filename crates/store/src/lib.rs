@@ -8,11 +8,13 @@ mod batch;
 mod command;
 mod image;
 mod page;
+mod receipt;
 mod sandbox;
 mod seal;
 mod select;
 mod session;
 mod snapshot;
+mod template;
 
 use std::path::Path;
 
@@ -26,10 +28,12 @@ pub use batch::{Batch, Durability, Record};
 pub use command::{CommandRecord, Ending};
 pub use image::{ImageName, ImageRecord};
 pub use page::{History, Page, PageRequest};
+pub use receipt::{Effect, Receipt};
 pub use sandbox::{Machine, SandboxRecord, Settings, Totals};
 pub use seal::{Sealed, Sealer};
 pub use session::{Keep, SessionRecord, Stop, Stopped};
-pub use snapshot::SnapshotRecord;
+pub use snapshot::{Pin, SnapshotRecord};
+pub use template::TemplateRecord;
 
 const READERS: u32 = 4;
 

@@ -9,7 +9,7 @@ use forkyard_wire::{
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
-use crate::{Error, Page, PageRequest, Record, Sealed, Store};
+use crate::{Error, Page, PageRequest, Record, Sealed, SnapshotRecord, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SandboxRecord {
@@ -25,6 +25,7 @@ pub struct SandboxRecord {
     pub current_snapshot: Option<SnapshotId>,
     /// The running session's deadline.
     pub expires_at: Option<u64>,
+    pub held: bool,
     pub totals: Totals,
     pub created_at: u64,
     pub updated_at: u64,
@@ -144,15 +145,17 @@ impl Store {
         select.page(column, page).await
     }
 
-    /// Whether any sandbox would resume from this snapshot.
+    /// Whether any sandbox but `except` would resume from this snapshot.
     pub async fn is_current_snapshot(
         &self,
-        project: &ProjectId,
-        snapshot: &SnapshotId,
+        snapshot: &SnapshotRecord,
+        except: Option<&SandboxId>,
     ) -> Result<bool, Error> {
-        let select =
-            self.select::<SandboxRecord>().equal("project", project).equal("current_snapshot", snapshot);
-        Ok(select.first().await?.is_some())
+        let select = self
+            .select::<SandboxRecord>()
+            .equal("project", &snapshot.project)
+            .equal("current_snapshot", &snapshot.id);
+        Ok(select.filter("id <> ?", [Value::optional(except)]).first().await?.is_some())
     }
 
     /// The sandboxes that stopped before `time` and have no snapshot to resume from.

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::de::DeserializeOwned;
@@ -20,7 +21,10 @@ use crate::Error;
 pub struct Sealed(String);
 
 #[derive(Debug)]
-pub struct Sealer(RandomizedNonceKey);
+pub struct Sealer {
+    cipher: RandomizedNonceKey,
+    fingerprints: hmac::Key,
+}
 
 impl Sealer {
     /// Loads the key, making it first if the file does not exist.
@@ -29,16 +33,24 @@ impl Sealer {
             if !file.try_exists()? {
                 create_key(file)?;
             }
-            RandomizedNonceKey::new(&AES_256_GCM, &fs::read(file)?)
-                .map_err(|_| io::Error::other("it is not 32 bytes"))
+            let key = fs::read(file)?;
+            let cipher = RandomizedNonceKey::new(&AES_256_GCM, &key)
+                .map_err(|_| io::Error::other("it is not 32 bytes"))?;
+            let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), b"fingerprints");
+            Ok(Self { cipher, fingerprints: hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()) })
         };
-        load().map(Self).map_err(Error::SealingKey)
+        load().map_err(Error::SealingKey)
+    }
+
+    /// A hash of text that may hold secrets. It is keyed, so that they cannot be guessed from it.
+    pub fn fingerprint(&self, text: &str) -> String {
+        hex::encode(hmac::sign(&self.fingerprints, text.as_bytes()))
     }
 
     /// Seals a value so that it opens only for the same `owner`, the id of the record that holds it.
     pub fn seal(&self, owner: impl AsRef<str>, value: &impl Serialize) -> Sealed {
         let mut bytes = serde_json::to_vec(value).expect("a secret has only text for keys");
-        let nonce = self.0.seal_in_place_append_tag(Aad::from(owner.as_ref()), &mut bytes);
+        let nonce = self.cipher.seal_in_place_append_tag(Aad::from(owner.as_ref()), &mut bytes);
         let nonce = nonce.expect("a secret is far shorter than the cipher's limit");
         Sealed(STANDARD.encode([nonce.as_ref().as_slice(), &bytes].concat()))
     }
@@ -47,8 +59,10 @@ impl Sealer {
         let open = || {
             let mut bytes = STANDARD.decode(&sealed.0).ok()?;
             let (nonce, ciphertext) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
-            let plain =
-                self.0.open_in_place(Nonce::from(&*nonce), Aad::from(owner.as_ref()), ciphertext).ok()?;
+            let plain = self
+                .cipher
+                .open_in_place(Nonce::from(&*nonce), Aad::from(owner.as_ref()), ciphertext)
+                .ok()?;
             serde_json::from_slice(plain).ok()
         };
         open().ok_or(Error::Unseal)

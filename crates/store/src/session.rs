@@ -30,6 +30,8 @@ pub struct SessionRecord {
     pub created_at: u64,
     pub started_at: u64,
     pub updated_at: u64,
+    /// The host went down under it, so its disk may lack its last writes.
+    pub interrupted: bool,
     /// Recorded before a stop begins, so that it can be finished after a crash.
     pub stop: Option<Stop>,
     pub stopped: Option<Stopped>,
@@ -93,6 +95,10 @@ impl Record for SessionRecord {
 }
 
 impl Store {
+    pub async fn sessions_of(&self, sandbox: &SandboxId) -> Result<Vec<SessionRecord>, Error> {
+        self.select().equal("sandbox", sandbox).all().await
+    }
+
     pub async fn unfinished_sessions(&self) -> Result<Vec<SessionRecord>, Error> {
         self.select().filter("stopped_at = 0", []).all().await
     }

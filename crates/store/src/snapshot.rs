@@ -1,6 +1,6 @@
 //! Snapshots.
 
-use forkyard_wire::{CreationMethod, ProjectId, SandboxId, SessionId, SnapshotId, SortOrder};
+use forkyard_wire::{CreationMethod, ProjectId, SandboxId, SessionId, SnapshotId, SnapshotOrigin, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
@@ -16,21 +16,52 @@ pub struct SnapshotRecord {
     pub parent: Option<SnapshotId>,
     pub machine: Machine,
     pub method: CreationMethod,
+    pub origin: SnapshotOrigin,
+    /// Its session was interrupted.
+    pub recovered: bool,
     pub region: String,
     /// What it inherited plus what its session wrote, until it is measured.
     pub size_bytes: u64,
     pub measured: bool,
     /// Counted from its last use; 0 for no end.
     pub lifetime: u64,
+    pub pins: Vec<Pin>,
     pub deleted: bool,
     pub created_at: u64,
     pub updated_at: u64,
     pub last_used_at: u64,
 }
 
+/// A reason why a snapshot neither expires nor can be deleted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pin {
+    /// It is held itself.
+    Hold,
+    /// This sandbox is held, and the snapshot is one of its own or its current one.
+    Sandbox(SandboxId),
+    Template(String),
+}
+
 impl SnapshotRecord {
     pub fn expires_at(&self) -> Option<u64> {
-        (self.lifetime != 0).then(|| self.last_used_at + self.lifetime)
+        (self.lifetime != 0 && self.pins.is_empty()).then(|| self.last_used_at + self.lifetime)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.pins.iter().any(|pin| !matches!(pin, Pin::Template(_)))
+    }
+
+    /// Taking a pin away restarts the lifetime, so that the snapshot does not expire on the spot.
+    pub fn set_pin(&mut self, pin: Pin, pinned: bool, now: u64) {
+        match (self.pins.iter().position(|found| *found == pin), pinned) {
+            (None, true) => self.pins.push(pin),
+            (Some(index), false) => {
+                self.pins.remove(index);
+                self.last_used_at = now;
+            }
+            _ => return,
+        }
+        self.updated_at = now;
     }
 
     pub fn is_usable(&self, now: u64) -> bool {
@@ -72,6 +103,16 @@ impl Store {
         count: u32,
     ) -> Result<Vec<SnapshotRecord>, Error> {
         self.select().equal("parent", parent).sorted("created_at", SortOrder::Desc).limit(count).all().await
+    }
+
+    pub async fn has_kept_child(&self, parent: &SnapshotId) -> Result<bool, Error> {
+        Ok(self
+            .select::<SnapshotRecord>()
+            .equal("parent", parent)
+            .filter("deleted = 0", [])
+            .first()
+            .await?
+            .is_some())
     }
 
     pub async fn kept_snapshots(&self) -> Result<Vec<SnapshotRecord>, Error> {

@@ -35,6 +35,11 @@ pub enum Code {
     Forbidden,
     NotFound,
     MethodNotAllowed,
+    /// Something else depends on the object as it is.
+    Conflict,
+    /// The sandbox or snapshot is kept as evidence.
+    Held,
+    IdempotencyConflict,
     /// The host has no room for another sandbox just now.
     NoCapacity,
     InternalError,
@@ -50,6 +55,7 @@ pub enum Code {
     SandboxLimitReached,
     SandboxTimeoutInvalid,
     SourceFailed,
+    TemplateFailed,
 
     /// The snapshot was deleted or has expired.
     SnapshotNotFound,

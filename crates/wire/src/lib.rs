@@ -7,28 +7,34 @@ mod check;
 mod command;
 mod error;
 mod file;
+mod fork;
 mod id;
 mod image;
 mod page;
 mod policy;
+mod project;
 mod sandbox;
 mod sandbox_request;
 mod session;
 mod snapshot;
+mod template;
 pub mod v1;
 
 pub use check::{MAX_JSON_BYTES, check_name};
 pub use command::*;
 pub use error::*;
 pub use file::*;
+pub use fork::*;
 pub use id::*;
 pub use image::*;
 pub use page::*;
 pub use policy::*;
+pub use project::*;
 pub use sandbox::*;
 pub use sandbox_request::*;
 pub use session::*;
 pub use snapshot::*;
+pub use template::*;
 
 /// A day, in milliseconds.
 pub const DAY: u64 = 24 * 60 * 60 * 1000;

@@ -19,6 +19,8 @@ pub struct Sandbox {
     pub current_session_id: SessionId,
     pub current_snapshot_id: Option<SnapshotId>,
     pub persistent: bool,
+    /// Ours: present, and true, while it can only be read and forked.
+    pub held: Option<bool>,
     pub vcpus: u32,
     /// In MiB.
     pub memory: u64,

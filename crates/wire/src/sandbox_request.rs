@@ -56,7 +56,7 @@ pub struct SandboxRequest {
     /// Only `container`.
     #[serde(rename = "__engine")]
     pub engine: Option<String>,
-    /// Refused unless false.
+    /// Only in a fork: take the running session's disk as it is now.
     #[serde(rename = "__live")]
     pub live: Option<bool>,
     /// Refused unless empty, like the next three.
@@ -103,10 +103,7 @@ impl SandboxRequest {
     pub fn check(&self, purpose: Purpose) -> Result<(), ApiError> {
         self.check_fields_belong(purpose)?;
         self.check_supported()?;
-        if let Some(name) = &self.name {
-            check_name("name", name)?;
-            require(!RESERVED_NAMES.contains(&name.as_str()), "name", format_args!("'{name}' is reserved"))?;
-        }
+        self.name.iter().try_for_each(|name| check_sandbox_name(name))?;
         require(self.runtime.is_none() || self.image.is_none(), "runtime", "give it or `image`, not both")?;
         self.source.iter().try_for_each(|source| self.check_source(source))?;
         self.env.iter().try_for_each(check::environment)?;
@@ -122,7 +119,9 @@ impl SandboxRequest {
 
     fn check_fields_belong(&self, purpose: Purpose) -> Checked {
         use Purpose::{Create, Fork, Update};
-        let fields: [(&str, bool, &[Purpose]); 5] = [
+        let fields: [(&str, bool, &[Purpose]); 6] = [
+            // A fork has taken this one out already.
+            ("__live", self.live == Some(true), &[]),
             ("name", self.name.is_some(), &[Create, Fork]),
             ("image", self.image.is_some(), &[Create, Fork]),
             ("runtime", self.runtime.is_some(), &[Create]),
@@ -145,7 +144,6 @@ impl SandboxRequest {
             ("credentials", credentials, "it selects credentials that Vercel holds"),
             ("architecture", differs(&self.architecture, host), "sandboxes have the host's architecture"),
             ("__engine", differs(&self.engine, "container"), "the only engine is `container`"),
-            ("__live", self.live == Some(true), "forks start from the current snapshot"),
         ];
         match fields.into_iter().find(|(_, asked, _)| *asked) {
             Some((field, _, reason)) => Err(ApiError::unsupported(field, reason)),
@@ -178,6 +176,11 @@ impl GitSource {
         }
         Ok(())
     }
+}
+
+pub(crate) fn check_sandbox_name(name: &str) -> Checked {
+    check_name("name", name)?;
+    require(!RESERVED_NAMES.contains(&name), "name", format_args!("'{name}' is reserved"))
 }
 
 fn check_tags(tags: &BTreeMap<String, String>) -> Checked {

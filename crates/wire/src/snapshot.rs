@@ -16,6 +16,12 @@ pub struct Snapshot {
     pub parent_id: Option<SnapshotId>,
     pub status: SnapshotStatus,
     pub creation_method: CreationMethod,
+    /// Ours: what it was taken for.
+    pub origin: SnapshotOrigin,
+    /// Ours: present, and true, if its disk was found after the host went down. Its last writes may be missing.
+    pub recovered: Option<bool>,
+    /// Ours: present, and true, while it can only be read and forked.
+    pub held: Option<bool>,
     pub region: String,
     /// An upper estimate of what it adds to its image.
     pub size_bytes: u64,
@@ -38,6 +44,17 @@ pub enum SnapshotStatus {
 pub enum CreationMethod {
     Manual,
     Automatic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SnapshotOrigin {
+    /// Its session ended.
+    Stop,
+    /// It was asked for while its session ran on.
+    Checkpoint,
+    /// Live forks start from it. It goes once nothing descends from it.
+    Fork,
 }
 
 /// After each new snapshot of a sandbox, keep only its newest few.
@@ -84,6 +101,12 @@ pub struct SnapshotReply {
     pub snapshot: Snapshot,
     /// Only when the request took the snapshot.
     pub session: Option<Session>,
+}
+
+impl From<Snapshot> for SnapshotReply {
+    fn from(snapshot: Snapshot) -> Self {
+        Self { snapshot, session: None }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

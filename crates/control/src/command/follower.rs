@@ -109,7 +109,8 @@ impl Follower {
     }
 
     /// Records the command as it now stands and tells its readers. Says whether it was recorded.
-    async fn publish(&self) -> bool {
+    async fn publish(&mut self) -> bool {
+        self.record.stored_bytes = self.stored;
         let recorded = log_failure(self.control.store.put(&self.record).await.during("record a command"));
         self.progress.send_modify(|progress| progress.record = self.record.clone());
         recorded.is_some()

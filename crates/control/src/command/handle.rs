@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::log::frames;
 use super::spool::{self, Spool};
-use crate::error::{During, Result};
+use crate::error::{During, Result, refuse};
 use crate::view;
 
 #[derive(Debug)]
@@ -41,6 +41,9 @@ impl CommandHandle {
 
     pub(super) async fn ended(record: CommandRecord, path: Arc<Path>) -> Result<Self> {
         let stored = spool::size(&path).await.during("find a command's output")?;
+        if stored < record.stored_bytes {
+            return refuse(Code::NotFound, format_args!("The output of {} is no longer kept.", record.id));
+        }
         Ok(Self::new(watch::channel(Progress { record, stored }).1, path))
     }
 
@@ -97,7 +100,7 @@ impl Reader {
             (now.stored, now.record.truncated)
         };
         if stored > self.offset {
-            let gone = |_| Code::SandboxStreamClosed.because("The output went with its session.");
+            let gone = |_| Code::SandboxStreamClosed.because("The output is no longer kept.");
             let read = self.spool.read(self.offset, stored).await.map_err(gone)?;
             // Nothing whole is left only after a write that failed, which marks the record as truncated.
             if !read.is_empty() {

@@ -7,6 +7,7 @@ mod ending;
 mod follower;
 mod handle;
 mod log;
+mod retention;
 mod spool;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use forkyard_protocol::agent::{Spawn, Stdin};
-use forkyard_store::{Batch, CommandRecord, Durability, Project};
+use forkyard_store::{Batch, CommandRecord, Durability, Effect, Project};
 use forkyard_wire::{
     ApiError, Code, Command, CommandId, CommandReply, CommandRequest, KillRequest, SessionId, StdinRequest,
     resolve_path,
@@ -24,9 +25,10 @@ pub(crate) use self::ending::cut_short;
 pub use self::handle::{CommandHandle, Output};
 pub(crate) use self::log::{Log, frames};
 use crate::agent::Trouble;
-use crate::error::{Result, log_failure, refuse};
-use crate::live::Live;
+use crate::error::{During, Result, log_failure, refuse};
+
 use crate::locks::lock;
+use crate::once::{Idempotency, Once};
 use crate::{Control, clock, view};
 
 const STDIN_PATIENCE_MS: u64 = 30_000;
@@ -39,8 +41,17 @@ impl Control {
         project: &Project,
         session: &SessionId,
         request: CommandRequest,
+        idempotency: Option<Idempotency>,
     ) -> Result<CommandHandle> {
         request.check()?;
+        let ticket = match self.once(&project.id, idempotency).await? {
+            Once::First(ticket) => ticket,
+            // Never a 410, after which the client would run the command again in a new session.
+            Once::Repeat(effect) => {
+                let id = effect.command.ok_or("it names no command").during("use a receipt")?;
+                return self.logged_command(project, session, &id).await;
+            }
+        };
         let live = self.running(project, session).await?;
         let record = CommandRecord {
             id: CommandId::random(),
@@ -49,6 +60,7 @@ impl Control {
             args: request.args.unwrap_or_default(),
             cwd: resolve_path(&live.cwd, "cwd", request.cwd.as_deref())?,
             started_at: clock::now(),
+            stored_bytes: 0,
             truncated: false,
             ending: None,
         };
@@ -64,16 +76,25 @@ impl Control {
         self.to_the_end(|control| async move {
             let _pass = live.enter().await?;
             // On record first, so that no command runs that a restarted server would not know of.
-            control.store.put(&record).await?;
+            let effect = Effect { sessions: Vec::new(), command: Some(record.id.clone()) };
+            control
+                .store
+                .commit(ticket.record(Batch::new().put(&record), effect), Durability::Process)
+                .await?;
             match live.agent.spawn(&record.id, &spawn).await {
                 Ok(_) => Ok(control.follow(&live, record)),
                 Err(trouble) => {
                     if matches!(trouble, Trouble::Silent(_)) {
                         control.follow(&live, record);
                     } else {
-                        let forgotten =
-                            control.store.commit(Batch::new().remove(&record), Durability::Process).await;
-                        log_failure(forgotten.map_err(Into::into));
+                        let forget = ticket.withdraw(Batch::new().remove(&record));
+                        log_failure(
+                            control
+                                .store
+                                .commit(forget, Durability::Process)
+                                .await
+                                .during("forget a command"),
+                        );
                     }
                     Err(ApiError::from(trouble).into())
                 }
@@ -89,7 +110,21 @@ impl Control {
         session: &SessionId,
         id: &CommandId,
     ) -> Result<CommandHandle> {
-        self.handle(&*self.running(project, session).await?, id).await
+        self.running(project, session).await?;
+        self.handle(session, id).await
+    }
+
+    /// A command of any session, for as long as its output is kept.
+    pub async fn logged_command(
+        &self,
+        project: &Project,
+        session: &SessionId,
+        id: &CommandId,
+    ) -> Result<CommandHandle> {
+        if retention::has_expired(project, &self.session_record(project, session).await?) {
+            return refuse(Code::NotFound, "The session's output is past the project's log retention.");
+        }
+        self.handle(session, id).await
     }
 
     /// A command's record, also after its session has ended.
@@ -118,7 +153,7 @@ impl Control {
     ) -> Result<Command> {
         request.check()?;
         let live = self.running(project, session).await?;
-        let handle = self.handle(&live, id).await.map_err(as_gone)?;
+        let handle = self.handle(session, id).await.map_err(as_gone)?;
         live.agent.signal(id, request.signal).await.map_err(|trouble| live.explain(trouble))?;
         Ok(handle.command())
     }
@@ -133,7 +168,7 @@ impl Control {
         let data = STANDARD.decode(request.data.unwrap_or_default());
         let data = data.map_err(|_| ApiError::invalid("data", "it is not base64"))?;
         let live = self.running(project, session).await?;
-        let handle = self.handle(&live, id).await.map_err(as_gone)?;
+        let handle = self.handle(session, id).await.map_err(as_gone)?;
         let stdin = Stdin {
             offset: request.offset,
             close: request.close.unwrap_or(false),
@@ -148,13 +183,13 @@ impl Control {
         Ok(CommandReply { command: handle.command(), bytes_written })
     }
 
-    async fn handle(&self, live: &Live, id: &CommandId) -> Result<CommandHandle> {
-        if let Some(handle) = lock(&live.commands).get(id) {
-            return Ok(handle.clone());
+    async fn handle(&self, session: &SessionId, id: &CommandId) -> Result<CommandHandle> {
+        if let Some(handle) = self.live(session).and_then(|live| lock(&live.commands).get(id).cloned()) {
+            return Ok(handle);
         }
-        match self.stored_command(&live.id, id).await? {
+        match self.stored_command(session, id).await? {
             record if record.ending.is_some() => {
-                CommandHandle::ended(record, self.spool_path(&live.id, id)).await
+                CommandHandle::ended(record, self.spool_path(session, id)).await
             }
             _ => refuse(Code::NotFound, format_args!("The command {id} has not started yet.")),
         }

@@ -1,21 +1,14 @@
-//! Spool files: `output/SESSION/COMMAND` holds the output frames of one command's log.
-//!
-//! A file is made at its first byte, and all of a session's go when the session ends.
+//! Spool files. One holds the output frames of one command's log, and is made at its first byte.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forkyard_store::SessionRecord;
-use forkyard_wire::{CommandId, SessionId};
 
 use super::log::scan;
-use crate::Control;
-use crate::error::{During, Result};
 
 /// More than the largest frame, so that every read of a whole file makes progress.
 const READ_BYTES: u64 = 256 * 1024;
@@ -92,48 +85,17 @@ pub async fn repair(path: &Arc<Path>) -> io::Result<u64> {
     Ok(whole)
 }
 
-impl Control {
-    fn output_directory(&self) -> PathBuf {
-        self.directory.join("output")
-    }
-
-    pub(super) fn spool_path(&self, session: &SessionId, command: &CommandId) -> Arc<Path> {
-        self.output_directory().join(session.as_ref()).join(command.as_ref()).into()
-    }
-
-    pub(super) async fn output_size(&self, session: &SessionId) -> Result<u64> {
-        let directory = self.output_directory().join(session.as_ref());
-        let sum = move || fs::read_dir(directory)?.map(|entry| Ok(entry?.metadata()?.len())).sum();
-        or_absent(blocking(sum).await).during("measure a session's output")
-    }
-
-    pub(crate) async fn remove_output(&self, session: &SessionId) -> Result<()> {
-        let directory = self.output_directory().join(session.as_ref());
-        or_absent(tokio::fs::remove_dir_all(directory).await).during("remove a session's output")
-    }
-
-    /// Removes the output of every session but these.
-    pub(crate) async fn sweep_output(&self, sessions: &[SessionRecord]) -> Result<()> {
-        let directory = self.output_directory();
-        let entries = blocking(|| fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()).await;
-        for entry in or_absent(entries).during("list the spooled output")? {
-            if !sessions.iter().any(|session| OsStr::new(session.id.as_ref()) == entry.file_name()) {
-                tokio::fs::remove_dir_all(entry.path()).await.during("remove leftover output")?;
-            }
-        }
-        Ok(())
-    }
-}
-
 /// What was never written is empty.
-fn or_absent<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+pub fn or_absent<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
         other => other,
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 

@@ -1,16 +1,19 @@
-//! Starting a session: the part that create, fork and resume share.
+//! Starting sessions: the part that create, fork and resume share.
 
 use std::sync::Arc;
 
 use forkyard_protocol::keeper::{Launch, Limits, VolumeKind};
-use forkyard_store::{Batch, Durability, SandboxRecord, SessionRecord};
+use forkyard_store::{Batch, Durability, Effect, SandboxRecord, SessionRecord};
 use forkyard_wire::{ApiError, SandboxStatus, SessionId};
+use futures_util::future::join_all;
 
 use crate::agent::Agent;
 use crate::error::{During, Result, log_failure};
+use crate::fail_point::fail_point;
 use crate::keeper::volume;
 use crate::live::{Live, gateway_policy};
 use crate::locks::lock;
+use crate::once::Ticket;
 use crate::settings::MIB;
 use crate::source::Fetch;
 use crate::{Control, clock};
@@ -19,15 +22,46 @@ use crate::{Control, clock};
 const MIN_QUOTA: u64 = 16 * MIB;
 
 impl Control {
-    /// Boots `sandbox` from its current snapshot, or from its image if it has none, and records both
-    /// it and the new session. After a failure nothing is left. The caller holds the sandbox's lock.
+    /// Boots each sandbox from its current snapshot, or from its image if it has none, and records them
+    /// all with their new sessions. After a failure nothing is left of any. The caller holds their locks.
     pub(super) async fn boot(
         self: &Arc<Self>,
-        sandbox: &mut SandboxRecord,
-        fetch: Option<Fetch>,
-    ) -> Result<SessionRecord> {
+        sandboxes: &mut [SandboxRecord],
+        fetch: Option<&Fetch>,
+        ticket: &Ticket,
+    ) -> Result<Vec<SessionRecord>> {
+        let mut sessions = Vec::new();
+        let booted = async {
+            for sandbox in &*sandboxes {
+                sessions.push(self.new_session(sandbox)?);
+            }
+            // Each runs to its end, since one that was dropped would go on behind the clean-up's back.
+            let starts = sandboxes
+                .iter_mut()
+                .zip(&mut sessions)
+                .map(|(sandbox, session)| self.start(sandbox, session, fetch));
+            join_all(starts).await.into_iter().collect::<Result<()>>()?;
+
+            fail_point("boot-before-commit");
+            let batch = sessions.iter().fold(sandboxes.iter().fold(Batch::new(), Batch::put), Batch::put);
+            let effect = Effect {
+                sessions: sessions.iter().map(|session| session.id.clone()).collect(),
+                command: None,
+            };
+            Ok(self.store.commit(ticket.record(batch, effect), Durability::Process).await?)
+        };
+        if let Err(error) = booted.await {
+            join_all(sessions.iter().map(|session| self.abandon(session))).await;
+            return Err(error);
+        }
+        fail_point("boot-after-commit");
+        sessions.iter().for_each(|session| self.supervise(session.clone(), self.live(&session.id)));
+        Ok(sessions)
+    }
+
+    fn new_session(&self, sandbox: &SandboxRecord) -> Result<SessionRecord> {
         let now = clock::unique();
-        let mut session = SessionRecord {
+        Ok(SessionRecord {
             id: SessionId::random(),
             project: sandbox.project.clone(),
             sandbox: sandbox.id.clone(),
@@ -44,30 +78,21 @@ impl Control {
             created_at: now,
             started_at: now,
             updated_at: now,
+            interrupted: false,
             stop: None,
             stopped: None,
-        };
-        match self.try_boot(sandbox, &mut session, fetch).await {
-            Ok(live) => {
-                self.supervise(session.clone(), Some(live));
-                Ok(session)
-            }
-            Err(error) => {
-                if log_failure(self.power_off(&session).await).is_some() {
-                    self.discard(&session).await;
-                }
-                Err(error)
-            }
-        }
+        })
     }
 
-    async fn try_boot(
+    /// Starts the session, and brings both records up to date without storing them.
+    async fn start(
         &self,
         sandbox: &mut SandboxRecord,
         session: &mut SessionRecord,
-        fetch: Option<Fetch>,
-    ) -> Result<Arc<Live>> {
+        fetch: Option<&Fetch>,
+    ) -> Result<()> {
         self.create_disk(session).await?;
+        fail_point("boot-after-disk");
         let env = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
         let plan = self.boot_plan(&session.machine, session.source_snapshot.is_none(), env);
         let launch = self.keeper.launch(Launch {
@@ -80,8 +105,8 @@ impl Control {
                 processes: self.config.max_processes,
             },
         });
-        // Not `try_join`: a launch that is dropped would go on behind the clean-up's back.
         let (socket, plan) = tokio::join!(launch, plan);
+        fail_point("boot-after-launch");
         let live = self.attach(session, Agent::new(socket?).await.during("reach the new sandbox")?);
         live.agent.boot(&plan?).await.map_err(ApiError::from)?;
         if let Some(fetch) = fetch {
@@ -95,8 +120,7 @@ impl Control {
         sandbox.current_session = session.id.clone();
         sandbox.expires_at = Some(session.deadline());
         sandbox.set_status(SandboxStatus::Running, session.started_at);
-        self.store.commit(Batch::new().put(sandbox).put(session), Durability::Process).await?;
-        Ok(live)
+        Ok(())
     }
 
     /// A disk from a snapshot brings the snapshot's machine, and its size counts against the limit.
@@ -122,11 +146,18 @@ impl Control {
         live
     }
 
+    /// Undoes a boot. A slot that will not halt stays taken, for the next start-up to sweep.
+    async fn abandon(&self, session: &SessionRecord) {
+        if log_failure(self.power_off(session).await).is_some() {
+            self.discard(session).await;
+        }
+    }
+
     /// Frees what a session held. It must be powered off, and on record as stopped or not at all.
     pub(super) async fn discard(&self, session: &SessionRecord) {
         lock(&self.live).remove(&session.id);
         self.slots.give_back(session.slot);
         log_failure(self.keeper.delete(VolumeKind::Disk, volume(&session.id)).await);
-        log_failure(self.remove_output(&session.id).await);
+        log_failure(self.expire_output(&session.id).await);
     }
 }

@@ -1,121 +1,189 @@
-//! Create, fork and resume.
+//! Create and fork.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use forkyard_store::{Machine, Project, SandboxRecord, Settings, Totals};
+use forkyard_store::{Effect, Machine, Project, SandboxRecord, SessionRecord, Settings, Totals};
 use forkyard_wire::{
-    Code, Purpose, SandboxId, SandboxReply, SandboxRequest, SandboxStatus, SessionId, SnapshotId, Source,
-    StopReason,
+    Code, ForksRequest, Purpose, SandboxId, SandboxReply, SandboxRequest, SandboxStatus, SessionId,
+    SnapshotId, SnapshotOrigin, Source,
 };
 use rand::distr::{Alphanumeric, SampleString};
 
-use crate::error::{Result, refuse};
+use crate::error::{Result, log_failure, refuse};
+use crate::once::{Idempotency, Once, Ticket};
 use crate::source::Fetch;
 use crate::{Control, clock};
 
 const DEFAULT_IMAGE: &str = "vercel/sandbox/universal";
 
-/// What a new sandbox is made from, before its request is laid over it.
+/// What new sandboxes are made from.
 struct Origin {
     machine: Machine,
     snapshot: Option<SnapshotId>,
+    fetch: Option<Fetch>,
     settings: Settings,
     env: BTreeMap<String, String>,
 }
 
 impl Control {
-    pub async fn create(self: &Arc<Self>, project: Project, request: SandboxRequest) -> Result<SandboxReply> {
+    pub async fn create(
+        self: &Arc<Self>,
+        project: Project,
+        request: SandboxRequest,
+        idempotency: Option<Idempotency>,
+    ) -> Result<SandboxReply> {
         request.check(Purpose::Create)?;
-        let (machine, snapshot) = match (&request.source, &request.runtime) {
+        let ticket = match self.once(&project.id, idempotency).await? {
+            Once::First(ticket) => ticket,
+            Once::Repeat(effect) => return Ok(self.made_before(effect).await?.remove(0)),
+        };
+        let (machine, snapshot) = self.base(&project, &request).await?;
+        let settings = self.config.apply(&request, self.config.default_settings())?;
+        let fetch = request.source.map(Fetch::of).transpose()?.flatten();
+        let origin = Origin { machine, snapshot, fetch, settings, env: request.env.unwrap_or_default() };
+        let names = vec![request.name.unwrap_or_else(random_name)];
+        self.to_the_end(|control| async move {
+            Ok(control.make(&project, origin, names, &ticket).await?.remove(0))
+        })
+        .await
+    }
+
+    /// The machine, and the snapshot if any, that a create asks for.
+    pub(crate) async fn base(
+        &self,
+        project: &Project,
+        request: &SandboxRequest,
+    ) -> Result<(Machine, Option<SnapshotId>)> {
+        Ok(match (&request.source, &request.runtime) {
             (Some(Source::Snapshot { snapshot_id }), _) => {
                 (self.usable_snapshot(&project.id, snapshot_id).await?.machine, Some(snapshot_id.clone()))
             }
             (_, Some(runtime)) => (self.machine_of_runtime(runtime).await?, None),
             _ => (self.machine_of_image(request.image.as_deref().unwrap_or(DEFAULT_IMAGE)).await?, None),
-        };
-        let origin =
-            Origin { machine, snapshot, settings: self.config.default_settings(), env: BTreeMap::new() };
-        self.create_from(project, origin, request).await
+        })
     }
 
-    /// Makes a sandbox from another's settings and current snapshot.
+    /// Makes sandboxes, all or none, from another's settings and its current snapshot or live disk.
     pub async fn fork(
         self: &Arc<Self>,
         project: Project,
-        name: &str,
-        request: SandboxRequest,
-    ) -> Result<SandboxReply> {
-        request.check(Purpose::Fork)?;
-        // Through the lock, so that a stop that is under way has made its snapshot.
-        let source = self.own_named(&project.id, name).await?.sandbox;
-        let (machine, snapshot) = match &request.image {
-            Some(image) => (self.machine_of_image(image).await?, None),
-            None => (source.machine, source.current_snapshot),
+        name: String,
+        request: ForksRequest,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Vec<SandboxReply>> {
+        request.check()?;
+        let ticket = match self.once(&project.id, idempotency).await? {
+            Once::First(ticket) => ticket,
+            Once::Repeat(effect) => return self.made_before(effect).await,
         };
-        let env = self.sealer.unseal(&source.id, &source.env)?;
-        self.create_from(project, Origin { machine, snapshot, settings: source.settings, env }, request).await
+        let names =
+            request.names.unwrap_or_else(|| (0..request.count.unwrap_or(1)).map(|_| random_name()).collect());
+        self.to_the_end(|control| async move {
+            let overrides = request.overrides.unwrap_or_default();
+            let origin = control.fork_origin(&project, &name, overrides, request.live == Some(true)).await?;
+            let snapshot = origin.snapshot.clone();
+            let forks = control.make(&project, origin, names, &ticket).await;
+            if forks.is_err() {
+                log_failure(control.collect_fork_points(&project.id, snapshot).await);
+            }
+            forks
+        })
+        .await
     }
 
-    async fn create_from(
+    /// The source's lock is given up before the forks' are taken, so two forks cannot wait for each other.
+    async fn fork_origin(
         self: &Arc<Self>,
-        project: Project,
+        project: &Project,
+        name: &str,
+        overrides: SandboxRequest,
+        live: bool,
+    ) -> Result<Origin> {
+        let source = self.own_settled(&project.id, name).await?;
+        let settings = self.config.apply(&overrides, source.sandbox.settings.clone())?;
+        let env =
+            overrides.env.map_or_else(|| self.sealer.unseal(&source.sandbox.id, &source.sandbox.env), Ok)?;
+        let (machine, snapshot) = match &overrides.image {
+            Some(image) => (self.machine_of_image(image).await?, None),
+            None if live && source.session.stopped.is_none() => {
+                let snapshot = self.snapshot_live(&source, SnapshotOrigin::Fork, None).await?;
+                (snapshot.machine, Some(snapshot.id))
+            }
+            None if live && source.sandbox.current_snapshot.is_none() => {
+                return refuse(
+                    Code::NoSnapshot,
+                    format_args!("'{name}' is not running, and its files are gone."),
+                );
+            }
+            None => (source.sandbox.machine, source.sandbox.current_snapshot),
+        };
+        Ok(Origin { machine, snapshot, fetch: None, settings, env })
+    }
+
+    async fn make(
+        self: &Arc<Self>,
+        project: &Project,
         origin: Origin,
-        request: SandboxRequest,
-    ) -> Result<SandboxReply> {
-        let settings = self.config.apply(&request, origin.settings)?;
-        let fetch = request.source.map(Fetch::of).transpose()?.flatten();
+        names: Vec<String>,
+        ticket: &Ticket,
+    ) -> Result<Vec<SandboxReply>> {
+        let _locks = self
+            .sandbox_locks
+            .exclusive_all(names.iter().map(|name| (project.id.clone(), name.clone())).collect())
+            .await;
+        let mut sandboxes = Vec::new();
+        for name in names {
+            if self.store.sandbox_named(&project.id, &name).await?.is_some() {
+                // Programs match on this wording, which is Vercel's.
+                return refuse(
+                    Code::BadRequest,
+                    format!("A sandbox with the name '{name}' already exists for this project."),
+                );
+            }
+            sandboxes.push(self.new_sandbox(project, &origin, name));
+        }
+        let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket).await?;
+        Ok(sandboxes
+            .into_iter()
+            .zip(sessions)
+            .map(|(sandbox, session)| self.config.reply(sandbox, session))
+            .collect())
+    }
+
+    fn new_sandbox(&self, project: &Project, origin: &Origin, name: String) -> SandboxRecord {
         let (id, now) = (SandboxId::random(), clock::unique());
-        let mut sandbox = SandboxRecord {
-            env: self.sealer.seal(&id, &request.env.unwrap_or(origin.env)),
+        SandboxRecord {
+            env: self.sealer.seal(&id, &origin.env),
             id,
-            project: project.id,
-            name: request.name.unwrap_or_else(random_name),
-            machine: origin.machine,
-            settings,
-            // The boot replaces these three before anything is recorded.
-            status: SandboxStatus::Stopped,
-            current_session: SessionId::random(),
-            expires_at: None,
-            current_snapshot: origin.snapshot,
+            project: project.id.clone(),
+            name,
+            machine: origin.machine.clone(),
+            settings: origin.settings.clone(),
+            current_snapshot: origin.snapshot.clone(),
+            held: false,
             totals: Totals::default(),
             created_at: now,
             updated_at: now,
             status_updated_at: now,
-        };
-        self.to_the_end(|control| async move {
-            let _lock = control.lock_name(&sandbox.project, &sandbox.name).await;
-            if control.store.sandbox_named(&sandbox.project, &sandbox.name).await?.is_some() {
-                // Programs match on this wording, which is Vercel's.
-                let taken =
-                    format!("A sandbox with the name '{}' already exists for this project.", sandbox.name);
-                return refuse(Code::BadRequest, taken);
-            }
-            let session = control.boot(&mut sandbox, fetch).await?;
-            Ok(control.config.reply(sandbox, session))
-        })
-        .await
+            // The boot replaces these three before anything is recorded.
+            status: SandboxStatus::Stopped,
+            current_session: SessionId::random(),
+            expires_at: None,
+        }
     }
 
-    /// Gives the running session, starting one if need be. A stop that is under way finishes first.
-    pub async fn resume(self: &Arc<Self>, project: Project, name: String) -> Result<SandboxReply> {
-        self.to_the_end(|control| async move {
-            let mut owned = control.own_named(&project.id, &name).await?;
-            let resumed = !control.live(&owned.session.id).is_some_and(|live| live.is_running());
-            if resumed {
-                control.stop_owned(&mut owned, StopReason::Exited, None).await?;
-                if owned.sandbox.current_snapshot.is_none() {
-                    // Programs match on "no snapshot available", which is Vercel's wording.
-                    return refuse(
-                        Code::NoSnapshot,
-                        format!("Cannot resume '{name}': no snapshot available."),
-                    );
-                }
-                owned.session = control.boot(&mut owned.sandbox, None).await?;
-            }
-            Ok(SandboxReply { resumed: Some(resumed), ..control.config.reply(owned.sandbox, owned.session) })
-        })
-        .await
+    /// What an earlier request with the same key made, as it now stands.
+    async fn made_before(&self, effect: Effect) -> Result<Vec<SandboxReply>> {
+        let gone =
+            || Code::NotFound.because("The sandbox that this `Idempotency-Key` made has been deleted.");
+        let mut replies = Vec::new();
+        for id in effect.sessions {
+            let session: SessionRecord = self.store.get(&id).await?.ok_or_else(gone)?;
+            replies
+                .push(self.config.reply(self.store.get(&session.sandbox).await?.ok_or_else(gone)?, session));
+        }
+        Ok(replies)
     }
 }
 

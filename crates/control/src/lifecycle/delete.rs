@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use forkyard_store::{Batch, Durability, Project};
+use forkyard_store::{Batch, Durability, Project, SandboxRecord, SnapshotRecord};
 use forkyard_wire::{SandboxReply, SandboxStatus};
 
 use super::Owned;
-use crate::error::Result;
+use crate::error::{Result, log_failure};
+use crate::fail_point::fail_point;
+use crate::locks::Exclusive;
 use crate::{Control, clock};
 
 impl Control {
-    /// Ends the session without a snapshot, and removes the sandbox with its sessions and commands.
+    /// Ends the session without a snapshot, and removes the sandbox with its sessions, commands and output.
     pub async fn delete(
         self: &Arc<Self>,
         project: Project,
@@ -19,19 +21,19 @@ impl Control {
     ) -> Result<SandboxReply> {
         self.to_the_end(move |control| async move {
             let mut owned = control.own_named(&project.id, &name).await?;
-            control.delete_owned(&mut owned).await?;
-            if with_snapshots {
-                for snapshot in control.store.snapshots_of(&owned.sandbox.id).await? {
-                    control.delete_snapshot_unless_current(&snapshot).await?;
-                }
-            }
+            control.delete_owned(&mut owned, with_snapshots).await?;
             Ok(control.config.reply(owned.sandbox, owned.session))
         })
         .await
     }
 
-    /// Until the one commit the disk is untouched, so a failure or a crash amounts to a stop.
-    pub(super) async fn delete_owned(&self, owned: &mut Owned) -> Result<()> {
+    /// Until the one commit no file is touched, so a failure or a crash amounts to a stop.
+    pub(super) async fn delete_owned(
+        self: &Arc<Self>,
+        owned: &mut Owned,
+        with_snapshots: bool,
+    ) -> Result<()> {
+        owned.require_unheld()?;
         let Owned { sandbox, session, .. } = owned;
         let unfinished = session.stopped.is_none();
         if unfinished {
@@ -39,10 +41,42 @@ impl Control {
             sandbox.expires_at = None;
             sandbox.set_status(SandboxStatus::Stopped, clock::now());
         }
-        self.store.commit(Batch::new().remove(sandbox), Durability::Disk).await?;
+        fail_point("delete-after-halt");
+        let sessions = self.store.sessions_of(&sandbox.id).await?;
+        let (orphans, locks) =
+            if with_snapshots { self.orphans_of(sandbox).await? } else { Default::default() };
+        self.store
+            .commit(orphans.iter().fold(Batch::new().remove(sandbox), Batch::put), Durability::Disk)
+            .await?;
+        drop(locks);
+        fail_point("delete-after-commit");
+
         if unfinished {
             self.discard(session).await;
         }
+        for orphan in &orphans {
+            self.remove_snapshot_volume(&orphan.id).await;
+        }
+        for session in &sessions {
+            log_failure(self.expire_output(&session.id).await);
+        }
+        let sources = sessions.into_iter().filter_map(|session| session.source_snapshot);
+        log_failure(self.collect_fork_points(&sandbox.project, sources).await);
         Ok(())
+    }
+
+    /// The sandbox's snapshots that nothing else needs, locked and marked as deleted.
+    async fn orphans_of(&self, sandbox: &SandboxRecord) -> Result<(Vec<SnapshotRecord>, Vec<Exclusive>)> {
+        let ids = self.store.snapshots_of(&sandbox.id).await?.into_iter().map(|snapshot| snapshot.id);
+        let (snapshots, locks) = self.own_snapshots(&sandbox.project, ids).await?;
+        let mut orphans = Vec::new();
+        for snapshot in snapshots {
+            if snapshot.pins.is_empty()
+                && !self.store.is_current_snapshot(&snapshot, Some(&sandbox.id)).await?
+            {
+                orphans.push(SnapshotRecord { deleted: true, updated_at: clock::now(), ..snapshot });
+            }
+        }
+        Ok((orphans, locks))
     }
 }

@@ -17,16 +17,21 @@
 //! which start-up sweeps away. A stop also records its intent, so that it is finished as it was asked.
 
 mod boot;
+mod checkpoint;
 mod create;
 mod delete;
+mod hold;
 mod janitor;
 mod recover;
+mod resume;
 mod stop;
 mod supervise;
 mod update;
 
+use std::sync::Arc;
+
 use forkyard_store::{Project, SandboxRecord, SessionRecord};
-use forkyard_wire::{Code, ProjectId, SessionId};
+use forkyard_wire::{Code, ProjectId, SessionId, StopReason};
 
 use crate::Control;
 use crate::error::{During, Result, refuse};
@@ -34,9 +39,9 @@ use crate::locks::Exclusive;
 
 /// A sandbox and one of its sessions, with the sole right to change them.
 #[derive(Debug)]
-struct Owned {
-    sandbox: SandboxRecord,
-    session: SessionRecord,
+pub(crate) struct Owned {
+    pub sandbox: SandboxRecord,
+    pub session: SessionRecord,
     _lock: Exclusive,
 }
 
@@ -52,6 +57,15 @@ impl Control {
         let session = self.store.get(&sandbox.current_session).await?;
         let session = session.ok_or("its record is missing").during("find the current session")?;
         Ok(Owned { sandbox, session, _lock: lock })
+    }
+
+    /// Takes a sandbox whose session either runs or has stopped. One that is between the two is seen out.
+    pub(crate) async fn own_settled(self: &Arc<Self>, project: &ProjectId, name: &str) -> Result<Owned> {
+        let mut owned = self.own_named(project, name).await?;
+        if !self.live(&owned.session.id).is_some_and(|live| live.is_running()) {
+            self.stop_owned(&mut owned, StopReason::Exited, None).await?;
+        }
+        Ok(owned)
     }
 
     async fn own_session(&self, project: &Project, id: &SessionId) -> Result<Owned> {

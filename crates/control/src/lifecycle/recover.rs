@@ -6,6 +6,7 @@ use std::sync::Arc;
 use forkyard_protocol::agent::VERSION;
 use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{Batch, Durability, ImageRecord, SessionRecord};
+use forkyard_wire::SnapshotOrigin;
 use futures_util::{StreamExt, stream};
 
 use super::supervise::due;
@@ -19,8 +20,20 @@ const SESSIONS_AT_ONCE: usize = 64;
 
 impl Control {
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<()> {
-        let sessions = self.store.unfinished_sessions().await?;
-        sessions.iter().for_each(|session| self.slots.reserve(session.slot));
+        let mut sessions = self.store.unfinished_sessions().await?;
+        let mut taken: HashSet<_> = self.keeper.slots().await?.into_iter().collect();
+        for session in &mut sessions {
+            self.slots.reserve(session.slot);
+            // A slot outlives its processes, so one that has vanished went down with the host.
+            if !taken.remove(&session.slot) {
+                session.interrupted = true;
+                log_failure(self.store.put(session).await.during("record an interrupted session"));
+            }
+        }
+        // What no record names goes: processes before the volumes that they may have open.
+        for slot in taken {
+            self.keeper.halt(slot).await?;
+        }
         self.sweep(&sessions).await?;
 
         let adoptions = stream::iter(sessions).map(|session| async {
@@ -35,21 +48,15 @@ impl Control {
         adoptions.buffer_unordered(SESSIONS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
     }
 
-    /// Removes what no record names: processes before the volumes that they may have open.
-    async fn sweep(&self, sessions: &[SessionRecord]) -> Result<()> {
-        let slots: HashSet<_> = sessions.iter().map(|session| session.slot).collect();
-        for slot in self.keeper.slots().await?.into_iter().filter(|slot| !slots.contains(slot)) {
-            self.keeper.halt(slot).await?;
-        }
-
+    async fn sweep(self: &Arc<Self>, sessions: &[SessionRecord]) -> Result<()> {
         let unused = self.store.unused_images().await?;
         if !unused.is_empty() {
             self.store.commit(unused.iter().fold(Batch::new(), Batch::remove), Durability::Disk).await?;
         }
         let images = self.store.all::<ImageRecord>().await?.iter().map(|image| volume(&image.id)).collect();
         let disks = sessions.iter().map(|session| volume(&session.id)).collect();
-        let snapshots =
-            self.store.kept_snapshots().await?.iter().map(|snapshot| volume(&snapshot.id)).collect();
+        let kept = self.store.kept_snapshots().await?;
+        let snapshots = kept.iter().map(|snapshot| volume(&snapshot.id)).collect();
         let recorded: [(_, HashSet<_>); 3] =
             [(VolumeKind::Image, images), (VolumeKind::Disk, disks), (VolumeKind::Snapshot, snapshots)];
         for (kind, recorded) in recorded {
@@ -58,7 +65,10 @@ impl Control {
                 log_failure(self.keeper.delete(kind, id).await);
             }
         }
-        self.sweep_output(sessions).await
+        for snapshot in kept.into_iter().filter(|snapshot| snapshot.origin == SnapshotOrigin::Fork) {
+            log_failure(self.collect_fork_points(&snapshot.project, [snapshot.id]).await);
+        }
+        self.sweep_output().await
     }
 
     /// Reconnects to a running session's agent and picks its commands up where their logs end.

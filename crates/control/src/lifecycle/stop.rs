@@ -3,17 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{Batch, Durability, Keep, Project, SessionRecord, SnapshotRecord, Stop, Stopped};
 use forkyard_wire::{
-    Code, CreationMethod, NetworkTransfer, SandboxStatus, SessionId, SnapshotId, SnapshotReply, StopReason,
-    StopReply, check_expiration,
+    Code, CreationMethod, NetworkTransfer, SandboxStatus, SessionId, SnapshotOrigin, SnapshotReply,
+    StopReason, StopReply, check_expiration,
 };
 
 use super::Owned;
 use crate::command::cut_short;
 use crate::error::{During, Result, log_failure};
-use crate::keeper::volume;
+use crate::fail_point::fail_point;
 use crate::settings::{DEFAULT_SNAPSHOT_LIFETIME, snapshot_lifetime};
 use crate::{Control, clock, view};
 
@@ -79,7 +78,7 @@ impl Control {
 
     /// Stops a session if `reason` finds one in its record as it then stands. Says whether it is over.
     pub(super) async fn stop_if(
-        &self,
+        self: &Arc<Self>,
         session: &SessionRecord,
         reason: impl FnOnce(&SessionRecord) -> Option<StopReason>,
     ) -> Result<bool> {
@@ -88,37 +87,51 @@ impl Control {
         self.stop_owned(&mut owned, reason, None).await.map(|()| true)
     }
 
-    /// Brings a session to its end from any state. If a stop was begun before, its intent stands.
     pub(super) async fn stop_owned(
-        &self,
+        self: &Arc<Self>,
         owned: &mut Owned,
         reason: StopReason,
         keep: Option<Keep>,
     ) -> Result<()> {
+        if self.end_session(owned, reason, keep).await? {
+            log_failure(self.evict_snapshots(&owned.sandbox).await);
+        }
+        Ok(())
+    }
+
+    /// Brings a session to its end from any state, and says whether that made a snapshot.
+    /// If a stop was begun before, its intent stands.
+    pub(super) async fn end_session(
+        self: &Arc<Self>,
+        owned: &mut Owned,
+        reason: StopReason,
+        keep: Option<Keep>,
+    ) -> Result<bool> {
         if owned.session.stopped.is_some() {
-            return Ok(());
+            return Ok(false);
         }
         let stop = match owned.session.stop {
             Some(stop) => stop,
             None => self.begin_stop(owned, reason, keep).await,
         };
+        fail_point("stop-after-intent");
         let mut stopped = self.power_off(&owned.session).await?;
+        fail_point("stop-after-halt");
         let snapshot = match stop.keep {
-            Some(keep) => self.keep_disk(&owned.session, keep).await?,
+            Some(keep) => self.keep_disk(&owned.session, keep, SnapshotOrigin::Stop).await?,
             None => None,
         };
+        fail_point("stop-after-snapshot");
         stopped.snapshot = snapshot.as_ref().map(|snapshot| snapshot.id.clone());
         if let Err(error) = self.record_stop(owned, stopped, snapshot.as_ref()).await {
             if let Some(snapshot) = snapshot {
-                log_failure(self.keeper.delete(VolumeKind::Snapshot, volume(snapshot.id)).await);
+                self.remove_snapshot_volume(&snapshot.id).await;
             }
             return Err(error);
         }
+        fail_point("stop-after-commit");
         self.discard(&owned.session).await;
-        if snapshot.is_some() {
-            log_failure(self.evict_snapshots(&owned.sandbox).await);
-        }
-        Ok(())
+        Ok(snapshot.is_some())
     }
 
     async fn begin_stop(&self, owned: &mut Owned, reason: StopReason, keep: Option<Keep>) -> Stop {
@@ -156,30 +169,6 @@ impl Control {
             live.followers.wait().await;
         }
         Ok(Stopped { at: clock::now(), cpu_ms: usage.cpu_ms, transfer, snapshot: None })
-    }
-
-    /// Takes the snapshot, unless a power cut took the disk before it was ever written out.
-    async fn keep_disk(&self, session: &SessionRecord, keep: Keep) -> Result<Option<SnapshotRecord>> {
-        let id = SnapshotId::random();
-        let written = self.keeper.snapshot(volume(&session.id), volume(&id)).await?;
-        let now = clock::unique();
-        Ok(written.map(|written| SnapshotRecord {
-            id,
-            project: session.project.clone(),
-            sandbox: session.sandbox.clone(),
-            session: session.id.clone(),
-            parent: session.source_snapshot.clone(),
-            machine: session.machine.clone(),
-            method: keep.method,
-            region: session.region.clone(),
-            size_bytes: session.inherited_bytes + written,
-            measured: false,
-            lifetime: keep.lifetime,
-            deleted: false,
-            created_at: now,
-            updated_at: now,
-            last_used_at: now,
-        }))
     }
 
     async fn record_stop(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forkyard_store::{Batch, Durability, Project};
+use forkyard_store::{Batch, Durability, Effect, Project};
 use forkyard_wire::{
     ApiError, Code, NetworkPolicy, Purpose, SandboxReply, SandboxRequest, Session, SessionId,
 };
@@ -10,6 +10,7 @@ use forkyard_wire::{
 use super::Owned;
 use crate::error::{Result, refuse};
 use crate::live::gateway_policy;
+use crate::once::{Idempotency, Once};
 use crate::settings::MIN_TIMEOUT;
 use crate::{Control, clock, view};
 
@@ -24,6 +25,7 @@ impl Control {
         request.check(Purpose::Update)?;
         self.to_the_end(|control| async move {
             let mut owned = control.own_named(&project.id, &name).await?;
+            owned.require_unheld()?;
             let sandbox = &mut owned.sandbox;
             sandbox.settings = control.config.apply(&request, sandbox.settings.clone())?;
             if let Some(env) = &request.env {
@@ -31,17 +33,7 @@ impl Control {
             }
             let mut _in_use = None;
             if let Some(id) = request.current_snapshot_id {
-                _in_use = Some(control.snapshot_locks.shared(id.clone()).await);
-                // Not a 410, on which `getOrCreate` would delete the sandbox.
-                let snapshot = control.snapshot_record(&project.id, &id).await?;
-                if !snapshot.is_usable(clock::now()) {
-                    return Err(ApiError::invalid(
-                        "currentSnapshotId",
-                        "the snapshot was deleted or has expired",
-                    )
-                    .into());
-                }
-                (sandbox.machine, sandbox.current_snapshot) = (snapshot.machine, Some(id));
+                _in_use = Some(control.choose_snapshot(sandbox, "currentSnapshotId", id).await?);
             }
             control.save_settings(&mut owned).await?;
             Ok(control.config.reply(owned.sandbox, owned.session))
@@ -66,12 +58,21 @@ impl Control {
         .await
     }
 
-    pub async fn extend(self: &Arc<Self>, project: Project, id: SessionId, duration: u64) -> Result<Session> {
+    pub async fn extend(
+        self: &Arc<Self>,
+        project: Project,
+        id: SessionId,
+        duration: u64,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Session> {
         if duration < MIN_TIMEOUT {
             return Err(
                 ApiError::invalid("duration", format_args!("it must be at least {MIN_TIMEOUT} ms")).into()
             );
         }
+        let Once::First(ticket) = self.once(&project.id, idempotency).await? else {
+            return self.get_session(&project, &id).await;
+        };
         self.to_the_end(move |control| async move {
             let mut owned = control.own_session(&project, &id).await?;
             let live = control.running(&project, &id).await?;
@@ -85,7 +86,8 @@ impl Control {
             }
             session.updated_at = clock::now();
             sandbox.expires_at = Some(session.deadline());
-            control.store.commit(Batch::new().put(sandbox).put(session), Durability::Process).await?;
+            let batch = ticket.record(Batch::new().put(sandbox).put(session), Effect::default());
+            control.store.commit(batch, Durability::Process).await?;
             live.postpone(session.deadline());
             Ok(view::session(owned.session))
         })

@@ -2,11 +2,13 @@
 
 mod git;
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use forkyard_protocol::agent::Extract;
 use forkyard_store::Machine;
 use forkyard_wire::{ApiError, Code, Source};
+use futures_util::TryStreamExt;
 use url::Url;
 
 use self::git::Repository;
@@ -42,12 +44,12 @@ fn web_url(text: &str) -> Result<Url, ApiError> {
 }
 
 impl Control {
-    pub(crate) async fn fetch_source(&self, live: &Live, machine: &Machine, fetch: Fetch) -> Result<()> {
+    pub(crate) async fn fetch_source(&self, live: &Live, machine: &Machine, fetch: &Fetch) -> Result<()> {
         let fetched = tokio::time::timeout(PATIENCE, async {
             match fetch {
                 // Vercel clones into the directory itself for runtimes, and beneath it for images.
                 Fetch::Git(repository) => repository.clone_into(live, machine.runtime.is_some()).await,
-                Fetch::Tarball(url) => self.unpack_tarball(live, &url).await,
+                Fetch::Tarball(url) => self.unpack_tarball(live, url).await,
             }
         });
         let problem = match fetched.await {
@@ -61,7 +63,12 @@ impl Control {
     /// The server downloads it, within the operator's ranges, so the guest never sees a signed URL.
     async fn unpack_tarball(&self, live: &Live, url: &Url) -> Result<(), String> {
         let archive = self.gateway.fetch(url).await.map_err(|error| error.to_string())?;
+        // The agent learns only that its input stopped, so the download's own error says more.
+        let broke = Arc::new(OnceLock::new());
+        let noted = Arc::clone(&broke);
+        let archive = archive.inspect_err(move |error| drop(noted.set(error.to_string())));
         let extract = Extract { directory: live.cwd.clone(), max_bytes: self.config.upload_limit };
-        live.agent.extract(&extract, archive).await.map_err(|trouble| trouble.to_string())
+        let extracted = live.agent.extract(&extract, archive).await;
+        extracted.map_err(|trouble| broke.get().cloned().unwrap_or_else(|| trouble.to_string()))
     }
 }

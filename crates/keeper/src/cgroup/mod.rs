@@ -7,6 +7,7 @@
 //!         work/     the limits; the agent makes a leaf in it for each command
 //! ```
 
+mod freezer;
 mod legacy;
 mod limits;
 mod members;

@@ -116,9 +116,8 @@ impl SlotGroup<'_> {
     }
 
     pub fn usage(self) -> Result<Usage> {
-        let counts =
-            |(hierarchy, _): &(&Hierarchy, _)| hierarchy.controllers.contains(&Controller::CpuAccounting);
-        let Some((_, group)) = self.hierarchies().find(counts).filter(|(_, group)| group.exists()) else {
+        let Some(group) = self.with_controller(Controller::CpuAccounting).filter(|group| group.exists())
+        else {
             return Ok(Usage::default());
         };
         let cpu_ms = match self.cgroups.version {
@@ -144,6 +143,12 @@ impl SlotGroup<'_> {
         host::ensure_directory(group, 0o755)?;
         let mut controllers = hierarchy.controllers.iter();
         controllers.try_for_each(|controller| ceilings.apply(group, self.cgroups.version, *controller))
+    }
+
+    pub(super) fn with_controller(self, controller: Controller) -> Option<PathBuf> {
+        self.hierarchies()
+            .find(|(hierarchy, _)| hierarchy.controllers.contains(&controller))
+            .map(|(_, group)| group)
     }
 
     fn first(self) -> PathBuf {

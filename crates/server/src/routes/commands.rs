@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::auth::Caller;
 use crate::error::{Answer, Failure};
-use crate::extract::{Body, Path, Query};
+use crate::extract::{Body, Keyed, Path, Query};
 use crate::{Shared, stream};
 
 pub type Ids = Path<(SessionId, CommandId)>;
@@ -26,9 +26,9 @@ pub fn routes() -> Routes {
         .routes(routes!(stdin))
 }
 
-/// Our own route, which still answers once the session has ended.
+/// Our own routes, which still answer once the session has ended.
 pub fn records() -> Routes {
-    Routes::new().routes(routes!(get_record))
+    Routes::new().routes(routes!(get_record)).routes(routes!(kept_logs))
 }
 
 /// Start a command. With `wait`, the reply is a stream: the command, its output if `logs` is set, and
@@ -43,10 +43,10 @@ async fn run(
     State(control): State<Shared>,
     Extension(project): Caller,
     Path(session): Path<SessionId>,
-    Body(request): Body<CommandRequest>,
+    Keyed(request, key): Keyed<CommandRequest>,
 ) -> Result<Response, Failure> {
     let (wait, logs) = (request.wait == Some(true), request.logs == Some(true));
-    let handle = control.run(&project, &session, request).await?;
+    let handle = control.run(&project, &session, request, key).await?;
     Ok(if wait {
         stream::run(handle, logs)
     } else {
@@ -120,4 +120,18 @@ async fn get_record(
     Path((session, id)): Ids,
 ) -> Answer<CommandReply> {
     Ok(Json(control.command_record(&project, &session, &id).await?.into()))
+}
+
+/// Stream a command's output, also after its session has ended, within the project's log retention.
+#[utoipa::path(
+    get,
+    path = "/forkyard/v1/sessions/{sessionId}/commands/{commandId}/logs",
+    responses((status = OK, body = LogLine, content_type = "application/x-ndjson")),
+)]
+async fn kept_logs(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path((session, id)): Ids,
+) -> Result<Response, Failure> {
+    Ok(stream::logs(&control.logged_command(&project, &session, &id).await?))
 }

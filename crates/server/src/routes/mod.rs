@@ -3,9 +3,12 @@
 mod commands;
 mod files;
 mod images;
+mod project;
 mod sandboxes;
 mod sessions;
 mod snapshots;
+mod state;
+mod templates;
 mod unsupported;
 mod v1;
 
@@ -26,5 +29,8 @@ pub fn all() -> Routes {
         .nest("/v1/sandboxes/{sessionId}", in_session)
         .merge(commands::records())
         .merge(images::routes())
+        .merge(project::routes())
+        .merge(state::routes())
+        .merge(templates::routes())
         .merge(unsupported::routes())
 }

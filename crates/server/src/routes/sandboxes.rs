@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use forkyard_control::Project;
+
 use forkyard_wire::{
     ApiError, DAY, DeleteQuery, KeepLastSnapshots, PageQuery, ResumeQuery, SandboxList, SandboxQuery,
     SandboxReply, SandboxRequest, Source,
@@ -13,7 +13,7 @@ use super::Routes;
 use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
-use crate::extract::{Body, Path, Query};
+use crate::extract::{Body, Keyed, Path, Query};
 
 const DEFAULT_RUNTIME: &str = "node24";
 
@@ -33,12 +33,12 @@ pub fn routes() -> Routes {
 pub async fn create_v2(
     state: State<Shared>,
     caller: Caller,
-    Body(mut request): Body<SandboxRequest>,
+    Keyed(mut request, key): Keyed<SandboxRequest>,
 ) -> Answer<SandboxReply> {
     if request.image.is_none() && !matches!(request.source, Some(Source::Snapshot { .. })) {
         request.runtime.get_or_insert_with(|| DEFAULT_RUNTIME.to_owned());
     }
-    create(state.0, caller.0, request).await
+    create(state, caller, Keyed(request, key)).await
 }
 
 /// Create a sandbox, by default from the image `vercel/sandbox/universal`.
@@ -46,14 +46,14 @@ pub async fn create_v2(
 async fn create_v3(
     state: State<Shared>,
     caller: Caller,
-    Body(request): Body<SandboxRequest>,
+    Keyed(request, key): Keyed<SandboxRequest>,
 ) -> Answer<SandboxReply> {
     if request.runtime.is_some() {
         return Err(
             ApiError::invalid("runtime", "this route takes `image`; /v2/sandboxes takes a runtime").into()
         );
     }
-    create(state.0, caller.0, request).await
+    create(state, caller, Keyed(request, key)).await
 }
 
 /// Create a sandbox as `v3` does, by default keeping only its last snapshot, for seven days.
@@ -61,7 +61,7 @@ async fn create_v3(
 async fn create_v4(
     state: State<Shared>,
     caller: Caller,
-    Body(mut request): Body<SandboxRequest>,
+    Keyed(mut request, key): Keyed<SandboxRequest>,
 ) -> Answer<SandboxReply> {
     request.snapshot_expiration.get_or_insert(7 * DAY);
     request.keep_last_snapshots.get_or_insert(Some(KeepLastSnapshots {
@@ -69,24 +69,28 @@ async fn create_v4(
         expiration: None,
         delete_evicted: true,
     }));
-    create_v3(state, caller, Body(request)).await
+    create_v3(state, caller, Keyed(request, key)).await
 }
 
-async fn create(control: Shared, project: Project, request: SandboxRequest) -> Answer<SandboxReply> {
-    check_project(&project, "projectId", request.project_id.as_deref())?;
-    Ok(Json(control.create(project, request).await?))
-}
-
-/// Make a sandbox from another's settings and current snapshot. A field that is given replaces the copy.
-#[utoipa::path(post, path = "/sandboxes/{name}/fork", request_body = SandboxRequest, responses((status = OK, body = SandboxReply)))]
-async fn fork(
+async fn create(
     State(control): State<Shared>,
     Extension(project): Caller,
-    Path(name): Path<String>,
-    Body(request): Body<SandboxRequest>,
+    Keyed(request, key): Keyed<SandboxRequest>,
 ) -> Answer<SandboxReply> {
     check_project(&project, "projectId", request.project_id.as_deref())?;
-    Ok(Json(control.fork(project, &name, request).await?))
+    Ok(Json(control.create(project, request, key).await?))
+}
+
+/// Make a sandbox from another's settings and its current snapshot, or with `__live` its running disk.
+/// A field that is given replaces the copy.
+#[utoipa::path(post, path = "/sandboxes/{name}/fork", request_body = SandboxRequest, responses((status = OK, body = SandboxReply)))]
+async fn fork(
+    state: State<Shared>,
+    caller: Caller,
+    name: Path<String>,
+    Keyed(request, key): Keyed<SandboxRequest>,
+) -> Answer<SandboxReply> {
+    Ok(Json(super::state::fork(state, caller, name, Keyed(request.into(), key)).await?.0.forks.remove(0)))
 }
 
 /// List sandboxes.

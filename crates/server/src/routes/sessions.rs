@@ -12,7 +12,7 @@ use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
-use crate::extract::{Body, Path, Query};
+use crate::extract::{Body, Keyed, Path, Query};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -66,9 +66,9 @@ pub async fn extend(
     State(control): State<Shared>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
-    Body(request): Body<ExtendRequest>,
+    Keyed(request, key): Keyed<ExtendRequest>,
 ) -> Answer<SessionReply> {
-    Ok(Json(control.extend(project, id, request.duration).await?.into()))
+    Ok(Json(control.extend(project, id, request.duration, key).await?.into()))
 }
 
 /// Replace the network policy. It is in force, on open connections too, before the reply.

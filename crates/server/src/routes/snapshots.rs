@@ -87,7 +87,7 @@ pub async fn get(
     Extension(project): Caller,
     Path(id): Path<SnapshotId>,
 ) -> Answer<SnapshotReply> {
-    Ok(Json(SnapshotReply { snapshot: control.get_snapshot(&project, &id).await?, session: None }))
+    Ok(Json(control.get_snapshot(&project, &id).await?.into()))
 }
 
 /// Delete a snapshot. What was made from it keeps working.
@@ -97,5 +97,5 @@ pub async fn delete(
     Extension(project): Caller,
     Path(id): Path<SnapshotId>,
 ) -> Answer<SnapshotReply> {
-    Ok(Json(SnapshotReply { snapshot: control.delete_snapshot(project, id).await?, session: None }))
+    Ok(Json(control.delete_snapshot(project, id).await?.into()))
 }

@@ -14,7 +14,7 @@ use super::{Routes, sandboxes, sessions};
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
-use crate::extract::{Body, Path, Query};
+use crate::extract::{Body, Keyed, Path, Query};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -34,12 +34,12 @@ pub fn routes() -> Routes {
 async fn create(
     state: State<Shared>,
     caller: Caller,
-    Body(mut request): Body<SandboxRequest>,
+    Keyed(mut request, key): Keyed<SandboxRequest>,
 ) -> Answer<v1::SandboxReply> {
     if request.persistent.replace(false) == Some(true) {
         return Err(ApiError::invalid("persistent", "this route cannot resume; use /v2/sandboxes").into());
     }
-    Ok(Json(sandboxes::create_v2(state, caller, Body(request)).await?.0.session.into()))
+    Ok(Json(sandboxes::create_v2(state, caller, Keyed(request, key)).await?.0.session.into()))
 }
 
 /// List sessions, newest first.
@@ -84,7 +84,7 @@ async fn extend(
     state: State<Shared>,
     caller: Caller,
     id: Path<SessionId>,
-    body: Body<ExtendRequest>,
+    body: Keyed<ExtendRequest>,
 ) -> Answer<v1::SandboxReply> {
     Ok(Json(sessions::extend(state, caller, id, body).await?.0.session.into()))
 }

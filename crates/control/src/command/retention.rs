@@ -1,0 +1,59 @@
+//! Where output is kept, and for how long: `output/SESSION/COMMAND` stays until the project's log
+//! retention has passed since the session ended, or until its sandbox is deleted.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use forkyard_store::{Project, SessionRecord};
+use forkyard_wire::{CommandId, SessionId};
+
+use super::spool::{blocking, or_absent};
+use crate::error::{During, Result};
+use crate::{Control, clock};
+
+pub fn has_expired(project: &Project, session: &SessionRecord) -> bool {
+    session
+        .stopped
+        .as_ref()
+        .is_some_and(|stopped| clock::now().saturating_sub(stopped.at) >= project.log_retention())
+}
+
+impl Control {
+    fn output_directory(&self) -> PathBuf {
+        self.directory.join("output")
+    }
+
+    pub(super) fn spool_path(&self, session: &SessionId, command: &CommandId) -> Arc<Path> {
+        self.output_directory().join(session.as_ref()).join(command.as_ref()).into()
+    }
+
+    pub(super) async fn output_size(&self, session: &SessionId) -> Result<u64> {
+        let directory = self.output_directory().join(session.as_ref());
+        let sum = move || fs::read_dir(directory)?.map(|entry| Ok(entry?.metadata()?.len())).sum();
+        or_absent(blocking(sum).await).during("measure a session's output")
+    }
+
+    /// Removes a session's output if its time has come.
+    pub(crate) async fn expire_output(&self, id: &SessionId) -> Result<()> {
+        if let Some(session) = self.store.get::<SessionRecord>(id).await?
+            && let Some(project) = self.store.get(&session.project).await?
+            && !has_expired(&project, &session)
+        {
+            return Ok(());
+        }
+        let directory = self.output_directory().join(id.as_ref());
+        or_absent(tokio::fs::remove_dir_all(directory).await).during("remove a session's output")
+    }
+
+    pub(crate) async fn sweep_output(&self) -> Result<()> {
+        let directory = self.output_directory();
+        let entries = blocking(|| fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()).await;
+        for entry in or_absent(entries).during("list the spooled output")? {
+            if let Ok(session) = entry.file_name().to_string_lossy().parse() {
+                self.expire_output(&session).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! Starting a stopped sandbox again, from its current snapshot or from an earlier one.
+
+use std::sync::Arc;
+
+use forkyard_store::{Batch, Durability, Pin, Project, SandboxRecord};
+use forkyard_wire::{ApiError, Code, SandboxReply, SnapshotId, StopReason};
+
+use super::Owned;
+use crate::error::{Result, log_failure, refuse};
+use crate::locks::Shared;
+use crate::once::Ticket;
+use crate::{Control, clock};
+
+impl Control {
+    /// Gives the running session, starting one if need be. A stop that is under way finishes first.
+    pub async fn resume(self: &Arc<Self>, project: Project, name: String) -> Result<SandboxReply> {
+        self.to_the_end(|control| async move {
+            let mut owned = control.own_settled(&project.id, &name).await?;
+            let resumed = owned.session.stopped.is_some();
+            if resumed {
+                owned.require_unheld()?;
+                let Some(id) = &owned.sandbox.current_snapshot else {
+                    // Programs match on "no snapshot available", which is Vercel's wording.
+                    return refuse(
+                        Code::NoSnapshot,
+                        format!("Cannot resume '{name}': no snapshot available."),
+                    );
+                };
+                control.require_resumable(&owned.sandbox, id).await?;
+                control.boot_owned(&mut owned).await?;
+            }
+            Ok(SandboxReply { resumed: Some(resumed), ..control.config.reply(owned.sandbox, owned.session) })
+        })
+        .await
+    }
+
+    /// Makes a snapshot current. A running sandbox is stopped as usual first, and then started from it.
+    pub async fn rollback(
+        self: &Arc<Self>,
+        project: Project,
+        name: String,
+        to: SnapshotId,
+    ) -> Result<SandboxReply> {
+        self.to_the_end(|control| async move {
+            let mut owned = control.own_settled(&project.id, &name).await?;
+            owned.require_unheld()?;
+            control.require_resumable(&owned.sandbox, &to).await?;
+            let was_running = owned.session.stopped.is_none();
+            let mut chosen = owned.sandbox.clone();
+            let in_use = control.choose_snapshot(&mut chosen, "snapshotId", to).await?;
+
+            // Eviction waits until the snapshot is current, which spares it.
+            control.end_session(&mut owned, StopReason::Requested, None).await?;
+            let sandbox = &mut owned.sandbox;
+            (sandbox.machine, sandbox.current_snapshot, sandbox.updated_at) =
+                (chosen.machine, chosen.current_snapshot, clock::now());
+            control.store.commit(Batch::new().put(sandbox), Durability::Disk).await?;
+            drop(in_use);
+            log_failure(control.evict_snapshots(sandbox).await);
+            if was_running {
+                control.boot_owned(&mut owned).await?;
+            }
+            Ok(control.config.reply(owned.sandbox, owned.session))
+        })
+        .await
+    }
+
+    /// Makes a snapshot the sandbox's current one, and keeps it from being deleted until that is recorded.
+    pub(super) async fn choose_snapshot(
+        &self,
+        sandbox: &mut SandboxRecord,
+        field: &str,
+        id: SnapshotId,
+    ) -> Result<Shared> {
+        let in_use = self.snapshot_locks.shared(id.clone()).await;
+        let snapshot = self.snapshot_record(&sandbox.project, &id).await?;
+        if !snapshot.is_usable(clock::now()) {
+            // Not a 410, on which `getOrCreate` would delete the sandbox.
+            return Err(ApiError::invalid(field, "the snapshot was deleted or has expired").into());
+        }
+        (sandbox.machine, sandbox.current_snapshot) = (snapshot.machine, Some(id));
+        Ok(in_use)
+    }
+
+    /// A held snapshot's own sandbox cannot carry on from it. Its forks can.
+    async fn require_resumable(&self, sandbox: &SandboxRecord, id: &SnapshotId) -> Result<()> {
+        let snapshot = self.snapshot_record(&sandbox.project, id).await?;
+        if snapshot.sandbox == sandbox.id && snapshot.pins.contains(&Pin::Hold) {
+            return refuse(
+                Code::Held,
+                format_args!("The snapshot {id} is held. Fork it, or release it first."),
+            );
+        }
+        Ok(())
+    }
+
+    async fn boot_owned(self: &Arc<Self>, owned: &mut Owned) -> Result<()> {
+        owned.session =
+            self.boot(std::slice::from_mut(&mut owned.sandbox), None, &Ticket::default()).await?.remove(0);
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! Our additions to Vercel's state model: many forks at once, checkpoints, rollback and holds.
+
+use axum::extract::State;
+use axum::http::{Method, StatusCode};
+use axum::{Extension, Json};
+use forkyard_wire::{
+    Empty, ForksReply, ForksRequest, RollbackRequest, SandboxReply, SnapshotId, SnapshotReply,
+    SnapshotRequest,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::snapshots::Created;
+use crate::Shared;
+use crate::auth::{Caller, check_project};
+use crate::error::Answer;
+use crate::extract::{Body, Keyed, Path};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(fork))
+        .routes(routes!(checkpoint))
+        .routes(routes!(rollback))
+        .routes(routes!(hold_sandbox))
+        .routes(routes!(hold_snapshot))
+}
+
+/// Fork a sandbox many times, all or none. Live forks all start from the same instant.
+#[utoipa::path(
+    post,
+    path = "/forkyard/v1/sandboxes/{name}/forks",
+    request_body = ForksRequest,
+    responses((status = OK, body = ForksReply)),
+)]
+pub async fn fork(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Keyed(request, key): Keyed<ForksRequest>,
+) -> Answer<ForksReply> {
+    let named = request.overrides.as_ref().and_then(|overrides| overrides.project_id.as_deref());
+    check_project(&project, "projectId", named)?;
+    Ok(Json(ForksReply { forks: control.fork(project, name, request, key).await? }))
+}
+
+/// Snapshot a running sandbox without stopping it.
+#[utoipa::path(
+    post,
+    path = "/forkyard/v1/sandboxes/{name}/checkpoints",
+    request_body = SnapshotRequest,
+    responses((status = CREATED, body = SnapshotReply)),
+)]
+async fn checkpoint(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Body(request): Body<SnapshotRequest>,
+) -> Created<SnapshotReply> {
+    Ok((StatusCode::CREATED, Json(control.checkpoint(project, name, request.expiration).await?.into())))
+}
+
+/// Make a snapshot current. A running sandbox is stopped and then started from it.
+#[utoipa::path(
+    post,
+    path = "/forkyard/v1/sandboxes/{name}/rollback",
+    request_body = RollbackRequest,
+    responses((status = OK, body = SandboxReply)),
+)]
+async fn rollback(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Body(request): Body<RollbackRequest>,
+) -> Answer<SandboxReply> {
+    Ok(Json(control.rollback(project, name, request.snapshot_id).await?))
+}
+
+/// Hold (PUT) or release (DELETE) a sandbox and its snapshots. Holding stops it and keeps its disk.
+#[utoipa::path(method(put, delete), path = "/forkyard/v1/sandboxes/{name}/hold", responses((status = OK, body = SandboxReply)))]
+async fn hold_sandbox(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    method: Method,
+    _: Body<Empty>,
+) -> Answer<SandboxReply> {
+    Ok(Json(control.hold_sandbox(project, name, method == Method::PUT).await?))
+}
+
+/// Hold (PUT) or release (DELETE) a snapshot.
+#[utoipa::path(method(put, delete), path = "/forkyard/v1/snapshots/{snapshotId}/hold", responses((status = OK, body = SnapshotReply)))]
+async fn hold_snapshot(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SnapshotId>,
+    method: Method,
+    _: Body<Empty>,
+) -> Answer<SnapshotReply> {
+    Ok(Json(control.hold_snapshot(project, id, method == Method::PUT).await?.into()))
+}

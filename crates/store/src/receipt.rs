@@ -1,0 +1,44 @@
+//! Receipts: what requests with an idempotency key did.
+
+use forkyard_wire::{CommandId, SessionId};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::{Statement, Value};
+use crate::{Batch, Record};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    /// A fingerprint of the project and the key.
+    pub id: String,
+    /// A fingerprint of the request.
+    pub request: String,
+    pub effect: Effect,
+    pub created_at: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Effect {
+    /// Those that the request started or extended.
+    pub sessions: Vec<SessionId>,
+    pub command: Option<CommandId>,
+}
+
+impl Record for Receipt {
+    const TABLE: &'static str = "receipts";
+    type Id = str;
+
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![("created_at", Value::number(self.created_at))]
+    }
+}
+
+impl Batch {
+    pub fn remove_receipts_before(self, time: u64) -> Self {
+        let sql = "DELETE FROM receipts WHERE created_at < $1".to_owned();
+        self.with(Statement { sql, values: vec![Value::number(time)] })
+    }
+}

@@ -1,0 +1,115 @@
+//! Templates: snapshots with a name, which can be built once from a list of steps.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
+
+use crate::check::{self, require};
+use crate::{ApiError, CommandRequest, Purpose, SandboxRequest, SnapshotId};
+
+const MAX_STEPS: usize = 200;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Template {
+    pub name: String,
+    /// Give this as a sandbox's `source`.
+    pub snapshot_id: SnapshotId,
+    /// Of the recipe and the image that it was built from.
+    pub hash: Option<String>,
+    pub created_at: u64,
+}
+
+/// Either `snapshotId`, or `steps` with an optional `sandbox`.
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TemplateRequest {
+    pub snapshot_id: Option<SnapshotId>,
+    pub steps: Option<Vec<Step>>,
+    /// The sandbox that the steps run in.
+    pub sandbox: Option<SandboxRequest>,
+}
+
+/// A command that must exit with 0, or files to write.
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(untagged, try_from = "serde_json::Value")]
+pub enum Step {
+    Files(Files),
+    Command(CommandRequest),
+}
+
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Files {
+    pub files: Vec<StepFile>,
+}
+
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StepFile {
+    pub path: String,
+    pub content: String,
+    /// 420, which is 0644, by default.
+    pub mode: Option<u32>,
+}
+
+// Deciding the kind first gives an error that names the field, which trying each in turn would not.
+impl TryFrom<serde_json::Value> for Step {
+    type Error = serde_json::Error;
+
+    fn try_from(step: serde_json::Value) -> serde_json::Result<Self> {
+        match step.get("files") {
+            Some(_) => serde_json::from_value(step).map(Self::Files),
+            None => serde_json::from_value(step).map(Self::Command),
+        }
+    }
+}
+
+impl TemplateRequest {
+    pub fn check(&self) -> Result<(), ApiError> {
+        require(
+            self.snapshot_id.is_some() != self.steps.is_some(),
+            "steps",
+            "give either them or `snapshotId`",
+        )?;
+        if let Some(sandbox) = &self.sandbox {
+            require(self.steps.is_some(), "sandbox", "it goes with `steps`")?;
+            require(sandbox.name.is_none(), "sandbox.name", "the build names its own sandbox")?;
+            sandbox.check(Purpose::Create)?;
+        }
+        let steps = self.steps.as_deref().unwrap_or_default();
+        require(steps.len() <= MAX_STEPS, "steps", format_args!("there are more than {MAX_STEPS}"))?;
+        steps.iter().enumerate().try_for_each(|(index, step)| {
+            step.check().map_err(|error| error.code.because(format_args!("In `steps[{index}]`: {error}")))
+        })
+    }
+}
+
+impl Step {
+    fn check(&self) -> check::Checked {
+        match self {
+            Self::Command(command) => {
+                require(command.attach_stdin != Some(true), "attachStdin", "a step has no input")?;
+                command.check()
+            }
+            Self::Files(Files { files }) => files.iter().try_for_each(|file| {
+                check::path("path", &file.path)?;
+                check::within("mode", file.mode.map(u64::from), 0..=0o7777)
+            }),
+        }
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TemplateReply {
+    pub template: Template,
+    /// Whether this request ran the steps. Only when putting a template.
+    pub built: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TemplateList {
+    pub templates: Vec<Template>,
+}
