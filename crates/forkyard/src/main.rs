@@ -1,6 +1,7 @@
 //! The `forkyard` command: the server, and the command line that talks to one.
 
 mod client;
+mod data_dir;
 mod doctor;
 mod image;
 mod report;

@@ -1,24 +1,22 @@
 //! `forkyard serve` and `forkyard down`: from root, through the keeper, to a server with no privileges.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::net::TcpListener;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use forkyard_control::{Control, DATABASE_FILE};
+use forkyard_control::Control;
 use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::data_dir::{admin_key, check_format, mark_format};
 use crate::report::Report;
 use crate::settings::Settings;
 
 static AGENT: &[u8] = include_bytes!(env!("AGENT_EXECUTABLE"));
 
-const ADMIN_KEY_FILE: &str = "admin-token";
 /// How long a signal waits for operations under way. The next start finishes any that it cuts.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -58,6 +56,7 @@ pub fn down(settings: &Settings, report: Report) -> anyhow::Result<()> {
         "{} is not a Forkyard data directory",
         directory.display()
     );
+    check_format(directory)?;
     forkyard_keeper::end_server(directory)?;
     let (runtime, control) = start(settings)?;
     let stopped = runtime.block_on(control.shut_down())?;
@@ -80,12 +79,14 @@ fn require_root(command: &str) -> anyhow::Result<()> {
 fn start(settings: &Settings) -> anyhow::Result<(Runtime, Arc<Control>)> {
     let config = settings.control()?;
     let data_dir = std::path::absolute(&settings.data_dir)?;
+    check_format(&data_dir)?;
     let keeper = forkyard_keeper::spawn(forkyard_keeper::Config {
         data_dir: data_dir.clone(),
         host_reserve: settings.host_reserve,
         agent: AGENT,
     })?;
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    mark_format(&data_dir).context("could not write the format version")?;
     let admin_key = admin_key(&data_dir).context("could not prepare the first key")?;
     let directory = forkyard_keeper::confine_server(&data_dir)?;
 
@@ -98,24 +99,4 @@ fn start(settings: &Settings) -> anyhow::Result<(Runtime, Arc<Control>)> {
         anyhow::Ok(control)
     })?;
     Ok((runtime, control))
-}
-
-/// Writes the first key if the directory is new. The operator may remove the file afterwards.
-fn admin_key(data_dir: &Path) -> io::Result<Option<String>> {
-    let file = data_dir.join(ADMIN_KEY_FILE);
-    if file.try_exists()? {
-        return fs::read_to_string(file).map(Some);
-    }
-    if data_dir.join("server").join(DATABASE_FILE).try_exists()? {
-        return Ok(None);
-    }
-    let key = forkyard_control::new_admin_key();
-    // A temporary file has mode 0600.
-    let mut draft = tempfile::NamedTempFile::new_in(data_dir)?;
-    writeln!(draft, "{key}")?;
-    draft.as_file().sync_all()?;
-    draft.persist_noclobber(&file)?;
-    File::open(data_dir)?.sync_all()?;
-    tracing::info!("the first key is in {}", file.display());
-    Ok(Some(key))
 }

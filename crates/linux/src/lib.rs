@@ -2,11 +2,11 @@
 
 #![allow(unsafe_code)]
 
-pub mod net;
 pub mod btrfs;
 mod ioctl;
 pub mod loop_device;
 pub mod mount;
+pub mod net;
 pub mod process;
 mod result;
 pub mod seccomp;
