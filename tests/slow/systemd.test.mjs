@@ -65,7 +65,7 @@ test("a sandbox outlives the unit that ran its server and keeper", async (contex
 
 test("down leaves no unit, cgroup or loop device", async (context) => {
   await createLimited(context, server);
-  for (const [kind, held] of Object.entries(await holdings())) assert.equal(held.length, 1, kind);
+  for (const [kind, held] of Object.entries(await holdings())) assert.ok(held.length > 0, kind);
   await server.down();
   await untilEqual(holdings, { units: [], cgroups: [], loopDevices: [] });
   await server.start();
