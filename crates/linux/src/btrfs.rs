@@ -1,20 +1,21 @@
 //! Subvolumes, quotas and resizing on btrfs. Descriptors must be open for reading, not `O_PATH`.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use linux_raw_sys::btrfs::{
-    BTRFS_FIRST_FREE_OBJECTID, BTRFS_QGROUP_LIMIT_MAX_RFER, BTRFS_QUOTA_CTL_ENABLE_SIMPLE_QUOTA,
-    BTRFS_ROOT_ITEM_KEY, BTRFS_ROOT_TREE_OBJECTID, BTRFS_SUBVOL_RDONLY, btrfs_ioctl_fs_info_args,
-    btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_create_args, btrfs_ioctl_qgroup_limit_args,
-    btrfs_ioctl_quota_ctl_args, btrfs_ioctl_search_args, btrfs_ioctl_vol_args, btrfs_ioctl_vol_args_v2,
+    BTRFS_FIRST_FREE_OBJECTID, BTRFS_ORPHAN_ITEM_KEY, BTRFS_ORPHAN_OBJECTID, BTRFS_QGROUP_LIMIT_MAX_RFER,
+    BTRFS_QUOTA_CTL_ENABLE_SIMPLE_QUOTA, BTRFS_ROOT_ITEM_KEY, BTRFS_ROOT_TREE_OBJECTID, BTRFS_SUBVOL_RDONLY,
+    btrfs_ioctl_fs_info_args, btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_create_args,
+    btrfs_ioctl_qgroup_limit_args, btrfs_ioctl_quota_ctl_args, btrfs_ioctl_search_args, btrfs_ioctl_vol_args,
+    btrfs_ioctl_vol_args_v2,
 };
 use linux_raw_sys::ioctl::{
     BTRFS_IOC_FS_INFO, BTRFS_IOC_INO_LOOKUP, BTRFS_IOC_QGROUP_CREATE, BTRFS_IOC_QGROUP_LIMIT,
     BTRFS_IOC_QUOTA_CTL, BTRFS_IOC_RESIZE, BTRFS_IOC_SNAP_CREATE_V2, BTRFS_IOC_SNAP_DESTROY,
-    BTRFS_IOC_START_SYNC, BTRFS_IOC_SUBVOL_CREATE, BTRFS_IOC_SUBVOL_SETFLAGS, BTRFS_IOC_TREE_SEARCH,
-    BTRFS_IOC_WAIT_SYNC,
+    BTRFS_IOC_START_SYNC, BTRFS_IOC_SUBVOL_CREATE, BTRFS_IOC_SUBVOL_SETFLAGS, BTRFS_IOC_SYNC,
+    BTRFS_IOC_TREE_SEARCH, BTRFS_IOC_WAIT_SYNC,
 };
 
 use crate::ioctl::request;
@@ -64,10 +65,25 @@ pub fn subvolume_id(subvolume: impl AsFd) -> io::Result<u64> {
 
 /// Whether the subvolume exists, or has been deleted but not yet cleaned away.
 pub fn subvolume_exists(filesystem: impl AsFd, id: u64) -> io::Result<bool> {
+    root_tree_has(filesystem, id, BTRFS_ROOT_ITEM_KEY)
+}
+
+/// Whether any deleted subvolume has yet to be cleaned away.
+pub fn is_cleaning(filesystem: impl AsFd) -> io::Result<bool> {
+    root_tree_has(filesystem, i64::from(BTRFS_ORPHAN_OBJECTID).cast_unsigned(), BTRFS_ORPHAN_ITEM_KEY)
+}
+
+/// Flushes the whole filesystem, and wakes the thread that cleans deleted subvolumes away.
+pub fn start_cleaning(filesystem: impl AsFd) -> io::Result<()> {
+    // SAFETY: the request ignores its argument.
+    unsafe { request(filesystem, BTRFS_IOC_SYNC, |(): &mut ()| ()) }
+}
+
+fn root_tree_has(filesystem: impl AsFd, object: u64, kind: u32) -> io::Result<bool> {
     let fill = |btrfs_ioctl_search_args { key, .. }: &mut btrfs_ioctl_search_args| {
         key.tree_id = BTRFS_ROOT_TREE_OBJECTID.into();
-        (key.min_objectid, key.max_objectid) = (id, id);
-        (key.min_type, key.max_type) = (BTRFS_ROOT_ITEM_KEY, BTRFS_ROOT_ITEM_KEY);
+        (key.min_objectid, key.max_objectid) = (object, object);
+        (key.min_type, key.max_type) = (kind, kind);
         (key.max_offset, key.max_transid) = (u64::MAX, u64::MAX);
         key.nr_items = 1;
     };
@@ -100,10 +116,11 @@ pub fn delete_quota_group(filesystem: impl AsFd, id: u64) -> io::Result<()> {
     unsafe { request(filesystem, BTRFS_IOC_QGROUP_CREATE, fill) }.map(drop)
 }
 
-/// Grows a filesystem to the size of its only device.
-pub fn fill_device(filesystem: impl AsFd) -> io::Result<()> {
+/// Sets how much of its only device a filesystem uses. What lies past the new end is moved first.
+pub fn resize(filesystem: impl AsFd, bytes: u64) -> io::Result<()> {
+    let size = CString::new(bytes.to_string())?;
     // SAFETY: the request takes `btrfs_ioctl_vol_args`, which holds only integers.
-    unsafe { request(filesystem, BTRFS_IOC_RESIZE, named(c"max")) }.map(drop)
+    unsafe { request(filesystem, BTRFS_IOC_RESIZE, named(&size)) }.map(drop)
 }
 
 /// The filesystem's UUID, as it is spelled under `/sys/fs/btrfs`.

@@ -1,0 +1,62 @@
+//! The pools and the host's disk: how full they are, and giving space back.
+
+use forkyard_protocol::storage::PoolKind;
+use forkyard_wire::{ApiError, Code, PoolStatus, ShrinkReply, Space};
+
+use crate::Control;
+use crate::error::{During, Result};
+use crate::settings::MIB;
+
+/// With less than this free on the host's disk, nothing new is put on record.
+const MIN_HOST_FREE: u64 = 32 * MIB;
+
+impl Control {
+    pub async fn pool_status(&self) -> Result<PoolStatus> {
+        let space = async |pool| {
+            let space = self.keeper.measure_pool(pool).await;
+            space.map(|space| Space { size_bytes: space.size, free_bytes: space.free })
+        };
+        Ok(PoolStatus {
+            disks: space(PoolKind::Disks).await?,
+            images: space(PoolKind::Images).await?,
+            host: self.host_space()?,
+            host_reserve_bytes: self.config.host_reserve,
+        })
+    }
+
+    /// Returns the pools' free space to the host, but for what they would grow back at once.
+    pub async fn shrink_pools(&self) -> Result<ShrinkReply> {
+        let mut returned_bytes = 0;
+        for pool in [PoolKind::Disks, PoolKind::Images] {
+            // Guests that keep growing the pool and emptying it again must not keep this going.
+            let mut left = self.keeper.measure_pool(pool).await?.size;
+            while left > 0 {
+                let step = self.keeper.shrink_pool(pool).await?;
+                left = if step == 0 { 0 } else { left.saturating_sub(step) };
+                returned_bytes += step;
+            }
+        }
+        Ok(ShrinkReply { returned_bytes, pool: self.pool_status().await? })
+    }
+
+    /// Refuses new work on a full disk, which leaves the database's spare room to stops and deletions.
+    pub(crate) async fn admit(&self) -> Result<()> {
+        if self.host_space()?.free_bytes < MIN_HOST_FREE {
+            return Err(disk_full().into());
+        }
+        Ok(self.store.renew_spare().await?)
+    }
+
+    pub(crate) fn host_space(&self) -> Result<Space> {
+        let space = rustix::fs::statvfs(&self.directory).during("measure the host's disk")?;
+        let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
+        Ok(Space { size_bytes: bytes(space.f_blocks), free_bytes: bytes(space.f_bavail) })
+    }
+}
+
+pub fn disk_full() -> ApiError {
+    Code::NoCapacity.because(
+        "The host's disk is full. Free some space there, or delete sandboxes, snapshots or drives and run \
+         `forkyard pool shrink`.",
+    )
+}

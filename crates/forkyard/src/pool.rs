@@ -1,0 +1,45 @@
+//! `forkyard pool`.
+
+use bytesize::ByteSize;
+use clap::Subcommand;
+use forkyard_wire::{PoolReply, PoolStatus, ShrinkReply, Space};
+use reqwest::Method;
+
+use crate::client::Client;
+use crate::report::Report;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show the size and the free space of the pools and of the host's disk
+    Status,
+    /// Return the pools' unused space to the host. Sandboxes keep running
+    Shrink,
+}
+
+impl Command {
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn run(self, report: Report) -> anyhow::Result<()> {
+        let client = Client::from_environment()?;
+        match self {
+            Self::Status => {
+                let request = client.request(Method::GET, &["forkyard", "v1", "pool"]);
+                let reply: PoolReply = client.send(request).await?;
+                report.result(&reply, table(reply.pool))
+            }
+            Self::Shrink => {
+                let request = client.request(Method::POST, &["forkyard", "v1", "pool", "shrink"]);
+                let reply: ShrinkReply = client.send(request).await?;
+                let returned = ByteSize(reply.returned_bytes);
+                report.result(&reply, format_args!("Returned {returned} to the host.\n{}", table(reply.pool)))
+            }
+        }
+    }
+}
+
+fn table(status: PoolStatus) -> String {
+    let row = |name: &str, size: &str, free: &str| format!("{name:6}  {size:>10}  {free:>10}");
+    let text = |bytes| ByteSize(bytes).to_string();
+    let space = |name, space: Space| row(name, &text(space.size_bytes), &text(space.free_bytes));
+    let host = format!("{}  ({} reserved)", space("host", status.host), text(status.host_reserve_bytes));
+    [row("", "SIZE", "FREE"), space("disks", status.disks), space("images", status.images), host].join("\n")
+}

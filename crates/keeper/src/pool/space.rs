@@ -1,0 +1,168 @@
+//! Growing a pool, shrinking it, and getting by when it is full.
+//!
+//! The filesystem is never larger than the file that a crash would leave: the file grows first and
+//! shrinks last. Whatever a crash leaves between the two is taken up by [`Pool::fill_file`].
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use forkyard_linux::{btrfs, loop_device};
+use forkyard_protocol::keeper::FailureKind;
+use forkyard_protocol::storage::PoolSpace;
+use rustix::fs::FallocateFlags;
+
+use super::Pool;
+use super::sizing::{MIN_FREE, Sizes};
+use crate::error::{Result, Step, Unless, failure};
+use crate::host::{self, MIB};
+use crate::wait;
+
+/// The end of the file that the filesystem is kept out of, and that guests therefore cannot fill.
+pub const SPARE: u64 = 128 * MIB;
+/// The spare is handed over in parts, since running guests take whatever a stop leaves of each.
+const SPARE_PART: u64 = 32 * MIB;
+/// How long to wait for the kernel to free what has been deleted.
+const CLEANING_PATIENCE: Duration = Duration::from_secs(15);
+
+impl Pool {
+    pub fn space(&self) -> Result<PoolSpace> {
+        Ok(PoolSpace { size: self.size()?, free: self.free_bytes()? })
+    }
+
+    /// By how much the pool should grow now.
+    pub fn next_step(&self) -> Result<u64> {
+        self.sizes().map(Sizes::growth)
+    }
+
+    pub fn grow(&self) -> Result<()> {
+        let _turn = self.take_turn()?;
+        // This also finds out whether a larger file would be used at all.
+        self.fill_file()?;
+        match self.next_step()? {
+            0 => Ok(()),
+            step => allocate(&self.file, self.size()?, step).and_then(|()| self.fill_file()),
+        }
+    }
+
+    /// Gives some free space back to the host, and says how much. Zero means that no more can go.
+    pub fn shrink(&self) -> Result<u64> {
+        self.reclaim()?;
+        let _turn = self.take_turn()?;
+        self.fill_file()?;
+        let surplus = self.sizes()?.surplus();
+        if surplus == 0 {
+            return Ok(0);
+        }
+        let (size, step) = (self.size()? - surplus, format_args!("shrink {}", self.layout.file));
+        // The kernel moves what lies past the new end, and leaves the size alone if that does not fit.
+        if btrfs::resize(&self.root, size - SPARE).unless(ErrorKind::StorageFull).step(step)?.is_none() {
+            return Ok(0);
+        }
+        btrfs::commit(&self.root).step(step)?;
+        self.file.set_len(size).and_then(|()| self.file.sync_all()).step(step)?;
+        self.fill_file().map(|()| surplus)
+    }
+
+    pub fn ensure_room(&self) -> Result<()> {
+        let is_full = || self.free_bytes().map(|free| free < MIN_FREE);
+        for remedy in [Self::grow, Self::reclaim] {
+            if !is_full()? {
+                return Ok(());
+            }
+            remedy(self)?;
+        }
+        if is_full()? {
+            let message = "the pool is full, and the host's disk has no room beyond its reserve for it to \
+                           grow; delete sandboxes, snapshots or drives, or free space on the host";
+            return Err(failure(FailureKind::NoRoom, message));
+        }
+        Ok(())
+    }
+
+    /// Does what a stop needs, drawing on the spare if guests have left no room even for metadata.
+    pub fn insist<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            match work() {
+                Err(error) if error.kind == FailureKind::NoRoom => {}
+                outcome => return outcome,
+            }
+            if !self.take_spare()? {
+                // Another stop may have taken the last part just now.
+                return work();
+            }
+        }
+    }
+
+    /// Extends the filesystem over all of the file but the spare.
+    pub(super) fn fill_file(&self) -> Result<()> {
+        loop_device::refresh_size(&self.device.file).step("resize the loop device")?;
+        self.extend_to(self.size()? - SPARE).map(drop)
+    }
+
+    fn take_spare(&self) -> Result<bool> {
+        let _turn = self.take_turn()?;
+        self.extend_to(self.size()?.min(self.filesystem_size()? + SPARE_PART))
+    }
+
+    /// Says whether the filesystem was smaller.
+    fn extend_to(&self, size: u64) -> Result<bool> {
+        let smaller = self.filesystem_size()? < size;
+        if smaller {
+            btrfs::resize(&self.root, size).step(format_args!("resize {}", self.layout.file))?;
+        }
+        Ok(smaller)
+    }
+
+    /// Makes the space of deleted files and volumes free now, rather than within a minute or so.
+    fn reclaim(&self) -> Result<()> {
+        let reclaim = || {
+            if btrfs::is_cleaning(&self.root)? {
+                btrfs::start_cleaning(&self.root)?;
+                wait::until(CLEANING_PATIENCE, || Ok(!btrfs::is_cleaning(&self.root)?))
+                    .unless(ErrorKind::TimedOut)?;
+            }
+            btrfs::commit(&self.root)
+        };
+        reclaim().step("free what has been deleted")
+    }
+
+    /// Changes of size take turns.
+    fn take_turn(&self) -> Result<File> {
+        let turn = host::open_private(self.layout.file)?;
+        turn.lock().step("wait for the pool to be resized")?;
+        Ok(turn)
+    }
+
+    fn sizes(&self) -> Result<Sizes> {
+        Ok(Sizes {
+            size: self.size()?,
+            free: self.free_bytes()?,
+            headroom: self.layout.headroom,
+            host_free: host::free_bytes(&self.file)?,
+            host_reserve: self.host_reserve,
+        })
+    }
+
+    /// `statfs` overlooks data that has been accepted but not yet written, which can be gigabytes.
+    fn free_bytes(&self) -> Result<u64> {
+        let read = |name| host::read_number(self.statistics.join("allocation/data").join(name));
+        let promised = read("bytes_may_use")? + read("bytes_reserved")? + read("bytes_pinned")?;
+        Ok(host::free_bytes(&self.root)?.saturating_sub(promised))
+    }
+
+    fn size(&self) -> Result<u64> {
+        Ok(self.file.metadata().step("measure the pool")?.len())
+    }
+
+    fn filesystem_size(&self) -> Result<u64> {
+        let space = rustix::fs::fstatvfs(&self.root).step("measure the pool")?;
+        Ok(space.f_blocks * space.f_frsize)
+    }
+}
+
+pub fn allocate(file: &File, offset: u64, length: u64) -> Result<()> {
+    let step = format_args!("reserve {} MiB for the pool", length / MIB);
+    rustix::fs::fallocate(file, FallocateFlags::empty(), offset, length).step(step)?;
+    file.sync_all().step(step)
+}

@@ -1,0 +1,27 @@
+//! The pools. Like images, they belong to the server rather than to a project.
+
+use axum::Json;
+use axum::extract::State;
+use forkyard_wire::{Empty, PoolReply, ShrinkReply};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::error::Answer;
+use crate::extract::Body;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(status)).routes(routes!(shrink))
+}
+
+/// Get the size and the free space of the pools and of the host's disk.
+#[utoipa::path(get, path = "/forkyard/v1/pool", responses((status = OK, body = PoolReply)))]
+async fn status(State(control): State<Shared>) -> Answer<PoolReply> {
+    Ok(Json(PoolReply { pool: control.pool_status().await? }))
+}
+
+/// Return the pools' unused space to the host. Sandboxes keep running.
+#[utoipa::path(post, path = "/forkyard/v1/pool/shrink", responses((status = OK, body = ShrinkReply)))]
+async fn shrink(State(control): State<Shared>, _: Body<Empty>) -> Answer<ShrinkReply> {
+    Ok(Json(control.shrink_pools().await?))
+}
