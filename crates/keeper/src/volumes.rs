@@ -1,10 +1,12 @@
-//! Images, disks and snapshots: one btrfs subvolume each, at `POOL/KIND/ID/volume`.
+//! Images, disks, snapshots and drives: one btrfs subvolume each, at `POOL/KIND/ID/volume`.
 //!
 //! Each has a directory to itself because btrfs locks the parent for the whole of a snapshot.
 //!
 //! Images have a pool apart from disks. Subvolumes number their inodes independently, and an overlay
 //! whose layers share a filesystem takes those numbers to be unique: a new file and one of the image's
 //! would get the same device and inode, and `cp`, `tar` and the dynamic linker would take them for one.
+
+mod drives;
 
 use std::ffi::CStr;
 use std::fs::{self, File};
@@ -13,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::{FailureKind, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
+use forkyard_protocol::storage::PoolKind;
 
 use crate::error::{Result, Step, Unless, after_undoing, failure};
 use crate::host::{self, GIB, MIB};
@@ -23,6 +26,8 @@ pub const UPPER: &str = "upper";
 pub const WORK: &str = "work";
 
 const SUBVOLUME: &CStr = c"volume";
+/// Beside a drive, while it is flushed.
+const SCRATCH: &CStr = c"scratch";
 
 const DISKS: Layout = Layout { file: "pool", mount_point: "mounts/pool", headroom: 2 * GIB };
 const IMAGES: Layout = Layout { file: "image-pool", mount_point: "mounts/image-pool", headroom: GIB / 2 };
@@ -42,7 +47,7 @@ impl Volumes {
     pub fn open(host_reserve: u64) -> Result<Self> {
         let images = Pool::open(IMAGES, host_reserve)?;
         let disks = Pool::open(DISKS, host_reserve)?;
-        for kind in [VolumeKind::Image, VolumeKind::Disk, VolumeKind::Snapshot] {
+        for kind in [VolumeKind::Image, VolumeKind::Disk, VolumeKind::Snapshot, VolumeKind::Drive] {
             host::ensure_directory(shelf(kind), 0o700)?;
         }
         Ok(Self { disks, images })
@@ -64,6 +69,13 @@ impl Volumes {
 
     pub fn sweep(&self) -> Result<()> {
         self.disks.sweep().and(self.images.sweep())
+    }
+
+    pub fn pool_of_kind(&self, kind: PoolKind) -> &Pool {
+        match kind {
+            PoolKind::Disks => &self.disks,
+            PoolKind::Images => &self.images,
+        }
     }
 
     /// Refuses new work if the host is short of memory, or the pool for `kind` of space.
@@ -91,11 +103,7 @@ impl Volumes {
     pub fn snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
         let source = open(VolumeKind::Disk, disk)?;
         let _creating = self.disks.hold_off_sweeps()?;
-        let take = || take_snapshot(&source, snapshot);
-        match take() {
-            Err(error) if error.kind == FailureKind::NoRoom => self.disks.rescue().and_then(|()| take())?,
-            taken => taken?,
-        }
+        self.disks.insist(|| take_snapshot(&source, snapshot))?;
         self.disks.charged_bytes(&source)
     }
 
@@ -119,8 +127,7 @@ impl Volumes {
                 None => btrfs::create_subvolume(parent, SUBVOLUME).step(step)?,
             }
             furnish(&path(kind, id))?;
-            // The largest number would mean that there is no limit to set.
-            btrfs::set_quota(open(kind, id)?, quota.min(u64::MAX - 1)).step("set the quota")
+            set_quota(&open(kind, id)?, quota)
         };
         fill().map_err(|error| after_undoing(error, delete(kind, id)))
     }
@@ -128,6 +135,11 @@ impl Volumes {
     fn pool(&self, kind: VolumeKind) -> &Pool {
         if kind == VolumeKind::Image { &self.images } else { &self.disks }
     }
+}
+
+fn set_quota(volume: &File, quota: u64) -> Result<()> {
+    // The largest number would mean that there is no limit to set.
+    btrfs::set_quota(volume, quota.min(u64::MAX - 1)).step("set the quota")
 }
 
 fn take_snapshot(disk: &File, snapshot: &VolumeId) -> Result<()> {
@@ -151,7 +163,9 @@ pub fn seal_image(image: &VolumeId) -> Result<()> {
 pub fn delete(kind: VolumeKind, id: &VolumeId) -> Result<()> {
     let home = home(kind, id);
     let remove = || {
-        btrfs::delete_subvolume(File::open(&home)?, SUBVOLUME).unless(ErrorKind::NotFound)?;
+        for name in [SCRATCH, SUBVOLUME] {
+            btrfs::delete_subvolume(File::open(&home)?, name).unless(ErrorKind::NotFound)?;
+        }
         fs::remove_dir(&home)
     };
     remove().unless(ErrorKind::NotFound).map(drop).step(format_args!("delete {} {id}", noun(kind)))
@@ -195,5 +209,6 @@ fn noun(kind: VolumeKind) -> &'static str {
         VolumeKind::Image => "image",
         VolumeKind::Disk => "disk",
         VolumeKind::Snapshot => "snapshot",
+        VolumeKind::Drive => "drive",
     }
 }

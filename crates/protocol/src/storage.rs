@@ -1,0 +1,144 @@
+//! Drives as a launch mounts them, and the pools that hold every volume.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::keeper::VolumeId;
+
+const MAX_PATH_CHARACTERS: usize = 256;
+/// The kernel's filesystems, and two places that Vercel keeps for itself.
+const RESERVED: [&str; 5] = ["/proc", "/dev", "/sys", "/run/cell", "/run/vercel/share"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mount {
+    pub drive: VolumeId,
+    pub path: MountPath,
+    /// The bytes that may be charged to the volume. Without it the mount is read-only.
+    pub quota: Option<u64>,
+}
+
+/// Where a drive appears in a guest: absolute, in normal form, and neither the root nor reserved.
+///
+/// It means nothing on the host. It is looked up only after the launcher has entered the guest's root.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MountPath(String);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidMountPath {
+    #[error("is longer than {MAX_PATH_CHARACTERS} characters")]
+    Long,
+    #[error("contains a control character")]
+    Control,
+    #[error("is not absolute")]
+    Relative,
+    #[error("contains `..`")]
+    Climbing,
+    #[error("is the root")]
+    Root,
+    #[error("is within {0}, which is reserved")]
+    Reserved(&'static str),
+}
+
+impl MountPath {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.split('/').skip(1)
+    }
+
+    /// Whether this is `other`, or lies beneath it.
+    pub fn is_within(&self, other: &str) -> bool {
+        self.0.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+impl TryFrom<String> for MountPath {
+    type Error = InvalidMountPath;
+
+    fn try_from(text: String) -> Result<Self, InvalidMountPath> {
+        if text.chars().count() > MAX_PATH_CHARACTERS {
+            return Err(InvalidMountPath::Long);
+        }
+        if text.contains(char::is_control) {
+            return Err(InvalidMountPath::Control);
+        }
+        let names = text.strip_prefix('/').ok_or(InvalidMountPath::Relative)?.split('/');
+        let names: Vec<_> = names.filter(|name| !matches!(*name, "" | ".")).collect();
+        if names.contains(&"..") {
+            return Err(InvalidMountPath::Climbing);
+        }
+        let path = Self(format!("/{}", names.join("/")));
+        match RESERVED.into_iter().find(|reserved| path.is_within(reserved)) {
+            Some(reserved) => Err(InvalidMountPath::Reserved(reserved)),
+            None if names.is_empty() => Err(InvalidMountPath::Root),
+            None => Ok(path),
+        }
+    }
+}
+
+impl fmt::Display for MountPath {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PoolKind {
+    /// Disks, snapshots and drives.
+    Disks,
+    Images,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct PoolSpace {
+    /// What the pool's file takes on the host.
+    pub size: u64,
+    pub free: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::InvalidMountPath::*;
+    use super::*;
+
+    fn parse(text: &str) -> Result<String, InvalidMountPath> {
+        MountPath::try_from(text.to_owned()).map(|path| path.0)
+    }
+
+    #[test]
+    fn every_spelling_of_a_path_is_the_same_path() {
+        for text in ["/mnt/data", "/mnt/data/", "//mnt//data", "/./mnt/data/."] {
+            assert_eq!(parse(text).unwrap(), "/mnt/data");
+        }
+    }
+
+    #[test]
+    fn no_spelling_reaches_the_root_or_a_reserved_place() {
+        let refusals = [
+            ("", Relative),
+            ("data", Relative),
+            ("//./", Root),
+            ("/data/../proc", Climbing),
+            ("/data\n", Control),
+            ("/da\0ta", Control),
+            ("/.//proc/1", Reserved("/proc")),
+            ("/run/./cell/", Reserved("/run/cell")),
+        ];
+        for (text, problem) in refusals {
+            assert_eq!(parse(text), Err(problem), "{text:?}");
+            assert!(serde_json::from_value::<MountPath>(text.into()).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_name_that_merely_starts_like_a_reserved_one_is_allowed() {
+        for text in ["/development", "/system", "/run/cellar", "/..data"] {
+            assert_eq!(parse(text).unwrap(), text);
+        }
+    }
+}

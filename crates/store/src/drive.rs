@@ -1,0 +1,94 @@
+//! Drives, and what sandboxes and sessions record of them.
+
+use std::collections::BTreeMap;
+
+use forkyard_protocol::keeper::VolumeId;
+use forkyard_protocol::storage::{self, MountPath};
+use forkyard_wire::{DriveId, DriveQuery, DriveSort, Mount, ProjectId};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Value;
+use crate::{Error, Page, PageRequest, Record, Store};
+
+/// What a sandbox mounts in each session.
+pub type Mounts = BTreeMap<MountPath, Mount>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DriveRecord {
+    pub id: DriveId,
+    pub project: ProjectId,
+    pub name: String,
+    pub region: String,
+    pub max_bytes: u64,
+    pub parent: Option<DriveId>,
+    pub root: Option<DriveId>,
+    pub volume: VolumeId,
+    pub account: Account,
+    /// Whether it, or what it was forked from, has ever had a writer.
+    pub initialized: bool,
+    pub created_at: u64,
+    pub updated_at: u64,
+}
+
+/// How a drive's contents differ from what the pool charges to its volume.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    /// At least the bytes that it holds and that another volume wrote.
+    pub inherited_bytes: u64,
+    /// Another drive may hold data that this one wrote.
+    pub lent: bool,
+    /// It may have cloned files from another drive since `inherited_bytes` was set.
+    pub borrowed: bool,
+}
+
+/// One drive in one session. If the mount is read-only, its volume is the session's own frozen copy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub drive: DriveId,
+    pub mount: storage::Mount,
+}
+
+impl Attachment {
+    pub fn is_writable(&self) -> bool {
+        self.mount.quota.is_some()
+    }
+}
+
+impl Record for DriveRecord {
+    const TABLE: &'static str = "drives";
+    type Id = DriveId;
+
+    fn id(&self) -> &DriveId {
+        &self.id
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![
+            ("project", Value::text(&self.project)),
+            ("name", Value::text(&self.name)),
+            ("created_at", Value::number(self.created_at)),
+            ("updated_at", Value::number(self.updated_at)),
+        ]
+    }
+}
+
+impl Store {
+    pub async fn drive_named(&self, project: &ProjectId, name: &str) -> Result<Option<DriveRecord>, Error> {
+        self.select().equal("project", project).equal("name", name).first().await
+    }
+
+    pub async fn drives(
+        &self,
+        project: &ProjectId,
+        query: &DriveQuery,
+        page: PageRequest<'_>,
+    ) -> Result<Page<DriveRecord>, Error> {
+        let column = match query.sort_by {
+            DriveSort::CreatedAt => "created_at",
+            DriveSort::UpdatedAt => "updated_at",
+            DriveSort::Name => "name",
+        };
+        let select = self.select().equal("project", project);
+        select.name_starts(query.name_prefix.as_deref()).page(column, page).await
+    }
+}
