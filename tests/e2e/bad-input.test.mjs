@@ -72,7 +72,6 @@ testRefusals("a create", "/v3/sandboxes", { projectId: server.projectId }, "not_
   ["networkPolicy", { networkPolicy: { allow: ["example.com"] } }],
   ["networkPolicy", { networkPolicy: { subnets: { deny: ["192.0.2.0/24"] } } }],
   ["networkPolicy", { networkPolicy: { mode: "custom", allowedDomains: ["example.com"] } }],
-  ["mounts", { mounts: { "/data": { drive: "data" } } }],
   ["networkId", { networkId: "network" }],
   ["credentials", { credentials: { npm: true } }],
   ["__engine", { __engine: "microvm" }],

@@ -1,6 +1,10 @@
 //! Errors, with what a caller may be told kept apart from what only the operator should see.
 
+use std::io::ErrorKind;
+
 use forkyard_wire::{ApiError, Code};
+
+use crate::storage::disk_full;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -32,7 +36,7 @@ impl From<forkyard_store::Error> for Error {
     fn from(error: forkyard_store::Error) -> Self {
         match error {
             forkyard_store::Error::Cursor => ApiError::invalid("cursor", error).into(),
-            other => Self::Fault { action: "use the records", cause: other.into() },
+            other => fault("use the records", other.into()),
         }
     }
 }
@@ -48,8 +52,15 @@ pub(crate) trait During<T> {
 
 impl<T, E: Into<Cause>> During<T> for Result<T, E> {
     fn during(self, action: &'static str) -> Result<T> {
-        self.map_err(|cause| Error::Fault { action, cause: cause.into() })
+        self.map_err(|cause| fault(action, cause.into()))
     }
+}
+
+/// A full disk is no fault of the server's, and the caller may be able to do something about it.
+fn fault(action: &'static str, cause: Cause) -> Error {
+    let full = cause.downcast_ref().is_some_and(forkyard_store::Error::is_disk_full)
+        || cause.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == ErrorKind::StorageFull);
+    if full { disk_full().into() } else { Error::Fault { action, cause } }
 }
 
 /// Logs the failure of a step that has no caller to tell, or that the next start-up repeats.

@@ -6,8 +6,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use forkyard_protocol::keeper::{
     Failure, FailureKind, Launch, Reply, Request, Tool, Usage, VOLUMES_PER_PAGE, VolumeId, VolumeKind,
 };
+use forkyard_protocol::storage::{PoolKind, PoolSpace};
 use forkyard_protocol::{Slot, datagram};
-use forkyard_wire::Code;
+use forkyard_wire::{ApiError, Code};
 use tokio::io::Interest;
 use tokio::net::{UnixDatagram, UnixStream};
 use tokio::sync::Semaphore;
@@ -94,6 +95,35 @@ impl Keeper {
         }
     }
 
+    /// Says how much is charged to `from`.
+    pub async fn create_drive(
+        &self,
+        drive: VolumeId,
+        from: Option<VolumeId>,
+        freeze: Option<Slot>,
+    ) -> Result<u64> {
+        written(self.ask("create the drive", Request::CreateDrive { drive, from, freeze }).await?.0)
+    }
+
+    /// Says how much is charged to the drive.
+    pub async fn flush_drive(&self, drive: VolumeId) -> Result<u64> {
+        written(self.ask("flush a drive", Request::FlushDrive { drive }).await?.0)
+    }
+
+    pub async fn measure_pool(&self, pool: PoolKind) -> Result<PoolSpace> {
+        match self.ask("measure the pool", Request::MeasurePool { pool }).await? {
+            (Reply::Space(space), _) => Ok(space),
+            _ => unexpected(),
+        }
+    }
+
+    pub async fn shrink_pool(&self, pool: PoolKind) -> Result<u64> {
+        match self.ask("shrink the pool", Request::ShrinkPool { pool }).await? {
+            (Reply::Returned(bytes), _) => Ok(bytes),
+            _ => unexpected(),
+        }
+    }
+
     pub async fn delete(&self, kind: VolumeKind, id: VolumeId) -> Result<()> {
         self.ask("delete a volume", Request::Delete { kind, id }).await.map(drop)
     }
@@ -168,11 +198,16 @@ fn stream(mut descriptors: Vec<OwnedFd>) -> Result<UnixStream> {
         .during("use the sandbox's socket")
 }
 
+fn written(reply: Reply) -> Result<u64> {
+    if let Reply::Snapshot { written } = reply { Ok(written) } else { unexpected() }
+}
+
 fn failed(action: &'static str, failure: Failure) -> Error {
     match failure.kind {
         FailureKind::NoRoom => {
             Code::NoCapacity.because(format_args!("Could not {action}: {failure}.")).into()
         }
+        FailureKind::Invalid => ApiError::invalid("mounts", failure).into(),
         FailureKind::Missing | FailureKind::Other => Error::Fault { action, cause: failure.into() },
     }
 }

@@ -7,6 +7,7 @@ mod access;
 mod agent;
 mod clock;
 mod command;
+mod drives;
 mod error;
 mod fail_point;
 mod files;
@@ -24,6 +25,7 @@ mod slots;
 mod snapshots;
 mod source;
 mod still;
+mod storage;
 mod templates;
 mod tool;
 mod view;
@@ -39,12 +41,13 @@ pub use error::{Error, Result};
 use forkyard_gateway::Gateway;
 pub use forkyard_store::Project;
 use forkyard_store::{Sealer, Store};
-use forkyard_wire::{ApiError, ProjectId, SessionId, SnapshotId};
+use forkyard_wire::{ApiError, DriveId, ProjectId, SessionId, SnapshotId};
 use ipnet::IpNet;
 pub use once::Idempotency;
 pub use still::Subject;
 use tokio_util::task::TaskTracker;
 
+use crate::drives::Writer;
 use crate::error::During;
 use crate::keeper::Keeper;
 use crate::live::Live;
@@ -64,6 +67,7 @@ pub struct Config {
     pub max_vcpus: u32,
     pub max_processes: u32,
     pub disk_limit: u64,
+    pub drive_limit: u64,
     /// For each session.
     pub output_limit: u64,
     /// For each upload, unpacked.
@@ -100,6 +104,9 @@ pub struct Control {
     volume_locks: Locks<SnapshotId>,
     /// By an image's digest.
     image_locks: Locks<String>,
+    drive_locks: Locks<(ProjectId, String)>,
+    /// A drive is added only under its lock.
+    writers: Mutex<HashMap<DriveId, Writer>>,
     /// The operations that run on even if their caller hangs up.
     operations: TaskTracker,
 }
@@ -130,6 +137,8 @@ impl Control {
             use_locks: Locks::default(),
             volume_locks: Locks::default(),
             image_locks: Locks::default(),
+            drive_locks: Locks::default(),
+            writers: Mutex::default(),
             operations: TaskTracker::new(),
         });
         control.recover().await?;
@@ -158,8 +167,6 @@ impl Control {
 
     /// Whether the host's disk has more than its reserve free.
     fn host_has_room(&self) -> bool {
-        let free =
-            rustix::fs::statvfs(&self.directory).map(|space| space.f_bavail.saturating_mul(space.f_frsize));
-        free.is_ok_and(|free| free > self.config.host_reserve)
+        self.host_space().is_ok_and(|space| space.free_bytes > self.config.host_reserve)
     }
 }

@@ -124,11 +124,11 @@ impl Control {
     }
 }
 
-fn page_request(query: &PageQuery) -> Result<PageRequest<'_>> {
+pub fn page_request(query: &PageQuery) -> Result<PageRequest<'_>> {
     Ok(PageRequest { size: query.size()?, order: query.sort_order, cursor: query.cursor.as_deref() })
 }
 
-fn show<R, V>(page: Page<R>, view: impl Fn(R) -> V) -> (Vec<V>, Pagination) {
+pub fn show<R, V>(page: Page<R>, view: impl Fn(R) -> V) -> (Vec<V>, Pagination) {
     let pagination = Pagination { count: page.records.len(), next: page.next };
     (page.records.into_iter().map(view).collect(), pagination)
 }

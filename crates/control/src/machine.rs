@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use forkyard_protocol::agent::Boot;
-use forkyard_store::{ImageName, ImageRecord, Machine};
+use forkyard_store::{ImageName, ImageRecord, Machine, SessionRecord};
 use forkyard_wire::{ApiError, Code};
 
 use crate::Control;
@@ -92,10 +92,11 @@ impl Control {
     /// What the agent needs to ready a guest. `env` is the sandbox's own.
     pub(crate) async fn boot_plan(
         &self,
-        machine: &Machine,
-        fresh: bool,
+        session: &SessionRecord,
         env: BTreeMap<String, String>,
     ) -> Result<Boot> {
+        let (machine, fresh) = (&session.machine, session.source_snapshot.is_none());
+        let writable = session.drives.iter().filter(|drive| drive.is_writable());
         let image = self.image(&machine.image).await?;
         let runtime = machine.runtime.as_deref();
         Ok(Boot {
@@ -104,6 +105,7 @@ impl Control {
             cwd: machine.cwd.clone(),
             env: platform_environment(image.env, runtime).into_iter().chain(env).collect(),
             certificates: self.config.extra_certificates.clone(),
+            drives: writable.map(|drive| drive.mount.path.to_string()).collect(),
         })
     }
 }

@@ -12,7 +12,7 @@ pub const DEFAULT_SNAPSHOT_LIFETIME: u64 = 30 * DAY;
 pub const MIN_TIMEOUT: u64 = 1000;
 const DEFAULT_TIMEOUT: u64 = 5 * 60 * 1000;
 const DEFAULT_VCPUS: u32 = 2;
-const DEFAULT_REGION: &str = "iad1";
+pub const DEFAULT_REGION: &str = "iad1";
 /// The clients work `memory` out with this figure, whatever the server really gives.
 const CLIENTS_MIB_PER_VCPU: u64 = 2048;
 

@@ -17,7 +17,7 @@ const INTERACTIVE_PORT: u16 = 26661;
 
 impl Config {
     pub(crate) fn sandbox(&self, record: SandboxRecord) -> Sandbox {
-        let SandboxRecord { machine, settings, totals, .. } = record;
+        let SandboxRecord { machine, settings, mounts, totals, .. } = record;
         Sandbox {
             name: record.name,
             status: record.status,
@@ -32,6 +32,8 @@ impl Config {
             cwd: machine.cwd,
             timeout: settings.timeout,
             tags: Some(settings.tags).filter(|tags| !tags.is_empty()),
+            mounts: (!mounts.is_empty())
+                .then(|| mounts.into_iter().map(|(path, mount)| (path.to_string(), mount)).collect()),
             region: settings.region,
             failover_regions: settings.failover_regions,
             network_policy: settings.policy,

@@ -4,6 +4,7 @@ mod client;
 mod data_dir;
 mod doctor;
 mod image;
+mod pool;
 mod report;
 mod serve;
 mod settings;
@@ -42,6 +43,9 @@ enum Command {
     /// Build, import and list images, on the server at FORKYARD_URL with the key in FORKYARD_TOKEN
     #[command(subcommand)]
     Image(image::Command),
+    /// Show how much disk space the server takes, and give some back
+    #[command(subcommand)]
+    Pool(pool::Command),
 }
 
 fn main() -> ExitCode {
@@ -59,6 +63,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Down(settings) => serve::down(&settings.with_file()?, report)?,
         Command::Doctor { data_dir } => return doctor::run(&data_dir, report),
         Command::Image(command) => command.run(report)?,
+        Command::Pool(command) => command.run(report)?,
     }
     Ok(ExitCode::SUCCESS)
 }

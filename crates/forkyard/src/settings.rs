@@ -46,6 +46,9 @@ pub struct Settings {
     /// The most that a sandbox may add to its image
     #[arg(long, env = "FORKYARD_DISK_LIMIT", value_name = "SIZE", default_value = "32GiB", value_parser = size(16 * MIB))]
     disk_limit: u64,
+    /// The largest drive. A drive's default size is 1 TiB, or this if it is less
+    #[arg(long, env = "FORKYARD_DRIVE_LIMIT", value_name = "SIZE", default_value = "16TiB", value_parser = size(MIB))]
+    drive_limit: u64,
     /// The most output that is kept for a session
     #[arg(long, env = "FORKYARD_OUTPUT_LIMIT", value_name = "SIZE", default_value = "2GiB", value_parser = size(0))]
     output_limit: u64,
@@ -103,6 +106,7 @@ impl Settings {
             max_vcpus: self.max_vcpus,
             max_processes: self.max_processes,
             disk_limit: self.disk_limit,
+            drive_limit: self.drive_limit,
             output_limit: self.output_limit,
             upload_limit: self.upload_limit,
             max_timeout_ms: self.max_timeout,

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::keeper::Limits;
+use forkyard_protocol::storage::Mount;
 
 use crate::cgroup::SlotGroup;
 use crate::error::Result;
@@ -33,7 +34,13 @@ pub struct Plan<'a> {
 
 pub enum Job<'a> {
     /// A sandbox: a disk over an image, with a link to the gateway.
-    Serve { image: PathBuf, disk: PathBuf, network: &'a Network, listener: BorrowedFd<'a> },
+    Serve {
+        image: PathBuf,
+        disk: PathBuf,
+        mounts: &'a [Mount],
+        network: &'a Network,
+        listener: BorrowedFd<'a>,
+    },
     /// A tool: one directory as its whole root, and a stream as its input and output.
     Tool { invocation: Invocation, root: PathBuf, writable: bool, stream: BorrowedFd<'a> },
 }

@@ -89,6 +89,13 @@ impl Keeper {
                 written: self.holding_still(freeze, || volumes.snapshot(&disk, &snapshot))?,
             }
             .into(),
+            Request::CreateDrive { drive, from, freeze } => Reply::Snapshot {
+                written: self.holding_still(freeze, || volumes.create_drive(&drive, from.as_ref()))?,
+            }
+            .into(),
+            Request::FlushDrive { drive } => Reply::Snapshot { written: volumes.flush_drive(&drive)? }.into(),
+            Request::MeasurePool { pool } => Reply::Space(volumes.pool_of_kind(pool).space()?).into(),
+            Request::ShrinkPool { pool } => Reply::Returned(volumes.pool_of_kind(pool).shrink()?).into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
@@ -110,16 +117,21 @@ impl Keeper {
         self.volumes.close()
     }
 
-    fn launch(&self, &Launch { slot, ref image, ref disk, limits }: &Launch) -> Result<OwnedFd> {
+    fn launch(&self, &Launch { slot, ref image, ref disk, limits, ref mounts }: &Launch) -> Result<OwnedFd> {
         let image = volumes::find(VolumeKind::Image, image)?;
         let disk = volumes::find(VolumeKind::Disk, disk)?;
         self.volumes.admit(VolumeKind::Disk)?;
+        mounts.iter().try_for_each(|mount| self.volumes.limit_drive(mount))?;
         self.lock(slot)?.occupy(|locked| {
             let listener = locked.listen()?;
             // The engine may leave this process in the guest's network, where the socket would be listed.
             let stream = slots::connect(slot)?;
             let network = &self.network;
-            self.start(locked, limits, Job::Serve { image, disk, network, listener: listener.as_fd() })?;
+            self.start(
+                locked,
+                limits,
+                Job::Serve { image, disk, mounts, network, listener: listener.as_fd() },
+            )?;
             Ok(stream)
         })
     }
@@ -127,6 +139,9 @@ impl Keeper {
     fn run_tool(&self, slot: Slot, tool: &Tool) -> Result<OwnedFd> {
         let (invocation, root, writable) = match tool {
             Tool::Unpack { image } => (Invocation::Unpack, volumes::find(VolumeKind::Image, image)?, true),
+            Tool::MeasureDrive { drive } => {
+                (Invocation::Measure, volumes::find(VolumeKind::Drive, drive)?, false)
+            }
             Tool::Measure { snapshot } => {
                 let snapshot = volumes::find(VolumeKind::Snapshot, snapshot)?;
                 (Invocation::Measure, snapshot.join(volumes::UPPER), false)

@@ -139,6 +139,8 @@ pub struct Boot {
     pub env: BTreeMap<String, String>,
     /// PEM certificates to add to the guest's trust store.
     pub certificates: Vec<String>,
+    /// Where writable drives are mounted. Their top directories are given to the default user.
+    pub drives: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -2,13 +2,14 @@
 //!
 //! The server sends a [`Request`] as one [datagram](crate::datagram) on the control socket, with one
 //! descriptor: a socket for the answer. The keeper answers there with a `Result<Reply, Failure>`.
-//! No request holds a path, and no reply holds a descriptor into the pool.
+//! No request holds a path on the host, and no reply holds a descriptor into the pool.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Slot;
+use crate::storage::{Mount, PoolKind, PoolSpace};
 
 /// The most ids in one [`Reply::Volumes`].
 pub const VOLUMES_PER_PAGE: usize = 1000;
@@ -31,6 +32,15 @@ pub enum Request {
     /// Takes a durable snapshot of a disk and answers [`Reply::Snapshot`]. Can be repeated.
     /// The processes in the slot `freeze` are held still meanwhile.
     Snapshot { disk: VolumeId, snapshot: VolumeId, freeze: Option<Slot> },
+    /// Makes a durable drive, empty or as a copy, and answers [`Reply::Snapshot`] for the source.
+    /// The source's writer, in the slot `freeze`, is held still meanwhile.
+    CreateDrive { drive: VolumeId, from: Option<VolumeId>, freeze: Option<Slot> },
+    /// Makes a drive's files durable, and answers [`Reply::Snapshot`] for it.
+    FlushDrive { drive: VolumeId },
+    /// Answers [`Reply::Space`].
+    MeasurePool { pool: PoolKind },
+    /// Gives some of a pool's free space back to the host, and answers [`Reply::Returned`].
+    ShrinkPool { pool: PoolKind },
     /// Deletes a volume. Can be repeated.
     Delete { kind: VolumeKind, id: VolumeId },
 
@@ -55,6 +65,7 @@ pub struct Launch {
     pub image: VolumeId,
     pub disk: VolumeId,
     pub limits: Limits,
+    pub mounts: Vec<Mount>,
 }
 
 /// Ceilings for a sandbox's commands. The agent has a small allowance on top.
@@ -73,6 +84,8 @@ pub enum Tool {
     Unpack { image: VolumeId },
     /// Runs [`Invocation::Measure`](crate::agent::Invocation::Measure) on a snapshot's own files.
     Measure { snapshot: VolumeId },
+    /// The same on a drive that has no writer.
+    MeasureDrive { drive: VolumeId },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,6 +98,9 @@ pub enum Reply {
         written: u64,
     },
     Usage(Usage),
+    Space(PoolSpace),
+    /// Bytes. Zero if the pool can shrink no further.
+    Returned(u64),
 }
 
 /// What a slot used in its whole life, as the host counted it.
@@ -107,6 +123,8 @@ pub enum FailureKind {
     Missing,
     /// The host is short of memory or disk.
     NoRoom,
+    /// The guest's files do not allow a mount where it was asked for.
+    Invalid,
     Other,
 }
 
@@ -118,6 +136,8 @@ pub enum VolumeKind {
     Disk,
     /// A read-only copy of a disk.
     Snapshot,
+    /// A drive, or a session's frozen copy of one.
+    Drive,
 }
 
 /// The name of a subvolume: 1 to 80 letters, digits and underscores, so it is one safe path component.

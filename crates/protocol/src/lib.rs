@@ -9,5 +9,6 @@ pub mod datagram;
 pub mod keeper;
 pub mod log;
 mod slot;
+pub mod storage;
 
 pub use slot::{GATEWAY_ADDRESS, GUEST_NETWORK, Slot};

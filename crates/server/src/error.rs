@@ -58,6 +58,7 @@ fn status(code: Code) -> StatusCode {
         | Code::SourceFailed
         | Code::TemplateFailed
         | Code::NoSnapshot
+        | Code::DriveNotInitialized
         | Code::ExecutableNotFound
         | Code::CommandStdinUnavailable
         | Code::OutputLimitExceeded
@@ -66,9 +67,11 @@ fn status(code: Code) -> StatusCode {
         Code::Forbidden => StatusCode::FORBIDDEN,
         Code::NotFound | Code::CommandNotFoundOrExited => StatusCode::NOT_FOUND,
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-        Code::Conflict | Code::Held | Code::IdempotencyConflict | Code::CommandStdinOffsetMismatch => {
-            StatusCode::CONFLICT
-        }
+        Code::Conflict
+        | Code::Held
+        | Code::DriveAttached
+        | Code::IdempotencyConflict
+        | Code::CommandStdinOffsetMismatch => StatusCode::CONFLICT,
         Code::SandboxStopped | Code::SandboxStreamClosed | Code::SnapshotNotFound => StatusCode::GONE,
         Code::PayloadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::SandboxStopping | Code::SandboxSnapshotting | Code::SandboxUnresponsive => {

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::{Any, AnyConnection, AssertSqlSafe, Connection, Executor};
+use sqlx::{Any, AnyConnection, AssertSqlSafe, Connection};
 
 use crate::{Error, Store};
 
@@ -47,7 +47,7 @@ impl Value {
 /// SQL and its parameters.
 ///
 /// The SQL is assembled from this crate's own `&'static str`s. Everything else is a parameter.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Statement {
     pub sql: String,
     pub values: Vec<Value>,
@@ -70,7 +70,7 @@ pub enum Durability {
     Disk,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Batch(Vec<Statement>);
 
@@ -108,7 +108,12 @@ impl Batch {
         self
     }
 
-    async fn run(self, connection: &mut AnyConnection) -> sqlx::Result<()> {
+    pub(crate) fn statement(mut self, sql: String) -> Self {
+        self.0.push(Statement { sql, values: Vec::new() });
+        self
+    }
+
+    pub(crate) async fn run(self, connection: &mut AnyConnection) -> sqlx::Result<()> {
         match <[Statement; 1]>::try_from(self.0) {
             Ok([statement]) => statement.into_query().execute(connection).await.map(drop),
             Err(statements) => {
@@ -124,13 +129,7 @@ impl Batch {
 
 impl Store {
     pub async fn commit(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
-        let mut writer = self.writer.lock().await;
-        if durability == Durability::Process {
-            return batch.run(&mut writer).await.map_err(Error::Write);
-        }
-        writer.execute("PRAGMA synchronous = FULL").await.map_err(Error::Write)?;
-        let outcome = batch.run(&mut writer).await;
-        writer.execute("PRAGMA synchronous = NORMAL").await.and(outcome).map_err(Error::Write)
+        self.writer.lock().await.commit(batch, durability).await.map_err(Error::Write)
     }
 
     /// Commits one record with [`Durability::Process`].

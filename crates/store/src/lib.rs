@@ -6,6 +6,7 @@
 mod access;
 mod batch;
 mod command;
+mod drive;
 mod image;
 mod page;
 mod receipt;
@@ -15,17 +16,19 @@ mod select;
 mod session;
 mod snapshot;
 mod template;
+mod writer;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::MigrateError;
-use sqlx::{AnyConnection, AnyPool, ConnectOptions, Executor};
+use sqlx::{AnyPool, ConnectOptions};
 use tokio::sync::Mutex;
 
 pub use access::{KeyRecord, Project};
 pub use batch::{Batch, Durability, Record};
 pub use command::{CommandRecord, Ending};
+pub use drive::{Account, Attachment, DriveRecord, Mounts};
 pub use image::{ImageName, ImageRecord};
 pub use page::{History, Page, PageRequest};
 pub use receipt::{Effect, Receipt};
@@ -34,6 +37,8 @@ pub use seal::{Sealed, Sealer};
 pub use session::{Keep, SessionRecord, Stop, Stopped};
 pub use snapshot::{Pin, SnapshotRecord};
 pub use template::TemplateRecord;
+
+use crate::writer::Writer;
 
 const READERS: u32 = 4;
 
@@ -63,7 +68,9 @@ pub enum Error {
 pub struct Store {
     readers: AnyPool,
     /// SQLite has one writer at a time. Queueing here is fair, and quicker than its busy handler.
-    writer: Mutex<AnyConnection>,
+    writer: Mutex<Writer>,
+    /// The path of SQLite's write-ahead log.
+    log: PathBuf,
 }
 
 impl Store {
@@ -72,13 +79,11 @@ impl Store {
         sqlx::any::install_default_drivers();
         let url = format!("sqlite://{}?mode=rwc", file.display());
         let options = url.parse::<AnyConnectOptions>().map_err(Error::Open)?.disable_statement_logging();
-        let mut writer = options.connect().await.map_err(Error::Open)?;
-        writer.execute("PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON").await.map_err(Error::Open)?;
-        sqlx::migrate!().run(&mut writer).await.map_err(|error| match error {
+        let mut writer = Writer::connect(options.clone()).await.map_err(Error::Open)?;
+        sqlx::migrate!().run(&mut writer.connection).await.map_err(|error| match error {
             MigrateError::VersionMissing(version) => Error::Newer(version),
             other => Error::Migrate(other),
         })?;
-        writer.execute("PRAGMA synchronous = NORMAL").await.map_err(Error::Open)?;
         // All are opened now and kept, so that the server's count of descriptors is steady.
         let readers = AnyPoolOptions::new()
             .min_connections(READERS)
@@ -87,6 +92,6 @@ impl Store {
             .idle_timeout(None)
             .test_before_acquire(false);
         let readers = readers.connect_with(options).await.map_err(Error::Open)?;
-        Ok(Self { readers, writer: Mutex::new(writer) })
+        Ok(Self { readers, writer: Mutex::new(writer), log: writer::log_of(file) })
     }
 }

@@ -9,7 +9,7 @@ use forkyard_wire::{
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
-use crate::{Error, Page, PageRequest, Record, Sealed, SnapshotRecord, Store};
+use crate::{Error, Mounts, Page, PageRequest, Record, Sealed, SnapshotRecord, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SandboxRecord {
@@ -18,6 +18,9 @@ pub struct SandboxRecord {
     pub name: String,
     pub machine: Machine,
     pub settings: Settings,
+    /// Apart from the settings, because a fork does not inherit them.
+    #[serde(default)]
+    pub mounts: Mounts,
     /// The environment, sealed to this sandbox's id.
     pub env: Sealed,
     pub status: SandboxStatus,
@@ -124,12 +127,7 @@ impl Store {
         query: &SandboxQuery,
         page: PageRequest<'_>,
     ) -> Result<Page<SandboxRecord>, Error> {
-        let mut select = self.select().equal("project", project);
-        if let Some(prefix) = &query.name_prefix {
-            // A tilde sorts after every character that a name can have.
-            select = select
-                .filter("name >= ? AND name < ?", [prefix.clone(), format!("{prefix}~")].map(Value::Text));
-        }
+        let mut select = self.select().equal("project", project).name_starts(query.name_prefix.as_deref());
         if let Some((key, value)) = query.tag() {
             select = select.filter("tags LIKE ?", [Value::Text(format!("%{}%", tag_token(key, value)))]);
         }

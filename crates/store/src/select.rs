@@ -41,6 +41,12 @@ impl<R: Record> Select<'_, R> {
         self.append(&format!(" AND {column} = ?"), [Value::text(text)])
     }
 
+    pub fn name_starts(self, prefix: Option<&str>) -> Self {
+        let Some(prefix) = prefix else { return self };
+        // A tilde sorts after every character that a name can have.
+        self.filter("name >= ? AND name < ?", [prefix.to_owned(), format!("{prefix}~")].map(Value::Text))
+    }
+
     /// Keeps what comes after a position in the order that [`Self::sorted`] gives.
     pub fn after(self, column: &'static str, order: SortOrder, position: [Value; 2]) -> Self {
         let comparison = if order == SortOrder::Asc { '>' } else { '<' };

@@ -8,7 +8,7 @@ use forkyard_wire::{
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
-use crate::{Error, Machine, Record, Store};
+use crate::{Attachment, Error, Machine, Record, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionRecord {
@@ -22,6 +22,8 @@ pub struct SessionRecord {
     pub source_snapshot: Option<SnapshotId>,
     /// How much of the disk limit the source snapshot had used.
     pub inherited_bytes: u64,
+    #[serde(default)]
+    pub drives: Vec<Attachment>,
     pub vcpus: u32,
     pub memory_bytes: u64,
     pub region: String,

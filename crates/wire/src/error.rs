@@ -64,6 +64,10 @@ pub enum Code {
     #[schema(rename = "snapshot_not_found")]
     NoSnapshot,
 
+    /// Another session has the drive mounted `read-write`.
+    DriveAttached,
+    DriveNotInitialized,
+
     ExecutableNotFound,
     CommandNotFoundOrExited,
     CommandStdinUnavailable,

@@ -68,6 +68,7 @@ ids! {
     CommandId "cmd_";
     SnapshotId "snap_";
     ImageId "img_";
+    DriveId "drv_";
 }
 
 fn check(prefix: &'static str, text: &str) -> Result<(), InvalidId> {

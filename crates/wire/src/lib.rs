@@ -5,6 +5,7 @@
 
 mod check;
 mod command;
+mod drive;
 mod error;
 mod file;
 mod fork;
@@ -12,6 +13,7 @@ mod id;
 mod image;
 mod page;
 mod policy;
+mod pool;
 mod project;
 mod sandbox;
 mod sandbox_request;
@@ -22,6 +24,7 @@ pub mod v1;
 
 pub use check::{MAX_JSON_BYTES, check_name};
 pub use command::*;
+pub use drive::*;
 pub use error::*;
 pub use file::*;
 pub use fork::*;
@@ -29,6 +32,7 @@ pub use id::*;
 pub use image::*;
 pub use page::*;
 pub use policy::*;
+pub use pool::*;
 pub use project::*;
 pub use sandbox::*;
 pub use sandbox_request::*;

@@ -7,7 +7,9 @@ use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::check::require;
-use crate::{ApiError, KeepLastSnapshots, NetworkPolicy, Pagination, Route, Session, SessionId, SnapshotId};
+use crate::{
+    ApiError, KeepLastSnapshots, Mount, NetworkPolicy, Pagination, Route, Session, SessionId, SnapshotId,
+};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -29,6 +31,7 @@ pub struct Sandbox {
     pub cwd: String,
     pub timeout: u64,
     pub tags: Option<BTreeMap<String, String>>,
+    pub mounts: Option<BTreeMap<String, Mount>>,
     pub region: String,
     pub failover_regions: Option<Vec<String>>,
     pub network_policy: Option<NetworkPolicy>,

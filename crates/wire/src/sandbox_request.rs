@@ -8,7 +8,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::check::{self, Checked, require};
-use crate::{ApiError, KeepLastSnapshots, PolicyRequest, SnapshotId, check_expiration, check_name};
+use crate::{ApiError, KeepLastSnapshots, Mount, PolicyRequest, SnapshotId, check_expiration, check_name};
 
 const MAX_TAGS: usize = 5;
 const MAX_TAG_KEY_BYTES: usize = 128;
@@ -43,6 +43,8 @@ pub struct SandboxRequest {
     pub resources: Option<Resources>,
     pub env: Option<BTreeMap<String, String>>,
     pub tags: Option<BTreeMap<String, String>>,
+    /// Drives by the path at which they appear. A fork does not inherit them.
+    pub mounts: Option<BTreeMap<String, Mount>>,
     pub network_policy: Option<PolicyRequest>,
     pub snapshot_expiration: Option<u64>,
     /// Null lifts the limit.
@@ -59,9 +61,8 @@ pub struct SandboxRequest {
     /// Only in a fork: take the running session's disk as it is now.
     #[serde(rename = "__live")]
     pub live: Option<bool>,
-    /// Refused unless empty, like the next three.
+    /// Refused unless empty, like the next two.
     pub ports: Option<Vec<u16>>,
-    pub mounts: Option<BTreeMap<String, Value>>,
     pub network_id: Option<String>,
     pub credentials: Option<BTreeMap<String, Value>>,
 }
@@ -139,7 +140,6 @@ impl SandboxRequest {
         let credentials = self.credentials.iter().flat_map(BTreeMap::values).any(|wanted| wanted != false);
         let fields = [
             ("ports", self.ports.as_ref().is_some_and(|ports| !ports.is_empty()), "there are no previews"),
-            ("mounts", self.mounts.as_ref().is_some_and(|mounts| !mounts.is_empty()), "there are no drives"),
             ("networkId", self.network_id.is_some(), "it selects a network that Vercel hosts"),
             ("credentials", credentials, "it selects credentials that Vercel holds"),
             ("architecture", differs(&self.architecture, host), "sandboxes have the host's architecture"),

@@ -3,6 +3,7 @@
 //! A resumed disk holds whatever its owner left there, and may be full. It must boot all the same, so
 //! that they can get at their files: only the steps of a first boot can fail.
 
+mod drives;
 mod layout;
 mod settings;
 
@@ -55,6 +56,10 @@ impl Guest {
         let directory = Path::new("/").join(boot.cwd);
         // If this fails, each command that needs the directory is told why it cannot be entered.
         let _ = root.make_directories(&directory, Some((user.uid, user.gid)));
+        for drive in &boot.drives {
+            // A full drive can refuse even this, and must still be mounted so that it can be emptied.
+            let _ = drives::hand_over(Path::new(drive), &user, &directory);
+        }
         Ok(Self { root, user: boot.user, user_at_boot: user, directory, env: boot.env })
     }
 

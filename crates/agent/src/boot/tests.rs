@@ -45,6 +45,7 @@ impl Disk {
             cwd: "/srv/app".to_owned(),
             env: variables(&[("HOME", "/srv"), ("A", "boot"), ("B", "boot")]),
             certificates: vec!["OURS\n".to_owned()],
+            drives: Vec::new(),
         };
         Guest::boot(Root::at(self.0.path()).unwrap(), boot)
     }

@@ -53,6 +53,7 @@ impl Control {
             }
         };
         let live = self.running(project, session).await?;
+        self.admit().await?;
         let record = CommandRecord {
             id: CommandId::random(),
             session: session.clone(),

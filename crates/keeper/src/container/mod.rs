@@ -4,6 +4,7 @@
 //! its user namespace last. So the host owns every other namespace, and no capability that the guest
 //! has, or gains, applies to its mounts, its network or its host name.
 
+mod drives;
 mod identity;
 mod mounts;
 mod restrictions;
@@ -24,6 +25,7 @@ use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
+use self::drives::Detached;
 use self::identity::Identity;
 use crate::cgroup::{Place, Version};
 use crate::engine::{Engine, Job, Plan};
@@ -79,7 +81,7 @@ impl Container {
     fn furnish(&self, plan: &Plan<'_>, identity: &Identity) -> Result<(Invocation, Vec<OwnedFd>)> {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
         match &plan.job {
-            Job::Serve { image, disk, listener, .. } => {
+            Job::Serve { image, disk, mounts: drives, listener, .. } => {
                 // Each is the root of a mount of its own, so `..` leads nowhere.
                 let work = plan.group.work_directories();
                 let work = work.iter().map(mounts::copy).collect::<Result<Vec<_>>>()?;
@@ -91,7 +93,10 @@ impl Container {
                 ids::assume_with_capabilities(plan.ids.root)?;
                 let root = root::overlay(image, disk, identity)?;
                 system::mount(&root, plan.limits, plan.ids.root)?;
+                let drives = drives.iter().map(|drive| Detached::new(drive, identity));
+                let drives = drives.collect::<Result<Vec<_>>>()?;
                 root::enter(root)?;
+                drives.into_iter().try_for_each(Detached::attach)?;
                 system::hide_host()?;
 
                 let null = host::open_null()?;

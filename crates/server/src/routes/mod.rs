@@ -1,8 +1,10 @@
 //! Every route that needs a key.
 
 mod commands;
+mod drives;
 mod files;
 mod images;
+mod pool;
 mod project;
 mod sandboxes;
 mod sessions;
@@ -32,5 +34,7 @@ pub fn all() -> Routes {
         .merge(project::routes())
         .merge(state::routes())
         .merge(templates::routes())
+        .merge(drives::routes())
+        .merge(pool::routes())
         .merge(unsupported::routes())
 }

@@ -8,16 +8,8 @@ use crate::Shared;
 use crate::error::Failure;
 
 pub fn routes() -> Routes {
-    let drives = refuse("drives", "sandboxes keep files on their own disks only");
-    Routes::new()
-        .route(
-            "/v2/sandboxes/sessions/{sessionId}/interactive",
-            refuse("interactive", "there are no terminals"),
-        )
-        .route("/v2/sandboxes/drives", drives.clone())
-        .route("/v2/sandboxes/drives/{*rest}", drives.clone())
-        .route("/v1/drives", drives.clone())
-        .route("/v1/drives/{*rest}", drives)
+    let interactive = refuse("interactive", "there are no terminals");
+    Routes::new().route("/v2/sandboxes/sessions/{sessionId}/interactive", interactive)
 }
 
 fn refuse(feature: &'static str, reason: &'static str) -> MethodRouter<Shared> {
