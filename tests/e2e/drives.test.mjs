@@ -142,7 +142,7 @@ test("a link that the guest left at a mount point is not followed", async () => 
 
 test("a drive belongs to the default user, keeps owners, and allows no devices or subvolumes", async () => {
   const drive = await newDrive();
-  const first = await mount({ "/vercel/sandbox": drive }, { runtime: "node24" });
+  const first = await mount({ "/vercel/sandbox": drive }, { image: "vercel/sandbox/node:al-24" });
   assert.match(await shell(first, "grep ' /vercel/sandbox ' /proc/mounts"), /btrfs rw,nodev.*idmapped/);
   await shell(first, "touch mine && sudo install --owner 4242 /dev/null theirs");
   const subvolume =

@@ -30,7 +30,7 @@ impl Control {
         let has_neighbours = mounts.len() > 1;
         for (path, mount) in mounts {
             let _lock = self.lock_drive(&sandbox.project, &mount.drive).await;
-            let drive = self.mountable_drive(sandbox, path, mount).await?;
+            let drive = self.mountable_drive(&sandbox.project, &sandbox.settings, path, mount).await?;
             let id = drive.id.clone();
             let (drive, quota) = match mount.mode {
                 MountMode::ReadWrite => self.ready_to_write(drive, has_neighbours).await?,

@@ -92,11 +92,8 @@ impl Control {
         check_drive_name(&name)?;
         let source = self.drive_record(&project.id, source).await?;
         self.to_the_end(|control| async move {
-            // In order, or two forks could each wait for the other's name.
-            let mut _locks = Vec::new();
-            for name in std::collections::BTreeSet::from([&source.name, &name]) {
-                _locks.push(control.lock_drive(&project.id, name).await);
-            }
+            let names = [&source.name, &name].map(|name| (project.id.clone(), name.clone()));
+            let _locks = control.drive_locks.exclusive_all(names.into()).await;
             let mut source = control.drive_record(&project.id, source.id.as_ref()).await?;
             if control.store.drive_named(&project.id, &name).await?.is_some() {
                 return refuse(Code::Conflict, format_args!("A drive named '{name}' already exists."));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use forkyard_protocol::storage::MountPath;
-use forkyard_store::{DriveRecord, Mounts, SandboxRecord};
-use forkyard_wire::{ApiError, Mount, check_name};
+use forkyard_store::{DriveRecord, Mounts, Settings};
+use forkyard_wire::{ApiError, Mount, ProjectId, SandboxRequest, check_name};
 
 use crate::Control;
 use crate::error::Result;
@@ -14,29 +14,29 @@ const MAX_MOUNTS: usize = 4;
 const SHOWN_CHARACTERS: usize = 300;
 
 impl Control {
-    /// Replaces a sandbox's mounts if any are asked for. Their drives must exist, but need not be free.
-    pub(crate) async fn set_mounts(
+    /// The mounts that a request asks for, if any. Their drives must exist, but need not be free.
+    pub(crate) async fn mounts(
         &self,
-        sandbox: &mut SandboxRecord,
-        asked: Option<&BTreeMap<String, Mount>>,
-    ) -> Result<()> {
-        let Some(asked) = asked else { return Ok(()) };
-        sandbox.mounts = parse(asked)?;
-        for (path, mount) in &sandbox.mounts {
-            self.mountable_drive(sandbox, path, mount).await?;
+        project: &ProjectId,
+        settings: &Settings,
+        request: &SandboxRequest,
+    ) -> Result<Option<Mounts>> {
+        let mounts = request.mounts.as_ref().map(parse).transpose()?;
+        for (path, mount) in mounts.iter().flatten() {
+            self.mountable_drive(project, settings, path, mount).await?;
         }
-        Ok(())
+        Ok(mounts)
     }
 
     /// A missing drive is no 404, which on a resume the clients would take for a missing sandbox.
     pub(super) async fn mountable_drive(
         &self,
-        sandbox: &SandboxRecord,
+        project: &ProjectId,
+        Settings { region, .. }: &Settings,
         path: &MountPath,
         Mount { drive: name, .. }: &Mount,
     ) -> Result<DriveRecord> {
-        let region = &sandbox.settings.region;
-        let problem = match self.store.drive_named(&sandbox.project, name).await? {
+        let problem = match self.store.drive_named(project, name).await? {
             Some(drive) if drive.region == *region => return Ok(drive),
             Some(drive) => format!("is in the region {}, and the sandbox in {region}", drive.region),
             None => "does not exist in this project".to_owned(),

@@ -70,6 +70,7 @@ impl Control {
             machine: sandbox.machine.clone(),
             source_snapshot: sandbox.current_snapshot.clone(),
             inherited_bytes: 0,
+            drives: Vec::new(),
             vcpus: sandbox.settings.vcpus,
             memory_bytes: u64::from(sandbox.settings.vcpus) * self.config.memory_per_vcpu,
             region: sandbox.settings.region.clone(),
@@ -91,10 +92,12 @@ impl Control {
         session: &mut SessionRecord,
         fetch: Option<&Fetch>,
     ) -> Result<()> {
+        self.admit().await?;
+        self.attach_drives(sandbox, session).await?;
         self.create_disk(session).await?;
         fail_point("boot-after-disk");
         let env = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
-        let plan = self.boot_plan(&session.machine, session.source_snapshot.is_none(), env);
+        let plan = self.boot_plan(session, env);
         let launch = self.keeper.launch(Launch {
             slot: session.slot,
             image: volume(&session.machine.image),
@@ -104,6 +107,7 @@ impl Control {
                 memory_bytes: session.memory_bytes,
                 processes: self.config.max_processes,
             },
+            mounts: session.drives.iter().map(|drive| drive.mount.clone()).collect(),
         });
         let (socket, plan) = tokio::join!(launch, plan);
         fail_point("boot-after-launch");
@@ -156,6 +160,7 @@ impl Control {
     /// Frees what a session held. It must be powered off, and on record as stopped or not at all.
     pub(super) async fn discard(&self, session: &SessionRecord) {
         lock(&self.live).remove(&session.id);
+        self.release_drives(session).await;
         self.slots.give_back(session.slot);
         log_failure(self.keeper.delete(VolumeKind::Disk, volume(&session.id)).await);
         log_failure(self.expire_output(&session.id).await);

@@ -40,6 +40,7 @@ impl Control {
         origin: SnapshotOrigin,
         lifetime: Option<u64>,
     ) -> Result<SnapshotRecord> {
+        self.admit().await?;
         // A fork's snapshot is on record as durably as the forks, which alone make it worth keeping.
         let (method, durability) = match origin {
             SnapshotOrigin::Fork => (CreationMethod::Automatic, Durability::Process),

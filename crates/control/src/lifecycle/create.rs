@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use forkyard_store::{Effect, Machine, Project, SandboxRecord, SessionRecord, Settings, Totals};
+use forkyard_store::{Effect, Machine, Mounts, Project, SandboxRecord, SessionRecord, Settings, Totals};
 use forkyard_wire::{
     Code, ForksRequest, Purpose, SandboxId, SandboxReply, SandboxRequest, SandboxStatus, SessionId,
     SnapshotId, SnapshotOrigin, Source,
@@ -23,6 +23,7 @@ struct Origin {
     snapshot: Option<SnapshotId>,
     fetch: Option<Fetch>,
     settings: Settings,
+    mounts: Mounts,
     env: BTreeMap<String, String>,
 }
 
@@ -40,8 +41,10 @@ impl Control {
         };
         let (machine, snapshot) = self.base(&project, &request).await?;
         let settings = self.config.apply(&request, self.config.default_settings())?;
+        let mounts = self.mounts(&project.id, &settings, &request).await?.unwrap_or_default();
         let fetch = request.source.map(Fetch::of).transpose()?.flatten();
-        let origin = Origin { machine, snapshot, fetch, settings, env: request.env.unwrap_or_default() };
+        let origin =
+            Origin { machine, snapshot, fetch, settings, mounts, env: request.env.unwrap_or_default() };
         let names = vec![request.name.unwrap_or_else(random_name)];
         self.to_the_end(|control| async move {
             Ok(control.make(&project, origin, names, &ticket).await?.remove(0))
@@ -102,6 +105,7 @@ impl Control {
     ) -> Result<Origin> {
         let source = self.own_settled(&project.id, name).await?;
         let settings = self.config.apply(&overrides, source.sandbox.settings.clone())?;
+        let mounts = self.mounts(&project.id, &settings, &overrides).await?.unwrap_or_default();
         let env =
             overrides.env.map_or_else(|| self.sealer.unseal(&source.sandbox.id, &source.sandbox.env), Ok)?;
         let (machine, snapshot) = match &overrides.image {
@@ -118,7 +122,7 @@ impl Control {
             }
             None => (source.sandbox.machine, source.sandbox.current_snapshot),
         };
-        Ok(Origin { machine, snapshot, fetch: None, settings, env })
+        Ok(Origin { machine, snapshot, fetch: None, settings, mounts, env })
     }
 
     async fn make(
@@ -160,6 +164,7 @@ impl Control {
             name,
             machine: origin.machine.clone(),
             settings: origin.settings.clone(),
+            mounts: origin.mounts.clone(),
             current_snapshot: origin.snapshot.clone(),
             held: false,
             totals: Totals::default(),

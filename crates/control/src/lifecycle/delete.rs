@@ -38,6 +38,7 @@ impl Control {
         let unfinished = session.stopped.is_none();
         if unfinished {
             session.stopped = Some(self.power_off(session).await?);
+            log_failure(self.flush_drives(session).await);
             sandbox.expires_at = None;
             sandbox.set_status(SandboxStatus::Stopped, clock::now());
         }

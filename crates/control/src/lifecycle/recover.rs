@@ -57,8 +57,13 @@ impl Control {
         let disks = sessions.iter().map(|session| volume(&session.id)).collect();
         let kept = self.store.kept_snapshots().await?;
         let snapshots = kept.iter().map(|snapshot| volume(&snapshot.id)).collect();
-        let recorded: [(_, HashSet<_>); 3] =
-            [(VolumeKind::Image, images), (VolumeKind::Disk, disks), (VolumeKind::Snapshot, snapshots)];
+        let drives = self.recover_drives(sessions).await?;
+        let recorded: [(_, HashSet<_>); 4] = [
+            (VolumeKind::Image, images),
+            (VolumeKind::Disk, disks),
+            (VolumeKind::Snapshot, snapshots),
+            (VolumeKind::Drive, drives),
+        ];
         for (kind, recorded) in recorded {
             for id in self.keeper.volumes(kind).await?.into_iter().filter(|id| !recorded.contains(id)) {
                 tracing::info!("removing the leftover volume {id}");

@@ -117,6 +117,7 @@ impl Control {
         fail_point("stop-after-intent");
         let mut stopped = self.power_off(&owned.session).await?;
         fail_point("stop-after-halt");
+        self.flush_drives(&owned.session).await?;
         let snapshot = match stop.keep {
             Some(keep) => self.keep_disk(&owned.session, keep, SnapshotOrigin::Stop).await?,
             None => None,

@@ -28,7 +28,9 @@ impl Control {
             owned.require_unheld()?;
             let sandbox = &mut owned.sandbox;
             sandbox.settings = control.config.apply(&request, sandbox.settings.clone())?;
-            control.set_mounts(sandbox, request.mounts.as_ref()).await?;
+            if let Some(mounts) = control.mounts(&project.id, &sandbox.settings, &request).await? {
+                sandbox.mounts = mounts;
+            }
             if let Some(env) = &request.env {
                 sandbox.env = control.sealer.seal(&sandbox.id, env);
             }
