@@ -50,5 +50,7 @@ fn run() -> io::Result<()> {
         Invocation::Serve { cgroups } => server::run(cgroups),
         Invocation::Unpack => tools::unpack(),
         Invocation::Measure => tools::measure(),
+        Invocation::Browse => tools::browse(),
+        Invocation::Compare { same_image } => tools::compare(same_image),
     }
 }

@@ -1,4 +1,4 @@
-//! Reads OCI archives.
+//! Reads and writes OCI archives.
 //!
 //! An archive comes from a user, so every size and count is bounded, and every blob is checked against
 //! its digest before it is believed. Layers are located and verified here but never opened: unpacking
@@ -7,6 +7,7 @@
 mod blobs;
 mod documents;
 mod error;
+mod export;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,6 +15,7 @@ use std::fs::File;
 use blobs::Blobs;
 use documents::{Descriptor, ImageConfig, Index, Manifest, Media};
 pub use error::Error;
+pub use export::{Blob, Envelope, Tally};
 
 /// The most entries in an archive's tar.
 pub const MAX_ENTRIES: usize = 10_000;

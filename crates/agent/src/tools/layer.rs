@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps, XattrFlags};
 use crate::archive::{Archive, Kind, Member};
 use crate::refusal::{Result, cannot_file, invalid};
 
-const WHITEOUT_PREFIX: &[u8] = b".wh.";
+pub const WHITEOUT_PREFIX: &[u8] = b".wh.";
 /// After the prefix, this hides all that lower layers have in the directory.
 const OPAQUE: &[u8] = b".wh..opq";
 const MOUNT_POINTS: [&str; 3] = ["proc", "dev", "sys"];
@@ -138,7 +138,7 @@ fn set_rights(path: &Path, member: &Member, (uid, gid): (u16, u16)) -> io::Resul
 }
 
 /// The image becomes an overlay's lower layer, so attributes that steer an overlay must not get in.
-fn is_kept(attribute: &[u8]) -> bool {
+pub fn is_kept(attribute: &[u8]) -> bool {
     attribute == b"security.capability"
         || attribute.starts_with(b"user.") && !attribute.starts_with(b"user.overlay.")
 }

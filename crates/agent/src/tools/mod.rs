@@ -1,13 +1,20 @@
 //! Jobs on guest-written data. Each runs alone in a sandbox whose root is that data, so no path or link
 //! in it can lead anywhere else.
 
+mod browse;
+mod diff;
+mod frames;
 mod layer;
+mod pack;
+mod tree;
 mod usage;
 
+use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::Path;
 
 use forkyard_protocol::agent::Layer;
+use forkyard_protocol::inspect::SEND_STREAM_DESCRIPTOR;
 
 use crate::archive::gunzip;
 use crate::message;
@@ -29,4 +36,14 @@ pub fn unpack() -> io::Result<()> {
 pub fn measure() -> io::Result<()> {
     let root = Path::new("/");
     message::print(&usage::measure(root).map_err(cannot_file("measure", root)))
+}
+
+pub fn browse() -> io::Result<()> {
+    frames::respond(browse::answer)
+}
+
+pub fn compare(same_image: bool) -> io::Result<()> {
+    let stream = File::from(forkyard_linux::spawn::inherit(SEND_STREAM_DESCRIPTOR)?);
+    let stream = BufReader::with_capacity(INPUT_BUFFER_BYTES, stream);
+    frames::respond(|question, output| diff::compare(Path::new("/"), same_image, stream, &question, output))
 }

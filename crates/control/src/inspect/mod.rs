@@ -1,0 +1,111 @@
+//! Listing, reading, comparing and exporting the files of sandboxes and snapshots, without altering them.
+//!
+//! A tool sandbox does the reading, on volumes that are held [still](crate::still) meanwhile. It is trusted
+//! no more than the guest that wrote them: all it says is capped, and its names are escaped again here.
+
+mod export;
+mod output;
+mod path;
+mod report;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub use export::Export;
+use forkyard_protocol::Name;
+use forkyard_protocol::inspect::{Browse, Compare, View};
+use forkyard_protocol::keeper::Tool;
+use forkyard_store::Project;
+use forkyard_wire::{ApiError, Diff, DiffQuery, Listing, check_name};
+use futures_util::stream::BoxStream;
+
+use self::output::Output;
+use crate::Control;
+use crate::error::Result;
+use crate::images::MAX_IMAGE_BYTES;
+use crate::keeper::volume;
+use crate::still::{Still, Subject};
+
+/// Bytes that end in an error unless they are whole. Dropping them ends the tool.
+pub type Download = BoxStream<'static, Result<Bytes>>;
+
+impl Control {
+    pub async fn list_files(
+        self: &Arc<Self>,
+        project: &Project,
+        subject: &Subject,
+        path: Option<&str>,
+    ) -> Result<Listing> {
+        report::listing(self.browse(project, subject, path, Browse::List).await?).await
+    }
+
+    pub async fn download_file(
+        self: &Arc<Self>,
+        project: &Project,
+        subject: &Subject,
+        path: Option<&str>,
+    ) -> Result<Download> {
+        let max_bytes = self.max_download_bytes();
+        self.browse(project, subject, path, |path| Browse::Read { path, max_bytes }).await?.download().await
+    }
+
+    /// Gives a gzipped tar.
+    pub async fn download_folder(
+        self: &Arc<Self>,
+        project: &Project,
+        subject: &Subject,
+        path: Option<&str>,
+    ) -> Result<Download> {
+        self.browse(project, subject, path, Browse::Archive).await?.download().await
+    }
+
+    pub async fn diff(self: &Arc<Self>, project: &Project, query: &DiffQuery) -> Result<Diff> {
+        let from = query.from.as_deref().map(|text| subject("from", text)).transpose()?;
+        let to = subject("to", &query.to)?;
+        let path = query.path.as_deref().map(path::parse).transpose()?;
+        let after = self.still(project, &to).await?;
+        let before = match &from {
+            Some(from) => Some(self.still(project, from).await?),
+            None => None,
+        };
+        let beneath = path.map(|path| path::names(&path::resolve(&after.machine.cwd, Some(path))));
+        let question = Compare { beneath: beneath.unwrap_or_default(), patches: query.patch.unwrap_or(true) };
+        let tool = Tool::Compare {
+            before: before.as_ref().map_or_else(|| View { snapshot: None, ..view(&after) }, view),
+            after: view(&after),
+        };
+        report::diff(self.start_tool(tool, &question, (before, after))).await
+    }
+
+    async fn browse(
+        self: &Arc<Self>,
+        project: &Project,
+        subject: &Subject,
+        path: Option<&str>,
+        question: impl FnOnce(Name) -> Browse,
+    ) -> Result<Output> {
+        let path = path.map(path::parse).transpose()?;
+        let still = self.still(project, subject).await?;
+        let question = question(path::resolve(&still.machine.cwd, path));
+        Ok(self.start_tool(Tool::Browse { view: view(&still) }, &question, still))
+    }
+
+    /// Only sparse files can add up to more.
+    fn max_download_bytes(&self) -> u64 {
+        self.config.disk_limit.saturating_add(MAX_IMAGE_BYTES)
+    }
+}
+
+fn view(still: &Still) -> View {
+    View { image: volume(&still.machine.image), snapshot: still.volume.clone() }
+}
+
+fn subject(field: &str, text: &str) -> Result<Subject, ApiError> {
+    match text.trim().split_once(':') {
+        Some(("sandbox", name)) => check_name(field, name).map(|()| Subject::Sandbox(name.to_owned())),
+        Some(("snapshot", id)) => {
+            id.parse().map(Subject::Snapshot).map_err(|error| ApiError::invalid(field, error))
+        }
+        _ => Err(ApiError::invalid(field, "it must be sandbox:NAME or snapshot:ID")),
+    }
+}

@@ -1,0 +1,66 @@
+//! Where a download goes.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::Response;
+
+use crate::report::Report;
+
+/// Gives the size. The file appears only once it is whole, and for its owner alone, as it may hold secrets.
+pub async fn to_file(
+    response: impl Future<Output = anyhow::Result<Response>>,
+    path: &Path,
+) -> anyhow::Result<u64> {
+    let unwritable = || format!("could not write {}", path.display());
+    let replaceable = path.symlink_metadata().map_or(true, |existing| existing.is_file());
+    ensure!(replaceable, "{} exists and is not a regular file", path.display());
+    let directory = path.parent().with_context(unwritable)?;
+    let mut draft =
+        tempfile::Builder::new().prefix(".forkyard-").tempfile_in(directory).with_context(unwritable)?;
+
+    let progress =
+        ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} Saving {binary_bytes}")?);
+    let download = async { copy(response.await?, progress.wrap_write(&mut draft)).await };
+    let size = tokio::select! {
+        size = download => size,
+        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+    };
+    progress.finish_and_clear();
+    let size = size?;
+    draft.as_file().sync_all().with_context(unwritable)?;
+    draft.persist(path).with_context(unwritable)?;
+    Ok(size)
+}
+
+/// Prints the bytes as they are, or as JSON that holds them in base 64.
+pub async fn print(response: Response, report: Report) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    if report.json {
+        write!(stdout, r#"{{"encoding":"base64","content":""#)?;
+        let mut encoder = EncoderWriter::new(&mut stdout, &STANDARD);
+        let size = copy(response, &mut encoder).await;
+        // After a failure the object stays open, so that nothing takes it for the whole file.
+        let end = size.as_ref().map_or(String::new(), |size| format!(r#"","size":{size}}}"#));
+        writeln!(encoder.finish()?, "{end}")?;
+        size?;
+    } else {
+        copy(response, &mut stdout).await?;
+    }
+    Ok(stdout.flush()?)
+}
+
+async fn copy(mut response: Response, mut output: impl Write) -> anyhow::Result<u64> {
+    let mut size = 0;
+    while let Some(chunk) =
+        response.chunk().await.context("the download broke off; the server's log says why")?
+    {
+        output.write_all(&chunk).context("could not write the download")?;
+        size += chunk.len() as u64;
+    }
+    Ok(size)
+}

@@ -1,0 +1,77 @@
+//! The root of a tool that reads files as a sandbox would see them.
+//!
+//! A snapshot is mounted as a lower layer, so nothing is written to it, even if its quota is spent.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use forkyard_protocol::agent::Invocation;
+use forkyard_protocol::inspect::{AFTER, BEFORE, Side};
+use rustix::fs::{CWD, Mode};
+use rustix::mount::MountAttrFlags;
+
+use super::identity::Identity;
+use super::mounts::{self, INERT, READ_ONLY};
+use super::root::{self, DISK, IMAGE, ROOT};
+use crate::error::{Result, Step};
+use crate::host;
+use crate::ids::{self, SlotIds};
+use crate::views::{Layers, Views};
+use crate::volumes::UPPER;
+
+const SEALED: MountAttrFlags = INERT.union(READ_ONLY);
+
+/// Enters the tool's root, and returns what it starts with.
+pub fn furnish(
+    views: &Views,
+    stream: BorrowedFd<'_>,
+    ids: SlotIds,
+    identity: &Identity,
+) -> Result<(Invocation, Vec<OwnedFd>)> {
+    let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
+    let mut descriptors = vec![copy(stream)?, copy(stream)?, host::open_null()?.into()];
+    // An overlay acts as whoever mounted it, who must be someone in the guest's range.
+    ids::assume_with_capabilities(ids.root)?;
+    let (invocation, root) = match views {
+        Views::One(layers) => (Invocation::Browse, mount_view(layers, ROOT, identity)?),
+        Views::Two { before, after, send_stream: (input, _) } => {
+            descriptors.push(copy(input.as_fd())?);
+            let root = mounts::create("tmpfs", &["mode=755", "size=4k"], INERT)?;
+            mounts::attach(&root, CWD, ROOT)?;
+            mount_side(&root, BEFORE, before, identity)?;
+            mount_side(&root, AFTER, after, identity)?;
+            mounts::restrict(&root, READ_ONLY)?;
+            (Invocation::Compare { same_image: before.image == after.image }, root)
+        }
+    };
+    root::enter(root)?;
+    Ok((invocation, descriptors))
+}
+
+fn mount_side(root: &OwnedFd, side: Side, layers: &Layers, identity: &Identity) -> Result<()> {
+    for name in [side.view, side.layer] {
+        rustix::fs::mkdirat(root, name, Mode::RWXU).step(format_args!("make the directory {name}"))?;
+    }
+    if let Some(snapshot) = &layers.snapshot {
+        root::mount_mapped(&snapshot.join(UPPER), &format!("{ROOT}/{}", side.layer), SEALED, identity)?;
+    }
+    mount_view(layers, &format!("{ROOT}/{}", side.view), identity).map(drop)
+}
+
+fn mount_view(layers: &Layers, target: &str, identity: &Identity) -> Result<OwnedFd> {
+    let Some(snapshot) = &layers.snapshot else {
+        return root::mount_mapped(&layers.image, target, SEALED, identity);
+    };
+    // A second view's layers cover the first's, of which its overlay has its own copies by then.
+    root::mount_mapped(&layers.image, IMAGE, SEALED, identity)?;
+    root::mount_mapped(snapshot, DISK, SEALED, identity)?;
+    let options = [
+        &format!("lowerdir={DISK}/{UPPER}:{IMAGE}"),
+        "redirect_dir=follow",
+        "metacopy=off",
+        // A comparison relies on directories listing the image's own inode numbers.
+        "xino=off",
+    ];
+    let view = mounts::create("overlay", &options, SEALED)?;
+    mounts::attach(&view, CWD, target)?;
+    Ok(view)
+}

@@ -1,0 +1,114 @@
+//! Reading, comparing and exporting files, without resuming or altering anything.
+
+use axum::body::Body;
+use axum::extract::{FromRequestParts, State};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use forkyard_control::{Download, Export, Subject};
+use forkyard_wire::{Diff, DiffQuery, Listing, PathQuery, SnapshotId};
+use futures_util::TryStreamExt;
+use serde::Deserialize;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::Caller;
+use crate::error::{Answer, Failure};
+use crate::extract::{Path, Query};
+
+pub fn routes() -> Routes {
+    let files = Routes::new().routes(routes!(list)).routes(routes!(read)).routes(routes!(archive));
+    Routes::new()
+        .routes(routes!(diff))
+        .routes(routes!(export))
+        .nest("/forkyard/v1/sandboxes/{name}", files.clone())
+        .nest("/forkyard/v1/snapshots/{snapshotId}", files)
+}
+
+/// The sandbox or snapshot that a route is beneath.
+struct Of(Subject);
+
+impl FromRequestParts<Shared> for Of {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &Shared) -> Result<Self, Failure> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Ids {
+            #[serde(default)]
+            name: String,
+            snapshot_id: Option<SnapshotId>,
+        }
+        let Path(Ids { name, snapshot_id }) = Path::from_request_parts(parts, state).await?;
+        Ok(Self(snapshot_id.map_or(Subject::Sandbox(name), Subject::Snapshot)))
+    }
+}
+
+/// Compare two sandboxes or snapshots, or one with its image.
+#[utoipa::path(get, path = "/forkyard/v1/diff", params(DiffQuery), responses((status = OK, body = Diff)))]
+async fn diff(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Query(query): Query<DiffQuery>,
+) -> Answer<Diff> {
+    Ok(Json(control.diff(&project, &query).await?))
+}
+
+/// List a directory.
+#[utoipa::path(get, path = "/files", params(PathQuery), responses((status = OK, body = Listing)))]
+async fn list(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Of(subject): Of,
+    Query(query): Query<PathQuery>,
+) -> Answer<Listing> {
+    Ok(Json(control.list_files(&project, &subject, query.path.as_deref()).await?))
+}
+
+/// Read a file.
+#[utoipa::path(get, path = "/file", params(PathQuery), responses((status = OK, content_type = "application/octet-stream")))]
+async fn read(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Of(subject): Of,
+    Query(query): Query<PathQuery>,
+) -> Result<Response, Failure> {
+    let bytes = control.download_file(&project, &subject, query.path.as_deref()).await?;
+    Ok(respond("application/octet-stream", bytes))
+}
+
+/// Download a directory or a file as a gzipped tar.
+#[utoipa::path(get, path = "/archive", params(PathQuery), responses((status = OK, content_type = "application/gzip")))]
+async fn archive(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Of(subject): Of,
+    Query(query): Query<PathQuery>,
+) -> Result<Response, Failure> {
+    let bytes = control.download_folder(&project, &subject, query.path.as_deref()).await?;
+    Ok(respond("application/gzip", bytes))
+}
+
+/// Export a snapshot as an OCI archive.
+#[utoipa::path(
+    get,
+    path = "/forkyard/v1/snapshots/{snapshotId}/export",
+    responses((status = OK, content_type = "application/x-tar")),
+)]
+async fn export(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SnapshotId>,
+) -> Result<Response, Failure> {
+    let Export { size, bytes } = control.export_snapshot(&project, id).await?;
+    Ok(([(CONTENT_LENGTH, size)], respond("application/x-tar", bytes)).into_response())
+}
+
+/// A failure midway breaks the connection off before the body's end, which every client notices.
+fn respond(content_type: &'static str, bytes: Download) -> Response {
+    let bytes = bytes.inspect_err(|error| tracing::warn!("a download was cut short: {}", error.chain()));
+    ([(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff")], Body::from_stream(bytes))
+        .into_response()
+}
