@@ -10,7 +10,7 @@ MACHINE := target/slow/root.img
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
-TEST_PACKAGES := openssl procps runc shellcheck
+TEST_PACKAGES := crun openssl podman procps runc shellcheck
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin

@@ -20,7 +20,7 @@ use crate::keeper::volume;
 use crate::{Control, clock, view};
 
 /// The largest archive, and the most that one may unpack to.
-const MAX_IMAGE_BYTES: u64 = 32 << 30;
+pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
 const CHUNK_BYTES: usize = 1024 * 1024;
 
 impl Control {

@@ -4,7 +4,7 @@ use std::env;
 
 use anyhow::{Context, ensure};
 use forkyard_wire::ErrorReply;
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -35,16 +35,23 @@ impl Client {
         self.http.request(method, url).bearer_auth(&self.key)
     }
 
-    /// A refusal comes back as the server's own [`ApiError`](forkyard_wire::ApiError).
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
+        self.open(request).await?.json().await.with_context(|| self.strange())
+    }
+
+    /// Gives a success unread. A refusal comes back as the server's own [`ApiError`](forkyard_wire::ApiError).
+    pub async fn open(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let unreachable =
             || format!("could not reach {}; start `forkyard serve` or set FORKYARD_URL", self.url);
-        let strange = || format!("{} does not answer as a Forkyard server does", self.url);
         let response = request.send().await.map_err(reqwest::Error::without_url).with_context(unreachable)?;
         if response.status().is_success() {
-            response.json().await.with_context(strange)
+            Ok(response)
         } else {
-            Err(response.json::<ErrorReply>().await.with_context(strange)?.error.into())
+            Err(response.json::<ErrorReply>().await.with_context(|| self.strange())?.error.into())
         }
+    }
+
+    fn strange(&self) -> String {
+        format!("{} does not answer as a Forkyard server does", self.url)
     }
 }

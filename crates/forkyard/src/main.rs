@@ -4,6 +4,7 @@ mod client;
 mod data_dir;
 mod doctor;
 mod image;
+mod inspect;
 mod pool;
 mod report;
 mod serve;
@@ -46,6 +47,8 @@ enum Command {
     /// Show how much disk space the server takes, and give some back
     #[command(subcommand)]
     Pool(pool::Command),
+    #[command(flatten)]
+    Inspect(inspect::Command),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +67,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Doctor { data_dir } => return doctor::run(&data_dir, report),
         Command::Image(command) => command.run(report)?,
         Command::Pool(command) => command.run(report)?,
+        Command::Inspect(command) => command.run(report)?,
     }
     Ok(ExitCode::SUCCESS)
 }

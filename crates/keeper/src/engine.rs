@@ -15,6 +15,7 @@ use crate::cgroup::SlotGroup;
 use crate::error::Result;
 use crate::ids::SlotIds;
 use crate::network::Network;
+use crate::views::Views;
 
 pub trait Engine {
     /// Returns once the agent's executable is running. After a failure the caller halts the slot.
@@ -43,4 +44,6 @@ pub enum Job<'a> {
     },
     /// A tool: one directory as its whole root, and a stream as its input and output.
     Tool { invocation: Invocation, root: PathBuf, writable: bool, stream: BorrowedFd<'a> },
+    /// A tool that reads files as a sandbox would see them.
+    Inspect { views: &'a Views, stream: BorrowedFd<'a> },
 }

@@ -25,6 +25,7 @@ mod report;
 mod requests;
 mod seccomp;
 mod slots;
+mod views;
 mod volumes;
 mod wait;
 

@@ -16,6 +16,7 @@ use crate::error::{Error, Result, Step, after_undoing, other};
 use crate::host::{self, MIB};
 use crate::network::Network;
 use crate::slots::{self, LockedSlot};
+use crate::views::Views;
 use crate::volumes::{self, Volumes};
 
 const TOOL_LIMITS: Limits = Limits { vcpus: 2, memory_bytes: 512 * MIB, processes: 16 };
@@ -146,10 +147,22 @@ impl Keeper {
                 let snapshot = volumes::find(VolumeKind::Snapshot, snapshot)?;
                 (Invocation::Measure, snapshot.join(volumes::UPPER), false)
             }
+            Tool::Browse { view } => return self.inspect(slot, &Views::one(view)?),
+            Tool::Compare { before, after } => return self.inspect(slot, &Views::two(before, after)?),
         };
         let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
         let job = Job::Tool { invocation, root, writable, stream: theirs.as_fd() };
         self.lock(slot)?.occupy(|locked| self.start(locked, TOOL_LIMITS, job))?;
+        Ok(ours.into())
+    }
+
+    fn inspect(&self, slot: Slot, views: &Views) -> Result<OwnedFd> {
+        host::ensure_memory()?;
+        let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
+        self.lock(slot)?.occupy(|locked| {
+            self.start(locked, TOOL_LIMITS, Job::Inspect { views, stream: theirs.as_fd() })?;
+            views.start_sending(locked.group)
+        })?;
         Ok(ours.into())
     }
 

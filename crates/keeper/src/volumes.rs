@@ -22,7 +22,7 @@ use crate::host::{self, GIB, MIB};
 use crate::pool::{Layout, Pool};
 
 /// The overlay's two directories in a disk.
-pub const UPPER: &str = "upper";
+pub const UPPER: &str = forkyard_protocol::inspect::LAYER_IN_SNAPSHOT;
 pub const WORK: &str = "work";
 
 const SUBVOLUME: &CStr = c"volume";

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod btrfs;
+pub mod btrfs_send;
 mod ioctl;
 pub mod loop_device;
 pub mod mount;

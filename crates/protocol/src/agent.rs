@@ -38,6 +38,10 @@ pub enum Invocation {
     Unpack,
     /// Answer the bytes that the files under `/` occupy, as a `u64`.
     Measure,
+    /// Answer one [question](crate::inspect::Browse) about the files under `/`, in frames.
+    Browse,
+    /// Answer, in frames, [how two views differ](crate::inspect::Compare).
+    Compare { same_image: bool },
 }
 
 /// How the agent puts each command into a leaf of its own beneath the limited group.

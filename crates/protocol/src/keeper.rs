@@ -9,6 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Slot;
+use crate::inspect::View;
 use crate::storage::{Mount, PoolKind, PoolSpace};
 
 /// The most ids in one [`Reply::Volumes`].
@@ -86,6 +87,10 @@ pub enum Tool {
     Measure { snapshot: VolumeId },
     /// The same on a drive that has no writer.
     MeasureDrive { drive: VolumeId },
+    /// Runs [`Invocation::Browse`](crate::agent::Invocation::Browse) on a view.
+    Browse { view: View },
+    /// Runs [`Invocation::Compare`](crate::agent::Invocation::Compare) on two views.
+    Compare { before: View, after: View },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,9 +6,12 @@
 
 pub mod agent;
 pub mod datagram;
+pub mod inspect;
 pub mod keeper;
 pub mod log;
+mod name;
 mod slot;
 pub mod storage;
 
+pub use name::{InvalidEscape, Name, steers_display};
 pub use slot::{GATEWAY_ADDRESS, GUEST_NETWORK, Slot};

@@ -10,6 +10,7 @@ mod mounts;
 mod restrictions;
 mod root;
 mod system;
+mod views;
 
 use std::convert::Infallible;
 use std::ffi::CString;
@@ -109,6 +110,7 @@ impl Container {
                 root::enter(root::data(root, *writable, identity)?)?;
                 Ok((invocation.clone(), descriptors))
             }
+            Job::Inspect { views, stream } => views::furnish(views, *stream, plan.ids, identity),
         }
     }
 }
@@ -147,7 +149,9 @@ impl Engine for Container {
 fn make_network(plan: &Plan<'_>) -> Result<File> {
     match &plan.job {
         Job::Serve { network, .. } => network.enter_guest(plan.slot).step("connect the sandbox's network")?,
-        Job::Tool { .. } => process::unshare(UnshareFlags::NEWNET).step("make an empty network")?,
+        Job::Tool { .. } | Job::Inspect { .. } => {
+            process::unshare(UnshareFlags::NEWNET).step("make an empty network")?
+        }
     }
     File::open("/proc/self/ns/net").step("open the network namespace")
 }

@@ -17,9 +17,9 @@ use crate::volumes::{UPPER, WORK};
 
 /// Empty directories to mount on. Before Linux 6.15 an overlay's layers must be attached somewhere.
 /// The guest can read these names in its mount table, and being relative they tell it nothing.
-const IMAGE: &str = "mounts/image";
-const DISK: &str = "mounts/disk";
-const ROOT: &str = "mounts/root";
+pub const IMAGE: &str = "mounts/image";
+pub const DISK: &str = "mounts/disk";
+pub const ROOT: &str = "mounts/root";
 
 pub fn prepare() -> Result<()> {
     [IMAGE, DISK, ROOT].iter().try_for_each(|directory| host::ensure_directory(directory, 0o700))
@@ -61,7 +61,7 @@ pub fn enter(root: OwnedFd) -> Result<()> {
     rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's mounts")
 }
 
-fn mount_mapped(
+pub fn mount_mapped(
     source: &Path,
     target: &str,
     attributes: MountAttrFlags,

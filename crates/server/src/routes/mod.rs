@@ -4,6 +4,7 @@ mod commands;
 mod drives;
 mod files;
 mod images;
+mod inspect;
 mod pool;
 mod project;
 mod sandboxes;
@@ -31,6 +32,7 @@ pub fn all() -> Routes {
         .nest("/v1/sandboxes/{sessionId}", in_session)
         .merge(commands::records())
         .merge(images::routes())
+        .merge(inspect::routes())
         .merge(project::routes())
         .merge(state::routes())
         .merge(templates::routes())
