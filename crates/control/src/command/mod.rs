@@ -122,7 +122,7 @@ impl Control {
         session: &SessionId,
         id: &CommandId,
     ) -> Result<CommandHandle> {
-        if retention::has_expired(project, &self.session_record(project, session).await?) {
+        if self.output_has_expired(project, &self.session_record(project, session).await?).await? {
             return refuse(Code::NotFound, "The session's output is past the project's log retention.");
         }
         self.handle(session, id).await

@@ -5,21 +5,27 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use forkyard_store::{Project, SessionRecord};
+use forkyard_store::{Project, SandboxRecord, SessionRecord};
 use forkyard_wire::{CommandId, SessionId};
 
 use super::spool::{blocking, or_absent};
 use crate::error::{During, Result};
 use crate::{Control, clock};
 
-pub fn has_expired(project: &Project, session: &SessionRecord) -> bool {
-    session
-        .stopped
-        .as_ref()
-        .is_some_and(|stopped| clock::now().saturating_sub(stopped.at) >= project.log_retention())
-}
-
 impl Control {
+    /// A held sandbox's output is evidence too, and stays.
+    pub(super) async fn output_has_expired(
+        &self,
+        project: &Project,
+        session: &SessionRecord,
+    ) -> Result<bool> {
+        let Some(stopped) = &session.stopped else { return Ok(false) };
+        if clock::now().saturating_sub(stopped.at) < project.log_retention() {
+            return Ok(false);
+        }
+        Ok(!self.store.get::<SandboxRecord>(&session.sandbox).await?.is_some_and(|sandbox| sandbox.held))
+    }
+
     fn output_directory(&self) -> PathBuf {
         self.directory.join("output")
     }
@@ -38,7 +44,7 @@ impl Control {
     pub(crate) async fn expire_output(&self, id: &SessionId) -> Result<()> {
         if let Some(session) = self.store.get::<SessionRecord>(id).await?
             && let Some(project) = self.store.get(&session.project).await?
-            && !has_expired(&project, &session)
+            && !self.output_has_expired(&project, &session).await?
         {
             return Ok(());
         }
