@@ -90,13 +90,16 @@ impl Control {
         Ok((snapshot, lock))
     }
 
-    /// Applies the sandbox's `keepLastSnapshots` to those made at its stops.
+    /// Applies the sandbox's `keepLastSnapshots` to those made at its stops. A recovered one may lack
+    /// writes, so it does not take the place of a sound one.
     pub(crate) async fn evict_snapshots(self: &Arc<Self>, sandbox: &SandboxRecord) -> Result<()> {
         let Some(keep) = sandbox.settings.keep_last_snapshots else { return Ok(()) };
         let lifetime = sandbox.settings.snapshot_expiration.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME);
         let mut snapshots = self.store.snapshots_of(&sandbox.id).await?;
         snapshots.retain(|snapshot| snapshot.origin == SnapshotOrigin::Stop);
-        for evicted in snapshots.iter().skip(keep.count as usize) {
+        let mut sound = snapshots.iter().enumerate().filter(|(_, snapshot)| !snapshot.recovered);
+        let Some((last_kept, _)) = sound.nth(keep.count as usize - 1) else { return Ok(()) };
+        for evicted in &snapshots[last_kept + 1..] {
             let (evicted, _lock) = self.own_snapshot(&evicted.project, &evicted.id).await?;
             if keep.delete_evicted && !self.is_needed(&evicted).await? {
                 self.delete_owned_snapshot(evicted).await?;
