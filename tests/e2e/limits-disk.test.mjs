@@ -10,9 +10,8 @@ import { rejectsWith } from "./support/refusals.mjs";
 import { attempt, shell } from "./support/sandboxes.mjs";
 
 const LIMIT_MIB = 64;
-// Every session gets an allowance for mounting its disk, and on a full one headroom to clean up in.
-const ALLOWANCE_MIB = 8;
-const HEADROOM_MIB = 16;
+// Resumes of a full disk get a little room to clean up in, but only this much in all.
+const GRACE_MIB = 16;
 const server = await startLimitedServer(["--disk-limit", `${LIMIT_MIB}MiB`]);
 
 function write(sandbox, name, mebibytes) {
@@ -28,7 +27,7 @@ async function fill(sandbox, name) {
 test("writes and uploads fail at the limit, and work again once files are deleted", async (context) => {
   const session = (await createLimited(context, server)).currentSession();
   const used = await fill(session, "large");
-  assert.ok(used > 0.75 * LIMIT_MIB && used <= LIMIT_MIB + ALLOWANCE_MIB, `${used} MiB were written`);
+  assert.ok(used > 0.75 * LIMIT_MIB && used <= LIMIT_MIB, `${used} MiB were written`);
   await rejectsWith(
     session.writeFiles([{ path: "more", content: randomBytes(20 * MIB) }]),
     400,
@@ -49,14 +48,18 @@ test("a full disk stops and resumes with its files, and resuming does not renew 
   const hash = await shell(sandbox, "sha256sum /tmp/first");
   await sandbox.stop();
   let used = await fill(sandbox, "rest");
-  assert.ok(used <= LIMIT_MIB + ALLOWANCE_MIB, `${used} MiB were written in two sessions`);
-  for (let round = 0; round < 3; round++) {
+  assert.ok(used <= LIMIT_MIB, `${used} MiB were written in two sessions`);
+  for (let round = 0; round < 7; round++) {
     await sandbox.stop();
-    const added = (await fill(sandbox, `round-${round}`)) - used;
-    assert.ok(added <= HEADROOM_MIB + ALLOWANCE_MIB, `a full disk took ${added} MiB more`);
-    used += added;
+    used = await fill(sandbox, `round-${round}`);
   }
+  assert.ok(used <= LIMIT_MIB + GRACE_MIB, `${used} MiB were written in nine sessions`);
   assert.equal(await shell(sandbox, "sha256sum /tmp/first"), hash);
+
+  await sandbox.stop();
+  await shell(sandbox, "rm /tmp/first", { sudo: true });
+  await sandbox.stop();
+  assert.equal((await write(sandbox, "after", 8)).exitCode, 0);
 });
 
 test("files that were deleted in an earlier session no longer count", async (context) => {

@@ -77,8 +77,8 @@ impl Keeper {
         self.ask("seal the image", Request::SealImage { image }).await.map(drop)
     }
 
-    pub async fn create_disk(&self, disk: VolumeId, from: Option<VolumeId>, quota: u64) -> Result<()> {
-        self.ask("create the disk", Request::CreateDisk { disk, from, quota }).await.map(drop)
+    pub async fn create_disk(&self, disk: VolumeId, from: Option<VolumeId>) -> Result<()> {
+        self.ask("create the disk", Request::CreateDisk { disk, from }).await.map(drop)
     }
 
     /// Says how much the disk's session wrote, or `None` if there is no such disk.

@@ -83,9 +83,7 @@ impl Keeper {
             }
             Request::CreateImage { image, quota } => volumes.create_image(&image, quota).map(done)?,
             Request::SealImage { image } => volumes::seal_image(&image).map(done)?,
-            Request::CreateDisk { disk, from, quota } => {
-                volumes.create_disk(&disk, from.as_ref(), quota).map(done)?
-            }
+            Request::CreateDisk { disk, from } => volumes.create_disk(&disk, from.as_ref()).map(done)?,
             Request::Snapshot { disk, snapshot, freeze } => Reply::Snapshot {
                 written: self.holding_still(freeze, || volumes.snapshot(&disk, &snapshot))?,
             }
@@ -118,7 +116,8 @@ impl Keeper {
         self.volumes.close()
     }
 
-    fn launch(&self, &Launch { slot, ref image, ref disk, limits, ref mounts }: &Launch) -> Result<OwnedFd> {
+    fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
+        let &Launch { slot, ref image, ref disk, quota, limits, ref mounts } = launch;
         let image = volumes::find(VolumeKind::Image, image)?;
         let disk = volumes::find(VolumeKind::Disk, disk)?;
         self.volumes.admit(VolumeKind::Disk)?;
@@ -133,6 +132,8 @@ impl Keeper {
                 limits,
                 Job::Serve { image, disk, mounts, network, listener: listener.as_fd() },
             )?;
+            // No command runs before the server has the stream.
+            volumes::limit_disk(&launch.disk, quota)?;
             Ok(stream)
         })
     }

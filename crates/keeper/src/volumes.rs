@@ -35,7 +35,7 @@ const IMAGES: Layout = Layout { file: "image-pool", mount_point: "mounts/image-p
 /// The free space that both pools start with.
 pub const INITIAL_BYTES: u64 = DISKS.initial_bytes() + IMAGES.initial_bytes();
 
-/// Added to a disk's quota, since mounting an overlay writes to it.
+/// A disk's quota until it is mounted, since mounting an overlay writes to it.
 const MOUNT_ALLOWANCE: u64 = 8 * MIB;
 
 pub struct Volumes {
@@ -88,9 +88,9 @@ impl Volumes {
         self.create(VolumeKind::Image, image, None, quota, |_| Ok(()))
     }
 
-    pub fn create_disk(&self, disk: &VolumeId, from: Option<&VolumeId>, quota: u64) -> Result<()> {
+    pub fn create_disk(&self, disk: &VolumeId, from: Option<&VolumeId>) -> Result<()> {
         let source = from.map(|snapshot| open(VolumeKind::Snapshot, snapshot)).transpose()?;
-        self.create(VolumeKind::Disk, disk, source, quota.saturating_add(MOUNT_ALLOWANCE), |volume| {
+        self.create(VolumeKind::Disk, disk, source, MOUNT_ALLOWANCE, |volume| {
             // A volatile overlay leaves a mark here that forbids mounting it again.
             let cleared = fs::remove_dir_all(volume.join(WORK)).unless(ErrorKind::NotFound);
             cleared.step("clear the overlay's work directory")?;
@@ -135,6 +135,10 @@ impl Volumes {
     fn pool(&self, kind: VolumeKind) -> &Pool {
         if kind == VolumeKind::Image { &self.images } else { &self.disks }
     }
+}
+
+pub fn limit_disk(disk: &VolumeId, quota: u64) -> Result<()> {
+    set_quota(&open(VolumeKind::Disk, disk)?, quota)
 }
 
 fn set_quota(volume: &File, quota: u64) -> Result<()> {

@@ -28,8 +28,8 @@ pub enum Request {
     CreateImage { image: VolumeId, quota: u64 },
     /// Makes an image read-only and durable.
     SealImage { image: VolumeId },
-    /// Makes a disk, empty or from a snapshot, to which `quota` more bytes may be written.
-    CreateDisk { disk: VolumeId, from: Option<VolumeId>, quota: u64 },
+    /// Makes a disk, empty or from a snapshot.
+    CreateDisk { disk: VolumeId, from: Option<VolumeId> },
     /// Takes a durable snapshot of a disk and answers [`Reply::Snapshot`]. Can be repeated.
     /// The processes in the slot `freeze` are held still meanwhile.
     Snapshot { disk: VolumeId, snapshot: VolumeId, freeze: Option<Slot> },
@@ -65,6 +65,8 @@ pub struct Launch {
     pub slot: Slot,
     pub image: VolumeId,
     pub disk: VolumeId,
+    /// How many bytes may be written to the disk.
+    pub quota: u64,
     pub limits: Limits,
     pub mounts: Vec<Mount>,
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use forkyard_protocol::keeper::{Launch, Limits, VolumeKind};
-use forkyard_store::{Batch, Durability, Effect, SandboxRecord, SessionRecord};
+use forkyard_store::{Batch, Durability, Effect, SandboxRecord, SessionRecord, SnapshotRecord};
 use forkyard_wire::{ApiError, SandboxStatus, SessionId};
 use futures_util::future::join_all;
 
@@ -18,22 +18,33 @@ use crate::settings::MIB;
 use crate::source::Fetch;
 use crate::{Control, clock};
 
-/// What a session may write even if it inherits a full disk, so that it can start and clean up.
-const MIN_QUOTA: u64 = 16 * MIB;
+/// What a session may write to a disk that is full, so that it can start and clean up.
+const HEADROOM: u64 = 4 * MIB;
+/// How far past the limit that can take a disk in all. Beyond it, files can only be read and deleted.
+const GRACE: u64 = 16 * MIB;
 
 impl Control {
-    /// Boots each sandbox from its current snapshot, or from its image if it has none, and records them
-    /// all with their new sessions. After a failure nothing is left of any. The caller holds their locks.
+    /// Boots sandboxes from the current snapshot that they share, or from their image if they have none,
+    /// and records them with their new sessions. After a failure nothing is left of any of them.
+    /// The caller holds their locks.
     pub(super) async fn boot(
         self: &Arc<Self>,
         sandboxes: &mut [SandboxRecord],
         fetch: Option<&Fetch>,
         ticket: &Ticket,
     ) -> Result<Vec<SessionRecord>> {
+        // Held until the sandboxes are on record, from when on eviction spares the snapshot for them.
+        let (source, _in_use) = match sandboxes.first() {
+            Some(SandboxRecord { project, current_snapshot: Some(id), .. }) => {
+                Some(self.use_snapshot(project, id).await?)
+            }
+            _ => None,
+        }
+        .unzip();
         let mut sessions = Vec::new();
         let booted = async {
             for sandbox in &*sandboxes {
-                sessions.push(self.new_session(sandbox)?);
+                sessions.push(self.new_session(sandbox, source.as_ref())?);
             }
             // Each runs to its end, since one that was dropped would go on behind the clean-up's back.
             let starts = sandboxes
@@ -59,7 +70,8 @@ impl Control {
         Ok(sessions)
     }
 
-    fn new_session(&self, sandbox: &SandboxRecord) -> Result<SessionRecord> {
+    /// A snapshot brings its own machine, and its size counts against the disk limit.
+    fn new_session(&self, sandbox: &SandboxRecord, source: Option<&SnapshotRecord>) -> Result<SessionRecord> {
         let now = clock::unique();
         Ok(SessionRecord {
             id: SessionId::random(),
@@ -67,9 +79,9 @@ impl Control {
             sandbox: sandbox.id.clone(),
             sandbox_name: sandbox.name.clone(),
             slot: self.slots.take()?,
-            machine: sandbox.machine.clone(),
+            machine: source.map_or(&sandbox.machine, |source| &source.machine).clone(),
             source_snapshot: sandbox.current_snapshot.clone(),
-            inherited_bytes: 0,
+            inherited_bytes: source.map_or(0, |source| source.size_bytes),
             drives: Vec::new(),
             vcpus: sandbox.settings.vcpus,
             memory_bytes: u64::from(sandbox.settings.vcpus) * self.config.memory_per_vcpu,
@@ -94,7 +106,7 @@ impl Control {
     ) -> Result<()> {
         self.admit().await?;
         self.attach_drives(sandbox, session).await?;
-        self.create_disk(session).await?;
+        self.keeper.create_disk(volume(&session.id), session.source_snapshot.as_ref().map(volume)).await?;
         fail_point("boot-after-disk");
         let env = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
         let plan = self.boot_plan(session, env);
@@ -102,6 +114,7 @@ impl Control {
             slot: session.slot,
             image: volume(&session.machine.image),
             disk: volume(&session.id),
+            quota: quota(self.config.disk_limit, session.inherited_bytes),
             limits: Limits {
                 vcpus: session.vcpus,
                 memory_bytes: session.memory_bytes,
@@ -127,21 +140,6 @@ impl Control {
         Ok(())
     }
 
-    /// A disk from a snapshot brings the snapshot's machine, and its size counts against the limit.
-    async fn create_disk(&self, session: &mut SessionRecord) -> Result<()> {
-        let mut _in_use = None;
-        if let Some(id) = &session.source_snapshot {
-            let (snapshot, lock) = self.use_snapshot(&session.project, id).await?;
-            session.machine = snapshot.machine;
-            session.inherited_bytes = snapshot.size_bytes;
-            _in_use = Some(lock);
-        }
-        let quota = self.config.disk_limit.saturating_sub(session.inherited_bytes).max(MIN_QUOTA);
-        self.keeper
-            .create_disk(volume(&session.id), session.source_snapshot.as_ref().map(volume), quota)
-            .await
-    }
-
     /// Opens the session's way out under its policy, and makes it known to calls.
     pub(super) fn attach(&self, session: &SessionRecord, agent: Agent) -> Arc<Live> {
         let link = self.gateway.attach(session.slot, gateway_policy(session.policy));
@@ -165,4 +163,9 @@ impl Control {
         log_failure(self.keeper.delete(VolumeKind::Disk, volume(&session.id)).await);
         log_failure(self.expire_output(&session.id).await);
     }
+}
+
+/// What a session may write, given what its disk already holds.
+fn quota(limit: u64, inherited: u64) -> u64 {
+    limit.saturating_sub(inherited).max(HEADROOM.min((limit + GRACE).saturating_sub(inherited)))
 }
