@@ -47,9 +47,10 @@ impl Keeper {
         descriptors.try_into().or_else(|_| unexpected())
     }
 
-    pub async fn slots(&self) -> Result<Vec<Slot>> {
+    /// The slots that are taken, and the epoch.
+    pub async fn slots(&self) -> Result<(Vec<Slot>, String)> {
         match self.ask("list the slots", Request::ListSlots).await? {
-            (Reply::Slots(slots), _) => Ok(slots),
+            (Reply::Slots { taken, epoch }, _) => Ok((taken, epoch)),
             _ => unexpected(),
         }
     }

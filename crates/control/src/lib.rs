@@ -87,6 +87,8 @@ pub struct Control {
     store: Store,
     sealer: Sealer,
     keeper: Keeper,
+    /// A session that was started in another epoch went down with the host.
+    epoch: String,
     gateway: Gateway,
     slots: Slots,
     /// Every session that has an agent, from its boot until its stop is on record.
@@ -119,6 +121,7 @@ impl Control {
         let store = Store::open(&directory.join(DATABASE_FILE)).await?;
         let sealer = Sealer::open(&directory.join("sealing-key"))?;
         let keeper = Keeper::new(keeper)?;
+        let (taken, epoch) = keeper.slots().await?;
         let [tun, listener] = keeper.open_gateway().await?;
         let gateway =
             Gateway::start(tun, listener, config.egress_allow.clone()).during("start the gateway")?;
@@ -128,6 +131,7 @@ impl Control {
             store,
             sealer,
             keeper,
+            epoch,
             gateway,
             slots: Slots::new(),
             live: Mutex::default(),
@@ -143,7 +147,7 @@ impl Control {
             writers: Mutex::default(),
             operations: TaskTracker::new(),
         });
-        control.recover().await?;
+        control.recover(taken).await?;
         Ok(control)
     }
 

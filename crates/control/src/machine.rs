@@ -101,13 +101,17 @@ impl Control {
         let runtime = machine.runtime.as_deref();
         Ok(Boot {
             layout: runtime.filter(|_| fresh).map(|_| RUNTIME_LAYOUT.to_owned()),
-            user: runtime.map_or(image.user, |_| RUNTIME_USER.to_owned()),
+            user: default_user(machine, &image),
             cwd: machine.cwd.clone(),
             env: platform_environment(image.env, runtime).into_iter().chain(env).collect(),
             certificates: self.config.extra_certificates.clone(),
             drives: writable.map(|drive| drive.mount.path.to_string()).collect(),
         })
     }
+}
+
+pub fn default_user(machine: &Machine, image: &ImageRecord) -> String {
+    machine.runtime.as_ref().map_or(image.user.as_str(), |_| RUNTIME_USER).to_owned()
 }
 
 fn machine(image: &ImageRecord, name: Option<&str>, runtime: Option<&str>) -> Machine {

@@ -15,7 +15,10 @@ use crate::settings::DEFAULT_SNAPSHOT_LIFETIME;
 use crate::{Control, clock, view};
 
 pub fn gone(id: &SnapshotId) -> Error {
-    Code::SnapshotNotFound.because(format_args!("The snapshot {id} was deleted or has expired.")).into()
+    // Programs match on "no snapshot available", which is Vercel's wording.
+    Code::SnapshotNotFound
+        .because(format_args!("There is no snapshot available: {id} was deleted or has expired."))
+        .into()
 }
 
 impl Control {
@@ -36,10 +39,7 @@ impl Control {
                     format_args!("The template '{name}' names {id}. Delete that first."),
                 );
             }
-            let snapshot = control.delete_owned_snapshot(snapshot).await?;
-            drop(lock);
-            log_failure(control.collect_fork_points(&project.id, snapshot.parent.clone()).await);
-            Ok(view::snapshot(snapshot))
+            control.delete_and_collect(snapshot, lock).await.map(view::snapshot)
         })
         .await
     }
@@ -100,9 +100,9 @@ impl Control {
         let mut sound = snapshots.iter().enumerate().filter(|(_, snapshot)| !snapshot.recovered);
         let Some((last_kept, _)) = sound.nth(keep.count as usize - 1) else { return Ok(()) };
         for evicted in &snapshots[last_kept + 1..] {
-            let (evicted, _lock) = self.own_snapshot(&evicted.project, &evicted.id).await?;
+            let (evicted, lock) = self.own_snapshot(&evicted.project, &evicted.id).await?;
             if keep.delete_evicted && !self.is_needed(&evicted).await? {
-                self.delete_owned_snapshot(evicted).await?;
+                self.delete_and_collect(evicted, lock).await?;
             } else if !keep.delete_evicted && evicted.lifetime != lifetime && !evicted.is_held() {
                 self.store.put(&SnapshotRecord { lifetime, updated_at: clock::now(), ..evicted }).await?;
             }
@@ -110,22 +110,21 @@ impl Control {
         Ok(())
     }
 
-    /// Deletes those of `ids` that were taken for live forks, and from which nothing descends any more.
-    pub(crate) async fn collect_fork_points(
+    /// Deletes those of `ids` that were kept for other sandboxes and are needed no longer. A live fork's
+    /// also stays while a snapshot descends from it, as the point at which the forks branch.
+    pub(crate) async fn collect_transient(
         self: &Arc<Self>,
         project: &ProjectId,
         ids: impl IntoIterator<Item = SnapshotId>,
     ) -> Result<()> {
         let mut candidates: Vec<_> = ids.into_iter().collect();
         while let Some(id) = candidates.pop() {
-            if self.snapshot_record(project, &id).await?.origin != SnapshotOrigin::Fork {
+            if !self.snapshot_record(project, &id).await?.is_transient() {
                 continue;
             }
             let (snapshot, _lock) = self.own_snapshot(project, &id).await?;
-            if !snapshot.deleted
-                && !self.is_needed(&snapshot).await?
-                && !self.store.has_kept_child(&id).await?
-            {
+            let branches = !snapshot.orphaned && self.store.has_kept_child(&id).await?;
+            if !snapshot.deleted && !branches && !self.is_needed(&snapshot).await? {
                 candidates.extend(self.delete_owned_snapshot(snapshot).await?.parent);
             }
         }
@@ -136,9 +135,9 @@ impl Control {
         self: &Arc<Self>,
         snapshot: &SnapshotRecord,
     ) -> Result<()> {
-        let (snapshot, _lock) = self.own_snapshot(&snapshot.project, &snapshot.id).await?;
+        let (snapshot, lock) = self.own_snapshot(&snapshot.project, &snapshot.id).await?;
         if !snapshot.is_usable(clock::now()) {
-            self.delete_owned_snapshot(snapshot).await?;
+            self.delete_and_collect(snapshot, lock).await?;
         }
         Ok(())
     }
@@ -168,6 +167,17 @@ impl Control {
             snapshots.push(self.snapshot_record(project, id).await?);
         }
         Ok((snapshots, locks))
+    }
+
+    async fn delete_and_collect(
+        self: &Arc<Self>,
+        snapshot: SnapshotRecord,
+        lock: Exclusive,
+    ) -> Result<SnapshotRecord> {
+        let snapshot = self.delete_owned_snapshot(snapshot).await?;
+        drop(lock);
+        log_failure(self.collect_transient(&snapshot.project, snapshot.parent.clone()).await);
+        Ok(snapshot)
     }
 
     /// The record goes first and durably, so that no record ever promises files that are gone.

@@ -114,13 +114,13 @@ pub fn snapshot(record: SnapshotRecord) -> Snapshot {
     }
 }
 
-pub fn command(record: CommandRecord) -> Command {
+pub fn command(record: CommandRecord, args: Vec<String>) -> Command {
     Command {
         id: record.id,
         sandbox_id: record.session.clone(),
         session_id: record.session,
         name: record.program,
-        args: record.args,
+        args,
         cwd: record.cwd,
         started_at: record.started_at,
         exit_code: record.ending.map(|ending| ending.exit_code),

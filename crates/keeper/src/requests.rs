@@ -77,7 +77,9 @@ impl Keeper {
         let volumes = &self.volumes;
         Ok(match request {
             Request::OpenGateway => Answer::handing(self.network.open_gateway().step("open the gateway")?),
-            Request::ListSlots => Reply::Slots(self.claim.cgroups.slots()?).into(),
+            Request::ListSlots => {
+                Reply::Slots { taken: self.claim.cgroups.slots()?, epoch: self.claim.cgroups.name() }.into()
+            }
             Request::ListVolumes { kind, after } => {
                 Reply::Volumes(volumes::list(kind, after.as_ref())?).into()
             }

@@ -98,7 +98,11 @@ pub enum Tool {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
-    Slots(Vec<Slot>),
+    /// The epoch is a new one whenever the host has lost, or been given back, all that the keeper held.
+    Slots {
+        taken: Vec<Slot>,
+        epoch: String,
+    },
     Volumes(Vec<VolumeId>),
     /// `written` counts the bytes charged to the disk itself, not those it inherited.
     Snapshot {

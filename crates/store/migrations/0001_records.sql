@@ -40,6 +40,7 @@ CREATE TABLE sandboxes (
 );
 CREATE INDEX sandboxes_by_creation ON sandboxes (project, created_at, id);
 CREATE INDEX sandboxes_by_status_change ON sandboxes (project, status_updated_at, id);
+CREATE INDEX sandboxes_by_status ON sandboxes (project, status, created_at, id);
 CREATE INDEX sandboxes_by_snapshot ON sandboxes (project, current_snapshot, id);
 
 CREATE TABLE sessions (
@@ -77,5 +78,6 @@ CREATE TABLE snapshots (
 );
 CREATE INDEX snapshots_by_project ON snapshots (project, created_at, id);
 CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox, created_at, id);
+CREATE INDEX snapshots_kept ON snapshots (sandbox, created_at, id) WHERE deleted = 0;
 CREATE INDEX snapshots_by_parent ON snapshots (parent, created_at, id);
 CREATE INDEX snapshots_by_expiry ON snapshots (expires_at) WHERE deleted = 0;

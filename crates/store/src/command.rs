@@ -1,18 +1,21 @@
-//! Commands. Their output is kept in files, and their environment is not kept at all.
+//! Commands. Their output is kept in files, and their `env` is not kept at all.
 
-use forkyard_wire::{CommandId, EndReason, SessionId, SortOrder};
+use forkyard_wire::{CommandId, EndReason, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
-use crate::{Error, Record, Store};
+use crate::{Error, Page, PageRequest, Record, Sealed, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommandRecord {
     pub id: CommandId,
     pub session: SessionId,
     pub program: String,
-    pub args: Vec<String>,
+    /// Sealed to the command's id. The SDKs pass environment values here when they run as another user.
+    pub args: Sealed,
     pub cwd: String,
+    /// Its caller asked to wait for it.
+    pub waited: bool,
     pub started_at: u64,
     /// The size of its spool file when this was written.
     pub stored_bytes: u64,
@@ -47,12 +50,12 @@ impl Record for CommandRecord {
 }
 
 impl Store {
-    pub async fn newest_commands(
+    pub async fn commands(
         &self,
         session: &SessionId,
-        count: u32,
-    ) -> Result<Vec<CommandRecord>, Error> {
-        self.select().equal("session", session).sorted("started_at", SortOrder::Desc).limit(count).all().await
+        page: PageRequest<'_>,
+    ) -> Result<Page<CommandRecord>, Error> {
+        self.select().equal("session", session).page("started_at", page).await
     }
 
     pub async fn unfinished_commands(&self, session: &SessionId) -> Result<Vec<CommandRecord>, Error> {

@@ -18,7 +18,7 @@ pub struct Receipt {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Effect {
-    /// Those that the request started or extended.
+    /// Those that the request started.
     pub sessions: Vec<SessionId>,
     pub command: Option<CommandId>,
 }

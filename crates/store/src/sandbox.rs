@@ -143,6 +143,14 @@ impl Store {
         select.page(column, page).await
     }
 
+    pub async fn sandboxes_with_prefix(
+        &self,
+        project: &ProjectId,
+        prefix: &str,
+    ) -> Result<Vec<SandboxRecord>, Error> {
+        self.select().equal("project", project).name_starts(Some(prefix)).all().await
+    }
+
     /// Whether any sandbox but `except` would resume from this snapshot.
     pub async fn is_current_snapshot(
         &self,

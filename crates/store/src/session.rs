@@ -32,8 +32,10 @@ pub struct SessionRecord {
     pub created_at: u64,
     pub started_at: u64,
     pub updated_at: u64,
-    /// The host went down under it, so its disk may lack its last writes.
-    pub interrupted: bool,
+    /// The keeper's epoch when it started.
+    pub epoch: String,
+    /// Its sandbox was given another snapshot to resume from, which an automatic one must not replace.
+    pub superseded: bool,
     /// Recorded before a stop begins, so that it can be finished after a crash.
     pub stop: Option<Stop>,
     pub stopped: Option<Stopped>,

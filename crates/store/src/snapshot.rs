@@ -17,7 +17,7 @@ pub struct SnapshotRecord {
     pub machine: Machine,
     pub method: CreationMethod,
     pub origin: SnapshotOrigin,
-    /// Its session was interrupted.
+    /// The host went down under its session, so it may lack the last writes.
     pub recovered: bool,
     pub region: String,
     /// What it inherited plus what its session wrote, until it is measured.
@@ -26,6 +26,8 @@ pub struct SnapshotRecord {
     /// Counted from its last use; 0 for no end.
     pub lifetime: u64,
     pub pins: Vec<Pin>,
+    /// It would have been deleted with its sandbox, had another not needed it.
+    pub orphaned: bool,
     pub deleted: bool,
     pub created_at: u64,
     pub updated_at: u64,
@@ -45,6 +47,11 @@ pub enum Pin {
 impl SnapshotRecord {
     pub fn expires_at(&self) -> Option<u64> {
         (self.lifetime != 0 && self.pins.is_empty()).then(|| self.last_used_at + self.lifetime)
+    }
+
+    /// Whether it is kept only for the sake of other sandboxes.
+    pub fn is_transient(&self) -> bool {
+        self.orphaned || self.origin == SnapshotOrigin::Fork
     }
 
     pub fn is_held(&self) -> bool {

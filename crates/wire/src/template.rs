@@ -76,6 +76,7 @@ impl TemplateRequest {
         if let Some(sandbox) = &self.sandbox {
             require(self.steps.is_some(), "sandbox", "it goes with `steps`")?;
             require(sandbox.name.is_none(), "sandbox.name", "the build names its own sandbox")?;
+            require(sandbox.persistent != Some(true), "sandbox.persistent", "the build deletes its sandbox")?;
             sandbox.check(Purpose::Create)?;
         }
         let steps = self.steps.as_deref().unwrap_or_default();
@@ -91,6 +92,8 @@ impl Step {
         match self {
             Self::Command(command) => {
                 require(command.attach_stdin != Some(true), "attachStdin", "a step has no input")?;
+                require(command.wait != Some(false), "wait", "every step is waited for")?;
+                require(command.logs != Some(true), "logs", "only a failed step's output is shown")?;
                 command.check()
             }
             Self::Files(Files { files }) => files.iter().try_for_each(|file| {

@@ -18,7 +18,7 @@ use crate::error::{During, Result, log_failure};
 use crate::live::Live;
 use crate::locks::lock;
 
-/// This much of every command's log is kept even past the session's limit, so that a sandbox that
+/// At least this much of every command's log is kept even past the session's limit, so that a sandbox that
 /// has hit the limit can still be looked into.
 const ALWAYS_KEPT_BYTES: u64 = 64 * 1024;
 
@@ -32,25 +32,30 @@ struct Follower {
 }
 
 impl Control {
-    pub(super) fn follow(self: &Arc<Self>, live: &Arc<Live>, record: CommandRecord) -> CommandHandle {
-        self.follow_from(live, record, 0)
-    }
-
     /// Picks up the commands that were running when the last server ended.
     pub(crate) async fn follow_again(self: &Arc<Self>, live: &Arc<Live>) -> Result<()> {
         for record in self.store.unfinished_commands(&live.id).await? {
-            let stored =
-                spool::repair(&self.spool_path(&live.id, &record.id)).await.during("repair a spool file")?;
-            self.follow_from(live, record, stored);
+            let repaired = spool::repair(&self.spool_path(&live.id, &record.id)).await;
+            // Without its offset the log cannot be followed, and the command is recorded as lost.
+            let stored = log_failure(repaired.during("repair a spool file")).unwrap_or(0);
+            let args = self.sealer.unseal(&record.id, &record.args)?;
+            self.follow(live, record, args, stored);
         }
         live.output_bytes.store(self.output_size(&live.id).await?, Ordering::Relaxed);
         Ok(())
     }
 
-    fn follow_from(self: &Arc<Self>, live: &Arc<Live>, record: CommandRecord, stored: u64) -> CommandHandle {
+    /// Starts a follower at the offset `stored`.
+    pub(super) fn follow(
+        self: &Arc<Self>,
+        live: &Arc<Live>,
+        record: CommandRecord,
+        args: Vec<String>,
+        stored: u64,
+    ) -> CommandHandle {
         let path = self.spool_path(&live.id, &record.id);
         let (progress, receiver) = watch::channel(Progress { record: record.clone(), stored });
-        let handle = CommandHandle::new(receiver, Arc::clone(&path));
+        let handle = CommandHandle::new(receiver, args, Arc::clone(&path));
         lock(&live.commands).insert(record.id.clone(), handle.clone());
         let (control, spool) = (Arc::clone(self), Spool::new(path));
         live.followers

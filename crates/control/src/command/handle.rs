@@ -24,6 +24,7 @@ pub(super) struct Progress {
 #[derive(Clone, Debug)]
 pub struct CommandHandle {
     progress: watch::Receiver<Progress>,
+    args: Arc<[String]>,
     path: Arc<Path>,
 }
 
@@ -35,26 +36,29 @@ pub enum Output {
 }
 
 impl CommandHandle {
-    pub(super) fn new(progress: watch::Receiver<Progress>, path: Arc<Path>) -> Self {
-        Self { progress, path }
+    pub(super) fn new(progress: watch::Receiver<Progress>, args: Vec<String>, path: Arc<Path>) -> Self {
+        Self { progress, args: args.into(), path }
     }
 
-    pub(super) async fn ended(record: CommandRecord, path: Arc<Path>) -> Result<Self> {
+    pub(super) async fn ended(record: CommandRecord, args: Vec<String>, path: Arc<Path>) -> Result<Self> {
         let stored = spool::size(&path).await.during("find a command's output")?;
         if stored < record.stored_bytes {
             return refuse(Code::NotFound, format_args!("The output of {} is no longer kept.", record.id));
         }
-        Ok(Self::new(watch::channel(Progress { record, stored }).1, path))
+        Ok(Self::new(watch::channel(Progress { record, stored }).1, args, path))
     }
 
     /// The command as it was at its start, however quickly it has ended since.
     pub fn as_started(&self) -> Command {
-        view::command(CommandRecord { ending: None, ..self.progress.borrow().record.clone() })
+        view::command(
+            CommandRecord { ending: None, ..self.progress.borrow().record.clone() },
+            self.args.to_vec(),
+        )
     }
 
     /// The command as it stands.
     pub fn command(&self) -> Command {
-        view::command(self.progress.borrow().record.clone())
+        view::command(self.progress.borrow().record.clone(), self.args.to_vec())
     }
 
     /// The command once it has ended, however that came about.

@@ -15,10 +15,10 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use forkyard_protocol::agent::{Spawn, Stdin};
-use forkyard_store::{Batch, CommandRecord, Durability, Effect, Project};
+use forkyard_store::{Batch, CommandRecord, Durability, Effect, PageRequest, Project};
 use forkyard_wire::{
-    ApiError, Code, Command, CommandId, CommandReply, CommandRequest, KillRequest, SessionId, StdinRequest,
-    resolve_path,
+    ApiError, Code, Command, CommandId, CommandReply, CommandRequest, KillRequest, SessionId, SortOrder,
+    StdinRequest, resolve_path,
 };
 
 pub(crate) use self::ending::cut_short;
@@ -32,8 +32,10 @@ use crate::once::{Idempotency, Once};
 use crate::{Control, clock, view};
 
 const STDIN_PATIENCE_MS: u64 = 30_000;
-/// Vercel's list of commands has no pages.
-const MAX_LISTED: u32 = 1000;
+/// Vercel's list of commands has no pages, so it is cut at this many, or at this much of their arguments.
+const MAX_LISTED: usize = 1000;
+const MAX_LISTED_BYTES: usize = 16 << 20;
+const LIST_STEP: u32 = 20;
 
 impl Control {
     pub async fn run(
@@ -54,11 +56,13 @@ impl Control {
         };
         let live = self.running(project, session).await?;
         self.admit().await?;
+        let (id, args) = (CommandId::random(), request.args.unwrap_or_default());
         let record = CommandRecord {
-            id: CommandId::random(),
+            args: self.sealer.seal(&id, &args),
+            id,
             session: session.clone(),
             program: request.command,
-            args: request.args.unwrap_or_default(),
+            waited: request.wait == Some(true),
             cwd: resolve_path(&live.cwd, "cwd", request.cwd.as_deref())?,
             started_at: clock::now(),
             stored_bytes: 0,
@@ -67,7 +71,7 @@ impl Control {
         };
         let spawn = Spawn {
             program: record.program.clone(),
-            args: record.args.clone(),
+            args,
             cwd: request.cwd,
             env: request.env.unwrap_or_default(),
             sudo: request.sudo.unwrap_or(false),
@@ -83,10 +87,10 @@ impl Control {
                 .commit(ticket.record(Batch::new().put(&record), effect), Durability::Process)
                 .await?;
             match live.agent.spawn(&record.id, &spawn).await {
-                Ok(_) => Ok(control.follow(&live, record)),
+                Ok(_) => Ok(control.follow(&live, record, spawn.args, 0)),
                 Err(trouble) => {
                     if matches!(trouble, Trouble::Silent(_)) {
-                        control.follow(&live, record);
+                        control.follow(&live, record, spawn.args, 0);
                     } else {
                         let forget = ticket.withdraw(Batch::new().remove(&record));
                         log_failure(
@@ -104,15 +108,21 @@ impl Control {
         .await
     }
 
-    /// A running session's command, to wait for or to read.
+    /// A command to wait for or to read. It needs a running session, unless it was a waited one: a client
+    /// that lost that stream would take the refusal as its cue to resume and run the command again.
     pub async fn command(
         &self,
         project: &Project,
         session: &SessionId,
         id: &CommandId,
     ) -> Result<CommandHandle> {
-        self.running(project, session).await?;
-        self.handle(session, id).await
+        match self.running(project, session).await {
+            Ok(_) => self.handle(session, id).await,
+            Err(_) if self.stored_command(session, id).await.is_ok_and(|record| record.waited) => {
+                self.logged_command(project, session, id).await
+            }
+            Err(refusal) => Err(refusal),
+        }
     }
 
     /// A command of any session, for as long as its output is kept.
@@ -136,12 +146,25 @@ impl Control {
         id: &CommandId,
     ) -> Result<Command> {
         self.session_record(project, session).await?;
-        self.stored_command(session, id).await.map(view::command)
+        self.show_command(self.stored_command(session, id).await?)
     }
 
     pub async fn commands(&self, project: &Project, session: &SessionId) -> Result<Vec<Command>> {
         self.session_record(project, session).await?;
-        Ok(self.store.newest_commands(session, MAX_LISTED).await?.into_iter().map(view::command).collect())
+        let (mut commands, mut bytes, mut cursor) = (Vec::new(), 0, None);
+        loop {
+            let page = PageRequest { size: LIST_STEP, order: SortOrder::Desc, cursor: cursor.as_deref() };
+            let page = self.store.commands(session, page).await?;
+            for record in page.records {
+                let command = self.show_command(record)?;
+                bytes += command.args.iter().map(String::len).sum::<usize>();
+                commands.push(command);
+            }
+            cursor = page.next;
+            if cursor.is_none() || commands.len() >= MAX_LISTED || bytes >= MAX_LISTED_BYTES {
+                return Ok(commands);
+            }
+        }
     }
 
     /// Returns once the signal is sent, which may be before the process dies.
@@ -190,10 +213,16 @@ impl Control {
         }
         match self.stored_command(session, id).await? {
             record if record.ending.is_some() => {
-                CommandHandle::ended(record, self.spool_path(session, id)).await
+                let args = self.sealer.unseal(id, &record.args)?;
+                CommandHandle::ended(record, args, self.spool_path(session, id)).await
             }
             _ => refuse(Code::NotFound, format_args!("The command {id} has not started yet.")),
         }
+    }
+
+    fn show_command(&self, record: CommandRecord) -> Result<Command> {
+        let args = self.sealer.unseal(&record.id, &record.args)?;
+        Ok(view::command(record, args))
     }
 
     async fn stored_command(&self, session: &SessionId, id: &CommandId) -> Result<CommandRecord> {

@@ -16,6 +16,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{Download, view};
 use crate::Control;
 use crate::error::{During, Result};
+use crate::machine::default_user;
 use crate::still::{Still, Subject};
 
 /// With the snapshot's id as its tag, the name that the image is loaded under.
@@ -57,10 +58,11 @@ impl Control {
 
     /// A sandbox's own environment may hold secrets, so only the image's is given.
     async fn image_config(&self, machine: &Machine) -> Result<Config> {
+        let image = self.image(&machine.image).await?;
         Ok(Config {
-            user: Some(self.boot_plan(machine, false, Default::default()).await?.user),
+            user: Some(default_user(machine, &image)),
             working_dir: Some(machine.cwd.clone()),
-            env: self.image(&machine.image).await?.env,
+            env: image.env,
         })
     }
 }

@@ -91,7 +91,8 @@ impl Control {
             created_at: now,
             started_at: now,
             updated_at: now,
-            interrupted: false,
+            epoch: self.epoch.clone(),
+            superseded: false,
             stop: None,
             stopped: None,
         })
@@ -161,7 +162,6 @@ impl Control {
         self.release_drives(session).await;
         self.slots.give_back(session.slot);
         log_failure(self.keeper.delete(VolumeKind::Disk, volume(&session.id)).await);
-        log_failure(self.expire_output(&session.id).await);
     }
 }
 

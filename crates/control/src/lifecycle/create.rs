@@ -35,10 +35,18 @@ impl Control {
         idempotency: Option<Idempotency>,
     ) -> Result<SandboxReply> {
         request.check(Purpose::Create)?;
-        let ticket = match self.once(&project.id, idempotency).await? {
-            Once::First(ticket) => ticket,
-            Once::Repeat(effect) => return Ok(self.made_before(effect).await?.remove(0)),
-        };
+        match self.once(&project.id, idempotency).await? {
+            Once::First(ticket) => self.create_checked(project, request, ticket).await,
+            Once::Repeat(effect) => Ok(self.made_before(effect).await?.remove(0)),
+        }
+    }
+
+    pub(crate) async fn create_checked(
+        self: &Arc<Self>,
+        project: Project,
+        request: SandboxRequest,
+        ticket: Ticket,
+    ) -> Result<SandboxReply> {
         let (machine, snapshot) = self.base(&project, &request).await?;
         let settings = self.config.apply(&request, self.config.default_settings())?;
         let mounts = self.mounts(&project.id, &settings, &request).await?.unwrap_or_default();
@@ -88,7 +96,7 @@ impl Control {
             let snapshot = origin.snapshot.clone();
             let forks = control.make(&project, origin, names, &ticket).await;
             if forks.is_err() {
-                log_failure(control.collect_fork_points(&project.id, snapshot).await);
+                log_failure(control.collect_transient(&project.id, snapshot).await);
             }
             forks
         })

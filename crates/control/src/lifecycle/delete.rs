@@ -55,28 +55,30 @@ impl Control {
         if unfinished {
             self.discard(session).await;
         }
-        for orphan in &orphans {
+        for orphan in orphans.iter().filter(|orphan| orphan.deleted) {
             self.remove_snapshot_volume(&orphan.id).await;
         }
         for session in &sessions {
             log_failure(self.expire_output(&session.id).await);
         }
-        let sources = sessions.into_iter().filter_map(|session| session.source_snapshot);
-        log_failure(self.collect_fork_points(&sandbox.project, sources).await);
+        let sources = sessions
+            .into_iter()
+            .filter_map(|session| session.source_snapshot)
+            .chain(sandbox.current_snapshot.clone());
+        log_failure(self.collect_transient(&sandbox.project, sources).await);
         Ok(())
     }
 
-    /// The sandbox's snapshots that nothing else needs, locked and marked as deleted.
+    /// The sandbox's snapshots that are not pinned, locked and marked: as deleted, or as orphaned if
+    /// another sandbox would resume from them.
     async fn orphans_of(&self, sandbox: &SandboxRecord) -> Result<(Vec<SnapshotRecord>, Vec<Exclusive>)> {
         let ids = self.store.snapshots_of(&sandbox.id).await?.into_iter().map(|snapshot| snapshot.id);
         let (snapshots, locks) = self.own_snapshots(&sandbox.project, ids).await?;
         let mut orphans = Vec::new();
-        for snapshot in snapshots {
-            if snapshot.pins.is_empty()
-                && !self.store.is_current_snapshot(&snapshot, Some(&sandbox.id)).await?
-            {
-                orphans.push(SnapshotRecord { deleted: true, updated_at: clock::now(), ..snapshot });
-            }
+        for snapshot in snapshots.into_iter().filter(|snapshot| snapshot.pins.is_empty()) {
+            let needed = self.store.is_current_snapshot(&snapshot, Some(&sandbox.id)).await?;
+            let deleted = snapshot.deleted || !needed;
+            orphans.push(SnapshotRecord { deleted, orphaned: needed, updated_at: clock::now(), ..snapshot });
         }
         Ok((orphans, locks))
     }

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use forkyard_protocol::Slot;
 use forkyard_protocol::agent::VERSION;
 use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{Batch, Durability, ImageRecord, SessionRecord};
-use forkyard_wire::SnapshotOrigin;
+
 use futures_util::{StreamExt, stream};
 
 use super::supervise::due;
@@ -19,20 +20,16 @@ use crate::live::Live;
 const SESSIONS_AT_ONCE: usize = 64;
 
 impl Control {
-    pub(crate) async fn recover(self: &Arc<Self>) -> Result<()> {
-        let mut sessions = self.store.unfinished_sessions().await?;
-        let mut taken: HashSet<_> = self.keeper.slots().await?.into_iter().collect();
-        for session in &mut sessions {
-            self.slots.reserve(session.slot);
-            // A slot outlives its processes, so one that has vanished went down with the host.
-            if !taken.remove(&session.slot) {
-                session.interrupted = true;
-                log_failure(self.store.put(session).await.during("record an interrupted session"));
-            }
-        }
+    /// `taken` are the slots that the keeper has found in use.
+    pub(crate) async fn recover(self: &Arc<Self>, taken: Vec<Slot>) -> Result<()> {
+        let sessions = self.store.unfinished_sessions().await?;
+        let recorded: HashSet<_> = sessions.iter().map(|session| session.slot).collect();
+        recorded.iter().for_each(|slot| self.slots.reserve(*slot));
         // What no record names goes: processes before the volumes that they may have open.
-        for slot in taken {
-            self.keeper.halt(slot).await?;
+        for slot in taken.into_iter().filter(|slot| !recorded.contains(slot)) {
+            if log_failure(self.keeper.halt(slot).await).is_none() {
+                self.slots.reserve(slot);
+            }
         }
         self.sweep(&sessions).await?;
 
@@ -45,11 +42,19 @@ impl Control {
             }
             Ok(())
         });
-        adoptions.buffer_unordered(SESSIONS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+        adoptions
+            .buffer_unordered(SESSIONS_AT_ONCE)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter()
+            .collect::<Result<()>>()?;
+        log_failure(self.remove_builders().await);
+        Ok(())
     }
 
     async fn sweep(self: &Arc<Self>, sessions: &[SessionRecord]) -> Result<()> {
-        let unused = self.store.unused_images().await?;
+        let mut unused = self.store.unused_images().await?;
+        unused.retain(|image| !sessions.iter().any(|session| session.machine.image == image.id));
         if !unused.is_empty() {
             self.store.commit(unused.iter().fold(Batch::new(), Batch::remove), Durability::Disk).await?;
         }
@@ -70,10 +75,10 @@ impl Control {
                 log_failure(self.keeper.delete(kind, id).await);
             }
         }
-        for snapshot in kept.into_iter().filter(|snapshot| snapshot.origin == SnapshotOrigin::Fork) {
-            log_failure(self.collect_fork_points(&snapshot.project, [snapshot.id]).await);
+        for snapshot in kept.into_iter().filter(|snapshot| snapshot.is_transient()) {
+            log_failure(self.collect_transient(&snapshot.project, [snapshot.id]).await);
         }
-        self.sweep_output().await
+        Ok(())
     }
 
     /// Reconnects to a running session's agent and picks its commands up where their logs end.

@@ -6,7 +6,7 @@ use forkyard_store::{Batch, Durability, Pin, Project, SandboxRecord};
 use forkyard_wire::{ApiError, Code, SandboxReply, SnapshotId, StopReason};
 
 use super::Owned;
-use crate::error::{Result, log_failure, refuse};
+use crate::error::{Result, refuse};
 use crate::locks::Shared;
 use crate::once::Ticket;
 use crate::{Control, clock};
@@ -46,17 +46,13 @@ impl Control {
             owned.require_unheld()?;
             control.require_resumable(&owned.sandbox, &to).await?;
             let was_running = owned.session.stopped.is_none();
-            let mut chosen = owned.sandbox.clone();
-            let in_use = control.choose_snapshot(&mut chosen, "snapshotId", to).await?;
-
-            // Eviction waits until the snapshot is current, which spares it.
-            control.end_session(&mut owned, StopReason::Requested, None).await?;
-            let sandbox = &mut owned.sandbox;
-            (sandbox.machine, sandbox.current_snapshot, sandbox.updated_at) =
-                (chosen.machine, chosen.current_snapshot, clock::now());
-            control.store.commit(Batch::new().put(sandbox), Durability::Disk).await?;
+            let in_use = control.choose_snapshot(&mut owned, "snapshotId", to).await?;
+            control
+                .store
+                .commit(Batch::new().put(&owned.sandbox).put(&owned.session), Durability::Disk)
+                .await?;
             drop(in_use);
-            log_failure(control.evict_snapshots(sandbox).await);
+            control.stop_owned(&mut owned, StopReason::Requested, None).await?;
             if was_running {
                 control.boot_owned(&mut owned).await?;
             }
@@ -68,10 +64,11 @@ impl Control {
     /// Makes a snapshot the sandbox's current one, and keeps it from being deleted until that is recorded.
     pub(super) async fn choose_snapshot(
         &self,
-        sandbox: &mut SandboxRecord,
+        owned: &mut Owned,
         field: &str,
         id: SnapshotId,
     ) -> Result<Shared> {
+        let Owned { sandbox, session, .. } = owned;
         let in_use = self.snapshot_locks.shared(id.clone()).await;
         let snapshot = self.snapshot_record(&sandbox.project, &id).await?;
         if !snapshot.is_usable(clock::now()) {
@@ -79,6 +76,8 @@ impl Control {
             return Err(ApiError::invalid(field, "the snapshot was deleted or has expired").into());
         }
         (sandbox.machine, sandbox.current_snapshot) = (snapshot.machine, Some(id));
+        sandbox.updated_at = clock::now();
+        session.superseded = session.stopped.is_none();
         Ok(in_use)
     }
 

@@ -70,9 +70,10 @@ impl Control {
     pub async fn shut_down(self: &Arc<Self>) -> Result<usize> {
         let sessions = self.store.unfinished_sessions().await?;
         let stops = sessions.iter().map(|session| self.stop_if(session, |_| Some(StopReason::Requested)));
-        // A disk whose stop failed stays in the pool, and the next start-up tries again.
-        futures_util::future::join_all(stops).await.into_iter().filter_map(log_failure).for_each(drop);
+        let outcomes = futures_util::future::join_all(stops).await;
         self.keeper.release().await?;
+        // A disk whose stop failed stays in the pool, and the next start-up tries again.
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         Ok(sessions.len())
     }
 
@@ -95,7 +96,11 @@ impl Control {
     ) -> Result<()> {
         if self.end_session(owned, reason, keep).await? {
             log_failure(self.evict_snapshots(&owned.sandbox).await);
+            log_failure(
+                self.collect_transient(&owned.sandbox.project, owned.session.source_snapshot.clone()).await,
+            );
         }
+        log_failure(self.expire_output(&owned.session.id).await);
         Ok(())
     }
 
@@ -193,7 +198,10 @@ impl Control {
         session.stopped = Some(stopped);
         let mut durability = Durability::Process;
         if let Some(snapshot) = snapshot {
-            sandbox.current_snapshot = Some(snapshot.id.clone());
+            if !session.superseded || snapshot.method == CreationMethod::Manual {
+                (sandbox.machine, sandbox.current_snapshot) =
+                    (snapshot.machine.clone(), Some(snapshot.id.clone()));
+            }
             (batch, durability) = (batch.put(snapshot), Durability::Disk);
         }
         Ok(self.store.commit(batch.put(sandbox).put(session), durability).await?)

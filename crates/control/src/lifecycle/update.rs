@@ -36,7 +36,7 @@ impl Control {
             }
             let mut _in_use = None;
             if let Some(id) = request.current_snapshot_id {
-                _in_use = Some(control.choose_snapshot(sandbox, "currentSnapshotId", id).await?);
+                _in_use = Some(control.choose_snapshot(&mut owned, "currentSnapshotId", id).await?);
             }
             control.save_settings(&mut owned).await?;
             Ok(control.config.reply(owned.sandbox, owned.session))

@@ -16,9 +16,12 @@ use futures_util::{StreamExt, stream};
 use crate::Control;
 use crate::command::Output;
 use crate::error::{Error, Result, log_failure, refuse};
+use crate::once::Ticket;
 
 /// For all the steps together, unless the request says otherwise.
 const DEFAULT_TIMEOUT: u64 = 45 * 60 * 1000;
+/// No caller can choose a name that has a dot.
+const BUILDER_PREFIX: &str = "template.";
 const DEFAULT_MODE: u32 = 0o644;
 /// How much of the end of a failed step's output its caller is shown.
 const MAX_COMPLAINT_BYTES: usize = 4096;
@@ -45,9 +48,7 @@ impl Control {
             return Ok(TemplateReply { template, built: Some(false) });
         }
 
-        let builder = format!("template-{}", &hash[..24]);
-        // A crash may have left the last attempt behind.
-        self.remove_builder(project, &builder).await?;
+        let builder = format!("{BUILDER_PREFIX}{}", &hash[..24]);
         let sandbox = SandboxRequest {
             name: Some(builder.clone()),
             persistent: Some(false),
@@ -55,7 +56,11 @@ impl Control {
             ..sandbox
         };
         let built = self.build(project, name, hash, sandbox, request.steps.unwrap_or_default()).await;
-        log_failure(self.remove_builder(project, &builder).await);
+        match self.delete(project.clone(), builder, true).await {
+            // It never started, or its owner has deleted it.
+            Err(Error::Refused(ApiError { code: Code::NotFound, .. })) => {}
+            deleted => drop(log_failure(deleted)),
+        }
         if let Err(Error::Refused(refusal)) = &built {
             *failure = Some(refusal.clone());
         }
@@ -70,7 +75,7 @@ impl Control {
         sandbox: SandboxRequest,
         steps: Vec<Step>,
     ) -> Result<Template> {
-        let session = self.create(project.clone(), sandbox, None).await?.session;
+        let session = self.create_checked(project.clone(), sandbox, Ticket::default()).await?.session;
         for (index, step) in steps.into_iter().enumerate() {
             let done = match step {
                 Step::Command(command) => self.run_step(project, &session, command).await,
@@ -121,10 +126,13 @@ impl Control {
         self.write_files(project, &session.id, Some("/"), stream::iter([bytes])).await
     }
 
-    async fn remove_builder(self: &Arc<Self>, project: &Project, name: &str) -> Result<()> {
-        match self.delete(project.clone(), name.to_owned(), true).await {
-            Err(Error::Refused(ApiError { code: Code::NotFound, .. })) => Ok(()),
-            deleted => deleted.map(drop),
+    /// Deletes the sandboxes of the builds that the last server did not finish.
+    pub(crate) async fn remove_builders(self: &Arc<Self>) -> Result<()> {
+        for project in self.store.all::<Project>().await? {
+            for builder in self.store.sandboxes_with_prefix(&project.id, BUILDER_PREFIX).await? {
+                self.delete(project.clone(), builder.name, true).await?;
+            }
         }
+        Ok(())
     }
 }

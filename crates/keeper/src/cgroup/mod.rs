@@ -98,6 +98,11 @@ impl Cgroups {
         }
     }
 
+    /// It has a random part, chosen when the groups were first made.
+    pub fn name(&self) -> String {
+        self.first().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
     pub fn exist(&self) -> bool {
         self.first().exists()
     }
