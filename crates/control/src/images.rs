@@ -9,7 +9,7 @@ use forkyard_image::Archive;
 use forkyard_protocol::agent::Layer;
 use forkyard_protocol::keeper::{Tool, VolumeKind};
 use forkyard_store::{Batch, Durability, ImageName, ImageRecord};
-use forkyard_wire::{Code, Image, ImageId, check_name};
+use forkyard_wire::{ApiError, Code, Image, ImageId, check_image_name};
 use futures_util::{Stream, StreamExt};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter};
@@ -17,6 +17,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter};
 use crate::agent::line;
 use crate::error::{During, Result, log_failure, refuse};
 use crate::keeper::volume;
+use crate::machine::without_default_tag;
 use crate::{Control, clock, view};
 
 /// The largest archive, and the most that one may unpack to.
@@ -38,7 +39,11 @@ impl Control {
         name: String,
         upload: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<Image> {
-        check_name("name", &name)?;
+        check_image_name("name", &name)?;
+        if name.contains('@') {
+            return Err(ApiError::invalid("name", "an image's digest is not part of its name").into());
+        }
+        let name = without_default_tag(&name).to_owned();
         let file = self.receive(upload).await?;
         let copy = file.try_clone().await.during("read the archive")?.into_std().await;
         let archive = tokio::task::spawn_blocking(|| Archive::open(copy)).await.during("read the archive")?;

@@ -61,7 +61,7 @@ impl Control {
         let reference = reference.strip_prefix(REGISTRY).unwrap_or(reference);
         let (name, digest) =
             reference.split_once('@').map_or((reference, None), |(name, digest)| (name, Some(digest)));
-        let name = name.strip_suffix(":latest").unwrap_or(name);
+        let name = without_default_tag(name);
         let alias = ALIASES.iter().find(|(alias, _)| *alias == name);
         let image = match digest {
             Some(digest) => self.store.image_with_digest(digest).await?.ok_or_else(|| {
@@ -112,6 +112,10 @@ impl Control {
 
 pub fn default_user(machine: &Machine, image: &ImageRecord) -> String {
     machine.runtime.as_ref().map_or(image.user.as_str(), |_| RUNTIME_USER).to_owned()
+}
+
+pub fn without_default_tag(name: &str) -> &str {
+    name.strip_suffix(":latest").unwrap_or(name)
 }
 
 fn machine(image: &ImageRecord, name: Option<&str>, runtime: Option<&str>) -> Machine {

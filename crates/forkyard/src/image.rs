@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use clap::Subcommand;
-use forkyard_wire::{Image, ImageList, ImageReply, check_name};
+use forkyard_wire::{Image, ImageList, ImageReply, check_image_name};
 use include_dir::{Dir, include_dir};
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Body, Method};
@@ -71,7 +71,7 @@ fn build(workspace: &Path) -> anyhow::Result<PathBuf> {
 }
 
 async fn import(client: &Client, name: &str, path: &Path) -> anyhow::Result<ImageReply> {
-    check_name("name", name)?;
+    check_image_name("name", name)?;
     let file =
         tokio::fs::File::open(path).await.with_context(|| format!("could not open {}", path.display()))?;
     let metadata = file.metadata().await?;

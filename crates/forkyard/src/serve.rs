@@ -33,7 +33,7 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
         let api = forkyard_server::serve(tokio::net::TcpListener::from_std(listener)?, Arc::clone(&control));
         report.result(&json!({ "url": url }), format_args!("Forkyard is listening on {url}"))?;
         tokio::select! {
-            served = api => served.context("could not serve the API")?,
+            never = api => match never {},
             never = control.keep_tidy() => match never {},
             () = control.keeper_lost() => bail!("the keeper has died; the sandboxes run on, so start the server again"),
             _ = terminate.recv() => {}

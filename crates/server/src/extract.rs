@@ -21,6 +21,8 @@ const OUR_PRIVATE_FIELDS: [&str; 2] = ["__engine", "__live"];
 /// A parser's message can quote the input, which can be long.
 const MAX_PROBLEM_CHARACTERS: usize = 600;
 
+const MAX_CONTAINERS: usize = 10_000;
+const MAX_ITEMS: usize = 200_000;
 const MAX_KEY_BYTES: usize = 255;
 
 /// A JSON object. An empty body stands for `{}`.
@@ -43,6 +45,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+    check_complexity(bytes)?;
     let mut fields: Map<String, Value> = match bytes.trim_ascii() {
         [] => Map::new(),
         _ => serde_json::from_slice(bytes)
@@ -50,6 +53,26 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     };
     fields.retain(|name, _| !name.starts_with("__") || OUR_PRIVATE_FIELDS.contains(&name.as_str()));
     decode(Value::Object(fields))
+}
+
+/// A parsed value takes up to a hundred times the room of its text, so size alone does not bound memory.
+fn check_complexity(json: &[u8]) -> Result<(), ApiError> {
+    let (mut containers, mut items, mut in_string) = (0, 0, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => drop(bytes.next()),
+            (b'{' | b'[', false) => containers += 1,
+            (b',', false) => items += 1,
+            _ => {}
+        }
+    }
+    if containers > MAX_CONTAINERS || items > MAX_ITEMS {
+        let limits = format_args!("over {MAX_CONTAINERS} objects and arrays, or over {MAX_ITEMS} items");
+        return Err(Code::PayloadTooLarge.because(format_args!("The `body` has {limits}.")));
+    }
+    Ok(())
 }
 
 pub fn decode<T: DeserializeOwned>(body: Value) -> Result<T, ApiError> {
@@ -113,11 +136,10 @@ pub fn upload(body: axum::body::Body) -> impl Stream<Item = io::Result<Bytes>> +
 }
 
 fn locate(whole: &str, error: &serde_path_to_error::Error<impl Display>) -> ApiError {
+    let in_env = error.path().iter().any(|segment| matches!(segment, Segment::Map { key } if key == "env"));
     match error.path().iter().next() {
         // The parser's own message would quote the value, which may be a secret.
-        Some(Segment::Map { key }) if key == "env" => {
-            invalid(error.path(), "variables are an object whose values are text")
-        }
+        Some(_) if in_env => invalid(error.path(), "variables are an object whose values are text"),
         Some(_) => invalid(error.path(), error.inner()),
         None => invalid(whole, error.inner()),
     }
@@ -143,6 +165,20 @@ mod tests {
         assert!(problem(r#"{"resources": {"vcpus": "two"}}"#).starts_with("Invalid `resources.vcpus`"));
         assert!(problem(r#"{"timeOut": 1}"#).starts_with("Invalid `timeOut`: unknown field"));
         assert!(problem("[]").starts_with("Invalid `body`: it is not a JSON object"));
+    }
+
+    #[test]
+    fn a_nested_environment_is_not_quoted() {
+        let error =
+            parse::<forkyard_wire::ForksRequest>(br#"{"overrides": {"env": "TOKEN=hunter2"}}"#).unwrap_err();
+        assert!(error.message.starts_with("Invalid `overrides.env`") && !error.message.contains("hunter2"));
+    }
+
+    #[test]
+    fn brackets_count_towards_the_limit_only_outside_text() {
+        let many = "{},".repeat(MAX_CONTAINERS);
+        assert!(problem(&format!(r#"{{"__x": [{many}0]}}"#)).contains("over 10000 objects"));
+        assert!(parse::<SandboxRequest>(format!(r#"{{"__x": "\"{many}"}}"#).as_bytes()).is_ok());
     }
 
     #[test]

@@ -9,29 +9,41 @@ mod routes;
 mod stream;
 mod text;
 
-use std::io;
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::OriginalUri;
 use axum::http::Method;
 use axum::routing::get;
-use axum::serve::ListenerExt;
+use axum::serve::Listener;
 use axum::{Json, Router, middleware};
 use forkyard_control::Control;
 use forkyard_wire::{Code, Empty};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
 use crate::error::Failure;
 
 type Shared = Arc<Control>;
 
+/// How long a connection may take to send a request's headers, or sit idle between requests.
+const HEADER_PATIENCE: Duration = Duration::from_secs(60);
+
 /// Serves the API until the future is dropped.
-pub async fn serve(listener: TcpListener, control: Arc<Control>) -> io::Result<()> {
-    let listener = listener.tap_io(|connection| {
+pub async fn serve(mut listener: TcpListener, control: Arc<Control>) -> Infallible {
+    let service = TowerToHyperService::new(router(control));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
+    loop {
+        // This `accept` waits out errors, such as a shortage of descriptors.
+        let (connection, _) = Listener::accept(&mut listener).await;
         // Streams send small records that must not wait for one another.
         let _ = connection.set_nodelay(true);
-    });
-    axum::serve(listener, router(control)).await
+        tokio::spawn(http.serve_connection(TokioIo::new(connection), service.clone()));
+    }
 }
 
 fn router(control: Shared) -> Router {

@@ -14,6 +14,7 @@ const MAX_ARGUMENTS_BYTES: usize = 1024 * 1024;
 const MAX_ENVIRONMENT_BYTES: usize = 512 * 1024;
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_NAME_BYTES: usize = 128;
+const MAX_IMAGE_NAME_BYTES: usize = 255;
 
 pub(crate) type Checked = Result<(), ApiError>;
 
@@ -42,6 +43,19 @@ pub fn check_name(field: &str, name: &str) -> Result<(), ApiError> {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     let holds = plain && (1..=MAX_NAME_BYTES).contains(&name.len());
     require(holds, field, format_args!("use 1 to {MAX_NAME_BYTES} letters, digits, hyphens and underscores"))
+}
+
+/// Checks the name of an image or a runtime, which can have a path, a tag and a digest.
+pub fn check_image_name(field: &str, name: &str) -> Result<(), ApiError> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:@".contains(&byte));
+    let holds = plain
+        && name.len() <= MAX_IMAGE_NAME_BYTES
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric());
+    require(
+        holds,
+        field,
+        format_args!("write it as `name` or `name:tag`, in up to {MAX_IMAGE_NAME_BYTES} characters"),
+    )
 }
 
 pub(crate) fn arguments(arguments: &[String]) -> Checked {

@@ -23,7 +23,7 @@ mod snapshot;
 mod template;
 pub mod v1;
 
-pub use check::{MAX_JSON_BYTES, check_name};
+pub use check::{MAX_JSON_BYTES, check_image_name, check_name};
 pub use command::*;
 pub use drive::*;
 pub use error::*;

@@ -106,6 +106,8 @@ impl SandboxRequest {
         self.check_supported()?;
         self.name.iter().try_for_each(|name| check_sandbox_name(name))?;
         require(self.runtime.is_none() || self.image.is_none(), "runtime", "give it or `image`, not both")?;
+        self.image.iter().try_for_each(|image| check::check_image_name("image", image))?;
+        self.runtime.iter().try_for_each(|runtime| check::check_image_name("runtime", runtime))?;
         self.source.iter().try_for_each(|source| self.check_source(source))?;
         self.env.iter().try_for_each(check::environment)?;
         self.tags.iter().try_for_each(check_tags)?;
