@@ -9,7 +9,9 @@ use crate::policy::Purpose;
 
 /// TCP connections of one sandbox. One more is reset.
 const MAX_CONNECTIONS: usize = 2048;
-/// Of those, how many may be waiting for their destination. One more waits for its SYN to be sent again.
+/// Of those, how many get full-sized buffers towards the guest.
+const MAX_ROOMY_CONNECTIONS: usize = 32;
+/// How many connections may be waiting for their destination. One more waits for its SYN to be sent again.
 pub const MAX_HANDSHAKES: usize = 512;
 /// Pairs of a guest's port and a destination that have exchanged UDP lately. One more is refused.
 const MAX_UDP_FLOWS: usize = 512;
@@ -85,6 +87,10 @@ impl Allowance {
             Purpose::Lookup(_) => return take(&[]),
         };
         take(&[(flows, 1), (&self.own_descriptors, descriptors), (&self.shared_descriptors, descriptors)])
+    }
+
+    pub fn has_many_connections(&self) -> bool {
+        MAX_CONNECTIONS - self.connections.available_permits() > MAX_ROOMY_CONNECTIONS
     }
 
     pub fn for_packet(&self, packet: &[u8]) -> Option<Share> {

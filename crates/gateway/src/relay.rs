@@ -23,6 +23,8 @@ const SPLICE_SIZE: usize = 256 << 10;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A guest's own probes end at the gateway, so it probes in the guest's place.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+/// What is asked for each buffer that is kept small. The kernel doubles it.
+const SMALL_BUFFER_SIZE: usize = 192 << 10;
 
 /// Sets a socket up to be joined. From now on, closing it discards unsent data and resets the peer.
 pub fn prepare(stream: &TcpStream) -> io::Result<()> {
@@ -32,6 +34,13 @@ pub fn prepare(stream: &TcpStream) -> io::Result<()> {
     sockopt::set_socket_oobinline(stream, true)?;
     sockopt::set_socket_keepalive(stream, true)?;
     Ok(sockopt::set_tcp_keepidle(stream, KEEPALIVE_IDLE)?)
+}
+
+/// Keeps a socket's buffers from growing to megabytes, at some cost in speed. They count against the
+/// host's memory for TCP, and not against any sandbox.
+pub fn shrink_buffers(stream: &TcpStream) -> io::Result<()> {
+    sockopt::set_socket_send_buffer_size(stream, SMALL_BUFFER_SIZE)?;
+    Ok(sockopt::set_socket_recv_buffer_size(stream, SMALL_BUFFER_SIZE)?)
 }
 
 /// Lets a prepared socket send what it still holds after it is closed.
@@ -186,6 +195,15 @@ mod tests {
         drop(server);
         assert_eq!(read_all(&mut client).await, (b"done".to_vec(), Ok(())));
         assert_eq!(relay.await.unwrap().unwrap(), [8_000_000, 4]);
+    }
+
+    #[tokio::test]
+    async fn little_is_held_for_a_guest_that_does_not_read() {
+        let (_guest, socket) = connection().await;
+        shrink_buffers(&socket).unwrap();
+        let chunk = vec![0; SPLICE_SIZE];
+        let held: usize = std::iter::from_fn(|| rustix::io::write(&socket, &chunk).ok()).sum();
+        assert!((1..1 << 20).contains(&held), "{held} bytes are held");
     }
 
     #[tokio::test]

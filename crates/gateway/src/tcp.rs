@@ -86,6 +86,9 @@ async fn serve(mut pending: Pending) -> io::Result<()> {
     };
     let outside = dialled?;
     let inside = pending.accept().await?;
+    if guest.allowance.has_many_connections() {
+        relay::shrink_buffers(&inside)?;
+    }
     relay::join(&inside, &outside, &guest.egress, &guest.ingress).await
 }
 
