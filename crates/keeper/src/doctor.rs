@@ -125,10 +125,7 @@ fn cgroups() -> Result<String> {
 }
 
 fn network() -> Result<String> {
-    in_child(|| {
-        process::replace_environment("PATH", host::PROGRAM_PATH).step("set PATH")?;
-        network::probe().step("build a trial gateway")
-    })?;
+    in_child(|| network::probe().step("build a trial gateway"))?;
     Ok("a trial gateway and link could be made".to_owned())
 }
 

@@ -72,7 +72,7 @@ pub fn load_ruleset() -> io::Result<()> {
     let output = Command::new("nft")
         .args(["--file", "-"])
         .env_clear()
-        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .env("PATH", crate::host::PROGRAM_PATH)
         .stdin(script)
         .stdout(Stdio::null())
         .output()
