@@ -28,7 +28,8 @@ const UNLIMITED: u64 = u64::MAX;
 
 /// Soft and hard limits. Neither goes above the hard limit that the keeper was started with.
 const RESOURCE_LIMITS: [(Resource, u64, u64); 12] = [
-    // At exactly one byte the kernel writes no core file and runs none of the host's core handlers.
+    // At exactly one byte the kernel writes no core file and pipes none to the host's handler.
+    // The seccomp filter keeps it there.
     (Resource::Core, 1, 1),
     (Resource::Nofile, 65_536, 524_288),
     (Resource::Stack, 8 * MIB, UNLIMITED),

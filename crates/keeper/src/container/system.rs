@@ -66,7 +66,8 @@ pub fn hide_host() -> Result<()> {
 }
 
 fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
-    let dev = mounts::create("tmpfs", &["mode=755", "size=1m", "nr_inodes=1024"], NO_PROGRAMS)?;
+    // Some programs get executable memory by mapping `/dev/zero`, which `noexec` would forbid.
+    let dev = mounts::create("tmpfs", &["mode=755", "size=1m", "nr_inodes=1024"], NO_SETUID)?;
     mounts::attach(&dev, root, "dev")?;
     let everyone = Mode::from_raw_mode(0o666);
     for (name, major, minor) in DEVICES {

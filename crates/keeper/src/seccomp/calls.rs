@@ -47,7 +47,7 @@ pub(super) const ALLOWED: &[&[u32]] = &[
     &[
         __NR_execve, __NR_execveat, __NR_exit, __NR_exit_group, __NR_wait4, __NR_waitid, __NR_getpid,
         __NR_getppid, __NR_gettid, __NR_getpgid, __NR_setpgid, __NR_getsid, __NR_setsid, __NR_pidfd_open,
-        __NR_prctl, __NR_getrlimit, __NR_setrlimit, __NR_prlimit64, __NR_getrusage, __NR_set_tid_address,
+        __NR_prctl, __NR_getrlimit, __NR_getrusage, __NR_set_tid_address,
         __NR_set_robust_list, __NR_get_robust_list, __NR_rseq, __NR_futex, __NR_futex_wait, __NR_futex_waitv,
         __NR_futex_wake, __NR_futex_requeue,
     ],
@@ -85,7 +85,7 @@ pub(super) const ALLOWED: &[&[u32]] = &[
     // Sockets, once they have been made.
     &[
         __NR_bind, __NR_listen, __NR_accept, __NR_accept4, __NR_connect, __NR_shutdown, __NR_getsockname,
-        __NR_getpeername, __NR_getsockopt, __NR_setsockopt, __NR_sendto, __NR_sendmsg, __NR_sendmmsg,
+        __NR_getpeername, __NR_getsockopt, __NR_sendto, __NR_sendmsg, __NR_sendmmsg,
         __NR_recvfrom, __NR_recvmsg, __NR_recvmmsg,
     ],
     // Queues, semaphores and shared memory, in the guest's own IPC namespace.

@@ -2,12 +2,14 @@
 
 use libc::{IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP};
 use linux_raw_sys::general::{
-    __NR_clone, __NR_clone3, __NR_ioctl, __NR_personality, __NR_socket, __NR_socketpair, __NR_unshare,
-    CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWTIME, CLONE_NEWUSER,
-    CLONE_NEWUTS,
+    __NR_clone, __NR_clone3, __NR_ioctl, __NR_personality, __NR_prlimit64, __NR_setrlimit, __NR_setsockopt,
+    __NR_socket, __NR_socketpair, __NR_unshare, CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS,
+    CLONE_NEWPID, CLONE_NEWTIME, CLONE_NEWUSER, CLONE_NEWUTS, RLIMIT_CORE,
 };
 use linux_raw_sys::ioctl::{FICLONE, FICLONERANGE, TIOCLINUX, TIOCSETD, TIOCSTI};
-use linux_raw_sys::net::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM};
+use linux_raw_sys::net::{
+    AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM, TCP_ULP,
+};
 use linux_raw_sys::netlink::NETLINK_ROUTE;
 use rustix::io::Errno;
 
@@ -31,6 +33,9 @@ pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
         (__NR_clone3, clone3(clone_pass)),
         (__NR_ioctl, ioctl()),
         (__NR_personality, personality()),
+        (__NR_prlimit64, prlimit()),
+        (__NR_setrlimit, setrlimit()),
+        (__NR_setsockopt, setsockopt()),
         (__NR_socket, socket()),
         (__NR_socketpair, only(Test::argument(0, &[AF_UNIX]), Fail(Errno::AFNOSUPPORT))),
     ];
@@ -81,6 +86,33 @@ fn personality() -> Rule {
     let harmless = LINUX_32 | (libc::UNAME26 | libc::ADDR_NO_RANDOMIZE).cast_unsigned();
     let cases = [Test::argument(0, &[QUERY]), Test::argument(0, &[0]).masked(!harmless)];
     Rule { cases: cases.map(|test| (vec![test], Allow)).to_vec(), otherwise: FORBID }
+}
+
+/// A guest's limit on core files stays at the one byte that keeps the host's core handler from running.
+/// Any process could otherwise lower it, and at zero the kernel does pipe a dump to that handler.
+///
+/// The call seems to succeed, since programs that guard secrets refuse to run if it fails.
+fn setrlimit() -> Rule {
+    Rule { cases: vec![(vec![Test::argument(0, &[RLIMIT_CORE])], Skip)], otherwise: Allow }
+}
+
+/// As [`setrlimit`]. A call that both sets and reads the limit fails, as skipping it would read nothing.
+fn prlimit() -> Rule {
+    let (new, old) = (2, 3);
+    let core = || Test::argument(1, &[RLIMIT_CORE]);
+    let without =
+        |pointer| vec![core(), Test::argument(pointer, &[0]), Test::argument(pointer, &[0]).high_half()];
+    Rule {
+        cases: vec![(without(new), Allow), (without(old), Skip), (vec![core()], FORBID)],
+        otherwise: Allow,
+    }
+}
+
+/// `TCP_ULP` attaches the kernel's TLS and the like, which have a record of exploits. Libraries take
+/// this error to mean a kernel without them, and do the work themselves.
+fn setsockopt() -> Rule {
+    let upper_layer = vec![Test::argument(1, &[IPPROTO_TCP.cast_unsigned()]), Test::argument(2, &[TCP_ULP])];
+    Rule { cases: vec![(upper_layer, Fail(Errno::NOENT))], otherwise: Allow }
 }
 
 /// Any other family or protocol would have the kernel load rarely used code for the guest.

@@ -14,7 +14,7 @@ const PASS: u64 = 0x0123_4567_89ab_cdef;
 struct Call(Vec<u8>);
 
 impl Call {
-    fn new(architecture: u32, number: u32, arguments: [u64; 3]) -> Self {
+    fn new(architecture: u32, number: u32, arguments: impl IntoIterator<Item = u64>) -> Self {
         let header = [number, architecture, 0, 0].into_iter().flat_map(u32::to_ne_bytes);
         Self(header.chain(arguments.into_iter().flat_map(u64::to_ne_bytes)).collect())
     }
@@ -53,7 +53,7 @@ fn by_the_rule(rule: &Rule, call: &Call) -> Verdict {
         .map_or(rule.otherwise, |(_, verdict)| *verdict)
 }
 
-fn verdict(number: u32, arguments: [u64; 3]) -> Verdict {
+fn verdict(number: u32, arguments: impl IntoIterator<Item = u64>) -> Verdict {
     run(&compile(Some(PASS)), &Call::new(NATIVE_ARCHITECTURE, number, arguments))
 }
 
@@ -70,7 +70,7 @@ proptest! {
 
     #[test]
     fn the_filter_agrees_with_the_policy_on_every_call(
-        arguments in [argument(), argument(), argument()],
+        arguments in [argument(), argument(), argument(), argument()],
         pass in prop::option::of(Just(PASS)),
     ) {
         let (filter, rules) = (compile(pass), BTreeMap::from_iter(policy::rules(pass)));
@@ -119,6 +119,29 @@ fn high_bits_do_not_disguise_an_ioctl() {
     let ioctl = |request: u32| verdict(__NR_ioctl, [0, u64::from(request) | (1 << 32), 0]);
     assert_eq!([TCGETS, FICLONE].map(ioctl), [Allow; 2]);
     assert_eq!([TIOCSTI, BTRFS_IOC_SUBVOL_CREATE].map(ioctl), [Fail(Errno::PERM); 2]);
+}
+
+#[test]
+fn the_core_limit_can_be_read_but_not_changed() {
+    let (core, files) = (RLIMIT_CORE.into(), RLIMIT_NOFILE.into());
+    for pointer in [0x1000, 1 << 32] {
+        assert_eq!(verdict(__NR_setrlimit, [core, pointer]), Skip);
+        assert_eq!(verdict(__NR_prlimit64, [0, core, pointer, 0]), Skip);
+        assert_eq!(verdict(__NR_prlimit64, [0, core, pointer, pointer]), Fail(Errno::PERM));
+        assert_eq!(verdict(__NR_prlimit64, [0, core, 0, pointer]), Allow);
+        assert_eq!(verdict(__NR_setrlimit, [files, pointer]), Allow);
+        assert_eq!(verdict(__NR_prlimit64, [0, files, pointer, pointer]), Allow);
+    }
+}
+
+#[test]
+fn tcp_takes_options_but_no_upper_layer() {
+    let set = |level: i32, name: i32| {
+        verdict(__NR_setsockopt, [3, level, name].map(|value| value.cast_unsigned().into()))
+    };
+    assert_eq!(set(libc::IPPROTO_TCP, libc::TCP_NODELAY), Allow);
+    assert_eq!(set(libc::SOL_SOCKET, libc::TCP_ULP), Allow);
+    assert_eq!(set(libc::IPPROTO_TCP, libc::TCP_ULP), Fail(Errno::NOENT));
 }
 
 #[test]
