@@ -10,6 +10,7 @@ mod space;
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use forkyard_linux::btrfs;
@@ -54,6 +55,11 @@ impl Pool {
             format(layout, host_reserve)?;
         }
         let file = host::open_private(layout.file)?;
+        // A copy or a restored backup has holes where the original had space reserved.
+        let metadata = file.metadata().step("measure the pool")?;
+        if metadata.blocks() * 512 < metadata.len() {
+            allocate(&file, 0, metadata.len())?;
+        }
         let step = format_args!("attach {} to a loop device", layout.file);
         let device = Device::find_or_attach(&file).step(step)?;
 
