@@ -10,13 +10,13 @@ MACHINE := target/slow/root.img
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
-TEST_PACKAGES := crun openssl podman procps runc shellcheck
+TEST_PACKAGES := crun e2fsprogs openssl podman procps runc shellcheck xz-utils
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 
 # What a step that runs as root keeps of the caller's environment.
-KEPT := FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_ONLY,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
+KEPT := FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT) env "PATH=$$PATH")
 
 # Setting FORKYARD_BIN runs that binary instead of building one.
@@ -56,6 +56,7 @@ lint: setup ## Check formatting, lints and types
 
 test: setup $(UNDER_TEST) test-client ## Run the unit, client and end-to-end tests
 	cargo test --workspace --locked
+	cargo build --locked
 	@$(AS_ROOT) tests/run
 
 test-client: setup ## Run only the Node client's tests
