@@ -1,0 +1,124 @@
+// Random lifecycle calls, several at once, have the replies and the effect of some one-at-a-time order.
+//
+// E2E_SEED picks other calls. It does not fix how they interleave.
+
+import assert from "node:assert/strict";
+import test from "node:test";
+import { inspect, isDeepStrictEqual } from "node:util";
+
+import { apiOf, idsOf, keptSnapshots, listAll, times } from "./support/api.mjs";
+import { sha256 } from "./support/archives.mjs";
+import { outcomes, visible } from "./support/model.mjs";
+import { TINY, assertVolumesMatchRecords, clear, noteIdle, startTinyServer } from "./support/state.mjs";
+
+const SEED = process.env.E2E_SEED ?? "1";
+const NAMES = 4;
+const ROUNDS = 50;
+const MOST_AT_ONCE = 4;
+/** Those that revive a sandbox come more often, or it would seldom run. */
+const KINDS = [
+  ...["create", "create", "resume", "resume", "resume", "release", "release", "stop", "snapshot"],
+  ...["update", "checkpoint", "rollback", "hold", "fork", "fork", "delete", "deleteSnapshot"],
+];
+
+const server = await startTinyServer();
+const api = apiOf(server);
+
+/** Gives a function that picks one of its choices, the same for the same seed. */
+function picker(seed) {
+  let draws = 0;
+  return (choices) => choices[parseInt(sha256(`${seed} ${draws++}`).slice(0, 8), 16) % choices.length];
+}
+
+function keyOf({ id, origin, sourceSessionId }) {
+  return origin === "checkpoint" ? id : sourceSessionId;
+}
+
+async function noteOf(session) {
+  const { status, text } = await api.attempt.read(session.id, "/note");
+  assert.ok(status === 200 || status === 404, text);
+  return status === 200 ? text : "";
+}
+
+async function fork(name, __live) {
+  const reply = await api.attempt.fork(name, { __live });
+  if (reply.status !== 200) return reply;
+  const note = await noteOf(reply.json.session);
+  await api.delete(reply.json.sandbox.name);
+  return { ...reply, note };
+}
+
+function send(name, { kind, persistent, session, snapshot, live }) {
+  if (kind === "create") return api.attempt.create({ ...TINY, name, persistent });
+  if (kind === "update") return api.attempt.update(name, { persistent });
+  if (kind === "rollback") return api.attempt.rollback(name, snapshot);
+  if (kind === "deleteSnapshot") return api.attempt.deleteSnapshot(snapshot);
+  if (kind === "fork") return fork(name, live);
+  return api.attempt[kind](["stop", "snapshot"].includes(kind) ? session : name);
+}
+
+async function ownSnapshots(name) {
+  return (await keptSnapshots(server, name)).filter(({ origin }) => origin !== "fork").toReversed();
+}
+
+/** What the server shows of a name, in the shape of the model's `visible`. */
+async function observe(name, snapshots) {
+  const { status, json } = await api.attempt.get(name);
+  if (status === 404) return undefined;
+  const { persistent, held = false, currentSnapshotId } = json.sandbox;
+  return {
+    persistent,
+    held,
+    disk: json.sandbox.status === "running" ? await noteOf(json.session) : undefined,
+    current: currentSnapshotId && keyOf((await api.getSnapshot(currentSnapshotId)).snapshot),
+    sessions: idsOf(await listAll(server, "sessions", { name, sortOrder: "asc" })),
+    kept: snapshots.map(keyOf),
+  };
+}
+
+function randomCall(pick, state, snapshots) {
+  const session = state.sandbox?.sessions.at(-1);
+  const target = pick(snapshots);
+  const needs = { stop: session, snapshot: session, rollback: target, deleteSnapshot: target };
+  const kind = pick(KINDS.filter((each) => !(each in needs) || needs[each]));
+  const [persistent, live] = [pick([true, true, false]), pick([true, false])];
+  return { kind, persistent, live, session, snapshot: target?.id, key: target && keyOf(target) };
+}
+
+/** Plays one name's rounds, and adds the kinds of call that succeeded to `succeeded`. */
+async function play(name, succeeded) {
+  const pick = picker(`${SEED} ${name}`);
+  let state = { snapshots: {} };
+  let snapshots = [];
+  for (let round = 0; round < ROUNDS; round++) {
+    const count = 1 + pick([...Array(MOST_AT_ONCE).keys()]);
+    const calls = Array.from({ length: count }, () => randomCall(pick, state, snapshots));
+    const events = await Promise.all(calls.map(async (call) => ({ call, reply: await send(name, call) })));
+    snapshots = await ownSnapshots(name);
+    const seen = await observe(name, snapshots);
+
+    const next = outcomes(state, events).find((outcome) => isDeepStrictEqual(visible(outcome), seen));
+    if (!next) {
+      const replies = events.map(({ call, reply }) => [call, reply.status, reply.json.error, reply.note]);
+      assert.fail(
+        `no order explains round ${round} of ${name}: ${inspect({ state, replies, seen }, { depth: 5 })}`,
+      );
+    }
+    state = next;
+    for (const { call, reply } of events) if (reply.status < 300) succeeded.add(call.kind);
+    if (state.sandbox?.disk !== undefined) {
+      state.sandbox.disk = `${name} in round ${round}`;
+      await api.write(state.sandbox.sessions.at(-1), "/note", state.sandbox.disk);
+    }
+  }
+}
+
+test(`concurrent lifecycle calls agree with the model, and leak nothing (E2E_SEED=${SEED})`, async () => {
+  const untilIdle = await noteIdle(server);
+  const succeeded = new Set();
+  await times(NAMES, (number) => play(`name-${number}`, succeeded));
+  assert.deepEqual(succeeded, new Set(KINDS));
+  await assertVolumesMatchRecords(server);
+  await clear(server);
+  await untilIdle();
+});

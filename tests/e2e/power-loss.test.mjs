@@ -1,0 +1,184 @@
+// What was acknowledged survives a power cut, and an interrupted disk is kept as far as it was written.
+//
+// The data directory is on an ext4 filesystem in a file. A reflink copies that file at one instant,
+// with what ext4 has sent to its device and nothing that is only in memory. A new server gets the copy.
+
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import { join } from "node:path";
+import test from "node:test";
+
+import { apiOf, keptSnapshots } from "./support/api.mjs";
+import { E2E_ROOT, succeed } from "./support/programs.mjs";
+import { assertRefusal } from "./support/refusals.mjs";
+import { emptyServer } from "./support/server.mjs";
+import {
+  assertVolumesMatchRecords,
+  clear,
+  createNoted,
+  fileInSnapshot,
+  noteIn,
+  poolPath,
+  startWithTinyImage,
+} from "./support/state.mjs";
+
+const SETTINGS = { flags: ["--host-reserve", "64MiB"] };
+
+/** Runs what is given to `after` in reverse, since later things stand on earlier ones. */
+class Cleanups {
+  #actions = [];
+  passed = true;
+
+  after(action) {
+    this.#actions.push(action);
+  }
+
+  async run() {
+    while (this.#actions.length > 0) await this.#actions.pop()();
+  }
+}
+
+async function mount(cleanups, file, directory, options) {
+  fs.mkdirSync(directory);
+  await succeed(["mount", "-o", `loop,${options}`, file, directory]);
+  cleanups.after(() => succeed(["umount", "--lazy", directory]));
+}
+
+/** A server, not yet started, whose data directory is the filesystem in `drive`. */
+async function serverOn(cleanups, drive) {
+  const server = emptyServer(cleanups, SETTINGS);
+  // Nothing is written on a timer, which would hide a missing flush.
+  await mount(cleanups, drive, server.dataDir, "commit=600,noinit_itable");
+  cleanups.after(() => server.dispose());
+  return server;
+}
+
+const host = new Cleanups();
+test.after(() => host.run());
+const shelf = join(fs.mkdtempSync(join(E2E_ROOT, "drives-")), "shelf");
+await succeed(["truncate", "--size=4G", `${shelf}.img`]);
+await succeed(["mkfs.btrfs", "--quiet", `${shelf}.img`]);
+await mount(host, `${shelf}.img`, shelf, "noatime");
+const drive = join(shelf, "drive");
+await succeed(["mkfs.ext4", "-q", "-E", "lazy_journal_init", drive, "3G"]);
+
+const server = await serverOn(host, drive);
+await startWithTinyImage(server);
+const api = apiOf(server);
+test.afterEach(() => clear(server));
+
+/** Gives the server that comes up after a power cut at this instant. */
+async function cutPower(context) {
+  const copy = join(shelf, "copy");
+  await succeed(["cp", "--reflink=always", drive, copy]);
+  const cleanups = new Cleanups();
+  cleanups.after(() => fs.rmSync(copy));
+  const survivor = await serverOn(cleanups, copy);
+  context.after(() => {
+    survivor.reportLog(context);
+    return cleanups.run();
+  });
+  await survivor.start();
+  return survivor;
+}
+
+/** Writes out everything so far, as the kernel does within half a minute. */
+function writeOut() {
+  return succeed(["sync", "--file-system", poolPath(server), server.dataDir]);
+}
+
+test("the copy lacks what was never flushed", async (context) => {
+  const [flushed, unflushed] = ["flushed", "unflushed"].map((name) => join(server.dataDir, name));
+  fs.writeFileSync(flushed, "text", { flush: true });
+  fs.writeFileSync(unflushed, "text");
+  const { dataDir } = await cutPower(context);
+  const holdsText = (name) => fs.existsSync(join(dataDir, name)) && fs.statSync(join(dataDir, name)).size > 0;
+  assert.deepEqual([holdsText("flushed"), holdsText("unflushed")], [true, false]);
+});
+
+for (const [what, persistent, keep] of [
+  ["stop", true, (session) => api.stop(session.id)],
+  ["snapshot", false, (session) => api.snapshot(session.id)],
+  ["checkpoint", false, () => api.checkpoint("kept")],
+]) {
+  test(`an acknowledged ${what} survives`, async (context) => {
+    const { session } = await createNoted(server, "kept", "acknowledged", { persistent });
+    const { snapshot } = await keep(session);
+    const survivor = await cutPower(context);
+    assert.deepEqual(await keptSnapshots(survivor), [snapshot]);
+    assert.equal(await fileInSnapshot(survivor, snapshot.id), "acknowledged");
+    if (what !== "checkpoint") assert.equal(await noteIn(survivor, "kept"), "acknowledged");
+    await assertVolumesMatchRecords(survivor);
+  });
+}
+
+test("an acknowledged hold survives", async (context) => {
+  await api.stop((await createNoted(server, "evidence", "failed here")).session.id);
+  const { sandbox } = await api.hold("evidence");
+  const after = apiOf(await cutPower(context));
+  assertRefusal(await after.attempt.delete("evidence"), 409, "held");
+  assertRefusal(await after.attempt.deleteSnapshot(sandbox.currentSnapshotId), 409, "held");
+});
+
+test("an acknowledged delete does not come undone, though the pool may bring its volumes back", async (context) => {
+  await api.stop((await createNoted(server, "deleted", "private")).session.id);
+  await api.resume("deleted");
+  await writeOut();
+  await api.delete("deleted", { deleteOrphanSnapshots: true });
+  const survivor = await cutPower(context);
+  assert.deepEqual([await survivor.listSandboxes(), await keptSnapshots(survivor)], [[], []]);
+  await assertVolumesMatchRecords(survivor);
+});
+
+test("an interrupted disk becomes a recovered snapshot, unless its sandbox was ephemeral", async (context) => {
+  await createNoted(server, "ephemeral", "private", { persistent: false });
+  const { snapshot: earlier } = await api.stop((await createNoted(server, "busy", "earlier")).session.id);
+  const { session } = await api.resume("busy");
+  await api.write(session.id, "/note", "written out");
+  await writeOut();
+  await api.write(session.id, "/last", "at risk");
+
+  const survivor = await cutPower(context);
+  const [recovered, ...others] = await keptSnapshots(survivor);
+  assert.partialDeepStrictEqual(recovered, {
+    recovered: true,
+    sourceSessionId: session.id,
+    parentId: earlier.id,
+  });
+  assert.deepEqual(
+    others.map(({ id, recovered }) => [id, recovered]),
+    [[earlier.id, undefined]],
+  );
+  assert.partialDeepStrictEqual(await survivor.listSandboxes(), [
+    { name: "busy", status: "stopped", currentSnapshotId: recovered.id },
+    { name: "ephemeral", status: "stopped" },
+  ]);
+  await assertVolumesMatchRecords(survivor);
+  assert.equal(await noteIn(survivor, "busy"), "written out");
+  assert.equal(await fileInSnapshot(survivor, earlier.id), "earlier");
+});
+
+test("keepLastSnapshots does not give up the last sound snapshot for a recovered one", async (context) => {
+  const { session } = await createNoted(server, "busy", "sound", { keepLastSnapshots: { count: 1 } });
+  const { snapshot } = await api.stop(session.id);
+  await api.resume("busy");
+  await writeOut();
+  assert.equal(await fileInSnapshot(await cutPower(context), snapshot.id), "sound");
+});
+
+for (const [what, flush] of [
+  [
+    "on record, but whose disk was never written out",
+    () => api.update("young", { tags: { durable: "yes" } }),
+  ],
+  ["whose disk was written out, but not its record", () => succeed(["sync", "-f", poolPath(server)])],
+]) {
+  test(`a session that is ${what} leaves its sandbox able to resume`, async (context) => {
+    await api.stop((await createNoted(server, "young", "acknowledged")).session.id);
+    await api.resume("young");
+    await flush();
+    const survivor = await cutPower(context);
+    await assertVolumesMatchRecords(survivor);
+    assert.equal(await noteIn(survivor, "young"), "acknowledged");
+  });
+}
