@@ -1,0 +1,92 @@
+// A data directory of an earlier release opens with everything in it. One of a later release is refused.
+
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import { join } from "node:path";
+import test from "node:test";
+
+import { apiOf, keptSnapshots, listAll } from "./support/api.mjs";
+import { restore } from "./support/backups.mjs";
+import { FORKYARD_BIN, REPOSITORY, execute, succeed } from "./support/programs.mjs";
+import { assertRefusal } from "./support/refusals.mjs";
+import { emptyServer } from "./support/server.mjs";
+import { assertVolumesMatchRecords, fileInSnapshot, noteIn } from "./support/state.mjs";
+import { REPORTER, buildReporter } from "./support/reporter.mjs";
+
+/** A server, not yet started, on the fixture that tests/fixtures/make.mjs wrote. */
+async function serverOnFixture(context, format) {
+  const server = emptyServer(context);
+  await restore(join(REPOSITORY, `tests/fixtures/format-${format}.tar.xz`), server);
+  return server;
+}
+
+test("a directory of format 1 opens, and everything in it reads back", async (context) => {
+  const server = await serverOnFixture(context, 1);
+  await server.start();
+  const api = apiOf(server);
+  assert.partialDeepStrictEqual(await server.listSandboxes(), [
+    { name: "evidence", status: "stopped", persistent: false, held: true },
+    { name: "worker", status: "stopped", persistent: true, vcpus: 1, tags: { team: "blue" }, cwd: "/" },
+  ]);
+  assert.equal((await api.project()).project.logRetention, 0);
+  await assertVolumesMatchRecords(server);
+
+  const [current, checkpoint, first] = await keptSnapshots(server, "worker");
+  assert.partialDeepStrictEqual(
+    [current, checkpoint, first],
+    [
+      { origin: "stop", creationMethod: "automatic", parentId: first.id },
+      { origin: "checkpoint", parentId: first.id },
+      { origin: "stop", creationMethod: "manual" },
+    ],
+  );
+  assert.equal(await fileInSnapshot(server, checkpoint.id), "at the checkpoint");
+  assert.equal(await fileInSnapshot(server, (await api.template("base")).template.snapshotId), "first");
+  assertRefusal(await api.attempt.deleteSnapshot(first.id), 409, "conflict");
+
+  assertRefusal(await api.attempt.resume("evidence"), 409, "held");
+  await api.fork("evidence", { name: "copy" });
+  assert.equal(await noteIn(server, "copy"), "failed here");
+
+  const [, earliest] = await listAll(server, "sessions", { name: "worker" });
+  assert.equal(earliest.stopReason, "snapshot");
+  const commandId = await fileInSnapshot(server, current.id, "/command-id");
+  assert.partialDeepStrictEqual((await api.command(earliest.id, commandId)).command, {
+    name: REPORTER,
+    args: ["GREETING"],
+    exitCode: 7,
+    endReason: "exit",
+  });
+
+  const { session } = await api.resume("worker");
+  assert.equal(await api.read(session.id, "/note"), "last");
+  assert.equal(await api.read(session.id, "/etc/greeting"), "Hello from the image.\n");
+  await api.write(session.id, REPORTER, await buildReporter(), 0o755);
+  const run = { command: REPORTER, args: ["GREETING"], wait: true, logs: true };
+  assert.match(await api.run(session.id, run), /sealed at rest/);
+  await api.stop(session.id);
+  assert.equal((await api.create({ image: "tiny" })).session.status, "running");
+});
+
+for (const [what, format, message] of [
+  ["a newer format", "2\n", /format\D+2\b.*upgrade/is],
+  ["a format that is no number", "second\n", /format/],
+]) {
+  test(`${what} is refused by name, and nothing in the directory is touched`, async (context) => {
+    const server = await serverOnFixture(context, 1);
+    const file = join(server.dataDir, "format");
+    assert.equal(fs.readFileSync(file, "utf8"), "1\n");
+    fs.writeFileSync(file, format);
+    const describe = () => succeed(["find", server.dataDir, "-type", "f", "-printf", "%p %s %T@\n"]);
+    const before = await describe();
+
+    for (const command of [["serve", "--listen", "127.0.0.1:0"], ["down"]]) {
+      const { status, stderr } = await execute([FORKYARD_BIN, ...command, "--data-dir", server.dataDir]);
+      assert.equal(status, 1, stderr);
+      assert.match(stderr, message);
+      assert.ok(stderr.includes(server.dataDir), stderr);
+    }
+    assert.equal(await describe(), before);
+    fs.rmSync(server.dataDir, { recursive: true });
+  });
+}
