@@ -1,5 +1,6 @@
 /** `node --import forkyard/register app.js` gives the Vercel SDK a Forkyard server and its key. */
 
+import { addIdempotencyKeys } from "./idempotency.js";
 import { redirect } from "./redirect.js";
 import { parseCredentials, parseServer } from "./settings.js";
 
@@ -7,6 +8,7 @@ const server = parseServer(process.env.FORKYARD_URL);
 const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN);
 
 redirect(server);
+addIdempotencyKeys();
 
 // The SDK reads the first, and programs that pass credentials themselves usually read the rest.
 // Any that were set are Vercel's own, which the server should never see.
