@@ -1,0 +1,119 @@
+/** The package's interface. `client.js` implements it. */
+
+import type { Readable } from "node:stream";
+
+import type {
+  CommandRecord,
+  Diff,
+  Image,
+  Listing,
+  LogLine,
+  Project,
+  Recipe,
+  SandboxRecord,
+  SandboxSettings,
+  SnapshotRecord,
+  Template,
+} from "./records.js";
+
+export type * from "./records.js";
+
+/** A name, a record, or a `Sandbox` of any version of the SDK. */
+export type SandboxLike = string | { name: string } | { sandboxId: string };
+/** An id, a record, a template, or the SDK's `Snapshot`. */
+export type SnapshotLike = string | { id: string } | { snapshotId: string };
+/** Text that starts with `snap_` is a snapshot, and other text a sandbox. */
+export type Subject = SandboxLike | SnapshotLike;
+/** The SDK's `Command`, the two ids, or a record. */
+export type CommandLike = { cmdId: string } | { sessionId: string; cmdId: string } | CommandRecord;
+
+type RecordOf<S> = S extends `snap_${string}` | { id: string } | { snapshotId: string }
+  ? SnapshotRecord
+  : string extends S
+    ? SandboxRecord | SnapshotRecord
+    : SandboxRecord;
+
+export interface Options {
+  /** By default `FORKYARD_URL`, or else `http://127.0.0.1:7440`. */
+  url?: string;
+  /** By default `FORKYARD_TOKEN`. */
+  token?: string;
+}
+
+export interface Abortable {
+  /** Stops the waiting. What the server has begun may still happen. */
+  signal?: AbortSignal;
+}
+
+/** Settings that are left out are inherited from the source. */
+export interface ForkOptions extends SandboxSettings, Abortable {
+  /** Fork a running sandbox's files as they are now, rather than its current snapshot. */
+  live?: boolean;
+  /** A repeat of the call with the same key gives the same forks. */
+  idempotencyKey?: string;
+}
+
+export interface DiffOptions extends Abortable {
+  /** By default the image of `to`. */
+  from?: Subject;
+  to: Subject;
+  /** Add unified patches for text files. */
+  patch?: boolean;
+  /** Only changes at or beneath this path. */
+  path?: string;
+}
+
+/** The server's refusal. A failure to reach it is Node's own error, such as `ECONNREFUSED`. */
+export class ForkyardError extends Error {
+  /** The HTTP status. */
+  status: number;
+  /** Such as `not_found`, `held` or `template_failed`. */
+  code: string;
+}
+
+export class Forkyard {
+  constructor(options?: Options);
+
+  /** Starts a new sandbox with the files of this one. */
+  fork(sandbox: SandboxLike, options?: ForkOptions & { name?: string }): Promise<SandboxRecord>;
+  /** Starts a number of forks, or one for each name, all from the same instant: all of them or none. */
+  forkMany(sandbox: SandboxLike, which: number | string[], options?: ForkOptions): Promise<SandboxRecord[]>;
+  /** Snapshots a running sandbox without stopping it. An `expiration` of 0 means never. */
+  checkpoint(sandbox: SandboxLike, options?: { expiration?: number }): Promise<SnapshotRecord>;
+  /** Makes a snapshot the sandbox's current one. A running sandbox is stopped, and started from it. */
+  rollback(sandbox: SandboxLike, snapshot: SnapshotLike): Promise<SandboxRecord>;
+
+  /** Keeps it as it is: it can only be read and forked. A running sandbox is stopped first. */
+  hold<S extends Subject>(subject: S): Promise<RecordOf<S>>;
+  release<S extends Subject>(subject: S): Promise<RecordOf<S>>;
+
+  /** Builds a template unless it already has this recipe, and waits for as long as that takes. */
+  buildTemplate(name: string, recipe: Recipe, options?: Abortable): Promise<Template & { built: boolean }>;
+  /** Names a snapshot, which then does not expire. */
+  setTemplate(name: string, snapshot: SnapshotLike): Promise<Template>;
+  getTemplate(name: string): Promise<Template>;
+  listTemplates(): Promise<Template[]>;
+  deleteTemplate(name: string): Promise<Template>;
+
+  /** The project that the key belongs to. */
+  getProject(): Promise<Project>;
+  updateProject(settings: { logRetention: number }): Promise<Project>;
+
+  /** A command's record, also after its session has ended. */
+  getCommand(command: CommandLike): Promise<CommandRecord>;
+  /** A command's output from its start to its end, also after its session has ended. */
+  logs(command: CommandLike, options?: Abortable): AsyncGenerator<LogLine, void, void>;
+
+  /** The paths that differ between two sandboxes or snapshots. This and the reads below alter nothing. */
+  diff(options: DiffOptions): Promise<Diff>;
+  listFiles(subject: Subject, path: string): Promise<Listing>;
+  readFile(subject: Subject, path: string, options?: Abortable): Promise<Buffer>;
+  downloadFile(subject: Subject, path: string, options?: Abortable): Promise<Readable>;
+  /** A directory, as a tar.gz. */
+  downloadArchive(subject: Subject, path: string, options?: Abortable): Promise<Readable>;
+
+  /** A snapshot with its image, as an OCI archive. */
+  exportSnapshot(snapshot: SnapshotLike, options?: Abortable): Promise<Readable>;
+  /** Imports an OCI archive, from a file's path or a stream. */
+  importImage(name: string, archive: string | AsyncIterable<Uint8Array>, options?: Abortable): Promise<Image>;
+}

@@ -1,0 +1,206 @@
+/** The calls that Forkyard has and Vercel does not. `api.d.ts` describes each, and this is checked against it. */
+
+import { createReadStream } from "node:fs";
+import { Readable } from "node:stream";
+import { buffer } from "node:stream/consumers";
+
+import { Connection, ForkyardError, jsonLines } from "./connection.js";
+import { parseCredentials, parseServer } from "./settings.js";
+import { commandIds, identify, sandboxName, snapshotId, word } from "./subjects.js";
+
+/** @import * as api from "./api.js" */
+
+export { ForkyardError };
+
+/** @implements {api.Forkyard} */
+export class Forkyard {
+  #connection;
+
+  /** @param {api.Options} [options] */
+  constructor({ url = process.env.FORKYARD_URL, token = process.env.FORKYARD_TOKEN } = {}) {
+    this.#connection = new Connection(parseServer(url), parseCredentials(token).token);
+  }
+
+  /** @type {api.Forkyard["fork"]} */
+  async fork(sandbox, { name, ...options } = {}) {
+    const [fork] = await this.forkMany(sandbox, name === undefined ? 1 : [name], options);
+    return fork;
+  }
+
+  /** @type {api.Forkyard["forkMany"]} */
+  async forkMany(sandbox, which, { live, idempotencyKey, signal, ...overrides } = {}) {
+    const body = { [Array.isArray(which) ? "names" : "count"]: which, live, overrides };
+    const path = await this.#sandboxPath(sandbox, "forks");
+    const { forks } = await this.#connection.call("POST", path, { body, idempotencyKey, signal });
+    return forks.map((/** @type {{ sandbox: api.SandboxRecord }} */ fork) => fork.sandbox);
+  }
+
+  /** @type {api.Forkyard["checkpoint"]} */
+  async checkpoint(sandbox, body = {}) {
+    const path = await this.#sandboxPath(sandbox, "checkpoints");
+    return (await this.#connection.call("POST", path, { body })).snapshot;
+  }
+
+  /** @type {api.Forkyard["rollback"]} */
+  async rollback(sandbox, snapshot) {
+    const body = { snapshotId: snapshotId(snapshot) };
+    const path = await this.#sandboxPath(sandbox, "rollback");
+    return (await this.#connection.call("POST", path, { body })).sandbox;
+  }
+
+  /** @param {api.Subject} subject */
+  hold(subject) {
+    return this.#setHold("PUT", subject);
+  }
+
+  /** @param {api.Subject} subject */
+  release(subject) {
+    return this.#setHold("DELETE", subject);
+  }
+
+  /** @type {api.Forkyard["buildTemplate"]} */
+  async buildTemplate(name, recipe, { signal } = {}) {
+    const { template, built } = await this.#connection.call("PUT", templatePath(name), {
+      body: recipe,
+      signal,
+    });
+    return { ...template, built };
+  }
+
+  /** @type {api.Forkyard["setTemplate"]} */
+  async setTemplate(name, snapshot) {
+    const body = { snapshotId: snapshotId(snapshot) };
+    return (await this.#connection.call("PUT", templatePath(name), { body })).template;
+  }
+
+  /** @type {api.Forkyard["getTemplate"]} */
+  async getTemplate(name) {
+    return (await this.#connection.call("GET", templatePath(name))).template;
+  }
+
+  /** @type {api.Forkyard["listTemplates"]} */
+  async listTemplates() {
+    return (await this.#connection.call("GET", route("templates"))).templates;
+  }
+
+  /** @type {api.Forkyard["deleteTemplate"]} */
+  async deleteTemplate(name) {
+    return (await this.#connection.call("DELETE", templatePath(name))).template;
+  }
+
+  /** @type {api.Forkyard["getProject"]} */
+  async getProject() {
+    return (await this.#connection.call("GET", route("project"))).project;
+  }
+
+  /** @type {api.Forkyard["updateProject"]} */
+  async updateProject(body) {
+    return (await this.#connection.call("PATCH", route("project"), { body })).project;
+  }
+
+  /** @type {api.Forkyard["getCommand"]} */
+  async getCommand(command) {
+    return (await this.#connection.call("GET", commandPath(command))).command;
+  }
+
+  /** @type {api.Forkyard["logs"]} */
+  async *logs(command, { signal } = {}) {
+    const response = await this.#connection.open("GET", `${commandPath(command)}/logs`, { signal });
+    for await (const line of jsonLines(response)) {
+      if (line.stream === "error") throw new ForkyardError(Number(response.statusCode), line.data);
+      yield line;
+    }
+  }
+
+  /** @type {api.Forkyard["diff"]} */
+  async diff({ from, to, patch, path, signal }) {
+    const query = { from: from && (await this.#reference(from)), to: await this.#reference(to), patch, path };
+    return this.#connection.call("GET", route("diff"), { query, signal });
+  }
+
+  /** @type {api.Forkyard["listFiles"]} */
+  async listFiles(subject, path) {
+    return this.#connection.call("GET", await this.#subjectPath(subject, "files"), { query: { path } });
+  }
+
+  /** @type {api.Forkyard["readFile"]} */
+  async readFile(subject, path, options) {
+    return buffer(await this.downloadFile(subject, path, options));
+  }
+
+  /** @type {api.Forkyard["downloadFile"]} */
+  async downloadFile(subject, path, { signal } = {}) {
+    return this.#connection.open("GET", await this.#subjectPath(subject, "file"), {
+      query: { path },
+      signal,
+    });
+  }
+
+  /** @type {api.Forkyard["downloadArchive"]} */
+  async downloadArchive(subject, path, { signal } = {}) {
+    return this.#connection.open("GET", await this.#subjectPath(subject, "archive"), {
+      query: { path },
+      signal,
+    });
+  }
+
+  /** @type {api.Forkyard["exportSnapshot"]} */
+  async exportSnapshot(snapshot, { signal } = {}) {
+    return this.#connection.open("GET", route("snapshots", snapshotId(snapshot), "export"), { signal });
+  }
+
+  /** @type {api.Forkyard["importImage"]} */
+  async importImage(name, archive, { signal } = {}) {
+    const path = route("images", word(name, "an image's name"));
+    const upload = typeof archive === "string" ? createReadStream(archive) : Readable.from(archive);
+    return (await this.#connection.call("PUT", path, { upload, signal })).image;
+  }
+
+  /**
+   * @param {string} method
+   * @param {api.Subject} subject
+   */
+  async #setHold(method, subject) {
+    const reply = await this.#connection.call(method, await this.#subjectPath(subject, "hold"));
+    return reply.sandbox ?? reply.snapshot;
+  }
+
+  /**
+   * @param {api.SandboxLike} sandbox
+   * @param {string} action
+   */
+  async #sandboxPath(sandbox, action) {
+    return route("sandboxes", await sandboxName(this.#connection, sandbox), action);
+  }
+
+  /**
+   * @param {api.Subject} subject
+   * @param {string} action
+   */
+  async #subjectPath(subject, action) {
+    const { kind, id } = await identify(this.#connection, subject);
+    return route(kind === "sandbox" ? "sandboxes" : "snapshots", id, action);
+  }
+
+  /** @param {api.Subject} subject */
+  async #reference(subject) {
+    const { kind, id } = await identify(this.#connection, subject);
+    return `${kind}:${id}`;
+  }
+}
+
+/** @param {string[]} segments */
+function route(...segments) {
+  return `/forkyard/v1/${segments.map(encodeURIComponent).join("/")}`;
+}
+
+/** @param {string} name */
+function templatePath(name) {
+  return route("templates", word(name, "a template's name"));
+}
+
+/** @param {api.CommandLike} given */
+function commandPath(given) {
+  const { session, command } = commandIds(given);
+  return route("sessions", session, "commands", command);
+}

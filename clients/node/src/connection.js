@@ -1,0 +1,136 @@
+/**
+ * Requests to a server, and its refusals as errors.
+ *
+ * This uses `node:http` because `fetch` gives up on a reply after five minutes, which a template's
+ * build or a quiet command's output can outlast.
+ */
+
+import http from "node:http";
+import https from "node:https";
+import { json } from "node:stream/consumers";
+
+/** @import { Readable } from "node:stream" */
+/** @import * as api from "./api.js" */
+/** @import { Server } from "./settings.js" */
+
+/**
+ * @typedef {object} RequestOptions
+ * @property {Record<string, string | boolean | undefined>} [query]
+ * @property {object} [body] Sent as JSON.
+ * @property {Readable} [upload] Sent as it is.
+ * @property {string} [idempotencyKey]
+ * @property {AbortSignal} [signal]
+ */
+
+/** @implements {api.ForkyardError} */
+export class ForkyardError extends Error {
+  name = "ForkyardError";
+
+  /**
+   * @param {number} status
+   * @param {{ code: string, message: string }} error
+   */
+  constructor(status, { code, message }) {
+    super(message);
+    this.status = status;
+    this.code = code;
+  }
+}
+
+export class Connection {
+  #server;
+  #token;
+
+  /**
+   * @param {Server} server
+   * @param {string} token
+   */
+  constructor(server, token) {
+    this.#server = server;
+    this.#token = token;
+  }
+
+  /**
+   * @param {string} method
+   * @param {string} path
+   * @param {RequestOptions} [options]
+   * @returns {Promise<any>} The reply's JSON.
+   */
+  async call(method, path, options) {
+    return this.#readJson(await this.open(method, path, options));
+  }
+
+  /**
+   * @param {string} method
+   * @param {string} path
+   * @param {RequestOptions} [options]
+   * @returns {Promise<http.IncomingMessage>} A successful reply, unread.
+   */
+  async open(method, path, options = {}) {
+    const response = await this.#send(method, path, options);
+    const status = Number(response.statusCode);
+    if (status < 300) return response;
+    const error = (await this.#readJson(response))?.error;
+    throw typeof error?.code === "string" ? new ForkyardError(status, error) : this.#unexpected(response);
+  }
+
+  /**
+   * @param {string} method
+   * @param {string} path
+   * @param {RequestOptions} options
+   * @returns {Promise<http.IncomingMessage>}
+   */
+  #send(method, path, { query = {}, body, upload, idempotencyKey, signal }) {
+    const { secure, host, port } = this.#server;
+    const search = new URLSearchParams();
+    for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, `${value}`);
+    if (search.size > 0) path += `?${search}`;
+    const headers = {
+      authorization: `Bearer ${this.#token}`,
+      "content-type": upload ? "application/x-tar" : "application/json",
+      ...(idempotencyKey !== undefined && { "idempotency-key": idempotencyKey }),
+    };
+    return new Promise((resolve, reject) => {
+      const request = (secure ? https : http).request({ host, port, method, path, headers, signal }, resolve);
+      request.on("error", reject);
+      if (!upload) return request.end(JSON.stringify(body));
+      request.on("close", () => upload.destroy());
+      upload.on("error", (error) => request.destroy(error)).pipe(request);
+    });
+  }
+
+  /**
+   * @param {http.IncomingMessage} response
+   * @returns {Promise<any>}
+   */
+  async #readJson(response) {
+    try {
+      return await json(response);
+    } catch (error) {
+      throw error instanceof SyntaxError ? this.#unexpected(response) : error;
+    }
+  }
+
+  /** @param {http.IncomingMessage} response */
+  #unexpected({ statusCode }) {
+    const { host, port } = this.#server;
+    const message = `${host}:${port} answered ${statusCode}, but not as a Forkyard server does`;
+    return new ForkyardError(Number(statusCode), { code: "unexpected_reply", message });
+  }
+}
+
+/**
+ * Parses a stream that has one JSON value on each line.
+ *
+ * @param {Readable} stream
+ * @returns {AsyncGenerator<any>}
+ */
+export async function* jsonLines(stream) {
+  let partial = "";
+  for await (const chunk of stream.setEncoding("utf8")) {
+    const lines = chunk.split("\n");
+    lines[0] = partial + lines[0];
+    partial = lines.pop();
+    for (const line of lines) if (line.trim()) yield JSON.parse(line);
+  }
+}

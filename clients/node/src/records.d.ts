@@ -1,0 +1,150 @@
+/** What the server takes and gives. Times and durations are in milliseconds. */
+
+export interface SandboxRecord {
+  name: string;
+  status: "running" | "stopping" | "stopped";
+  /** The latest session, even once it has stopped. */
+  currentSessionId: string;
+  currentSnapshotId?: string;
+  persistent: boolean;
+  held?: boolean;
+  vcpus: number;
+  /** In MiB. */
+  memory: number;
+  runtime?: string;
+  image?: string;
+  cwd: string;
+  timeout: number;
+  tags?: Record<string, string>;
+  createdAt: number;
+  updatedAt: number;
+  /** The running session's deadline. */
+  expiresAt?: number;
+}
+
+export interface SnapshotRecord {
+  id: string;
+  status: "created" | "deleted";
+  origin: "stop" | "checkpoint" | "fork";
+  sourceSessionId: string;
+  parentId?: string;
+  /** Its disk was found after the host went down, so the last writes may be missing. */
+  recovered?: boolean;
+  held?: boolean;
+  sizeBytes: number;
+  createdAt: number;
+  /** Absent if it never expires. */
+  expiresAt?: number;
+}
+
+export interface CommandRecord {
+  id: string;
+  sessionId: string;
+  /** The program, as it was given. */
+  name: string;
+  args: string[];
+  cwd: string;
+  startedAt: number;
+  /** Null while it runs. */
+  exitCode: number | null;
+  durationMs?: number;
+  endReason?:
+    "exit" | "signal" | "command_timeout" | "session_timeout" | "session_stopped" | "memory" | "lost";
+  signal?: number;
+  outputTruncated?: boolean;
+}
+
+export interface LogLine {
+  stream: "stdout" | "stderr";
+  data: string;
+}
+
+/** A sandbox's settings, as Vercel's HTTP API names them. */
+export interface SandboxSettings {
+  persistent?: boolean;
+  timeout?: number;
+  resources?: { vcpus?: number };
+  env?: Record<string, string>;
+  tags?: Record<string, string>;
+  ports?: number[];
+  networkPolicy?: object;
+  snapshotExpiration?: number;
+  keepLastSnapshots?: { count: number; expiration?: number; deleteEvicted?: boolean } | null;
+}
+
+export interface Recipe {
+  steps: (CommandStep | FilesStep)[];
+  /** The sandbox that the steps run in. */
+  sandbox?: SandboxSettings & { runtime?: string; image?: string; source?: Source };
+}
+
+export type Source =
+  | { type: "git"; url: string; revision?: string; depth?: number; username?: string; password?: string }
+  | { type: "tarball"; url: string }
+  | { type: "snapshot"; snapshotId: string };
+
+export interface CommandStep {
+  command: string;
+  args?: string[];
+  cwd?: string;
+  env?: Record<string, string>;
+  sudo?: boolean;
+  timeout?: number;
+}
+
+export interface FilesStep {
+  files: { path: string; content: string; mode?: number }[];
+}
+
+export interface Template {
+  name: string;
+  snapshotId: string;
+  /** Of its recipe, if it was built from one. */
+  hash?: string;
+  createdAt: number;
+}
+
+export interface Project {
+  id: string;
+  name: string;
+  teamId: string;
+  /** How long commands' output stays after their session ends. */
+  logRetention: number;
+}
+
+export interface Entry {
+  type: "file" | "directory" | "symlink" | "other";
+  mode: number;
+  size: number;
+  uid: number;
+  gid: number;
+  /** Where a symbolic link points. */
+  target?: string;
+}
+
+export interface Listing {
+  entries: (Entry & { name: string; modifiedAt: number })[];
+  truncated: boolean;
+}
+
+export interface Change {
+  path: string;
+  change: "added" | "changed" | "removed";
+  before?: Entry;
+  after?: Entry;
+  /** In the unified format. */
+  patch?: string;
+  patchOmitted?: "binary" | "too_large";
+}
+
+export interface Diff {
+  changes: Change[];
+  truncated: boolean;
+}
+
+export interface Image {
+  name: string;
+  digest: string;
+  sizeBytes: number;
+  createdAt: number;
+}

@@ -1,0 +1,68 @@
+/** Tells which sandbox, snapshot or command a caller means, from a word, a record or an SDK's object. */
+
+/** @import * as api from "./api.js" */
+/** @import { Connection } from "./connection.js" */
+
+/** @typedef {{ kind: "sandbox" | "snapshot", id: string }} Identity */
+
+/**
+ * @param {Connection} connection
+ * @param {api.Subject} subject
+ * @returns {Promise<Identity>}
+ */
+export async function identify(connection, subject) {
+  const isSnapshot =
+    typeof subject === "string" ? subject.trim().startsWith("snap_") : field(subject, "snapshotId", "id");
+  return isSnapshot
+    ? { kind: "snapshot", id: snapshotId(/** @type {api.SnapshotLike} */ (subject)) }
+    : { kind: "sandbox", id: await sandboxName(connection, /** @type {api.SandboxLike} */ (subject)) };
+}
+
+/**
+ * @param {Connection} connection
+ * @param {api.SandboxLike} sandbox
+ * @returns {Promise<string>}
+ */
+export async function sandboxName(connection, sandbox) {
+  // SDK 1 knows a sandbox only by its session.
+  const session = field(sandbox, "sandboxId");
+  if (session) {
+    const reply = await connection.call("GET", `/v2/sandboxes/sessions/${encodeURIComponent(session)}`);
+    return reply.session.sourceSandboxName;
+  }
+  return word(field(sandbox, "name") ?? sandbox, "a sandbox or its name");
+}
+
+/** @param {api.SnapshotLike} snapshot */
+export function snapshotId(snapshot) {
+  return word(field(snapshot, "snapshotId", "id") ?? snapshot, "a snapshot or its id");
+}
+
+/** @param {api.CommandLike} command */
+export function commandIds(command) {
+  const expected = "a command, or its sessionId and cmdId";
+  return {
+    session: word(field(command, "sessionId", "sandboxId"), expected),
+    command: word(field(command, "cmdId", "id"), expected),
+  };
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} expected
+ */
+export function word(value, expected) {
+  if (typeof value === "string" && value.trim()) return value.trim();
+  throw new TypeError(`Expected ${expected}`);
+}
+
+/**
+ * The first of these fields that holds text.
+ *
+ * @param {any} value
+ * @param {string[]} names
+ * @returns {string | undefined}
+ */
+function field(value, ...names) {
+  return names.map((name) => value?.[name]).find((found) => typeof found === "string");
+}
