@@ -1,0 +1,75 @@
+//! The commands that keep and fork state, and the project's settings.
+
+mod project;
+mod sandbox;
+mod snapshot;
+mod table;
+mod template;
+
+use clap::Subcommand;
+use forkyard_wire::{ApiError, Code, SnapshotId, check_name};
+use reqwest::Method;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::client::Client;
+use crate::report::Report;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Sandbox(sandbox::Command),
+    /// List snapshots
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Build, name, list and delete templates: snapshots with a name
+    #[command(subcommand)]
+    Template(template::Command),
+    /// Show and change the settings of the key's project
+    #[command(subcommand)]
+    Project(project::Command),
+}
+
+impl Command {
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn run(self, report: Report) -> anyhow::Result<()> {
+        let client = Client::from_environment()?;
+        match self {
+            Self::Sandbox(command) => command.run(&client, report).await,
+            Self::Snapshot(command) => command.run(&client, report).await,
+            Self::Template(command) => command.run(&client, report).await,
+            Self::Project(command) => command.run(&client, report).await,
+        }
+    }
+}
+
+/// Calls a route beneath `/forkyard/v1`.
+async fn call<T: DeserializeOwned>(
+    client: &Client,
+    method: Method,
+    path: &[&str],
+    body: Option<Value>,
+) -> anyhow::Result<T> {
+    let request = client.request(method, &[&["forkyard", "v1"], path].concat());
+    client.send(if let Some(body) = body { request.json(&body) } else { request }).await
+}
+
+/// Adds to a refusal with this code the next step, in the command line's terms.
+fn advise(code: Code, advice: &str) -> impl FnOnce(anyhow::Error) -> anyhow::Error {
+    move |mut error| {
+        if let Some(refusal) = error.downcast_mut::<ApiError>().filter(|refusal| refusal.code == code) {
+            refusal.message = format!("{} {advice}", refusal.message);
+        }
+        error
+    }
+}
+
+fn name(text: &str) -> Result<String, ApiError> {
+    check_name("name", text.trim()).map(|()| text.trim().to_owned())
+}
+
+fn snapshot_id(text: &str) -> Result<SnapshotId, &'static str> {
+    text.trim()
+        .parse()
+        .or(Err("give a snapshot's id, which starts with snap_; `forkyard snapshot list` shows them"))
+}

@@ -1,0 +1,96 @@
+//! `forkyard template`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::Subcommand;
+use forkyard_wire::{Code, SnapshotId, Template, TemplateList, TemplateReply};
+use indicatif::ProgressBar;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::table::{table, time};
+use super::{advise, call, name, snapshot_id};
+use crate::client::Client;
+use crate::report::Report;
+
+const EXAMPLE: &str = r#"{"steps": [{"command": "npm", "args": ["install", "ms"]}]}"#;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Build a template from a recipe, unless it was already built from the same one
+    Build {
+        #[arg(value_parser = name)]
+        name: String,
+        /// JSON with `steps`, and optionally the `sandbox` that they run in
+        file: PathBuf,
+    },
+    /// Name a snapshot, which then does not expire
+    Set {
+        #[arg(value_parser = name)]
+        name: String,
+        #[arg(value_parser = snapshot_id)]
+        snapshot: SnapshotId,
+    },
+    /// List the templates
+    #[command(visible_alias = "ls")]
+    List,
+    /// Delete a template. Sandboxes made from it keep working
+    #[command(visible_alias = "rm")]
+    Delete {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+}
+
+impl Command {
+    pub async fn run(self, client: &Client, report: Report) -> anyhow::Result<()> {
+        match self {
+            Self::Build { name, file } => {
+                let recipe = read_recipe(&file)
+                    .with_context(|| format!("could not use the recipe {}", file.display()))?;
+                let spinner = ProgressBar::new_spinner().with_message(format!("Building {name}"));
+                spinner.enable_steady_tick(Duration::from_millis(100));
+                let reply = call(client, Method::PUT, &["templates", &name], Some(recipe)).await;
+                spinner.finish_and_clear();
+                let reply: TemplateReply = reply?;
+                let outcome = if reply.built == Some(true) { "Built" } else { "Already built:" };
+                report.result(&reply, format_args!("{outcome} {name} ({}).", reply.template.snapshot_id))
+            }
+            Self::Set { name, snapshot } => {
+                let body = json!({ "snapshotId": snapshot });
+                let reply: TemplateReply =
+                    call(client, Method::PUT, &["templates", &name], Some(body)).await?;
+                report.result(&reply, format_args!("{name} is now {snapshot}."))
+            }
+            Self::List => {
+                let list: TemplateList = call(client, Method::GET, &["templates"], None).await?;
+                let text = table(["NAME", "SNAPSHOT", "CREATED"], list.templates.iter().map(row));
+                let none = "There are no templates. `forkyard template build NAME FILE` makes one.";
+                report.result(&list, if list.templates.is_empty() { none } else { &text })
+            }
+            Self::Delete { name } => {
+                let reply: TemplateReply = call(client, Method::DELETE, &["templates", &name], None)
+                    .await
+                    .map_err(advise(Code::NotFound, "`forkyard template list` shows them."))?;
+                report.result(&reply, format_args!("Deleted the template {name}."))
+            }
+        }
+    }
+}
+
+/// The server checks the steps.
+fn read_recipe(file: &Path) -> anyhow::Result<Value> {
+    let text = fs::read_to_string(file)?;
+    // Some editors begin a file with a byte order mark.
+    let recipe: Value =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not JSON")?;
+    ensure!(recipe["steps"].is_array(), "it has no list of `steps`; write it like {EXAMPLE}");
+    Ok(recipe)
+}
+
+fn row(template: &Template) -> [String; 3] {
+    [template.name.clone(), template.snapshot_id.to_string(), time(template.created_at)]
+}
