@@ -57,7 +57,7 @@ export interface DiffOptions extends Abortable {
   /** By default the image of `to`. */
   from?: Subject;
   to: Subject;
-  /** Add unified patches for text files. */
+  /** Whether text files get unified patches; true by default. */
   patch?: boolean;
   /** Only changes at or beneath this path. */
   path?: string;
@@ -106,7 +106,7 @@ export class Forkyard {
 
   /** The paths that differ between two sandboxes or snapshots. This and the reads below alter nothing. */
   diff(options: DiffOptions): Promise<Diff>;
-  listFiles(subject: Subject, path: string): Promise<Listing>;
+  listFiles(subject: Subject, path?: string): Promise<Listing>;
   readFile(subject: Subject, path: string, options?: Abortable): Promise<Buffer>;
   downloadFile(subject: Subject, path: string, options?: Abortable): Promise<Readable>;
   /** A directory, as a tar.gz. */
@@ -114,6 +114,10 @@ export class Forkyard {
 
   /** A snapshot with its image, as an OCI archive. */
   exportSnapshot(snapshot: SnapshotLike, options?: Abortable): Promise<Readable>;
-  /** Imports an OCI archive, from a file's path or a stream. */
-  importImage(name: string, archive: string | AsyncIterable<Uint8Array>, options?: Abortable): Promise<Image>;
+  /** Imports an OCI archive, from a file's path, its bytes or a stream. */
+  importImage(
+    name: string,
+    archive: string | Buffer | AsyncIterable<Uint8Array>,
+    options?: Abortable,
+  ): Promise<Image>;
 }
