@@ -7,6 +7,8 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 
+import { Forkyard as Client } from "forkyard";
+
 /** @typedef {{ name: string, currentSessionId: string }} Sandbox */
 
 /**
@@ -43,6 +45,7 @@ export class Forkyard {
    * @param {string} token
    */
   constructor(url, token) {
+    this.client = new Client({ url, token });
     this.#url = url;
     this.#headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
   }
@@ -50,10 +53,11 @@ export class Forkyard {
   /**
    * Creates what SDK 2.9 does by default: a persistent sandbox whose network allows all.
    *
+   * @param {object} [settings]
    * @returns {Promise<Sandbox>}
    */
-  async create() {
-    return JSON.parse(await this.#request("POST", "/v2/sandboxes", {})).sandbox;
+  async create(settings = {}) {
+    return JSON.parse(await this.#request("POST", "/v2/sandboxes", settings)).sandbox;
   }
 
   /**
@@ -61,12 +65,27 @@ export class Forkyard {
    *
    * @param {Sandbox} sandbox
    * @param {string} command
+   * @param {string[]} args
    */
-  async run(sandbox, command) {
+  async run(sandbox, command, ...args) {
     const path = `/v2/sandboxes/sessions/${sandbox.currentSessionId}/cmd`;
-    const stream = await this.#request("POST", path, { command, wait: true, logs: true });
+    const stream = await this.#request("POST", path, { command, args, wait: true, logs: true });
     const last = stream.slice(stream.trimEnd().lastIndexOf("\n") + 1);
     if (JSON.parse(last).command?.exitCode !== 0) throw new Error(`${command} failed: ${stream}`);
+  }
+
+  /**
+   * The milliseconds from asking for a sandbox until `true` has run in it. Its removal does not count.
+   *
+   * @param {() => Promise<Sandbox>} make
+   */
+  async timeToFirstCommand(make) {
+    const start = performance.now();
+    const sandbox = await make();
+    await this.run(sandbox, "true");
+    const elapsed = performance.now() - start;
+    await this.remove(sandbox);
+    return elapsed;
   }
 
   /** @param {Sandbox} sandbox */

@@ -21,8 +21,8 @@ console.log(
   `${availableParallelism()} CPUs (${cpus()[0].model}), Linux ${release()}, ${runc.version}, ${rounds} rounds`,
 );
 
-for (const row of rows(forkyard, runc)) {
-  const { ours, theirs } = await compare(row.ours, row.theirs, rounds);
+for await (const row of rows(forkyard, runc, work)) {
+  const { ours, theirs } = await compare(row.ours, row.theirs, rounds, row.peerRounds);
   const ratio = ours.median / theirs.median;
   const met = ratio <= row.target;
   console.log(`\n${row.work}`);
@@ -30,12 +30,12 @@ for (const row of rows(forkyard, runc)) {
     console.log(`  ${name.padEnd(12)} median ${milliseconds(median)}   p99 ${milliseconds(p99)}`);
   }
   console.log(
-    `  Ratio of medians ${ratio.toFixed(2)}; the target, at most ${row.target}, is ${met ? "met" : "MISSED"}`,
+    `  Ratio of medians ${ratio.toPrecision(2)}; the target, at most ${row.target}, is ${met ? "met" : "MISSED"}`,
   );
   if (!met) process.exitCode = 1;
 }
 
 /** @param {number} value */
 function milliseconds(value) {
-  return `${value.toFixed(1).padStart(6)} ms`;
+  return `${value.toFixed(1).padStart(8)} ms`;
 }

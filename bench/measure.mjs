@@ -15,12 +15,14 @@ const SETTLE_MS = 100;
  * @param {Trial} ours
  * @param {Trial} theirs
  * @param {number} rounds
+ * @param {number} [theirRounds] Fewer for a slow peer, which then also warms up only once.
  * @returns {Promise<{ ours: Summary, theirs: Summary }>}
  */
-export async function compare(ours, theirs, rounds) {
+export async function compare(ours, theirs, rounds, theirRounds) {
   const sides = [ours, theirs].map((trial) => ({ trial, times: /** @type {number[]} */ ([]) }));
   for (let round = -WARM_UP_ROUNDS; round < rounds; round++) {
-    for (const { trial, times } of sides) {
+    const theyRest = theirRounds !== undefined && (round < -1 || round >= theirRounds);
+    for (const { trial, times } of theyRest ? sides.slice(0, 1) : sides) {
       await sleep(SETTLE_MS);
       const elapsed = await trial();
       if (round >= 0) times.push(elapsed);
