@@ -9,6 +9,7 @@ mod pool;
 mod report;
 mod serve;
 mod settings;
+mod state;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -49,6 +50,8 @@ enum Command {
     Pool(pool::Command),
     #[command(flatten)]
     Inspect(inspect::Command),
+    #[command(flatten)]
+    State(state::Command),
 }
 
 fn main() -> ExitCode {
@@ -68,6 +71,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Image(command) => command.run(report)?,
         Command::Pool(command) => command.run(report)?,
         Command::Inspect(command) => command.run(report)?,
+        Command::State(command) => command.run(report)?,
     }
     Ok(ExitCode::SUCCESS)
 }
