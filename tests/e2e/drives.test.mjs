@@ -14,6 +14,7 @@ import { succeed } from "./support/programs.mjs";
 import { assertRefusal, rejectsWith } from "./support/refusals.mjs";
 import { attempt, detach, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
+import { startOnSmallDisk } from "./support/small-disk.mjs";
 
 const MIB = 1024 * 1024;
 const LIMIT_MIB = 64;
@@ -229,6 +230,24 @@ test("a restart keeps writers and frozen copies, and sweeps the volumes that no 
   assert.equal(await shell(reader.currentSession(), "cat /data/file"), "frozen");
   await server.deleteSandboxes();
   assert.deepEqual((await idleFootprint(server)).subvolumes, idle.subvolumes);
+});
+
+test("what was written to a drive is on disk once the stop is acknowledged", async (context) => {
+  const { server: small } = await startOnSmallDisk(context, "2G", ["--host-reserve", "0"]);
+  assert.equal((await small.request("POST", "/v1/drives/kept")).status, 201);
+  // A persistent sandbox's snapshot would write part of the pool out by itself.
+  const json = { persistent: false, mounts: { "/data": { drive: "kept" } } };
+  const path = `/v2/sandboxes/sessions/${(await small.call("POST", "/v3/sandboxes", { json })).session.id}`;
+  const script = { command: "bash", args: ["-c", "head -c 100000 /dev/zero >/data/file"] };
+  const { command } = await small.call("POST", `${path}/cmd`, { json: script });
+  await small.call("GET", `${path}/cmd/${command.id}?wait=true`);
+  await small.call("POST", `${path}/stop`);
+
+  // The pool's file holds what a power cut would leave, since it is written without a cache.
+  const read = `cd "$1" && cp --sparse=always "$0" copy && mkdir seen && mount -o loop copy seen &&
+    cat seen/drive/*/volume/file | wc --bytes`;
+  const pool = `${small.dataDir}/keeper/pool`;
+  assert.equal(await succeed(["unshare", "--mount", "sh", "-c", read, pool, small.home]), "100000\n");
 });
 
 function write(sandbox, path, mebibytes) {

@@ -39,7 +39,14 @@ function podmanRun(home, archive, script) {
     [
       ...["unshare", "--mount", "--net", "sh", "-ec", hide, "sh", "podman", "--root", join(home, "storage")],
       ...["--storage-driver=overlay", "--cgroup-manager=cgroupfs", "--events-backend=none", "--runtime=crun"],
-      ...["run", "--rm", "--cgroups=disabled", "--network=none", "--ulimit=nofile=1024", "--ulimit=nproc=1024"],
+      ...[
+        "run",
+        "--rm",
+        "--cgroups=disabled",
+        "--network=none",
+        "--ulimit=nofile=1024",
+        "--ulimit=nproc=1024",
+      ],
       ...[`oci-archive:${archive}`, "bash", "-c", script],
     ],
     { env: { TMPDIR: home } },

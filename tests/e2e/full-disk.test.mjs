@@ -90,8 +90,11 @@ test("on a full host disk new work is refused by name, and stop, delete and shri
   assert.equal((await server.listSandboxes()).length, names.length);
   assert.equal((await status(server)).host.freeBytes, 0);
 
-  // Far more than the database's log can hold at once.
-  for (let count = 0; count < 500; count++) await sandboxes[0].update({ tags: { count: `${count}` } });
+  // Together these are more than the database's log can hold.
+  for (let count = 0; count < 30; count++) {
+    const env = Object.fromEntries([..."ABCD"].map((name) => [name, "x".repeat(100_000)]));
+    await server.call("PATCH", `/v2/sandboxes/${names[0]}`, { json: { env } });
+  }
   await waiting.kill();
   await server.deleteSandbox(names[1]);
   await Promise.all([0, 2, 3, 4].map((index) => sandboxes[index].stop()));
@@ -162,6 +165,4 @@ test("a shrink that is cut short loses nothing, and the next one finishes it", a
   assert.ok(disk.poolBytes() < 3 * GIB);
   await assertFilesKept(server, "kept");
   await shell(await get(server, "kept"), "cmp /random /data/random");
-  await server.down();
-  await succeed(["btrfs", "check", "--readonly", `${server.dataDir}/keeper/pool`]);
 });

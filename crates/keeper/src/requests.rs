@@ -85,7 +85,12 @@ impl Keeper {
             }
             Request::CreateImage { image, quota } => volumes.create_image(&image, quota).map(done)?,
             Request::SealImage { image } => volumes::seal_image(&image).map(done)?,
+
             Request::CreateDisk { disk, from } => volumes.create_disk(&disk, from.as_ref()).map(done)?,
+            Request::Snapshot { disk, snapshot, freeze: None } => {
+                Reply::Snapshot { written: volumes.last_snapshot(&disk, &snapshot)? }.into()
+            }
+
             Request::Snapshot { disk, snapshot, freeze } => Reply::Snapshot {
                 written: self.holding_still(freeze, || volumes.snapshot(&disk, &snapshot))?,
             }

@@ -103,8 +103,13 @@ impl Volumes {
     pub fn snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
         let source = open(VolumeKind::Disk, disk)?;
         let _creating = self.disks.hold_off_sweeps()?;
-        self.disks.insist(|| take_snapshot(&source, snapshot))?;
+        take_snapshot(&source, snapshot)?;
         self.disks.charged_bytes(&source)
+    }
+
+    /// The same for a session that has ended, which must be saved even if the pool is full.
+    pub fn last_snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
+        self.disks.insist(|| self.snapshot(disk, snapshot))
     }
 
     /// Makes a volume, empty or as a copy of `source`. After a failure nothing of it is left.

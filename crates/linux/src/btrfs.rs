@@ -15,7 +15,7 @@ use linux_raw_sys::ioctl::{
     BTRFS_IOC_FS_INFO, BTRFS_IOC_INO_LOOKUP, BTRFS_IOC_QGROUP_CREATE, BTRFS_IOC_QGROUP_LIMIT,
     BTRFS_IOC_QUOTA_CTL, BTRFS_IOC_RESIZE, BTRFS_IOC_SNAP_CREATE_V2, BTRFS_IOC_SNAP_DESTROY,
     BTRFS_IOC_START_SYNC, BTRFS_IOC_SUBVOL_CREATE, BTRFS_IOC_SUBVOL_SETFLAGS, BTRFS_IOC_SYNC,
-    BTRFS_IOC_TREE_SEARCH, BTRFS_IOC_WAIT_SYNC,
+    BTRFS_IOC_TREE_SEARCH, FS_IOC_SETFSLABEL,
 };
 
 use crate::ioctl::request;
@@ -48,12 +48,19 @@ pub fn make_read_only(subvolume: impl AsFd) -> io::Result<()> {
 }
 
 /// Commits the filesystem's open transaction. Unlike `syncfs`, this flushes nobody's dirty files.
+///
+/// Setting the label, here to none, commits in the caller's own thread. See [`request_commit`] for why.
 pub fn commit(filesystem: impl AsFd) -> io::Result<()> {
-    // SAFETY: both requests take one `u64`, the transaction's number.
-    unsafe {
-        let transaction: u64 = request(&filesystem, BTRFS_IOC_START_SYNC, |_| ())?;
-        request(&filesystem, BTRFS_IOC_WAIT_SYNC, |awaited: &mut u64| *awaited = transaction).map(drop)
-    }
+    // SAFETY: the request takes the 256 bytes of a label.
+    unsafe { request(filesystem, FS_IOC_SETFSLABEL, |_: &mut [u8; 256]| ()) }.map(drop)
+}
+
+/// Wakes the kernel's thread to commit, after which it has deleted subvolumes cleaned away.
+///
+/// This blocks until a commit begins. If the thread was busy it misses the call, and that is 30 seconds.
+pub fn request_commit(filesystem: impl AsFd) -> io::Result<()> {
+    // SAFETY: the request takes one `u64`, the transaction's number.
+    unsafe { request(filesystem, BTRFS_IOC_START_SYNC, |_: &mut u64| ()) }.map(drop)
 }
 
 /// The subvolume's number, which is also that of its quota group.

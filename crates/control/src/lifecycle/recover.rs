@@ -22,6 +22,8 @@ const SESSIONS_AT_ONCE: usize = 64;
 impl Control {
     /// `taken` are the slots that the keeper has found in use.
     pub(crate) async fn recover(self: &Arc<Self>, taken: Vec<Slot>) -> Result<()> {
+        // The database's spare room does not outlast a clean close.
+        log_failure(self.admit().await);
         let sessions = self.store.unfinished_sessions().await?;
         let recorded: HashSet<_> = sessions.iter().map(|session| session.slot).collect();
         recorded.iter().for_each(|slot| self.slots.reserve(*slot));

@@ -20,7 +20,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 
 pub use self::device::CONTROL as LOOP_CONTROL;
 use self::device::Device;
-use self::sizing::{MIN_SIZE, affordable};
+use self::sizing::{MIN_HOST_RESERVE, MIN_SIZE, affordable};
 use self::space::{SPARE, allocate};
 use crate::error::{Result, Step, Unless, failure};
 use crate::host::{self, MIB};
@@ -51,6 +51,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn open(layout: Layout, host_reserve: u64) -> Result<Self> {
+        let host_reserve = host_reserve.max(MIN_HOST_RESERVE);
         if !fs::exists(layout.file).step("look for the pool")? {
             format(layout, host_reserve)?;
         }

@@ -8,6 +8,8 @@ pub const GRAIN: u64 = 128 * MIB;
 pub const MIN_SIZE: u64 = 512 * MIB;
 /// With less than this free, nothing new is started.
 pub const MIN_FREE: u64 = 256 * MIB;
+/// Left on the host whatever the operator chose, or the server would find its own disk full.
+pub const MIN_HOST_RESERVE: u64 = 128 * MIB;
 /// A large pool keeps one part in this many free, if that is more than its headroom.
 const FREE_SHARE: u64 = 8;
 /// A pool cannot grow while it shrinks, so it shrinks by no more than this at a time.

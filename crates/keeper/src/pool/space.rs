@@ -55,8 +55,10 @@ impl Pool {
             return Ok(0);
         }
         let (size, step) = (self.size()? - surplus, format_args!("shrink {}", self.layout.file));
-        // The kernel moves what lies past the new end, and leaves the size alone if that does not fit.
-        if btrfs::resize(&self.root, size - SPARE).unless(ErrorKind::StorageFull).step(step)?.is_none() {
+        btrfs::resize(&self.root, size - SPARE).unless(ErrorKind::StorageFull).step(step)?;
+        // The kernel leaves the size alone if what lies past the new end does not fit before it, and
+        // also, with no error, if someone is balancing the filesystem.
+        if self.filesystem_size()? > size - SPARE {
             return Ok(0);
         }
         btrfs::commit(&self.root).step(step)?;
