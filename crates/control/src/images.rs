@@ -3,6 +3,7 @@
 use std::io::{self, SeekFrom};
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use forkyard_image::Archive;
@@ -18,7 +19,7 @@ use crate::agent::line;
 use crate::error::{During, Result, log_failure, refuse};
 use crate::keeper::volume;
 use crate::machine::without_default_tag;
-use crate::{Control, clock, view};
+use crate::{Control, clock, tool, view};
 
 /// The largest archive, and the most that one may unpack to.
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
@@ -109,9 +110,13 @@ impl Control {
 
     async fn fill(&self, id: &ImageId, archive: &Archive, mut file: File) -> Result<()> {
         self.keeper.create_image(volume(id), MAX_IMAGE_BYTES).await?;
+        let started = Instant::now();
         for layer in archive.layers() {
+            if started.elapsed() > tool::PATIENCE {
+                return refuse(Code::PayloadTooLarge, "The image's layers take too long to unpack.");
+            }
             file.seek(SeekFrom::Start(layer.offset)).await.during("read the archive")?;
-            let header = line(&Layer { gzip: layer.gzip });
+            let header = line(&Layer { gzip: layer.gzip, max_bytes: MAX_IMAGE_BYTES });
             let input = header.as_slice().chain((&mut file).take(layer.size));
             self.run_tool::<()>(Tool::Unpack { image: volume(id) }, input).await?;
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use forkyard_protocol::agent::{MAX_ANSWER_BYTES, Refusal};
 use forkyard_protocol::keeper::Tool;
-use forkyard_wire::ApiError;
+use forkyard_wire::{ApiError, Code};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -13,7 +13,7 @@ use crate::Control;
 use crate::agent::Trouble;
 use crate::error::{During, Result};
 
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
+pub const PATIENCE: Duration = Duration::from_secs(30 * 60);
 const CHUNK_BYTES: usize = 1024 * 1024;
 
 impl Control {
@@ -32,9 +32,9 @@ impl Control {
         };
         self.keeper.halt(slot).await?;
         self.slots.give_back(slot);
-        let answer: Result<T, Refusal> = serde_json::from_slice(&answer?)
-            .or(Err("it died without an answer"))
-            .during("run a tool sandbox")?;
+        // Only its input can make a tool run out of memory.
+        let died = |_| Code::PayloadTooLarge.because("The files took more memory than a tool sandbox has.");
+        let answer: Result<T, Refusal> = serde_json::from_slice(&answer?).map_err(died)?;
         Ok(answer.map_err(|refusal| ApiError::from(Trouble::Refused(refusal)))?)
     }
 }

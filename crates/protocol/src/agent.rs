@@ -58,6 +58,8 @@ pub enum Cgroups {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Layer {
     pub gzip: bool,
+    /// The most that it may unpack to, headers and padding included.
+    pub max_bytes: u64,
 }
 
 /// The paths that an agent serves. A command is named by an id of letters, digits and underscores.

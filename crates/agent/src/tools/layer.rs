@@ -18,9 +18,8 @@ pub const WHITEOUT_PREFIX: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 const MOUNT_POINTS: [&str; 3] = ["proc", "dev", "sys"];
 
-pub fn apply(root: &Path, input: impl BufRead) -> Result<()> {
-    // The image's quota limits the size.
-    let mut archive = Archive::new(input, u64::MAX);
+pub fn apply(root: &Path, input: impl BufRead, max_bytes: u64) -> Result<()> {
+    let mut archive = Archive::new(input, max_bytes);
     let mut layer = Layer { root, written: HashSet::new(), directory_times: Vec::new() };
     while let Some(member) = archive.next_member()? {
         // The top directory's own mode and owner are the keeper's to set.

@@ -25,8 +25,12 @@ const INPUT_BUFFER_BYTES: usize = 256 * 1024;
 pub fn unpack() -> io::Result<()> {
     let root = Path::new("/");
     let mut input = BufReader::with_capacity(INPUT_BUFFER_BYTES, io::stdin());
-    let outcome = message::read_line_blocking(&mut input).and_then(|Layer { gzip }| {
-        if gzip { layer::apply(root, gunzip(&mut input)) } else { layer::apply(root, &mut input) }
+    let outcome = message::read_line_blocking(&mut input).and_then(|Layer { gzip, max_bytes }| {
+        if gzip {
+            layer::apply(root, gunzip(&mut input), max_bytes)
+        } else {
+            layer::apply(root, &mut input, max_bytes)
+        }
     });
     message::print(&outcome)?;
     // Closing a socket with bytes unread would reset it, and the refusal might be lost.

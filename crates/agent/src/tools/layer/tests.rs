@@ -10,7 +10,7 @@ use crate::archive::testing::{MODIFIED, Tar};
 
 fn flatten<const COUNT: usize>(layers: [Tar; COUNT]) -> Result<TempDir> {
     let root = tempfile::tempdir().unwrap();
-    layers.into_iter().try_for_each(|layer| apply(root.path(), layer.bytes().as_slice()))?;
+    layers.into_iter().try_for_each(|layer| apply(root.path(), layer.bytes().as_slice(), u64::MAX))?;
     Ok(root)
 }
 

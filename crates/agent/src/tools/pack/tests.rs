@@ -32,7 +32,7 @@ fn a_layer_unpacks_to_the_tree_that_it_was_packed_from() {
 
     let bytes = packed(source.path()).unwrap();
     assert_eq!(bytes, packed(source.path()).unwrap());
-    crate::tools::layer::apply(copy.path(), bytes.as_slice()).unwrap();
+    crate::tools::layer::apply(copy.path(), bytes.as_slice(), u64::MAX).unwrap();
 
     let status = |name| copy.path().join(name).symlink_metadata();
     assert_eq!(fs::read(copy.path().join(long)).unwrap(), b"content");
