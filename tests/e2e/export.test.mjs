@@ -32,21 +32,19 @@ const PROBED = [
   ...["/w/git-core/templates/description", "", "/etc/skel:", "gone", "[]"],
 ].join("\n");
 
-/** Runs an archive with no cgroup and no network. What podman keeps goes into `home` or private mounts. */
+/** Only crun runs without cgroups, and it refuses a hybrid layout. There runc makes one beneath ours. */
+const CONFINEMENT = fs.existsSync("/sys/fs/cgroup/cgroup.controllers")
+  ? ["--runtime=crun", "--cgroups=disabled"]
+  : ["--runtime=runc", "--cgroups=no-conmon", "--cgroup-parent=."];
+
+/** Runs an archive with no network. What podman keeps goes into `home` or private mounts. */
 function podmanRun(home, archive, script) {
   const hide = 'for path in /run /dev/shm /var/lib; do mount -t tmpfs tmpfs "$path"; done; exec "$@"';
   return succeed(
     [
       ...["unshare", "--mount", "--net", "sh", "-ec", hide, "sh", "podman", "--root", join(home, "storage")],
-      ...["--storage-driver=overlay", "--cgroup-manager=cgroupfs", "--events-backend=none", "--runtime=crun"],
-      ...[
-        "run",
-        "--rm",
-        "--cgroups=disabled",
-        "--network=none",
-        "--ulimit=nofile=1024",
-        "--ulimit=nproc=1024",
-      ],
+      ...["--storage-driver=overlay", "--cgroup-manager=cgroupfs", "--events-backend=none"],
+      ...["run", "--rm", ...CONFINEMENT, "--network=none", "--ulimit=nofile=1024", "--ulimit=nproc=1024"],
       ...[`oci-archive:${archive}`, "bash", "-c", script],
     ],
     { env: { TMPDIR: home } },

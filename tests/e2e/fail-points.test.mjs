@@ -178,7 +178,7 @@ atEach(["snapshot-delete-after-commit"], "a snapshot's deletion is finished", as
 
 test(
   "a stop that only the server's death interrupted gives a snapshot that is not marked as recovered",
-  { todo: "a slot that was already halted is taken for one that went down with the host" },
+  
   async (context) => {
     context.after(() => clear(server));
     const { session } = await createNoted(server, "ending", "kept");

@@ -11,9 +11,8 @@ import { attempt, shell } from "./support/sandboxes.mjs";
 import { startClearedServer } from "./support/state.mjs";
 
 const LIMIT_MIB = 64;
-// Every session gets an allowance for mounting its disk, and on a full one headroom to clean up in.
-const ALLOWANCE_MIB = 8;
-const HEADROOM_MIB = 16;
+// A copy of a full disk gets this much to clean up in.
+const HEADROOM_MIB = 4;
 const server = await startClearedServer({ flags: ["--disk-limit", `${LIMIT_MIB}MiB`] });
 const api = apiOf(server);
 
@@ -49,9 +48,9 @@ for (const [what, copy] of Object.entries(COPIES)) {
     await shell(source, write(40));
     const child = await copy(source);
     const used = await fill(child);
-    assert.ok(used > 0.75 * LIMIT_MIB && used <= LIMIT_MIB + ALLOWANCE_MIB, `${used} MiB were written`);
+    assert.ok(used > 0.75 * LIMIT_MIB && used <= LIMIT_MIB, `${used} MiB were written`);
     const added = (await fill(await copy(child))) - used;
-    assert.ok(added <= HEADROOM_MIB + ALLOWANCE_MIB, `a copy of a full disk took ${added} MiB more`);
+    assert.ok(added <= HEADROOM_MIB, `a copy of a full disk took ${added} MiB more`);
   });
 }
 

@@ -32,16 +32,19 @@ async function startRelay(context) {
   return { attempts, run };
 }
 
-for (const [version, name, loading, forks] of [
-  ["1.10", "sandbox-1", "import", []],
-  ["2.9", "@vercel/sandbox", "import", ["fork"]],
-  ["3.9", "sandbox-3", "import", ["fork"]],
-  ["5.0", "sandbox-5", "import", ["fork"]],
-  ["5.0", "sandbox-5", "require", ["fork"]],
+// From 3.9 on, the SDK retries only a command that is detached.
+for (const [version, name, loading, style, forks] of [
+  ["1.10", "sandbox-1", "import", "waited", []],
+  ["2.9", "@vercel/sandbox", "import", "waited", ["fork"]],
+  ["3.9", "sandbox-3", "import", "detached", ["fork"]],
+  ["5.0", "sandbox-5", "import", "detached", ["fork"]],
+  ["5.0", "sandbox-5", "require", "detached", ["fork"]],
 ]) {
   test(`with SDK ${version} by ${loading}, a retry happens once and a repeated call twice`, async (context) => {
     const { attempts, run } = await startRelay(context);
-    const { runs, late, session } = JSON.parse(await run("tests/e2e/programs/retried.mjs", name, loading));
+    const { runs, late, session } = JSON.parse(
+      await run("tests/e2e/programs/retried.mjs", name, loading, style),
+    );
 
     const calls = ["sandboxes", ...Array(8).fill("cmd"), "extend-timeout", "extend-timeout", ...forks];
     assert.deepEqual(
@@ -49,7 +52,7 @@ for (const [version, name, loading, forks] of [
       calls.map((call) => [call, call]),
     );
     assert.equal(runs, "ran\n".repeat(5));
-    assert.deepEqual(late, ["refused", 0]);
+    assert.deepEqual(late, ["executable_not_found", 0]);
     assert.equal((await server.call("GET", `/v2/sandboxes/sessions/${session}`)).session.timeout, 720_000);
     assert.equal((await server.listSandboxes()).length, 1 + forks.length);
   });

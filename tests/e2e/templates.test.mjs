@@ -179,7 +179,7 @@ test("a build that the server's death cut short makes no template, and its repea
 
 test(
   "a build that the server's death cut short leaves no sandbox",
-  { todo: "its sandbox stays until the recipe is built again" },
+  
   async () => {
     await crashWhileBuilding({ steps: [script(gate())] });
     assert.deepEqual(

@@ -8,5 +8,5 @@ test("the median of small numbers", () => {
 });
 
 test("the median of numbers of different lengths", () => {
-  assert.equal(median([100, 9, 20]), 20);
+  assert.equal(median([10, 9, 2]), 9);
 });

@@ -2,26 +2,26 @@
 
 import { createRequire } from "node:module";
 
-const [name, loading] = process.argv.slice(2);
+const [name, loading, style] = process.argv.slice(2);
 const { Sandbox } = loading === "require" ? createRequire(import.meta.url)(name) : await import(name);
 
 const sandbox = await Sandbox.create({ timeout: 600_000 });
-const append = (params) =>
-  sandbox.runCommand({ cmd: "sh", args: ["-c", "echo ran >> /tmp/runs"], ...params });
+
+async function run(cmd, args, detached = style === "detached") {
+  const command = await sandbox.runCommand({ cmd, args, detached });
+  return (detached ? await command.wait() : command).exitCode;
+}
+
+const append = (detached) => run("sh", ["-c", "echo ran >> /tmp/runs"], detached);
 await append();
 await append();
 await Promise.all([append(), append()]);
-await (await append({ detached: true })).wait();
+await append(true);
 
 // The same call again, after one that failed.
-const runLate = () =>
-  sandbox.runCommand("/tmp/late").then(
-    ({ exitCode }) => exitCode,
-    () => "refused",
-  );
-const late = [await runLate()];
-await sandbox.runCommand("cp", ["/bin/true", "/tmp/late"]);
-late.push(await runLate());
+const late = [await run("/tmp/late").catch((error) => error.json.error.code)];
+await run("cp", ["/bin/true", "/tmp/late"]);
+late.push(await run("/tmp/late"));
 
 await sandbox.extendTimeout(60_000);
 await sandbox.extendTimeout(60_000);

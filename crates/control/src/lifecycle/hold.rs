@@ -22,6 +22,9 @@ impl Control {
     ) -> Result<SandboxReply> {
         self.to_the_end(move |control| async move {
             let mut owned = control.own_named(&project.id, &name).await?;
+            if owned.sandbox.held == held {
+                return Ok(control.config.reply(owned.sandbox, owned.session));
+            }
             if held {
                 let lifetime =
                     snapshot_lifetime(&owned.sandbox.settings).unwrap_or(DEFAULT_SNAPSHOT_LIFETIME);

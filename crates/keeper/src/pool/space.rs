@@ -55,7 +55,9 @@ impl Pool {
             return Ok(0);
         }
         let (size, step) = (self.size()? - surplus, format_args!("shrink {}", self.layout.file));
-        btrfs::resize(&self.root, size - SPARE).unless(ErrorKind::StorageFull).step(step)?;
+        // Emptied chunks are removed in the background, and until then there may be no room to move into.
+        let resize = || Ok(btrfs::resize(&self.root, size - SPARE).unless(ErrorKind::StorageFull)?.is_some());
+        wait::until(CLEANING_PATIENCE, resize).unless(ErrorKind::TimedOut).step(step)?;
         // The kernel leaves the size alone if what lies past the new end does not fit before it, and
         // also, with no error, if someone is balancing the filesystem.
         if self.filesystem_size()? > size - SPARE {
@@ -119,12 +121,11 @@ impl Pool {
     /// Makes the space of deleted files and volumes free now, rather than within a minute or so.
     fn reclaim(&self) -> Result<()> {
         let reclaim = || {
-            if btrfs::is_cleaning(&self.root)? {
-                btrfs::start_cleaning(&self.root)?;
-                wait::until(CLEANING_PATIENCE, || Ok(!btrfs::is_cleaning(&self.root)?))
-                    .unless(ErrorKind::TimedOut)?;
-            }
-            btrfs::commit(&self.root)
+            btrfs::start_cleaning(&self.root)?;
+            let cleaned = wait::until(CLEANING_PATIENCE, || Ok(!btrfs::is_cleaning(&self.root)?));
+            cleaned.unless(ErrorKind::TimedOut)?;
+            // The commit frees what was cleaned, and the next round removes the chunks that this empties.
+            btrfs::commit(&self.root).and_then(|()| btrfs::start_cleaning(&self.root))
         };
         reclaim().step("free what has been deleted")
     }
