@@ -16,7 +16,7 @@ SLOW_PACKAGES := e2fsprogs qemu-system-x86
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 
 # What a step that runs as root keeps of the caller's environment.
-KEPT := FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
+KEPT := BENCH_FILES,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT) env "PATH=$$PATH")
 
 # Setting FORKYARD_BIN runs that binary instead of building one.
@@ -66,7 +66,7 @@ test-slow: setup $(UNDER_TEST) $(MACHINE) ## Test in an emulated Debian 13, with
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/slow/run
 
-bench: setup $(UNDER_TEST) ## Compare the time to start a sandbox with runc's
+bench: setup $(UNDER_TEST) ## Measure starts, live forks and diffs beside their peers
 	@$(AS_ROOT) bench/run
 
 packages:

@@ -130,3 +130,14 @@ test("checkpoints that race with each other and with a stop are each whole or re
   }
   await assertVolumesMatchRecords(server);
 });
+
+test("a snapshot that an update makes current while the sandbox runs is still current after the stop", async () => {
+  const sandbox = await Sandbox.create();
+  const earlier = await checkpoint(sandbox, "earlier");
+  await sandbox.writeFiles([{ path: "/tmp/note", content: "later" }]);
+  await sandbox.update({ currentSnapshotId: earlier });
+  const { snapshot } = await sandbox.stop();
+
+  assert.equal(await shell(sandbox, "cat /tmp/note"), "earlier");
+  assert.equal(await fileInSnapshot(server, snapshot.id, "/tmp/note"), "later");
+});

@@ -92,3 +92,14 @@ test("an environment's values are in no file, even while the sandbox runs", asyn
   await apiOf(server, { "idempotency-key": "sealed" }).create({ ...TINY, env: { TOKEN: secret } });
   assert.deepEqual(await filesHolding(server, secret), []);
 });
+
+test("a snapshot that was spared for a fork goes once the fork no longer needs it", async () => {
+  const { secret, session } = await createPrivate();
+  await api.stop(session.id);
+  const fork = await api.fork("private");
+  await api.delete("private", { deleteOrphanSnapshots: true });
+  assert.equal((await keptSnapshots(server)).length, 1);
+
+  await api.delete(fork.sandbox.name, { deleteOrphanSnapshots: true });
+  await assertGone(secret);
+});

@@ -176,13 +176,9 @@ atEach(["snapshot-delete-after-commit"], "a snapshot's deletion is finished", as
   assertRefusal(await api.attempt.resume("owner"), 410, "snapshot_not_found");
 });
 
-test(
-  "a stop that only the server's death interrupted gives a snapshot that is not marked as recovered",
-  
-  async (context) => {
-    context.after(() => clear(server));
-    const { session } = await createNoted(server, "ending", "kept");
-    await crash("stop-after-halt", () => api.stop(session.id));
-    assert.equal((await keptSnapshots(server))[0].recovered, undefined);
-  },
-);
+test("a stop that only the server's death interrupted gives a snapshot that is not marked as recovered", async (context) => {
+  context.after(() => clear(server));
+  const { session } = await createNoted(server, "ending", "kept");
+  await crash("stop-after-halt", () => api.stop(session.id));
+  assert.equal((await keptSnapshots(server))[0].recovered, undefined);
+});

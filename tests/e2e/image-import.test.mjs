@@ -103,3 +103,12 @@ test("a link in a layer cannot lead a later file onto the host", async () => {
   await importArchive("linked", image(layers));
   assert.equal(fs.existsSync(join(server.home, "planted")), false);
 });
+
+test("a name can have a path and a tag, and the tag `latest` can be left out", async (context) => {
+  const archive = image([[{ name: "marker", content: "tagged" }]]);
+  for (const name of ["team/app:v1", "team/app:latest"])
+    assert.equal((await importArchive(name, archive)).status, 0);
+  for (const name of ["team/app:v1", "team/app"]) {
+    assert.equal(await read(await createSandbox(context, server, { image: name }), "/marker"), "tagged");
+  }
+});

@@ -103,3 +103,18 @@ test("a retention that is not a duration is refused", async () => {
   }
   assert.equal((await api.project()).project.logRetention, DAY);
 });
+
+test("a hold keeps the output even when the retention is zero", async () => {
+  await api.updateProject({ logRetention: 0 });
+  const printed = await printSecret();
+  await api.hold(printed.sandbox.name);
+  await assertKept(printed);
+});
+
+test("a waited command is never answered with the 410 on which a client would run it again", async () => {
+  const { sandbox, command } = await printSecret();
+  await sandbox.stop();
+  const path = `/v2/sandboxes/sessions/${command.sessionId}/cmd/${command.cmdId}`;
+  assert.equal((await server.call("GET", path, { query: { wait: true } })).command.exitCode, 0);
+  assert.equal((await server.request("GET", `${path}/logs`)).status, 200);
+});

@@ -84,3 +84,17 @@ test("environment values and the key are in no reply, log or file of the server'
     assert.ok(!content.includes(server.token), `the key is in ${place}`);
   }
 });
+
+test("arguments, in which the SDK passes another user's variables, are in no plain file", async (context) => {
+  const [sandbox, secret] = [await createSandbox(context, server), randomUUID()];
+  const user = await sandbox.createUser("reader");
+  const command = await user.runCommand({ cmd: "true", env: { TOKEN: secret } });
+  const record = await server.call("GET", `${sessionPath(sandbox)}/cmd/${command.cmdId}`);
+  assert.ok(record.command.args.includes(`TOKEN=${secret}`));
+
+  const files = filesIn(join(server.dataDir, "server"));
+  assert.deepEqual(
+    files.filter((file) => fs.readFileSync(file).includes(secret)),
+    [],
+  );
+});

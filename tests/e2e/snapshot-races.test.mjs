@@ -98,3 +98,17 @@ test("of a stop and several snapshots at once, one keeps the disk", async () => 
   }
   assert.deepEqual(idsOf(await keptSnapshots(server)), [stop.snapshot.id]);
 });
+
+test("a stop that evicts a snapshot never takes it from forks that are starting", async () => {
+  const { sandbox, session } = await api.create({ keepLastSnapshots: { count: 1 } });
+  await api.stop(session.id);
+  const resumed = await api.resume(sandbox.name);
+  const [reply] = await Promise.all([
+    api.attempt.forks(sandbox.name, { count: 6 }),
+    api.stop(resumed.session.id),
+  ]);
+
+  if (reply.status !== 200) return assertRefusal(reply, 410, "snapshot_not_found");
+  const { snapshot } = await api.getSnapshot(reply.json.forks[0].sandbox.currentSnapshotId);
+  assert.equal(snapshot.status, "created");
+});

@@ -177,17 +177,13 @@ test("a build that the server's death cut short makes no template, and its repea
   assert.equal(await shell(await createFrom(template), "cat builds"), "built");
 });
 
-test(
-  "a build that the server's death cut short leaves no sandbox",
-  
-  async () => {
-    await crashWhileBuilding({ steps: [script(gate())] });
-    assert.deepEqual(
-      (await server.listSandboxes()).map(({ name }) => name),
-      [],
-    );
-  },
-);
+test("a build that the server's death cut short leaves no sandbox", async () => {
+  await crashWhileBuilding({ steps: [script(gate())] });
+  assert.deepEqual(
+    (await server.listSandboxes()).map(({ name }) => name),
+    [],
+  );
+});
 
 test("a request that is not one recipe or one snapshot is refused", async () => {
   const steps = [script("true")];
