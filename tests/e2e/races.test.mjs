@@ -5,6 +5,7 @@ import test from "node:test";
 
 import { Sandbox } from "@vercel/sandbox";
 
+import { times } from "./support/api.mjs";
 import { footprint, idleFootprint } from "./support/host.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
@@ -13,10 +14,6 @@ import { startServer } from "./support/server.mjs";
 
 const server = await startServer();
 const query = { projectId: server.projectId };
-
-function times(count, action) {
-  return Promise.all(Array.from({ length: count }, (_, number) => action(number)));
-}
 
 function create(name, options) {
   return server.request("POST", "/v2/sandboxes", { json: { ...query, name }, ...options });
@@ -52,49 +49,54 @@ test("ten creates of one name make one sandbox, whose session the losers can use
   assert.equal(await shell(outcomes[0].session, "wc -l <visits"), "10");
 });
 
-test("commands from several handles during a stop share one new session, and none runs twice", async (context) => {
-  for (let round = 0; round < 5; round++) {
-    const sandbox = await createSandbox(context, server);
-    await shell(sandbox, "echo intact >before; touch runs");
-    // The SDK retries after a 5xx, which would hide it.
-    const statuses = [];
-    const watchful = async (url, options) => {
-      const response = await fetch(url, options);
-      statuses.push(response.status);
-      return response;
-    };
-    const handles = await times(6, () => Sandbox.get({ name: sandbox.name, fetch: watchful }));
+for (const [ending, persistent] of [
+  ["stop", true],
+  ["snapshot", false],
+]) {
+  test(`commands from several handles during a ${ending} share one new session, and none runs twice`, async (context) => {
+    for (let round = 0; round < 5; round++) {
+      const sandbox = await createSandbox(context, server, { persistent });
+      await shell(sandbox, "echo intact >before; touch runs");
+      // The SDK retries after a 5xx, which would hide it.
+      const statuses = [];
+      const watchful = async (url, options) => {
+        const response = await fetch(url, options);
+        statuses.push(response.status);
+        return response;
+      };
+      const handles = await times(6, () => Sandbox.get({ name: sandbox.name, fetch: watchful }));
 
-    const stopping = sandbox.stop();
-    const finished = await times(handles.length, async (number) => {
-      try {
-        await shell(handles[number], `echo ${number} >>runs`);
-        return [`${number}`];
-      } catch (error) {
-        // A command that had already started is cut off with its session.
-        assert.equal(error.code, "sandbox_stream_closed", error.text ?? error.message);
-        return [];
-      }
-    });
-    await stopping;
+      const stopping = sandbox[ending]();
+      const finished = await times(handles.length, async (number) => {
+        try {
+          await shell(handles[number], `echo ${number} >>runs`);
+          return [`${number}`];
+        } catch (error) {
+          // A command that had already started is cut off with its session.
+          assert.equal(error.code, "sandbox_stream_closed", error.text ?? error.message);
+          return [];
+        }
+      });
+      await stopping;
 
-    const [before, ...runs] = (await shell(sandbox, "cat before runs")).split("\n");
-    assert.equal(before, "intact");
-    assert.equal(new Set(runs).size, runs.length, `a command ran twice: ${runs}`);
-    assert.deepEqual(
-      finished.flat().filter((number) => !runs.includes(number)),
-      [],
-    );
-    assert.deepEqual(
-      statuses.filter((status) => status >= 500),
-      [],
-    );
-    assert.deepEqual(
-      (await sessionsOf(sandbox.name)).map(({ status }) => status),
-      ["running", "stopped"],
-    );
-  }
-});
+      const [before, ...runs] = (await shell(sandbox, "cat before runs")).split("\n");
+      assert.equal(before, "intact");
+      assert.equal(new Set(runs).size, runs.length, `a command ran twice: ${runs}`);
+      assert.deepEqual(
+        finished.flat().filter((number) => !runs.includes(number)),
+        [],
+      );
+      assert.deepEqual(
+        statuses.filter((status) => status >= 500),
+        [],
+      );
+      assert.deepEqual(
+        (await sessionsOf(sandbox.name)).map(({ status }) => status),
+        ["running", "stopped"],
+      );
+    }
+  });
+}
 
 test("ten stops at once take one snapshot, and ten resumes start one session", async (context) => {
   const sandbox = await createSandbox(context, server);

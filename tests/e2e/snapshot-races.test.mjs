@@ -5,45 +5,13 @@ import test from "node:test";
 
 import { Sandbox } from "@vercel/sandbox";
 
-import { apiOf, idsOf, keptSnapshots, listAll, times } from "./support/api.mjs";
+import { apiOf, idsOf, keptSnapshots, listAll } from "./support/api.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { detach, shell, untilPrinted } from "./support/sandboxes.mjs";
 import { assertVolumesMatchRecords, clear, noteIdle, startClearedServer } from "./support/state.mjs";
 
 const server = await startClearedServer();
 const api = apiOf(server);
-
-test("commands from several handles during a snapshot share one new session, and none runs twice", async () => {
-  for (let round = 0; round < 3; round++) {
-    const sandbox = await Sandbox.create({ persistent: false });
-    await shell(sandbox, "echo intact >before; touch runs");
-    // The SDK retries after a 5xx, which would hide it.
-    const statuses = [];
-    const watchful = async (url, options) => {
-      const response = await fetch(url, options);
-      statuses.push(response.status);
-      return response;
-    };
-    const handles = await times(6, () => Sandbox.get({ name: sandbox.name, fetch: watchful }));
-
-    const snapshotting = sandbox.snapshot();
-    const outcomes = await Promise.allSettled(
-      handles.map((each, number) => shell(each, `echo ${number} >>runs`)),
-    );
-    await snapshotting;
-
-    const [before, ...runs] = (await shell(sandbox, "cat before runs")).split("\n");
-    assert.equal(before, "intact");
-    assert.equal(new Set(runs).size, runs.length, `a command ran twice: ${runs}`);
-    for (const [number, { reason }] of outcomes.entries()) {
-      // A command that had already started is cut off with its session.
-      if (reason) assert.equal(reason.code, "sandbox_stream_closed", reason.text ?? reason.message);
-      else assert.ok(runs.includes(`${number}`), `the write of command ${number} was lost`);
-    }
-    assert.ok(Math.max(...statuses) < 500, `${statuses}`);
-    assert.equal((await listAll(server, "sessions", { name: sandbox.name })).length, 2);
-  }
-});
 
 test("50 creates from a snapshot while it is deleted each get its files or a 410", async () => {
   const untilIdle = await noteIdle(server);
