@@ -7,15 +7,14 @@ use std::os::fd::{AsFd, AsRawFd};
 use linux_raw_sys::btrfs::{
     BTRFS_FIRST_FREE_OBJECTID, BTRFS_ORPHAN_ITEM_KEY, BTRFS_ORPHAN_OBJECTID, BTRFS_QGROUP_LIMIT_MAX_RFER,
     BTRFS_QUOTA_CTL_ENABLE_SIMPLE_QUOTA, BTRFS_ROOT_ITEM_KEY, BTRFS_ROOT_TREE_OBJECTID, BTRFS_SUBVOL_RDONLY,
-    btrfs_ioctl_fs_info_args, btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_create_args,
-    btrfs_ioctl_qgroup_limit_args, btrfs_ioctl_quota_ctl_args, btrfs_ioctl_search_args, btrfs_ioctl_vol_args,
-    btrfs_ioctl_vol_args_v2,
+    btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_create_args, btrfs_ioctl_qgroup_limit_args,
+    btrfs_ioctl_quota_ctl_args, btrfs_ioctl_search_args, btrfs_ioctl_vol_args, btrfs_ioctl_vol_args_v2,
 };
 use linux_raw_sys::ioctl::{
-    BTRFS_IOC_FS_INFO, BTRFS_IOC_INO_LOOKUP, BTRFS_IOC_QGROUP_CREATE, BTRFS_IOC_QGROUP_LIMIT,
-    BTRFS_IOC_QUOTA_CTL, BTRFS_IOC_RESIZE, BTRFS_IOC_SNAP_CREATE_V2, BTRFS_IOC_SNAP_DESTROY,
-    BTRFS_IOC_START_SYNC, BTRFS_IOC_SUBVOL_CREATE, BTRFS_IOC_SUBVOL_SETFLAGS, BTRFS_IOC_SYNC,
-    BTRFS_IOC_TREE_SEARCH, FS_IOC_SETFSLABEL,
+    BTRFS_IOC_INO_LOOKUP, BTRFS_IOC_QGROUP_CREATE, BTRFS_IOC_QGROUP_LIMIT, BTRFS_IOC_QUOTA_CTL,
+    BTRFS_IOC_RESIZE, BTRFS_IOC_SNAP_CREATE_V2, BTRFS_IOC_SNAP_DESTROY, BTRFS_IOC_START_SYNC,
+    BTRFS_IOC_SUBVOL_CREATE, BTRFS_IOC_SUBVOL_SETFLAGS, BTRFS_IOC_SYNC, BTRFS_IOC_TREE_SEARCH,
+    FS_IOC_SETFSLABEL,
 };
 
 use crate::ioctl::request;
@@ -128,14 +127,6 @@ pub fn resize(filesystem: impl AsFd, bytes: u64) -> io::Result<()> {
     let size = CString::new(bytes.to_string())?;
     // SAFETY: the request takes `btrfs_ioctl_vol_args`, which holds only integers.
     unsafe { request(filesystem, BTRFS_IOC_RESIZE, named(&size)) }.map(drop)
-}
-
-/// The filesystem's UUID, as it is spelled under `/sys/fs/btrfs`.
-pub fn uuid(filesystem: impl AsFd) -> io::Result<String> {
-    // SAFETY: the request takes `btrfs_ioctl_fs_info_args`, which holds only integers.
-    let info: btrfs_ioctl_fs_info_args = unsafe { request(filesystem, BTRFS_IOC_FS_INFO, |_| ()) }?;
-    let hex = format!("{:032x}", u128::from_be_bytes(info.fsid));
-    Ok([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
 }
 
 fn named(name: &CStr) -> impl FnOnce(&mut btrfs_ioctl_vol_args) {

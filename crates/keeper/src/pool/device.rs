@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use forkyard_linux::loop_device;
 use rustix::io::Errno;
@@ -16,6 +16,8 @@ use crate::{host, wait};
 
 pub const BLOCK_SIZE: u32 = 4096;
 pub const CONTROL: &str = "/dev/loop-control";
+
+const BTRFS_STATISTICS: &str = "/sys/fs/btrfs";
 
 pub struct Device {
     pub path: PathBuf,
@@ -38,6 +40,17 @@ impl Device {
                 return Ok(Self { file: File::open(&path)?, path });
             }
         }
+    }
+
+    /// The directory in sysfs of the filesystem that is mounted from this device.
+    ///
+    /// Its UUID would not do: a copy that runs beside its original can report the original's.
+    pub fn statistics(&self) -> io::Result<PathBuf> {
+        let name = self.path.file_name().unwrap_or_default();
+        let mut directories =
+            host::names(BTRFS_STATISTICS)?.into_iter().map(|uuid| Path::new(BTRFS_STATISTICS).join(uuid));
+        let found = directories.find(|directory| directory.join("devices").join(name).exists());
+        found.ok_or_else(|| io::Error::other(format!("{BTRFS_STATISTICS} does not list it")))
     }
 
     /// Lets go, and waits until the kernel has detached the device.

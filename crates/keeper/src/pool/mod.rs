@@ -11,7 +11,7 @@ mod space;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::FailureKind;
@@ -71,7 +71,7 @@ impl Pool {
         rustix::mount::mount(&device.path, layout.mount_point, "btrfs", flags, c"nodiscard").step(step)?;
         let root = File::open(layout.mount_point).step(step)?;
         btrfs::enable_simple_quotas(&root).step("enable quotas")?;
-        let statistics = Path::new("/sys/fs/btrfs").join(btrfs::uuid(&root).step(step)?);
+        let statistics = device.statistics().step(step)?;
         let pool = Self { layout, host_reserve, file, device, root, statistics };
         pool.fill_file()?;
         Ok(pool)
