@@ -137,7 +137,7 @@ for (const [what, body] of [
   ["not an object", "[]"],
   ["not UTF-8", Buffer.from('{"name": "\xff"}', "latin1")],
   ["followed by more", "{} {}"],
-  ["nested 100,000 deep", `{"__x": ${"[".repeat(100_000)}`],
+  ["nested 5,000 deep", `{"__x": ${"[".repeat(5000)}${"]".repeat(5000)}}`],
 ]) {
   test(`a body that is ${what} is refused`, () =>
     assertRefused("/v2/sandboxes", { body }, 400, "bad_request"));
