@@ -72,3 +72,11 @@ test("files that were deleted in an earlier session no longer count", async (con
     await sandbox.stop();
   }
 });
+
+test("a large extent that a small file keeps from being freed still counts", async (context) => {
+  const sandbox = await createLimited(context, server);
+  const pin = (name) => attempt(sandbox, `fallocate -l 40M /tmp/${name} && truncate -s 4096 /tmp/${name}`);
+  assert.equal((await pin("first")).exitCode, 0);
+  await sandbox.stop();
+  assert.match((await pin("second")).stderr, /Disk quota exceeded/);
+});

@@ -49,7 +49,7 @@ fn run() -> io::Result<()> {
     match serde_json::from_str(&invocation)? {
         Invocation::Serve { cgroups } => server::run(cgroups),
         Invocation::Unpack => tools::unpack(),
-        Invocation::Measure => tools::measure(),
+
         Invocation::Browse => tools::browse(),
         Invocation::Compare { same_image } => tools::compare(same_image),
     }

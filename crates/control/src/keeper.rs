@@ -125,6 +125,13 @@ impl Keeper {
         }
     }
 
+    pub async fn measure(&self, kind: VolumeKind, id: VolumeId) -> Result<u64> {
+        match self.ask("measure a volume", Request::Measure { kind, id }).await? {
+            (Reply::Size(bytes), _) => Ok(bytes),
+            _ => unexpected(),
+        }
+    }
+
     pub async fn delete(&self, kind: VolumeKind, id: VolumeId) -> Result<()> {
         self.ask("delete a volume", Request::Delete { kind, id }).await.map(drop)
     }

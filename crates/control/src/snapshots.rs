@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use forkyard_protocol::keeper::Tool;
+use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{Batch, Durability, Pin, Project, SandboxRecord, SnapshotRecord};
 use forkyard_wire::{Code, ProjectId, Snapshot, SnapshotId, SnapshotOrigin};
 
@@ -76,9 +76,9 @@ impl Control {
         let _turn = self.use_locks.exclusive(id.clone()).await;
         let mut snapshot = self.usable_snapshot(project, id).await?;
         // The size only ever grows, since btrfs credits a deleted file to the session that wrote it.
-        // Walking the files corrects that, which is worth its time only once the limit is near.
+        // Measuring corrects that, which is worth its time only once the limit is near.
         if !snapshot.measured && snapshot.size_bytes > self.config.disk_limit / 2 {
-            let measured = self.run_tool(Tool::Measure { snapshot: volume(id) }, tokio::io::empty()).await;
+            let measured = self.keeper.measure(VolumeKind::Snapshot, volume(id)).await;
             if let Some(size) = log_failure(measured) {
                 (snapshot.size_bytes, snapshot.measured) = (snapshot.size_bytes.min(size), true);
             }

@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 use forkyard_protocol::Slot;
-use forkyard_protocol::agent::Invocation;
+
 use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::storage::Mount;
 
@@ -42,8 +42,8 @@ pub enum Job<'a> {
         network: &'a Network,
         listener: BorrowedFd<'a>,
     },
-    /// A tool: one directory as its whole root, and a stream as its input and output.
-    Tool { invocation: Invocation, root: PathBuf, writable: bool, stream: BorrowedFd<'a> },
+    /// The tool that unpacks a layer: the image is its whole root, and a stream its input and output.
+    Unpack { image: PathBuf, stream: BorrowedFd<'a> },
     /// A tool that reads files as a sandbox would see them.
     Inspect { views: &'a Views, stream: BorrowedFd<'a> },
 }

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use forkyard_protocol::Slot;
-use forkyard_protocol::agent::Invocation;
+
 use forkyard_protocol::keeper::{Launch, Limits, Reply, Request, Tool, VolumeKind};
 
 use crate::claim::Claim;
@@ -95,13 +95,18 @@ impl Keeper {
                 written: self.holding_still(freeze, || volumes.snapshot(&disk, &snapshot))?,
             }
             .into(),
-            Request::CreateDrive { drive, from, freeze } => Reply::Snapshot {
-                written: self.holding_still(freeze, || volumes.create_drive(&drive, from.as_ref()))?,
+            Request::CreateDrive { drive, from, freeze } => {
+                // Making room can take long, so it comes before a writer is frozen.
+                volumes.admit(VolumeKind::Drive)?;
+                Reply::Snapshot {
+                    written: self.holding_still(freeze, || volumes.create_drive(&drive, from.as_ref()))?,
+                }
+                .into()
             }
-            .into(),
             Request::FlushDrive { drive } => Reply::Snapshot { written: volumes.flush_drive(&drive)? }.into(),
             Request::MeasurePool { pool } => Reply::Space(volumes.pool_of_kind(pool).space()?).into(),
             Request::ShrinkPool { pool } => Reply::Returned(volumes.pool_of_kind(pool).shrink()?).into(),
+            Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
@@ -146,20 +151,13 @@ impl Keeper {
     }
 
     fn run_tool(&self, slot: Slot, tool: &Tool) -> Result<OwnedFd> {
-        let (invocation, root, writable) = match tool {
-            Tool::Unpack { image } => (Invocation::Unpack, volumes::find(VolumeKind::Image, image)?, true),
-            Tool::MeasureDrive { drive } => {
-                (Invocation::Measure, volumes::find(VolumeKind::Drive, drive)?, false)
-            }
-            Tool::Measure { snapshot } => {
-                let snapshot = volumes::find(VolumeKind::Snapshot, snapshot)?;
-                (Invocation::Measure, snapshot.join(volumes::UPPER), false)
-            }
+        let image = match tool {
+            Tool::Unpack { image } => volumes::find(VolumeKind::Image, image)?,
             Tool::Browse { view } => return self.inspect(slot, &Views::one(view)?),
             Tool::Compare { before, after } => return self.inspect(slot, &Views::two(before, after)?),
         };
         let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
-        let job = Job::Tool { invocation, root, writable, stream: theirs.as_fd() };
+        let job = Job::Unpack { image, stream: theirs.as_fd() };
         self.lock(slot)?.occupy(|locked| self.start(locked, TOOL_LIMITS, job))?;
         Ok(ours.into())
     }

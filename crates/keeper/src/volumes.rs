@@ -7,6 +7,7 @@
 //! would get the same device and inode, and `cp`, `tar` and the dynamic linker would take them for one.
 
 mod drives;
+mod size;
 
 use std::ffi::CStr;
 use std::fs::{self, File};
@@ -17,6 +18,7 @@ use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::{FailureKind, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
 use forkyard_protocol::storage::PoolKind;
 
+pub use self::size::measure;
 use crate::error::{Result, Step, Unless, after_undoing, failure};
 use crate::host::{self, GIB, MIB};
 use crate::pool::{Layout, Pool};

@@ -36,8 +36,7 @@ pub enum Invocation {
     /// Apply one OCI layer to `/`, and leave `/proc`, `/dev` and `/sys` as directories. The input is
     /// one line of JSON, a [`Layer`], and then the layer's bytes. Answers `()`.
     Unpack,
-    /// Answer the bytes that the files under `/` occupy, as a `u64`.
-    Measure,
+
     /// Answer one [question](crate::inspect::Browse) about the files under `/`, in frames.
     Browse,
     /// Answer, in frames, [how two views differ](crate::inspect::Compare).

@@ -42,6 +42,8 @@ pub enum Request {
     MeasurePool { pool: PoolKind },
     /// Gives some of a pool's free space back to the host, and answers [`Reply::Returned`].
     ShrinkPool { pool: PoolKind },
+    /// Answers [`Reply::Size`]: how much of the pool a volume that has no writer keeps from being freed.
+    Measure { kind: VolumeKind, id: VolumeId },
     /// Deletes a volume. Can be repeated.
     Delete { kind: VolumeKind, id: VolumeId },
 
@@ -85,10 +87,6 @@ pub struct Limits {
 pub enum Tool {
     /// Runs [`Invocation::Unpack`](crate::agent::Invocation::Unpack) on an unsealed image.
     Unpack { image: VolumeId },
-    /// Runs [`Invocation::Measure`](crate::agent::Invocation::Measure) on a snapshot's own files.
-    Measure { snapshot: VolumeId },
-    /// The same on a drive that has no writer.
-    MeasureDrive { drive: VolumeId },
     /// Runs [`Invocation::Browse`](crate::agent::Invocation::Browse) on a view.
     Browse { view: View },
     /// Runs [`Invocation::Compare`](crate::agent::Invocation::Compare) on two views.
@@ -108,6 +106,7 @@ pub enum Reply {
     Snapshot {
         written: u64,
     },
+    Size(u64),
     Usage(Usage),
     Space(PoolSpace),
     /// Bytes. Zero if the pool can shrink no further.

@@ -7,7 +7,6 @@ mod frames;
 mod layer;
 mod pack;
 mod tree;
-mod usage;
 
 use std::fs::File;
 use std::io::{self, BufReader};
@@ -18,7 +17,6 @@ use forkyard_protocol::inspect::SEND_STREAM_DESCRIPTOR;
 
 use crate::archive::gunzip;
 use crate::message;
-use crate::refusal::cannot_file;
 
 const INPUT_BUFFER_BYTES: usize = 256 * 1024;
 
@@ -35,11 +33,6 @@ pub fn unpack() -> io::Result<()> {
     message::print(&outcome)?;
     // Closing a socket with bytes unread would reset it, and the refusal might be lost.
     io::copy(&mut input, &mut io::sink()).map(drop)
-}
-
-pub fn measure() -> io::Result<()> {
-    let root = Path::new("/");
-    message::print(&usage::measure(root).map_err(cannot_file("measure", root)))
 }
 
 pub fn browse() -> io::Result<()> {

@@ -7,7 +7,7 @@
 //!
 //! Two drives in one sandbox can share too, since `cp` and `mv` clone files from one to the other.
 
-use forkyard_protocol::keeper::Tool;
+use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{Account, Batch, DriveRecord};
 use forkyard_wire::DriveId;
 
@@ -44,8 +44,7 @@ impl Control {
         if !drive.account.borrowed && counted <= drive.max_bytes / AUDIT_SHARE {
             return Ok(());
         }
-        let measure = Tool::MeasureDrive { drive: drive.volume.clone() };
-        let held: u64 = self.run_tool(measure, tokio::io::empty()).await?;
+        let held = self.keeper.measure(VolumeKind::Drive, drive.volume.clone()).await?;
         if counted.saturating_sub(held) > drive.max_bytes / TOLERANCE_SHARE {
             return self.move_to_new_volume(drive, held).await;
         }

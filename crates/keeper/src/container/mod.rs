@@ -105,10 +105,10 @@ impl Container {
                 let descriptors = first.into_iter().chain(work.into_iter().map(Ok));
                 Ok((Invocation::Serve { cgroups }, descriptors.collect::<Result<_>>()?))
             }
-            Job::Tool { invocation, root, writable, stream } => {
+            Job::Unpack { image, stream } => {
                 let descriptors = vec![copy(*stream)?, copy(*stream)?, host::open_null()?.into()];
-                root::enter(root::data(root, *writable, identity)?)?;
-                Ok((invocation.clone(), descriptors))
+                root::enter(root::data(image, identity)?)?;
+                Ok((Invocation::Unpack, descriptors))
             }
             Job::Inspect { views, stream } => views::furnish(views, *stream, plan.ids, identity),
         }
@@ -149,7 +149,7 @@ impl Engine for Container {
 fn make_network(plan: &Plan<'_>) -> Result<File> {
     match &plan.job {
         Job::Serve { network, .. } => network.enter_guest(plan.slot).step("connect the sandbox's network")?,
-        Job::Tool { .. } | Job::Inspect { .. } => {
+        Job::Unpack { .. } | Job::Inspect { .. } => {
             process::unshare(UnshareFlags::NEWNET).step("make an empty network")?
         }
     }

@@ -48,9 +48,9 @@ pub fn overlay(image: &Path, disk: &Path, identity: &Identity) -> Result<OwnedFd
     Ok(root)
 }
 
-/// Mounts a directory that a tool may read, or write, but take nothing else from.
-pub fn data(directory: &Path, writable: bool, identity: &Identity) -> Result<OwnedFd> {
-    mount_mapped(directory, ROOT, if writable { INERT } else { INERT | READ_ONLY }, identity)
+/// Mounts a directory that a tool may write to, but take nothing else from.
+pub fn data(directory: &Path, identity: &Identity) -> Result<OwnedFd> {
+    mount_mapped(directory, ROOT, INERT, identity)
 }
 
 /// Makes `root` the root, and drops every mount of the host's.

@@ -1,5 +1,7 @@
 //! Subvolumes, quotas and resizing on btrfs. Descriptors must be open for reading, not `O_PATH`.
 
+mod items;
+
 use std::ffi::{CStr, CString, c_char};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -17,6 +19,7 @@ use linux_raw_sys::ioctl::{
     FS_IOC_SETFSLABEL,
 };
 
+pub use self::items::{Extent, Item, for_each_item};
 use crate::ioctl::request;
 
 pub fn create_subvolume(parent: impl AsFd, name: &CStr) -> io::Result<()> {

@@ -1,0 +1,89 @@
+//! Walking the items of a subvolume's tree, for their sizes alone.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::AsFd;
+
+use linux_raw_sys::btrfs::{
+    BTRFS_EXTENT_DATA_KEY, btrfs_file_extent_item as Record, btrfs_ioctl_search_args,
+    btrfs_ioctl_search_header as Header, btrfs_item,
+};
+use linux_raw_sys::ioctl::BTRFS_IOC_TREE_SEARCH;
+
+use crate::ioctl::request;
+
+/// The kernel reports an item that is too large for the reply as empty. None is larger than a leaf.
+const LEAF_BYTES: usize = 16 * 1024;
+/// The type of a record that holds its data itself.
+const INLINE: u8 = 0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Item {
+    /// What it takes in its leaf.
+    pub bytes: u64,
+    pub extent: Option<Extent>,
+}
+
+/// File data that an item refers to.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub address: u64,
+    pub bytes: u64,
+    /// Whether the item uses all of it.
+    pub whole: bool,
+}
+
+pub fn for_each_item(subvolume: impl AsFd, mut visit: impl FnMut(Item)) -> io::Result<()> {
+    let mut from = (0, 0, 0);
+    loop {
+        let fill = |btrfs_ioctl_search_args { key, .. }: &mut btrfs_ioctl_search_args| {
+            (key.min_objectid, key.min_type, key.min_offset) = from;
+            (key.max_objectid, key.max_type, key.max_offset) = (u64::MAX, u8::MAX.into(), u64::MAX);
+            (key.max_transid, key.nr_items) = (u64::MAX, u32::MAX);
+        };
+        // SAFETY: the request takes `btrfs_ioctl_search_args`, which holds only integers.
+        let found = unsafe { request(&subvolume, BTRFS_IOC_TREE_SEARCH, fill) }?;
+        if found.key.nr_items == 0 {
+            return Ok(());
+        }
+        let reply = found.buf.map(|byte| byte.to_ne_bytes()[0]);
+        let mut rest = reply.as_slice();
+        for _ in 0..found.key.nr_items {
+            let kind = u32::from_ne_bytes(field(rest, offset_of!(Header, type_))?);
+            let length = u32::from_ne_bytes(field(rest, offset_of!(Header, len))?) as usize;
+            let object = u64::from_ne_bytes(field(rest, offset_of!(Header, objectid))?);
+            let offset = u64::from_ne_bytes(field(rest, offset_of!(Header, offset))?);
+            from = offset.checked_add(1).map_or((object, kind + 1, 0), |next| (object, kind, next));
+
+            let (whole, after) =
+                rest.split_at_checked(size_of::<Header>() + length).ok_or(io::ErrorKind::InvalidData)?;
+            let body = &whole[size_of::<Header>()..];
+            let extent = if kind == BTRFS_EXTENT_DATA_KEY && length > 0 { extent(body)? } else { None };
+            visit(Item {
+                bytes: (size_of::<btrfs_item>() + if length == 0 { LEAF_BYTES } else { length }) as u64,
+                extent,
+            });
+            rest = after;
+        }
+    }
+}
+
+fn extent(record: &[u8]) -> io::Result<Option<Extent>> {
+    if field(record, offset_of!(Record, type_))? == [INLINE] {
+        return Ok(None);
+    }
+    let number = |offset| field(record, offset).map(u64::from_le_bytes);
+    Ok(Some(Extent {
+        address: number(offset_of!(Record, disk_bytenr))?,
+        bytes: number(offset_of!(Record, disk_num_bytes))?,
+        whole: number(offset_of!(Record, num_bytes))? >= number(offset_of!(Record, ram_bytes))?,
+    }))
+}
+
+fn field<const BYTES: usize>(bytes: &[u8], offset: usize) -> io::Result<[u8; BYTES]> {
+    bytes
+        .get(offset..)
+        .and_then(<[u8]>::first_chunk)
+        .copied()
+        .ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
