@@ -32,11 +32,15 @@ impl Control {
         };
         self.keeper.halt(slot).await?;
         self.slots.give_back(slot);
-        // Only its input can make a tool run out of memory.
-        let died = |_| Code::PayloadTooLarge.because("The files took more memory than a tool sandbox has.");
-        let answer: Result<T, Refusal> = serde_json::from_slice(&answer?).map_err(died)?;
+        let answer: Result<T, Refusal> = serde_json::from_slice(&answer?).map_err(|_| died())?;
         Ok(answer.map_err(|refusal| ApiError::from(Trouble::Refused(refusal)))?)
     }
+}
+
+/// The refusal for a tool that ended without its answer, which only the files that it reads can cause.
+pub fn died() -> ApiError {
+    Code::PayloadTooLarge
+        .because("The files need more memory than a tool sandbox has. Ask for fewer at once.")
 }
 
 /// A tool that refuses its input hangs up early, so errors on the socket are expected. What counts is

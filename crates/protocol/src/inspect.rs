@@ -50,9 +50,10 @@ pub enum Browse {
     /// Answers a regular file's bytes, unless there are more than `max_bytes`.
     Read { path: Name, max_bytes: u64 },
     /// Answers a gzipped tar with one entry at its top: the directory or file, under its own name.
-    Archive(Name),
+    /// Like the next, it refuses files that come to more than `max_bytes`, holes included.
+    Archive { path: Name, max_bytes: u64 },
     /// Answers every file as one uncompressed OCI layer, the same bytes each time.
-    Layer,
+    Layer { max_bytes: u64 },
 }
 
 /// The question for [`Invocation::Compare`](crate::agent::Invocation::Compare), which answers a line of

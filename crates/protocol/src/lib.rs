@@ -13,5 +13,5 @@ mod name;
 mod slot;
 pub mod storage;
 
-pub use name::{InvalidEscape, Name, steers_display};
+pub use name::{InvalidEscape, Name, defuse, steers_display};
 pub use slot::{GATEWAY_ADDRESS, GUEST_NETWORK, Slot};

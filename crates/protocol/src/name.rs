@@ -30,6 +30,19 @@ pub fn steers_display(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// A guest's text, with what could make a terminal hide or forge a part of it escaped.
+pub fn defuse(text: &str) -> String {
+    let mut defused = String::with_capacity(text.len());
+    for character in text.chars() {
+        if steers_display(character) && !matches!(character, '\n' | '\t') {
+            defused += &Name(character.to_string().into()).to_string();
+        } else {
+            defused.push(character);
+        }
+    }
+    defused
+}
+
 impl fmt::Display for Name {
     fn fmt(&self, text: &mut fmt::Formatter<'_>) -> fmt::Result {
         let escape = |text: &mut fmt::Formatter<'_>, bytes: &[u8]| {

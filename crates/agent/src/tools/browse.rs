@@ -23,8 +23,8 @@ pub fn answer(question: Browse, output: &mut impl Write) -> Result<Ending> {
             return list(&path, output).map_err(cannot_do("list", &path));
         }
         Browse::Read { path, max_bytes } => read(&path, max_bytes, output)?,
-        Browse::Archive(path) => archive(&path, output)?,
-        Browse::Layer => pack::layer(Path::new("/"), output)?,
+        Browse::Archive { path, max_bytes } => archive(&path, max_bytes, output)?,
+        Browse::Layer { max_bytes } => pack::layer(Path::new("/"), max_bytes, output)?,
     }
     Ok(Ending::default())
 }
@@ -67,13 +67,13 @@ fn read(path: &Name, max_bytes: u64, output: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
-fn archive(path: &Name, output: impl Write) -> Result<()> {
+fn archive(path: &Name, max_bytes: u64, output: impl Write) -> Result<()> {
     find(path)?;
     let real = fs::canonicalize(path.as_path()).map_err(cannot_do("find", path))?;
     // What a link leads to goes by the link's name, which is the one that was asked for.
     let top = path.as_path().file_name().or(real.file_name()).map_or(&b"."[..], OsStrExt::as_bytes);
     let top = Name(top.to_vec());
     let mut gzip = GzEncoder::new(output, Compression::fast());
-    pack::folder(&Name(real.into_os_string().into_vec()), top, &mut gzip)?;
+    pack::folder(&Name(real.into_os_string().into_vec()), top, max_bytes, &mut gzip)?;
     gzip.try_finish().map_err(cannot_do("pack", path))
 }

@@ -26,19 +26,19 @@ const ATTRIBUTE_BYTES: usize = 64 * 1024;
 type Records = Vec<(String, Vec<u8>)>;
 
 /// Packs what is at `source`, which is no link, under the name `top`.
-pub fn folder(source: &Name, top: Name, output: impl Write) -> Result<()> {
+pub fn folder(source: &Name, top: Name, max_bytes: u64, output: impl Write) -> Result<()> {
     let source_path = source.as_path();
     let name = Name(source_path.file_name().map_or(&b"."[..], OsStrExt::as_bytes).to_vec());
     let parent = Directory::open(source_path.parent().unwrap_or(source_path));
-    let mut packer = Packer::new(output, false);
+    let mut packer = Packer::new(output, false, max_bytes);
     packer.add(&parent.map_err(cannot_do("open", source))?, &name, top)?;
     packer.tar.finish().map_err(cannot_do("pack", source))
 }
 
 /// Packs all that is in `root` as an OCI layer.
-pub fn layer(root: &Path, output: impl Write) -> Result<()> {
+pub fn layer(root: &Path, max_bytes: u64, output: impl Write) -> Result<()> {
     let top = Name(b"/".to_vec());
-    let mut packer = Packer::new(output, true);
+    let mut packer = Packer::new(output, true, max_bytes);
     packer.add_contents(&Directory::open(root).map_err(cannot_do("open", &top))?, &Name::default())?;
     packer.tar.finish().map_err(cannot_do("pack", &top))
 }
@@ -46,13 +46,15 @@ pub fn layer(root: &Path, output: impl Write) -> Result<()> {
 struct Packer<W: Write> {
     tar: Builder<W>,
     is_layer: bool,
+    /// How many more bytes of files may be packed.
+    room: u64,
     /// By device and inode: the first path of each file that has names yet to come, and how many.
     linked: HashMap<((u32, u32), u64), (Name, u32)>,
 }
 
 impl<W: Write> Packer<W> {
-    fn new(output: W, is_layer: bool) -> Self {
-        Self { tar: Builder::new(output), is_layer, linked: HashMap::new() }
+    fn new(output: W, is_layer: bool, room: u64) -> Self {
+        Self { tar: Builder::new(output), is_layer, room, linked: HashMap::new() }
     }
 
     fn add_contents(&mut self, directory: &Directory, path: &Name) -> Result<()> {
@@ -85,6 +87,7 @@ impl<W: Write> Packer<W> {
         }
         match &entry.kind {
             Kind::File => {
+                self.room = self.room.checked_sub(entry.size).ok_or(io::ErrorKind::FileTooLarge)?;
                 let file = parent.file(name)?;
                 member.add_attributes(&file)?;
                 member.header.set_size(entry.size);

@@ -127,5 +127,13 @@ pub fn join(directory: &Name, name: &Name) -> Name {
 
 /// For `map_err` on an operation on `path`.
 pub fn cannot_do<E: Into<io::Error>>(verb: &str, path: &Name) -> impl Fn(E) -> Refusal {
-    move |cause| cannot(RefusalKind::File, format_args!("{verb} {path}"), cause)
+    move |cause| {
+        let cause: io::Error = cause.into();
+        let too_large = cause.kind() == io::ErrorKind::FileTooLarge;
+        cannot(
+            if too_large { RefusalKind::TooLarge } else { RefusalKind::File },
+            format_args!("{verb} {path}"),
+            cause,
+        )
+    }
 }

@@ -39,7 +39,7 @@ impl Control {
         let problem = match self.store.drive_named(project, name).await? {
             Some(drive) if drive.region == *region => return Ok(drive),
             Some(drive) => format!("is in the region {}, and the sandbox in {region}", drive.region),
-            None => "does not exist in this project".to_owned(),
+            None => "does not exist in this project under that name".to_owned(),
         };
         Err(invalid(format!("the drive '{name}' for '{path}' {problem}")).into())
     }

@@ -51,9 +51,13 @@ impl Control {
     }
 
     async fn pack_layer(self: &Arc<Self>, still: &Arc<Still>) -> Result<Download> {
-        self.start_tool(Tool::Browse { view: view(still) }, &Browse::Layer, Arc::clone(still))
-            .download()
-            .await
+        self.start_tool(
+            Tool::Browse { view: view(still) },
+            &Browse::Layer { max_bytes: self.max_download_bytes() },
+            Arc::clone(still),
+        )
+        .download()
+        .await
     }
 
     /// A sandbox's own environment may hold secrets, so only the image's is given.

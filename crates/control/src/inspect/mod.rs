@@ -56,7 +56,11 @@ impl Control {
         subject: &Subject,
         path: Option<&str>,
     ) -> Result<Download> {
-        self.browse(project, subject, path, Browse::Archive).await?.download().await
+        let max_bytes = self.max_download_bytes();
+        self.browse(project, subject, path, |path| Browse::Archive { path, max_bytes })
+            .await?
+            .download()
+            .await
     }
 
     pub async fn diff(self: &Arc<Self>, project: &Project, query: &DiffQuery) -> Result<Diff> {

@@ -18,6 +18,7 @@ use super::Download;
 use crate::Control;
 use crate::agent::{Trouble, line};
 use crate::error::{During, Result, log_failure, refuse};
+use crate::tool;
 
 /// How long a tool may take over one frame, and a caller over taking it.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
@@ -114,7 +115,10 @@ impl Control {
 }
 
 async fn read_frame(socket: &mut (impl AsyncRead + Unpin)) -> Result<Frame> {
-    let length = socket.read_u32().await.during(READING)? as usize;
+    let length = match socket.read_u32().await {
+        Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => return Err(tool::died().into()),
+        length => length.during(READING)? as usize,
+    };
     if length > MAX_FRAME_BYTES {
         return Err("a frame is too long").during(READING);
     }
@@ -138,7 +142,6 @@ async fn read_frame(socket: &mut (impl AsyncRead + Unpin)) -> Result<Frame> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Error;
 
     const WHOLE: &[u8] = b"\0\0\0\x02hi\0\0\0\0{\"Ok\":{\"truncated\":true}}";
 
@@ -153,10 +156,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_answer_that_is_cut_short_anywhere_is_a_fault() {
+    async fn an_answer_that_is_cut_short_anywhere_is_an_error() {
         assert_eq!(read_all(WHOLE).await.unwrap(), (b"hi".to_vec(), true));
         for length in 0..WHOLE.len() {
-            assert!(matches!(read_all(&WHOLE[..length]).await, Err(Error::Fault { .. })), "{length}");
+            assert!(read_all(&WHOLE[..length]).await.is_err(), "{length}");
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use forkyard_protocol::agent::Spawn;
+use forkyard_protocol::defuse;
 use forkyard_protocol::log::{Frame, Status};
 use forkyard_wire::{ApiError, CommandId, GitSource};
 use percent_encoding::percent_decode_str;
@@ -125,7 +126,9 @@ impl Repository {
         };
         match run(live, &spawn).await.map_err(|trouble| trouble.to_string())? {
             (Status::Exited(0), _) => Ok(()),
-            (_, complaint) => Err(format!("git failed: {}", String::from_utf8_lossy(&complaint).trim())),
+            (_, complaint) => {
+                Err(format!("git failed: {}", defuse(String::from_utf8_lossy(&complaint).trim())))
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use forkyard_protocol::defuse;
 use forkyard_store::Project;
 use forkyard_wire::{
     ApiError, Code, CommandRequest, Files, SandboxRequest, Session, Step, Template, TemplateReply,
@@ -104,7 +105,7 @@ impl Control {
             tail.extend(batch.into_iter().flat_map(|(Output::Stdout(bytes) | Output::Stderr(bytes))| bytes));
             tail.drain(..tail.len().saturating_sub(MAX_COMPLAINT_BYTES));
         }
-        let tail = String::from_utf8_lossy(&tail);
+        let tail = defuse(&String::from_utf8_lossy(&tail));
         refuse(
             Code::TemplateFailed,
             format_args!("{} ended with exit code {code}. Its output ends:\n{tail}", command.name),

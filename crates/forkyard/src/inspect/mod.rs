@@ -83,6 +83,12 @@ impl FromStr for Subject {
     }
 }
 
+impl std::fmt::Display for Subject {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(self.route()[1])
+    }
+}
+
 impl Subject {
     fn reference(&self) -> String {
         match self {
@@ -91,11 +97,16 @@ impl Subject {
         }
     }
 
+    /// Its two segments in a route.
+    pub fn route(&self) -> [&str; 2] {
+        match self {
+            Self::Sandbox(name) => ["sandboxes", name],
+            Self::Snapshot(id) => ["snapshots", id.as_ref()],
+        }
+    }
+
     fn request(&self, client: &Client, route: &str, path: &str) -> RequestBuilder {
-        let (kind, id) = match self {
-            Self::Sandbox(name) => ("sandboxes", name.as_str()),
-            Self::Snapshot(id) => ("snapshots", id.as_ref()),
-        };
+        let [kind, id] = self.route();
         client.request(Method::GET, &["forkyard", "v1", kind, id, route]).query(&[("path", path)])
     }
 }

@@ -1,11 +1,12 @@
 //! Where a download goes.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
+use forkyard_protocol::defuse;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Response;
 
@@ -37,7 +38,7 @@ pub async fn to_file(
     Ok(size)
 }
 
-/// Prints the bytes as they are, or as JSON that holds them in base 64.
+/// Prints the bytes as they are, or as JSON that holds them in base 64. A terminal gets them as harmless text.
 pub async fn print(response: Response, report: Report) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
     if report.json {
@@ -48,10 +49,24 @@ pub async fn print(response: Response, report: Report) -> anyhow::Result<()> {
         let end = size.as_ref().map_or(String::new(), |size| format!(r#"","size":{size}}}"#));
         writeln!(encoder.finish()?, "{end}")?;
         size?;
+    } else if stdout.is_terminal() {
+        copy(response, Defusing(&mut stdout)).await?;
     } else {
         copy(response, &mut stdout).await?;
     }
     Ok(stdout.flush()?)
+}
+
+struct Defusing<W>(W);
+
+impl<W: Write> Write for Defusing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_all(defuse(&String::from_utf8_lossy(bytes)).as_bytes()).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 async fn copy(mut response: Response, mut output: impl Write) -> anyhow::Result<u64> {

@@ -1,6 +1,6 @@
 //! Diffs and listings for people. Names arrive escaped.
 
-use forkyard_protocol::{Name, steers_display};
+use forkyard_protocol::defuse;
 use forkyard_wire::{Change, ChangeKind, Entry, EntryKind, NamedEntry, Omission};
 use jiff::Timestamp;
 
@@ -66,19 +66,6 @@ fn noun(kind: EntryKind) -> &'static str {
         EntryKind::Symlink => "symlink",
         EntryKind::Other => "other",
     }
-}
-
-/// Escapes what could make a terminal hide or forge a part of the diff.
-fn defuse(patch: &str) -> String {
-    let mut text = String::with_capacity(patch.len());
-    for character in patch.chars() {
-        if steers_display(character) && !matches!(character, '\n' | '\t') {
-            text += &Name(character.to_string().into()).to_string();
-        } else {
-            text.push(character);
-        }
-    }
-    text
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{advise, call, name, snapshot_id};
 use crate::client::Client;
+use crate::inspect::Subject;
 use crate::report::Report;
 
 #[derive(Debug, Subcommand)]
@@ -40,14 +41,12 @@ pub enum Command {
     /// Keep a sandbox or snapshot as it is, to be only read and forked. A running sandbox is stopped
     Hold {
         /// A sandbox's name, or a snapshot's id
-        #[arg(value_parser = name)]
-        subject: String,
+        subject: Subject,
     },
     /// End a hold
     Release {
         /// A sandbox's name, or a snapshot's id
-        #[arg(value_parser = name)]
-        subject: String,
+        subject: Subject,
     },
 }
 
@@ -62,6 +61,11 @@ impl Command {
                 let body = json!({ "live": live, "count": count, "names": names });
                 let reply: ForksReply =
                     call(client, Method::POST, &["sandboxes", &source, "forks"], Some(body)).await?;
+                if reply.forks.iter().any(|fork| fork.session.source_snapshot_id.is_none()) {
+                    eprintln!(
+                        "note: {source} has no snapshot, so none of its files were copied; --live copies a running disk"
+                    );
+                }
                 let names: Vec<_> = reply.forks.iter().map(|fork| fork.sandbox.name.as_str()).collect();
                 report.result(&reply, names.join("\n"))
             }
@@ -98,10 +102,10 @@ async fn set_hold(
     client: &Client,
     report: Report,
     method: Method,
-    subject: &str,
+    subject: &Subject,
     text: &str,
 ) -> anyhow::Result<()> {
-    let kind = if subject.starts_with("snap_") { "snapshots" } else { "sandboxes" };
-    let reply: serde_json::Value = call(client, method, &[kind, subject, "hold"], None).await?;
+    let [kind, id] = subject.route();
+    let reply: serde_json::Value = call(client, method, &[kind, id, "hold"], None).await?;
     report.result(&reply, text)
 }

@@ -11,7 +11,7 @@ use super::*;
 
 fn packed(root: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    layer(root, &mut bytes).map(|()| bytes)
+    layer(root, u64::MAX, &mut bytes).map(|()| bytes)
 }
 
 #[test]
@@ -48,5 +48,13 @@ fn a_name_that_would_be_a_whiteout_is_refused_in_a_layer_only() {
     fs::write(source.path().join(".wh.kept"), "").unwrap();
     assert!(packed(source.path()).unwrap_err().message.contains("cannot hold /.wh.kept"));
     let path = Name(source.path().as_os_str().as_bytes().to_vec());
-    assert!(folder(&path, Name(b"top".to_vec()), io::sink()).is_ok());
+    assert!(folder(&path, Name(b"top".to_vec()), u64::MAX, io::sink()).is_ok());
+}
+
+#[test]
+fn a_sparse_file_past_the_limit_is_refused_before_it_is_read() {
+    let root = tempfile::tempdir().unwrap();
+    std::fs::File::create(root.path().join("holes")).unwrap().set_len(1 << 40).unwrap();
+    let refusal = layer(root.path(), 1 << 30, io::sink()).unwrap_err();
+    assert_eq!(refusal.kind, forkyard_protocol::agent::RefusalKind::TooLarge);
 }
