@@ -45,10 +45,10 @@ impl std::fmt::Debug for Plan<'_> {
     }
 }
 
-/// Both ways into a cgroup avoid the RCU grace period that moving a whole process waits for.
+/// `tasks` files and a birth both avoid the RCU grace period that moving a whole process waits for.
 #[derive(Clone, Copy, Debug)]
 pub enum Cgroup<'a> {
-    /// Version 1: the `tasks` file of each hierarchy, to which the child adds itself.
+    /// Files to which the child adds itself: version 1's `tasks` in each hierarchy, or a `cgroup.procs`.
     Tasks(&'a [OwnedFd]),
     /// Version 2: the child is born in `directory`. `pass` is the unused third argument of `clone3`.
     Directory { directory: BorrowedFd<'a>, pass: u64 },

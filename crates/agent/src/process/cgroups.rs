@@ -35,7 +35,7 @@ impl Leaves {
     }
 
     /// Makes a leaf, and has `start` put a process in it. After a failure no leaf is left.
-    pub fn create<T>(&self, start: impl FnOnce(Cgroup<'_>) -> io::Result<T>) -> io::Result<(Leaf, T)> {
+    pub fn create<T>(&self, start: impl Fn(Cgroup<'_>) -> io::Result<T>) -> io::Result<(Leaf, T)> {
         let leaf = Leaf(format!("command-{}", self.created.replace(self.created.get() + 1)));
         match self.populate(&leaf, start) {
             Ok(started) => Ok((leaf, started)),
@@ -46,7 +46,7 @@ impl Leaves {
         }
     }
 
-    fn populate<T>(&self, leaf: &Leaf, start: impl FnOnce(Cgroup<'_>) -> io::Result<T>) -> io::Result<T> {
+    fn populate<T>(&self, leaf: &Leaf, start: impl Fn(Cgroup<'_>) -> io::Result<T>) -> io::Result<T> {
         self.parents.iter().try_for_each(|parent| rustix::fs::mkdirat(parent, &leaf.0, Mode::from(0o755)))?;
         match self.version {
             Cgroups::Legacy { .. } => {
@@ -55,7 +55,14 @@ impl Leaves {
             }
             Cgroups::Unified { clone_pass } => {
                 let directory = open(&self.parents[0], leaf, ".", OFlags::DIRECTORY)?;
-                start(Cgroup::Directory { directory: directory.as_fd(), pass: clone_pass })
+                match start(Cgroup::Directory { directory: directory.as_fd(), pass: clone_pass }) {
+                    // A group at its process limit refuses a birth but accepts a move, as on version 1. So
+                    // files can still be read and a `pkill` started, out of the agent's own allowance.
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                        start(Cgroup::Tasks(&[open(&self.parents[0], leaf, "cgroup.procs", OFlags::WRONLY)?]))
+                    }
+                    started => started,
+                }
             }
         }
     }
