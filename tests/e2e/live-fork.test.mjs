@@ -163,7 +163,7 @@ test("the snapshot of a live fork stays while anything descends from it, and no 
   await api.forks(source.name, { names: ["stopped", "ephemeral"], live: true });
   const [shared, ...others] = await keptSnapshots(server);
   assert.deepEqual([shared.origin, others], ["fork", []]);
-  await server.deleteSandbox(source.name);
+  await api.delete(source.name);
 
   const ephemeral = await Sandbox.get({ name: "ephemeral" });
   await ephemeral.update({ persistent: false });
