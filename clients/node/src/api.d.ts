@@ -3,11 +3,21 @@
 import type { Readable } from "node:stream";
 
 import type {
+  Ceiling,
+  CeilingRecord,
+  ConnectionPage,
+  ListeningPort,
+  PreviewLink,
+  Secret,
+  SecretValue,
+} from "./network.js";
+import type {
   CommandRecord,
   Diff,
   Image,
   Listing,
   LogLine,
+  Pool,
   Project,
   Recipe,
   SandboxRecord,
@@ -16,6 +26,7 @@ import type {
   Template,
 } from "./records.js";
 
+export type * from "./network.js";
 export type * from "./records.js";
 
 /** A name, a record, or a `Sandbox` of any version of the SDK. */
@@ -24,6 +35,8 @@ export type SandboxLike = string | { name: string } | { sandboxId: string };
 export type SnapshotLike = string | { id: string } | { snapshotId: string };
 /** Text that starts with `snap_` is a snapshot, and other text a sandbox. */
 export type Subject = SandboxLike | SnapshotLike;
+/** The SDK's `Session`, its id as `{ sessionId }`, or a sandbox, which stands for its latest session. */
+export type SessionLike = SandboxLike | { sessionId: string };
 /** The SDK's `Command`, the two ids, or a record. */
 export type CommandLike = { cmdId: string } | { sessionId: string; cmdId: string } | CommandRecord;
 
@@ -63,6 +76,13 @@ export interface DiffOptions extends Abortable {
   path?: string;
 }
 
+export interface ConnectionFilter {
+  verdict?: "allowed" | "denied";
+  /** Up to 1,000. */
+  limit?: number;
+  cursor?: string;
+}
+
 /** The server's refusal. A failure to reach it is Node's own error, such as `ECONNREFUSED`. */
 export class ForkyardError extends Error {
   /** The HTTP status. */
@@ -82,6 +102,8 @@ export class Forkyard {
   checkpoint(sandbox: SandboxLike, options?: { expiration?: number }): Promise<SnapshotRecord>;
   /** Makes a snapshot the sandbox's current one. A running sandbox is stopped, and started from it. */
   rollback(sandbox: SandboxLike, snapshot: SnapshotLike): Promise<SandboxRecord>;
+  /** Replaces the settings that are given, among them those that the SDK's `update` cannot send. */
+  updateSandbox(sandbox: SandboxLike, settings: SandboxSettings): Promise<SandboxRecord>;
 
   /** Keeps it as it is: it can only be read and forked. A running sandbox is stopped first. */
   hold<S extends Subject>(subject: S): Promise<RecordOf<S>>;
@@ -120,4 +142,33 @@ export class Forkyard {
     archive: string | Buffer | AsyncIterable<Uint8Array>,
     options?: Abortable,
   ): Promise<Image>;
+  listImages(): Promise<Image[]>;
+
+  getPool(): Promise<Pool>;
+  /** Returns the pools' unused space to the host. */
+  shrinkPool(): Promise<Pool & { returnedBytes: number }>;
+
+  /** Applies at once to all the project's sandboxes, whatever their own policies allow. */
+  setNetworkCeiling(ceiling: Ceiling): Promise<CeilingRecord>;
+  getNetworkCeiling(): Promise<CeilingRecord | undefined>;
+  deleteNetworkCeiling(): Promise<void>;
+
+  /** Stores or replaces headers for the sandboxes that name them in `__secrets`. */
+  setSecret(name: string, secret: SecretValue): Promise<Secret>;
+  listSecrets(): Promise<Secret[]>;
+  deleteSecret(name: string): Promise<Secret>;
+
+  /** A page of what a session reached or was denied, also after it has ended. */
+  listConnections(session: SessionLike, filter?: ConnectionFilter): Promise<ConnectionPage>;
+
+  /** The TCP ports on which something listens. */
+  listPorts(session: SessionLike): Promise<ListeningPort[]>;
+  /** Returns once something listens on the port. */
+  waitForPort(session: SessionLike, port: number, options?: { timeout?: number } & Abortable): Promise<void>;
+  /** A link that opens a private port's preview until it expires. */
+  createPreviewLink(
+    sandbox: SandboxLike,
+    port: number,
+    options?: { lifetime?: number },
+  ): Promise<PreviewLink>;
 }

@@ -6,7 +6,7 @@ import { buffer } from "node:stream/consumers";
 
 import { Connection, ForkyardError, jsonLines } from "./connection.js";
 import { parseCredentials, parseServer } from "./settings.js";
-import { commandIds, identify, sandboxName, snapshotId, word } from "./subjects.js";
+import { commandIds, identify, sandboxName, sessionId, snapshotId, vercelPath, word } from "./subjects.js";
 
 /** @import * as api from "./api.js" */
 
@@ -46,6 +46,12 @@ export class Forkyard {
     const body = { snapshotId: snapshotId(snapshot) };
     const path = await this.#sandboxPath(sandbox, "rollback");
     return (await this.#connection.call("POST", path, { body })).sandbox;
+  }
+
+  /** @type {api.Forkyard["updateSandbox"]} */
+  async updateSandbox(sandbox, body) {
+    const path = await vercelPath(this.#connection, sandbox);
+    return (await this.#connection.call("PATCH", path, { body })).sandbox;
   }
 
   /** @param {api.Subject} subject */
@@ -156,6 +162,75 @@ export class Forkyard {
     return (await this.#connection.call("PUT", path, { upload, signal })).image;
   }
 
+  /** @type {api.Forkyard["listImages"]} */
+  async listImages() {
+    return (await this.#connection.call("GET", route("images"))).images;
+  }
+
+  /** @type {api.Forkyard["getPool"]} */
+  async getPool() {
+    return (await this.#connection.call("GET", route("pool"))).pool;
+  }
+
+  /** @type {api.Forkyard["shrinkPool"]} */
+  async shrinkPool() {
+    const { pool, returnedBytes } = await this.#connection.call("POST", route("pool", "shrink"));
+    return { ...pool, returnedBytes };
+  }
+
+  /** @type {api.Forkyard["setNetworkCeiling"]} */
+  async setNetworkCeiling(body) {
+    return (await this.#connection.call("PUT", route("network-ceiling"), { body })).ceiling;
+  }
+
+  /** @type {api.Forkyard["getNetworkCeiling"]} */
+  async getNetworkCeiling() {
+    return (await this.#connection.call("GET", route("network-ceiling"))).ceiling;
+  }
+
+  /** @type {api.Forkyard["deleteNetworkCeiling"]} */
+  async deleteNetworkCeiling() {
+    await this.#connection.call("DELETE", route("network-ceiling"));
+  }
+
+  /** @type {api.Forkyard["setSecret"]} */
+  async setSecret(name, body) {
+    return (await this.#connection.call("PUT", secretPath(name), { body })).secret;
+  }
+
+  /** @type {api.Forkyard["listSecrets"]} */
+  async listSecrets() {
+    return (await this.#connection.call("GET", route("secrets"))).secrets;
+  }
+
+  /** @type {api.Forkyard["deleteSecret"]} */
+  async deleteSecret(name) {
+    return (await this.#connection.call("DELETE", secretPath(name))).secret;
+  }
+
+  /** @type {api.Forkyard["listConnections"]} */
+  async listConnections(session, { verdict, limit, cursor } = {}) {
+    const path = await this.#sessionPath(session, "connections");
+    return this.#connection.call("GET", path, { query: { verdict, limit, cursor } });
+  }
+
+  /** @type {api.Forkyard["listPorts"]} */
+  async listPorts(session) {
+    return (await this.#connection.call("GET", await this.#sessionPath(session, "ports"))).ports;
+  }
+
+  /** @type {api.Forkyard["waitForPort"]} */
+  async waitForPort(session, port, { timeout, signal } = {}) {
+    const path = await this.#sessionPath(session, "ports", `${port}`, "wait");
+    await this.#connection.call("POST", path, { body: { timeout }, signal });
+  }
+
+  /** @type {api.Forkyard["createPreviewLink"]} */
+  async createPreviewLink(sandbox, port, { lifetime } = {}) {
+    const path = await this.#sandboxPath(sandbox, "preview-links");
+    return this.#connection.call("POST", path, { body: { port, lifetime } });
+  }
+
   /**
    * @param {string} method
    * @param {api.Subject} subject
@@ -171,6 +246,14 @@ export class Forkyard {
    */
   async #sandboxPath(sandbox, action) {
     return route("sandboxes", await sandboxName(this.#connection, sandbox), action);
+  }
+
+  /**
+   * @param {api.SessionLike} session
+   * @param {string[]} segments
+   */
+  async #sessionPath(session, ...segments) {
+    return route("sessions", await sessionId(this.#connection, session), ...segments);
   }
 
   /**
@@ -197,6 +280,11 @@ function route(...segments) {
 /** @param {string} name */
 function templatePath(name) {
   return route("templates", word(name, "a template's name"));
+}
+
+/** @param {string} name */
+function secretPath(name) {
+  return route("secrets", word(name, "a secret's name"));
 }
 
 /** @param {api.CommandLike} given */

@@ -15,7 +15,7 @@ import { json } from "node:stream/consumers";
 
 /**
  * @typedef {object} RequestOptions
- * @property {Record<string, string | boolean | undefined>} [query]
+ * @property {Record<string, string | number | boolean | undefined>} [query]
  * @property {object} [body] Sent as JSON.
  * @property {Readable} [upload] Sent as it is.
  * @property {string} [idempotencyKey]

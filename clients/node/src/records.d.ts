@@ -16,6 +16,8 @@ export interface SandboxRecord {
   cwd: string;
   timeout: number;
   tags?: Record<string, string>;
+  /** The names of the secrets that it uses. */
+  secrets?: string[];
   createdAt: number;
   updatedAt: number;
   /** The running session's deadline. */
@@ -67,7 +69,11 @@ export interface SandboxSettings {
   env?: Record<string, string>;
   tags?: Record<string, string>;
   ports?: number[];
+  /** Those of `ports` whose previews open only by a link. */
+  __privatePorts?: number[];
   networkPolicy?: object;
+  /** The names of secrets to add to its requests. */
+  __secrets?: string[];
   snapshotExpiration?: number;
   keepLastSnapshots?: { count: number; expiration?: number; deleteEvicted?: boolean } | null;
 }
@@ -147,4 +153,19 @@ export interface Image {
   digest: string;
   sizeBytes: number;
   createdAt: number;
+}
+
+export interface Space {
+  sizeBytes: number;
+  freeBytes: number;
+}
+
+export interface Pool {
+  /** Sandboxes' disks, snapshots and drives. */
+  disks: Space;
+  images: Space;
+  /** The filesystem of the data directory. */
+  host: Space;
+  /** The pools do not grow into this much of the host's free space. */
+  hostReserveBytes: number;
 }

@@ -1,5 +1,5 @@
 /**
- * Sends this process's connections to Vercel's API to a Forkyard server instead.
+ * Sends this process's connections to Vercel's API, previews and token issuer to a Forkyard server instead.
  *
  * No SDK reads an address from the environment, and the newest brings its own `fetch`. What they
  * all share is `tls.connect`, so that is the one thing replaced.
@@ -11,7 +11,7 @@ import tls from "node:tls";
 
 /** @import { Server } from "./settings.js" */
 
-const VERCEL_API_HOST = /^(api\.)?vercel\.com\.?$/i;
+const VERCEL_HOST = /^((api\.|oidc\.)?vercel\.com|[^.]+\.vercel\.run)\.?$/i;
 
 /** @param {Server} server */
 export function redirect(server) {
@@ -19,7 +19,7 @@ export function redirect(server) {
   /** @param {any[]} args */
   tls.connect = (...args) => {
     const options = readOptions(args);
-    if (![options.host, options.servername].some((name) => VERCEL_API_HOST.test(name ?? ""))) {
+    if (![options.host, options.servername].some((name) => VERCEL_HOST.test(name ?? ""))) {
       return Reflect.apply(connect, tls, args);
     }
     const socket = server.secure ? connect(secureOptions(server, options)) : connectPlainly(server);

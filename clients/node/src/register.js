@@ -1,6 +1,9 @@
-/** `node --import forkyard/register app.js` gives the Vercel SDK a Forkyard server and its key. */
+/** `node --import forkyard/register app.js` gives the Vercel SDK and CLI a Forkyard server and its key. */
 
-import { addIdempotencyKeys } from "./idempotency.js";
+import { withholding } from "./ai-gateway.js";
+import { useServersDomains } from "./domains.js";
+import { wrapFetches } from "./fetches.js";
+import { withIdempotencyKeys } from "./idempotency.js";
 import { redirect } from "./redirect.js";
 import { parseCredentials, parseServer } from "./settings.js";
 
@@ -8,7 +11,9 @@ const server = parseServer(process.env.FORKYARD_URL);
 const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN);
 
 redirect(server);
-addIdempotencyKeys();
+wrapFetches(withIdempotencyKeys);
+wrapFetches(withholding(token));
+useServersDomains();
 
 // The SDK reads the first, and programs that pass credentials themselves usually read the rest.
 // Any that were set are Vercel's own, which the server should never see.
@@ -17,3 +22,8 @@ process.env.VERCEL_TOKEN = token;
 process.env.VERCEL_TEAM_ID = teamId;
 process.env.VERCEL_PROJECT_ID = projectId;
 delete process.env.VERCEL_OIDC_TOKEN_FILE;
+delete process.env.VERCEL_AUTH_TOKEN;
+
+// The CLI would otherwise tell Vercel what is done on this server, and ask npm for a newer version of itself.
+process.env.VERCEL_SANDBOX_TELEMETRY_DISABLED = "1";
+process.env.SANDBOX_SKIP_VERSION_CHECK = "1";

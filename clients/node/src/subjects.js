@@ -1,4 +1,4 @@
-/** Tells which sandbox, snapshot or command a caller means, from a word, a record or an SDK's object. */
+/** Tells which sandbox, session, snapshot or command a caller means, from a word, a record or an SDK's object. */
 
 /** @import * as api from "./api.js" */
 /** @import { Connection } from "./connection.js" */
@@ -31,6 +31,29 @@ export async function sandboxName(connection, sandbox) {
     return reply.session.sourceSandboxName;
   }
   return word(field(sandbox, "name") ?? sandbox, "a sandbox or its name");
+}
+
+/**
+ * @param {Connection} connection
+ * @param {api.SessionLike} session
+ * @returns {Promise<string>}
+ */
+export async function sessionId(connection, session) {
+  const given = field(session, "sessionId", "sandboxId");
+  if (given) return given;
+  // The server is asked even for an object that knows a session, since the sandbox may have resumed since.
+  const path = await vercelPath(connection, /** @type {api.SandboxLike} */ (session));
+  return (await connection.call("GET", path)).sandbox.currentSessionId;
+}
+
+/**
+ * A sandbox's place among Vercel's routes.
+ *
+ * @param {Connection} connection
+ * @param {api.SandboxLike} sandbox
+ */
+export async function vercelPath(connection, sandbox) {
+  return `/v2/sandboxes/${encodeURIComponent(await sandboxName(connection, sandbox))}`;
 }
 
 /** @param {api.SnapshotLike} snapshot */
