@@ -1,0 +1,1 @@
+"""The calls that Forkyard has and Vercel does not."""
