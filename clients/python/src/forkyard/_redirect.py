@@ -18,20 +18,29 @@ from ._settings import Server
 VERCEL_API_HOST = re.compile(r"(api\.)?vercel\.com\.?", re.IGNORECASE)
 
 
-def redirect(server: Server) -> None:
+def stand_in(token: str) -> str:
+    """The key without its signature. It is worth nothing, except that a redirected request gets the key."""
+    return token.rpartition(".")[0] + ".forkyard"
+
+
+def redirect(server: Server, token: str) -> None:
     for library in ("httpx2", "httpx"):
-        when_imported(library, functools.partial(_redirect_clients, server))
+        when_imported(library, functools.partial(_redirect_clients, server, token))
     when_imported("socket", _refuse_lookups)
     _bypass_proxies(server)
 
 
-def _redirect_clients(server: Server, httpx: Any) -> None:
+def _redirect_clients(server: Server, token: str, httpx: Any) -> None:
     send, send_async = httpx.Client.send, httpx.AsyncClient.send
+    address = httpx.URL(str(server))
 
     def aim(request: Any) -> Any:
         if VERCEL_API_HOST.fullmatch(request.url.host):
-            request.url = request.url.copy_with(scheme=server.scheme, host=server.host, port=server.port)
-            request.headers["host"] = request.url.netloc.decode("ascii")
+            request.url = request.url.copy_with(scheme=address.scheme, netloc=address.netloc)
+            request.headers["host"] = address.netloc.decode("ascii")
+        is_for_server = (request.url.scheme, request.url.netloc) == (address.scheme, address.netloc)
+        if is_for_server and request.headers.get("authorization") == f"Bearer {stand_in(token)}":
+            request.headers["authorization"] = f"Bearer {token}"
         return request
 
     @functools.wraps(send)
@@ -46,7 +55,7 @@ def _redirect_clients(server: Server, httpx: Any) -> None:
 
 
 def _refuse_lookups(socket: Any) -> None:
-    """Any other HTTP library would take the key in VERCEL_TOKEN to Vercel."""
+    """Any other HTTP library would reach Vercel, so it fails instead."""
     look_up = socket.getaddrinfo
 
     @functools.wraps(look_up)

@@ -55,12 +55,9 @@ def read_scope(token: str) -> Scope:
     """Unverified: judging the key is the server's job."""
     try:
         claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-    except ValueError:
-        claims = None
-    match claims:
-        case {"owner_id": str(team_id), "project_id": str(project_id)}:
-            return Scope(team_id, project_id)
-    raise _bad_token("is not a JWT with owner_id and project_id")
+        return Scope(str(claims["owner_id"]), str(claims["project_id"]))
+    except (KeyError, TypeError, ValueError):
+        raise _bad_token("is not a JWT with owner_id and project_id") from None
 
 
 def _bad_token(fault: str) -> ValueError:

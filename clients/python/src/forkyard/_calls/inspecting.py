@@ -1,0 +1,70 @@
+"""Reads of commands and files, which alter nothing and work also after a sandbox has stopped."""
+
+import json
+from collections.abc import Iterable, Iterator
+from http import HTTPStatus
+
+from .._connection import call, stream
+from .._request import ForkyardError, Request, member, piece
+from .._subjects import CommandLike, Subject, command_ids, reference, subject_path
+from ..records import CommandRecord, Diff, Listing, LogLine
+
+
+class InspectingCalls:
+    @call
+    def get_command(self, command: CommandLike) -> Request[CommandRecord]:
+        return Request("GET", _command_path(command), member("command"))
+
+    @stream
+    def logs(self, command: CommandLike) -> Request[Iterable[LogLine]]:
+        """A command's output from its start to its end."""
+        return Request("GET", [*_command_path(command), "logs"], _LogReader().feed)
+
+    @call
+    def diff(
+        self, *, to: Subject, from_: Subject | None = None, path: str | None = None, patch: bool = True
+    ) -> Request[Diff]:
+        """The paths that differ, at or beneath `path`. `from_` is by default the image of `to`."""
+        before = None if from_ is None else reference(from_)
+        return Request(
+            "GET",
+            ["diff"],
+            json.loads,
+            query={"from": before, "to": reference(to), "path": path, "patch": patch},
+        )
+
+    @call
+    def list_files(self, subject: Subject, path: str | None = None) -> Request[Listing]:
+        return Request("GET", subject_path(subject, "files"), json.loads, query={"path": path})
+
+    @call
+    def read_file(self, subject: Subject, path: str) -> Request[bytes]:
+        return Request("GET", subject_path(subject, "file"), bytes, query={"path": path})
+
+    @stream
+    def download_file(self, subject: Subject, path: str) -> Request[Iterable[bytes]]:
+        return Request("GET", subject_path(subject, "file"), piece, query={"path": path})
+
+    @stream
+    def download_archive(self, subject: Subject, path: str) -> Request[Iterable[bytes]]:
+        """A directory, as a tar.gz."""
+        return Request("GET", subject_path(subject, "archive"), piece, query={"path": path})
+
+
+def _command_path(command: CommandLike) -> list[str]:
+    session, own = command_ids(command)
+    return ["sessions", session, "commands", own]
+
+
+class _LogReader:
+    """Parses a stream that has one JSON value on each line."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def feed(self, chunk: bytes) -> Iterator[LogLine]:
+        *lines, self._partial = (self._partial + chunk).split(b"\n")
+        for record in map(json.loads, filter(bytes.strip, lines)):
+            if record["stream"] == "error":
+                raise ForkyardError(HTTPStatus.OK, record["data"]["code"], record["data"]["message"])
+            yield record

@@ -1,0 +1,116 @@
+"""Forks, checkpoints, holds and templates."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from .._connection import call
+from .._request import Request, member
+from .._subjects import SandboxLike, SnapshotLike, Subject, sandbox_name, snapshot_id, subject_path, word
+from ..records import BuiltTemplate, Recipe, SandboxRecord, SandboxSettings, SnapshotRecord, Template
+
+
+class StateCalls:
+    @call
+    def fork(
+        self,
+        sandbox: SandboxLike,
+        *,
+        name: str | None = None,
+        live: bool = False,
+        settings: SandboxSettings | None = None,
+        idempotency_key: str | None = None,
+    ) -> Request[SandboxRecord]:
+        """Starts a new sandbox with the files of this one. Settings that are left out are inherited.
+
+        With `live` they are a running sandbox's files as they are now, rather than its current snapshot.
+        A repeat of the call with the same `idempotency_key` gives the same fork.
+        """
+        return Request(
+            "POST",
+            ["sandboxes", sandbox_name(sandbox), "forks"],
+            lambda body: _forks(body)[0],
+            body={"names": None if name is None else [name], "live": live, "overrides": settings},
+            idempotency_key=idempotency_key,
+        )
+
+    @call
+    def fork_many(
+        self,
+        sandbox: SandboxLike,
+        which: int | Sequence[str],
+        *,
+        live: bool = False,
+        settings: SandboxSettings | None = None,
+        idempotency_key: str | None = None,
+    ) -> Request[list[SandboxRecord]]:
+        """Starts a number of forks, or one for each name, all from the same instant: all of them or none."""
+        return Request(
+            "POST",
+            ["sandboxes", sandbox_name(sandbox), "forks"],
+            _forks,
+            body={"count" if isinstance(which, int) else "names": which, "live": live, "overrides": settings},
+            idempotency_key=idempotency_key,
+        )
+
+    @call
+    def checkpoint(self, sandbox: SandboxLike, *, expiration: int | None = None) -> Request[SnapshotRecord]:
+        """Snapshots a running sandbox without stopping it. An `expiration` of 0 means never."""
+        path = ["sandboxes", sandbox_name(sandbox), "checkpoints"]
+        return Request("POST", path, member("snapshot"), body={"expiration": expiration})
+
+    @call
+    def rollback(self, sandbox: SandboxLike, snapshot: SnapshotLike) -> Request[SandboxRecord]:
+        """Makes a snapshot the sandbox's current one. A running sandbox is stopped, and started from it."""
+        path = ["sandboxes", sandbox_name(sandbox), "rollback"]
+        return Request("POST", path, member("sandbox"), body={"snapshotId": snapshot_id(snapshot)})
+
+    @call
+    def hold(self, subject: Subject) -> Request[SandboxRecord | SnapshotRecord]:
+        """Keeps it as it is: it can only be read and forked. A running sandbox is stopped first."""
+        return Request("PUT", subject_path(subject, "hold"), _sandbox_or_snapshot)
+
+    @call
+    def release(self, subject: Subject) -> Request[SandboxRecord | SnapshotRecord]:
+        return Request("DELETE", subject_path(subject, "hold"), _sandbox_or_snapshot)
+
+    @call
+    def build_template(self, name: str, recipe: Recipe) -> Request[BuiltTemplate]:
+        """Builds a template unless it already has this recipe, and waits for as long as that takes."""
+        return Request("PUT", _template_path(name), _built_template, body=recipe)
+
+    @call
+    def set_template(self, name: str, snapshot: SnapshotLike) -> Request[Template]:
+        """Names a snapshot, which then does not expire."""
+        body = {"snapshotId": snapshot_id(snapshot)}
+        return Request("PUT", _template_path(name), member("template"), body=body)
+
+    @call
+    def get_template(self, name: str) -> Request[Template]:
+        return Request("GET", _template_path(name), member("template"))
+
+    @call
+    def list_templates(self) -> Request[list[Template]]:
+        return Request("GET", ["templates"], member("templates"))
+
+    @call
+    def delete_template(self, name: str) -> Request[Template]:
+        return Request("DELETE", _template_path(name), member("template"))
+
+
+def _template_path(name: str) -> list[str]:
+    return ["templates", word(name, "a template's name")]
+
+
+def _forks(body: bytes) -> list[SandboxRecord]:
+    return [fork["sandbox"] for fork in json.loads(body)["forks"]]
+
+
+def _sandbox_or_snapshot(body: bytes) -> Any:
+    reply = json.loads(body)
+    return reply["sandbox" if "sandbox" in reply else "snapshot"]
+
+
+def _built_template(body: bytes) -> Any:
+    reply = json.loads(body)
+    return {**reply["template"], "built": reply["built"]}

@@ -1,0 +1,65 @@
+"""A call as data: what to send and how to read the reply, with no input or output of its own."""
+
+import json
+import os
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+T = TypeVar("T")
+
+Archive = str | os.PathLike[str] | bytes | Iterable[bytes] | AsyncIterable[bytes]
+
+
+class ForkyardError(Exception):
+    """The server's refusal. A failure to reach it is httpx2's own error, such as `ConnectError`."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(status, code, message)
+        self.status = status
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class Request(Generic[T]):
+    method: str
+    path: Sequence[str]
+    """The segments after /forkyard/v1."""
+    read: Callable[[bytes], T]
+    """Given the reply's body or, if it is streamed, each piece in turn."""
+    query: Mapping[str, str | int | bool | None] = field(default_factory=dict)
+    body: Mapping[str, object] | None = None
+    upload: Archive | None = None
+    idempotency_key: str | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        """For httpx2, but without the upload."""
+        # Dots are escaped too, since httpx2 would resolve a name of `..`.
+        segments = (quote(segment, safe="").replace(".", "%2E") for segment in self.path)
+        content_type = "application/json" if self.upload is None else "application/x-tar"
+        return {
+            "method": self.method,
+            "url": "/forkyard/v1/" + "/".join(segments),
+            "params": _given(self.query),
+            "json": self.body and _given(self.body),
+            "headers": _given({"content-type": content_type, "idempotency-key": self.idempotency_key}),
+        }
+
+
+def _given(values: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def member(name: str) -> Callable[[bytes], Any]:
+    """Reads one member of a JSON object."""
+    return lambda body: json.loads(body)[name]
+
+
+def piece(chunk: bytes) -> Iterable[bytes]:
+    """Reads a stream of plain bytes."""
+    return [chunk]

@@ -1,0 +1,92 @@
+"""Tells which sandbox, snapshot, session or command is meant by a word, a record or an SDK's object."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from .records import CommandRecord, SandboxRecord, SnapshotRecord, Template
+
+
+class SdkSandbox(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def current_session_id(self) -> str: ...
+
+
+class SdkSnapshot(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def source_session_id(self) -> str: ...
+
+
+class SdkSession(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def sandbox_name(self) -> str | None: ...
+
+
+class SdkProcess(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def session_id(self) -> str: ...
+
+
+SandboxLike = str | SandboxRecord | SdkSandbox
+SnapshotLike = str | SnapshotRecord | Template | SdkSnapshot
+Subject = SandboxLike | SnapshotLike
+"""Text that starts with `snap_` is a snapshot, and other text a sandbox."""
+SessionLike = str | SandboxRecord | SdkSandbox | SdkSession
+"""A session's id or the SDK's session, or a sandbox, which stands for its latest session."""
+CommandLike = CommandRecord | SdkProcess | tuple[str, str]
+"""The pair is the ids of the session and the command."""
+
+
+def sandbox_name(sandbox: Subject) -> str:
+    return word(_field(sandbox, "name") or sandbox, "a sandbox or its name")
+
+
+def snapshot_id(snapshot: Subject) -> str:
+    return word(_field(snapshot, "snapshotId", "id") or snapshot, "a snapshot or its id")
+
+
+def session_id(session: SessionLike) -> str:
+    found = _field(session, "currentSessionId", "current_session_id", "id")
+    return word(found or session, "a sandbox, a session or its id")
+
+
+def command_ids(command: CommandLike) -> tuple[str, str]:
+    expected = "a command, or the ids of its session and itself"
+    fields = _field(command, "sessionId", "session_id"), _field(command, "id")
+    session, own = command if isinstance(command, tuple) else fields
+    return word(session, expected), word(own, expected)
+
+
+def subject_path(subject: Subject, action: str) -> list[str]:
+    if _is_snapshot(subject):
+        return ["snapshots", snapshot_id(subject), action]
+    return ["sandboxes", sandbox_name(subject), action]
+
+
+def reference(subject: Subject) -> str:
+    return f"snapshot:{snapshot_id(subject)}" if _is_snapshot(subject) else f"sandbox:{sandbox_name(subject)}"
+
+
+def word(value: object, expected: str) -> str:
+    if isinstance(value, str) and value.strip():
+        return value.strip()
+    raise TypeError(f"Expected {expected}")
+
+
+def _is_snapshot(subject: Subject) -> bool:
+    if isinstance(subject, str):
+        return subject.strip().startswith("snap_")
+    return _field(subject, "snapshotId", "id") is not None
+
+
+def _field(value: object, *names: str) -> str | None:
+    """The first of these keys or attributes that holds text."""
+    found = (value.get(name) if isinstance(value, Mapping) else getattr(value, name, None) for name in names)
+    return next((text for text in found if isinstance(text, str)), None)

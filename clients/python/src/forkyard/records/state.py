@@ -1,0 +1,128 @@
+"""Sandboxes, snapshots and templates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NotRequired, TypedDict
+
+
+class SandboxRecord(TypedDict):
+    name: str
+    status: Literal["running", "stopping", "stopped"]
+    currentSessionId: str
+    """The latest session, even once it has stopped."""
+    currentSnapshotId: NotRequired[str]
+    persistent: bool
+    held: NotRequired[bool]
+    vcpus: int
+    memory: int
+    """In MiB."""
+    runtime: NotRequired[str]
+    image: NotRequired[str]
+    cwd: str
+    timeout: int
+    tags: NotRequired[dict[str, str]]
+    createdAt: int
+    updatedAt: int
+    expiresAt: NotRequired[int]
+    """The running session's deadline."""
+
+
+class SnapshotRecord(TypedDict):
+    id: str
+    status: Literal["created", "deleted"]
+    origin: Literal["stop", "checkpoint", "fork"]
+    sourceSessionId: str
+    parentId: NotRequired[str]
+    recovered: NotRequired[bool]
+    """Its disk was found after the host went down, so the last writes may be missing."""
+    held: NotRequired[bool]
+    sizeBytes: int
+    createdAt: int
+    expiresAt: NotRequired[int]
+    """Absent if it never expires."""
+
+
+class Resources(TypedDict, total=False):
+    vcpus: int
+
+
+class Retention(TypedDict):
+    count: int
+    expiration: NotRequired[int]
+    deleteEvicted: NotRequired[bool]
+
+
+class SandboxSettings(TypedDict, total=False):
+    """A sandbox's settings, as Vercel's HTTP API names them."""
+
+    persistent: bool
+    timeout: int
+    resources: Resources
+    env: Mapping[str, str]
+    tags: Mapping[str, str]
+    ports: Sequence[int]
+    networkPolicy: Mapping[str, object]
+    snapshotExpiration: int
+    keepLastSnapshots: Retention | None
+
+
+class GitSource(TypedDict):
+    type: Literal["git"]
+    url: str
+    revision: NotRequired[str]
+    depth: NotRequired[int]
+    username: NotRequired[str]
+    password: NotRequired[str]
+
+
+class TarballSource(TypedDict):
+    type: Literal["tarball"]
+    url: str
+
+
+class SnapshotSource(TypedDict):
+    type: Literal["snapshot"]
+    snapshotId: str
+
+
+class BuildSettings(SandboxSettings, total=False):
+    runtime: str
+    image: str
+    source: GitSource | TarballSource | SnapshotSource
+
+
+class CommandStep(TypedDict):
+    command: str
+    args: NotRequired[Sequence[str]]
+    cwd: NotRequired[str]
+    env: NotRequired[Mapping[str, str]]
+    sudo: NotRequired[bool]
+    timeout: NotRequired[int]
+
+
+class StepFile(TypedDict):
+    path: str
+    content: str
+    mode: NotRequired[int]
+
+
+class FilesStep(TypedDict):
+    files: Sequence[StepFile]
+
+
+class Recipe(TypedDict):
+    steps: Sequence[CommandStep | FilesStep]
+    sandbox: NotRequired[BuildSettings]
+    """The sandbox that the steps run in."""
+
+
+class Template(TypedDict):
+    name: str
+    snapshotId: str
+    hash: NotRequired[str]
+    """Of its recipe, if it was built from one."""
+    createdAt: int
+
+
+class BuiltTemplate(Template):
+    built: bool
+    """Whether this call ran the steps."""

@@ -1,0 +1,30 @@
+"""Images and disk space."""
+
+from typing import TypedDict
+
+
+class Image(TypedDict):
+    name: str
+    digest: str
+    sizeBytes: int
+    createdAt: int
+
+
+class Space(TypedDict):
+    sizeBytes: int
+    freeBytes: int
+
+
+class Pool(TypedDict):
+    disks: Space
+    """Sandboxes' disks, snapshots and drives."""
+    images: Space
+    host: Space
+    """The filesystem of the data directory."""
+    hostReserveBytes: int
+    """The pools do not grow into this much of the host's free space."""
+
+
+class Shrinking(TypedDict):
+    returnedBytes: int
+    pool: Pool

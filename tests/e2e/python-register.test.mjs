@@ -1,0 +1,103 @@
+// `import forkyard.register` sends a Python program's requests to the server, and its key nowhere else.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import http from "node:http";
+import test from "node:test";
+
+import { execute, succeed } from "./support/programs.mjs";
+import { PYTHON, WITH_PACKAGE } from "./support/python.mjs";
+import { startServer } from "./support/server.mjs";
+
+const server = await startServer();
+
+const command = (program, env) => {
+  const variables = Object.entries({ ...WITH_PACKAGE, ...server.clientEnv, ...env });
+  const settings = variables.map(([name, value]) => `${name}=${value}`);
+  return ["env", "--ignore-environment", ...settings, PYTHON, "-c", program];
+};
+const run = async (program, env) => (await succeed(command(program, env))).trimEnd();
+
+const LIST = `import forkyard.register
+from vercel.sandbox import sync
+print(list(sync.query_sandboxes()))`;
+
+/** A web server that answers with the key that it was shown. */
+async function startWitness(context) {
+  const seen = [];
+  const witness = http.createServer((request, response) => {
+    seen.push(request.headers.authorization);
+    response.end();
+  });
+  await once(witness.listen(0, "127.0.0.1"), "listening");
+  context.after(() => witness.close());
+  return { url: `http://127.0.0.1:${witness.address().port}`, seen };
+}
+
+test("an SDK that was imported first, with its own address, client and credentials, is redirected", async () => {
+  const program = `import os, httpx2
+from vercel.sandbox import sync
+early = httpx2.Client()
+import forkyard.register
+credentials = sync.SandboxCredentials(*(os.environ[f"VERCEL_{name}"] for name in ("TOKEN", "TEAM_ID", "PROJECT_ID")))
+options = sync.SandboxServiceOptions(base_url="https://API.vercel.com", credentials_factory=lambda: credentials)
+print(list(sync.SyncSandboxClient.create(options=options, httpx_client_factory=lambda: early).query_sandboxes()))`;
+  assert.equal(await run(program, { VERCEL_TOKEN: "hosted", VERCEL_TEAM_ID: "team_hosted" }), "[]");
+});
+
+test("the address and the key may be as a file or a person gives them", async () => {
+  const env = { FORKYARD_URL: ` ${server.url.toUpperCase()}/\n`, FORKYARD_TOKEN: `${server.token}\r\n` };
+  assert.equal(await run(LIST, env), "[]");
+});
+
+test("a bad address or key stops the program, and is not shown", async () => {
+  for (const [env, message] of [
+    [{ FORKYARD_URL: "s3cret" }, /FORKYARD_URL must be an http or https URL/],
+    [{ FORKYARD_URL: "http://127.0.0.1:s3cret" }, /FORKYARD_URL must be an http or https URL/],
+    [{ FORKYARD_URL: server.url.replace("//", "//me:s3cret@") }, /cannot have a path, query or user name/],
+    [{ FORKYARD_TOKEN: " " }, /FORKYARD_TOKEN is not set/],
+    [{ FORKYARD_TOKEN: "s3cret" }, /FORKYARD_TOKEN is not a JWT/],
+    [{ FORKYARD_TOKEN: "e30.e30.s3cret" }, /not a JWT with owner_id and project_id/],
+  ]) {
+    const { status, stderr } = await execute(command("import forkyard.register", env));
+    assert.equal(status, 1);
+    assert.match(stderr, message);
+    assert.doesNotMatch(stderr, /s3cret/);
+  }
+});
+
+test("neither the SDK nor our client goes through the environment's proxy", async (context) => {
+  const proxy = await startWitness(context);
+  const env = { HTTP_PROXY: proxy.url, https_proxy: proxy.url, NO_PROXY: "other.example" };
+  assert.equal(
+    await run(`${LIST}\nimport os; print(os.environ["no_proxy"])`, env),
+    "[]\nother.example,127.0.0.1",
+  );
+  assert.equal(await run("import forkyard; print(forkyard.Forkyard().list_templates())", env), "[]");
+  assert.deepEqual(proxy.seen, []);
+});
+
+test("another host is reached as before, and VERCEL_TOKEN is worth nothing there", async (context) => {
+  const other = await startWitness(context);
+  await run(`import os, forkyard.register, httpx2
+httpx2.get("${other.url}", headers={"authorization": "Bearer " + os.environ["VERCEL_TOKEN"]})`);
+  const token = other.seen[0].replace("Bearer ", "");
+  assert.equal((await server.request("GET", "/forkyard/v1/project", { token })).status, 403);
+});
+
+test("a child process, which is not redirected, inherits no credentials for Vercel", async () => {
+  const program = "import subprocess, forkyard.register; subprocess.run('/usr/bin/env')";
+  assert.doesNotMatch(await run(program, { VERCEL_OIDC_TOKEN: "hosted" }), /^VERCEL_/m);
+});
+
+test("other HTTP libraries cannot look Vercel's API up", async () => {
+  const program = `import socket
+socket.getaddrinfo = lambda host, port: "looked up"
+import forkyard.register
+for host in ("vercel.com", b"API.vercel.com.", "other.example", None):
+    try:
+        print(socket.getaddrinfo(host, 443))
+    except PermissionError:
+        print("refused")`;
+  assert.equal(await run(program), "refused\nrefused\nlooked up\nlooked up");
+});
