@@ -6,6 +6,8 @@ BINARY := target/release/forkyard
 IMAGE := target/images/default.tar
 NODE := target/tools/node/bin/node
 NODE_MODULES := node_modules/.package-lock.json
+PYTHON := target/tools/python/bin/python
+PYTHON_PACKAGES := target/tools/python/requirements.txt
 MACHINE := target/slow/root.img
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
@@ -32,7 +34,7 @@ help: ## List the targets
 demo: packages $(UNDER_TEST) ## Run an example through the official SDK on a temporary server
 	@$(AS_ROOT) scripts/demo
 
-setup: packages $(NODE_MODULES) ## Install the missing system packages, Node and the npm packages
+setup: packages $(NODE_MODULES) $(PYTHON_PACKAGES) ## Install the missing system, npm and Python packages, and Node
 	@scripts/install-packages $(TEST_PACKAGES)
 
 build: packages ## Build target/release/forkyard
@@ -44,14 +46,18 @@ install: build ## Install the binary in PREFIX/bin (default: /usr/local/bin)
 	@$(if $(shell mkdir -p "$(PREFIX)/bin" 2>/dev/null; test -w "$(PREFIX)/bin" && echo writable),,$(AS_ROOT)) \
 		install -Dv $(BINARY) "$(PREFIX)/bin/forkyard"
 
-format: $(NODE_MODULES) ## Format the Rust and JavaScript
+format: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Format the Rust, JavaScript and Python
 	cargo fmt --all
 	npm run --silent format
+	$(PYTHON) -m ruff format
 
 lint: setup ## Check formatting, lints and types
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
 	npm run --silent lint
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
 	git grep -lzE --untracked '^#!/bin/(ba)?sh$$' -- ':!*.*js' ':!*.rs' ':!*.md' | xargs -0 shellcheck
 
 test: setup $(UNDER_TEST) test-client ## Run the unit, client and end-to-end tests
@@ -77,6 +83,12 @@ $(NODE): | packages
 
 $(NODE_MODULES): package-lock.json | $(NODE)
 	npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier
+
+$(PYTHON_PACKAGES): tests/python/requirements.txt
+	@scripts/install-packages python3-venv
+	python3 -m venv --clear $(@D)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: --requirement $<
+	cp $< $@
 
 # The directories are made first so that they belong to the caller, who can then remove target/.
 $(IMAGE): $(wildcard images/*) | packages

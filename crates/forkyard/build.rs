@@ -41,4 +41,5 @@ fn main() {
     {
         println!("cargo::rerun-if-changed={input}");
     }
+    println!("cargo::rerun-if-changed=../../clients/node/src");
 }

@@ -10,6 +10,7 @@ mod report;
 mod serve;
 mod settings;
 mod state;
+mod wrap;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -52,6 +53,8 @@ enum Command {
     Inspect(inspect::Command),
     #[command(flatten)]
     State(state::Command),
+    /// Run a Node or Python program with its Vercel SDK pointed at FORKYARD_URL, with the key in FORKYARD_TOKEN
+    Wrap(wrap::Command),
 }
 
 fn main() -> ExitCode {
@@ -72,6 +75,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Pool(command) => command.run(report)?,
         Command::Inspect(command) => command.run(report)?,
         Command::State(command) => command.run(report)?,
+        Command::Wrap(command) => return command.run(report),
     }
     Ok(ExitCode::SUCCESS)
 }
