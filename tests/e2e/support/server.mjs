@@ -16,24 +16,45 @@ const LOG_LINES_SHOWN = 40;
  * Starts a server that has the default image and no sandboxes, points the SDK at it, and takes it
  * down after the file's last test. Call it once, at the top of a file.
  *
- * Files run one at a time and use the same data directory, so that the image is imported only once.
+ * A lane's files use the same data directory, so that the image is imported only once. Each file begins
+ * with the records as that import left them, whichever files ran before it.
  *
  * - `flags`, `env`: further arguments and variables for `forkyard serve`.
  * - `resolvConf`: the text of the server's own /etc/resolv.conf.
  */
 export async function startServer({ resolvConf, ...settings } = {}) {
-  const server = new Server(join(E2E_ROOT, "shared"), settings);
+  const home = join(E2E_ROOT, "shared");
+  await resetRecords(home);
+  const server = new Server(home, settings);
   test.afterEach((context) => server.reportLog(context));
   test.after(() => server.dispose());
   if (resolvConf !== undefined) await server.bindPrivately("/etc/resolv.conf", resolvConf);
   await server.start();
-  await server.importDefaultImageOnce();
-  await server.deleteSandboxes();
   if (process.env.E2E_OFFLINE) await server.redirectSdk();
   return server;
 }
 
-/** A server with a new data directory and no image, not yet started, that lasts for one test. */
+/** At its next start the server deletes the volumes that these records do not name. */
+async function resetRecords(home) {
+  const [records, saved] = [join(home, "data", "server"), join(home, "records")];
+  if (!fs.existsSync(saved)) {
+    const server = new Server(home);
+    try {
+      await server.start();
+      await server.importDefaultImageOnce();
+    } finally {
+      await server.dispose();
+    }
+    fs.renameSync(records, saved);
+  }
+  fs.rmSync(records, { recursive: true, force: true });
+  await succeed(["cp", "--archive", saved, records]);
+}
+
+/**
+ * A server with a new data directory and no image, not yet started, that lasts for one test.
+ * Its settings are `flags`, `env`, and `binary` for another program than the one under test.
+ */
 export function emptyServer(context, settings) {
   const home = fs.mkdtempSync(join(E2E_ROOT, "empty-"));
   const server = new Server(home, settings);
@@ -54,7 +75,8 @@ class Server {
   #namespaceHolder;
   #logReported = 0;
 
-  constructor(home, { flags = [], env = {} } = {}) {
+  constructor(home, { flags = [], env = {}, binary = FORKYARD_BIN } = {}) {
+    this.binary = binary;
     this.home = home;
     this.dataDir = join(home, "data");
     this.flags = flags;
@@ -105,7 +127,7 @@ class Server {
     const announcement = join(this.home, "stdout");
     // Files rather than pipes, which a keeper that outlives its server would hold open.
     const outputs = [fs.openSync(announcement, "w"), fs.openSync(join(this.home, "log"), "a")];
-    const [program, ...rest] = [...this.prefix, FORKYARD_BIN, "serve", ...args];
+    const [program, ...rest] = [...this.prefix, this.binary, "serve", ...args];
     this.#child = spawn(program, rest, {
       env: { ...process.env, ...this.env },
       stdio: ["ignore", ...outputs],
@@ -139,7 +161,7 @@ class Server {
 
   /** Runs `forkyard down`, and waits for the server to end. */
   async down() {
-    await succeed([...this.prefix, FORKYARD_BIN, "down", "--data-dir", this.dataDir]);
+    await succeed([...this.prefix, this.binary, "down", "--data-dir", this.dataDir]);
     await this.#exit;
   }
 
@@ -168,7 +190,7 @@ class Server {
 
   /** Runs the command line as a client of this server; gives `{status, stdout, stderr}`. */
   cli(...args) {
-    return execute([FORKYARD_BIN, ...args], { env: this.clientEnv });
+    return execute([this.binary, ...args], { env: this.clientEnv });
   }
 
   /**
@@ -232,7 +254,7 @@ class Server {
   async importDefaultImageOnce() {
     const marker = join(this.home, "imported");
     if (fs.existsSync(marker)) return;
-    await succeed([FORKYARD_BIN, "image", "import", "default", E2E_IMAGE], { env: this.clientEnv });
+    await succeed([this.binary, "image", "import", "default", E2E_IMAGE], { env: this.clientEnv });
     fs.writeFileSync(marker, "");
   }
 }
