@@ -1,6 +1,7 @@
 # Run make as yourself: it calls sudo for the steps that need root. `make help` lists the targets.
 
 PREFIX ?= /usr/local
+RELEASE_KEY ?= $(HOME)/.config/forkyard/release-key
 
 BINARY := target/release/forkyard
 IMAGE := target/images/default.tar
@@ -8,37 +9,41 @@ NODE := target/tools/node/bin/node
 NODE_MODULES := node_modules/.package-lock.json
 PYTHON := target/tools/python/bin/python
 PYTHON_PACKAGES := target/tools/python/requirements.txt
+CARGO_DENY := target/tools/cargo-deny/bin/cargo-deny
 MACHINE := target/slow/root.img
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
 TEST_PACKAGES := crun e2fsprogs openssl podman procps runc shellcheck xz-utils
+DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 
 # What a step that runs as root keeps of the caller's environment.
-KEPT := BENCH_FILES,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
+KEPT := BENCH_FILES,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_LANES,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT) env "PATH=$$PATH")
 
 # Setting FORKYARD_BIN runs that binary instead of building one.
-UNDER_TEST := $(if $(FORKYARD_BIN),,build) $(IMAGE) $(NODE_MODULES)
+BUILD := $(if $(FORKYARD_BIN),,build)
+UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
-.PHONY: help demo setup packages build image install format lint test test-client test-slow bench
+.PHONY: help demo setup packages build build-tests image install dist release format lint clippy \
+	test test-client test-slow test-installed test-machine bench
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
 demo: packages $(UNDER_TEST) ## Run an example through the official SDK on a temporary server
 	@$(AS_ROOT) scripts/demo
 
 setup: packages $(NODE_MODULES) $(PYTHON_PACKAGES) ## Install the missing system, npm and Python packages, and Node
-	@scripts/install-packages $(TEST_PACKAGES)
+	@scripts/install-packages $(TEST_PACKAGES) $(DIST_PACKAGES)
 
 build: packages ## Build target/release/forkyard
-	cargo build --release --locked
+	cargo build --release --locked --package forkyard
 
 image: $(IMAGE) ## Build the default image, target/images/default.tar
 
@@ -46,29 +51,43 @@ install: build ## Install the binary in PREFIX/bin (default: /usr/local/bin)
 	@$(if $(shell mkdir -p "$(PREFIX)/bin" 2>/dev/null; test -w "$(PREFIX)/bin" && echo writable),,$(AS_ROOT)) \
 		install -Dv $(BINARY) "$(PREFIX)/bin/forkyard"
 
+dist: $(BUILD) $(NODE) $(PYTHON_PACKAGES) ## Write the packages, SBOM and checksums to target/dist
+	@scripts/install-packages $(DIST_PACKAGES)
+	@scripts/dist "$(or $(FORKYARD_BIN),$(BINARY))"
+
+release: $(RELEASE_KEY) dist ## The same, signed with the SSH key in the file RELEASE_KEY
+	@scripts/sign "$<" target/dist
+
 format: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Format the Rust, JavaScript and Python
 	cargo fmt --all
 	npm run --silent format
 	$(PYTHON) -m ruff format
 
-lint: setup ## Check formatting, lints and types
+lint: setup $(CARGO_DENY) clippy ## Check formatting, lints, types, and the crates' licences
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	$(CARGO_DENY) --locked check licenses bans sources
 	npm run --silent lint
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	git grep -lzE --untracked '^#!/bin/(ba)?sh$$' -- ':!*.*js' ':!*.rs' ':!*.md' | xargs -0 shellcheck
 
-test: setup $(UNDER_TEST) test-client ## Run the unit, client and end-to-end tests
+test: setup $(UNDER_TEST) build-tests dist test-client ## Run the unit, client and end-to-end tests
 	cargo test --workspace --locked
-	cargo build --locked
 	@$(AS_ROOT) tests/run
 
 test-client: setup ## Run only the Node client's tests
 	@$(AS_ROOT) clients/node/test/run
 
-test-slow: setup $(UNDER_TEST) $(MACHINE) ## Test in an emulated Debian 13, with systemd and cgroup v2
+test-slow: test-installed test-machine ## Run both of the following
+
+# cargo installs the last commit. Its target directory starts as a copy of ours, for the dependencies.
+test-installed: build dist $(NODE_MODULES) ## Build the image with the .deb and with a `cargo install --git`
+	test -d target/install || { mkdir target/install && cp -a target/release target/guest target/install; }
+	cargo install --locked --force --git "file://$(CURDIR)" --root target/install --target-dir target/install forkyard
+	@$(AS_ROOT) tests/run tests/slow/installed.online.test.mjs
+
+test-machine: setup $(UNDER_TEST) dist $(MACHINE) ## Test in an emulated Debian 13, with systemd and cgroup v2
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/slow/run
 
@@ -77,6 +96,21 @@ bench: setup $(UNDER_TEST) ## Measure starts, live forks and diffs beside their 
 
 packages:
 	@scripts/install-packages $(PACKAGES)
+
+clippy: packages
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+
+# The unit tests and the debug binary, in one call so that their dependencies have the same features.
+build-tests: packages
+	cargo build --workspace --all-targets --locked
+
+$(RELEASE_KEY):
+	@echo "There is no key at $@. Name yours with RELEASE_KEY=FILE, or make one:" >&2
+	@echo "  mkdir -p $(@D) && ssh-keygen -t ed25519 -C forkyard -f $@" >&2
+	@exit 1
+
+$(CARGO_DENY): | packages
+	scripts/install-cargo-deny target/tools/cargo-deny
 
 $(NODE): | packages
 	images/install-node target/tools/node
