@@ -12,6 +12,16 @@ const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
 const ADMIN_KEY_FILE: &str = "admin-token";
 
+/// For the commands that must not make a new directory of a mistyped one.
+pub fn require_existing(directory: &Path) -> anyhow::Result<()> {
+    ensure!(
+        directory.join("keeper").try_exists()?,
+        "{} is not a Forkyard data directory",
+        directory.display()
+    );
+    Ok(())
+}
+
 /// Refuses a directory that a later release has written. It must come before anything in there is touched.
 pub fn check_format(directory: &Path) -> anyhow::Result<()> {
     let file = directory.join(FORMAT_FILE);

@@ -1,20 +1,30 @@
-//! Who is calling: the key decides the project, and the request may only agree with it.
+//! Who is calling: the key decides the project and the role, and the request may only agree with them.
+
+mod revocable;
+mod roles;
 
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::Response;
-use forkyard_control::Project;
-use forkyard_wire::{ApiError, Code};
+use forkyard_control::{Actor, Project};
+use forkyard_wire::{ApiError, Code, Role};
 use serde::Deserialize;
 
+use self::revocable::revocable;
 use crate::error::Failure;
 use crate::extract::Query;
 use crate::{Shared, drain};
 
+/// The name that Vercel's clients use when they were given no project. It stands for the key's own.
+const ANY_PROJECT: &str = "vercel-sandbox-default-project";
+
 /// The project of the request's key.
 pub type Caller = Extension<Project>;
+
+/// The request's key, or the subject of its OIDC token.
+pub type Acting = Extension<Actor>;
 
 /// The names under which clients say which team and project they mean.
 #[derive(Deserialize)]
@@ -24,12 +34,14 @@ pub struct Scope {
     slug: Option<String>,
     project_id: Option<String>,
     project: Option<String>,
+    /// It makes a GET start a session.
+    resume: Option<String>,
 }
 
 pub async fn authenticate(
     State(control): State<Shared>,
     scope: Result<Query<Scope>, Failure>,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
     let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
@@ -37,29 +49,51 @@ pub async fn authenticate(
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .ok_or_else(|| Code::Unauthorized.because("Send a key in the header `Authorization: Bearer KEY`."))?;
-    let project = control.authenticate(key.trim()).await?;
+    let (project, actor) = control.authenticate(key.trim()).await?;
+    // From here on, a refusal reaches even a caller who is still uploading.
+    let mut request = request.map(|body| drain::when_dropped(revocable(body, &actor)));
 
     let Query(scope) = scope?;
-    let team = [project.team.as_ref(), &project.team_slug];
-    agree("teamId", scope.team_id.as_deref(), team)?;
-    agree("slug", scope.slug.as_deref(), team)?;
+    check_team(&project, "teamId", scope.team_id.as_deref())?;
+    check_team(&project, "slug", scope.slug.as_deref())?;
     check_project(&project, "projectId", scope.project_id.as_deref())?;
     check_project(&project, "project", scope.project.as_deref())?;
+    actor.require(roles::needed(request.method(), request.uri().path()))?;
+    if scope.resume.is_some_and(|resume| resume != "false") {
+        actor.require(Role::Run)?;
+    }
 
     request.extensions_mut().insert(project);
-    Ok(next.run(request.map(drain::when_dropped)).await)
+    request.extensions_mut().insert(actor.clone());
+    tokio::select! {
+        biased;
+        refusal = actor.revoked() => Err(refusal.into()),
+        response = next.run(request) => Ok(response.map(|body| revocable(body, &actor))),
+    }
+}
+
+pub fn check_team(project: &Project, field: &str, given: Option<&str>) -> Result<(), ApiError> {
+    agree("team", field, given, [project.team.as_ref(), &project.team_slug], &project.aliases.team)
 }
 
 pub fn check_project(project: &Project, field: &str, given: Option<&str>) -> Result<(), ApiError> {
-    agree(field, given, [project.id.as_ref(), &project.name])
+    let given = given.filter(|given| *given != ANY_PROJECT);
+    agree("project", field, given, [project.id.as_ref(), &project.name], &project.aliases.project)
 }
 
-/// A team or a project can be given by its id or by its name.
-fn agree(field: &str, given: Option<&str>, [id, name]: [&str; 2]) -> Result<(), ApiError> {
-    match given {
-        Some(given) if given != id && given != name => {
-            Err(Code::Forbidden.because(format_args!("This key is not for that `{field}`. It is for {id}.")))
-        }
-        _ => Ok(()),
+/// Nothing is looked up, so the answer cannot depend on whether what was given exists.
+fn agree(
+    kind: &str,
+    field: &str,
+    given: Option<&str>,
+    [id, name]: [&str; 2],
+    aliases: &[String],
+) -> Result<(), ApiError> {
+    let is_own =
+        |given: &str| given == id || given.eq_ignore_ascii_case(name) || aliases.iter().any(|it| it == given);
+    if given.map(str::trim).is_none_or(is_own) {
+        return Ok(());
     }
+    let message = format_args!("This key is not for that `{field}`. It is for the {kind} '{name}' ({id}).");
+    Err(Code::Forbidden.because(message))
 }

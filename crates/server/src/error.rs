@@ -7,7 +7,7 @@ use forkyard_control::Error;
 use forkyard_wire::{ApiError, Code, ErrorReply};
 
 /// Short enough that the JavaScript clients wait and try again by themselves.
-const RETRY_AFTER_SECONDS: u32 = 2;
+const RETRY_AFTER_SECONDS: u64 = 2;
 
 pub type Answer<T> = Result<Json<T>, Failure>;
 
@@ -35,11 +35,11 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let code = self.0.code;
+        let (code, wait) = (self.0.code, self.0.retry_after_seconds.unwrap_or(RETRY_AFTER_SECONDS));
         let mut response = (status(code), Json(ErrorReply { error: self.0 })).into_response();
         let headers = response.headers_mut();
         match code {
-            Code::NoCapacity => headers.insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS.into()),
+            Code::NoCapacity | Code::QuotaExceeded => headers.insert(header::RETRY_AFTER, wait.into()),
             Code::Unauthorized => {
                 headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }
@@ -77,7 +77,7 @@ fn status(code: Code) -> StatusCode {
         Code::SandboxStopping | Code::SandboxSnapshotting | Code::SandboxUnresponsive => {
             StatusCode::UNPROCESSABLE_ENTITY
         }
-        Code::NoCapacity => StatusCode::TOO_MANY_REQUESTS,
+        Code::NoCapacity | Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
         Code::InternalError => StatusCode::INTERNAL_SERVER_ERROR,
         Code::CommandStdinTimeout => StatusCode::GATEWAY_TIMEOUT,
     }

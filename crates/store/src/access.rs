@@ -1,19 +1,53 @@
-//! Projects and the keys that open them.
+//! Teams, their projects, and the keys that open them.
 
-use forkyard_wire::{DAY, ProjectId, TeamId};
+use forkyard_wire::{DAY, Environment, KeyId, ProjectId, Quotas, Role, SortOrder, TeamId};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
-use crate::{Error, Record, Store};
+use crate::{Error, Page, PageRequest, Record, SessionRecord, Store};
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TeamRecord {
+    pub id: TeamId,
+    pub name: String,
+}
+
+impl Record for TeamRecord {
+    const TABLE: &'static str = "teams";
+    type Id = TeamId;
+
+    fn id(&self) -> &TeamId {
+        &self.id
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![("name", Value::text(&self.name))]
+    }
+}
+
+/// One environment of a project: the scope that every other record belongs to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Project {
     pub id: ProjectId,
     pub name: String,
+    #[serde(default)]
+    pub environment: Environment,
     pub team: TeamId,
     pub team_slug: String,
     /// Absent until the project chooses.
     pub log_retention: Option<u64>,
+    #[serde(default)]
+    pub quotas: Quotas,
+    /// Set for one request, and never stored.
+    #[serde(skip)]
+    pub aliases: Aliases,
+}
+
+/// What an outside issuer's token calls the team and the project. Clients send those names back.
+#[derive(Clone, Debug, Default)]
+pub struct Aliases {
+    pub team: Vec<String>,
+    pub project: Vec<String>,
 }
 
 impl Project {
@@ -30,34 +64,95 @@ impl Record for Project {
     fn id(&self) -> &ProjectId {
         &self.id
     }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![
+            ("team", Value::text(&self.team)),
+            ("name", Value::text(&self.name)),
+            ("environment", Value::Text(self.environment.to_string())),
+        ]
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyRecord {
+    pub id: KeyId,
     /// The key's SHA-256, in hexadecimal.
     pub hash: String,
+    pub name: String,
+    pub role: Role,
+    pub team: TeamId,
     pub project: ProjectId,
     pub created_at: u64,
+    pub created_by: Option<String>,
+    pub expires_at: Option<u64>,
+    pub revoked_at: Option<u64>,
 }
 
 impl Record for KeyRecord {
     const TABLE: &'static str = "keys";
-    type Id = str;
+    type Id = KeyId;
 
-    fn id(&self) -> &str {
-        &self.hash
+    fn id(&self) -> &KeyId {
+        &self.id
     }
 
     fn columns(&self) -> Vec<(&'static str, Value)> {
-        vec![("project", Value::text(&self.project))]
+        vec![
+            ("hash", Value::text(&self.hash)),
+            ("team", Value::text(&self.team)),
+            ("project", Value::text(&self.project)),
+            ("role", Value::Text(self.role.to_string())),
+            ("created_at", Value::number(self.created_at)),
+        ]
     }
 }
 
 impl Store {
-    pub async fn project_of_key(&self, hash: &str) -> Result<Option<Project>, Error> {
-        self.select()
-            .filter("id = (SELECT project FROM keys WHERE id = ?)", [Value::text(hash)])
-            .first()
-            .await
+    pub async fn team_named(&self, name: &str) -> Result<Option<TeamRecord>, Error> {
+        self.select().equal("name", name).first().await
+    }
+
+    pub async fn projects_of(&self, team: &TeamId) -> Result<Vec<Project>, Error> {
+        self.select().equal("team", team).sorted("name", SortOrder::Asc).all().await
+    }
+
+    pub async fn project_named(
+        &self,
+        team: &str,
+        name: &str,
+        environment: Environment,
+    ) -> Result<Option<Project>, Error> {
+        let select =
+            self.select().filter("team = (SELECT id FROM teams WHERE name = ?)", [Value::text(team)]);
+        select.equal("name", name).equal("environment", environment.to_string()).first().await
+    }
+
+    pub async fn key_with_hash(&self, hash: &str) -> Result<Option<KeyRecord>, Error> {
+        self.select().equal("hash", hash).first().await
+    }
+
+    /// The keys that one with `role` in `home` manages.
+    pub async fn keys_under(
+        &self,
+        role: Role,
+        home: &Project,
+        page: PageRequest<'_>,
+    ) -> Result<Page<KeyRecord>, Error> {
+        let reached = match role {
+            Role::Operator => self.select(),
+            Role::Owner => self.select().equal("team", &home.team),
+            _ => self.select().equal("project", &home.id),
+        };
+        let higher = Role::ALL.into_iter().filter(|other| *other > role);
+        let managed =
+            higher.fold(reached, |keys, other| keys.filter("role <> ?", [Value::Text(other.to_string())]));
+        managed.page("created_at", page).await
+    }
+
+    /// Oldest first.
+    pub async fn sessions_since(&self, project: &ProjectId, time: u64) -> Result<Vec<SessionRecord>, Error> {
+        let recent = self.select().equal("project", project).filter("created_at > ?", [Value::number(time)]);
+        recent.sorted("created_at", SortOrder::Asc).all().await
     }
 }

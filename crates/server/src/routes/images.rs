@@ -1,4 +1,4 @@
-//! Images. They belong to the server, and every project can start sandboxes from them.
+//! Images. The operator imports them, and every project can list them and start sandboxes from them.
 
 use axum::Json;
 use axum::body::Body;

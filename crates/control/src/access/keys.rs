@@ -1,0 +1,157 @@
+//! Making, checking, listing and revoking keys.
+
+use std::sync::Arc;
+
+use forkyard_store::{Batch, Durability, KeyRecord, Project, TeamRecord};
+use forkyard_wire::{
+    ApiError, Code, Environment, Key, KeyId, KeyList, KeyRequest, NewKeyReply, PageQuery, Pagination, Role,
+};
+
+use super::teams::environments;
+use super::token::{self, Claims, FIRST_NAME};
+use super::{Actor, KeyInUse};
+use crate::error::{During, Result, refuse};
+use crate::lists::page_request;
+use crate::{Control, clock};
+
+impl Control {
+    pub(super) async fn authenticate_key(&self, token: &str) -> Result<(Project, Actor)> {
+        let hash = token::hash(token);
+        // Taken before the record is read, so that a revocation shows in the one or the other.
+        let revocation = Arc::new(self.access.revocations.shared(hash.clone()).await);
+        let Some(key) = self.store.key_with_hash(&hash).await? else {
+            return refuse(Code::Forbidden, "This server does not know the key. Check FORKYARD_TOKEN.");
+        };
+        if key.revoked_at.is_some() {
+            return Err(revoked().into());
+        }
+        if key.expires_at.is_some_and(|expiry| expiry <= clock::now()) {
+            return refuse(Code::Forbidden, "The key has expired. Ask an admin for a new one.");
+        }
+        let project = self.project_record(&key.project).await?;
+        let KeyRecord { id, name, role, expires_at, .. } = key;
+        Ok((project, Actor { role, name, expires_at, key: Some(KeyInUse { id, revocation }) }))
+    }
+
+    /// On a server that has no team yet, records the operator's `key` with the team and project that it names.
+    pub async fn adopt_admin_key(&self, key: &str) -> Result<()> {
+        if self.store.team_named(FIRST_NAME).await?.is_some() {
+            return Ok(());
+        }
+        let claims: Claims =
+            token::unverified_claims(key).ok_or("it is not a key").during("read the first key")?;
+        let team = TeamRecord { id: claims.owner_id, name: FIRST_NAME.to_owned() };
+        let mut projects = environments(&team, FIRST_NAME);
+        projects[0].id = claims.project_id;
+        let key = new_record(key, "first", Role::Operator, &projects[0]);
+        let batch = projects.iter().fold(Batch::new().put(&team), Batch::put).put(&key);
+        Ok(self.store.commit(batch, Durability::Disk).await?)
+    }
+
+    /// Makes another key like the first. No route leads here: it is for root, on the server's host.
+    pub async fn recover_operator_key(&self) -> Result<NewKeyReply> {
+        let project = self.store.project_named(FIRST_NAME, FIRST_NAME, Environment::default()).await?;
+        let project = project.ok_or("its record is missing").during("find the first project")?;
+        let token = token::new_key(&project);
+        self.issue(new_record(&token, "recovered", Role::Operator, &project), project, token).await
+    }
+
+    /// The new key has no higher role than its maker, no wider reach and no longer life.
+    pub async fn create_key(
+        &self,
+        home: &Project,
+        actor: &Actor,
+        request: KeyRequest,
+    ) -> Result<NewKeyReply> {
+        request.check()?;
+        actor.require(request.role)?;
+        let expires_at = request.lifetime.map(|lifetime| clock::now() + lifetime).or(actor.expires_at);
+        if actor.expires_at.is_some() && expires_at > actor.expires_at {
+            return refuse(
+                Code::Forbidden,
+                "With this `lifetime` the key would outlive the one that makes it.",
+            );
+        }
+        let project = self.project_for_key(home, actor, &request).await?;
+        self.admit().await?;
+        let token = token::new_key(&project);
+        let record = new_record(&token, &request.name, request.role, &project);
+        self.issue(KeyRecord { expires_at, created_by: Some(actor.label()), ..record }, project, token).await
+    }
+
+    async fn issue(&self, key: KeyRecord, project: Project, token: String) -> Result<NewKeyReply> {
+        self.store.commit(Batch::new().put(&key), Durability::Disk).await?;
+        let maker = key.created_by.as_deref().unwrap_or("root");
+        tracing::info!("{maker} made {} with the role {} in {}", key.id, key.role, key.project);
+        Ok(NewKeyReply { key: view(key, project), token })
+    }
+
+    /// The keys that the actor can revoke, or could have.
+    pub async fn keys(&self, home: &Project, actor: &Actor, page: &PageQuery) -> Result<KeyList> {
+        let page = self.store.keys_under(actor.role, home, page_request(page)?).await?;
+        let mut keys = Vec::new();
+        for key in page.records {
+            let project = self.project_record(&key.project).await?;
+            keys.push(view(key, project));
+        }
+        Ok(KeyList { pagination: Pagination { count: keys.len(), next: page.next }, keys })
+    }
+
+    /// Also cuts the requests that are under way with the key. Repeating it gives the same answer.
+    pub async fn revoke_key(self: &Arc<Self>, home: Project, actor: Actor, id: KeyId) -> Result<Key> {
+        if actor.key.as_ref().is_some_and(|own| own.id == id) {
+            return refuse(Code::Conflict, "A key cannot revoke itself. Make its successor, and use that.");
+        }
+        self.to_the_end(|control| async move {
+            let _changing = control.access.changing.lock().await;
+            let managed =
+                |key: &KeyRecord| key.role <= actor.role && actor.reaches(&home, &key.team, &key.project);
+            let Some(mut key) = control.store.get(&id).await?.filter(managed) else {
+                return refuse(Code::NotFound, format_args!("There is no key {id} that this key manages."));
+            };
+            key.revoked_at.get_or_insert_with(clock::now);
+            control.store.commit(Batch::new().put(&key), Durability::Disk).await?;
+            control.access.revocations.shared(key.hash.clone()).await.cancel();
+            tracing::info!("{} revoked {id}", actor.label());
+            let project = control.project_record(&key.project).await?;
+            Ok(view(key, project))
+        })
+        .await
+    }
+}
+
+pub(super) fn revoked() -> ApiError {
+    Code::Forbidden.because("The key has been revoked.")
+}
+
+fn new_record(token: &str, name: &str, role: Role, project: &Project) -> KeyRecord {
+    KeyRecord {
+        id: KeyId::random(),
+        hash: token::hash(token),
+        name: name.to_owned(),
+        role,
+        team: project.team.clone(),
+        project: project.id.clone(),
+        created_at: clock::unique(),
+        created_by: None,
+        expires_at: None,
+        revoked_at: None,
+    }
+}
+
+fn view(key: KeyRecord, project: Project) -> Key {
+    Key {
+        id: key.id,
+        name: key.name,
+        role: key.role,
+        team_id: project.team,
+        team_name: project.team_slug,
+        project_id: project.id,
+        project_name: project.name,
+        environment: project.environment,
+        created_at: key.created_at,
+        created_by: key.created_by,
+        expires_at: key.expires_at,
+        revoked_at: key.revoked_at,
+    }
+}

@@ -1,0 +1,169 @@
+//! `forkyard project`, and beneath it the commands for teams and keys.
+
+pub mod key;
+pub mod team;
+
+use anyhow::Context;
+use clap::{ArgGroup, Args, Subcommand};
+use forkyard_wire::{Environment, Project, ProjectList, ProjectReply};
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+use reqwest::Method;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use serde_json::{Map, json};
+
+use super::call;
+use super::table::table;
+use crate::client::Client;
+use crate::report::Report;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show an environment's settings, quotas and usage
+    Show(Place),
+    /// Change an environment's settings and quotas
+    #[command(group(ArgGroup::new("changes").required(true).multiple(true)))]
+    Set {
+        /// How long commands' output stays after their session ends, such as 0, 90m or 7d
+        #[arg(long, group = "changes", value_name = "DURATION", value_parser = milliseconds)]
+        log_retention: Option<u64>,
+        /// The most sandboxes that run at once, or `none`
+        #[arg(long, group = "changes", value_name = "N", value_parser = quota)]
+        running_sandboxes: Option<Quota>,
+        /// The most vCPUs that they have together, or `none`
+        #[arg(long, group = "changes", value_name = "N", value_parser = quota)]
+        vcpus: Option<Quota>,
+        /// The most creates, forks and resumes in any minute, or `none`
+        #[arg(long, group = "changes", value_name = "N", value_parser = quota)]
+        starts_per_minute: Option<Quota>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Make a project, with the environments development, preview and production
+    Create {
+        name: String,
+        /// The team, if not the key's own
+        #[arg(long, value_name = "NAME")]
+        team: Option<String>,
+    },
+    /// List the environments within the key's reach
+    List,
+}
+
+/// A limit, or none.
+type Quota = Option<u32>;
+
+#[derive(Debug, Args)]
+pub struct Place {
+    /// The team, if not the key's own
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
+    /// The project, if not the key's own
+    #[arg(long, value_name = "NAME")]
+    project: Option<String>,
+    /// development, preview or production, if not the key's own
+    #[arg(long, value_name = "NAME", value_parser = word::<Environment>)]
+    environment: Option<Environment>,
+}
+
+impl Command {
+    pub async fn run(self, client: &Client, report: Report) -> anyhow::Result<()> {
+        match self {
+            Self::Show(place) => show(report, &ProjectReply { project: place.find(client).await? }),
+            Self::Set { log_retention, running_sandboxes, vcpus, starts_per_minute, place } => {
+                let quotas = [
+                    ("runningSandboxes", running_sandboxes),
+                    ("vcpus", vcpus),
+                    ("startsPerMinute", starts_per_minute),
+                ];
+                let quotas: Map<_, _> = quotas
+                    .into_iter()
+                    .filter_map(|(name, quota)| Some((name.to_owned(), json!(quota?))))
+                    .collect();
+                let body = json!({ "logRetention": log_retention, "quotas": quotas });
+                let id = place.find(client).await?.id;
+                show(report, &call(client, Method::PATCH, &["projects", id.as_ref()], Some(body)).await?)
+            }
+            Self::Create { name, team } => {
+                let body = json!({ "name": name, "team": team });
+                list(report, &call(client, Method::POST, &["projects"], Some(body)).await?)
+            }
+            Self::List => list(report, &call(client, Method::GET, &["projects"], None).await?),
+        }
+    }
+}
+
+impl Place {
+    async fn find(self, client: &Client) -> anyhow::Result<Project> {
+        let ProjectReply { project: own } = call(client, Method::GET, &["project"], None).await?;
+        let team = self.team.as_deref().map_or(own.team_name.as_str(), str::trim);
+        let name = self.project.as_deref().map_or(own.name.as_str(), str::trim);
+        let environment = self.environment.unwrap_or(own.environment);
+        let ProjectList { projects } = call(client, Method::GET, &["projects"], None).await?;
+        let found = projects.into_iter().find(|project| {
+            project.team_name.eq_ignore_ascii_case(team)
+                && project.name.eq_ignore_ascii_case(name)
+                && project.environment == environment
+        });
+        found.with_context(|| {
+            format!("this key reaches no project {team}/{name} in {environment}; see `forkyard project list`")
+        })
+    }
+}
+
+fn show(report: Report, reply: &ProjectReply) -> anyhow::Result<()> {
+    let project = &reply.project;
+    let [running, vcpus, starts] = usage(project);
+    let retention = SignedDuration::from_millis(project.log_retention.cast_signed());
+    let lines = [
+        ("Project", format!("{} ({})", project.name, project.id)),
+        ("Environment", project.environment.to_string()),
+        ("Team", format!("{} ({})", project.team_id, project.team_name)),
+        ("Running", running),
+        ("vCPUs", vcpus),
+        ("Starts/minute", starts),
+        ("Log retention", format!("{retention:#}")),
+    ];
+    report.result(reply, lines.map(|(label, value)| format!("{label:15}{value}")).join("\n"))
+}
+
+fn list(report: Report, reply: &ProjectList) -> anyhow::Result<()> {
+    let rows = reply.projects.iter().map(|project| {
+        let [running, vcpus, starts] = usage(project);
+        let Project { team_name, name, environment, id, .. } = project;
+        [team_name.clone(), name.clone(), environment.to_string(), running, vcpus, starts, id.to_string()]
+    });
+    report.result(
+        reply,
+        table(["TEAM", "PROJECT", "ENVIRONMENT", "RUNNING", "VCPUS", "STARTS/MINUTE", "ID"], rows),
+    )
+}
+
+fn usage(Project { usage, quotas, .. }: &Project) -> [String; 3] {
+    [
+        (usage.running_sandboxes, quotas.running_sandboxes),
+        (usage.vcpus, quotas.vcpus),
+        (usage.starts_per_minute, quotas.starts_per_minute),
+    ]
+    .map(|(used, quota)| quota.map_or_else(|| used.to_string(), |quota| format!("{used} of {quota}")))
+}
+
+/// One of the API's words, such as a role, in any case.
+fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
+    T::deserialize(text.trim().to_lowercase().into_deserializer())
+}
+
+fn quota(text: &str) -> Result<Quota, &'static str> {
+    match text.trim() {
+        text if text.eq_ignore_ascii_case("none") => Ok(None),
+        text => text.parse().map(Some).or(Err("write a whole number, or `none` for no limit")),
+    }
+}
+
+fn milliseconds(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_lowercase();
+    // Zero alone needs no unit.
+    let span = if text == "0" { Ok(Span::new()) } else { text.parse() };
+    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let milliseconds = duration.ok().and_then(|duration| u64::try_from(duration.as_millis()).ok());
+    milliseconds.ok_or("write a duration such as 90m, 24h or 7d")
+}

@@ -1,0 +1,98 @@
+//! Teams, projects and keys.
+
+mod keys;
+mod lookup;
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use forkyard_wire::{
+    NewProjectRequest, ProjectId, ProjectList, ProjectReply, ProjectRequest, TeamList, TeamReply, TeamRequest,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::{Acting, Caller};
+use crate::error::Answer;
+use crate::extract::{Body, Path};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(get, update))
+        .routes(routes!(list, create))
+        .routes(routes!(update_other))
+        .routes(routes!(list_teams, create_team))
+        .merge(keys::routes())
+        .merge(lookup::routes())
+}
+
+/// Get the key's own project, with its settings, quotas and usage.
+#[utoipa::path(get, path = "/forkyard/v1/project", responses((status = OK, body = ProjectReply)))]
+async fn get(State(control): State<Shared>, Extension(project): Caller) -> Json<ProjectReply> {
+    Json(control.project(project))
+}
+
+/// Change the settings and quotas of the key's own project.
+#[utoipa::path(patch, path = "/forkyard/v1/project", request_body = ProjectRequest, responses((status = OK, body = ProjectReply)))]
+async fn update(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Body(request): Body<ProjectRequest>,
+) -> Answer<ProjectReply> {
+    Ok(Json(control.update_project(project.id, request).await?))
+}
+
+/// List the environments within the key's reach.
+#[utoipa::path(get, path = "/forkyard/v1/projects", responses((status = OK, body = ProjectList)))]
+async fn list(
+    State(control): State<Shared>,
+    Extension(home): Caller,
+    Extension(actor): Acting,
+) -> Answer<ProjectList> {
+    Ok(Json(control.projects(home, &actor).await?))
+}
+
+/// Make a project, and get its three environments.
+#[utoipa::path(post, path = "/forkyard/v1/projects", request_body = NewProjectRequest, responses((status = OK, body = ProjectList)))]
+async fn create(
+    State(control): State<Shared>,
+    Extension(home): Caller,
+    Extension(actor): Acting,
+    Body(request): Body<NewProjectRequest>,
+) -> Answer<ProjectList> {
+    Ok(Json(control.create_project(&home, &actor, request).await?))
+}
+
+/// Change the settings and quotas of any environment within the key's reach.
+#[utoipa::path(
+    patch,
+    path = "/forkyard/v1/projects/{projectId}",
+    request_body = ProjectRequest,
+    responses((status = OK, body = ProjectReply)),
+)]
+async fn update_other(
+    State(control): State<Shared>,
+    Extension(home): Caller,
+    Extension(actor): Acting,
+    Path(id): Path<ProjectId>,
+    Body(request): Body<ProjectRequest>,
+) -> Answer<ProjectReply> {
+    let project = control.project_within_reach(&home, &actor, &id).await?;
+    Ok(Json(control.update_project(project.id, request).await?))
+}
+
+/// List the key's team or, for the operator, every team.
+#[utoipa::path(get, path = "/forkyard/v1/teams", responses((status = OK, body = TeamList)))]
+async fn list_teams(
+    State(control): State<Shared>,
+    Extension(home): Caller,
+    Extension(actor): Acting,
+) -> Answer<TeamList> {
+    Ok(Json(TeamList { teams: control.teams(&home, &actor).await? }))
+}
+
+/// Make a team.
+#[utoipa::path(post, path = "/forkyard/v1/teams", request_body = TeamRequest, responses((status = OK, body = TeamReply)))]
+async fn create_team(State(control): State<Shared>, Body(request): Body<TeamRequest>) -> Answer<TeamReply> {
+    Ok(Json(TeamReply { team: control.create_team(&request.name).await? }))
+}
