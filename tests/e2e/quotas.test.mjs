@@ -1,0 +1,98 @@
+// A project's quotas hold under races, forks of many and restarts, and bind no other project.
+
+import assert from "node:assert/strict";
+import test from "node:test";
+
+import { apiOf, keptSnapshots, times } from "./support/api.mjs";
+import { until } from "./support/poll.mjs";
+import { assertRefusal } from "./support/refusals.mjs";
+import { startServer } from "./support/server.mjs";
+import { clear, newHolder, newProject } from "./support/teams.mjs";
+
+const server = await startServer();
+
+async function limitedTo(context, quotas) {
+  const place = await newProject(server);
+  const holder = await newHolder(server, "admin", place);
+  context.after(() => clear(holder));
+  const api = apiOf(holder);
+  await api.updateProject({ quotas });
+  return { place, holder, api, usage: async () => (await api.project()).project.usage };
+}
+
+/** Gives the seconds of `Retry-After`. */
+function assertOver(reply, quota) {
+  assertRefusal(reply, 429, "quota_exceeded", `\`${quota}\``);
+  assert.match(reply.headers.get("retry-after"), /^[1-9]\d*$/);
+  return Number(reply.headers.get("retry-after"));
+}
+
+test("of racing creates exactly the quota start, and a stop makes room for one", async (context) => {
+  const { place, api, usage } = await limitedTo(context, { runningSandboxes: 3 });
+  const replies = await times(20, () => api.attempt.create());
+  const started = replies.filter(({ status }) => status === 200).map(({ json }) => json);
+  assert.equal(started.length, 3);
+  for (const reply of replies.filter(({ status }) => status !== 200)) assertOver(reply, "runningSandboxes");
+  assert.partialDeepStrictEqual(await usage(), { runningSandboxes: 3, vcpus: 6 });
+
+  const neighbour = await newHolder(server, "run", { ...place, environment: "preview" });
+  context.after(() => clear(neighbour));
+  await apiOf(neighbour).create();
+
+  const [{ sandbox, session }] = started;
+  await api.stop(session.id);
+  await api.create({ name: "instead" });
+  assertOver(await api.attempt.resume(sandbox.name), "runningSandboxes");
+  assertOver(await api.attempt.putTemplate("built", { steps: [{ command: "true" }] }), "runningSandboxes");
+  await api.delete("instead");
+  assert.equal((await api.resume(sandbox.name)).resumed, true);
+});
+
+test("a fork of many is refused whole, and leaves nothing", async (context) => {
+  const { holder, api, usage } = await limitedTo(context, { vcpus: 4 });
+  await api.create({ name: "source", resources: { vcpus: 1 } });
+  assertOver(await api.attempt.forks("source", { count: 4, live: true }), "vcpus");
+  assert.equal(assertOver(await api.attempt.forks("source", { count: 5 }), "vcpus"), 60);
+  assert.deepEqual(await keptSnapshots(holder), []);
+
+  const race = await times(4, () => api.attempt.forks("source", { count: 2 }));
+  assert.deepEqual(race.map(({ status }) => status).sort(), [200, 429, 429, 429]);
+  assert.equal((await holder.listSandboxes()).length, 3);
+  assert.deepEqual(await usage(), { runningSandboxes: 3, vcpus: 3, startsPerMinute: 3 });
+});
+
+test("a start that fails and a session that times out give their room back", async (context) => {
+  const { api, usage } = await limitedTo(context, { runningSandboxes: 1 });
+  const source = { type: "tarball", url: `${server.url}/absent.tgz` };
+  assertRefusal(await api.attempt.create({ source }), 400, "source_failed");
+  await api.create({ timeout: 1000, persistent: false });
+  await until("the session to time out", async () => (await usage()).runningSandboxes === 0);
+  await api.create();
+});
+
+test("quotas and their usage outlast a crash", async (context) => {
+  const { api, usage } = await limitedTo(context, { runningSandboxes: 2, startsPerMinute: 2 });
+  const [{ session }] = await times(2, () => api.create({ persistent: false }));
+  await server.restart({ signal: "SIGKILL" });
+  assertOver(await api.attempt.create(), "runningSandboxes");
+  await api.stop(session.id);
+  assert.ok(assertOver(await api.attempt.create(), "startsPerMinute") <= 60);
+  assert.deepEqual(await usage(), { runningSandboxes: 1, vcpus: 2, startsPerMinute: 2 });
+
+  const { project } = await api.updateProject({ quotas: { startsPerMinute: null } });
+  assert.deepEqual(project.quotas, { runningSandboxes: 2 });
+  await api.create();
+});
+
+test("racing changes to a project all take effect, and a bad one is refused by name", async (context) => {
+  const { api } = await limitedTo(context, {});
+  const quotas = { runningSandboxes: 0, vcpus: 7, startsPerMinute: 9 };
+  const changes = Object.entries(quotas).map(([name, value]) => ({ quotas: { [name]: value } }));
+  await Promise.all([...changes, { logRetention: 5 }].map(api.updateProject));
+  assert.partialDeepStrictEqual((await api.project()).project, { quotas, logRetention: 5 });
+  assertOver(await api.attempt.create(), "runningSandboxes");
+  for (const bad of [{ vcpus: -1 }, { vcpus: 1.5 }, { memory: 1 }]) {
+    const reply = await api.attempt.updateProject({ quotas: bad });
+    assertRefusal(reply, 400, "bad_request", `quotas.${Object.keys(bad)}`);
+  }
+});
