@@ -21,6 +21,7 @@ mod locks;
 mod machine;
 mod once;
 mod project;
+mod quota;
 mod settings;
 mod slots;
 mod snapshots;
@@ -36,7 +37,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-pub use access::new_admin_key;
+pub use access::{Actor, Issuers, new_admin_key};
 pub use command::{CommandHandle, Output};
 pub use error::{Error, Result};
 use forkyard_gateway::Gateway;
@@ -49,11 +50,13 @@ pub use once::Idempotency;
 pub use still::Subject;
 use tokio_util::task::TaskTracker;
 
+use crate::access::Access;
 use crate::drives::Writer;
 use crate::error::During;
 use crate::keeper::Keeper;
 use crate::live::Live;
 use crate::locks::Locks;
+use crate::quota::Ledger;
 use crate::slots::Slots;
 
 /// The database's name in the server's directory.
@@ -77,6 +80,7 @@ pub struct Config {
     pub max_timeout_ms: u64,
     /// What the server leaves free on the host's disk.
     pub host_reserve: u64,
+    pub issuers: Issuers,
 }
 
 #[derive(Debug)]
@@ -91,6 +95,8 @@ pub struct Control {
     epoch: String,
     gateway: Gateway,
     slots: Slots,
+    access: Access,
+    ledger: Ledger,
     /// Every session that has an agent, from its boot until its stop is on record.
     live: Mutex<HashMap<SessionId, Arc<Live>>>,
     // An operation that takes several kinds of lock takes them in the order in which they stand here.
@@ -126,6 +132,8 @@ impl Control {
         let gateway =
             Gateway::start(tun, listener, config.egress_allow.clone()).during("start the gateway")?;
         let control = Arc::new(Self {
+            access: Access::new(&config)?,
+            ledger: Ledger::default(),
             config,
             directory,
             store,

@@ -3,9 +3,7 @@
 use forkyard_store::{
     CommandRecord, ImageRecord, SandboxRecord, SessionRecord, SnapshotRecord, TemplateRecord,
 };
-use forkyard_wire::{
-    Command, Image, Project, Sandbox, SandboxReply, Session, Snapshot, SnapshotStatus, Template,
-};
+use forkyard_wire::{Command, Image, Sandbox, SandboxReply, Session, Snapshot, SnapshotStatus, Template};
 
 use crate::settings::MIB;
 use crate::{Config, clock};
@@ -142,8 +140,4 @@ pub fn template(record: TemplateRecord) -> Template {
         hash: record.hash,
         created_at: record.created_at,
     }
-}
-
-pub fn project(record: forkyard_store::Project) -> Project {
-    Project { log_retention: record.log_retention(), id: record.id, name: record.name, team_id: record.team }
 }

@@ -5,6 +5,7 @@ mod data_dir;
 mod doctor;
 mod image;
 mod inspect;
+mod oidc;
 mod pool;
 mod report;
 mod serve;
@@ -37,6 +38,8 @@ enum Command {
     Serve(Settings),
     /// End the server, stop its sandboxes and release all that it holds on the host (as root)
     Down(Settings),
+    /// Print a new key for the operator, if the last is lost (as root, while no server runs)
+    RecoverKey(Settings),
     /// Check that this host can run sandboxes (as root)
     Doctor {
         /// Check the disk that this directory is on
@@ -70,6 +73,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(settings) => serve::serve(&settings.with_file()?, report)?,
         Command::Down(settings) => serve::down(&settings.with_file()?, report)?,
+        Command::RecoverKey(settings) => serve::recover_key(&settings.with_file()?, report)?,
         Command::Doctor { data_dir } => return doctor::run(&data_dir, report),
         Command::Image(command) => command.run(report)?,
         Command::Pool(command) => command.run(report)?,

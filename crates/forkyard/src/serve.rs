@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::data_dir::{admin_key, check_format, mark_format};
+use crate::data_dir::{admin_key, check_format, mark_format, require_existing};
 use crate::report::Report;
 use crate::settings::Settings;
 
@@ -51,11 +51,7 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
 pub fn down(settings: &Settings, report: Report) -> anyhow::Result<()> {
     require_root("down")?;
     let directory = &settings.data_dir;
-    ensure!(
-        directory.join("keeper").try_exists()?,
-        "{} is not a Forkyard data directory",
-        directory.display()
-    );
+    require_existing(directory)?;
     check_format(directory)?;
     forkyard_keeper::end_server(directory)?;
     let (runtime, control) = start(settings)?;
@@ -64,6 +60,17 @@ pub fn down(settings: &Settings, report: Report) -> anyhow::Result<()> {
         &json!({ "stopped": stopped }),
         format_args!("Forkyard is down. Sandboxes stopped: {stopped}."),
     )
+}
+
+pub fn recover_key(settings: &Settings, report: Report) -> anyhow::Result<()> {
+    require_root("recover-key")?;
+    require_existing(&settings.data_dir)?;
+    let (runtime, control) = start(settings)?;
+    let reply = runtime.block_on(control.recover_operator_key());
+    // As in `serve`: the sandboxes run on.
+    std::mem::forget(runtime);
+    let reply = reply?;
+    report.result(&reply, &reply.token)
 }
 
 fn require_root(command: &str) -> anyhow::Result<()> {

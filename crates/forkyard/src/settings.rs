@@ -12,6 +12,7 @@ use ipnet::IpNet;
 use jiff::SignedDuration;
 use toml::{Table, Value};
 
+use crate::oidc::OidcSettings;
 use crate::{Cli, Command};
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/forkyard";
@@ -64,6 +65,8 @@ pub struct Settings {
     /// The number of sandboxes kept ready. Only 0 is supported
     #[arg(long, env = "FORKYARD_PREPARED", value_name = "N", default_value = "0")]
     prepared: u32,
+    #[command(flatten)]
+    oidc: OidcSettings,
 }
 
 impl Settings {
@@ -74,7 +77,7 @@ impl Settings {
         let reparse = || {
             let table: Table = fs::read_to_string(file)?.parse()?;
             let mut cli = Cli::command();
-            for name in ["serve", "down"] {
+            for name in ["serve", "down", "recover-key"] {
                 let command = cli.find_subcommand_mut(name).context("a subcommand is missing")?;
                 *command = table
                     .iter()
@@ -82,7 +85,9 @@ impl Settings {
             }
             let matches = cli.try_get_matches().map_err(|error| anyhow!("{}", first_line(&error)))?;
             match Cli::from_arg_matches(&matches)?.command {
-                Command::Serve(settings) | Command::Down(settings) => Ok(settings),
+                Command::Serve(settings) | Command::Down(settings) | Command::RecoverKey(settings) => {
+                    Ok(settings)
+                }
                 _ => bail!("this command takes no settings"),
             }
         };
@@ -111,6 +116,7 @@ impl Settings {
             upload_limit: self.upload_limit,
             max_timeout_ms: self.max_timeout,
             host_reserve: self.host_reserve,
+            issuers: self.oidc.issuers()?,
         })
     }
 }

@@ -25,7 +25,7 @@ use sqlx::migrate::MigrateError;
 use sqlx::{AnyPool, ConnectOptions};
 use tokio::sync::Mutex;
 
-pub use access::{KeyRecord, Project};
+pub use access::{Aliases, KeyRecord, Project, TeamRecord};
 pub use batch::{Batch, Durability, Record};
 pub use command::{CommandRecord, Ending};
 pub use drive::{Account, Attachment, DriveRecord, Mounts};

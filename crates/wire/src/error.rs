@@ -20,6 +20,9 @@ pub struct ApiError {
     /// With `command_stdin_timeout`: how much of the whole input the process has accepted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_written: Option<u64>,
+    /// With `quota_exceeded`. It travels as the header `Retry-After`.
+    #[serde(skip)]
+    pub retry_after_seconds: Option<u64>,
 }
 
 /// Vercel's clients act on these codes and their statuses: they resume after any 410, and repeat a
@@ -42,6 +45,8 @@ pub enum Code {
     IdempotencyConflict,
     /// The host has no room for another sandbox just now.
     NoCapacity,
+    /// The project has no room for another under its quotas.
+    QuotaExceeded,
     InternalError,
 
     SandboxStopped,
@@ -79,7 +84,7 @@ pub enum Code {
 
 impl Code {
     pub fn because(self, message: impl Display) -> ApiError {
-        ApiError { code: self, message: message.to_string(), bytes_written: None }
+        ApiError { code: self, message: message.to_string(), bytes_written: None, retry_after_seconds: None }
     }
 }
 

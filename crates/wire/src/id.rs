@@ -61,6 +61,7 @@ macro_rules! ids {
 ids! {
     TeamId "team_";
     ProjectId "prj_";
+    KeyId "key_";
     /// Tells a sandbox apart from a later one of the same name. Not shown in the API.
     SandboxId "box_";
     /// One boot of a sandbox.

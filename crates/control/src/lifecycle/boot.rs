@@ -41,6 +41,7 @@ impl Control {
             _ => None,
         }
         .unzip();
+        self.charge(sandboxes).await?;
         let mut sessions = Vec::new();
         let booted = async {
             for sandbox in &*sandboxes {
@@ -63,6 +64,7 @@ impl Control {
         };
         if let Err(error) = booted.await {
             join_all(sessions.iter().map(|session| self.abandon(session))).await;
+            sandboxes.iter().for_each(|sandbox| self.ledger.release(&sandbox.project, &sandbox.id));
             return Err(error);
         }
         fail_point("boot-after-commit");
@@ -161,6 +163,7 @@ impl Control {
         lock(&self.live).remove(&session.id);
         self.release_drives(session).await;
         self.slots.give_back(session.slot);
+        self.ledger.release(&session.project, &session.sandbox);
         log_failure(self.keeper.delete(VolumeKind::Disk, volume(&session.id)).await);
     }
 }

@@ -34,6 +34,7 @@ impl Control {
             }
         }
         self.sweep(&sessions).await?;
+        self.recover_ledger(&sessions).await?;
 
         let adoptions = stream::iter(sessions).map(|session| async {
             let live = self.adopt(&session).await?;

@@ -25,9 +25,15 @@ pub enum Command {
     /// Build, name, list and delete templates: snapshots with a name
     #[command(subcommand)]
     Template(template::Command),
-    /// Show and change the settings of the key's project
+    /// Make and list teams
+    #[command(subcommand)]
+    Team(project::team::Command),
+    /// Make and list projects, and show and change their settings and quotas
     #[command(subcommand)]
     Project(project::Command),
+    /// Make, list and revoke keys
+    #[command(subcommand)]
+    Key(project::key::Command),
 }
 
 impl Command {
@@ -38,7 +44,9 @@ impl Command {
             Self::Sandbox(command) => command.run(&client, report).await,
             Self::Snapshot(command) => command.run(&client, report).await,
             Self::Template(command) => command.run(&client, report).await,
+            Self::Team(command) => command.run(&client, report).await,
             Self::Project(command) => command.run(&client, report).await,
+            Self::Key(command) => command.run(&client, report).await,
         }
     }
 }
