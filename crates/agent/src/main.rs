@@ -13,6 +13,7 @@ mod refusal;
 mod root;
 mod server;
 mod tools;
+mod tunnel;
 mod users;
 
 use std::process::ExitCode;

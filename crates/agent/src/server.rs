@@ -7,7 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forkyard_protocol::agent::{Call, Cgroups, Hello, LISTENER_DESCRIPTOR, VERSION};
+use forkyard_protocol::agent::{
+    Call, Cgroups, Dial, Hello, LISTENER_DESCRIPTOR, Terminal, UNKNOWN_CALL, VERSION,
+};
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Request, Response, StatusCode};
@@ -27,6 +29,7 @@ use crate::files::{self, Job};
 use crate::message;
 use crate::process::Processes;
 use crate::refusal::{Result, invalid};
+use crate::tunnel::{Tunnels, port, terminal};
 
 /// What one stream may have in flight in each direction.
 const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
@@ -42,6 +45,7 @@ struct Agent {
     guest: RefCell<Option<Rc<Guest>>>,
     processes: Rc<Processes>,
     commands: Rc<Commands>,
+    tunnels: Tunnels,
 }
 
 pub fn run(cgroups: Cgroups) -> io::Result<()> {
@@ -54,6 +58,7 @@ pub fn run(cgroups: Cgroups) -> io::Result<()> {
             guest: RefCell::default(),
             processes: Processes::start(cgroups)?,
             commands: Rc::default(),
+            tunnels: Tunnels::default(),
         };
         accept(UnixListener::from_std(listener)?, Rc::new(agent)).await
     })
@@ -105,9 +110,9 @@ async fn respond(
 impl Agent {
     async fn answer(&self, request: Request<Incoming>) -> Result<Body> {
         let path = request.uri().path();
-        let call = Call::parse(path).ok_or_else(|| invalid(format_args!("this agent has no call {path}")))?;
+        let call = Call::parse(path).ok_or_else(|| invalid(format_args!("{UNKNOWN_CALL} {path}")))?;
         let mut input = StreamReader::new(request.into_body().into_data_stream().map_err(io::Error::other));
-        let Self { processes, commands, .. } = self;
+        let Self { processes, commands, tunnels, .. } = self;
         Ok(match call {
             Call::Hello => json(Hello { version: VERSION }),
             Call::Boot => {
@@ -141,6 +146,23 @@ impl Agent {
                 let job = Job::MakeDirectory(message::read_all(input).await?);
                 json(files::call(processes, &*self.guest()?, job, tokio::io::empty()).await.map(drop)?)
             }
+            Call::Terminal(id) => {
+                let Terminal { spawn, size } = message::read_all(input).await?;
+                bytes(
+                    terminal::start(tunnels, id, self.guest()?.request(spawn).program, size, processes)
+                        .await?,
+                )
+            }
+            Call::Resize(id) => json(terminal::resize(tunnels, &id, message::read_all(input).await?)?),
+            Call::Dial(id) => {
+                let Dial { port } = message::read_all(input).await?;
+                bytes(port::dial(tunnels, id, port).await?)
+            }
+            Call::Feed(id) => {
+                tunnels.feed(&id, input).await;
+                json(())
+            }
+            Call::Listeners => json(port::listeners()?),
         })
     }
 

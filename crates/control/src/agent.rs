@@ -3,13 +3,15 @@
 //! An agent is not trusted: every answer is capped in size, and every call that should be quick is
 //! capped in time. Streams last at most as long as their session.
 
+mod tunnel;
+
 use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
 use forkyard_protocol::agent::{
     Boot, Call, Extract, Hello, MAX_ANSWER_BYTES, MakeDirectory, ReadFile, Refusal, RefusalKind, Signal,
-    Spawn, Spawned, Stdin, StdinProgress,
+    Spawn, Spawned, Stdin, StdinProgress, UNKNOWN_CALL,
 };
 use forkyard_wire::{ApiError, Code, CommandId};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -23,6 +25,8 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+
+pub use self::tunnel::{Outflow, Tunnel};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The most that the server buffers for one stream whose reader is slow.
@@ -54,6 +58,9 @@ impl From<Trouble> for ApiError {
             return Code::SandboxUnresponsive
                 .because(format_args!("The request was cut short, as {trouble}."));
         };
+        if refusal.message.starts_with(UNKNOWN_CALL) {
+            return Code::NotSupported.because("An older release started this session, which cannot do that. Stop the sandbox and resume it.");
+        }
         let code = match refusal.kind {
             RefusalKind::ExecutableNotFound => Code::ExecutableNotFound,
             RefusalKind::Invalid => Code::BadRequest,
@@ -63,6 +70,7 @@ impl From<Trouble> for ApiError {
             RefusalKind::CommandGone => Code::CommandNotFoundOrExited,
             RefusalKind::StdinUnavailable => Code::CommandStdinUnavailable,
             RefusalKind::StdinOffset => Code::CommandStdinOffsetMismatch,
+            RefusalKind::NotListening => Code::PortNotListening,
             RefusalKind::Exhausted => Code::SandboxLimitReached,
             RefusalKind::Internal => Code::SandboxUnresponsive,
         };
@@ -70,7 +78,7 @@ impl From<Trouble> for ApiError {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Agent {
     sender: http2::SendRequest<Body>,
     closed: CancellationToken,

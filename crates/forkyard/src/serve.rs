@@ -1,12 +1,13 @@
 //! `forkyard serve` and `forkyard down`: from root, through the keeper, to a server with no privileges.
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use forkyard_control::Control;
+use forkyard_control::{Config, Control};
+use forkyard_server::Listener;
 use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,15 +23,19 @@ const GRACE: Duration = Duration::from_secs(5);
 
 pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
     require_root("serve")?;
-    let listener = TcpListener::bind(settings.listen)
-        .with_context(|| format!("could not listen on {}", settings.listen))?;
-    listener.set_nonblocking(true)?;
-    let url = format!("http://{}", listener.local_addr()?);
+    let ingress = &settings.ingress;
+    ingress.check()?;
+    let (api, previews) = (bind(settings.listen)?, ingress.preview_listen.map(bind).transpose()?);
+    let url = ingress.url(api.local_addr()?);
+    let config =
+        settings.control(ingress.preview_origin(previews.as_ref().unwrap_or(&api).local_addr()?.port()))?;
 
-    let (runtime, control) = start(settings)?;
+    let (runtime, control, tls) = start(settings, config, || ingress.read_tls())?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let api = forkyard_server::serve(tokio::net::TcpListener::from_std(listener)?, Arc::clone(&control));
+        let listener = |socket, tls| tokio::net::TcpListener::from_std(socket).map(|socket| Listener { socket, tls });
+        let previews = previews.map(|socket| listener(socket, tls.previews)).transpose()?;
+        let api = forkyard_server::serve(listener(api, tls.api)?, previews, ingress.public_url(), Arc::clone(&control));
         report.result(&json!({ "url": url }), format_args!("Forkyard is listening on {url}"))?;
         tokio::select! {
             never = api => match never {},
@@ -54,7 +59,8 @@ pub fn down(settings: &Settings, report: Report) -> anyhow::Result<()> {
     require_existing(directory)?;
     check_format(directory)?;
     forkyard_keeper::end_server(directory)?;
-    let (runtime, control) = start(settings)?;
+    let config = settings.control(settings.ingress.preview_origin(settings.listen.port()))?;
+    let (runtime, control, ()) = start(settings, config, || Ok(()))?;
     let stopped = runtime.block_on(control.shut_down())?;
     report.result(
         &json!({ "stopped": stopped }),
@@ -65,12 +71,19 @@ pub fn down(settings: &Settings, report: Report) -> anyhow::Result<()> {
 pub fn recover_key(settings: &Settings, report: Report) -> anyhow::Result<()> {
     require_root("recover-key")?;
     require_existing(&settings.data_dir)?;
-    let (runtime, control) = start(settings)?;
+    let config = settings.control(settings.ingress.preview_origin(settings.listen.port()))?;
+    let (runtime, control, ()) = start(settings, config, || Ok(()))?;
     let reply = runtime.block_on(control.recover_operator_key());
     // As in `serve`: the sandboxes run on.
     std::mem::forget(runtime);
     let reply = reply?;
     report.result(&reply, &reply.token)
+}
+
+fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let listener = TcpListener::bind(address).with_context(|| format!("could not listen on {address}"))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
 }
 
 fn require_root(command: &str) -> anyhow::Result<()> {
@@ -82,9 +95,12 @@ fn require_root(command: &str) -> anyhow::Result<()> {
 }
 
 /// The order matters. The keeper is forked while there is one thread and no secret in memory; the
-/// key's file belongs to root; and privileges are gone before any thread starts or any record is read.
-fn start(settings: &Settings) -> anyhow::Result<(Runtime, Arc<Control>)> {
-    let config = settings.control()?;
+/// files of keys belong to root; and privileges are gone before any thread starts or any record is read.
+fn start<T>(
+    settings: &Settings,
+    config: Config,
+    read_secrets: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<(Runtime, Arc<Control>, T)> {
     let data_dir = std::path::absolute(&settings.data_dir)?;
     check_format(&data_dir)?;
     let keeper = forkyard_keeper::spawn(forkyard_keeper::Config {
@@ -93,6 +109,7 @@ fn start(settings: &Settings) -> anyhow::Result<(Runtime, Arc<Control>)> {
         agent: AGENT,
     })?;
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    let secrets = read_secrets()?;
     mark_format(&data_dir).context("could not write the format version")?;
     let admin_key = admin_key(&data_dir).context("could not prepare the first key")?;
     let directory = forkyard_keeper::confine_server(&data_dir)?;
@@ -105,5 +122,5 @@ fn start(settings: &Settings) -> anyhow::Result<(Runtime, Arc<Control>)> {
         }
         anyhow::Ok(control)
     })?;
-    Ok((runtime, control))
+    Ok((runtime, control, secrets))
 }

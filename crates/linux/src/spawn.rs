@@ -31,8 +31,7 @@ pub struct Plan<'a> {
     pub uid: Uid,
     pub gid: Gid,
     pub groups: &'a [Gid],
-    /// Standard input, output and error. `None` keeps the caller's own.
-    pub stdio: [Option<BorrowedFd<'a>>; 3],
+    pub stdio: Stdio<'a>,
     pub cgroup: Cgroup<'a>,
     /// A decimal number.
     pub oom_score_adj: &'a str,
@@ -43,6 +42,15 @@ impl std::fmt::Debug for Plan<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Plan").field("program", &self.program).finish_non_exhaustive()
     }
+}
+
+/// Standard input, output and error.
+#[derive(Clone, Copy, Debug)]
+pub enum Stdio<'a> {
+    /// `None` keeps the caller's own.
+    Streams([Option<BorrowedFd<'a>>; 3]),
+    /// All three, and the new session's controlling terminal.
+    Terminal(BorrowedFd<'a>),
 }
 
 /// `tasks` files and a birth both avoid the RCU grace period that moving a whole process waits for.
@@ -175,7 +183,13 @@ fn confine(plan: &Plan<'_>) -> io::Result<()> {
     let score =
         rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
     rustix::io::write(score, plan.oom_score_adj.as_bytes())?;
-    let [input, output, error] = plan.stdio;
+    let [input, output, error] = match plan.stdio {
+        Stdio::Streams(streams) => streams,
+        Stdio::Terminal(terminal) => {
+            rustix::process::ioctl_tiocsctty(terminal)?;
+            [Some(terminal); 3]
+        }
+    };
     input.map_or(Ok(()), stdio::dup2_stdin)?;
     output.map_or(Ok(()), stdio::dup2_stdout)?;
     Ok(error.map_or(Ok(()), stdio::dup2_stderr)?)

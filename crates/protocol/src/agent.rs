@@ -3,6 +3,10 @@
 //! The agent listens and the server dials, speaking HTTP/2. Every request is a `POST` to one of the
 //! paths in [`Call`]. Success is 200; anything else carries a [`Refusal`]. Bodies are JSON unless
 //! said otherwise. A new connection replaces the last one, and commands carry on across them.
+//!
+//! A *tunnel* to a terminal or a port is two calls with one id. The answer to the call that opens it is
+//! its output, and the body of a [`Call::Feed`] is its input. It closes when the server drops both. As one
+//! call it could not be dropped while its input waited for a guest that does not read.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,6 +16,8 @@ use serde::{Deserialize, Serialize};
 /// The version of this protocol. An agent outlives the server that started it, so a server must
 /// keep speaking every version that was released.
 pub const VERSION: u32 = 1;
+/// Calls can be added within a version. An older agent refuses them with a message that begins so.
+pub const UNKNOWN_CALL: &str = "this agent has no call";
 
 /// The largest JSON request that an agent reads.
 pub const MAX_REQUEST_BYTES: usize = 8 * 1024 * 1024;
@@ -19,6 +25,8 @@ pub const MAX_REQUEST_BYTES: usize = 8 * 1024 * 1024;
 pub const MAX_ANSWER_BYTES: usize = 64 * 1024;
 /// How much of one command's log an agent holds unacknowledged before it stops reading the pipes.
 pub const LOG_WINDOW_BYTES: usize = 512 * 1024;
+/// The most listening sockets that an agent reports.
+pub const MAX_LISTENERS: usize = 1000;
 
 /// The environment variable that holds the [`Invocation`], as JSON. Unlike an argument, it is hidden
 /// from the guest, because the agent is not dumpable.
@@ -61,7 +69,7 @@ pub struct Layer {
     pub max_bytes: u64,
 }
 
-/// The paths that an agent serves. A command is named by an id of letters, digits and underscores.
+/// The paths that an agent serves. A command or a tunnel is named by an id of letters, digits and underscores.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Call {
     /// No body; answers [`Hello`].
@@ -86,6 +94,16 @@ pub enum Call {
     ReadFile,
     /// [`MakeDirectory`]; answers `()`.
     MakeDirectory,
+    /// [`Terminal`]; opens a tunnel, whose output is in the frames of a [log](crate::log).
+    Terminal(String),
+    /// [`WindowSize`]; answers `()`.
+    Resize(String),
+    /// [`Dial`]; opens a tunnel, whose output is what the port sends.
+    Dial(String),
+    /// A tunnel's input; answers `()` at its end.
+    Feed(String),
+    /// No body; answers the addresses of the listening TCP sockets.
+    Listeners,
 }
 
 impl Call {
@@ -103,6 +121,11 @@ impl Call {
             "extract" => Self::Extract,
             "read-file" => Self::ReadFile,
             "make-directory" => Self::MakeDirectory,
+            "terminal" => Self::Terminal(command),
+            "resize" => Self::Resize(command),
+            "dial" => Self::Dial(command),
+            "feed" => Self::Feed(command),
+            "listeners" => Self::Listeners,
             _ => return None,
         })
     }
@@ -121,6 +144,11 @@ impl fmt::Display for Call {
             Self::Extract => write!(path, "/extract"),
             Self::ReadFile => write!(path, "/read-file"),
             Self::MakeDirectory => write!(path, "/make-directory"),
+            Self::Terminal(tunnel) => write!(path, "/terminal/{tunnel}"),
+            Self::Resize(tunnel) => write!(path, "/resize/{tunnel}"),
+            Self::Dial(tunnel) => write!(path, "/dial/{tunnel}"),
+            Self::Feed(tunnel) => write!(path, "/feed/{tunnel}"),
+            Self::Listeners => write!(path, "/listeners"),
         }
     }
 }
@@ -214,6 +242,25 @@ pub struct MakeDirectory {
     pub recursive: bool,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terminal {
+    /// All three of its standard streams are the terminal, and it has no timeout.
+    pub spawn: Spawn,
+    pub size: WindowSize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub columns: u16,
+    pub rows: u16,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Dial {
+    /// On the guest's loopback.
+    pub port: u16,
+}
+
 /// Why an agent or a tool did not do as asked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -241,6 +288,8 @@ pub enum RefusalKind {
     StdinUnavailable,
     /// The offset, or a close, does not meet the bytes delivered.
     StdinOffset,
+    /// The port takes no connections.
+    NotListening,
     /// The sandbox is out of processes, memory or descriptors.
     Exhausted,
     /// A fault of the agent's own.
@@ -267,8 +316,11 @@ mod tests {
     #[test]
     fn every_call_parses_from_its_own_path() {
         let command_calls = [Call::Spawn, Call::Follow, Call::Mute, Call::Signal, Call::Stdin];
-        let plain_calls = [Call::Hello, Call::Boot, Call::Extract, Call::ReadFile, Call::MakeDirectory];
-        for call in command_calls.map(|call| call("cmd_1".to_owned())).into_iter().chain(plain_calls) {
+        let tunnel_calls = [Call::Terminal, Call::Resize, Call::Dial, Call::Feed];
+        let named_calls = command_calls.into_iter().chain(tunnel_calls).map(|call| call("cmd_1".to_owned()));
+        let plain_calls =
+            [Call::Hello, Call::Boot, Call::Extract, Call::ReadFile, Call::MakeDirectory, Call::Listeners];
+        for call in named_calls.chain(plain_calls) {
             assert_eq!(Call::parse(&call.to_string()), Some(call));
         }
         assert_eq!(Call::parse(""), None);

@@ -1,59 +1,60 @@
-//! The HTTP API. Routes are thin: they translate, call [`Control`], and translate back.
+//! The HTTP API, terminals and previews. Routes are thin: they translate, call [`Control`], and translate back.
 
+mod arrival;
 mod auth;
 mod drain;
 mod error;
 mod extract;
+mod listen;
 mod openapi;
+mod preview;
 mod routes;
 mod stream;
+mod terminal;
 mod text;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::OriginalUri;
 use axum::http::Method;
 use axum::routing::get;
-use axum::serve::Listener;
 use axum::{Json, Router, middleware};
 use forkyard_control::Control;
 use forkyard_wire::{Code, Empty};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use futures_util::future::OptionFuture;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
 
 use crate::error::Failure;
+pub use crate::listen::Listener;
+use crate::listen::Site;
 
 type Shared = Arc<Control>;
 
-/// How long a connection may take to send a request's headers, or sit idle between requests.
-const HEADER_PATIENCE: Duration = Duration::from_secs(60);
-
-/// Serves the API until the future is dropped.
-pub async fn serve(mut listener: TcpListener, control: Arc<Control>) -> Infallible {
-    let service = TowerToHyperService::new(router(control));
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
-    loop {
-        // This `accept` waits out errors, such as a shortage of descriptors.
-        let (connection, _) = Listener::accept(&mut listener).await;
-        // Streams send small records that must not wait for one another.
-        let _ = connection.set_nodelay(true);
-        tokio::spawn(http.serve_connection(TokioIo::new(connection), service.clone()));
-    }
+/// Serves the API until the future is dropped. Both listeners serve previews, and the second nothing else.
+pub async fn serve(
+    api: Listener,
+    previews: Option<Listener>,
+    public_url: Option<&str>,
+    control: Arc<Control>,
+) -> Infallible {
+    let site = |api| Site { control: Arc::clone(&control), api, public_url: public_url.map(Arc::from) };
+    let previews = OptionFuture::from(previews.map(|listener| listener.serve(site(None))));
+    let api = api.serve(site(Some(TowerToHyperService::new(router(Arc::clone(&control))))));
+    tokio::join!(api, previews).0
 }
 
 fn router(control: Shared) -> Router {
     let (routes, document) = routes::all().split_for_parts();
     let document = Arc::new(openapi::complete(document));
-    // One layer guards every route, so none can forget to. Only the two added after it are open.
+    // One layer guards every route, so none can forget to. Only those added after it need no key.
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
         .route_layer(middleware::from_fn_with_state(Arc::clone(&control), auth::authenticate))
         .route("/healthz", get(Json(Empty {})))
+        // Vercel's clients probe this before they open a terminal.
+        .route("/health", get(Json(Empty {})))
+        .route(terminal::ROUTE, get(terminal::upgrade))
         .route("/forkyard/v1/openapi.json", get(async move || Json(document.as_ref().clone())));
     // Some clients put `/api` before every path.
     Router::new().nest("/api", routes.clone()).merge(routes).fallback(no_route).with_state(control)

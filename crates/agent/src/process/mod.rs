@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use forkyard_linux::spawn::{self, Failure};
+use forkyard_linux::spawn::{self, Failure, Stdio};
 use forkyard_protocol::agent::{Cgroups, RefusalKind};
 use forkyard_protocol::log::Status;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
@@ -60,8 +60,19 @@ impl Processes {
     /// Starts a program in a leaf of its own, and waits until it has been executed.
     /// A standard stream that is not given is `/dev/null`, like the agent's own.
     pub async fn spawn(&self, program: Program, stdio: [Option<OwnedFd>; 3]) -> Result<Child> {
+        let streams = stdio.each_ref().map(|stream| stream.as_ref().map(AsFd::as_fd));
+        let forked = self.fork(&program, Stdio::Streams(streams))?;
+        drop(stdio);
+        Self::executed(&program, forked).await
+    }
+
+    /// As [`Self::spawn`], with a terminal to control the program and be its three streams.
+    pub async fn spawn_on_terminal(&self, program: Program, terminal: &OwnedFd) -> Result<Child> {
+        Self::executed(&program, self.fork(&program, Stdio::Terminal(terminal.as_fd()))?).await
+    }
+
+    async fn executed(program: &Program, (child, report): (Child, OwnedFd)) -> Result<Child> {
         let failed = |error| cannot(RefusalKind::Internal, format_args!("start {}", program.name), error);
-        let (child, report) = self.fork(&program, stdio)?;
         let mut report = Receiver::from_owned_fd(report).map_err(failed)?;
         let mut bytes = Vec::new();
         let Ok(read) = timeout(START_PATIENCE, report.read_to_end(&mut bytes)).await else {
@@ -73,9 +84,8 @@ impl Processes {
         Failure::decode(&bytes).map_or(Ok(child), |failure| Err(program.explain(failure)))
     }
 
-    fn fork(&self, program: &Program, stdio: [Option<OwnedFd>; 3]) -> Result<(Child, OwnedFd)> {
+    fn fork(&self, program: &Program, stdio: Stdio<'_>) -> Result<(Child, OwnedFd)> {
         let strings = program.strings()?;
-        let stdio = stdio.each_ref().map(|stream| stream.as_ref().map(AsFd::as_fd));
         let (leaf, (pid, report)) = self
             .leaves
             .create(|cgroup| spawn::spawn(&strings.plan(&program.user, stdio, cgroup)))

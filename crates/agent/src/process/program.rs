@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use forkyard_linux::spawn::{Cgroup, Failure, Plan, Step};
+use forkyard_linux::spawn::{Cgroup, Failure, Plan, Stdio, Step};
 use forkyard_protocol::agent::{Refusal, RefusalKind};
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -94,12 +94,7 @@ impl Program {
 }
 
 impl Strings {
-    pub fn plan<'a>(
-        &'a self,
-        user: &'a User,
-        stdio: [Option<BorrowedFd<'a>>; 3],
-        cgroup: Cgroup<'a>,
-    ) -> Plan<'a> {
+    pub fn plan<'a>(&'a self, user: &'a User, stdio: Stdio<'a>, cgroup: Cgroup<'a>) -> Plan<'a> {
         Plan {
             program: &self.name,
             args: &self.args,

@@ -1,0 +1,88 @@
+//! Carries bytes both ways between the server and a [terminal] or a [port] of the guest.
+//!
+//! A tunnel's descriptor is owned by the calls that use it, so it closes once the server has dropped
+//! them, or has gone away.
+
+pub mod port;
+pub mod terminal;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::rc::{Rc, Weak};
+
+use bytes::Bytes;
+use rustix::net::Shutdown;
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, Interest};
+
+const CHUNK_BYTES: usize = 64 * 1024;
+
+/// The open tunnels by id.
+#[derive(Default)]
+pub struct Tunnels(RefCell<HashMap<String, Weak<Endpoint>>>);
+
+/// A socket, or a terminal's master.
+struct Endpoint(AsyncFd<OwnedFd>);
+
+impl Tunnels {
+    /// `descriptor` must not block.
+    fn open(&self, id: String, descriptor: OwnedFd) -> io::Result<Rc<Endpoint>> {
+        #[expect(deprecated, reason = "it is unsound only for types that can swap or close their descriptor")]
+        let endpoint = Rc::new(Endpoint(AsyncFd::new(descriptor)?));
+        let mut open = self.0.borrow_mut();
+        open.retain(|_, endpoint| endpoint.strong_count() > 0);
+        open.insert(id, Rc::downgrade(&endpoint));
+        Ok(endpoint)
+    }
+
+    fn find(&self, id: &str) -> Option<Rc<Endpoint>> {
+        self.0.borrow().get(id)?.upgrade()
+    }
+
+    /// Passes `input` on to its end. What the guest no longer takes is dropped without complaint: a web
+    /// server may answer and close before it has read an upload, and that answer must still get out.
+    pub async fn feed(&self, id: &str, mut input: impl AsyncBufRead + Unpin) {
+        if let Some(endpoint) = self.find(id) {
+            let _ = endpoint.write_all(&mut input).await;
+            // A terminal has no such thing, and refuses.
+            let _ = rustix::net::shutdown(&endpoint.0, Shutdown::Write);
+        }
+        let _ = tokio::io::copy_buf(&mut input, &mut tokio::io::sink()).await;
+    }
+}
+
+impl Endpoint {
+    /// The next bytes, or none at the end. Cancelling it loses nothing.
+    async fn read(&self) -> io::Result<Bytes> {
+        // An endpoint that is never empty would keep the one thread to itself.
+        tokio::task::yield_now().await;
+        self.0.async_io(Interest::READABLE, |_| self.read_now()).await
+    }
+
+    /// Allocates only what was read, since many short chunks can be waiting for a slow reader.
+    fn read_now(&self) -> io::Result<Bytes> {
+        let mut buffer = [MaybeUninit::uninit(); CHUNK_BYTES];
+        let (bytes, _) = rustix::io::read(&self.0, &mut buffer)?;
+        Ok(Bytes::copy_from_slice(bytes))
+    }
+
+    async fn write_all(&self, input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<()> {
+        loop {
+            let bytes = input.fill_buf().await?;
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            let mut ready = self.0.writable().await?;
+            // A terminal that has been hung up is always reported ready, even when it is full.
+            if ready.ready().is_write_closed() {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            if let Ok(written) = ready.try_io(|endpoint| Ok(rustix::io::write(endpoint, bytes)?)) {
+                input.consume(written?);
+            }
+        }
+    }
+}

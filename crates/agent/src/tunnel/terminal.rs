@@ -1,0 +1,116 @@
+//! Runs a program on a pseudo-terminal of its own.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use forkyard_protocol::agent::{RefusalKind, WindowSize};
+use forkyard_protocol::log::{End, Frame};
+use futures_util::{Stream, stream};
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{self, InputModes, OptionalActions, Winsize};
+use tokio::time::Instant;
+
+use super::{Endpoint, Tunnels};
+use crate::process::{Child, Exit, Processes, Program};
+use crate::refusal::{Result, cannot};
+
+/// Unlike the link `/dev/ptmx`, this is in a mount where the guest can replace nothing.
+const MULTIPLEXER: &str = "/dev/pts/ptmx";
+/// More than a terminal holds. Past it, output after the exit comes from a child that writes for ever.
+const MAX_LAST_BYTES: usize = 128 * 1024;
+
+struct Terminal {
+    master: Rc<Endpoint>,
+    /// While this is open the master never reads as ended, even if the program reopens its terminal.
+    _slave: OwnedFd,
+    child: Rc<Child>,
+    started: Instant,
+}
+
+/// Starts the program, and gives its output and then its end, in the frames of a log.
+pub async fn start(
+    tunnels: &Tunnels,
+    id: String,
+    program: Program,
+    size: WindowSize,
+    processes: &Processes,
+) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
+    let failed = |error| cannot(RefusalKind::Exhausted, "open a terminal", error);
+    let (master, slave) = open_pair(&program, size).map_err(failed)?;
+    let master = tunnels.open(id, master).map_err(failed)?;
+    let started = Instant::now();
+    let child = Rc::new(processes.spawn_on_terminal(program, &slave).await?);
+    Ok(stream::unfold(Some(Terminal { master, _slave: slave, child, started }), |terminal| async {
+        let terminal = terminal?;
+        let mut frames = Vec::new();
+        let goes_on = terminal.next(&mut frames).await;
+        Some((Ok(frames.into()), goes_on.then_some(terminal)))
+    }))
+}
+
+/// A terminal that has just closed needs no size.
+pub fn resize(tunnels: &Tunnels, id: &str, size: WindowSize) -> Result<()> {
+    let resized = tunnels.find(id).map_or(Ok(()), |master| termios::tcsetwinsize(&master.0, winsize(size)));
+    resized.map_err(|error| cannot(RefusalKind::Invalid, "resize the terminal", error))
+}
+
+fn open_pair(program: &Program, size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let master = rustix::fs::open(MULTIPLEXER, flags, Mode::empty())?;
+    pty::unlockpt(&master)?;
+    let slave =
+        pty::ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    rustix::fs::fchown(&slave, Some(program.user.uid), None)?;
+    termios::tcsetwinsize(&slave, winsize(size))?;
+    // Without this, erasing a character of several bytes would leave some behind.
+    let mut modes = termios::tcgetattr(&slave)?;
+    modes.input_modes |= InputModes::IUTF8;
+    termios::tcsetattr(&slave, OptionalActions::Now, &modes)?;
+    Ok((master, slave))
+}
+
+fn winsize(size: WindowSize) -> Winsize {
+    Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 }
+}
+
+impl Terminal {
+    /// Adds the next frames, and says whether more follow.
+    async fn next(&self, frames: &mut Vec<u8>) -> bool {
+        tokio::select! {
+            biased;
+            exit = self.child.exit() => {
+                self.finish(exit, frames);
+                false
+            }
+            Ok(bytes) = self.master.read() => {
+                Frame::Stdout(&bytes).encode(frames);
+                true
+            }
+        }
+    }
+
+    /// A read that would block first waits for the kernel to pass on all that was written, so it misses nothing.
+    fn finish(&self, exit: Exit, frames: &mut Vec<u8>) {
+        while frames.len() < MAX_LAST_BYTES
+            && let Ok(bytes) = self.master.read_now()
+            && !bytes.is_empty()
+        {
+            Frame::Stdout(&bytes).encode(frames);
+        }
+        let duration_ms = exit.at.duration_since(self.started).as_millis().try_into().unwrap_or(u64::MAX);
+        let end = End { status: exit.status, timed_out: false, memory_kills: exit.memory_kills, duration_ms };
+        Frame::End(end).encode(frames);
+    }
+}
+
+/// Closing the master hangs the program up. It is left to end in its own way, so that a shell can pass
+/// the signal on to its jobs, and `nohup` works.
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let child = Rc::clone(&self.child);
+        tokio::task::spawn_local(async move { child.exit().await });
+    }
+}

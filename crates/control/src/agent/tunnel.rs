@@ -1,0 +1,71 @@
+//! The server's end of the tunnels to a guest's terminals and ports.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use forkyard_protocol::agent::{Call, Dial, Terminal, WindowSize};
+use futures_util::{Stream, StreamExt};
+use http_body_util::{BodyDataStream, BodyExt};
+use hyper::body::Incoming;
+use serde::Serialize;
+use tokio::io::DuplexStream;
+use tokio_util::io::ReaderStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Agent, Trouble, line, promptly, streamed, whole};
+
+const INPUT_BUFFER_BYTES: usize = 32 * 1024;
+
+#[derive(Debug)]
+pub struct Tunnel {
+    pub id: String,
+    /// Only for writing. It takes no more while the guest does not read.
+    pub input: DuplexStream,
+    pub output: Outflow,
+}
+
+/// What comes out of a tunnel. Dropping it closes the tunnel in both directions.
+#[derive(Debug)]
+pub struct Outflow {
+    chunks: BodyDataStream<Incoming>,
+    _feeding: AbortOnDropHandle<Result<Incoming, Trouble>>,
+}
+
+impl Stream for Outflow {
+    type Item = io::Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.chunks.poll_next_unpin(context).map_err(io::Error::other)
+    }
+}
+
+impl Agent {
+    pub async fn terminal(&self, terminal: &Terminal) -> Result<Tunnel, Trouble> {
+        self.tunnel(Call::Terminal, terminal).await
+    }
+
+    pub async fn resize(&self, tunnel: &str, size: WindowSize) -> Result<(), Trouble> {
+        self.ask(Call::Resize(tunnel.to_owned()), whole(line(&size))).await
+    }
+
+    pub async fn dial(&self, port: u16) -> Result<Tunnel, Trouble> {
+        self.tunnel(Call::Dial, &Dial { port }).await
+    }
+
+    pub async fn listeners(&self) -> Result<Vec<SocketAddr>, Trouble> {
+        self.ask(Call::Listeners, whole(Vec::new())).await
+    }
+
+    async fn tunnel(&self, call: fn(String) -> Call, request: &impl Serialize) -> Result<Tunnel, Trouble> {
+        let id = hex::encode(rand::random::<[u8; 16]>());
+        let chunks = promptly(self.open(call(id.clone()), whole(line(request)))).await?.into_data_stream();
+        let (input, written) = tokio::io::duplex(INPUT_BUFFER_BYTES);
+        let body = streamed(ReaderStream::with_capacity(written, INPUT_BUFFER_BYTES));
+        let (agent, feed) = (self.clone(), Call::Feed(id.clone()));
+        let feeding = AbortOnDropHandle::new(tokio::spawn(async move { agent.open(feed, body).await }));
+        Ok(Tunnel { id, input, output: Outflow { chunks, _feeding: feeding } })
+    }
+}

@@ -1,0 +1,43 @@
+//! What a running session keeps for those who come in from outside.
+
+use std::sync::Arc;
+
+use forkyard_store::PreviewRecord;
+use tokio::sync::{Semaphore, watch};
+
+use crate::previews::MAX_VISITS;
+use crate::terminals::MAX_TERMINALS;
+
+#[derive(Debug)]
+pub struct Ingress {
+    pub terminals: Arc<Semaphore>,
+    pub visits: Arc<Semaphore>,
+    /// The sandbox's previews as of the last update in this session, if there was one.
+    updated: watch::Sender<Option<Vec<PreviewRecord>>>,
+}
+
+impl Default for Ingress {
+    fn default() -> Self {
+        let semaphore = |permits| Arc::new(Semaphore::new(permits));
+        Self {
+            terminals: semaphore(MAX_TERMINALS),
+            visits: semaphore(MAX_VISITS),
+            updated: watch::Sender::default(),
+        }
+    }
+}
+
+impl Ingress {
+    /// Cuts the connections of every other preview.
+    pub fn keep_only(&self, previews: &[PreviewRecord]) {
+        self.updated.send_replace(Some(previews.to_vec()));
+    }
+
+    /// Resolves once the preview is gone, even if it went between the reading of its record and this call.
+    pub fn withdrawn(&self, preview: PreviewRecord) -> impl Future<Output = ()> + use<> {
+        let mut updated = self.updated.subscribe();
+        async move {
+            let _ = updated.wait_for(|kept| kept.as_ref().is_some_and(|kept| !kept.contains(&preview))).await;
+        }
+    }
+}

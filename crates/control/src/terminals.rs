@@ -1,0 +1,146 @@
+//! Terminals. Unlike a command, a terminal lasts only as long as its client, and nothing of it is recorded.
+
+use bytes::{Buf, Bytes, BytesMut};
+use forkyard_protocol::agent::{self, Spawn, WindowSize};
+use forkyard_protocol::log::{Frame, Status};
+use forkyard_store::Project;
+use forkyard_wire::{ApiError, Code, SessionId, TerminalSize, TerminalStart};
+use futures_util::StreamExt;
+use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::agent::{Agent, Outflow, Trouble, Tunnel};
+use crate::error::{Result, refuse};
+use crate::pass::Opens;
+use crate::{Control, clock};
+
+/// How many terminals a session may have open.
+pub const MAX_TERMINALS: usize = 64;
+/// For how long a token opens terminals. Those that are open outlast it.
+const TOKEN_LIFETIME_MS: u64 = 5 * 60 * 1000;
+
+/// The right to one of a session's terminals.
+#[derive(Debug)]
+pub struct Seat {
+    agent: Agent,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// The way into a terminal.
+#[derive(Debug)]
+pub struct Keyboard<'a> {
+    seat: &'a Seat,
+    tunnel: String,
+    input: DuplexStream,
+}
+
+/// The way out of a terminal. Dropping it hangs the program up.
+#[derive(Debug)]
+pub struct Screen {
+    output: Outflow,
+    arrived: BytesMut,
+}
+
+#[derive(Debug)]
+pub enum Shown {
+    Output(Bytes),
+    /// Comes after all output.
+    Exit(u8),
+}
+
+impl Control {
+    pub async fn terminal_token(&self, project: &Project, session: &SessionId) -> Result<String> {
+        self.running(project, session).await?;
+        Ok(Opens::Terminals(session).pass(&self.sealer, clock::now() + TOKEN_LIFETIME_MS))
+    }
+
+    pub fn take_seat(&self, session: &SessionId, token: &str) -> Result<Seat> {
+        if Opens::Terminals(session).check(&self.sealer, token).is_none() {
+            return refuse(Code::Forbidden, "The `token` has expired, or is not for this session.");
+        }
+        let Some(live) = self.live(session).filter(|live| live.is_running()) else {
+            return refuse(Code::SandboxStopped, "The sandbox has stopped.");
+        };
+        let Ok(permit) = live.ingress.terminals.clone().try_acquire_owned() else {
+            let message = format_args!("The session already has {MAX_TERMINALS} terminals.");
+            return refuse(Code::SandboxLimitReached, message);
+        };
+        Ok(Seat { agent: live.agent.clone(), _permit: permit })
+    }
+}
+
+impl Seat {
+    pub async fn start(&self, start: TerminalStart) -> Result<(Keyboard<'_>, Screen), ApiError> {
+        let size = window(TerminalSize { cols: start.cols, rows: start.rows });
+        let command = start.into_command()?;
+        let spawn = Spawn {
+            program: command.command,
+            args: command.args.unwrap_or_default(),
+            cwd: command.cwd,
+            env: command.env.unwrap_or_default(),
+            sudo: false,
+            stdin: true,
+            timeout_ms: None,
+        };
+        let Tunnel { id, input, output } =
+            self.agent.terminal(&agent::Terminal { spawn, size }).await.map_err(explain)?;
+        Ok((Keyboard { seat: self, tunnel: id, input }, Screen { output, arrived: BytesMut::new() }))
+    }
+
+    /// Resolves when the session has ended.
+    pub async fn lost(&self) {
+        self.agent.closed().cancelled().await;
+    }
+}
+
+impl Keyboard<'_> {
+    /// Waits while the program does not read. If the terminal has ended, its screen says how.
+    pub async fn press(&mut self, keys: &[u8]) {
+        let _ = self.input.write_all(keys).await;
+    }
+
+    pub async fn resize(&self, size: TerminalSize) -> Result<(), ApiError> {
+        self.seat.agent.resize(&self.tunnel, window(size)).await.map_err(explain)
+    }
+}
+
+impl Screen {
+    /// Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Result<Shown, ApiError> {
+        self.receive().await.map_err(explain)
+    }
+
+    async fn receive(&mut self) -> Result<Shown, Trouble> {
+        loop {
+            if let Some((frame, size)) = Frame::decode(&self.arrived).map_err(Trouble::silent)? {
+                let shown = match frame {
+                    Frame::Stdout(bytes) | Frame::Stderr(bytes) => {
+                        Shown::Output(Bytes::copy_from_slice(bytes))
+                    }
+                    Frame::End(end) => Shown::Exit(match end.status {
+                        Status::Exited(code) => code,
+                        Status::Signalled(signal) => signal.saturating_add(128),
+                    }),
+                };
+                self.arrived.advance(size);
+                return Ok(shown);
+            }
+            let chunk = self.output.next().await.ok_or_else(|| Trouble::silent("the terminal has no end"))?;
+            self.arrived.extend_from_slice(&chunk.map_err(Trouble::silent)?);
+        }
+    }
+}
+
+fn explain(trouble: Trouble) -> ApiError {
+    match trouble {
+        Trouble::Silent(_) => {
+            Code::SandboxStreamClosed.because("The sandbox has stopped, or no longer answers.")
+        }
+        Trouble::Refused(_) => trouble.into(),
+    }
+}
+
+fn window(size: TerminalSize) -> WindowSize {
+    let (columns, rows) = size.or_default();
+    WindowSize { columns, rows }
+}

@@ -1,0 +1,94 @@
+//! Accepting connections, with or without TLS, and sending each request to the API or to a preview.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::arrival::{self, Arrival};
+use crate::{Shared, preview};
+
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a connection may take to send a request's headers, or sit idle between requests.
+const HEADER_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+/// What one listener serves.
+pub struct Site {
+    pub control: Shared,
+    /// Absent on the listener that is for previews alone.
+    pub api: Option<TowerToHyperService<Router>>,
+    pub public_url: Option<Arc<str>>,
+}
+
+impl Listener {
+    pub(crate) async fn serve(mut self, site: Site) -> Infallible {
+        let site = Arc::new(site);
+        loop {
+            // This `accept` waits out errors, such as a shortage of descriptors.
+            let (socket, peer) = axum::serve::Listener::accept(&mut self.socket).await;
+            // Streams send small records that must not wait for one another.
+            let _ = socket.set_nodelay(true);
+            let (site, tls, peer) = (Arc::clone(&site), self.tls.clone(), peer.ip().to_canonical());
+            // The handshake is in the connection's own task, so one that stalls holds up no other.
+            tokio::spawn(async move {
+                let Some(tls) = tls else { return site.converse(socket, peer, false).await };
+                if let Ok(Ok(stream)) =
+                    timeout(HANDSHAKE_PATIENCE, TlsAcceptor::from(tls).accept(socket)).await
+                {
+                    site.converse(stream, peer, true).await;
+                }
+            });
+        }
+    }
+}
+
+impl Site {
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: IpAddr,
+        secure: bool,
+    ) {
+        let service = service_fn(|request: Request<Incoming>| {
+            let authority = arrival::authority(&request);
+            self.answer(request, Arrival { authority, peer, secure, public_url: self.public_url.clone() })
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
+        // A connection's failure is its client's own affair.
+        let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    }
+
+    async fn answer(&self, mut request: Request<Incoming>, arrival: Arrival) -> Result<Response, Infallible> {
+        match (arrival.preview(&self.control.preview_origin().domain), &self.api) {
+            (Some(name), _) => Ok(preview::answer(&self.control, &name, &arrival, request.map(Body::new))
+                .await
+                .into_response()),
+            (None, Some(api)) => {
+                request.extensions_mut().insert(arrival);
+                api.call(request).await
+            }
+            (None, None) => Ok(preview::Problem::NotFound.into_response()),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Answers the requests that bear a preview's name. Neither the visitor nor the guest is trusted.
+
+mod cookies;
+mod headers;
+mod problem;
+mod relay;
+
+use axum::extract::Request;
+use axum::http::header::{CACHE_CONTROL, ORIGIN, SET_COOKIE};
+use axum::http::{HeaderMap, Method};
+use axum::response::{IntoResponse, Redirect, Response};
+use forkyard_control::{Control, Preview};
+use forkyard_wire::PREVIEW_ENTRANCE;
+use http_body::Body as _;
+
+use self::headers::Visitor;
+pub use self::problem::Problem;
+use crate::arrival::{Arrival, PreviewName};
+use crate::drain;
+
+pub async fn answer(
+    control: &Control,
+    name: &PreviewName,
+    arrival: &Arrival,
+    request: Request,
+) -> Result<Response, Problem> {
+    let mut request = request.map(|body| if body.is_end_stream() { body } else { drain::when_dropped(body) });
+    let host = arrival
+        .authority
+        .as_ref()
+        .filter(|_| request.method() != Method::CONNECT)
+        .ok_or(Problem::NotFound)?;
+    let secure = name.redirected || control.preview_origin().secure;
+    let visitor = Visitor { host, address: arrival.peer, secure };
+
+    let preview = control.preview(&name.subdomain).await?.ok_or(Problem::NotFound)?;
+    if preview.is_private() && request.uri().path() == PREVIEW_ENTRANCE {
+        return enter(control, preview, request.uri().query().unwrap_or_default(), secure);
+    }
+    if preview.is_private() && is_from_elsewhere(request.headers(), &visitor) {
+        return Err(Problem::OtherOrigin);
+    }
+    let passes = cookies::take_passes(request.headers_mut());
+    let admission =
+        control.admit_visitor(preview, passes.iter().map(String::as_str)).ok_or(Problem::NeedsLink)?;
+    let (guest, over) = control.visit(admission).await?;
+    relay::exchange(request, &visitor, guest, over).await
+}
+
+/// Trades a link for a cookie, and leaves the link's address at once, so that no page can read it.
+fn enter(control: &Control, preview: Preview, query: &str, secure: bool) -> Result<Response, Problem> {
+    let (_, pass) = form_urlencoded::parse(query.as_bytes())
+        .find(|(name, _)| name == "token")
+        .ok_or(Problem::NeedsLink)?;
+    let admission = control.admit_visitor(preview, [pass.as_ref()]);
+    let time_left = admission.and_then(|admission| admission.time_left()).ok_or(Problem::NeedsLink)?;
+    let cookie = cookies::with_pass(&pass, time_left, secure);
+    Ok(([(SET_COOKIE, cookie.as_str()), (CACHE_CONTROL, "no-store")], Redirect::to("/")).into_response())
+}
+
+/// Sibling previews are one site to a browser, so it would send the cookie with their pages' requests too.
+fn is_from_elsewhere(headers: &HeaderMap, visitor: &Visitor<'_>) -> bool {
+    let own = format!("{}://{}", visitor.scheme(), visitor.host);
+    // A page that withholds its referrer sends the origin `null` even to itself.
+    let vouched_for = headers.get("sec-fetch-site").is_some_and(|site| site == "same-origin");
+    !vouched_for && headers.get(ORIGIN).is_some_and(|origin| *origin != own)
+}

@@ -1,0 +1,84 @@
+//! Why a preview gives no page, in the form that Vercel gives it. No text of the guest's is in it.
+
+use axum::http::header::CACHE_CONTROL;
+use axum::http::{HeaderName, StatusCode};
+use axum::response::{IntoResponse, Response};
+use forkyard_control::Error;
+use forkyard_wire::Code;
+
+const ERROR_HEADER: HeaderName = HeaderName::from_static("x-vercel-error");
+
+#[derive(Clone, Copy, Debug)]
+pub enum Problem {
+    NotFound,
+    NeedsLink,
+    OtherOrigin,
+    Stopped,
+    Busy,
+    NotListening,
+    Outdated,
+    BadResponse,
+    NoResponse,
+    Internal,
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let Error::Refused(refusal) = error else {
+            tracing::error!("{}", error.chain());
+            return Self::Internal;
+        };
+        match refusal.code {
+            Code::SandboxStopped | Code::SandboxStopping | Code::SandboxSnapshotting => Self::Stopped,
+            Code::NoCapacity | Code::SandboxLimitReached => Self::Busy,
+            Code::PortNotListening => Self::NotListening,
+            Code::NotSupported => Self::Outdated,
+            _ => Self::NoResponse,
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        use StatusCode as Status;
+        let (status, code, message) = match self {
+            Self::NotFound => {
+                (Status::NOT_FOUND, "SANDBOX_NOT_FOUND", "There is no preview at this address.")
+            }
+            Self::NeedsLink => (
+                Status::FORBIDDEN,
+                "SANDBOX_PRIVATE",
+                "This preview opens only by a link that has not expired.",
+            ),
+            Self::OtherOrigin => {
+                (Status::FORBIDDEN, "SANDBOX_PRIVATE", "This preview answers only its own pages.")
+            }
+            Self::Stopped => (Status::GONE, "SANDBOX_STOPPED", "The sandbox has stopped."),
+            Self::Busy => {
+                (Status::TOO_MANY_REQUESTS, "SANDBOX_BUSY", "The sandbox has too many connections.")
+            }
+            Self::NotListening => (
+                Status::BAD_GATEWAY,
+                "SANDBOX_NOT_LISTENING",
+                "Nothing in the sandbox is listening on this port.",
+            ),
+            Self::Outdated => (
+                Status::BAD_GATEWAY,
+                "SANDBOX_OUTDATED",
+                "An older release started the sandbox. Stop it and resume it.",
+            ),
+            Self::BadResponse => {
+                (Status::BAD_GATEWAY, "SANDBOX_BAD_RESPONSE", "The sandbox gave no valid HTTP response.")
+            }
+            Self::NoResponse => {
+                (Status::GATEWAY_TIMEOUT, "SANDBOX_TIMEOUT", "The sandbox did not respond in time.")
+            }
+            Self::Internal => {
+                (Status::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR", "The server failed. Its log has the cause.")
+            }
+        };
+        // Browsers would otherwise remember a 404 or a 410 after the sandbox has come back.
+        (status, [(ERROR_HEADER, code), (CACHE_CONTROL, "no-store")], format!("{message}\n\n{code}\n"))
+            .into_response()
+    }
+}

@@ -1,0 +1,62 @@
+//! Listening ports, and links to private previews.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use forkyard_wire::{
+    ApiError, PortList, PortReply, PortWaitRequest, PreviewLink, PreviewLinkRequest, SessionId,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::Caller;
+use crate::error::Answer;
+use crate::extract::{Body, Path};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list)).routes(routes!(wait)).routes(routes!(link))
+}
+
+/// List the TCP ports that are listening in a running session.
+#[utoipa::path(get, path = "/forkyard/v1/sessions/{sessionId}/ports", responses((status = OK, body = PortList)))]
+async fn list(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+) -> Answer<PortList> {
+    Ok(Json(PortList { ports: control.listening_ports(&project, &id).await? }))
+}
+
+/// Wait until a port is listening. At the timeout the answer is 409 `port_not_listening`.
+#[utoipa::path(
+    post,
+    path = "/forkyard/v1/sessions/{sessionId}/ports/{port}/wait",
+    request_body = PortWaitRequest,
+    responses((status = OK, body = PortReply)),
+)]
+async fn wait(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path((id, port)): Path<(SessionId, String)>,
+    Body(request): Body<PortWaitRequest>,
+) -> Answer<PortReply> {
+    let port = port.parse().ok().filter(|port| *port > 0);
+    let port = port.ok_or_else(|| ApiError::invalid("port", "it must be from 1 to 65535"))?;
+    Ok(Json(PortReply { port: control.wait_for_port(&project, &id, port, request).await? }))
+}
+
+/// Make a link that opens a private preview until it expires.
+#[utoipa::path(
+    post,
+    path = "/forkyard/v1/sandboxes/{name}/preview-links",
+    request_body = PreviewLinkRequest,
+    responses((status = OK, body = PreviewLink)),
+)]
+async fn link(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Body(request): Body<PreviewLinkRequest>,
+) -> Answer<PreviewLink> {
+    Ok(Json(control.preview_link(&project, &name, request).await?))
+}

@@ -1,0 +1,33 @@
+//! The route that hands out a terminal's address and token.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use forkyard_wire::{ApiError, Empty, SessionId, TerminalReply};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::arrival::Arrival;
+use crate::auth::Caller;
+use crate::error::Answer;
+use crate::extract::{Body, Path};
+use crate::{Shared, terminal};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(interactive))
+}
+
+/// Get the address of a WebSocket that runs a program on a terminal, and a token for it.
+#[utoipa::path(post, path = "/v2/sandboxes/sessions/{sessionId}/interactive", responses((status = OK, body = TerminalReply)))]
+async fn interactive(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Extension(arrival): Extension<Arrival>,
+    Path(id): Path<SessionId>,
+    _: Body<Empty>,
+) -> Answer<TerminalReply> {
+    let api = arrival
+        .api_url()
+        .ok_or_else(|| ApiError::invalid("Host", "send exactly one, with the server's name"))?;
+    let url = api.replacen("http", "ws", 1) + &terminal::ROUTE.replace("{sessionId}", id.as_ref());
+    Ok(Json(TerminalReply { url, token: control.terminal_token(&project, &id).await? }))
+}
