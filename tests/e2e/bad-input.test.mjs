@@ -68,7 +68,6 @@ testRefusals("a create", "/v2/sandboxes", { projectId: server.projectId }, "bad_
 ]);
 
 testRefusals("a create", "/v3/sandboxes", { projectId: server.projectId }, "not_supported", [
-  ["ports", { ports: [3000] }],
   ["networkPolicy", { networkPolicy: { allow: ["example.com"] } }],
   ["networkPolicy", { networkPolicy: { subnets: { deny: ["192.0.2.0/24"] } } }],
   ["networkPolicy", { networkPolicy: { mode: "custom", allowedDomains: ["example.com"] } }],
@@ -119,9 +118,6 @@ for (const route of ["fs/read", "fs/mkdir"]) {
     paths.map((path) => ["path", { path }]),
   );
 }
-
-test("terminals are refused by name", () =>
-  assertRefused(`${session}/interactive`, { json: {} }, 400, "not_supported", "interactive"));
 
 test("an unknown image is not found, by name", () =>
   assertRefused("/v3/sandboxes", { json: { image: "no-such-image" } }, 404, "not_found", "no-such-image"));

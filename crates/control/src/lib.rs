@@ -12,6 +12,7 @@ mod error;
 mod fail_point;
 mod files;
 mod images;
+mod ingress;
 mod inspect;
 mod keeper;
 mod lifecycle;
@@ -20,6 +21,9 @@ mod live;
 mod locks;
 mod machine;
 mod once;
+mod pass;
+mod ports;
+mod previews;
 mod project;
 mod quota;
 mod settings;
@@ -29,6 +33,7 @@ mod source;
 mod still;
 mod storage;
 mod templates;
+mod terminals;
 mod tool;
 mod view;
 
@@ -47,7 +52,9 @@ use forkyard_wire::{ApiError, DriveId, ProjectId, SessionId, SnapshotId};
 pub use inspect::{Download, Export};
 use ipnet::IpNet;
 pub use once::Idempotency;
+pub use previews::{Admission, Preview};
 pub use still::Subject;
+pub use terminals::{Keyboard, Screen, Seat, Shown};
 use tokio_util::task::TaskTracker;
 
 use crate::access::Access;
@@ -81,6 +88,7 @@ pub struct Config {
     /// What the server leaves free on the host's disk.
     pub host_reserve: u64,
     pub issuers: Issuers,
+    pub previews: forkyard_wire::PreviewOrigin,
 }
 
 #[derive(Debug)]

@@ -14,6 +14,7 @@ use crate::Control;
 use crate::agent::{Agent, Trouble};
 use crate::command::CommandHandle;
 use crate::error::{Error, Result, refuse};
+use crate::ingress::Ingress;
 use crate::locks::lock;
 
 #[derive(Debug)]
@@ -34,6 +35,7 @@ pub struct Live {
     /// One task for each of those.
     pub followers: TaskTracker,
     pub output_bytes: AtomicU64,
+    pub ingress: Ingress,
 }
 
 impl Live {
@@ -50,6 +52,7 @@ impl Live {
             commands: Mutex::default(),
             followers: TaskTracker::new(),
             output_bytes: AtomicU64::new(0),
+            ingress: Ingress::default(),
         }
     }
 

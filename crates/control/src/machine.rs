@@ -31,6 +31,8 @@ const RUNTIME_USER: &str = "vercel-sandbox";
 const RUNTIME_CWD: &str = "/vercel/sandbox";
 
 const FALLBACK_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Vite refuses a `Host` that it was not told of, and projects tell it only of Vercel's.
+const VITE_HOSTS_VARIABLE: &str = "__VITE_ADDITIONAL_SERVER_ALLOWED_HOSTS";
 const TRUST_STORE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Read by programs that would otherwise trust only a bundle of their own.
 const TRUST_STORE_VARIABLES: [&str; 10] = [
@@ -99,11 +101,16 @@ impl Control {
         let writable = session.drives.iter().filter(|drive| drive.is_writable());
         let image = self.image(&machine.image).await?;
         let runtime = machine.runtime.as_deref();
+        let preview_hosts = (VITE_HOSTS_VARIABLE.to_owned(), format!(".{}", self.config.previews.domain));
         Ok(Boot {
             layout: runtime.filter(|_| fresh).map(|_| RUNTIME_LAYOUT.to_owned()),
             user: default_user(machine, &image),
             cwd: machine.cwd.clone(),
-            env: platform_environment(image.env, runtime).into_iter().chain(env).collect(),
+            env: platform_environment(image.env, runtime)
+                .into_iter()
+                .chain([preview_hosts])
+                .chain(env)
+                .collect(),
             certificates: self.config.extra_certificates.clone(),
             drives: writable.map(|drive| drive.mount.path.to_string()).collect(),
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use forkyard_store::Settings;
-use forkyard_wire::{ApiError, DAY, Resources, SandboxRequest};
+use forkyard_wire::{ApiError, DAY, MAX_PORTS, Resources, SandboxRequest};
 
 use crate::Config;
 
@@ -21,6 +21,8 @@ impl Config {
         Settings {
             persistent: true,
             vcpus: DEFAULT_VCPUS.min(self.max_vcpus),
+            ports: Vec::new(),
+            private_ports: Vec::new(),
             timeout: DEFAULT_TIMEOUT.min(self.max_timeout_ms),
             tags: BTreeMap::new(),
             policy: None,
@@ -44,6 +46,8 @@ impl Config {
         let new = Settings {
             persistent: request.persistent.unwrap_or(old.persistent),
             vcpus: request.resources.map_or(Ok(old.vcpus), |resources| self.vcpus(resources, old.vcpus))?,
+            ports: request.ports.clone().unwrap_or(old.ports),
+            private_ports: request.private_ports.clone().unwrap_or(old.private_ports),
             timeout: request.timeout.unwrap_or(old.timeout),
             tags: request.tags.clone().unwrap_or(old.tags),
             policy: request.network_policy.as_ref().map(|policy| policy.parse()).transpose()?.or(old.policy),
@@ -57,6 +61,12 @@ impl Config {
         };
         if new.failover_regions.iter().flatten().any(|region| *region == new.region) {
             return Err(ApiError::invalid("failoverRegions", "it must not contain `region`"));
+        }
+        if new.declared_ports().len() > MAX_PORTS {
+            return Err(ApiError::invalid(
+                "ports",
+                format_args!("with the private ones there are more than {MAX_PORTS}"),
+            ));
         }
         Ok(new)
     }

@@ -6,7 +6,7 @@ use forkyard_store::{
 use forkyard_wire::{Command, Image, Sandbox, SandboxReply, Session, Snapshot, SnapshotStatus, Template};
 
 use crate::settings::MIB;
-use crate::{Config, clock};
+use crate::{Config, clock, previews};
 
 /// Older clients need a runtime even in a session that was made from an image.
 const STAND_IN_RUNTIME: &str = "node24";
@@ -51,9 +51,9 @@ impl Config {
 
     pub(crate) fn reply(&self, sandbox: SandboxRecord, current: SessionRecord) -> SandboxReply {
         SandboxReply {
+            routes: previews::routes(&self.previews, &sandbox),
             sandbox: self.sandbox(sandbox),
             session: session(current),
-            routes: Vec::new(),
             resumed: None,
         }
     }

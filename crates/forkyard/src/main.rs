@@ -4,9 +4,11 @@ mod client;
 mod data_dir;
 mod doctor;
 mod image;
+mod ingress;
 mod inspect;
 mod oidc;
 mod pool;
+mod ports;
 mod report;
 mod serve;
 mod settings;
@@ -52,6 +54,8 @@ enum Command {
     /// Show how much disk space the server takes, and give some back
     #[command(subcommand)]
     Pool(pool::Command),
+    /// List a sandbox's ports with their previews, wait for one, or make a link to a private one
+    Ports(ports::Command),
     #[command(flatten)]
     Inspect(inspect::Command),
     #[command(flatten)]
@@ -77,6 +81,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Doctor { data_dir } => return doctor::run(&data_dir, report),
         Command::Image(command) => command.run(report)?,
         Command::Pool(command) => command.run(report)?,
+        Command::Ports(command) => command.run(report)?,
         Command::Inspect(command) => command.run(report)?,
         Command::State(command) => command.run(report)?,
         Command::Wrap(command) => return command.run(report),

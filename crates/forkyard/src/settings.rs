@@ -13,6 +13,7 @@ use jiff::SignedDuration;
 use toml::{Table, Value};
 
 use crate::oidc::OidcSettings;
+use crate::ingress::Ingress;
 use crate::{Cli, Command};
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/forkyard";
@@ -29,6 +30,8 @@ pub struct Settings {
     /// The address of the API
     #[arg(long, env = "FORKYARD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7440")]
     pub listen: SocketAddr,
+    #[command(flatten)]
+    pub ingress: Ingress,
     /// Open a range that is denied by default, such as a private one. Can be repeated
     #[arg(long, env = "FORKYARD_EGRESS_ALLOW", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
     egress_allow: Vec<IpNet>,
@@ -94,7 +97,7 @@ impl Settings {
         reparse().with_context(|| format!("could not use the settings in {}", file.display()))
     }
 
-    pub fn control(&self) -> anyhow::Result<Config> {
+    pub fn control(&self, previews: forkyard_wire::PreviewOrigin) -> anyhow::Result<Config> {
         ensure!(
             self.prepared == 0,
             "--prepared is not supported: every sandbox is started when it is asked for"
@@ -117,6 +120,7 @@ impl Settings {
             max_timeout_ms: self.max_timeout,
             host_reserve: self.host_reserve,
             issuers: self.oidc.issuers()?,
+            previews,
         })
     }
 }
@@ -155,7 +159,7 @@ fn size(least: u64) -> impl Fn(&str) -> Result<u64, String> + Clone {
     }
 }
 
-fn milliseconds(text: &str) -> Result<u64, &'static str> {
+pub fn milliseconds(text: &str) -> Result<u64, &'static str> {
     let duration: SignedDuration =
         text.trim().to_lowercase().parse().or(Err("write a duration such as 45m or 24h"))?;
     let milliseconds = u64::try_from(duration.as_millis()).ok();

@@ -69,6 +69,7 @@ fn status(code: Code) -> StatusCode {
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         Code::Conflict
         | Code::Held
+        | Code::PortNotListening
         | Code::DriveAttached
         | Code::IdempotencyConflict
         | Code::CommandStdinOffsetMismatch => StatusCode::CONFLICT,

@@ -17,7 +17,7 @@ use serde_path_to_error::Segment;
 use crate::error::Failure;
 
 /// The private fields that mean something here. The clients' own are dropped.
-const OUR_PRIVATE_FIELDS: [&str; 2] = ["__engine", "__live"];
+const OUR_PRIVATE_FIELDS: [&str; 3] = ["__engine", "__live", "__privatePorts"];
 /// A parser's message can quote the input, which can be long.
 const MAX_PROBLEM_CHARACTERS: usize = 600;
 
@@ -44,7 +44,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     }
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     check_complexity(bytes)?;
     let mut fields: Map<String, Value> = match bytes.trim_ascii() {
         [] => Map::new(),

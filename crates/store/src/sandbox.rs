@@ -9,7 +9,8 @@ use forkyard_wire::{
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
-use crate::{Error, Mounts, Page, PageRequest, Record, Sealed, SnapshotRecord, Store};
+use crate::preview::shared_stem;
+use crate::{Error, Mounts, Page, PageRequest, PreviewRecord, Record, Sealed, SnapshotRecord, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SandboxRecord {
@@ -21,6 +22,9 @@ pub struct SandboxRecord {
     /// Apart from the settings, because a fork does not inherit them.
     #[serde(default)]
     pub mounts: Mounts,
+    /// One for each port in the settings. A fork gets its own.
+    #[serde(default)]
+    pub previews: Vec<PreviewRecord>,
     /// The environment, sealed to this sandbox's id.
     pub env: Sealed,
     pub status: SandboxStatus,
@@ -52,6 +56,10 @@ pub struct Settings {
     pub persistent: bool,
     pub vcpus: u32,
     pub timeout: u64,
+    #[serde(default)]
+    pub ports: Vec<u16>,
+    #[serde(default)]
+    pub private_ports: Vec<u16>,
     pub tags: BTreeMap<String, String>,
     pub policy: Option<NetworkPolicy>,
     pub snapshot_expiration: Option<u64>,
@@ -92,6 +100,7 @@ impl Record for SandboxRecord {
             ("status", Value::text(status_text(self.status))),
             ("image", Value::text(&self.machine.image)),
             ("current_snapshot", Value::optional(self.current_snapshot.as_ref())),
+            ("preview_stem", Value::optional(shared_stem(&self.previews))),
             ("tags", Value::Text(tags)),
             ("created_at", Value::number(self.created_at)),
             ("status_updated_at", Value::number(self.status_updated_at)),

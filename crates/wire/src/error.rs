@@ -80,6 +80,7 @@ pub enum Code {
     CommandStdinTimeout,
     OutputLimitExceeded,
     FileError,
+    PortNotListening,
 }
 
 impl Code {

@@ -16,12 +16,14 @@ mod key;
 mod page;
 mod policy;
 mod pool;
+mod preview;
 mod project;
 mod sandbox;
 mod sandbox_request;
 mod session;
 mod snapshot;
 mod template;
+mod terminal;
 pub mod v1;
 
 pub use check::{MAX_JSON_BYTES, check_image_name, check_name};
@@ -37,12 +39,14 @@ pub use key::*;
 pub use page::*;
 pub use policy::*;
 pub use pool::*;
+pub use preview::*;
 pub use project::*;
 pub use sandbox::*;
 pub use sandbox_request::*;
 pub use session::*;
 pub use snapshot::*;
 pub use template::*;
+pub use terminal::*;
 
 /// A day, in milliseconds.
 pub const DAY: u64 = 24 * 60 * 60 * 1000;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::check::{self, Checked, require};
+use crate::preview::check_ports;
 use crate::{ApiError, KeepLastSnapshots, Mount, PolicyRequest, SnapshotId, check_expiration, check_name};
 
 const MAX_TAGS: usize = 5;
@@ -61,8 +62,12 @@ pub struct SandboxRequest {
     /// Only in a fork: take the running session's disk as it is now.
     #[serde(rename = "__live")]
     pub live: Option<bool>,
-    /// Refused unless empty, like the next two.
+    /// Each gets a preview that anyone with its address can open.
     pub ports: Option<Vec<u16>>,
+    /// Each gets a preview that only a link opens, whether or not it is also in `ports`.
+    #[serde(rename = "__privatePorts")]
+    pub private_ports: Option<Vec<u16>>,
+    /// Refused unless empty, like the next.
     pub network_id: Option<String>,
     pub credentials: Option<BTreeMap<String, Value>>,
 }
@@ -111,6 +116,8 @@ impl SandboxRequest {
         self.source.iter().try_for_each(|source| self.check_source(source))?;
         self.env.iter().try_for_each(check::environment)?;
         self.tags.iter().try_for_each(check_tags)?;
+        check_ports("ports", self.ports.as_deref())?;
+        check_ports("__privatePorts", self.private_ports.as_deref())?;
         check_expiration("snapshotExpiration", self.snapshot_expiration)?;
         self.keep_last_snapshots.iter().flatten().try_for_each(KeepLastSnapshots::check)?;
         self.region.iter().try_for_each(|region| check_name("region", region))?;
@@ -141,7 +148,6 @@ impl SandboxRequest {
         let differs = |given: &Option<String>, only| given.as_ref().is_some_and(|given| given != only);
         let credentials = self.credentials.iter().flat_map(BTreeMap::values).any(|wanted| wanted != false);
         let fields = [
-            ("ports", self.ports.as_ref().is_some_and(|ports| !ports.is_empty()), "there are no previews"),
             ("networkId", self.network_id.is_some(), "it selects a network that Vercel hosts"),
             ("credentials", credentials, "it selects credentials that Vercel holds"),
             ("architecture", differs(&self.architecture, host), "sandboxes have the host's architecture"),

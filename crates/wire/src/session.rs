@@ -64,24 +64,21 @@ pub struct NetworkTransfer {
     pub egress: u64,
 }
 
-/// A public address of one of the sandbox's ports.
+/// The address of one of the sandbox's ports.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Route {
     pub url: String,
     pub subdomain: String,
     pub port: u16,
+    /// Ours: present, and true, if only a link opens it.
+    pub private: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SessionReply {
     pub session: Session,
     pub routes: Vec<Route>,
-}
-
-impl From<Session> for SessionReply {
-    fn from(session: Session) -> Self {
-        Self { session, routes: Vec::new() }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

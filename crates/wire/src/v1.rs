@@ -13,9 +13,9 @@ pub struct SandboxReply {
     pub routes: Vec<Route>,
 }
 
-impl From<Session> for SandboxReply {
-    fn from(sandbox: Session) -> Self {
-        Self { sandbox, routes: Vec::new() }
+impl From<crate::SessionReply> for SandboxReply {
+    fn from(reply: crate::SessionReply) -> Self {
+        Self { sandbox: reply.session, routes: reply.routes }
     }
 }
 

@@ -173,6 +173,7 @@ impl Control {
             machine: origin.machine.clone(),
             settings: origin.settings.clone(),
             mounts: origin.mounts.clone(),
+            previews: origin.settings.previews(&[]),
             current_snapshot: origin.snapshot.clone(),
             held: false,
             totals: Totals::default(),

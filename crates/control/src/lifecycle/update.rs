@@ -15,7 +15,7 @@ use crate::settings::MIN_TIMEOUT;
 use crate::{Control, clock, view};
 
 impl Control {
-    /// Replaces settings. A network policy applies at once; the rest wait for the next session.
+    /// Replaces settings. A network policy and ports apply at once; the rest wait for the next session.
     pub async fn update(
         self: &Arc<Self>,
         project: Project,
@@ -28,6 +28,7 @@ impl Control {
             owned.require_unheld()?;
             let sandbox = &mut owned.sandbox;
             sandbox.settings = control.config.apply(&request, sandbox.settings.clone())?;
+            sandbox.previews = sandbox.settings.previews(&sandbox.previews);
             if let Some(mounts) = control.mounts(&project.id, &sandbox.settings, &request).await? {
                 sandbox.mounts = mounts;
             }
@@ -107,6 +108,7 @@ impl Control {
         }
         self.store.commit(Batch::new().put(sandbox).put(session), Durability::Disk).await?;
         if let Some(live) = live {
+            live.ingress.keep_only(&sandbox.previews);
             live.link.set_policy(gateway_policy(session.policy)).await;
         }
         Ok(())

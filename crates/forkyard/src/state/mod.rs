@@ -3,7 +3,7 @@
 mod project;
 mod sandbox;
 mod snapshot;
-mod table;
+pub mod table;
 mod template;
 
 use clap::Subcommand;

@@ -6,13 +6,14 @@ mod files;
 mod images;
 mod inspect;
 mod pool;
+mod ports;
 mod project;
 mod sandboxes;
 mod sessions;
 mod snapshots;
 mod state;
 mod templates;
-mod unsupported;
+mod terminals;
 mod v1;
 
 use utoipa_axum::router::OpenApiRouter;
@@ -38,5 +39,6 @@ pub fn all() -> Routes {
         .merge(templates::routes())
         .merge(drives::routes())
         .merge(pool::routes())
-        .merge(unsupported::routes())
+        .merge(ports::routes())
+        .merge(terminals::routes())
 }

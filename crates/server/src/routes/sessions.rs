@@ -41,7 +41,7 @@ pub async fn get(
     Extension(project): Caller,
     Path(id): Path<SessionId>,
 ) -> Answer<SessionReply> {
-    Ok(Json(control.get_session(&project, &id).await?.into()))
+    Ok(Json(control.with_routes(control.get_session(&project, &id).await?).await?))
 }
 
 /// Stop a session. A persistent sandbox gets a snapshot.
@@ -68,7 +68,7 @@ pub async fn extend(
     Path(id): Path<SessionId>,
     Keyed(request, key): Keyed<ExtendRequest>,
 ) -> Answer<SessionReply> {
-    Ok(Json(control.extend(project, id, request.duration, key).await?.into()))
+    Ok(Json(control.with_routes(control.extend(project, id, request.duration, key).await?).await?))
 }
 
 /// Replace the network policy. It is in force, on open connections too, before the reply.
@@ -84,5 +84,5 @@ pub async fn set_policy(
     Path(id): Path<SessionId>,
     Body(request): Body<PolicyRequest>,
 ) -> Answer<SessionReply> {
-    Ok(Json(control.set_policy(project, id, request.parse()?).await?.into()))
+    Ok(Json(control.with_routes(control.set_policy(project, id, request.parse()?).await?).await?))
 }

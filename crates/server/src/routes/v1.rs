@@ -39,7 +39,8 @@ async fn create(
     if request.persistent.replace(false) == Some(true) {
         return Err(ApiError::invalid("persistent", "this route cannot resume; use /v2/sandboxes").into());
     }
-    Ok(Json(sandboxes::create_v2(state, caller, Keyed(request, key)).await?.0.session.into()))
+    let Json(created) = sandboxes::create_v2(state, caller, Keyed(request, key)).await?;
+    Ok(Json(v1::SandboxReply { sandbox: created.session, routes: created.routes }))
 }
 
 /// List sessions, newest first.
@@ -59,7 +60,7 @@ async fn list(
 /// Get a session.
 #[utoipa::path(get, path = "/v1/sandboxes/{sessionId}", responses((status = OK, body = v1::SandboxReply)))]
 async fn get(state: State<Shared>, caller: Caller, id: Path<SessionId>) -> Answer<v1::SandboxReply> {
-    Ok(Json(sessions::get(state, caller, id).await?.0.session.into()))
+    Ok(Json(sessions::get(state, caller, id).await?.0.into()))
 }
 
 /// Stop a session.
@@ -70,7 +71,8 @@ async fn stop(
     id: Path<SessionId>,
     body: Body<Empty>,
 ) -> Answer<v1::SandboxReply> {
-    Ok(Json(sessions::stop(state, caller, id, body).await?.0.session.into()))
+    let Json(stopped) = sessions::stop(state.clone(), caller, id, body).await?;
+    Ok(Json(state.with_routes(stopped.session).await?.into()))
 }
 
 /// Add to a session's timeout.
@@ -86,7 +88,7 @@ async fn extend(
     id: Path<SessionId>,
     body: Keyed<ExtendRequest>,
 ) -> Answer<v1::SandboxReply> {
-    Ok(Json(sessions::extend(state, caller, id, body).await?.0.session.into()))
+    Ok(Json(sessions::extend(state, caller, id, body).await?.0.into()))
 }
 
 /// Replace the network policy.
@@ -102,7 +104,7 @@ async fn set_policy(
     id: Path<SessionId>,
     body: Body<PolicyRequest>,
 ) -> Answer<v1::SandboxReply> {
-    Ok(Json(sessions::set_policy(state, caller, id, body).await?.0.session.into()))
+    Ok(Json(sessions::set_policy(state, caller, id, body).await?.0.into()))
 }
 
 /// Send a command a signal.
