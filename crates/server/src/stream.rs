@@ -6,8 +6,10 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use forkyard_control::{CommandHandle, Output};
-use forkyard_wire::{ApiError, CommandReply, LogLine};
+use forkyard_wire::{ApiError, Code, CommandReply, LogLine, OutputQuery};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
@@ -41,6 +43,44 @@ pub fn wait(handle: CommandHandle) -> Response {
         "application/json",
         stream::once(async { Ok(line(&CommandReply::from(handle.wait().await))) }).boxed(),
     )
+}
+
+/// The output in base 64, and then the command's record.
+pub fn exact(handle: CommandHandle, OutputQuery { mut offset, follow }: OutputQuery) -> Response {
+    // Taken before the output is read, so that a record with an exit code follows all of it.
+    let now = (!follow).then(|| handle.command());
+    let batches = if follow { handle.output().boxed() } else { handle.output_so_far().boxed() };
+    let output = batches.map(move |batch| match batch {
+        Ok(batch) => Ok(encode(batch, &mut offset)),
+        // The record says that output was dropped, and also how the command ended.
+        Err(error) if error.code == Code::OutputLimitExceeded => Ok(Vec::new()),
+        Err(error) => Err(error),
+    });
+    let last = stream::once(async {
+        let command = match now {
+            Some(command) => command,
+            None => handle.finish().await?,
+        };
+        Ok(line(&CommandReply::from(command)))
+    });
+    respond(NDJSON, output.chain(last).boxed())
+}
+
+/// Leaves out the first `skip` bytes, and counts them off.
+fn encode(batch: Vec<Output>, skip: &mut u64) -> Vec<u8> {
+    let mut lines = Vec::new();
+    for output in batch {
+        let (bytes, record): (_, fn(String) -> LogLine) = match output {
+            Output::Stdout(bytes) => (bytes, LogLine::Stdout),
+            Output::Stderr(bytes) => (bytes, LogLine::Stderr),
+        };
+        let skipped = bytes.len().min(usize::try_from(*skip).unwrap_or(usize::MAX));
+        *skip -= skipped as u64;
+        if skipped < bytes.len() {
+            write_line(&mut lines, &record(STANDARD.encode(&bytes[skipped..])));
+        }
+    }
+    lines
 }
 
 fn output(handle: &CommandHandle) -> impl Stream<Item = Lines> + use<> {

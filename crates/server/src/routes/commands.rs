@@ -4,8 +4,8 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use forkyard_wire::{
-    CommandId, CommandList, CommandReply, CommandRequest, KillRequest, LogLine, SessionId, StdinRequest,
-    WaitQuery,
+    CommandId, CommandList, CommandReply, CommandRequest, KillRequest, LogLine, OutputQuery, SessionId,
+    StdinRequest, WaitQuery,
 };
 use utoipa_axum::routes;
 
@@ -28,7 +28,7 @@ pub fn routes() -> Routes {
 
 /// Our own routes, which still answer once the session has ended.
 pub fn records() -> Routes {
-    Routes::new().routes(routes!(get_record)).routes(routes!(kept_logs))
+    Routes::new().routes(routes!(get_record)).routes(routes!(kept_logs)).routes(routes!(output))
 }
 
 /// Start a command. With `wait`, the reply is a stream: the command, its output if `logs` is set, and
@@ -134,4 +134,20 @@ async fn kept_logs(
     Path((session, id)): Ids,
 ) -> Result<Response, Failure> {
     Ok(stream::logs(&control.logged_command(&project, &session, &id).await?))
+}
+
+/// Stream a command's output byte for byte, with `data` in base 64. The last line is `{command}`.
+#[utoipa::path(
+    get,
+    path = "/forkyard/v1/sessions/{sessionId}/commands/{commandId}/output",
+    params(OutputQuery),
+    responses((status = OK, body = LogLine, content_type = "application/x-ndjson")),
+)]
+async fn output(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path((session, id)): Ids,
+    Query(query): Query<OutputQuery>,
+) -> Result<Response, Failure> {
+    Ok(stream::exact(control.logged_command(&project, &session, &id).await?, query))
 }
