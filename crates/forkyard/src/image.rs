@@ -5,19 +5,17 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use clap::Subcommand;
 use forkyard_wire::{Image, ImageList, ImageReply, check_image_name};
 use include_dir::{Dir, include_dir};
-use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Body, Method};
 use tokio_util::io::ReaderStream;
 
 use crate::client::Client;
-use crate::report::Report;
+use crate::report::{Report, progress};
 
 static RECIPES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../images");
 
@@ -76,10 +74,8 @@ async fn import(client: &Client, name: &str, path: &Path) -> anyhow::Result<Imag
         tokio::fs::File::open(path).await.with_context(|| format!("could not open {}", path.display()))?;
     let metadata = file.metadata().await?;
     ensure!(!metadata.is_dir(), "{} is a directory; give an OCI archive", path.display());
-    let style =
-        ProgressStyle::with_template("{spinner} Importing {wide_bar} {binary_bytes}/{binary_total_bytes}")?;
-    let progress = ProgressBar::new(metadata.len()).with_style(style);
-    progress.enable_steady_tick(Duration::from_millis(100));
+    let progress = progress("Importing {wide_bar} {binary_bytes}/{binary_total_bytes}");
+    progress.set_length(metadata.len());
     let body = Body::wrap_stream(ReaderStream::with_capacity(progress.wrap_async_read(file), CHUNK_BYTES));
     let reply =
         client.send(client.request(Method::PUT, &["forkyard", "v1", "images", name]).body(body)).await;

@@ -2,10 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
+use anyhow::Context;
+use forkyard_protocol::defuse;
 use forkyard_wire::ApiError;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
+
+const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Report {
@@ -15,16 +21,35 @@ pub struct Report {
 impl Report {
     pub fn result(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
         let line = if self.json { serde_json::to_string(value)? } else { text.to_string() };
-        Ok(writeln!(io::stdout(), "{line}")?)
+        match writeln!(io::stdout(), "{line}") {
+            // A reader such as `head` has seen all that it wants.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome.context("could not print the result"),
+        }
     }
 
     pub fn failure(self, error: &anyhow::Error) {
         if self.json {
             let code =
                 error.downcast_ref::<ApiError>().map_or(json!("failed"), |refusal| json!(refusal.code));
-            println!("{}", json!({ "error": { "code": code, "message": format!("{error:#}") } }));
+            let reply = json!({ "error": { "code": code, "message": format!("{error:#}") } });
+            let _ = writeln!(io::stdout(), "{reply}");
         } else {
-            eprintln!("error: {error:#}");
+            remark("error", format_args!("{error:#}"));
         }
     }
+}
+
+/// Tells the user something on stderr, if that is still open. The text may quote a guest.
+pub fn remark(kind: &str, text: impl Display) {
+    let _ = writeln!(io::stderr(), "{kind}: {}", defuse(&text.to_string()));
+}
+
+/// A spinner followed by indicatif's `template`. It shows only if stderr is a terminal, and goes when dropped.
+pub fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} {template}"));
+    let style = style.expect("the templates are our own");
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(TICK);
+    bar
 }

@@ -14,7 +14,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 
 use crate::client::Client;
-use crate::report::Report;
+use crate::report::{Report, remark};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -105,7 +105,7 @@ impl Subject {
         }
     }
 
-    fn request(&self, client: &Client, route: &str, path: &str) -> RequestBuilder {
+    pub fn request(&self, client: &Client, route: &str, path: &str) -> RequestBuilder {
         let [kind, id] = self.route();
         client.request(Method::GET, &["forkyard", "v1", kind, id, route]).query(&[("path", path)])
     }
@@ -179,6 +179,6 @@ async fn download(
 
 fn warn_if(truncated: bool, warning: &str) {
     if truncated {
-        eprintln!("warning: {warning}");
+        remark("warning", warning);
     }
 }

@@ -7,10 +7,9 @@ use anyhow::{Context, ensure};
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use forkyard_protocol::defuse;
-use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Response;
 
-use crate::report::Report;
+use crate::report::{Report, progress};
 
 /// Gives the size. The file appears only once it is whole, and for its owner alone, as it may hold secrets.
 pub async fn to_file(
@@ -24,8 +23,7 @@ pub async fn to_file(
     let mut draft =
         tempfile::Builder::new().prefix(".forkyard-").tempfile_in(directory).with_context(unwritable)?;
 
-    let progress =
-        ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} Saving {binary_bytes}")?);
+    let progress = progress("Saving {binary_bytes}");
     let download = async { copy(response.await?, progress.wrap_write(&mut draft)).await };
     let size = tokio::select! {
         size = download => size,

@@ -2,19 +2,17 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Subcommand;
 use forkyard_wire::{Code, SnapshotId, Template, TemplateList, TemplateReply};
-use indicatif::ProgressBar;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::table::{table, time};
 use super::{advise, call, name, snapshot_id};
 use crate::client::Client;
-use crate::report::Report;
+use crate::report::{Report, progress};
 
 const EXAMPLE: &str = r#"{"steps": [{"command": "npm", "args": ["install", "ms"]}]}"#;
 
@@ -51,8 +49,7 @@ impl Command {
             Self::Build { name, file } => {
                 let recipe = read_recipe(&file)
                     .with_context(|| format!("could not use the recipe {}", file.display()))?;
-                let spinner = ProgressBar::new_spinner().with_message(format!("Building {name}"));
-                spinner.enable_steady_tick(Duration::from_millis(100));
+                let spinner = progress("Building {msg}").with_message(name.clone());
                 let reply = call(client, Method::PUT, &["templates", &name], Some(recipe)).await;
                 spinner.finish_and_clear();
                 let reply: TemplateReply = reply?;
