@@ -35,6 +35,27 @@ test("a new server has no images, and says how to get one", async (context) => {
     "not_found",
     "forkyard image build default",
   );
+  assertFails(await server.cli("create"), "forkyard image build default");
+});
+
+test("a host without CAs can use plain HTTP, and is told what HTTPS needs", async (context) => {
+  const server = emptyServer(context);
+  await server.start();
+  const env = { ...server.clientEnv, SSL_CERT_FILE: "/dev/null", SSL_CERT_DIR: "/nonexistent" };
+  assert.match(await succeed([FORKYARD_BIN, "ls"], { env }), /forkyard create/);
+  const FORKYARD_URL = server.url.replace("http", "https");
+  assertFails(await forkyard(["ls"], { ...env, FORKYARD_URL }), "ca-certificates", "SSL_CERT_FILE");
+});
+
+test("bash completes commands and options, and other shells get a script", async () => {
+  const script = `source <("$0" completions bash)
+    COMP_WORDS=(forkyard "$@") COMP_CWORD=$#; _forkyard forkyard "\${COMP_WORDS[-1]}" "\${COMP_WORDS[-2]}"
+    echo "\${COMPREPLY[*]}"`;
+  const complete = (...words) => succeed(["bash", "-c", script, FORKYARD_BIN, ...words]);
+  assert.equal(await complete("sna"), "snapshot\n");
+  assert.equal(await complete("create", "--vc"), "--vcpus\n");
+  for (const shell of ["zsh", "Fish"])
+    assert.match(await succeed([FORKYARD_BIN, "completions", shell]), /vcpus/);
 });
 
 test("a client takes a pasted address and key, and names the variable or file that is wrong", async (context) => {

@@ -1,4 +1,4 @@
-// The command line for forks, checkpoints, holds, templates and the project.
+// The command line for forks, checkpoints, holds, snapshots, drives, templates and the project.
 
 import assert from "node:assert/strict";
 import fs from "node:fs";
@@ -76,6 +76,36 @@ test("snapshot list goes through every page and leaves out what is deleted", asy
   assert.deepEqual(snapshots.map(({ id }) => id).toSorted(), ids.toSorted());
 });
 
+test("a snapshot is taken, shown, started from and deleted", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  await shell(sandbox, "echo kept > note");
+  const id = await text("snapshot", "create", sandbox.name, "--expiration", "0");
+  assert.match(await text("snapshot", "show", id), new RegExp(`^${id} +stop .* never$`, "m"));
+  await assertFails(["snapshot", "create", sandbox.name], /forkyard snapshot list --sandbox/);
+  assert.equal(await text("run", "--snapshot", id, "cat", "note"), "kept");
+  await text("snapshot", "rm", id);
+  assert.match(await text("snapshot", "show", id), /deleted$/);
+  await assertFails(["exec", sandbox.name, "true"], /forkyard rm/);
+  await assertFails(["snapshot", "rm", "snap_missing"], /forkyard snapshot list/);
+});
+
+test("a drive is created, mounted, forked, listed and deleted", async () => {
+  assert.equal(
+    (await json("drive", "create", "cache", "--size", "10 gb")).drive.maxSizeBytes,
+    10_000_003_072,
+  );
+  await text("create", "writer", "--mount", "cache:/cache");
+  await text("exec", "writer", "touch", "/cache/file");
+  assert.equal(await text("drive", "fork", "cache", "copy"), "copy");
+  assert.match(await text("drive", "list"), /^cache +9\.3 GiB .* writer$/m);
+  assert.equal(await text("run", "--mount", "copy:/data:ro", "ls", "/data"), "file");
+  await assertFails(["run", "--mount", "copy:/data:ro", "rm", "/data/file"], /Read-only/);
+  await assertFails(["drive", "rm", "cache"], /forkyard stop/);
+  await text("stop", "writer");
+  for (const name of ["cache", "copy"]) await text("drive", "rm", name);
+  await assertFails(["drive", "rm", "cache"], /forkyard drive list/);
+});
+
 test("a template is built from a file, named again, listed and deleted", async (context) => {
   const recipe = recipeFile(
     '\ufeff{"steps": [\r\n{"command": "sh", "args": ["-c", "echo built > note"]}]}\r\n',
@@ -86,6 +116,7 @@ test("a template is built from a file, named again, listed and deleted", async (
   assert.equal(built, false);
   const { name } = await createSandbox(context, server, { source: { type: "snapshot", snapshotId } });
   assert.equal(await noteIn(name), "built");
+  assert.equal(await text("run", "--template", "base", "cat", "note"), "built");
 
   await text("template", "set", "alias", snapshotId);
   assert.match(await text("template", "list"), new RegExp(`^alias +${snapshotId} `, "m"));

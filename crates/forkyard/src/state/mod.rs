@@ -1,5 +1,6 @@
 //! The commands that keep and fork state, and the project's settings.
 
+mod drive;
 mod project;
 mod sandbox;
 mod snapshot;
@@ -8,6 +9,7 @@ mod template;
 
 use clap::Subcommand;
 use forkyard_wire::{ApiError, Code, SnapshotId, check_name};
+use jiff::{Span, SpanRelativeTo};
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,12 +21,15 @@ use crate::report::Report;
 pub enum Command {
     #[command(flatten)]
     Sandbox(sandbox::Command),
-    /// List snapshots
+    /// Take, list, show and delete snapshots
     #[command(subcommand)]
     Snapshot(snapshot::Command),
     /// Build, name, list and delete templates: snapshots with a name
     #[command(subcommand)]
     Template(template::Command),
+    /// Create, list, fork and delete drives: storage that outlasts sandboxes
+    #[command(subcommand)]
+    Drive(drive::Command),
     /// Make and list teams
     #[command(subcommand)]
     Team(project::team::Command),
@@ -44,6 +49,7 @@ impl Command {
             Self::Sandbox(command) => command.run(&client, report).await,
             Self::Snapshot(command) => command.run(&client, report).await,
             Self::Template(command) => command.run(&client, report).await,
+            Self::Drive(command) => command.run(&client, report).await,
             Self::Team(command) => command.run(&client, report).await,
             Self::Project(command) => command.run(&client, report).await,
             Self::Key(command) => command.run(&client, report).await,
@@ -52,7 +58,7 @@ impl Command {
 }
 
 /// Calls a route beneath `/forkyard/v1`.
-async fn call<T: DeserializeOwned>(
+pub async fn call<T: DeserializeOwned>(
     client: &Client,
     method: Method,
     path: &[&str],
@@ -63,7 +69,7 @@ async fn call<T: DeserializeOwned>(
 }
 
 /// Adds to a refusal with this code the next step, in the command line's terms.
-fn advise(code: Code, advice: &str) -> impl FnOnce(anyhow::Error) -> anyhow::Error {
+pub fn advise(code: Code, advice: &str) -> impl FnOnce(anyhow::Error) -> anyhow::Error {
     move |mut error| {
         if let Some(refusal) = error.downcast_mut::<ApiError>().filter(|refusal| refusal.code == code) {
             refusal.message = format!("{} {advice}", refusal.message);
@@ -72,12 +78,22 @@ fn advise(code: Code, advice: &str) -> impl FnOnce(anyhow::Error) -> anyhow::Err
     }
 }
 
-fn name(text: &str) -> Result<String, ApiError> {
+pub fn name(text: &str) -> Result<String, ApiError> {
     check_name("name", text.trim()).map(|()| text.trim().to_owned())
 }
 
-fn snapshot_id(text: &str) -> Result<SnapshotId, &'static str> {
+pub fn snapshot_id(text: &str) -> Result<SnapshotId, &'static str> {
     text.trim()
         .parse()
         .or(Err("give a snapshot's id, which starts with snap_; `forkyard snapshot list` shows them"))
+}
+
+/// A duration as people write it.
+pub fn milliseconds(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_lowercase();
+    // Zero alone needs no unit.
+    let span = if text == "0" { Ok(Span::new()) } else { text.parse() };
+    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let milliseconds = duration.ok().and_then(|duration| u64::try_from(duration.as_millis()).ok());
+    milliseconds.ok_or("write a duration with its unit, such as 90m, 24h or 7d")
 }

@@ -2,19 +2,28 @@
 
 use bytesize::ByteSize;
 use clap::Subcommand;
-use forkyard_wire::{Snapshot, SnapshotList, SnapshotOrigin, SnapshotStatus};
+use forkyard_wire::{Code, Snapshot, SnapshotId, SnapshotOrigin, SnapshotReply, SnapshotStatus};
 use reqwest::Method;
 use serde_json::json;
 
-use super::name;
 use super::table::{table, time};
+use super::{advise, milliseconds, name, snapshot_id};
 use crate::client::Client;
 use crate::report::Report;
+use crate::sandbox::Machine;
 
-const PAGE_SIZE: &str = "100";
+const HEADINGS: [&str; 6] = ["ID", "ORIGIN", "SIZE", "CREATED", "EXPIRES", "NOTES"];
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Stop a sandbox, keep its files, and print the snapshot's id. `checkpoint` leaves it running
+    Create {
+        #[arg(value_parser = name)]
+        name: String,
+        /// How long it is kept after its last use, such as 7d; 0 for ever [default: 30d]
+        #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+        expiration: Option<u64>,
+    },
     /// List the snapshots that exist, newest first
     #[command(visible_alias = "ls")]
     List {
@@ -22,31 +31,58 @@ pub enum Command {
         #[arg(long, value_name = "NAME", value_parser = name)]
         sandbox: Option<String>,
     },
+    /// Show a snapshot
+    Show {
+        #[arg(value_parser = snapshot_id)]
+        snapshot: SnapshotId,
+    },
+    /// Delete a snapshot. What was made from it keeps working
+    #[command(visible_alias = "rm")]
+    Delete {
+        #[arg(value_parser = snapshot_id)]
+        snapshot: SnapshotId,
+    },
 }
 
 impl Command {
     pub async fn run(self, client: &Client, report: Report) -> anyhow::Result<()> {
-        let Self::List { sandbox } = self;
-        let snapshots = existing(client, sandbox.as_deref()).await?;
-        let text = table(["ID", "ORIGIN", "SIZE", "CREATED", "EXPIRES", "NOTES"], snapshots.iter().map(row));
-        let none = "There are no snapshots. `forkyard checkpoint NAME` takes one.";
-        report.result(&json!({ "snapshots": snapshots }), if snapshots.is_empty() { none } else { &text })
+        match self {
+            Self::Create { name, expiration } => {
+                let request = Machine::find(client, &name).await?.post(&["snapshot"]);
+                let stopped = format!("`forkyard snapshot list --sandbox {name}` shows what it has kept.");
+                let reply: SnapshotReply = client
+                    .send(request.json(&json!({ "expiration": expiration })))
+                    .await
+                    .map_err(advise(Code::SandboxStopped, &stopped))?;
+                report.result(&reply, &reply.snapshot.id)
+            }
+            Self::List { sandbox } => {
+                let request = client.request(Method::GET, &["v2", "sandboxes", "snapshots"]);
+                let mut snapshots: Vec<Snapshot> =
+                    client.list(request.query(&[("name", sandbox)]), "snapshots").await?;
+                snapshots.retain(|snapshot| snapshot.status == SnapshotStatus::Created);
+                let text = table(HEADINGS, snapshots.iter().map(row));
+                let none = "There are no snapshots. `forkyard checkpoint NAME` takes one.";
+                report.result(
+                    &json!({ "snapshots": snapshots }),
+                    if snapshots.is_empty() { none } else { &text },
+                )
+            }
+            Self::Show { snapshot } => {
+                let reply = one(client, Method::GET, &snapshot).await?;
+                report.result(&reply, table(HEADINGS, [row(&reply.snapshot)].into_iter()))
+            }
+            Self::Delete { snapshot } => {
+                let reply = one(client, Method::DELETE, &snapshot).await?;
+                report.result(&reply, format_args!("Deleted {snapshot}."))
+            }
+        }
     }
 }
 
-async fn existing(client: &Client, sandbox: Option<&str>) -> anyhow::Result<Vec<Snapshot>> {
-    let (mut snapshots, mut cursor) = (Vec::new(), None);
-    loop {
-        let query = [("limit", Some(PAGE_SIZE)), ("name", sandbox), ("cursor", cursor.as_deref())];
-        let request = client.request(Method::GET, &["v2", "sandboxes", "snapshots"]).query(&query);
-        let page: SnapshotList = client.send(request).await?;
-        snapshots
-            .extend(page.snapshots.into_iter().filter(|snapshot| snapshot.status == SnapshotStatus::Created));
-        cursor = page.pagination.next;
-        if cursor.is_none() {
-            return Ok(snapshots);
-        }
-    }
+async fn one(client: &Client, method: Method, id: &SnapshotId) -> anyhow::Result<SnapshotReply> {
+    let request = client.request(method, &["v2", "sandboxes", "snapshots", id.as_ref()]);
+    client.send(request).await.map_err(advise(Code::NotFound, "`forkyard snapshot list` shows them."))
 }
 
 fn row(snapshot: &Snapshot) -> [String; 6] {
@@ -55,7 +91,11 @@ fn row(snapshot: &Snapshot) -> [String; 6] {
         SnapshotOrigin::Checkpoint => "checkpoint",
         SnapshotOrigin::Fork => "fork",
     };
-    let notes = [("held", snapshot.held), ("recovered", snapshot.recovered)];
+    let notes = [
+        ("deleted", Some(snapshot.status == SnapshotStatus::Deleted)),
+        ("held", snapshot.held),
+        ("recovered", snapshot.recovered),
+    ];
     let notes: Vec<_> = notes.into_iter().filter_map(|(note, applies)| applies?.then_some(note)).collect();
     [
         snapshot.id.to_string(),

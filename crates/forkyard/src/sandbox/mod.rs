@@ -1,0 +1,87 @@
+//! The everyday commands: making sandboxes, running programs in them, and copying files.
+
+mod copy;
+mod environment;
+mod exec;
+mod logs;
+mod machine;
+mod manage;
+mod output;
+mod run;
+mod shell;
+mod signals;
+mod spec;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use forkyard_wire::Code;
+
+pub use self::machine::Machine;
+use self::machine::code_of;
+use crate::client::Client;
+use crate::report::Report;
+
+/// The status of `run`, `exec` and `shell` when they fail themselves, which few programs exit with.
+const OWN_FAILURE: u8 = 125;
+/// As from a shell.
+const PROGRAM_NOT_FOUND: u8 = 127;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run a command in a new sandbox, and then remove that
+    Run(run::Run),
+    /// Start a sandbox, and print its name
+    Create(manage::Create),
+    /// Run a command in a sandbox, resuming it if it has stopped
+    Exec(exec::Exec),
+    /// Open a terminal in a sandbox, resuming it if it has stopped
+    Shell(shell::Shell),
+    /// Copy files and folders into or out of a sandbox
+    Cp(copy::Cp),
+    /// List the sandboxes, newest first
+    #[command(visible_alias = "list")]
+    Ls(manage::List),
+    /// Print the output of a command that ran, or is running, in a sandbox
+    Logs(logs::Logs),
+    /// Stop sandboxes. A persistent one keeps its files, and resumes when it is next used
+    Stop(manage::Stop),
+    /// Delete sandboxes, running or not
+    #[command(visible_alias = "delete")]
+    Rm(manage::Remove),
+}
+
+impl Command {
+    pub fn run(self, report: Report) -> anyhow::Result<ExitCode> {
+        let passes_status_on = matches!(self, Self::Run(_) | Self::Exec(_) | Self::Shell(_));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(self.perform(report));
+        // A read of stdin cannot be cancelled, and dropping the runtime would wait for it.
+        runtime.shutdown_background();
+        match outcome {
+            Err(error) if passes_status_on => {
+                report.failure(&error);
+                let missing = code_of(&error) == Some(Code::ExecutableNotFound);
+                Ok(if missing { PROGRAM_NOT_FOUND } else { OWN_FAILURE }.into())
+            }
+            outcome => outcome.map(ExitCode::from),
+        }
+    }
+
+    /// Gives the status to exit with.
+    async fn perform(self, report: Report) -> anyhow::Result<u8> {
+        let client = &Client::from_environment()?;
+        match self {
+            Self::Run(command) => command.run(client, report).await,
+            Self::Create(command) => command.run(client, report).await.map(|()| 0),
+            Self::Exec(command) => command.run(client, report).await,
+            Self::Shell(command) => command.run(client, report).await,
+            Self::Cp(command) => command.run(client, report).await.map(|()| 0),
+            Self::Ls(command) => command.run(client, report).await.map(|()| 0),
+            Self::Logs(command) => command.run(client, report).await.map(|()| 0),
+            Self::Stop(command) => Ok(command.run(client, report).await),
+            Self::Rm(command) => Ok(command.run(client, report).await),
+        }
+    }
+}
