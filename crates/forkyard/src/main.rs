@@ -1,6 +1,7 @@
 //! The `forkyard` command: the server, and the command line that talks to one.
 
 mod client;
+mod completions;
 mod data_dir;
 mod doctor;
 mod image;
@@ -10,6 +11,7 @@ mod oidc;
 mod pool;
 mod ports;
 mod report;
+mod sandbox;
 mod serve;
 mod settings;
 mod state;
@@ -18,7 +20,7 @@ mod wrap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::report::Report;
 use crate::settings::Settings;
@@ -36,6 +38,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Sandbox(Box<sandbox::Command>),
     /// Run the server (as root). A signal ends it and leaves the sandboxes running
     Serve(Settings),
     /// End the server, stop its sandboxes and release all that it holds on the host (as root)
@@ -62,6 +66,11 @@ enum Command {
     State(state::Command),
     /// Run a Node or Python program with its Vercel SDK pointed at FORKYARD_URL, with the key in FORKYARD_TOKEN
     Wrap(wrap::Command),
+    /// Print a script that completes these commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -75,6 +84,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Sandbox(command) => return command.run(report),
         Command::Serve(settings) => serve::serve(&settings.with_file()?, report)?,
         Command::Down(settings) => serve::down(&settings.with_file()?, report)?,
         Command::RecoverKey(settings) => serve::recover_key(&settings.with_file()?, report)?,
@@ -85,6 +95,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Inspect(command) => command.run(report)?,
         Command::State(command) => command.run(report)?,
         Command::Wrap(command) => return command.run(report),
+        Command::Completions { shell } => completions::print(shell, Cli::command(), report)?,
     }
     Ok(ExitCode::SUCCESS)
 }

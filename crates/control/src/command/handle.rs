@@ -81,8 +81,20 @@ impl CommandHandle {
 
     /// All the output from the first byte, in batches. It ends with an error unless it was complete.
     pub fn output(&self) -> impl Stream<Item = Result<Vec<Output>, ApiError>> + use<> {
+        self.output_until(u64::MAX)
+    }
+
+    /// The output that is stored by now, without waiting for more.
+    pub fn output_so_far(&self) -> impl Stream<Item = Result<Vec<Output>, ApiError>> + use<> {
+        self.output_until(self.progress.borrow().stored)
+    }
+
+    fn output_until(&self, end: u64) -> impl Stream<Item = Result<Vec<Output>, ApiError>> + use<> {
         let reader = Reader { spool: Spool::new(Arc::clone(&self.path)), handle: self.clone(), offset: 0 };
-        stream::try_unfold(reader, |mut reader| async {
+        stream::try_unfold(reader, move |mut reader| async move {
+            if reader.offset >= end {
+                return Ok(None);
+            }
             Ok(reader.next().await?.map(|batch| (batch, reader)))
         })
     }
