@@ -49,7 +49,7 @@ test("wrap runs a Python program", async () => {
 
 test("wrap runs the official command line, without its telemetry or version check", async () => {
   const output = await run(["node_modules/.bin/sandbox", "run", "--rm", "--", "echo", "from the CLI"]);
-  assert.match(output, /^from the CLI$/m);
+  assert.match(output, /from the CLI$/);
   const switches = ["VERCEL_SANDBOX_TELEMETRY_DISABLED", "SANDBOX_SKIP_VERSION_CHECK"];
   assert.equal(await run(["printenv", ...switches]), "1\n1");
 });

@@ -48,15 +48,20 @@ class Connection:
         if isinstance(request.upload, AsyncIterable):
             raise TypeError("Only AsyncForkyard can upload an asynchronous stream")
         content = None if request.upload is None else _chunks(request.upload)
-        return _result(request, self._http.request(**request.arguments(), content=content))
+        return _result(request, self._http.request(**self._arguments(request), content=content))
 
     def _stream(self, request: Request[Iterable[T]]) -> Generator[T, None, None]:
-        with self._http.stream(**request.arguments()) as response:
+        with self._http.stream(**self._arguments(request)) as response:
             if not response.is_success:
                 response.read()
                 raise _refusal(response)
             for chunk in response.iter_bytes():
                 yield from request.read(chunk)
+
+    def _arguments(self, request: Request[T]) -> dict[str, Any]:
+        return request.arguments(
+            [self._call(part) if isinstance(part, Request) else part for part in request.path]
+        )
 
 
 class AsyncConnection:
@@ -76,16 +81,21 @@ class AsyncConnection:
 
     async def _call(self, request: Request[T]) -> T:
         content = None if request.upload is None else _async_chunks(request.upload)
-        return _result(request, await self._http.request(**request.arguments(), content=content))
+        return _result(request, await self._http.request(**await self._arguments(request), content=content))
 
     async def _stream(self, request: Request[Iterable[T]]) -> AsyncGenerator[T, None]:
-        async with self._http.stream(**request.arguments()) as response:
+        async with self._http.stream(**await self._arguments(request)) as response:
             if not response.is_success:
                 await response.aread()
                 raise _refusal(response)
             async for chunk in response.aiter_bytes():
                 for item in request.read(chunk):
                     yield item
+
+    async def _arguments(self, request: Request[T]) -> dict[str, Any]:
+        return request.arguments(
+            [await self._call(part) if isinstance(part, Request) else part for part in request.path]
+        )
 
 
 class call(Generic[P, T]):

@@ -28,36 +28,42 @@ class ForkyardError(Exception):
 @dataclass(frozen=True)
 class Request(Generic[T]):
     method: str
-    path: Sequence[str]
-    """The segments after /forkyard/v1."""
+    path: Sequence["str | Request[str]"]
+    """The segments after the prefix. One that is a request is made first, and stands for its result."""
     read: Callable[[bytes], T]
     """Given the reply's body or, if it is streamed, each piece in turn."""
     query: Mapping[str, str | int | bool | None] = field(default_factory=dict)
     body: Mapping[str, object] | None = None
     upload: Archive | None = None
     idempotency_key: str | None = None
+    prefix: str = "/forkyard/v1"
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, path: Sequence[str]) -> dict[str, Any]:
         """For httpx2, but without the upload."""
         # Dots are escaped too, since httpx2 would resolve a name of `..`.
-        segments = (quote(segment, safe="").replace(".", "%2E") for segment in self.path)
+        segments = (quote(segment, safe="").replace(".", "%2E") for segment in path)
         content_type = "application/json" if self.upload is None else "application/x-tar"
         return {
             "method": self.method,
-            "url": "/forkyard/v1/" + "/".join(segments),
-            "params": _given(self.query),
-            "json": self.body and _given(self.body),
-            "headers": _given({"content-type": content_type, "idempotency-key": self.idempotency_key}),
+            "url": "/".join([self.prefix, *segments]),
+            "params": given(self.query),
+            "json": self.body,
+            "headers": given({"content-type": content_type, "idempotency-key": self.idempotency_key}),
         }
 
 
-def _given(values: Mapping[str, object]) -> dict[str, object]:
+def given(values: Mapping[str, object]) -> dict[str, object]:
+    """Leaves out the options that the caller did."""
     return {name: value for name, value in values.items() if value is not None}
 
 
 def member(name: str) -> Callable[[bytes], Any]:
     """Reads one member of a JSON object."""
     return lambda body: json.loads(body)[name]
+
+
+def nothing(_body: bytes) -> None:
+    """Reads a reply that says only that the call succeeded."""
 
 
 def piece(chunk: bytes) -> Iterable[bytes]:

@@ -1,9 +1,13 @@
 """Tells which sandbox, snapshot, session or command is meant by a word, a record or an SDK's object."""
 
+import json
 from collections.abc import Mapping
 from typing import Protocol
 
+from ._request import Request
 from .records import CommandRecord, SandboxRecord, SnapshotRecord, Template
+
+VERCEL_SANDBOXES = "/v2/sandboxes"
 
 
 class SdkSandbox(Protocol):
@@ -38,8 +42,8 @@ SandboxLike = str | SandboxRecord | SdkSandbox
 SnapshotLike = str | SnapshotRecord | Template | SdkSnapshot
 Subject = SandboxLike | SnapshotLike
 """Text that starts with `snap_` is a snapshot, and other text a sandbox."""
-SessionLike = str | SandboxRecord | SdkSandbox | SdkSession
-"""A session's id or the SDK's session, or a sandbox, which stands for its latest session."""
+SessionLike = SandboxLike | SdkSession
+"""Text that starts with `sbx_` is a session's id. A sandbox stands for its latest session."""
 CommandLike = CommandRecord | SdkProcess | tuple[str, str]
 """The pair is the ids of the session and the command."""
 
@@ -52,9 +56,12 @@ def snapshot_id(snapshot: Subject) -> str:
     return word(_field(snapshot, "snapshotId", "id") or snapshot, "a snapshot or its id")
 
 
-def session_id(session: SessionLike) -> str:
-    found = _field(session, "currentSessionId", "current_session_id", "id")
-    return word(found or session, "a sandbox, a session or its id")
+def session_id(session: SessionLike) -> str | Request[str]:
+    text = word(_field(session, "id", "name") or session, "a sandbox or a session")
+    if text.startswith("sbx_") and _field(session, "name") is None:
+        return text
+    # The server is asked even for an object that knows a session, since the sandbox may have resumed since.
+    return Request("GET", [text], _current_session_id, prefix=VERCEL_SANDBOXES)
 
 
 def command_ids(command: CommandLike) -> tuple[str, str]:
@@ -78,6 +85,10 @@ def word(value: object, expected: str) -> str:
     if isinstance(value, str) and value.strip():
         return value.strip()
     raise TypeError(f"Expected {expected}")
+
+
+def _current_session_id(body: bytes) -> str:
+    return str(json.loads(body)["sandbox"]["currentSessionId"])
 
 
 def _is_snapshot(subject: Subject) -> bool:

@@ -1,10 +1,11 @@
 """Every call, described once for both clients."""
 
 from .inspecting import InspectingCalls
+from .network import NetworkCalls
 from .state import StateCalls
 from .storage import StorageCalls
 from .teams import TeamCalls
 
 
-class Calls(InspectingCalls, StateCalls, StorageCalls, TeamCalls):
+class Calls(InspectingCalls, NetworkCalls, StateCalls, StorageCalls, TeamCalls):
     pass

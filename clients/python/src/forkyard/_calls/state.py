@@ -5,8 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._connection import call
-from .._request import Request, member
-from .._subjects import SandboxLike, SnapshotLike, Subject, sandbox_name, snapshot_id, subject_path, word
+from .._request import Request, given, member
+from .._subjects import (
+    VERCEL_SANDBOXES,
+    SandboxLike,
+    SnapshotLike,
+    Subject,
+    sandbox_name,
+    snapshot_id,
+    subject_path,
+    word,
+)
 from ..records import BuiltTemplate, Recipe, SandboxRecord, SandboxSettings, SnapshotRecord, Template
 
 
@@ -30,7 +39,7 @@ class StateCalls:
             "POST",
             ["sandboxes", sandbox_name(sandbox), "forks"],
             lambda body: _forks(body)[0],
-            body={"names": None if name is None else [name], "live": live, "overrides": settings},
+            body=given({"names": None if name is None else [name], "live": live, "overrides": settings}),
             idempotency_key=idempotency_key,
         )
 
@@ -45,25 +54,28 @@ class StateCalls:
         idempotency_key: str | None = None,
     ) -> Request[list[SandboxRecord]]:
         """Starts a number of forks, or one for each name, all from the same instant: all of them or none."""
-        return Request(
-            "POST",
-            ["sandboxes", sandbox_name(sandbox), "forks"],
-            _forks,
-            body={"count" if isinstance(which, int) else "names": which, "live": live, "overrides": settings},
-            idempotency_key=idempotency_key,
-        )
+        path = ["sandboxes", sandbox_name(sandbox), "forks"]
+        body = {"count" if isinstance(which, int) else "names": which, "live": live, "overrides": settings}
+        return Request("POST", path, _forks, body=given(body), idempotency_key=idempotency_key)
 
     @call
     def checkpoint(self, sandbox: SandboxLike, *, expiration: int | None = None) -> Request[SnapshotRecord]:
         """Snapshots a running sandbox without stopping it. An `expiration` of 0 means never."""
         path = ["sandboxes", sandbox_name(sandbox), "checkpoints"]
-        return Request("POST", path, member("snapshot"), body={"expiration": expiration})
+        return Request("POST", path, member("snapshot"), body=given({"expiration": expiration}))
 
     @call
     def rollback(self, sandbox: SandboxLike, snapshot: SnapshotLike) -> Request[SandboxRecord]:
         """Makes a snapshot the sandbox's current one. A running sandbox is stopped, and started from it."""
         path = ["sandboxes", sandbox_name(sandbox), "rollback"]
         return Request("POST", path, member("sandbox"), body={"snapshotId": snapshot_id(snapshot)})
+
+    @call
+    def update_sandbox(self, sandbox: SandboxLike, settings: SandboxSettings) -> Request[SandboxRecord]:
+        """Replaces the settings that are given, among them those that the SDK's `update` cannot send."""
+        return Request(
+            "PATCH", [sandbox_name(sandbox)], member("sandbox"), body=settings, prefix=VERCEL_SANDBOXES
+        )
 
     @call
     def hold(self, subject: Subject) -> Request[SandboxRecord | SnapshotRecord]:

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable
+from typing import Any
 
 from .._connection import call, stream
 from .._request import Archive, Request, member, piece
 from .._subjects import SnapshotLike, snapshot_id, word
-from ..records import Image, Pool, Shrinking
+from ..records import Image, Pool, ShrunkPool
 
 
 class StorageCalls:
@@ -29,6 +30,11 @@ class StorageCalls:
         return Request("GET", ["pool"], member("pool"))
 
     @call
-    def shrink_pool(self) -> Request[Shrinking]:
+    def shrink_pool(self) -> Request[ShrunkPool]:
         """Gives unused space back to the host."""
-        return Request("POST", ["pool", "shrink"], json.loads)
+        return Request("POST", ["pool", "shrink"], _shrunk_pool)
+
+
+def _shrunk_pool(body: bytes) -> Any:
+    reply = json.loads(body)
+    return {**reply["pool"], "returnedBytes": reply["returnedBytes"]}

@@ -1,7 +1,7 @@
 """Teams, projects and keys."""
 
 from .._connection import call
-from .._request import Request, member
+from .._request import Request, given, member
 from ..records import Project
 
 
@@ -13,4 +13,4 @@ class TeamCalls:
 
     @call
     def update_project(self, *, log_retention: int | None = None) -> Request[Project]:
-        return Request("PATCH", ["project"], member("project"), body={"logRetention": log_retention})
+        return Request("PATCH", ["project"], member("project"), body=given({"logRetention": log_retention}))

@@ -1,6 +1,7 @@
 """What the server takes and gives: dictionaries, with the HTTP API's names and times in milliseconds."""
 
 from .inspecting import *  # noqa: F403
+from .network import *  # noqa: F403
 from .state import *  # noqa: F403
 from .storage import *  # noqa: F403
 from .teams import *  # noqa: F403

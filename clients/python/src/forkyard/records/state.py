@@ -20,6 +20,8 @@ class SandboxRecord(TypedDict):
     cwd: str
     timeout: int
     tags: NotRequired[dict[str, str]]
+    secrets: NotRequired[list[str]]
+    """The names of the secrets that it uses."""
     createdAt: int
     updatedAt: int
     expiresAt: NotRequired[int]
@@ -51,7 +53,13 @@ class Retention(TypedDict):
     deleteEvicted: NotRequired[bool]
 
 
-class SandboxSettings(TypedDict, total=False):
+# In a class's body, Python would mangle these names.
+_Additions = TypedDict(
+    "_Additions", {"__privatePorts": Sequence[int], "__secrets": Sequence[str]}, total=False
+)
+
+
+class SandboxSettings(_Additions, total=False):
     """A sandbox's settings, as Vercel's HTTP API names them."""
 
     persistent: bool

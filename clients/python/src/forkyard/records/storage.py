@@ -25,6 +25,5 @@ class Pool(TypedDict):
     """The pools do not grow into this much of the host's free space."""
 
 
-class Shrinking(TypedDict):
+class ShrunkPool(Pool):
     returnedBytes: int
-    pool: Pool

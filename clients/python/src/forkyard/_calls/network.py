@@ -1,0 +1,74 @@
+"""The project's network ceiling and secrets, and a sandbox's connections and ports."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from .._connection import call
+from .._request import Request, given, member, nothing
+from .._subjects import SandboxLike, SessionLike, sandbox_name, session_id, word
+from ..records import Ceiling, CeilingRecord, ConnectionPage, ListeningPort, PreviewLink, Secret, Verdict
+
+
+class NetworkCalls:
+    @call
+    def set_network_ceiling(self, ceiling: Ceiling) -> Request[CeilingRecord]:
+        """Applies at once to all the project's sandboxes, whatever their own policies allow."""
+        return Request("PUT", ["network-ceiling"], member("ceiling"), body=ceiling)
+
+    @call
+    def get_network_ceiling(self) -> Request[CeilingRecord | None]:
+        return Request("GET", ["network-ceiling"], lambda body: json.loads(body).get("ceiling"))
+
+    @call
+    def delete_network_ceiling(self) -> Request[None]:
+        return Request("DELETE", ["network-ceiling"], nothing)
+
+    @call
+    def set_secret(self, name: str, *, hosts: Sequence[str], headers: Mapping[str, str]) -> Request[Secret]:
+        """Stores or replaces headers for the sandboxes that name them in `__secrets`."""
+        body = {"hosts": hosts, "headers": headers}
+        return Request("PUT", _secret_path(name), member("secret"), body=body)
+
+    @call
+    def list_secrets(self) -> Request[list[Secret]]:
+        return Request("GET", ["secrets"], member("secrets"))
+
+    @call
+    def delete_secret(self, name: str) -> Request[Secret]:
+        return Request("DELETE", _secret_path(name), member("secret"))
+
+    @call
+    def list_connections(
+        self,
+        session: SessionLike,
+        *,
+        verdict: Verdict | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Request[ConnectionPage]:
+        """A page of what a session reached or was denied, also after it has ended."""
+        path = ("sessions", session_id(session), "connections")
+        return Request("GET", path, json.loads, query={"verdict": verdict, "limit": limit, "cursor": cursor})
+
+    @call
+    def list_ports(self, session: SessionLike) -> Request[list[ListeningPort]]:
+        """The TCP ports on which something listens."""
+        return Request("GET", ["sessions", session_id(session), "ports"], member("ports"))
+
+    @call
+    def wait_for_port(self, session: SessionLike, port: int, *, timeout: int | None = None) -> Request[None]:
+        """Returns once something listens on the port."""
+        path = ("sessions", session_id(session), "ports", str(port), "wait")
+        return Request("POST", path, nothing, body=given({"timeout": timeout}))
+
+    @call
+    def create_preview_link(
+        self, sandbox: SandboxLike, port: int, *, lifetime: int | None = None
+    ) -> Request[PreviewLink]:
+        """A link that opens a private port's preview until it expires."""
+        path = ["sandboxes", sandbox_name(sandbox), "preview-links"]
+        return Request("POST", path, json.loads, body=given({"port": port, "lifetime": lifetime}))
+
+
+def _secret_path(name: str) -> list[str]:
+    return ["secrets", word(name, "a secret's name")]
