@@ -2,10 +2,15 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import fs from "node:fs";
 import http from "node:http";
+import net from "node:net";
+import { join } from "node:path";
+import { pipeline } from "node:stream";
 import test from "node:test";
+import tls from "node:tls";
 
-import { execute, succeed } from "./support/programs.mjs";
+import { E2E_ROOT, execute, succeed } from "./support/programs.mjs";
 import { PYTHON, WITH_PACKAGE } from "./support/python.mjs";
 import { startServer } from "./support/server.mjs";
 
@@ -21,8 +26,9 @@ const run = async (program, env) => (await succeed(command(program, env))).trimE
 const LIST = `import forkyard.register
 from vercel.sandbox import sync
 print(list(sync.query_sandboxes()))`;
+const TEMPLATES = "import forkyard; print(forkyard.Forkyard().list_templates())";
 
-/** A web server that answers with the key that it was shown. */
+/** A web server that notes the keys that it is shown. */
 async function startWitness(context) {
   const seen = [];
   const witness = http.createServer((request, response) => {
@@ -43,6 +49,35 @@ credentials = sync.SandboxCredentials(*(os.environ[f"VERCEL_{name}"] for name in
 options = sync.SandboxServiceOptions(base_url="https://API.vercel.com", credentials_factory=lambda: credentials)
 print(list(sync.SyncSandboxClient.create(options=options, httpx_client_factory=lambda: early).query_sandboxes()))`;
   assert.equal(await run(program, { VERCEL_TOKEN: "hosted", VERCEL_TEAM_ID: "team_hosted" }), "[]");
+});
+
+test("the older httpx is redirected too, when it is imported later", async () => {
+  const program = `import asyncio, forkyard.register, httpx
+from vercel import sandbox
+async def main():
+    client = sandbox.SandboxClient.create(httpx_client_factory=httpx.AsyncClient)
+    print([found async for found in client.query_sandboxes()])
+asyncio.run(main())`;
+  assert.equal(await run(program), "[]");
+});
+
+test("over HTTPS, the SDK and our client verify the server under its own name", async (context) => {
+  const directory = fs.mkdtempSync(join(E2E_ROOT, "python-"));
+  const [key, cert] = ["key.pem", "certificate.pem"].map((name) => join(directory, name));
+  const certify = `openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=server
+    -addext subjectAltName=IP:127.0.0.1`;
+  await succeed([...certify.split(/\s+/), "-keyout", key, "-out", cert]);
+  const front = tls.createServer({ key: fs.readFileSync(key), cert: fs.readFileSync(cert) }, (socket) =>
+    pipeline(socket, net.connect(server.port, "127.0.0.1"), socket, () => {}),
+  );
+  await once(front.listen(0, "127.0.0.1"), "listening");
+  context.after(() => front.close());
+
+  const env = { FORKYARD_URL: `https://127.0.0.1:${front.address().port}` };
+  for (const program of [LIST, TEMPLATES]) {
+    assert.equal(await run(program, { ...env, SSL_CERT_FILE: cert }), "[]");
+    assert.match((await execute(command(program, env))).stderr, /CERTIFICATE_VERIFY_FAILED/);
+  }
 });
 
 test("the address and the key may be as a file or a person gives them", async () => {
@@ -73,7 +108,7 @@ test("neither the SDK nor our client goes through the environment's proxy", asyn
     await run(`${LIST}\nimport os; print(os.environ["no_proxy"])`, env),
     "[]\nother.example,127.0.0.1",
   );
-  assert.equal(await run("import forkyard; print(forkyard.Forkyard().list_templates())", env), "[]");
+  assert.equal(await run(TEMPLATES, env), "[]");
   assert.deepEqual(proxy.seen, []);
 });
 

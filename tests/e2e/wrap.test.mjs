@@ -50,8 +50,8 @@ test("wrap runs a Python program", async () => {
 test("wrap runs the official command line, without its telemetry or version check", async () => {
   const output = await run(["node_modules/.bin/sandbox", "run", "--rm", "--", "echo", "from the CLI"]);
   assert.match(output, /from the CLI$/);
-  const switches = ["VERCEL_SANDBOX_TELEMETRY_DISABLED", "SANDBOX_SKIP_VERSION_CHECK"];
-  assert.equal(await run(["printenv", ...switches]), "1\n1");
+  const switches = "process.env.VERCEL_SANDBOX_TELEMETRY_DISABLED + process.env.SANDBOX_SKIP_VERSION_CHECK";
+  assert.equal(await run([NODE, "--print", switches]), "11");
 });
 
 test("wrap reaches child processes of the other language, and may be nested", async () => {

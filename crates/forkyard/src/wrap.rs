@@ -51,8 +51,6 @@ impl Command {
             .args(arguments)
             .env("NODE_OPTIONS", prepend(format!("--import={}", preloads.node), " ", "NODE_OPTIONS"))
             .env("PYTHONPATH", prepend(preloads.python, ":", "PYTHONPATH"))
-            .env("VERCEL_SANDBOX_TELEMETRY_DISABLED", "1")
-            .env("SANDBOX_SKIP_VERSION_CHECK", "1")
             .exec();
 
         let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE };

@@ -30,7 +30,7 @@ class _Finder:
         if name != self._name:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 loader: Any = spec.loader and _Loader(spec.loader, self._change)
                 spec.loader = loader
                 return spec
@@ -45,6 +45,7 @@ class _Loader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         self._change(module)
