@@ -19,7 +19,7 @@ def assert_conforms(value, kind, where):
         assert isinstance(value, origin), f"{where} is no {kind}: {value}"
         for item in value if origin is list else value.values():
             assert_conforms(item, parts[-1], f"{where}[]")
-    else:
+    elif kind is not typing.Any:
         assert type(value) is kind, f"{where} is no {kind}: {value}"
 
 

@@ -36,13 +36,7 @@ async def curl(runner, url):
 
 
 def visit(url):
-    """Opens a preview as a browser would, to which every name under localhost is this machine."""
-
-    def connect_to_loopback(request):
-        request.url = request.url.copy_with(host="127.0.0.1")
-
-    with httpx2.Client(event_hooks={"request": [connect_to_loopback]}) as browser:
-        return browser.get(url, timeout=60)
+    return httpx2.get(url, follow_redirects=True, timeout=60)
 
 
 @contextlib.contextmanager

@@ -77,6 +77,15 @@ async def test_client_reads_a_command_after_its_session(client, sandbox):
     assert "".join([line["data"] async for line in client.logs(record)]) == "é\n" * 100_000
 
 
+async def test_client_explains_a_failure(client, sandbox):
+    done = await sandbox.run_process("sleep", ["600"], kill_after=0.1)
+    explanation = await client.explain(sandbox)
+    assert (explanation["commandId"], explanation["cause"]) == (done.id, "command_timeout")
+    for arguments in (False, True):
+        bundle = await client.get_explanation_bundle(sandbox, command_id=done.id, arguments=arguments)
+        assert ("'sleep'" in str(bundle)) == arguments
+
+
 async def test_client_compares_lists_and_downloads_files(client, sandbox):
     directory, file = "/vercel/app", "/vercel/app/a & b"
     await sandbox.fs.write_text(file, "old\n")

@@ -13,7 +13,7 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 import anyio.to_thread
 import httpx2
@@ -45,23 +45,21 @@ class Connection:
         self.close()
 
     def _call(self, request: Request[T]) -> T:
-        if isinstance(request.upload, AsyncIterable):
-            raise TypeError("Only AsyncForkyard can upload an asynchronous stream")
-        content = None if request.upload is None else _chunks(request.upload)
-        return _result(request, self._http.request(**self._arguments(request), content=content))
+        step: T | Request[T] = request
+        while isinstance(step, Request):
+            if isinstance(step.upload, AsyncIterable):
+                raise TypeError("Only AsyncForkyard can upload an asynchronous stream")
+            content = None if step.upload is None else _chunks(step.upload)
+            step = _result(step, self._http.request(**step.arguments(), content=content))
+        return step
 
     def _stream(self, request: Request[Iterable[T]]) -> Generator[T, None, None]:
-        with self._http.stream(**self._arguments(request)) as response:
+        with self._http.stream(**request.arguments()) as response:
             if not response.is_success:
                 response.read()
                 raise _refusal(response)
             for chunk in response.iter_bytes():
-                yield from request.read(chunk)
-
-    def _arguments(self, request: Request[T]) -> dict[str, Any]:
-        return request.arguments(
-            [self._call(part) if isinstance(part, Request) else part for part in request.path]
-        )
+                yield from cast(Iterable[T], request.read(chunk))
 
 
 class AsyncConnection:
@@ -80,22 +78,20 @@ class AsyncConnection:
         await self.aclose()
 
     async def _call(self, request: Request[T]) -> T:
-        content = None if request.upload is None else _async_chunks(request.upload)
-        return _result(request, await self._http.request(**await self._arguments(request), content=content))
+        step: T | Request[T] = request
+        while isinstance(step, Request):
+            content = None if step.upload is None else _async_chunks(step.upload)
+            step = _result(step, await self._http.request(**step.arguments(), content=content))
+        return step
 
     async def _stream(self, request: Request[Iterable[T]]) -> AsyncGenerator[T, None]:
-        async with self._http.stream(**await self._arguments(request)) as response:
+        async with self._http.stream(**request.arguments()) as response:
             if not response.is_success:
                 await response.aread()
                 raise _refusal(response)
             async for chunk in response.aiter_bytes():
-                for item in request.read(chunk):
+                for item in cast(Iterable[T], request.read(chunk)):
                     yield item
-
-    async def _arguments(self, request: Request[T]) -> dict[str, Any]:
-        return request.arguments(
-            [await self._call(part) if isinstance(part, Request) else part for part in request.path]
-        )
 
 
 class call(Generic[P, T]):
@@ -157,7 +153,7 @@ async def _async_chunks(archive: Archive) -> AsyncIterator[bytes]:
             yield read
 
 
-def _result(request: Request[T], response: httpx2.Response) -> T:
+def _result(request: Request[T], response: httpx2.Response) -> T | Request[T]:
     if not response.is_success:
         raise _refusal(response)
     try:
@@ -169,7 +165,9 @@ def _result(request: Request[T], response: httpx2.Response) -> T:
 def _refusal(response: httpx2.Response) -> ForkyardError:
     try:
         error = json.loads(response.content)["error"]
-        return ForkyardError(response.status_code, error["code"], error["message"])
+        seconds = response.headers.get("retry-after")
+        retry_after = None if seconds is None else int(seconds) * 1000
+        return ForkyardError(response.status_code, error["code"], error["message"], retry_after)
     except (KeyError, TypeError, ValueError):
         return _unexpected(response)
 

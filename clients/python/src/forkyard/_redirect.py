@@ -16,6 +16,7 @@ from ._imports import when_imported
 from ._settings import Server
 
 VERCEL_API_HOST = re.compile(r"(api\.)?vercel\.com\.?", re.IGNORECASE)
+PREVIEW_HOST = re.compile(r"sb-[a-z0-9]+\.localhost\.?", re.IGNORECASE)
 
 
 def stand_in(token: str) -> str:
@@ -26,7 +27,7 @@ def stand_in(token: str) -> str:
 def redirect(server: Server, token: str) -> None:
     for library in ("httpx2", "httpx"):
         when_imported(library, functools.partial(_redirect_clients, server, token))
-    when_imported("socket", _refuse_lookups)
+    when_imported("socket", functools.partial(_change_lookups, server))
     _bypass_proxies(server)
 
 
@@ -54,17 +55,19 @@ def _redirect_clients(server: Server, token: str, httpx: Any) -> None:
     httpx.Client.send, httpx.AsyncClient.send = redirected, redirected_async
 
 
-def _refuse_lookups(socket: Any) -> None:
-    """Any other HTTP library would reach Vercel, so it fails instead."""
+def _change_lookups(server: Server, socket: Any) -> None:
     look_up = socket.getaddrinfo
 
     @functools.wraps(look_up)
     def getaddrinfo(host: bytes | str | None, *args: Any, **options: Any) -> Any:
         name = host.decode("latin-1") if isinstance(host, bytes) else host
+        # Any other HTTP library would reach Vercel, so it fails instead.
         if name and VERCEL_API_HOST.fullmatch(name):
             message = f"Forkyard stands in for {name}, and redirects only httpx2 and httpx"
             raise PermissionError(errno.EACCES, message)
-        return look_up(host, *args, **options)
+        # Browsers resolve previews under localhost themselves, and the system often does not.
+        is_preview = name and PREVIEW_HOST.fullmatch(name)
+        return look_up(server.host if is_preview else host, *args, **options)
 
     socket.getaddrinfo = getaddrinfo
 

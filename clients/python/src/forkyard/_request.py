@@ -15,11 +15,13 @@ Archive = str | os.PathLike[str] | bytes | Iterable[bytes] | AsyncIterable[bytes
 class ForkyardError(Exception):
     """The server's refusal. A failure to reach it is httpx2's own error, such as `ConnectError`."""
 
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(self, status: int, code: str, message: str, retry_after: int | None = None) -> None:
         super().__init__(status, code, message)
         self.status = status
         self.code = code
         self.message = message
+        self.retry_after = retry_after
+        """How long to wait before trying again, after a 429."""
 
     def __str__(self) -> str:
         return self.message
@@ -28,20 +30,20 @@ class ForkyardError(Exception):
 @dataclass(frozen=True)
 class Request(Generic[T]):
     method: str
-    path: Sequence["str | Request[str]"]
-    """The segments after the prefix. One that is a request is made first, and stands for its result."""
-    read: Callable[[bytes], T]
-    """Given the reply's body or, if it is streamed, each piece in turn."""
+    path: Sequence[str]
+    """The segments after the prefix."""
+    read: Callable[[bytes], "T | Request[T]"]
+    """Given the reply's body, or each piece of a stream. It gives the result, or the request to make next."""
     query: Mapping[str, str | int | bool | None] = field(default_factory=dict)
     body: Mapping[str, object] | None = None
     upload: Archive | None = None
     idempotency_key: str | None = None
     prefix: str = "/forkyard/v1"
 
-    def arguments(self, path: Sequence[str]) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         """For httpx2, but without the upload."""
         # Dots are escaped too, since httpx2 would resolve a name of `..`.
-        segments = (quote(segment, safe="").replace(".", "%2E") for segment in path)
+        segments = (quote(segment, safe="").replace(".", "%2E") for segment in self.path)
         content_type = "application/json" if self.upload is None else "application/x-tar"
         return {
             "method": self.method,
@@ -60,6 +62,16 @@ def given(values: Mapping[str, object]) -> dict[str, object]:
 def member(name: str) -> Callable[[bytes], Any]:
     """Reads one member of a JSON object."""
     return lambda body: json.loads(body)[name]
+
+
+def members(name: str, beside: str) -> Callable[[bytes], Any]:
+    """Reads one member, an object, and moves the member beside it into it."""
+
+    def read(body: bytes) -> Any:
+        reply = json.loads(body)
+        return {**reply[name], beside: reply[beside]}
+
+    return read
 
 
 def nothing(_body: bytes) -> None:

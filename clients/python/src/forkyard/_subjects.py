@@ -1,11 +1,13 @@
 """Tells which sandbox, snapshot, session or command is meant by a word, a record or an SDK's object."""
 
 import json
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from typing import Protocol, TypeVar
 
 from ._request import Request
 from .records import CommandRecord, SandboxRecord, SnapshotRecord, Template
+
+T = TypeVar("T")
 
 VERCEL_SANDBOXES = "/v2/sandboxes"
 
@@ -56,12 +58,13 @@ def snapshot_id(snapshot: Subject) -> str:
     return word(_field(snapshot, "snapshotId", "id") or snapshot, "a snapshot or its id")
 
 
-def session_id(session: SessionLike) -> str | Request[str]:
+def in_session(session: SessionLike, request: Callable[[str], Request[T]]) -> Request[T]:
+    """The request that is made of the session's id."""
     text = word(_field(session, "id", "name") or session, "a sandbox or a session")
     if text.startswith("sbx_") and _field(session, "name") is None:
-        return text
+        return request(text)
     # The server is asked even for an object that knows a session, since the sandbox may have resumed since.
-    return Request("GET", [text], _current_session_id, prefix=VERCEL_SANDBOXES)
+    return Request("GET", [text], lambda body: request(_current_session_id(body)), prefix=VERCEL_SANDBOXES)
 
 
 def command_ids(command: CommandLike) -> tuple[str, str]:
@@ -69,6 +72,10 @@ def command_ids(command: CommandLike) -> tuple[str, str]:
     fields = _field(command, "sessionId", "session_id"), _field(command, "id")
     session, own = command if isinstance(command, tuple) else fields
     return word(session, expected), word(own, expected)
+
+
+def id_of(record: str | Mapping[str, object], kind: str) -> str:
+    return word(_field(record, "id") or record, f"{kind} or its id")
 
 
 def subject_path(subject: Subject, action: str) -> list[str]:

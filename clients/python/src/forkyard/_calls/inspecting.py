@@ -1,13 +1,14 @@
-"""Reads of commands and files, which alter nothing and work also after a sandbox has stopped."""
+"""Reads of commands, failures and files, which alter nothing and work also after a sandbox has stopped."""
 
 import json
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
+from typing import Any
 
 from .._connection import call, stream
 from .._request import ForkyardError, Request, member, piece
-from .._subjects import CommandLike, Subject, command_ids, reference, subject_path
-from ..records import CommandRecord, Diff, Listing, LogLine
+from .._subjects import CommandLike, SandboxLike, Subject, command_ids, reference, sandbox_name, subject_path
+from ..records import CommandRecord, Diff, Explanation, Listing, LogLine
 
 
 class InspectingCalls:
@@ -19,6 +20,27 @@ class InspectingCalls:
     def logs(self, command: CommandLike) -> Request[Iterable[LogLine]]:
         """A command's output from its start to its end."""
         return Request("GET", [*_command_path(command), "logs"], _LogReader().feed)
+
+    @call
+    def explain(self, sandbox: SandboxLike, *, command_id: str | None = None) -> Request[Explanation]:
+        """Why a command of any of its sessions failed, or by default the last thing that went wrong."""
+        path = ["sandboxes", sandbox_name(sandbox), "explanation"]
+        return Request("GET", path, json.loads, query={"commandId": command_id})
+
+    @call
+    def get_explanation_bundle(
+        self,
+        sandbox: SandboxLike,
+        *,
+        command_id: str | None = None,
+        arguments: bool = False,
+        output: bool = False,
+    ) -> Request[dict[str, Any]]:
+        """An explanation as a report to share. It holds the command's arguments and output only if asked."""
+        path = ["sandboxes", sandbox_name(sandbox), "explanation", "bundle"]
+        return Request(
+            "GET", path, json.loads, query={"commandId": command_id, "arguments": arguments, "output": output}
+        )
 
     @call
     def diff(

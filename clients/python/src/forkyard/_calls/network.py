@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from .._connection import call
 from .._request import Request, given, member, nothing
-from .._subjects import SandboxLike, SessionLike, sandbox_name, session_id, word
+from .._subjects import SandboxLike, SessionLike, in_session, sandbox_name, word
 from ..records import Ceiling, CeilingRecord, ConnectionPage, ListeningPort, PreviewLink, Secret, Verdict
 
 
@@ -47,19 +47,25 @@ class NetworkCalls:
         cursor: str | None = None,
     ) -> Request[ConnectionPage]:
         """A page of what a session reached or was denied, also after it has ended."""
-        path = ("sessions", session_id(session), "connections")
-        return Request("GET", path, json.loads, query={"verdict": verdict, "limit": limit, "cursor": cursor})
+        query = {"verdict": verdict, "limit": limit, "cursor": cursor}
+        return in_session(
+            session, lambda id: Request("GET", ["sessions", id, "connections"], json.loads, query=query)
+        )
 
     @call
     def list_ports(self, session: SessionLike) -> Request[list[ListeningPort]]:
         """The TCP ports on which something listens."""
-        return Request("GET", ["sessions", session_id(session), "ports"], member("ports"))
+        return in_session(session, lambda id: Request("GET", ["sessions", id, "ports"], member("ports")))
 
     @call
-    def wait_for_port(self, session: SessionLike, port: int, *, timeout: int | None = None) -> Request[None]:
+    def wait_for_port(
+        self, session: SessionLike, port: int, *, timeout: int | None = None
+    ) -> Request[ListeningPort]:
         """Returns once something listens on the port."""
-        path = ("sessions", session_id(session), "ports", str(port), "wait")
-        return Request("POST", path, nothing, body=given({"timeout": timeout}))
+        path, body = ["ports", str(port), "wait"], given({"timeout": timeout})
+        return in_session(
+            session, lambda id: Request("POST", ["sessions", id, *path], member("port"), body=body)
+        )
 
     @call
     def create_preview_link(

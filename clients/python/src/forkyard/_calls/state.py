@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._connection import call
-from .._request import Request, given, member
+from .._request import Request, given, member, members
 from .._subjects import (
     VERCEL_SANDBOXES,
     SandboxLike,
@@ -89,7 +89,7 @@ class StateCalls:
     @call
     def build_template(self, name: str, recipe: Recipe) -> Request[BuiltTemplate]:
         """Builds a template unless it already has this recipe, and waits for as long as that takes."""
-        return Request("PUT", _template_path(name), _built_template, body=recipe)
+        return Request("PUT", _template_path(name), members("template", "built"), body=recipe)
 
     @call
     def set_template(self, name: str, snapshot: SnapshotLike) -> Request[Template]:
@@ -121,8 +121,3 @@ def _forks(body: bytes) -> list[SandboxRecord]:
 def _sandbox_or_snapshot(body: bytes) -> Any:
     reply = json.loads(body)
     return reply["sandbox" if "sandbox" in reply else "snapshot"]
-
-
-def _built_template(body: bytes) -> Any:
-    reply = json.loads(body)
-    return {**reply["template"], "built": reply["built"]}

@@ -1,11 +1,9 @@
 """Images, and the disk space that the server takes."""
 
-import json
 from collections.abc import Iterable
-from typing import Any
 
 from .._connection import call, stream
-from .._request import Archive, Request, member, piece
+from .._request import Archive, Request, member, members, piece
 from .._subjects import SnapshotLike, snapshot_id, word
 from ..records import Image, Pool, ShrunkPool
 
@@ -32,9 +30,4 @@ class StorageCalls:
     @call
     def shrink_pool(self) -> Request[ShrunkPool]:
         """Gives unused space back to the host."""
-        return Request("POST", ["pool", "shrink"], _shrunk_pool)
-
-
-def _shrunk_pool(body: bytes) -> Any:
-    reply = json.loads(body)
-    return {**reply["pool"], "returnedBytes": reply["returnedBytes"]}
+        return Request("POST", ["pool", "shrink"], members("pool", "returnedBytes"))
