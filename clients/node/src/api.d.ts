@@ -2,6 +2,7 @@
 
 import type { Readable } from "node:stream";
 
+import type { BundleOptions, ExplainOptions, Explanation } from "./explanation.js";
 import type {
   Ceiling,
   CeilingRecord,
@@ -18,16 +19,18 @@ import type {
   Listing,
   LogLine,
   Pool,
-  Project,
   Recipe,
   SandboxRecord,
   SandboxSettings,
   SnapshotRecord,
   Template,
 } from "./records.js";
+import type { Key, KeySettings, Project, ProjectSettings, Team } from "./teams.js";
 
+export type * from "./explanation.js";
 export type * from "./network.js";
 export type * from "./records.js";
+export type * from "./teams.js";
 
 /** A name, a record, or a `Sandbox` of any version of the SDK. */
 export type SandboxLike = string | { name: string } | { sandboxId: string };
@@ -89,6 +92,8 @@ export class ForkyardError extends Error {
   status: number;
   /** Such as `not_found`, `held` or `template_failed`. */
   code: string;
+  /** How long to wait before trying again, after a 429. */
+  retryAfter?: number;
 }
 
 export class Forkyard {
@@ -119,7 +124,25 @@ export class Forkyard {
 
   /** The project that the key belongs to. */
   getProject(): Promise<Project>;
-  updateProject(settings: { logRetention: number }): Promise<Project>;
+  /** Changes the key's own project, or another environment that is within its reach. */
+  updateProject(settings: ProjectSettings, project?: string | { id: string }): Promise<Project>;
+  /** Gives the project's three environments. `team` is a name or an id, by default the key's own. */
+  createProject(name: string, options?: { team?: string }): Promise<Project[]>;
+  /** Every environment within the key's reach. */
+  listProjects(): Promise<Project[]>;
+  createTeam(name: string): Promise<Team>;
+  listTeams(): Promise<Team[]>;
+
+  /** `token` is the secret, which is never shown again. */
+  createKey(name: string, settings: KeySettings): Promise<Key & { token: string }>;
+  /** All the keys that this one manages, expired and revoked ones too. */
+  listKeys(): Promise<Key[]>;
+  revokeKey(key: string | { id: string }): Promise<Key>;
+
+  /** Why a command or a sandbox failed. */
+  explain(sandbox: SandboxLike, options?: ExplainOptions): Promise<Explanation>;
+  /** An explanation with versions, states, limits and usage, as a report to share. */
+  getExplanationBundle(sandbox: SandboxLike, options?: BundleOptions): Promise<Record<string, unknown>>;
 
   /** A command's record, also after its session has ended. */
   getCommand(command: CommandLike): Promise<CommandRecord>;
@@ -164,7 +187,11 @@ export class Forkyard {
   /** The TCP ports on which something listens. */
   listPorts(session: SessionLike): Promise<ListeningPort[]>;
   /** Returns once something listens on the port. */
-  waitForPort(session: SessionLike, port: number, options?: { timeout?: number } & Abortable): Promise<void>;
+  waitForPort(
+    session: SessionLike,
+    port: number,
+    options?: { timeout?: number } & Abortable,
+  ): Promise<ListeningPort>;
   /** A link that opens a private port's preview until it expires. */
   createPreviewLink(
     sandbox: SandboxLike,

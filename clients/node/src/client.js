@@ -6,7 +6,16 @@ import { buffer } from "node:stream/consumers";
 
 import { Connection, ForkyardError, jsonLines } from "./connection.js";
 import { parseCredentials, parseServer } from "./settings.js";
-import { commandIds, identify, sandboxName, sessionId, snapshotId, vercelPath, word } from "./subjects.js";
+import {
+  commandIds,
+  idOf,
+  identify,
+  sandboxName,
+  sessionId,
+  snapshotId,
+  vercelPath,
+  word,
+} from "./subjects.js";
 
 /** @import * as api from "./api.js" */
 
@@ -100,8 +109,66 @@ export class Forkyard {
   }
 
   /** @type {api.Forkyard["updateProject"]} */
-  async updateProject(body) {
-    return (await this.#connection.call("PATCH", route("project"), { body })).project;
+  async updateProject(body, project) {
+    const path = project === undefined ? route("project") : route("projects", idOf(project, "a project"));
+    return (await this.#connection.call("PATCH", path, { body })).project;
+  }
+
+  /** @type {api.Forkyard["createProject"]} */
+  async createProject(name, { team } = {}) {
+    return (await this.#connection.call("POST", route("projects"), { body: { name, team } })).projects;
+  }
+
+  /** @type {api.Forkyard["listProjects"]} */
+  async listProjects() {
+    return (await this.#connection.call("GET", route("projects"))).projects;
+  }
+
+  /** @type {api.Forkyard["createTeam"]} */
+  async createTeam(name) {
+    return (await this.#connection.call("POST", route("teams"), { body: { name } })).team;
+  }
+
+  /** @type {api.Forkyard["listTeams"]} */
+  async listTeams() {
+    return (await this.#connection.call("GET", route("teams"))).teams;
+  }
+
+  /** @type {api.Forkyard["createKey"]} */
+  async createKey(name, settings) {
+    const { key, token } = await this.#connection.call("POST", route("keys"), {
+      body: { ...settings, name },
+    });
+    return { ...key, token };
+  }
+
+  /** @type {api.Forkyard["listKeys"]} */
+  async listKeys() {
+    const keys = [];
+    let cursor;
+    do {
+      const page = await this.#connection.call("GET", route("keys"), { query: { cursor } });
+      keys.push(...page.keys);
+      cursor = page.pagination.next;
+    } while (cursor);
+    return keys;
+  }
+
+  /** @type {api.Forkyard["revokeKey"]} */
+  async revokeKey(key) {
+    return (await this.#connection.call("DELETE", route("keys", idOf(key, "a key")))).key;
+  }
+
+  /** @type {api.Forkyard["explain"]} */
+  async explain(sandbox, { commandId } = {}) {
+    const path = await this.#sandboxPath(sandbox, "explanation");
+    return this.#connection.call("GET", path, { query: { commandId } });
+  }
+
+  /** @type {api.Forkyard["getExplanationBundle"]} */
+  async getExplanationBundle(sandbox, query = {}) {
+    const path = await this.#sandboxPath(sandbox, "explanation", "bundle");
+    return this.#connection.call("GET", path, { query: { ...query } });
   }
 
   /** @type {api.Forkyard["getCommand"]} */
@@ -222,7 +289,7 @@ export class Forkyard {
   /** @type {api.Forkyard["waitForPort"]} */
   async waitForPort(session, port, { timeout, signal } = {}) {
     const path = await this.#sessionPath(session, "ports", `${port}`, "wait");
-    await this.#connection.call("POST", path, { body: { timeout }, signal });
+    return (await this.#connection.call("POST", path, { body: { timeout }, signal })).port;
   }
 
   /** @type {api.Forkyard["createPreviewLink"]} */
@@ -242,10 +309,10 @@ export class Forkyard {
 
   /**
    * @param {api.SandboxLike} sandbox
-   * @param {string} action
+   * @param {string[]} segments
    */
-  async #sandboxPath(sandbox, action) {
-    return route("sandboxes", await sandboxName(this.#connection, sandbox), action);
+  async #sandboxPath(sandbox, ...segments) {
+    return route("sandboxes", await sandboxName(this.#connection, sandbox), ...segments);
   }
 
   /**

@@ -29,11 +29,13 @@ export class ForkyardError extends Error {
   /**
    * @param {number} status
    * @param {{ code: string, message: string }} error
+   * @param {string} [retryAfter] The header's seconds.
    */
-  constructor(status, { code, message }) {
+  constructor(status, { code, message }, retryAfter) {
     super(message);
     this.status = status;
     this.code = code;
+    this.retryAfter = retryAfter === undefined ? undefined : Number(retryAfter) * 1000;
   }
 }
 
@@ -71,7 +73,8 @@ export class Connection {
     const status = Number(response.statusCode);
     if (status < 300) return response;
     const error = (await this.#readJson(response))?.error;
-    throw typeof error?.code === "string" ? new ForkyardError(status, error) : this.#unexpected(response);
+    if (typeof error?.code !== "string") throw this.#unexpected(response);
+    throw new ForkyardError(status, error, response.headers["retry-after"]);
   }
 
   /**

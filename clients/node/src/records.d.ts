@@ -110,14 +110,6 @@ export interface Template {
   createdAt: number;
 }
 
-export interface Project {
-  id: string;
-  name: string;
-  teamId: string;
-  /** How long commands' output stays after their session ends. */
-  logRetention: number;
-}
-
 export interface Entry {
   type: "file" | "directory" | "symlink" | "other";
   mode: number;

@@ -4,6 +4,7 @@ import { withholding } from "./ai-gateway.js";
 import { useServersDomains } from "./domains.js";
 import { wrapFetches } from "./fetches.js";
 import { withIdempotencyKeys } from "./idempotency.js";
+import { resolvePreviews } from "./localhost.js";
 import { redirect } from "./redirect.js";
 import { parseCredentials, parseServer } from "./settings.js";
 
@@ -11,6 +12,7 @@ const server = parseServer(process.env.FORKYARD_URL);
 const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN);
 
 redirect(server);
+resolvePreviews(server);
 wrapFetches(withIdempotencyKeys);
 wrapFetches(withholding(token));
 useServersDomains();

@@ -61,6 +61,14 @@ export function snapshotId(snapshot) {
   return word(field(snapshot, "snapshotId", "id") ?? snapshot, "a snapshot or its id");
 }
 
+/**
+ * @param {string | { id: string }} record
+ * @param {string} kind
+ */
+export function idOf(record, kind) {
+  return word(field(record, "id") ?? record, `${kind} or its id`);
+}
+
 /** @param {api.CommandLike} command */
 export function commandIds(command) {
   const expected = "a command, or its sessionId and cmdId";

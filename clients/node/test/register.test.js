@@ -82,23 +82,25 @@ for (const [what, subject, trusted, stderr] of [
   });
 }
 
-test("both of Vercel's names are redirected, however the connection is made", async (t) => {
+test("Vercel's names are redirected, however the connection is made", async (t) => {
   const stub = await startStub(t);
   const source = `
     import { once } from "node:events";
     import https from "node:https";
     import { connect } from "node:tls";
     await fetch("https://api.vercel.com/fetch");
+    await fetch("https://sb-1.vercel.run/preview");
+    await fetch("https://oidc.vercel.com/keys");
     const [response] = await once(https.get("https://vercel.com/https"), "response");
     response.resume();
     const socket = connect(443, "API.Vercel.com.", () => socket.end("GET /tls HTTP/1.0\\r\\n\\r\\n")).resume();`;
   await run(source, { FORKYARD_URL: `http://127.0.0.1:${stub.port}` });
   const paths = stub.requests.map(({ url }) => url);
-  assert.deepEqual(paths, ["/fetch", "/https", "/tls"]);
+  assert.deepEqual(paths, ["/fetch", "/preview", "/keys", "/https", "/tls"]);
 });
 
 test("other hosts are left alone, even those that resemble Vercel's", async (t) => {
-  const names = ["notvercel.com", "vercel.com.example", "ai-gateway.vercel.com"];
+  const names = ["notvercel.com", "vercel.com.example", "ai-gateway.vercel.com", "a.vercel.run.example"];
   const certificate = makeCertificate(t, names.map((name) => `DNS:${name}`).join());
   const [ours, other] = [await startStub(t), await startStub(t, { certificate })];
   const source = `
@@ -122,4 +124,14 @@ test("a server that is down is reported by its own address", async () => {
 test("without a key the program does not start", async () => {
   const attempt = run(`console.log("started")`, { FORKYARD_TOKEN: undefined, VERCEL_OIDC_TOKEN: KEY });
   await assert.rejects(attempt, { stdout: "", stderr: /Error: FORKYARD_TOKEN is not set/ });
+});
+
+test("a preview under localhost is looked up as the server, and no other name is", async (t) => {
+  const stub = await startStub(t, { host: "127.0.0.2" });
+  const source = `
+    await fetch("http://sb-1.localhost:${stub.port}/");
+    await fetch("http://app.localhost:${stub.port}/").catch(() => {});`;
+  await run(source, { FORKYARD_URL: "http://127.0.0.2:9" });
+  const hosts = stub.requests.map(({ headers }) => headers.host);
+  assert.deepEqual(hosts, [`sb-1.localhost:${stub.port}`]);
 });
