@@ -8,6 +8,7 @@ mod agent;
 mod clock;
 mod command;
 mod drives;
+mod egress;
 mod error;
 mod fail_point;
 mod files;
@@ -46,11 +47,11 @@ pub use access::{Actor, Issuers, new_admin_key};
 pub use command::{CommandHandle, Output};
 pub use error::{Error, Result};
 use forkyard_gateway::Gateway;
+pub use forkyard_gateway::{Bypass, Caps, Config as GatewayConfig};
 pub use forkyard_store::Project;
 use forkyard_store::{Sealer, Store};
 use forkyard_wire::{ApiError, DriveId, ProjectId, SessionId, SnapshotId};
 pub use inspect::{Download, Export};
-use ipnet::IpNet;
 pub use once::Idempotency;
 pub use previews::{Admission, Preview};
 pub use still::Subject;
@@ -59,6 +60,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::access::Access;
 use crate::drives::Writer;
+use crate::egress::Egress;
 use crate::error::During;
 use crate::keeper::Keeper;
 use crate::live::Live;
@@ -72,9 +74,9 @@ pub const DATABASE_FILE: &str = "records.db";
 /// What the operator chose. Sizes are in bytes.
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub egress_allow: Vec<IpNet>,
-    /// PEM certificates that sandboxes trust beside their image's own.
-    pub extra_certificates: Vec<String>,
+    pub gateway: GatewayConfig,
+    /// The URL that forward tokens name as their issuer.
+    pub issuer: String,
     pub memory_per_vcpu: u64,
     pub max_vcpus: u32,
     pub max_processes: u32,
@@ -102,6 +104,7 @@ pub struct Control {
     /// A session that was started in another epoch went down with the host.
     epoch: String,
     gateway: Gateway,
+    egress: Egress,
     slots: Slots,
     access: Access,
     ledger: Ledger,
@@ -137,8 +140,7 @@ impl Control {
         let keeper = Keeper::new(keeper)?;
         let (taken, epoch) = keeper.slots().await?;
         let [tun, listener] = keeper.open_gateway().await?;
-        let gateway =
-            Gateway::start(tun, listener, config.egress_allow.clone()).during("start the gateway")?;
+        let gateway = Gateway::start(tun, listener, config.gateway.clone()).during("start the gateway")?;
         let control = Arc::new(Self {
             access: Access::new(&config)?,
             ledger: Ledger::default(),
@@ -149,6 +151,7 @@ impl Control {
             keeper,
             epoch,
             gateway,
+            egress: Egress::default(),
             slots: Slots::new(),
             live: Mutex::default(),
             sandbox_locks: Locks::default(),

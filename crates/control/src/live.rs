@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use forkyard_gateway::{Link, Policy};
+use forkyard_gateway::Link;
 use forkyard_store::{Project, SessionRecord};
-use forkyard_wire::{ApiError, Code, CommandId, NetworkPolicy, ProjectId, SessionId, StopReason};
+use forkyard_wire::{ApiError, Code, CommandId, ProjectId, SessionId, StopReason};
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::Control;
 use crate::agent::{Agent, Trouble};
 use crate::command::CommandHandle;
+use crate::egress::Journal;
 use crate::error::{Error, Result, refuse};
 use crate::ingress::Ingress;
 use crate::locks::lock;
@@ -24,6 +25,7 @@ pub struct Live {
     pub cwd: String,
     pub agent: Agent,
     pub link: Link,
+    pub journal: Arc<Journal>,
     /// Only ever moves later.
     deadline: AtomicU64,
     /// Set once a stop has begun.
@@ -39,13 +41,14 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn new(session: &SessionRecord, agent: Agent, link: Link) -> Self {
+    pub fn new(session: &SessionRecord, agent: Agent, link: Link, journal: Arc<Journal>) -> Self {
         Self {
             id: session.id.clone(),
             project: session.project.clone(),
             cwd: session.machine.cwd.clone(),
             agent,
             link,
+            journal,
             deadline: AtomicU64::new(session.deadline()),
             stop: OnceLock::new(),
             gate: RwLock::new(()),
@@ -85,13 +88,6 @@ fn stopping(reason: Option<StopReason>) -> ApiError {
     match reason {
         Some(StopReason::Snapshot) => Code::SandboxSnapshotting.because("The sandbox is being snapshotted."),
         _ => Code::SandboxStopping.because("The sandbox is stopping."),
-    }
-}
-
-pub fn gateway_policy(policy: Option<NetworkPolicy>) -> Policy {
-    match policy {
-        None | Some(NetworkPolicy::AllowAll) => Policy::AllowAll,
-        Some(NetworkPolicy::DenyAll) => Policy::DenyAll,
     }
 }
 

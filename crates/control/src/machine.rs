@@ -111,7 +111,8 @@ impl Control {
                 .chain([preview_hosts])
                 .chain(env)
                 .collect(),
-            certificates: self.config.extra_certificates.clone(),
+            certificates: self.config.gateway.extra_certificates.clone(),
+            gateway_certificate: machine.authority.as_ref().map(|authority| authority.certificate.clone()),
             drives: writable.map(|drive| drive.mount.path.to_string()).collect(),
         })
     }
@@ -131,6 +132,7 @@ fn machine(image: &ImageRecord, name: Option<&str>, runtime: Option<&str>) -> Ma
         reference: name.map(|name| format!("{name}@{}", image.digest)),
         runtime: runtime.map(str::to_owned),
         cwd: runtime.map_or_else(|| image.cwd.clone(), |_| RUNTIME_CWD.to_owned()),
+        authority: None,
     }
 }
 

@@ -26,6 +26,8 @@ impl Config {
             timeout: DEFAULT_TIMEOUT.min(self.max_timeout_ms),
             tags: BTreeMap::new(),
             policy: None,
+            sealed_policy: None,
+            secrets: Vec::new(),
             snapshot_expiration: None,
             keep_last_snapshots: None,
             region: DEFAULT_REGION.to_owned(),
@@ -34,7 +36,7 @@ impl Config {
         }
     }
 
-    /// Each field that the request gives replaces the old one whole.
+    /// Each field that the request gives replaces the old one whole. The network's are left as they are.
     pub(crate) fn apply(&self, request: &SandboxRequest, old: Settings) -> Result<Settings, ApiError> {
         let max = self.max_timeout_ms;
         if request.timeout.is_some_and(|timeout| !(MIN_TIMEOUT..=max).contains(&timeout)) {
@@ -50,7 +52,9 @@ impl Config {
             private_ports: request.private_ports.clone().unwrap_or(old.private_ports),
             timeout: request.timeout.unwrap_or(old.timeout),
             tags: request.tags.clone().unwrap_or(old.tags),
-            policy: request.network_policy.as_ref().map(|policy| policy.parse()).transpose()?.or(old.policy),
+            policy: old.policy,
+            sealed_policy: old.sealed_policy,
+            secrets: old.secrets,
             snapshot_expiration: request.snapshot_expiration.or(old.snapshot_expiration),
             keep_last_snapshots: request.keep_last_snapshots.unwrap_or(old.keep_last_snapshots),
             region: request.region.clone().unwrap_or(old.region),

@@ -35,6 +35,7 @@ impl Config {
             region: settings.region,
             failover_regions: settings.failover_regions,
             network_policy: settings.policy,
+            secrets: Some(settings.secrets).filter(|secrets| !secrets.is_empty()),
             snapshot_expiration: settings.snapshot_expiration,
             keep_last_snapshots: settings.keep_last_snapshots,
             expiry_notification_lead_time: settings.expiry_notification_lead_time,

@@ -4,14 +4,17 @@ mod client;
 mod completions;
 mod data_dir;
 mod doctor;
+mod egress_settings;
 mod image;
 mod ingress;
 mod inspect;
+mod network;
 mod oidc;
 mod pool;
 mod ports;
 mod report;
 mod sandbox;
+mod secret;
 mod serve;
 mod settings;
 mod state;
@@ -60,6 +63,12 @@ enum Command {
     Pool(pool::Command),
     /// List a sandbox's ports with their previews, wait for one, or make a link to a private one
     Ports(ports::Command),
+    /// Set network policies and the project's ceiling, and see what a sandbox tried to reach
+    #[command(subcommand)]
+    Network(network::Command),
+    /// Keep credentials that sandboxes can use and never read
+    #[command(subcommand)]
+    Secret(secret::Command),
     #[command(flatten)]
     Inspect(inspect::Command),
     #[command(flatten)]
@@ -92,6 +101,8 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Image(command) => command.run(report)?,
         Command::Pool(command) => command.run(report)?,
         Command::Ports(command) => command.run(report)?,
+        Command::Network(command) => command.run(report)?,
+        Command::Secret(command) => command.run(report)?,
         Command::Inspect(command) => command.run(report)?,
         Command::State(command) => command.run(report)?,
         Command::Wrap(command) => return command.run(report),

@@ -27,8 +27,7 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
     ingress.check()?;
     let (api, previews) = (bind(settings.listen)?, ingress.preview_listen.map(bind).transpose()?);
     let url = ingress.url(api.local_addr()?);
-    let config =
-        settings.control(ingress.preview_origin(previews.as_ref().unwrap_or(&api).local_addr()?.port()))?;
+    let config = settings.control(api.local_addr()?, previews.as_ref().unwrap_or(&api).local_addr()?)?;
 
     let (runtime, control, tls) = start(settings, config, || ingress.read_tls())?;
     let outcome = runtime.block_on(async {
@@ -59,7 +58,7 @@ pub fn down(settings: &Settings, report: Report) -> anyhow::Result<()> {
     require_existing(directory)?;
     check_format(directory)?;
     forkyard_keeper::end_server(directory)?;
-    let config = settings.control(settings.ingress.preview_origin(settings.listen.port()))?;
+    let config = settings.control(settings.listen, settings.listen)?;
     let (runtime, control, ()) = start(settings, config, || Ok(()))?;
     let stopped = runtime.block_on(control.shut_down())?;
     report.result(
@@ -71,7 +70,7 @@ pub fn down(settings: &Settings, report: Report) -> anyhow::Result<()> {
 pub fn recover_key(settings: &Settings, report: Report) -> anyhow::Result<()> {
     require_root("recover-key")?;
     require_existing(&settings.data_dir)?;
-    let config = settings.control(settings.ingress.preview_origin(settings.listen.port()))?;
+    let config = settings.control(settings.listen, settings.listen)?;
     let (runtime, control, ()) = start(settings, config, || Ok(()))?;
     let reply = runtime.block_on(control.recover_operator_key());
     // As in `serve`: the sandboxes run on.

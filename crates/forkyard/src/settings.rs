@@ -2,18 +2,18 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, CommandFactory, FromArgMatches, value_parser};
 use forkyard_control::Config;
-use ipnet::IpNet;
 use jiff::SignedDuration;
 use toml::{Table, Value};
 
-use crate::oidc::OidcSettings;
+use crate::egress_settings::EgressSettings;
 use crate::ingress::Ingress;
+use crate::oidc::OidcSettings;
 use crate::{Cli, Command};
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/forkyard";
@@ -32,12 +32,6 @@ pub struct Settings {
     pub listen: SocketAddr,
     #[command(flatten)]
     pub ingress: Ingress,
-    /// Open a range that is denied by default, such as a private one. Can be repeated
-    #[arg(long, env = "FORKYARD_EGRESS_ALLOW", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
-    egress_allow: Vec<IpNet>,
-    /// A PEM file of certificates for sandboxes to trust. Can be repeated
-    #[arg(long, env = "FORKYARD_EXTRA_CA", value_name = "FILE", value_delimiter = ',')]
-    extra_ca: Vec<PathBuf>,
     /// A sandbox's memory is this for each of its vCPUs
     #[arg(long, env = "FORKYARD_MEMORY_PER_VCPU", value_name = "SIZE", default_value = "2GiB", value_parser = size(16 * MIB))]
     memory_per_vcpu: u64,
@@ -70,6 +64,8 @@ pub struct Settings {
     prepared: u32,
     #[command(flatten)]
     oidc: OidcSettings,
+    #[command(flatten)]
+    egress: EgressSettings,
 }
 
 impl Settings {
@@ -97,19 +93,15 @@ impl Settings {
         reparse().with_context(|| format!("could not use the settings in {}", file.display()))
     }
 
-    pub fn control(&self, previews: forkyard_wire::PreviewOrigin) -> anyhow::Result<Config> {
+    /// The addresses are those of the listeners, whose ports may have been chosen only now.
+    pub fn control(&self, api: SocketAddr, previews: SocketAddr) -> anyhow::Result<Config> {
         ensure!(
             self.prepared == 0,
             "--prepared is not supported: every sandbox is started when it is asked for"
         );
-        let mut extra_certificates = Vec::new();
-        for file in &self.extra_ca {
-            extra_certificates
-                .extend(certificates(file).with_context(|| format!("--extra-ca {}", file.display()))?);
-        }
         Ok(Config {
-            egress_allow: self.egress_allow.clone(),
-            extra_certificates,
+            gateway: self.egress.gateway()?,
+            issuer: self.egress.issuer(self.ingress.public_url().unwrap_or(&self.ingress.url(api))),
             memory_per_vcpu: self.memory_per_vcpu,
             max_vcpus: self.max_vcpus,
             max_processes: self.max_processes,
@@ -120,7 +112,7 @@ impl Settings {
             max_timeout_ms: self.max_timeout,
             host_reserve: self.host_reserve,
             issuers: self.oidc.issuers()?,
-            previews,
+            previews: self.ingress.preview_origin(previews.port()),
         })
     }
 }
@@ -147,11 +139,7 @@ fn first_line(error: &clap::Error) -> String {
     error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
 }
 
-fn range(text: &str) -> Result<IpNet, &'static str> {
-    text.trim().parse().or(Err("write an address and a prefix length, such as 10.1.0.0/16"))
-}
-
-fn size(least: u64) -> impl Fn(&str) -> Result<u64, String> + Clone {
+pub fn size(least: u64) -> impl Fn(&str) -> Result<u64, String> + Clone {
     move |text| match text.trim().parse::<ByteSize>() {
         Ok(size) if (ByteSize(least)..=ByteSize::pib(1)).contains(&size) => Ok(size.as_u64()),
         Ok(_) => Err(format!("it must be from {} to 1 PiB", ByteSize(least))),
@@ -168,30 +156,9 @@ pub fn milliseconds(text: &str) -> Result<u64, &'static str> {
         .ok_or("it must be from a second to a year")
 }
 
-/// Takes the certificates alone, so that a private key in the same file never reaches a sandbox.
-fn certificates(file: &Path) -> anyhow::Result<Vec<String>> {
-    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    let blocks = pem::parse_many(fs::read(file)?)?;
-    let found: Vec<_> = blocks
-        .iter()
-        .filter(|block| block.tag() == "CERTIFICATE")
-        .map(|block| pem::encode_config(block, unix))
-        .collect();
-    ensure!(!found.is_empty(), "the file holds no PEM certificate");
-    Ok(found)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_private_key_beside_a_certificate_is_left_out() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let block = |tag| format!("-----BEGIN {tag}-----\r\nAAAA\r\n-----END {tag}-----\r\n");
-        fs::write(&file, block("PRIVATE KEY") + &block("CERTIFICATE")).unwrap();
-        assert_eq!(certificates(file.path()).unwrap(), [block("CERTIFICATE").replace('\r', "")]);
-    }
 
     #[test]
     fn sizes_and_durations_are_read_as_people_type_them() {

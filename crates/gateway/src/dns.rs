@@ -4,11 +4,13 @@
 //! sandbox's rules permit that name.
 
 use std::io;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
 use forkyard_protocol::GATEWAY_ADDRESS;
+use forkyard_wire::Protocol;
+use forkyard_wire::policy::HostName;
 use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
 use hickory_resolver::config::{LookupIpStrategy, ResolverConfig, ResolverOpts};
@@ -21,8 +23,9 @@ use tokio::time::timeout;
 
 use crate::guest::Guest;
 use crate::packet::Ends;
-use crate::policy::Purpose;
+use crate::policy::{Purpose, Route};
 use crate::relay;
+use crate::ticket::{Failure, Ticket};
 
 pub const SERVER: SocketAddrV4 = SocketAddrV4::new(GATEWAY_ADDRESS, 53);
 
@@ -32,6 +35,8 @@ const MAX_QUERY_SIZE: u16 = 1232;
 const STREAM_TIMEOUT: Duration = Duration::from_secs(10);
 /// Answers that are kept for all sandboxes together. A guest can make each one 64 KiB long.
 const CACHED_ANSWERS: u64 = 1024;
+/// How long a guest may keep a stand-in address, which the gateway can forget.
+const STAND_IN_SECONDS: u32 = 5;
 
 /// A resolver with the host's `/etc/resolv.conf` and `/etc/hosts`. Without name servers it has only the latter.
 pub fn host_resolver() -> Result<TokioResolver, NetError> {
@@ -49,16 +54,16 @@ pub fn serve_datagram(guest: &Arc<Guest>, ends: Ends, query: &[u8]) {
     if query.len() > MAX_QUERY_SIZE.into() {
         return;
     }
-    let Some(flow) = guest.admit(Purpose::NameService) else {
+    let Some(flow) = guest.admit(Purpose::NameService, Ticket::unrecorded(guest)) else {
         return guest.shared.tun.send(ends.port_unreachable());
     };
-    let (guest, query) = (Arc::clone(guest), query.to_vec());
-    tokio::spawn(flow.run(async move {
+    let query = query.to_vec();
+    tokio::spawn(async move {
         let query = Message::from_vec(&query).ok()?;
-        let response = respond(&guest, &query).await?;
-        guest.shared.tun.send(ends.datagram(&encode(&response, query.max_payload())?));
+        let response = flow.run(respond(&flow.guest, &query)).await??;
+        flow.guest.shared.tun.send(ends.datagram(&encode(&response, query.max_payload())?));
         Some(())
-    }));
+    });
 }
 
 /// Answers the queries on a TCP connection, one after another.
@@ -103,28 +108,58 @@ async fn respond(guest: &Arc<Guest>, query: &Message) -> Option<Message> {
 
 async fn answer(guest: &Arc<Guest>, query: &Message) -> Result<Vec<Record>, ResponseCode> {
     let question = question_of(query)?;
-    let flow = guest.admit(Purpose::Lookup(question.name.clone())).ok_or(ResponseCode::Refused)?;
+    let name = host_name(question);
+    let shown = name.as_ref().map_or_else(|| question.name.to_ascii(), HostName::to_string);
+    let ticket = Ticket::new(guest, Protocol::Dns, Some(shown));
+    let flow = guest.admit(Purpose::Lookup(name.clone()), ticket).ok_or(ResponseCode::Refused)?;
     // Guests have no IPv6 route, so they get no such addresses. The name is still looked up, since a
     // ready "none" beside a failed IPv4 lookup would make a passing fault look permanent.
     let wants_ipv6 = question.query_type == RecordType::AAAA;
     let kind = if wants_ipv6 { RecordType::A } else { question.query_type };
     let lookup = guest.shared.resolver.lookup(question.name.clone(), kind);
-    let records = match flow.run(lookup).await.ok_or(ResponseCode::Refused)? {
-        Ok(_) if wants_ipv6 => Vec::new(),
-        Ok(lookup) => lookup.answers().to_vec(),
-        Err(NetError::Dns(DnsError::NoRecordsFound(none))) => return Err(none.response_code),
-        Err(_) => return Err(ResponseCode::ServFail),
+    let records = match (flow.run(lookup).await.ok_or(ResponseCode::Refused)?, &name) {
+        (Ok(lookup), _) => {
+            name.iter().for_each(|name| guest.names.learn(name, lookup.answers().iter().filter_map(address)));
+            lookup.answers().to_vec()
+        }
+        (Err(_), Some(name)) if kind == RecordType::A && needs_no_address(guest, name) => {
+            let stand_in = RData::A(guest.names.stand_in(name).into());
+            vec![Record::from_rdata(question.name.clone(), STAND_IN_SECONDS, stand_in)]
+        }
+        (Err(error), _) => {
+            let code = match error {
+                NetError::Dns(DnsError::NoRecordsFound(none)) => none.response_code,
+                _ => ResponseCode::ServFail,
+            };
+            if code != ResponseCode::NoError {
+                flow.ticket.fail(&Failure::other(code.to_str()));
+            }
+            return Err(code);
+        }
     };
-    let addresses = records.iter().filter_map(|record| match record.data {
+    Ok(if wants_ipv6 { Vec::new() } else { records })
+}
+
+fn address(record: &Record) -> Option<Ipv4Addr> {
+    match record.data {
         RData::A(address) => Some(address.0),
         _ => None,
-    });
-    guest.learn(&question.name, addresses);
-    Ok(records)
+    }
+}
+
+/// A rule can answer for a host that does not exist, and a proxy may know one that we do not.
+fn needs_no_address(guest: &Guest, name: &HostName) -> bool {
+    guest.shared.proxy_for(&Route::named(name, 0)).is_some()
+        || guest.rules().is_ok_and(|rules| rules.intercepts(name, None))
+}
+
+/// A label that holds a dot or any other odd byte is written with a backslash, which no host's name has.
+pub fn host_name(question: &Query) -> Option<HostName> {
+    HostName::parse(&question.name.to_ascii())
 }
 
 /// The one ordinary question that a query must hold.
-fn question_of(query: &Message) -> Result<&Query, ResponseCode> {
+pub fn question_of(query: &Message) -> Result<&Query, ResponseCode> {
     let [question] = query.queries.as_slice() else { return Err(ResponseCode::FormErr) };
     let is_bulk = matches!(question.query_type, RecordType::ANY | RecordType::AXFR | RecordType::IXFR);
     let is_ordinary =

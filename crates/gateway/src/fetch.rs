@@ -1,22 +1,22 @@
 //! The server's own downloads on a caller's behalf.
 //!
-//! The caller chooses the URL, so each address is vetted as a guest's would be. A name is vetted by the
-//! resolver whose answers the client dials, which leaves no second lookup to differ from the first. A
-//! literal address never meets a resolver, and is vetted before the request and before each redirect.
+//! The caller chooses the URL, so it and each redirect are vetted as a guest's connection would be. The
+//! client is then given the vetted address, which leaves no second lookup to differ from the first.
 
-use std::error::Error;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::LOCATION;
 use reqwest::{Client, StatusCode, redirect};
-use url::{Host, Url};
+use url::Url;
 
-use crate::{Shared, destination};
+use crate::guest::Guest;
+use crate::policy::{Basis, Route};
+use crate::ticket::Failure;
 
 const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,8 +31,8 @@ pub enum FetchError {
     Scheme(String),
     #[error("{0} is a private or local address, which the operator has not opened with --egress-allow")]
     Denied(String),
-    #[error("cannot find the address of {0}")]
-    Lookup(String),
+    #[error("{0} is outside the project's network ceiling")]
+    Ceiling(String),
     #[error("the download was redirected more than {MAX_REDIRECTS} times")]
     Redirects,
     #[error("the server answered {0}")]
@@ -44,95 +44,71 @@ pub enum FetchError {
 }
 
 impl From<reqwest::Error> for FetchError {
-    /// Finds our own refusal inside the client's error, or else the deepest cause.
     fn from(error: reqwest::Error) -> Self {
         if error.is_timeout() {
-            return Self::Timeout;
+            Self::Timeout
+        } else {
+            Self::Transport(Failure::other(error.without_url()).to_string())
         }
-        let error = error.without_url();
-        let mut cause: &(dyn Error + 'static) = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        cause.downcast_ref().cloned().unwrap_or_else(|| Self::Transport(cause.to_string()))
     }
 }
 
-pub async fn get(shared: Arc<Shared>, url: Url) -> Result<impl Stream<Item = io::Result<Bytes>>, FetchError> {
-    let vetter = Vetter(shared);
-    vetter.vet_url(&url)?;
-    // Building a client reads the host's certificates from disk.
-    let client = tokio::task::spawn_blocking(|| client(vetter)).await;
-    let response = client.map_err(|error| FetchError::Transport(error.to_string()))??.get(url).send().await?;
-    if !response.status().is_success() {
-        return Err(FetchError::Status(response.status()));
+pub async fn get(
+    guest: Arc<Guest>,
+    mut url: Url,
+) -> Result<impl Stream<Item = io::Result<Bytes>>, FetchError> {
+    for _ in 0..=MAX_REDIRECTS {
+        let response = client_for(&guest, &url).await?.get(url.clone()).send().await?;
+        if response.status().is_success() {
+            return Ok(response.bytes_stream().map_err(|error| io::Error::other(FetchError::from(error))));
+        }
+        let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+        let next = location.and_then(|location| url.join(str::from_utf8(location.as_bytes()).ok()?).ok());
+        url = next.ok_or(FetchError::Status(response.status()))?;
     }
-    Ok(response.bytes_stream().map_err(|error| io::Error::other(FetchError::from(error))))
+    Err(FetchError::Redirects)
 }
 
-fn client(vetter: Vetter) -> reqwest::Result<Client> {
-    let resolver = vetter.clone();
-    let redirects = redirect::Policy::custom(move |attempt| match vetter.vet_url(attempt.url()) {
-        Ok(()) if attempt.previous().len() > MAX_REDIRECTS => attempt.error(FetchError::Redirects),
-        Ok(()) => attempt.follow(),
-        Err(error) => attempt.error(error),
-    });
-    Client::builder()
-        .dns_resolver(resolver)
-        .redirect(redirects)
-        // A proxy would dial addresses that we never see.
+/// A client that can reach the URL's host, and nothing else.
+async fn client_for(guest: &Guest, url: &Url) -> Result<Client, FetchError> {
+    if !["http", "https"].contains(&url.scheme()) {
+        return Err(FetchError::Scheme(url.scheme().to_owned()));
+    }
+    let host = url.host_str().unwrap_or_default();
+    let routes = vetted_routes(guest, url).await.map_err(|failure| match failure {
+        Failure::Denied(Basis::DeniedRange) => FetchError::Denied(host.to_owned()),
+        Failure::Denied(_) => FetchError::Ceiling(host.to_owned()),
+        Failure::Failed(cause) => FetchError::Transport(cause),
+    })?;
+    let client = Client::builder()
+        .tls_backend_preconfigured(guest.shared.trust.http1.as_ref().clone())
+        .redirect(redirect::Policy::none())
         .no_proxy()
-        // A signed URL's query is not for the host that it redirects to.
-        .referer(false)
         .user_agent(concat!("forkyard/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(READ_TIMEOUT)
-        .timeout(TOTAL_TIMEOUT)
-        .build()
+        .timeout(TOTAL_TIMEOUT);
+    let addresses: Vec<_> =
+        routes.iter().filter_map(|route| Some(SocketAddr::new(route.address?, route.port))).collect();
+    let client = match routes.iter().find_map(|route| guest.shared.proxy_for(route)) {
+        Some(proxy) => client.proxy(reqwest::Proxy::all(proxy.url.clone())?),
+        None => client.resolve_to_addrs(host, &addresses),
+    };
+    Ok(client.build()?)
 }
 
-#[derive(Clone)]
-struct Vetter(Arc<Shared>);
-
-impl Vetter {
-    fn vet_url(&self, url: &Url) -> Result<(), FetchError> {
-        match (url.scheme(), url.host()) {
-            ("http" | "https", Some(Host::Domain(_))) => Ok(()),
-            ("http" | "https", Some(host @ Host::Ipv4(address))) => {
-                self.vet(&host.to_string(), address.into())
-            }
-            ("http" | "https", Some(host @ Host::Ipv6(address))) => {
-                self.vet(&host.to_string(), address.into())
-            }
-            (scheme, _) => Err(FetchError::Scheme(scheme.to_owned())),
-        }
-    }
-
-    fn vet(&self, host: &str, address: IpAddr) -> Result<(), FetchError> {
-        destination::vet(&self.0.ranges, address).map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied => FetchError::Denied(host.to_owned()),
-            _ => FetchError::Transport(error.to_string()),
-        })
-    }
-
-    /// The addresses of `host` that may be dialled. If there are none, the reason for the last.
-    async fn addresses_of(&self, host: &str) -> Result<Vec<SocketAddr>, FetchError> {
-        let mut refusal = FetchError::Lookup(host.to_owned());
-        let mut allowed = Vec::new();
-        for address in self.0.resolver.lookup_ip(host).await.map_err(|_| refusal.clone())?.iter() {
-            match self.vet(host, address) {
-                // The client fills in the port.
-                Ok(()) => allowed.push(SocketAddr::new(address, 0)),
-                Err(error) => refusal = error,
-            }
-        }
-        if allowed.is_empty() { Err(refusal) } else { Ok(allowed) }
-    }
-}
-
-impl Resolve for Vetter {
-    fn resolve(&self, name: Name) -> Resolving {
-        let vetter = self.clone();
-        Box::pin(async move { Ok(Box::new(vetter.addresses_of(name.as_str()).await?.into_iter()) as Addrs) })
-    }
+/// The routes that may be dialled. If there are none, the reason for the last.
+async fn vetted_routes(guest: &Guest, url: &Url) -> Result<Vec<Route>, Failure> {
+    let (shared, project) = (&guest.shared, Arc::clone(&guest.rules()?.project));
+    let mut refusal = Failure::other("its host has no address");
+    let Some(route) = Route::of(url) else { return Err(refusal) };
+    route.name.iter().try_for_each(|name| project.permit_lookup(name))?;
+    let mut routes = shared.resolve(&route).await?;
+    routes.retain(|found| {
+        // A proxy looks the name up anew, so the name itself must be within the ceiling.
+        let judged = if shared.proxy_for(found).is_some() { &[&route, found][..] } else { &[found] };
+        let permitted = judged.iter().try_for_each(|route| project.permit(route)).map_err(Failure::from);
+        permitted.and_then(|()| shared.vet(found)).map_err(|failure| refusal = failure).is_ok()
+    });
+    if routes.is_empty() { Err(refusal) } else { Ok(routes) }
 }

@@ -1,36 +1,42 @@
 //! One sandbox as the gateway sees it: its rules, and the flows that they permit.
 //!
-//! Every socket that is opened for a guest belongs to a [`Flow`]. Admitting a flow and changing the
-//! rules take the same lock, so no flow slips in between a change and the sweep that follows it.
+//! Every socket that is opened for a guest belongs to a [`Flow`]. Admitting a flow, changing its purpose
+//! and changing the rules take the same lock, so none slips in between a change and the sweep after it.
 
 use std::collections::HashMap;
-use std::net::Ipv4Addr;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
-use hickory_proto::rr::Name;
+use forkyard_wire::Connection;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::authority::Authority;
 use crate::limits::{Allowance, Share};
-use crate::policy::{Policy, Purpose, Rules};
+use crate::link::Owner;
+use crate::meter::Lane;
+use crate::names::Names;
+use crate::policy::{Basis, Judgement, Purpose, Rules};
+use crate::ticket::{Failure, Ticket};
 use crate::{Shared, lock, tcp, udp};
 
 #[derive(Debug)]
 pub struct Guest {
     pub shared: Arc<Shared>,
+    pub owner: Arc<dyn Owner>,
+    pub authority: Option<Authority>,
     pub allowance: Allowance,
+    pub names: Names,
     pub handshakes: tcp::Handshakes,
     pub udp_flows: udp::Flows,
-    /// Payload bytes to and from the guest.
-    pub ingress: AtomicU64,
-    pub egress: AtomicU64,
+    /// Payload to and from the guest.
+    pub ingress: Arc<Lane>,
+    pub egress: Arc<Lane>,
     state: Mutex<State>,
 }
 
 #[derive(Debug)]
 struct State {
     /// `None` once the link is closed.
-    rules: Option<Rules>,
+    rules: Option<Arc<Rules>>,
     flows: HashMap<u64, Entry>,
     flows_admitted: u64,
 }
@@ -38,65 +44,99 @@ struct State {
 #[derive(Debug)]
 struct Entry {
     purpose: Purpose,
+    ticket: Arc<Ticket>,
     stop: CancellationToken,
     ended: CancellationToken,
 }
 
 impl State {
-    fn permits(&self, purpose: &Purpose) -> bool {
-        self.rules.as_ref().is_some_and(|rules| rules.permit(purpose))
+    fn judge(&self, purpose: &Purpose) -> Judgement {
+        self.rules.as_ref().ok_or(Basis::DenyAll)?.judge(purpose)
     }
 }
 
 impl Guest {
-    pub fn new(shared: Arc<Shared>, policy: Policy) -> Self {
-        let rules = Some(Rules { policy, source: None });
+    pub fn new(
+        shared: Arc<Shared>,
+        rules: Rules,
+        authority: Option<Authority>,
+        owner: Arc<dyn Owner>,
+    ) -> Self {
+        let lane = || Arc::new(Lane::new(shared.caps.bytes_per_second));
         Self {
-            allowance: Allowance::new(&shared.descriptors),
-            shared,
+            owner,
+            authority,
+            allowance: Allowance::new(&shared.caps, &shared.descriptors),
+            names: Names::default(),
             handshakes: tcp::Handshakes::default(),
             udp_flows: udp::Flows::default(),
-            ingress: AtomicU64::new(0),
-            egress: AtomicU64::new(0),
-            state: Mutex::new(State { rules, flows: HashMap::new(), flows_admitted: 0 }),
+            ingress: lane(),
+            egress: lane(),
+            state: Mutex::new(State {
+                rules: Some(Arc::new(rules)),
+                flows: HashMap::new(),
+                flows_admitted: 0,
+            }),
+            shared,
         }
     }
 
-    /// Starts a flow, unless the rules forbid it or the sandbox has too many.
-    pub fn admit(self: &Arc<Self>, purpose: Purpose) -> Option<Flow> {
+    /// The rules as they stand, to choose a way by. Only a flow's admission is binding.
+    pub fn rules(&self) -> Result<Arc<Rules>, Basis> {
+        lock(&self.state).rules.clone().ok_or(Basis::DenyAll)
+    }
+
+    /// Starts a flow, unless the rules forbid it or the sandbox has too many. Either goes on record.
+    pub fn admit(self: &Arc<Self>, purpose: Purpose, ticket: Ticket) -> Option<Flow> {
+        let ticket = Arc::new(ticket);
+        let admitted = self.enter(purpose, Arc::clone(&ticket), CancellationToken::new());
+        ticket.note(admitted.as_ref().map(|(_, basis)| basis.clone()).map_err(Basis::clone));
+        admitted.ok().map(|(flow, _)| flow)
+    }
+
+    fn enter(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        ticket: Arc<Ticket>,
+        stop: CancellationToken,
+    ) -> Result<(Flow, Basis), Basis> {
         let mut state = lock(&self.state);
-        if !state.permits(&purpose) {
-            return None;
-        }
+        let basis = state.judge(&purpose)?;
         let share = self.allowance.for_flow(&purpose)?;
         state.flows_admitted += 1;
-        let id = state.flows_admitted;
-        let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
-        state.flows.insert(id, Entry { purpose, stop: stop.clone(), ended: ended.clone() });
-        Some(Flow { guest: Arc::clone(self), id, stop, _share: share, _ended: ended.drop_guard() })
+        let (id, ended) = (state.flows_admitted, CancellationToken::new());
+        let entry = Entry { purpose, ticket: Arc::clone(&ticket), stop: stop.clone(), ended: ended.clone() };
+        state.flows.insert(id, entry);
+        Ok((
+            Flow { guest: Arc::clone(self), ticket, id, stop, _share: share, _ended: ended.drop_guard() },
+            basis,
+        ))
     }
 
     /// Changes the rules, unless the link is closed, and stops the flows that lose their permission.
     pub fn amend(&self, change: impl FnOnce(&mut Rules)) -> Stopping {
         let mut state = lock(&self.state);
         if let Some(rules) = &mut state.rules {
-            change(rules);
+            change(Arc::make_mut(rules));
         }
-        Stopping::sweep(&state)
+        Stopping::sweep(&state, "a change of the rules cut it")
     }
 
     /// Stops every flow, and admits no more.
     pub fn close(&self) -> Stopping {
         let mut state = lock(&self.state);
         state.rules = None;
-        Stopping::sweep(&state)
+        Stopping::sweep(&state, "the session ended")
     }
 
-    /// Takes note of the addresses that the guest is about to be given for a name.
-    pub fn learn(&self, name: &Name, addresses: impl IntoIterator<Item = Ipv4Addr>) {
-        if let Some(Rules { source: Some(source), .. }) = &mut lock(&self.state).rules {
-            source.learn(name, addresses);
-        }
+    pub fn open_connections(&self) -> Vec<Connection> {
+        let state = lock(&self.state);
+        // Branches share the ticket of their connection.
+        let tickets: HashMap<_, _> =
+            state.flows.values().map(|flow| (Arc::as_ptr(&flow.ticket), &flow.ticket)).collect();
+        let mut open: Vec<_> = tickets.values().filter_map(|ticket| ticket.connection()).collect();
+        open.sort_by_key(|connection| connection.at);
+        open
     }
 }
 
@@ -105,9 +145,13 @@ impl Guest {
 pub struct Stopping(Vec<CancellationToken>);
 
 impl Stopping {
-    fn sweep(state: &State) -> Self {
-        let forbidden = state.flows.values().filter(|flow| !state.permits(&flow.purpose));
-        Self(forbidden.inspect(|flow| flow.stop.cancel()).map(|flow| flow.ended.clone()).collect())
+    fn sweep(state: &State, why: &'static str) -> Self {
+        for flow in state.flows.values().filter(|flow| state.judge(&flow.purpose).is_err()) {
+            flow.ticket.fail(&Failure::other(why));
+            flow.stop.cancel();
+        }
+        let stopped = state.flows.values().filter(|flow| flow.stop.is_cancelled());
+        Self(stopped.map(|flow| flow.ended.clone()).collect())
     }
 
     /// Waits until they have all closed their sockets, which needs nothing of the guest or its peers.
@@ -118,24 +162,46 @@ impl Stopping {
     }
 }
 
-/// Permission for one connection, exchange of datagrams or lookup.
+/// Permission for one connection, request, exchange of datagrams or lookup.
 #[derive(Debug)]
 pub struct Flow {
-    guest: Arc<Guest>,
+    pub guest: Arc<Guest>,
+    pub ticket: Arc<Ticket>,
     id: u64,
     stop: CancellationToken,
     _share: Share,
+    /// Last, so that the ticket is on record before anyone learns of the end.
     _ended: DropGuard,
 }
 
 impl Flow {
-    /// Runs `work` for as long as it is permitted. The flow ends only after `work` has been dropped.
-    pub async fn run<T>(self, work: impl Future<Output = T>) -> Option<T> {
+    /// Runs `work` for as long as the flow is permitted. Whatever holds its sockets must run so.
+    pub async fn run<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             () = self.stop.cancelled() => None,
             outcome = work => Some(outcome),
         }
+    }
+
+    /// As [`Self::run`], with a failure going on record.
+    pub async fn conduct(&self, work: impl Future<Output = Result<(), Failure>>) {
+        if let Some(Err(failure)) = self.run(work).await {
+            self.ticket.fail(&failure);
+        }
+    }
+
+    /// Gives the flow another purpose, if the rules permit that.
+    pub fn turn_to(&self, purpose: Purpose) -> Result<(), Basis> {
+        let mut state = lock(&self.guest.state);
+        self.ticket.note(Ok(state.judge(&purpose)?));
+        state.flows.entry(self.id).and_modify(|entry| entry.purpose = purpose);
+        Ok(())
+    }
+
+    /// Starts a flow that is part of this one. If either loses its permission, both stop.
+    pub fn branch(&self, purpose: Purpose) -> Result<Self, Basis> {
+        Ok(self.guest.enter(purpose, Arc::clone(&self.ticket), self.stop.clone())?.0)
     }
 }
 

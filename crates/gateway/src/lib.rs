@@ -3,24 +3,35 @@
 //! Guests' links end in a namespace with no uplink. The server holds two descriptors into it: a TUN
 //! device, which yields every datagram and the first packet of every connection, and a transparent
 //! listener, which yields the connections that it lets through. Whatever leaves does so from an
-//! ordinary socket of the server's, after two checks: the sandbox's [`Policy`], and the address ranges
-//! that are denied to all.
+//! ordinary socket of the server's, after three checks: the sandbox's policy, its project's ceiling, and
+//! the address ranges that are denied to all.
 //!
 //! A packet's source address names its sandbox, because the namespace drops forged ones. Nothing else
 //! in a packet is trusted.
 
-mod destination;
+mod authority;
+mod connection;
+mod dial;
 mod dns;
 mod fetch;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod guest;
+mod intercept;
 mod limits;
 mod link;
+mod meter;
+mod names;
+mod opening;
 mod packet;
 mod policy;
+mod proxy;
 mod ranges;
 mod relay;
 mod switch;
 mod tcp;
+mod ticket;
+mod tls;
 mod tun;
 mod udp;
 
@@ -28,24 +39,39 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use forkyard_protocol::Slot;
-use futures_util::Stream;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::net::NetError;
 use ipnet::IpNet;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
-use url::Url;
 
+pub use crate::authority::Authority;
 pub use crate::fetch::FetchError;
-pub use crate::link::{Link, SourceGrant, Transfer};
-pub use crate::policy::Policy;
+pub use crate::limits::Caps;
+pub use crate::link::{Link, Owner, SourceGrant, Transfer};
+pub use crate::policy::{ProjectRules, SandboxRules};
+pub use crate::proxy::{Bypass, Proxy};
 
+use crate::guest::Guest;
+use crate::intercept::Trust;
 use crate::limits::Descriptors;
+use crate::policy::Rules;
 use crate::ranges::Ranges;
 use crate::switch::Switch;
 use crate::tun::Tun;
+
+/// What the operator chose.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Ranges that are otherwise denied.
+    pub egress_allow: Vec<IpNet>,
+    /// PEM certificates that the gateway and the sandboxes trust beside their own.
+    pub extra_certificates: Vec<String>,
+    pub proxy: Option<Proxy>,
+    pub no_proxy: Vec<Bypass>,
+    pub caps: Caps,
+}
 
 /// Why the gateway could not start.
 #[derive(Debug, thiserror::Error)]
@@ -72,20 +98,28 @@ struct Shared {
     tun: Tun,
     ranges: Ranges,
     resolver: TokioResolver,
+    trust: Trust,
+    proxy: Option<Proxy>,
+    no_proxy: Vec<Bypass>,
+    caps: Caps,
     descriptors: Descriptors,
 }
 
 impl Gateway {
-    /// Starts serving on the keeper's two descriptors. `egress_allow` opens ranges that are otherwise denied.
+    /// Starts serving on the keeper's two descriptors.
     ///
-    /// The host's resolver settings, its hosts file and the process's limit of open files are read now.
-    pub fn start(tun: OwnedFd, listener: OwnedFd, egress_allow: Vec<IpNet>) -> Result<Self, Error> {
+    /// The host's resolver settings, hosts file and trust store, and the limit of open files, are read now.
+    pub fn start(tun: OwnedFd, listener: OwnedFd, config: Config) -> Result<Self, Error> {
         let listener = std::net::TcpListener::from(listener);
         listener.set_nonblocking(true).map_err(Error::Listener)?;
         let listener = TcpListener::from_std(listener).map_err(Error::Listener)?;
         let shared = Arc::new(Shared {
             tun: Tun::new(tun).map_err(Error::Tun)?,
-            ranges: Ranges::opening(egress_allow),
+            ranges: Ranges::opening(config.egress_allow),
+            trust: Trust::load(&config.extra_certificates),
+            proxy: config.proxy,
+            no_proxy: config.no_proxy,
+            caps: config.caps,
             resolver: dns::host_resolver().map_err(Error::Resolver)?,
             descriptors: Descriptors::of_this_process(),
         });
@@ -98,18 +132,18 @@ impl Gateway {
     }
 
     /// Serves the guest in `slot` until the link is closed or dropped. Other slots' traffic is refused.
-    pub fn attach(&self, slot: Slot, policy: Policy) -> Link {
-        let guest = Arc::new(guest::Guest::new(Arc::clone(&self.shared), policy));
+    pub fn attach(
+        &self,
+        slot: Slot,
+        sandbox: SandboxRules,
+        project: Arc<ProjectRules>,
+        authority: Option<Authority>,
+        owner: Arc<dyn Owner>,
+    ) -> Link {
+        let rules = Rules { sandbox, project, source: None };
+        let guest = Arc::new(Guest::new(Arc::clone(&self.shared), rules, authority, owner));
         self.switch.connect(slot, &guest);
         Link::new(guest)
-    }
-
-    /// Downloads an `http` or `https` URL for a caller, from no address that a sandbox could not reach.
-    pub async fn fetch(
-        &self,
-        url: &Url,
-    ) -> Result<impl Stream<Item = io::Result<Bytes>> + Send + 'static + use<>, FetchError> {
-        fetch::get(Arc::clone(&self.shared), url.clone()).await
     }
 }
 

@@ -1,12 +1,27 @@
 //! The handles through which the rest of the server governs one sandbox's traffic.
 
+use std::fmt::Debug;
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use url::Host;
+use bytes::Bytes;
+use forkyard_wire::Connection;
+use futures_util::Stream;
+use futures_util::future::BoxFuture;
+use url::Url;
 
+use crate::fetch::{self, FetchError};
 use crate::guest::{Guest, Stopping};
-use crate::policy::{Policy, Source};
+use crate::policy::{ProjectRules, Route, SandboxRules};
+
+/// What the gateway needs of whoever attaches a sandbox.
+pub trait Owner: Debug + Send + Sync {
+    /// Takes a connection that has ended or was denied. It must not block.
+    fn record(&self, connection: &Connection);
+
+    /// Gives a token that tells the receiver at `audience` which sandbox a request came from.
+    fn vouch(&self, audience: String) -> BoxFuture<'_, Option<String>>;
+}
 
 /// A sandbox's attachment to the gateway. Dropping it ends its flows without waiting for them.
 #[derive(Debug)]
@@ -24,9 +39,14 @@ impl Link {
         Self(guest)
     }
 
-    /// When this returns, every flow that the new policy forbids, open or pending, has ended.
-    pub async fn set_policy(&self, policy: Policy) {
-        self.0.amend(|rules| rules.policy = policy).finish().await;
+    /// When this returns, every flow that the new rules forbid, open or pending, has ended.
+    pub async fn set_rules(&self, sandbox: SandboxRules) {
+        self.0.amend(|rules| rules.sandbox = sandbox).finish().await;
+    }
+
+    /// As [`Self::set_rules`], for those that the sandbox shares with its project.
+    pub async fn set_project_rules(&self, project: Arc<ProjectRules>) {
+        self.0.amend(|rules| rules.project = project).finish().await;
     }
 
     /// Ends every flow and refuses new ones, after which the slot's address can be used again.
@@ -36,17 +56,26 @@ impl Link {
 
     /// What has passed since the link was attached.
     pub fn transfer(&self) -> Transfer {
-        Transfer {
-            ingress: self.0.ingress.load(Ordering::Relaxed),
-            egress: self.0.egress.load(Ordering::Relaxed),
-        }
+        Transfer { ingress: self.0.ingress.total(), egress: self.0.egress.total() }
     }
 
-    /// Lets the guest look up `host` and connect to that port of it, whatever the policy. The denied
-    /// ranges still apply. A link has one source at a time.
-    pub fn open_source(&self, host: &Host<&str>, port: u16) -> SourceGrant {
-        self.0.amend(|rules| rules.source = Some(Source::new(host, port)));
+    pub fn open_connections(&self) -> Vec<Connection> {
+        self.0.open_connections()
+    }
+
+    /// Lets the guest look up the URL's host and connect to its port, whatever the policy. The ceiling
+    /// and the denied ranges still apply. A link has one source at a time.
+    pub fn open_source(&self, url: &Url) -> SourceGrant {
+        self.0.amend(|rules| rules.source = Route::of(url));
         SourceGrant(Arc::clone(&self.0))
+    }
+
+    /// Downloads an `http` or `https` URL for a caller, within the ceiling and the denied ranges.
+    pub async fn fetch(
+        &self,
+        url: &Url,
+    ) -> Result<impl Stream<Item = io::Result<Bytes>> + Send + 'static + use<>, FetchError> {
+        fetch::get(Arc::clone(&self.0), url.clone()).await
     }
 }
 

@@ -5,7 +5,6 @@
 
 use std::io;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{self, Either};
@@ -14,6 +13,8 @@ use rustix::net::{Shutdown, sockopt};
 use rustix::pipe::{PipeFlags, SpliceFlags};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+
+use crate::meter::Meter;
 
 /// Messages up to this size are copied. Behind a longer one, data moves through a pipe.
 const COPY_SIZE: usize = 2048;
@@ -48,15 +49,15 @@ pub fn allow_graceful_close(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_socket_linger(stream, None)?)
 }
 
-/// Relays in both directions until both have ended, counting the bytes that leave each socket's peer.
+/// Relays in both directions until both have ended, metering the bytes that leave each socket's peer.
 pub async fn join(
     one: &TcpStream,
     other: &TcpStream,
-    from_one: &AtomicU64,
-    from_other: &AtomicU64,
+    from_one: &Meter,
+    from_other: &Meter,
 ) -> io::Result<()> {
-    let forth = pin!(Direction { from: one, to: other, count: from_one }.run());
-    let back = pin!(Direction { from: other, to: one, count: from_other }.run());
+    let forth = pin!(Direction { from: one, to: other, meter: from_one }.run());
+    let back = pin!(Direction { from: other, to: one, meter: from_other }.run());
     let (Either::Left((first, second)) | Either::Right((first, second))) = future::select(forth, back).await;
     let outcome = match first {
         Ok(()) => second.await,
@@ -77,7 +78,7 @@ enum Broken {
 struct Direction<'a> {
     from: &'a TcpStream,
     to: &'a TcpStream,
-    count: &'a AtomicU64,
+    meter: &'a Meter,
 }
 
 impl Direction<'_> {
@@ -144,7 +145,7 @@ impl Direction<'_> {
         while left > 0 {
             let written =
                 self.to.async_io(Interest::WRITABLE, || Ok(step(left)?)).await.map_err(Broken::Receiver)?;
-            self.count.fetch_add(written as u64, Ordering::Relaxed);
+            self.meter.pass(written).await;
             left -= written;
         }
         Ok(())
@@ -153,12 +154,15 @@ impl Direction<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use rustix::net::SendFlags;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::TcpListener;
     use tokio::task::JoinHandle;
 
     use super::*;
+    use crate::meter::Lane;
 
     /// A peer, and the prepared socket at the other end of its connection.
     async fn connection() -> (TcpStream, TcpStream) {
@@ -172,8 +176,8 @@ mod tests {
     async fn joined() -> (TcpStream, TcpStream, JoinHandle<io::Result<[u64; 2]>>) {
         let ((client, one), (server, other)) = (connection().await, connection().await);
         let relay = tokio::spawn(async move {
-            let counts = [0, 0].map(AtomicU64::new);
-            join(&one, &other, &counts[0], &counts[1]).await.map(|()| counts.map(AtomicU64::into_inner))
+            let counts = [(); 2].map(|()| Meter::new(&Arc::new(Lane::new(None))));
+            join(&one, &other, &counts[0], &counts[1]).await.map(|()| counts.map(|meter| meter.total()))
         });
         (client, server, relay)
     }

@@ -1,20 +1,20 @@
-//! Opening a guest's connections, so that its `connect()` tells the truth.
+//! Holding a guest's SYN until its connection has been judged, so that `connect()` tells the truth.
 //!
 //! ```text
-//! SYN held ──dialled──▶ SYN written back ──accepted──▶ relayed
-//!    │                        │
-//!    └─ denied or refused ────┴─ stopped by a change of policy ──▶ reset
+//! SYN held ──let through──▶ SYN written back ──▶ accepted
+//!    │                           │
+//!    └─ denied or refused ───────┴─ stopped by a change of policy ──▶ reset
 //! ```
 //!
-//! The guest's handshake completes only after the server's own has. Writing the SYN back into the
-//! gateway namespace is what lets it reach the transparent listener.
+//! Writing the SYN back into the gateway namespace is what lets it reach the transparent listener.
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddrV4;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use forkyard_wire::Protocol;
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -23,10 +23,9 @@ use crate::guest::Guest;
 use crate::limits::MAX_HANDSHAKES;
 use crate::packet::{Ends, Syn};
 use crate::policy::Purpose;
-use crate::{destination, dns, lock, relay};
+use crate::ticket::Ticket;
+use crate::{connection, dns, lock};
 
-/// How long one dial lasts. A guest that is still trying then starts another with its next SYN.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a guest may take over its half of a handshake.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -55,13 +54,28 @@ pub fn request(guest: &Arc<Guest>, ends: Ends, syn: Syn) {
     if handshakes.len() >= MAX_HANDSHAKES {
         return;
     }
-    let purpose = if ends.remote == dns::SERVER { Purpose::NameService } else { Purpose::Tcp(ends.remote) };
-    let Some(flow) = guest.admit(purpose) else {
+    let asked = (ends.remote != dns::SERVER).then(|| guest.names.route_to(ends.remote));
+    let admitted = match &asked {
+        Some(route) => {
+            guest.admit(Purpose::Opening(route.clone()), Ticket::for_route(guest, Protocol::Tcp, route))
+        }
+        None => guest.admit(Purpose::NameService, Ticket::unrecorded(guest)),
+    };
+    let Some(flow) = admitted.map(Arc::new) else {
         return guest.shared.tun.send(ends.reset(&syn));
     };
     handshakes.insert(ends, Handshake { syn, acceptor: None });
     drop(handshakes);
-    tokio::spawn(flow.run(serve(Pending { guest: Arc::clone(guest), ends, reset_on_drop: true })));
+    let pending = Pending { guest: Arc::clone(guest), ends, reset_on_drop: true };
+    tokio::spawn(async move {
+        let serve = async {
+            match asked {
+                Some(route) => connection::serve(&flow, pending, route).await,
+                None => Ok(dns::serve_stream(&flow.guest, pending.accept().await?).await?),
+            }
+        };
+        flow.conduct(serve).await;
+    });
 }
 
 /// Hands a connection from the listener to the flow that is waiting for it, if there is one.
@@ -73,42 +87,21 @@ pub fn accepted(guest: &Guest, ends: Ends, stream: TcpStream) {
     }
 }
 
-/// An error here is the guest's to see, as a reset, and is nothing for the server to report.
-async fn serve(mut pending: Pending) -> io::Result<()> {
-    let (guest, remote) = (Arc::clone(&pending.guest), pending.ends.remote);
-    if remote == dns::SERVER {
-        return dns::serve_stream(&guest, pending.accept().await?).await;
-    }
-    let Ok(dialled) = timeout(DIAL_TIMEOUT, dial(&guest, remote)).await else {
-        // The destination is silent, so the gateway is too.
-        pending.reset_on_drop = false;
-        return Ok(());
-    };
-    let outside = dialled?;
-    let inside = pending.accept().await?;
-    if guest.allowance.has_many_connections() {
-        relay::shrink_buffers(&inside)?;
-    }
-    relay::join(&inside, &outside, &guest.egress, &guest.ingress).await
-}
-
-async fn dial(guest: &Guest, remote: SocketAddrV4) -> io::Result<TcpStream> {
-    destination::vet(&guest.shared.ranges, (*remote.ip()).into())?;
-    let stream = TcpStream::connect(remote).await?;
-    relay::prepare(&stream)?;
-    Ok(stream)
-}
-
 /// Owns an entry of [`Handshakes`]. However its flow ends, the guest is not left waiting.
-struct Pending {
+pub struct Pending {
     guest: Arc<Guest>,
     ends: Ends,
     reset_on_drop: bool,
 }
 
 impl Pending {
+    /// Stays as silent as the destination has.
+    pub fn ignore(mut self) {
+        self.reset_on_drop = false;
+    }
+
     /// Lets the guest's handshake complete.
-    async fn accept(mut self) -> io::Result<TcpStream> {
+    pub async fn accept(mut self) -> io::Result<TcpStream> {
         let (acceptor, accepted) = oneshot::channel();
         if let Some(handshake) = lock(&self.guest.handshakes.0).get_mut(&self.ends) {
             handshake.acceptor = Some(acceptor);

@@ -6,21 +6,22 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use forkyard_wire::Protocol;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use crate::guest::Guest;
+use crate::guest::{Flow, Guest};
 use crate::limits::Queued;
 use crate::packet::{Ends, MAX_PACKET_SIZE};
-use crate::policy::Purpose;
-use crate::{destination, dns, lock};
+use crate::policy::{Purpose, Route};
+use crate::ticket::{Failure, Ticket};
+use crate::{dns, lock};
 
 /// How long a flow lasts with no datagram in either direction.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -45,11 +46,14 @@ fn queue_for(guest: &Arc<Guest>, ends: Ends) -> Option<UnboundedSender<Queued>> 
     if let Some(sender) = flows.get(&ends) {
         return Some(sender.clone());
     }
-    let flow = guest.admit(Purpose::Udp)?;
+    let route = Route { name: guest.names.route_to(ends.remote).name, ..Route::to(ends.remote) };
+    let flow =
+        guest.admit(Purpose::Datagrams(route.clone()), Ticket::for_route(guest, Protocol::Udp, &route))?;
     let (sender, queue) = mpsc::unbounded_channel();
     flows.insert(ends, sender.clone());
     drop(flows);
-    tokio::spawn(flow.run(Exchange { guest: Arc::clone(guest), ends, queue }.run()));
+    let exchange = Exchange { guest: Arc::clone(guest), ends, queue };
+    tokio::spawn(async move { flow.conduct(exchange.run(&flow, route)).await });
     Some(sender)
 }
 
@@ -61,28 +65,30 @@ struct Exchange {
 }
 
 impl Exchange {
-    async fn run(mut self) {
-        if self.relay_until_idle().await.is_err() {
-            self.guest.shared.tun.send(self.ends.port_unreachable());
-        }
+    async fn run(mut self, flow: &Flow, route: Route) -> Result<(), Failure> {
+        let relayed = self.relay_until_idle(&flow.ticket, &route).await;
+        relayed.inspect_err(|_| self.guest.shared.tun.send(self.ends.port_unreachable()))
     }
 
-    async fn relay_until_idle(&mut self) -> io::Result<()> {
+    async fn relay_until_idle(&mut self, ticket: &Ticket, route: &Route) -> Result<(), Failure> {
         let Self { guest, ends, queue } = self;
-        destination::vet(&guest.shared.ranges, (*ends.remote.ip()).into())?;
+        guest.shared.vet(route)?;
+        if guest.shared.proxy_for(route).is_some() {
+            return Err(Failure::other("the upstream proxy carries no UDP"));
+        }
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
         socket.connect(ends.remote).await?;
         let idle = if ends.remote.port() == dns::SERVER.port() { DNS_IDLE_TIMEOUT } else { IDLE_TIMEOUT };
         loop {
             tokio::select! {
                 Some((payload, _share)) = queue.recv() => match socket.send(&payload).await {
-                    Ok(sent) => _ = guest.egress.fetch_add(sent as u64, Ordering::Relaxed),
+                    Ok(sent) => ticket.sent.pass(sent).await,
                     Err(error) => forgive_too_big(error)?,
                 },
                 received = receive(&socket) => match received {
                     Ok(payload) => {
-                        guest.ingress.fetch_add(payload.len() as u64, Ordering::Relaxed);
                         guest.shared.tun.send(ends.datagram(&payload));
+                        ticket.received.pass(payload.len()).await;
                     }
                     Err(error) => forgive_too_big(error)?,
                 },

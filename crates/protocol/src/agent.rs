@@ -172,6 +172,8 @@ pub struct Boot {
     pub env: BTreeMap<String, String>,
     /// PEM certificates to add to the guest's trust store.
     pub certificates: Vec<String>,
+    /// The same for the authority of the gateway, which also goes where Vercel's programs look for it.
+    pub gateway_certificate: Option<String>,
     /// Where writable drives are mounted. Their top directories are given to the default user.
     pub drives: Vec<String>,
 }

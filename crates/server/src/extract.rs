@@ -17,7 +17,7 @@ use serde_path_to_error::Segment;
 use crate::error::Failure;
 
 /// The private fields that mean something here. The clients' own are dropped.
-const OUR_PRIVATE_FIELDS: [&str; 3] = ["__engine", "__live", "__privatePorts"];
+const OUR_PRIVATE_FIELDS: [&str; 4] = ["__engine", "__live", "__privatePorts", "__secrets"];
 /// A parser's message can quote the input, which can be long.
 const MAX_PROBLEM_CHARACTERS: usize = 600;
 
@@ -136,12 +136,21 @@ pub fn upload(body: axum::body::Body) -> impl Stream<Item = io::Result<Bytes>> +
 }
 
 fn locate(whole: &str, error: &serde_path_to_error::Error<impl Display>) -> ApiError {
-    let in_env = error.path().iter().any(|segment| matches!(segment, Segment::Map { key } if key == "env"));
-    match error.path().iter().next() {
-        // The parser's own message would quote the value, which may be a secret.
-        Some(_) if in_env => invalid(error.path(), "variables are an object whose values are text"),
-        Some(_) => invalid(error.path(), error.inner()),
-        None => invalid(whole, error.inner()),
+    let is_under = |names: &[&str]| {
+        error
+            .path()
+            .iter()
+            .any(|segment| matches!(segment, Segment::Map { key } if names.contains(&key.as_str())))
+    };
+    let problem = error.inner().to_string();
+    // The parser's own message would quote the value, which in these places may be a secret.
+    match (error.path().iter().next(), problem.rsplit_once(", expected ")) {
+        (None, _) => invalid(whole, problem),
+        _ if is_under(&["env"]) => invalid(error.path(), "variables are an object whose values are text"),
+        (_, Some((_, expected))) if is_under(&["headers", "transform"]) => {
+            invalid(error.path(), format_args!("expected {expected}"))
+        }
+        _ => invalid(error.path(), problem),
     }
 }
 

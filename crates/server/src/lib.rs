@@ -51,6 +51,7 @@ fn router(control: Shared) -> Router {
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
         .route_layer(middleware::from_fn_with_state(Arc::clone(&control), auth::authenticate))
+        .merge(routes::well_known())
         .route("/healthz", get(Json(Empty {})))
         // Vercel's clients probe this before they open a terminal.
         .route("/health", get(Json(Empty {})))

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
 use crate::preview::shared_stem;
-use crate::{Error, Mounts, Page, PageRequest, PreviewRecord, Record, Sealed, SnapshotRecord, Store};
+use crate::{
+    AuthorityRecord, Error, Mounts, Page, PageRequest, PreviewRecord, Record, Sealed, SnapshotRecord, Store,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SandboxRecord {
@@ -48,6 +50,8 @@ pub struct Machine {
     /// The runtime whose layout it has, if not the image's own.
     pub runtime: Option<String>,
     pub cwd: String,
+    /// Made at the disk's first boot. Since forks share it, their trust stores do not differ.
+    pub authority: Option<AuthorityRecord>,
 }
 
 /// What a caller chooses, a fork inherits and an update replaces.
@@ -62,6 +66,10 @@ pub struct Settings {
     pub private_ports: Vec<u16>,
     pub tags: BTreeMap<String, String>,
     pub policy: Option<NetworkPolicy>,
+    /// The whole of a custom policy, sealed to the project's id.
+    pub sealed_policy: Option<Sealed>,
+    #[serde(default)]
+    pub secrets: Vec<String>,
     pub snapshot_expiration: Option<u64>,
     pub keep_last_snapshots: Option<KeepLastSnapshots>,
     pub region: String,

@@ -15,6 +15,7 @@ const MAX_ENVIRONMENT_BYTES: usize = 512 * 1024;
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_NAME_BYTES: usize = 128;
 const MAX_IMAGE_NAME_BYTES: usize = 255;
+const MAX_QUOTED_CHARACTERS: usize = 256;
 
 pub(crate) type Checked = Result<(), ApiError>;
 
@@ -31,6 +32,11 @@ pub(crate) fn within(field: &str, value: Option<u64>, range: RangeInclusive<u64>
 pub(crate) fn text(field: impl Display, text: &str, max_bytes: usize) -> Checked {
     require(!text.contains('\0'), &field, "it contains a NUL character")?;
     require(text.len() <= max_bytes, field, format_args!("it is longer than {max_bytes} bytes"))
+}
+
+/// A caller's text for a message: in quotes, escaped, and cut short if it is long.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(MAX_QUOTED_CHARACTERS).collect::<String>())
 }
 
 pub(crate) fn path(field: &str, path: &str) -> Checked {

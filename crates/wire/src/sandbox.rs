@@ -35,6 +35,8 @@ pub struct Sandbox {
     pub region: String,
     pub failover_regions: Option<Vec<String>>,
     pub network_policy: Option<NetworkPolicy>,
+    /// Ours: the names of the project's secrets that it uses.
+    pub secrets: Option<Vec<String>>,
     pub snapshot_expiration: Option<u64>,
     pub keep_last_snapshots: Option<KeepLastSnapshots>,
     pub expiry_notification_lead_time: Option<u64>,

@@ -14,6 +14,7 @@ use crate::{ApiError, KeepLastSnapshots, Mount, PolicyRequest, SnapshotId, check
 const MAX_TAGS: usize = 5;
 const MAX_TAG_KEY_BYTES: usize = 128;
 const MAX_TAG_VALUE_BYTES: usize = 256;
+const MAX_SECRETS: usize = 64;
 const MAX_FAILOVER_REGIONS: usize = 32;
 const MAX_SOURCE_FIELD_BYTES: usize = 8192;
 /// These would collide with routes.
@@ -62,6 +63,9 @@ pub struct SandboxRequest {
     /// Only in a fork: take the running session's disk as it is now.
     #[serde(rename = "__live")]
     pub live: Option<bool>,
+    /// The names of the project's secrets that the gateway adds to this sandbox's requests.
+    #[serde(rename = "__secrets")]
+    pub secrets: Option<Vec<String>>,
     /// Each gets a preview that anyone with its address can open.
     pub ports: Option<Vec<u16>>,
     /// Each gets a preview that only a link opens, whether or not it is also in `ports`.
@@ -118,6 +122,13 @@ impl SandboxRequest {
         self.tags.iter().try_for_each(check_tags)?;
         check_ports("ports", self.ports.as_deref())?;
         check_ports("__privatePorts", self.private_ports.as_deref())?;
+        let secrets = self.secrets.as_deref().unwrap_or_default();
+        require(
+            secrets.len() <= MAX_SECRETS,
+            "__secrets",
+            format_args!("there are more than {MAX_SECRETS}"),
+        )?;
+        secrets.iter().try_for_each(|name| check_name("__secrets", name))?;
         check_expiration("snapshotExpiration", self.snapshot_expiration)?;
         self.keep_last_snapshots.iter().flatten().try_for_each(KeepLastSnapshots::check)?;
         self.region.iter().try_for_each(|region| check_name("region", region))?;

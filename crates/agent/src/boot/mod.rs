@@ -52,7 +52,7 @@ impl Guest {
                 )));
             }
         };
-        settings::write(&root, &boot.certificates);
+        settings::write(&root, &boot.certificates, boot.gateway_certificate.as_deref());
         let directory = Path::new("/").join(boot.cwd);
         // If this fails, each command that needs the directory is told why it cannot be entered.
         let _ = root.make_directories(&directory, Some((user.uid, user.gid)));

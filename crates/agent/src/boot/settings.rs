@@ -12,8 +12,13 @@ const HOSTS: [(&str, &str); 3] = [("127.0.0.1", "localhost"), ("::1", "localhost
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where `update-ca-certificates` looks when it makes the bundle anew.
 const CERTIFICATES: &str = "/usr/local/share/ca-certificates";
+/// Where Vercel puts its proxy's authority: that directory, and its like on Amazon Linux.
+const GATEWAY_CERTIFICATE: [&str; 2] = [
+    "/usr/local/share/ca-certificates/vercel-proxy-ca.crt",
+    "/etc/pki/ca-trust/source/anchors/vercel-proxy-ca.pem",
+];
 
-pub fn write(root: &Root, certificates: &[String]) {
+pub fn write(root: &Root, certificates: &[String], gateway: Option<&str>) {
     update(root, "/etc/resolv.conf", |_| format!("nameserver {GATEWAY_ADDRESS}\n").into());
     update(root, "/etc/hostname", |_| format!("{HOSTNAME}\n").into());
     update(root, "/etc/hosts", |hosts| {
@@ -22,11 +27,16 @@ pub fn write(root: &Root, certificates: &[String]) {
         append_lines(hosts, missing.map(|(address, name)| format!("{address}\t{name}")))
     });
 
-    let certificates = certificates.iter().map(|certificate| certificate.trim());
-    for (certificate, number) in certificates.clone().zip(1..) {
-        update(root, &format!("{CERTIFICATES}/forkyard-{number}.crt"), |_| format!("{certificate}\n").into());
+    let install =
+        |path: &str, certificate: &str| update(root, path, |_| format!("{}\n", certificate.trim()).into());
+    for (certificate, number) in certificates.iter().zip(1..) {
+        install(&format!("{CERTIFICATES}/forkyard-{number}.crt"), certificate);
     }
-    if certificates.len() > 0 {
+    for (path, certificate) in GATEWAY_CERTIFICATE.into_iter().zip(gateway.into_iter().cycle()) {
+        install(path, certificate);
+    }
+    let certificates = certificates.iter().map(String::as_str).chain(gateway).map(str::trim);
+    if certificates.clone().next().is_some() {
         update(root, BUNDLE, |bundle| {
             let text = String::from_utf8_lossy(bundle);
             append_lines(bundle, certificates.filter(|certificate| !text.contains(certificate)))

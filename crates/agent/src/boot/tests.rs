@@ -44,6 +44,7 @@ impl Disk {
             user: "app".to_owned(),
             cwd: "/srv/app".to_owned(),
             env: variables(&[("HOME", "/srv"), ("A", "boot"), ("B", "boot")]),
+            gateway_certificate: None,
             certificates: vec!["OURS\n".to_owned()],
             drives: Vec::new(),
         };

@@ -38,7 +38,8 @@ pub(crate) struct Access {
 
 impl Access {
     pub fn new(config: &Config) -> Result<Self> {
-        let verifiers = config.issuers.iter().map(|issuer| Verifier::new(issuer, &config.extra_certificates));
+        let verifiers =
+            config.issuers.iter().map(|issuer| Verifier::new(issuer, &config.gateway.extra_certificates));
         Ok(Self {
             verifiers: verifiers.collect::<Result<_>>()?,
             changing: Mutex::default(),

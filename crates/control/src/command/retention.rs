@@ -14,7 +14,7 @@ use crate::{Control, clock};
 
 impl Control {
     /// A held sandbox's output is evidence too, and stays.
-    pub(super) async fn output_has_expired(
+    pub(crate) async fn output_has_expired(
         &self,
         project: &Project,
         session: &SessionRecord,
@@ -36,7 +36,11 @@ impl Control {
 
     pub(super) async fn output_size(&self, session: &SessionId) -> Result<u64> {
         let directory = self.output_directory().join(session.as_ref());
-        let sum = move || fs::read_dir(directory)?.map(|entry| Ok(entry?.metadata()?.len())).sum();
+        let size = |entry: fs::DirEntry| match entry.file_name().to_string_lossy().parse::<CommandId>() {
+            Ok(_) => Ok(entry.metadata()?.len()),
+            Err(_) => Ok(0),
+        };
+        let sum = move || fs::read_dir(directory)?.map(|entry| size(entry?)).sum();
         or_absent(blocking(sum).await).during("measure a session's output")
     }
 

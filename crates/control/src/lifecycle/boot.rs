@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use forkyard_gateway::SandboxRules;
 use forkyard_protocol::keeper::{Launch, Limits, VolumeKind};
 use forkyard_store::{Batch, Durability, Effect, SandboxRecord, SessionRecord, SnapshotRecord};
 use forkyard_wire::{ApiError, SandboxStatus, SessionId};
@@ -11,7 +12,6 @@ use crate::agent::Agent;
 use crate::error::{During, Result, log_failure};
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
-use crate::live::{Live, gateway_policy};
 use crate::locks::lock;
 use crate::once::Ticket;
 use crate::settings::MIB;
@@ -24,7 +24,7 @@ const HEADROOM: u64 = 4 * MIB;
 const GRACE: u64 = 16 * MIB;
 
 impl Control {
-    /// Boots sandboxes from the current snapshot that they share, or from their image if they have none,
+    /// Boots sandboxes from the settings and the snapshot that they share, or their image if they have none,
     /// and records them with their new sessions. After a failure nothing is left of any of them.
     /// The caller holds their locks.
     pub(super) async fn boot(
@@ -33,12 +33,13 @@ impl Control {
         fetch: Option<&Fetch>,
         ticket: &Ticket,
     ) -> Result<Vec<SessionRecord>> {
+        let Some(first) = sandboxes.first() else { return Ok(Vec::new()) };
+        self.admit().await?;
+        let rules = self.sandbox_rules(&first.project, &first.settings)?;
         // Held until the sandboxes are on record, from when on eviction spares the snapshot for them.
-        let (source, _in_use) = match sandboxes.first() {
-            Some(SandboxRecord { project, current_snapshot: Some(id), .. }) => {
-                Some(self.use_snapshot(project, id).await?)
-            }
-            _ => None,
+        let (source, _in_use) = match &first.current_snapshot {
+            Some(id) => Some(self.use_snapshot(&first.project, id).await?),
+            None => None,
         }
         .unzip();
         self.charge(sandboxes).await?;
@@ -51,7 +52,7 @@ impl Control {
             let starts = sandboxes
                 .iter_mut()
                 .zip(&mut sessions)
-                .map(|(sandbox, session)| self.start(sandbox, session, fetch));
+                .map(|(sandbox, session)| self.start(sandbox, session, rules.clone(), fetch));
             join_all(starts).await.into_iter().collect::<Result<()>>()?;
 
             fail_point("boot-before-commit");
@@ -74,6 +75,10 @@ impl Control {
 
     /// A snapshot brings its own machine, and its size counts against the disk limit.
     fn new_session(&self, sandbox: &SandboxRecord, source: Option<&SnapshotRecord>) -> Result<SessionRecord> {
+        let mut machine = source.map_or(&sandbox.machine, |source| &source.machine).clone();
+        if machine.authority.is_none() {
+            machine.authority = Some(self.new_authority(&sandbox.project)?);
+        }
         let now = clock::unique();
         Ok(SessionRecord {
             id: SessionId::random(),
@@ -81,14 +86,14 @@ impl Control {
             sandbox: sandbox.id.clone(),
             sandbox_name: sandbox.name.clone(),
             slot: self.slots.take()?,
-            machine: source.map_or(&sandbox.machine, |source| &source.machine).clone(),
+            machine,
             source_snapshot: sandbox.current_snapshot.clone(),
             inherited_bytes: source.map_or(0, |source| source.size_bytes),
             drives: Vec::new(),
             vcpus: sandbox.settings.vcpus,
             memory_bytes: u64::from(sandbox.settings.vcpus) * self.config.memory_per_vcpu,
             region: sandbox.settings.region.clone(),
-            policy: sandbox.settings.policy,
+            policy: sandbox.settings.policy.clone(),
             timeout: sandbox.settings.timeout,
             created_at: now,
             started_at: now,
@@ -102,12 +107,12 @@ impl Control {
 
     /// Starts the session, and brings both records up to date without storing them.
     async fn start(
-        &self,
+        self: &Arc<Self>,
         sandbox: &mut SandboxRecord,
         session: &mut SessionRecord,
+        rules: SandboxRules,
         fetch: Option<&Fetch>,
     ) -> Result<()> {
-        self.admit().await?;
         self.attach_drives(sandbox, session).await?;
         self.keeper.create_disk(volume(&session.id), session.source_snapshot.as_ref().map(volume)).await?;
         fail_point("boot-after-disk");
@@ -127,7 +132,8 @@ impl Control {
         });
         let (socket, plan) = tokio::join!(launch, plan);
         fail_point("boot-after-launch");
-        let live = self.attach(session, Agent::new(socket?).await.during("reach the new sandbox")?);
+        let live =
+            self.attach(session, rules, Agent::new(socket?).await.during("reach the new sandbox")?).await?;
         live.agent.boot(&plan?).await.map_err(ApiError::from)?;
         if let Some(fetch) = fetch {
             self.fetch_source(&live, &session.machine, fetch).await?;
@@ -141,14 +147,6 @@ impl Control {
         sandbox.expires_at = Some(session.deadline());
         sandbox.set_status(SandboxStatus::Running, session.started_at);
         Ok(())
-    }
-
-    /// Opens the session's way out under its policy, and makes it known to calls.
-    pub(super) fn attach(&self, session: &SessionRecord, agent: Agent) -> Arc<Live> {
-        let link = self.gateway.attach(session.slot, gateway_policy(session.policy));
-        let live = Arc::new(Live::new(session, agent, link));
-        lock(&self.live).insert(session.id.clone(), Arc::clone(&live));
-        live
     }
 
     /// Undoes a boot. A slot that will not halt stays taken, for the next start-up to sweep.

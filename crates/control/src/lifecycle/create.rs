@@ -48,7 +48,7 @@ impl Control {
         ticket: Ticket,
     ) -> Result<SandboxReply> {
         let (machine, snapshot) = self.base(&project, &request).await?;
-        let settings = self.config.apply(&request, self.config.default_settings())?;
+        let settings = self.settings(&project.id, &request, self.config.default_settings()).await?;
         let mounts = self.mounts(&project.id, &settings, &request).await?.unwrap_or_default();
         let fetch = request.source.map(Fetch::of).transpose()?.flatten();
         let origin =
@@ -112,7 +112,7 @@ impl Control {
         live: bool,
     ) -> Result<Origin> {
         let source = self.own_settled(&project.id, name).await?;
-        let settings = self.config.apply(&overrides, source.sandbox.settings.clone())?;
+        let settings = self.settings(&project.id, &overrides, source.sandbox.settings.clone()).await?;
         let mounts = self.mounts(&project.id, &settings, &overrides).await?.unwrap_or_default();
         let env =
             overrides.env.map_or_else(|| self.sealer.unseal(&source.sandbox.id, &source.sandbox.env), Ok)?;

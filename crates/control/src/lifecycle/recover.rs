@@ -6,7 +6,7 @@ use std::sync::Arc;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::VERSION;
 use forkyard_protocol::keeper::VolumeKind;
-use forkyard_store::{Batch, Durability, ImageRecord, SessionRecord};
+use forkyard_store::{Batch, Durability, ImageRecord, SandboxRecord, SessionRecord};
 
 use futures_util::{StreamExt, stream};
 
@@ -93,12 +93,16 @@ impl Control {
         let greeting = async {
             let agent = Agent::new(socket).await.during("reach a running sandbox")?;
             match agent.hello().await.during("greet a running sandbox")?.version {
-                VERSION => Ok(agent),
+                VERSION => {
+                    let sandbox = self.store.get::<SandboxRecord>(&session.sandbox).await?;
+                    let sandbox = sandbox.ok_or("its record is missing").during("adopt a running sandbox")?;
+                    self.attach(session, self.sandbox_rules(&sandbox.project, &sandbox.settings)?, agent)
+                        .await
+                }
                 other => Err(format!("its agent speaks version {other}")).during("adopt a running sandbox"),
             }
         };
-        let Some(agent) = log_failure(greeting.await) else { return Ok(None) };
-        let live = self.attach(session, agent);
+        let Some(live) = log_failure(greeting.await) else { return Ok(None) };
         self.follow_again(&live).await?;
         Ok(Some(live))
     }

@@ -168,6 +168,7 @@ impl Control {
         let mut transfer = NetworkTransfer::default();
         if let Some(live) = &live {
             live.link.close().await;
+            live.journal.close().await;
             let counted = live.link.transfer();
             transfer = NetworkTransfer { ingress: counted.ingress, egress: counted.egress };
             drop(live.gate.write().await);

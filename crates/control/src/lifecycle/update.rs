@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use forkyard_store::{Batch, Durability, Effect, Project};
 use forkyard_wire::{
-    ApiError, Code, NetworkPolicy, Purpose, SandboxReply, SandboxRequest, Session, SessionId,
+    ApiError, Code, PolicyRequest, Purpose, SandboxReply, SandboxRequest, Session, SessionId,
 };
 
 use super::Owned;
 use crate::error::{Result, refuse};
-use crate::live::gateway_policy;
 use crate::once::{Idempotency, Once};
 use crate::settings::MIN_TIMEOUT;
 use crate::{Control, clock, view};
 
 impl Control {
-    /// Replaces settings. A network policy and ports apply at once; the rest wait for the next session.
+    /// Replaces settings. A network policy, secrets and ports apply at once; the rest wait for the next session.
     pub async fn update(
         self: &Arc<Self>,
         project: Project,
@@ -27,7 +26,7 @@ impl Control {
             let mut owned = control.own_named(&project.id, &name).await?;
             owned.require_unheld()?;
             let sandbox = &mut owned.sandbox;
-            sandbox.settings = control.config.apply(&request, sandbox.settings.clone())?;
+            sandbox.settings = control.settings(&project.id, &request, sandbox.settings.clone()).await?;
             sandbox.previews = sandbox.settings.previews(&sandbox.previews);
             if let Some(mounts) = control.mounts(&project.id, &sandbox.settings, &request).await? {
                 sandbox.mounts = mounts;
@@ -50,12 +49,12 @@ impl Control {
         self: &Arc<Self>,
         project: Project,
         id: SessionId,
-        policy: NetworkPolicy,
+        policy: PolicyRequest,
     ) -> Result<Session> {
         self.to_the_end(move |control| async move {
             let mut owned = control.own_session(&project, &id).await?;
             control.running(&project, &id).await?;
-            owned.sandbox.settings.policy = Some(policy);
+            control.choose_policy(&project.id, &mut owned.sandbox.settings, &policy)?;
             control.save_settings(&mut owned).await?;
             Ok(view::session(owned.session))
         })
@@ -103,13 +102,21 @@ impl Control {
         let Owned { sandbox, session, .. } = owned;
         let live = self.live(&session.id);
         sandbox.updated_at = clock::now();
+        let rules = self.sandbox_rules(&sandbox.project, &sandbox.settings)?;
         if live.is_some() {
-            (session.policy, session.updated_at) = (sandbox.settings.policy, sandbox.updated_at);
+            if session.machine.authority.is_none() && (rules.policy.has_rules() || !rules.secrets.is_empty())
+            {
+                return refuse(
+                    Code::Conflict,
+                    "An older release started this session, so it trusts no CA for rules or secrets. Stop the sandbox first.",
+                );
+            }
+            (session.policy, session.updated_at) = (sandbox.settings.policy.clone(), sandbox.updated_at);
         }
         self.store.commit(Batch::new().put(sandbox).put(session), Durability::Disk).await?;
         if let Some(live) = live {
             live.ingress.keep_only(&sandbox.previews);
-            live.link.set_policy(gateway_policy(session.policy)).await;
+            live.link.set_rules(rules).await;
         }
         Ok(())
     }

@@ -56,8 +56,7 @@ impl Repository {
 
     /// Opens the repository's host, whatever the policy, for just as long as git runs.
     pub async fn clone_into(&self, live: &Live, in_place: bool) -> Result<(), String> {
-        let (host, port) = self.url.host().zip(self.url.port_or_known_default()).expect("a web URL has both");
-        let grant = live.link.open_source(&host, port);
+        let grant = live.link.open_source(&self.url);
         let mut outcome = Ok(());
         for arguments in self.steps(if in_place { "." } else { self.name() }) {
             if outcome.is_ok() {

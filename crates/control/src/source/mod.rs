@@ -60,9 +60,9 @@ impl Control {
         Err(Code::SourceFailed.because(format_args!("Could not fetch `source`: {problem}")).into())
     }
 
-    /// The server downloads it, within the operator's ranges, so the guest never sees a signed URL.
+    /// The server downloads it, within the project's ceiling, so the guest never sees a signed URL.
     async fn unpack_tarball(&self, live: &Live, url: &Url) -> Result<(), String> {
-        let archive = self.gateway.fetch(url).await.map_err(|error| error.to_string())?;
+        let archive = live.link.fetch(url).await.map_err(|error| error.to_string())?;
         // The agent learns only that its input stopped, so the download's own error says more.
         let broke = Arc::new(OnceLock::new());
         let noted = Arc::clone(&broke);

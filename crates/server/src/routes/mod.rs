@@ -2,6 +2,7 @@
 
 mod commands;
 mod drives;
+mod egress;
 mod files;
 mod images;
 mod inspect;
@@ -17,6 +18,8 @@ mod terminals;
 mod v1;
 
 use utoipa_axum::router::OpenApiRouter;
+
+pub use self::egress::well_known;
 
 use crate::Shared;
 
@@ -41,4 +44,5 @@ pub fn all() -> Routes {
         .merge(pool::routes())
         .merge(ports::routes())
         .merge(terminals::routes())
+        .merge(egress::routes())
 }

@@ -84,5 +84,5 @@ pub async fn set_policy(
     Path(id): Path<SessionId>,
     Body(request): Body<PolicyRequest>,
 ) -> Answer<SessionReply> {
-    Ok(Json(control.with_routes(control.set_policy(project, id, request.parse()?).await?).await?))
+    Ok(Json(control.with_routes(control.set_policy(project, id, request).await?).await?))
 }

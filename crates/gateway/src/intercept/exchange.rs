@@ -1,0 +1,158 @@
+//! One request and its response.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use forkyard_wire::policy::HostName;
+use http::header::{CONTENT_TYPE, UPGRADE};
+use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http_body_util::{Either, Full};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::rt::Executor;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+
+use super::Tasks;
+use super::message::{self, Refusal};
+use super::upstream::{self, Upstream};
+use crate::guest::Flow;
+use crate::policy::{Basis, Head, Purpose, Route, Treatment};
+use crate::ticket::Failure;
+
+type Answer = Response<Either<Passing, Full<Bytes>>>;
+
+/// The host that one connection stands in for.
+pub struct Site {
+    flow: Arc<Flow>,
+    name: HostName,
+    port: u16,
+    origin: Upstream,
+    forwarders: Upstream,
+}
+
+impl Site {
+    /// HTTP/2 is offered upstream only if the guest speaks it, as it has no upgrade to WebSocket.
+    pub fn new(flow: &Arc<Flow>, name: HostName, port: u16, is_http2: bool) -> Self {
+        let origin = upstream::to_origin(flow, Route::named(&name, port), is_http2);
+        Self { flow: Arc::clone(flow), name, port, origin, forwarders: upstream::to_forwarders(flow) }
+    }
+
+    pub async fn answer(&self, request: Request<Incoming>) -> Answer {
+        self.exchange(request).await.unwrap_or_else(|Refusal(status, problem)| {
+            let mut response =
+                Response::new(Either::Right(format!("Forkyard's gateway: {problem}\n").into()));
+            *response.status_mut() = status;
+            response
+                .headers_mut()
+                .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+            response
+        })
+    }
+
+    async fn exchange(&self, request: Request<Incoming>) -> Result<Answer, Refusal> {
+        let (mut request, body) = request.into_parts();
+        message::check(&mut request, &self.name)?;
+        let head = Head {
+            name: self.name.clone(),
+            method: request.method.clone(),
+            uri: request.uri.clone(),
+            headers: request.headers.clone(),
+        };
+        let treatment =
+            self.flow.guest.rules().map_err(unavailable)?.treat(&head).map_err(Refusal::bad_request)?;
+        let permission =
+            self.flow.branch(Purpose::Request(Arc::new(head), treatment.clone())).map_err(unavailable)?;
+        let upstream = match treatment {
+            Treatment::Respond(direct) => {
+                let mut response = Response::new(Either::Right(direct.body.into()));
+                (*response.status_mut(), *response.headers_mut()) = (direct.status, direct.headers);
+                return Ok(response);
+            }
+            Treatment::Send(injected) => message::to_origin(&mut request, injected).map(|()| &self.origin)?,
+            Treatment::Forward(url) => {
+                let token = self.flow.guest.owner.vouch(message::audience(&url).to_owned()).await;
+                let token =
+                    token.ok_or_else(|| self.failed(&Failure::other("its token could not be signed")))?;
+                message::to_forwarder(&mut request, &url, &self.name, self.port, &token)
+                    .map(|()| &self.forwarders)?
+            }
+        };
+        let upgrade =
+            request.extensions.remove::<OnUpgrade>().filter(|_| request.headers.contains_key(UPGRADE));
+        let response = upstream.request(Request::from_parts(request, body)).await;
+        self.pass_back(response.map_err(|error| self.failed(&Failure::other(error)))?, upgrade, permission)
+    }
+
+    fn pass_back(
+        &self,
+        mut response: Response<Incoming>,
+        upgrade: Option<OnUpgrade>,
+        permission: Flow,
+    ) -> Result<Answer, Refusal> {
+        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        message::end_hop(response.headers_mut(), switches);
+        *response.version_mut() = Version::HTTP_11;
+        if !switches {
+            return Ok(response.map(|body| Either::Left(Passing { body, _permission: permission })));
+        }
+        let inside = upgrade.filter(|_| response.headers().contains_key(UPGRADE));
+        let inside =
+            inside.ok_or_else(|| self.failed(&Failure::other("the host switched protocols unasked")))?;
+        let outside = hyper::upgrade::on(&mut response);
+        Tasks(Arc::clone(&self.flow)).execute(async move {
+            let _permission = permission;
+            if let Ok((inside, outside)) = tokio::try_join!(inside, outside) {
+                _ = tokio::io::copy_bidirectional(&mut TokioIo::new(inside), &mut TokioIo::new(outside))
+                    .await;
+            }
+        });
+        Ok(response.map(|_| Either::Right(Full::default())))
+    }
+
+    fn failed(&self, failure: &Failure) -> Refusal {
+        match failure {
+            Failure::Denied(basis) => self.flow.ticket.denied_part(basis),
+            Failure::Failed(_) => self.flow.ticket.fail(failure),
+        }
+        Refusal(
+            StatusCode::BAD_GATEWAY,
+            format!("The request for {} was not passed on: {failure}.", self.name),
+        )
+    }
+}
+
+fn unavailable(basis: Basis) -> Refusal {
+    let problem = match basis {
+        Basis::ConnectionCap => "The sandbox has too many requests under way.",
+        _ => "The rules have just changed. Send the request again.",
+    };
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, problem.to_owned())
+}
+
+/// A response's body, with the permission that must outlast it.
+pub struct Passing {
+    body: Incoming,
+    _permission: Flow,
+}
+
+impl Body for Passing {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

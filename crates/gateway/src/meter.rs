@@ -1,0 +1,115 @@
+//! Counting a sandbox's bytes, and holding them and its lookups to a rate.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::lock;
+
+/// How much unused time a rate saves up for a burst.
+const BURST: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Rate {
+    per_second: NonZeroU64,
+    /// When all that has passed will have been paid for.
+    paid_at: Mutex<Instant>,
+}
+
+impl Rate {
+    pub fn new(per_second: NonZeroU64) -> Self {
+        Self { per_second, paid_at: Mutex::new(Instant::now()) }
+    }
+
+    /// Charges for what has passed, and gives the time before which nothing more should.
+    fn charge(&self, amount: u64, now: Instant) -> Option<Instant> {
+        let cost = Duration::from_nanos(amount.saturating_mul(1_000_000_000) / self.per_second);
+        let mut paid_at = lock(&self.paid_at);
+        *paid_at = now.max(*paid_at) + cost;
+        (*paid_at > now + BURST).then(|| *paid_at - BURST)
+    }
+
+    /// Lets one through unless the rate is used up. A refusal costs nothing.
+    pub fn admit(&self, now: Instant) -> bool {
+        let has_room = *lock(&self.paid_at) < now + BURST;
+        if has_room {
+            self.charge(1, now);
+        }
+        has_room
+    }
+}
+
+/// One direction of all of a sandbox's traffic.
+#[derive(Debug)]
+pub struct Lane {
+    total: AtomicU64,
+    rate: Option<Rate>,
+}
+
+impl Lane {
+    pub fn new(bytes_per_second: Option<NonZeroU64>) -> Self {
+        Self { total: AtomicU64::new(0), rate: bytes_per_second.map(Rate::new) }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total.load(Ordering::Relaxed)
+    }
+}
+
+/// One direction of one flow.
+#[derive(Debug)]
+pub struct Meter {
+    lane: Arc<Lane>,
+    total: AtomicU64,
+}
+
+impl Meter {
+    pub fn new(lane: &Arc<Lane>) -> Self {
+        Self { lane: Arc::clone(lane), total: AtomicU64::new(0) }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total.load(Ordering::Relaxed)
+    }
+
+    /// Counts bytes that have passed, and gives the time before which no more should.
+    pub fn count(&self, bytes: usize) -> Option<Instant> {
+        let bytes = bytes as u64;
+        self.total.fetch_add(bytes, Ordering::Relaxed);
+        self.lane.total.fetch_add(bytes, Ordering::Relaxed);
+        self.lane.rate.as_ref()?.charge(bytes, Instant::now())
+    }
+
+    /// Counts bytes that have passed, and waits until more may.
+    pub async fn pass(&self, bytes: usize) {
+        if let Some(time) = self.count(bytes) {
+            tokio::time::sleep_until(time).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hundred_a_second() -> (Rate, Instant) {
+        (Rate::new(NonZeroU64::new(100).unwrap()), Instant::now())
+    }
+
+    #[test]
+    fn what_passes_beyond_a_burst_is_waited_for() {
+        let (rate, start) = hundred_a_second();
+        assert_eq!(rate.charge(100, start), None);
+        assert_eq!(rate.charge(250, start), Some(start + Duration::from_millis(2500)));
+    }
+
+    #[test]
+    fn idling_saves_one_burst_and_refusals_cost_nothing() {
+        let (rate, start) = hundred_a_second();
+        let admitted = |after| (0..1000).filter(|_| rate.admit(start + Duration::from_millis(after))).count();
+        assert_eq!([0, 500, 60_000].map(admitted), [100, 50, 100]);
+    }
+}

@@ -1,0 +1,159 @@
+//! A connection's entry in the record: filled in while it lasts, and handed over when it is dropped.
+
+use std::error::Error;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use forkyard_wire::{Connection, Protocol, Verdict};
+
+use crate::guest::Guest;
+use crate::link::Owner;
+use crate::lock;
+use crate::meter::Meter;
+use crate::policy::{Basis, Judgement, Route};
+
+/// A cause can quote a peer.
+const MAX_ERROR_CHARACTERS: usize = 200;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("it is denied ({0})")]
+    Denied(Basis),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Failure {
+    /// Keeps the deepest cause, which is the one that says what happened.
+    pub fn other(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        let error = error.into();
+        let causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
+        let deepest = causes.last().unwrap_or(&*error);
+        match deepest.downcast_ref() {
+            Some(Self::Denied(basis)) => Self::Denied(basis.clone()),
+            _ => Self::Failed(deepest.to_string().chars().take(MAX_ERROR_CHARACTERS).collect()),
+        }
+    }
+}
+
+impl From<Basis> for Failure {
+    fn from(basis: Basis) -> Self {
+        Self::Denied(basis)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+#[derive(Debug)]
+pub struct Ticket {
+    pub sent: Meter,
+    pub received: Meter,
+    owner: Arc<dyn Owner>,
+    started: Instant,
+    /// Absent if the flow reaches nothing outside by itself.
+    entry: Mutex<Option<Connection>>,
+}
+
+impl Ticket {
+    pub fn unrecorded(guest: &Guest) -> Self {
+        Self {
+            sent: Meter::new(&guest.egress),
+            received: Meter::new(&guest.ingress),
+            owner: Arc::clone(&guest.owner),
+            started: Instant::now(),
+            entry: Mutex::new(None),
+        }
+    }
+
+    pub fn for_route(guest: &Guest, protocol: Protocol, route: &Route) -> Self {
+        let ticket = Self::new(guest, protocol, route.name.as_ref().map(ToString::to_string));
+        ticket.edit(|entry| entry.port = Some(route.port));
+        ticket.dialling(route);
+        ticket
+    }
+
+    pub fn new(guest: &Guest, protocol: Protocol, host: Option<String>) -> Self {
+        let ticket = Self::unrecorded(guest);
+        *lock(&ticket.entry) = Some(Connection {
+            at: now(),
+            protocol,
+            host,
+            address: None,
+            port: None,
+            verdict: Verdict::Denied,
+            rule: String::new(),
+            intercepted: false,
+            sent_bytes: 0,
+            received_bytes: 0,
+            duration_ms: 0,
+            error: None,
+        });
+        ticket
+    }
+
+    pub fn edit(&self, change: impl FnOnce(&mut Connection)) {
+        lock(&self.entry).as_mut().map(change);
+    }
+
+    pub fn dialling(&self, route: &Route) {
+        self.edit(|entry| entry.address = route.address.map(|address| address.to_string()));
+    }
+
+    pub fn note(&self, judgement: Judgement) {
+        let verdict = if judgement.is_ok() { Verdict::Allowed } else { Verdict::Denied };
+        let (Ok(basis) | Err(basis)) = judgement;
+        self.edit(|entry| (entry.verdict, entry.rule) = (verdict, basis.to_string()));
+    }
+
+    /// The first error stands. A denial after bytes have left must not hide that they did.
+    pub fn fail(&self, failure: &Failure) {
+        match failure {
+            Failure::Denied(basis) if self.sent.total() == 0 => self.note(Err(basis.clone())),
+            _ => self.edit(|entry| _ = entry.error.get_or_insert_with(|| failure.to_string())),
+        }
+    }
+
+    /// Puts a denial on record by itself, for a connection that goes on.
+    pub fn denied_part(&self, basis: &Basis) {
+        if let Some(entry) = lock(&self.entry).clone() {
+            let at = now();
+            self.owner.record(&Connection {
+                at,
+                verdict: Verdict::Denied,
+                rule: basis.to_string(),
+                error: None,
+                ..entry
+            });
+        }
+    }
+
+    pub fn connection(&self) -> Option<Connection> {
+        Some(Connection {
+            sent_bytes: self.sent.total(),
+            received_bytes: self.received.total(),
+            duration_ms: milliseconds(self.started.elapsed()),
+            ..lock(&self.entry).clone()?
+        })
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection() {
+            self.owner.record(&connection);
+        }
+    }
+}
+
+fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn now() -> u64 {
+    milliseconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}

@@ -1,0 +1,112 @@
+//! The project's ceiling and secrets, the record of connections, and the keys of forward tokens.
+
+use axum::extract::State;
+use axum::{Extension, Json, Router, routing};
+use forkyard_wire::{
+    CeilingReply, ConnectionList, ConnectionQuery, PolicyRequest, SecretList, SecretReply, SecretRequest,
+    SessionId,
+};
+use serde_json::{Value, json};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::Caller;
+use crate::error::Answer;
+use crate::extract::{Body, Path, Query};
+
+const KEY_SET: &str = "/.well-known/jwks";
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(get_ceiling, set_ceiling, delete_ceiling))
+        .routes(routes!(list_secrets))
+        .routes(routes!(set_secret, delete_secret))
+        .routes(routes!(list_connections))
+}
+
+/// What the receiver of a forwarded request needs to verify its token. It has no key of ours.
+pub fn well_known() -> Router<Shared> {
+    Router::new()
+        .route(KEY_SET, routing::get(key_set))
+        .route("/.well-known/openid-configuration", routing::get(discovery))
+}
+
+async fn key_set(State(control): State<Shared>) -> Answer<Value> {
+    Ok(Json(control.key_set().await?))
+}
+
+async fn discovery(State(control): State<Shared>) -> Json<Value> {
+    Json(json!({
+        "issuer": control.issuer(),
+        "jwks_uri": format!("{}{KEY_SET}", control.issuer()),
+        "response_types_supported": ["id_token"],
+        "subject_types_supported": ["public"],
+        "id_token_signing_alg_values_supported": ["RS256"],
+    }))
+}
+
+/// Get the project's network ceiling.
+#[utoipa::path(get, path = "/forkyard/v1/network-ceiling", responses((status = OK, body = CeilingReply)))]
+async fn get_ceiling(State(control): State<Shared>, Extension(project): Caller) -> Answer<CeilingReply> {
+    Ok(Json(control.ceiling(&project).await?))
+}
+
+/// Set the most that any of the project's sandboxes can reach. It is in force before the reply.
+#[utoipa::path(put, path = "/forkyard/v1/network-ceiling", request_body = PolicyRequest, responses((status = OK, body = CeilingReply)))]
+async fn set_ceiling(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Body(request): Body<PolicyRequest>,
+) -> Answer<CeilingReply> {
+    Ok(Json(control.set_ceiling(project, Some(request)).await?))
+}
+
+/// Remove the project's network ceiling.
+#[utoipa::path(delete, path = "/forkyard/v1/network-ceiling", responses((status = OK, body = CeilingReply)))]
+async fn delete_ceiling(State(control): State<Shared>, Extension(project): Caller) -> Answer<CeilingReply> {
+    Ok(Json(control.set_ceiling(project, None).await?))
+}
+
+/// List the project's secrets, without their values.
+#[utoipa::path(get, path = "/forkyard/v1/secrets", responses((status = OK, body = SecretList)))]
+async fn list_secrets(State(control): State<Shared>, Extension(project): Caller) -> Answer<SecretList> {
+    Ok(Json(SecretList { secrets: control.secrets(&project).await? }))
+}
+
+/// Add or replace a secret. Sandboxes that use it have the new value before the reply.
+#[utoipa::path(put, path = "/forkyard/v1/secrets/{name}", request_body = SecretRequest, responses((status = OK, body = SecretReply)))]
+async fn set_secret(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Body(request): Body<SecretRequest>,
+) -> Answer<SecretReply> {
+    Ok(Json(SecretReply { secret: control.set_secret(project, name, request).await? }))
+}
+
+/// Delete a secret, and cut the requests that are under way with it.
+#[utoipa::path(delete, path = "/forkyard/v1/secrets/{name}", responses((status = OK, body = SecretReply)))]
+async fn delete_secret(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+) -> Answer<SecretReply> {
+    Ok(Json(SecretReply { secret: control.delete_secret(project, name).await? }))
+}
+
+/// List the connections and lookups that a session was allowed or denied.
+#[utoipa::path(
+    get,
+    path = "/forkyard/v1/sessions/{sessionId}/connections",
+    params(ConnectionQuery),
+    responses((status = OK, body = ConnectionList)),
+)]
+async fn list_connections(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+    Query(query): Query<ConnectionQuery>,
+) -> Answer<ConnectionList> {
+    Ok(Json(control.connections(&project, &id, &query).await?))
+}

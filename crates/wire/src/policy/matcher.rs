@@ -1,0 +1,168 @@
+//! What a request must be like for a rule to apply.
+
+use std::fmt;
+
+use http::Method;
+use regex_automata::Input;
+use regex_automata::dfa::{Automaton, StartKind, dense};
+use regex_automata::nfa::thompson;
+use regex_automata::util::syntax;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::request::Budget;
+use crate::ApiError;
+use crate::check::{quoted, require};
+
+const MAX_TEXT_BYTES: usize = 1024;
+/// The most memory for one regex, and for each step of building it.
+const MAX_REGEX_MEMORY: usize = 256 * 1024;
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct MatchRequest {
+    path: Option<MatcherRequest>,
+    method: Option<Vec<String>>,
+    query_string: Option<Vec<PairRequest>>,
+    headers: Option<Vec<PairRequest>>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct PairRequest {
+    key: Option<MatcherRequest>,
+    value: Option<MatcherRequest>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+enum MatcherRequest {
+    Exact(String),
+    StartsWith(String),
+    /// RE2's syntax, unanchored.
+    Regex(String),
+}
+
+/// Every part that is given must hold.
+#[derive(Debug, Default)]
+pub struct Match {
+    pub path: Option<Matcher>,
+    /// Alternatives, unless there are none.
+    pub methods: Vec<Method>,
+    pub query: Vec<Pair>,
+    /// Their keys match names in lower case.
+    pub headers: Vec<Pair>,
+}
+
+#[derive(Debug)]
+pub struct Pair {
+    key: Option<Matcher>,
+    value: Option<Matcher>,
+}
+
+pub enum Matcher {
+    Exact(String),
+    StartsWith(String),
+    /// Built whole beforehand, so that a guest's text costs one step a byte whatever the regex.
+    Regex(Box<dense::DFA<Vec<u32>>>),
+}
+
+impl Pair {
+    pub fn matches(&self, key: &[u8], value: &[u8]) -> bool {
+        self.key.iter().all(|wanted| wanted.matches(key))
+            && self.value.iter().all(|wanted| wanted.matches(value))
+    }
+}
+
+impl Matcher {
+    pub fn matches(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Exact(wanted) => text == wanted.as_bytes(),
+            Self::StartsWith(wanted) => text.starts_with(wanted.as_bytes()),
+            Self::Regex(regex) => {
+                matches!(regex.try_search_fwd(&Input::new(text).earliest(true)), Ok(Some(_)))
+            }
+        }
+    }
+}
+
+impl MatchRequest {
+    pub(super) fn parse(&self, field: &str, budget: &mut Budget) -> Result<Match, ApiError> {
+        let path = self.path.as_ref().map(|path| path.parse(&format!("{field}.path"), false, budget));
+        Ok(Match {
+            path: path.transpose()?,
+            methods: self.methods(&format!("{field}.method"), budget)?,
+            query: pairs(&format!("{field}.queryString"), self.query_string.as_deref(), false, budget)?,
+            headers: pairs(&format!("{field}.headers"), self.headers.as_deref(), true, budget)?,
+        })
+    }
+
+    fn methods(&self, field: &str, budget: &mut Budget) -> Result<Vec<Method>, ApiError> {
+        let Some(methods) = &self.method else { return Ok(Vec::new()) };
+        require(!methods.is_empty(), field, "no request would match; leave it out to match every method")?;
+        let parse = |method: &String| {
+            budget.conditions.spend(field)?;
+            let problem = format_args!("{} is not a method", quoted(method));
+            method.parse().or(Err(ApiError::invalid(field, problem)))
+        };
+        methods.iter().map(parse).collect()
+    }
+}
+
+fn pairs(
+    field: &str,
+    given: Option<&[PairRequest]>,
+    keys_ignore_case: bool,
+    budget: &mut Budget,
+) -> Result<Vec<Pair>, ApiError> {
+    let parse = |(index, pair): (usize, &PairRequest)| {
+        budget.conditions.spend(field)?;
+        let mut side = |matcher: &Option<MatcherRequest>, name, ignore_case| {
+            let field = format!("{field}[{index}].{name}");
+            matcher.as_ref().map(|matcher| matcher.parse(&field, ignore_case, budget)).transpose()
+        };
+        Ok(Pair { key: side(&pair.key, "key", keys_ignore_case)?, value: side(&pair.value, "value", false)? })
+    };
+    given.unwrap_or_default().iter().enumerate().map(parse).collect()
+}
+
+impl MatcherRequest {
+    fn parse(&self, field: &str, ignore_case: bool, budget: &mut Budget) -> Result<Matcher, ApiError> {
+        let (Self::Exact(text) | Self::StartsWith(text) | Self::Regex(text)) = self;
+        require(text.len() <= MAX_TEXT_BYTES, field, format_args!("it is over {MAX_TEXT_BYTES} bytes"))?;
+        let literal = || if ignore_case { text.to_ascii_lowercase() } else { text.clone() };
+        Ok(match self {
+            Self::Exact(_) => Matcher::Exact(literal()),
+            Self::StartsWith(_) => Matcher::StartsWith(literal()),
+            Self::Regex(_) => {
+                budget.regexes.spend(field)?;
+                let problem = |cause| format!("the regex {} cannot be used: {cause}", quoted(text));
+                regex(text, ignore_case)
+                    .map_err(|cause| ApiError::invalid(format_args!("{field}.regex"), problem(cause)))?
+            }
+        })
+    }
+}
+
+/// As in RE2, classes such as `\w` are ASCII.
+fn regex(text: &str, ignore_case: bool) -> Result<Matcher, String> {
+    let syntax = syntax::Config::new().unicode(false).utf8(false).case_insensitive(ignore_case);
+    // The parser's message ends in a line that gives the cause.
+    syntax::parse_with(text, &syntax).map_err(|error| {
+        error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    })?;
+    let limit = Some(MAX_REGEX_MEMORY);
+    let bounds = dense::Config::new().dfa_size_limit(limit).determinize_size_limit(limit);
+    let built = dense::Builder::new()
+        .configure(bounds.start_kind(StartKind::Unanchored))
+        .thompson(thompson::Config::new().utf8(false).nfa_size_limit(limit))
+        .syntax(syntax)
+        .build(text);
+    Ok(Matcher::Regex(Box::new(built.or(Err("it is too complex; anchor it, or shorten its repeats"))?)))
+}
+
+impl fmt::Debug for Matcher {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Matcher").finish_non_exhaustive()
+    }
+}
