@@ -77,6 +77,12 @@ async def test_client_reads_a_command_after_its_session(client, sandbox):
     assert "".join([line["data"] async for line in client.logs(record)]) == "é\n" * 100_000
 
 
+async def test_client_reads_output_byte_for_byte(client, sandbox):
+    process = await sandbox.create_process("printf", [r"a\377\0"])
+    *chunks, end = [record async for record in client.output(process, offset=1, follow=True)]
+    assert (b"".join(chunk["data"] for chunk in chunks), end["command"]["exitCode"]) == (b"\xff\0", 0)
+
+
 async def test_client_explains_a_failure(client, sandbox):
     done = await sandbox.run_process("sleep", ["600"], kill_after=0.1)
     explanation = await client.explain(sandbox)

@@ -9,7 +9,11 @@ from support import SDK
 from watched_client import CALLED, METHODS, REQUESTS
 
 # These are for other kinds of client.
-ROUTES_WITHOUT_METHOD = {"/forkyard/v1/mcp", "/forkyard/v1/openapi.json"}
+ROUTES_WITHOUT_METHOD = {
+    "/forkyard/v1/mcp",
+    "/forkyard/v1/openapi.json",
+    "/forkyard/v1/sessions/{sessionId}/terminal",
+}
 
 
 def test_every_public_method_of_the_sdk_was_called():

@@ -1,5 +1,6 @@
 """Reads of commands, failures and files, which alter nothing and work also after a sandbox has stopped."""
 
+import base64
 import json
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
@@ -8,7 +9,7 @@ from typing import Any
 from .._connection import call, stream
 from .._request import ForkyardError, Request, member, piece
 from .._subjects import CommandLike, SandboxLike, Subject, command_ids, reference, sandbox_name, subject_path
-from ..records import CommandRecord, Diff, Explanation, Listing, LogLine
+from ..records import CommandRecord, Diff, Explanation, Listing, LogLine, OutputChunk, OutputEnd
 
 
 class InspectingCalls:
@@ -19,7 +20,19 @@ class InspectingCalls:
     @stream
     def logs(self, command: CommandLike) -> Request[Iterable[LogLine]]:
         """A command's output from its start to its end."""
-        return Request("GET", [*_command_path(command), "logs"], _LogReader().feed)
+        return Request("GET", [*_command_path(command), "logs"], _Lines().feed)
+
+    @stream
+    def output(
+        self, command: CommandLike, *, offset: int = 0, follow: bool = False
+    ) -> Request[Iterable[OutputChunk | OutputEnd]]:
+        """A command's output byte for byte, so far or with `follow` to its end, and then its record.
+
+        `offset` is the number of bytes to leave out, counted over both streams together.
+        """
+        lines = _Lines()
+        path, query = [*_command_path(command), "output"], {"offset": offset, "follow": follow}
+        return Request("GET", path, lambda chunk: map(_decoded, lines.feed(chunk)), query=query)
 
     @call
     def explain(self, sandbox: SandboxLike, *, command_id: str | None = None) -> Request[Explanation]:
@@ -78,15 +91,19 @@ def _command_path(command: CommandLike) -> list[str]:
     return ["sessions", session, "commands", own]
 
 
-class _LogReader:
+def _decoded(record: Any) -> Any:
+    return {**record, "data": base64.b64decode(record["data"])} if "data" in record else record
+
+
+class _Lines:
     """Parses a stream that has one JSON value on each line."""
 
     def __init__(self) -> None:
         self._partial = b""
 
-    def feed(self, chunk: bytes) -> Iterator[LogLine]:
+    def feed(self, chunk: bytes) -> Iterator[Any]:
         *lines, self._partial = (self._partial + chunk).split(b"\n")
         for record in map(json.loads, filter(bytes.strip, lines)):
-            if record["stream"] == "error":
+            if record.get("stream") == "error":
                 raise ForkyardError(HTTPStatus.OK, record["data"]["code"], record["data"]["message"])
             yield record

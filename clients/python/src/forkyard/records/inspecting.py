@@ -28,6 +28,15 @@ class LogLine(TypedDict):
     data: str
 
 
+class OutputChunk(TypedDict):
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+
+
+class OutputEnd(TypedDict):
+    command: CommandRecord
+
+
 class Entry(TypedDict):
     type: Literal["file", "directory", "symlink", "other"]
     mode: int
