@@ -9,6 +9,7 @@ import { issue } from "./ingress/certificates.mjs";
 import { install, waitForPort } from "./ingress/guest.mjs";
 import { apiOf } from "./support/api.mjs";
 import { until } from "./support/poll.mjs";
+import { succeed } from "./support/programs.mjs";
 import { createSandbox, detach } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 
@@ -54,7 +55,11 @@ async function assertHotReloads(url) {
 }
 
 test("with no settings, at the address that the SDK gives", async () => {
-  await (await assertHotReloads(sandbox.domain(PORT))).close();
+  // The preload reaches `domain` only if it comes before the SDK, which it does not in this process.
+  const program = `import { Sandbox } from "@vercel/sandbox";
+    console.log((await Sandbox.get({ name: "${sandbox.name}" })).domain(${PORT}));`;
+  const url = await succeed(["node", "--import", "forkyard/register", "--eval", program]);
+  await (await assertHotReloads(url.trim())).close();
 });
 
 test("on a wildcard domain with TLS, by a private link", async () => {

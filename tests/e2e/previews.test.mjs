@@ -34,7 +34,6 @@ test("each port has a host of its own, and every reply with routes has the same"
     assert.match(subdomain, /^sb-[0-9a-f]{36}$/);
     assert.equal(url, `http://${subdomain}.localhost:${server.port}`);
   }
-  assert.equal(sandbox.domain(3000), web);
   const { sessionId } = sandbox.currentSession();
   for (const reply of [
     await api.session(sessionId),

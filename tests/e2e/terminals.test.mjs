@@ -11,6 +11,7 @@ import { until } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { attempt, createSandbox, gate, openGate, sessionPath, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
+import { newHolder } from "./support/teams.mjs";
 
 const MAX_TERMINALS = 64;
 
@@ -171,8 +172,19 @@ test("a token opens only its own session's terminals, dies with it, and is not l
   assertRefusal(await server.request("POST", `${stopped}/interactive`), 410, "sandbox_stopped");
   await shell(other, "true");
   assert.equal((await (await bash("exit 3", {}, other)).end()).code, 3);
-  await assert.rejects(Terminal.open(others), /410/);
+  await assert.rejects(Terminal.open(others), /403/);
   assert.ok(![own, others].some(({ token }) => server.log.includes(token)));
+});
+
+test("revoking a key ends its terminals and its tokens, and no others", async () => {
+  const holder = await newHolder(server, "run");
+  const ticket = await holder.call("POST", `${sessionPath(sandbox)}/interactive`);
+  const [revoked, kept] = [await Terminal.open(ticket, { command: "cat" }), await open({ command: "cat" })];
+  await server.call("DELETE", `/forkyard/v1/keys/${holder.key.id}`);
+  assert.deepEqual(await revoked.end(), { output: "forkyard: The key has been revoked.\r\n", code: 255 });
+  await assert.rejects(Terminal.open(ticket), /403/);
+  kept.type("\x04");
+  assert.equal((await kept.end()).code, 0);
 });
 
 test("a session's terminals are capped, and a closed one gives its place back", async (context) => {
@@ -185,12 +197,10 @@ test("a session's terminals are capped, and a closed one gives its place back", 
   (await until("a place to be free", () => Terminal.open(ticket).catch(() => false))).socket.close();
 });
 
-test("a restart of the server hangs terminals up, and their tokens still work", async () => {
-  const ticket = await ticketFor(sandbox);
+test("a restart of the server hangs terminals up", async () => {
   const terminal = await bash(`trap 'touch /tmp/restarted; exit' HUP; echo ready; ${gate("never")}`);
   await terminal.shows("ready");
   await server.restart({ signal: "SIGKILL" });
   assert.equal((await terminal.end()).code, undefined);
-  const again = await Terminal.open(ticket, { command: "bash", args: ["-c", gate("restarted")] });
-  assert.equal((await again.end()).code, 0);
+  assert.equal((await (await bash(gate("restarted"))).end()).code, 0);
 });

@@ -1,15 +1,18 @@
 //! What a running session keeps for those who come in from outside.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 
 use forkyard_store::PreviewRecord;
 use tokio::sync::{Semaphore, watch};
 
 use crate::previews::MAX_VISITS;
-use crate::terminals::MAX_TERMINALS;
+use crate::terminals::{MAX_TERMINALS, Ticket};
 
 #[derive(Debug)]
 pub struct Ingress {
+    /// Oldest first.
+    pub tickets: Mutex<VecDeque<Ticket>>,
     pub terminals: Arc<Semaphore>,
     pub visits: Arc<Semaphore>,
     /// The sandbox's previews as of the last update in this session, if there was one.
@@ -20,6 +23,7 @@ impl Default for Ingress {
     fn default() -> Self {
         let semaphore = |permits| Arc::new(Semaphore::new(permits));
         Self {
+            tickets: Mutex::default(),
             terminals: semaphore(MAX_TERMINALS),
             visits: semaphore(MAX_VISITS),
             updated: watch::Sender::default(),

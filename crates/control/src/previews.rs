@@ -14,8 +14,7 @@ use tokio_util::io::StreamReader;
 
 use crate::agent::Tunnel;
 use crate::error::{Result, refuse};
-use crate::pass::Opens;
-use crate::{Control, clock};
+use crate::{Control, clock, pass};
 
 /// How many requests and WebSockets may be under way to a session's previews.
 pub const MAX_VISITS: usize = 256;
@@ -84,7 +83,7 @@ impl Control {
                 format_args!("{} is not in the sandbox's `__privatePorts`", request.port),
             )
         })?;
-        let pass = Opens::Preview(subdomain).pass(&self.sealer, expires_at);
+        let pass = pass::issue(&self.sealer, subdomain, expires_at);
         let url = format!("{}{PREVIEW_ENTRANCE}?token={pass}", self.config.previews.url(subdomain));
         Ok(PreviewLink { url, expires_at })
     }
@@ -100,12 +99,9 @@ impl Control {
         preview: Preview,
         passes: impl IntoIterator<Item = &'a str>,
     ) -> Option<Admission> {
-        let opens = Opens::Preview(&preview.record.subdomain);
-        let expires_at = if preview.is_private() {
-            Some(passes.into_iter().filter_map(|pass| opens.check(&self.sealer, pass)).max()?)
-        } else {
-            None
-        };
+        let check = |pass| pass::check(&self.sealer, &preview.record.subdomain, pass);
+        let expires_at =
+            if preview.is_private() { Some(passes.into_iter().filter_map(check).max()?) } else { None };
         Some(Admission { preview, expires_at })
     }
 

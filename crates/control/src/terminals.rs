@@ -1,28 +1,42 @@
 //! Terminals. Unlike a command, a terminal lasts only as long as its client, and nothing of it is recorded.
 
+use std::fmt;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use bytes::{Buf, Bytes, BytesMut};
 use forkyard_protocol::agent::{self, Spawn, WindowSize};
 use forkyard_protocol::log::{Frame, Status};
 use forkyard_store::Project;
 use forkyard_wire::{ApiError, Code, SessionId, TerminalSize, TerminalStart};
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::agent::{Agent, Outflow, Trouble, Tunnel};
 use crate::error::{Result, refuse};
-use crate::pass::Opens;
-use crate::{Control, clock};
+use crate::live::Live;
+use crate::locks::lock;
+use crate::{Actor, Control, clock};
 
 /// How many terminals a session may have open.
 pub const MAX_TERMINALS: usize = 64;
 /// For how long a token opens terminals. Those that are open outlast it.
-const TOKEN_LIFETIME_MS: u64 = 5 * 60 * 1000;
+const TICKET_LIFETIME_MS: u64 = 5 * 60 * 1000;
+/// How many tokens a session remembers. One more displaces the oldest.
+const MAX_TICKETS: usize = 1024;
+
+/// A token that was handed out, and to whom.
+pub struct Ticket {
+    token: String,
+    actor: Actor,
+    expires_at: u64,
+}
 
 /// The right to one of a session's terminals.
 #[derive(Debug)]
 pub struct Seat {
     agent: Agent,
+    actor: Actor,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -49,23 +63,58 @@ pub enum Shown {
 }
 
 impl Control {
-    pub async fn terminal_token(&self, project: &Project, session: &SessionId) -> Result<String> {
-        self.running(project, session).await?;
-        Ok(Opens::Terminals(session).pass(&self.sealer, clock::now() + TOKEN_LIFETIME_MS))
+    pub async fn terminal_token(
+        &self,
+        project: &Project,
+        actor: Actor,
+        session: &SessionId,
+    ) -> Result<String> {
+        let live = self.running(project, session).await?;
+        let (token, now) = (hex::encode(rand::random::<[u8; 32]>()), clock::now());
+        let mut tickets = lock(&live.ingress.tickets);
+        while tickets.len() >= MAX_TICKETS || tickets.front().is_some_and(|oldest| oldest.expires_at <= now) {
+            tickets.pop_front();
+        }
+        tickets.push_back(Ticket { token: token.clone(), actor, expires_at: now + TICKET_LIFETIME_MS });
+        Ok(token)
     }
 
     pub fn take_seat(&self, session: &SessionId, token: &str) -> Result<Seat> {
-        if Opens::Terminals(session).check(&self.sealer, token).is_none() {
-            return refuse(Code::Forbidden, "The `token` has expired, or is not for this session.");
-        }
-        let Some(live) = self.live(session).filter(|live| live.is_running()) else {
-            return refuse(Code::SandboxStopped, "The sandbox has stopped.");
+        let live = self.live(session).filter(|live| live.is_running());
+        let holder = |live: &Live| {
+            lock(&live.ingress.tickets)
+                .iter()
+                .find(|ticket| ticket.admits(token))
+                .map(|ticket| ticket.actor.clone())
         };
+        let Some((actor, live)) = live.as_deref().and_then(holder).zip(live) else {
+            return refuse(
+                Code::Forbidden,
+                "The `token` has expired, or is not for a running session by this id.",
+            );
+        };
+        if let Some(refusal) = actor.revoked().now_or_never() {
+            return Err(refusal.into());
+        }
         let Ok(permit) = live.ingress.terminals.clone().try_acquire_owned() else {
             let message = format_args!("The session already has {MAX_TERMINALS} terminals.");
             return refuse(Code::SandboxLimitReached, message);
         };
-        Ok(Seat { agent: live.agent.clone(), _permit: permit })
+        Ok(Seat { agent: live.agent.clone(), actor, _permit: permit })
+    }
+}
+
+impl Ticket {
+    fn admits(&self, token: &str) -> bool {
+        verify_slices_are_equal(self.token.as_bytes(), token.as_bytes()).is_ok()
+            && clock::now() < self.expires_at
+    }
+}
+
+// A token must reach no log.
+impl fmt::Debug for Ticket {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Ticket").field("expires_at", &self.expires_at).finish_non_exhaustive()
     }
 }
 
@@ -87,9 +136,14 @@ impl Seat {
         Ok((Keyboard { seat: self, tunnel: id, input }, Screen { output, arrived: BytesMut::new() }))
     }
 
-    /// Resolves when the session has ended.
+    /// Resolves, with the refusal to give, when the key that got the token is revoked.
+    pub async fn revoked(&self) -> ApiError {
+        self.actor.revoked().await
+    }
+
+    /// Resolves on that, or when the session has ended.
     pub async fn lost(&self) {
-        self.agent.closed().cancelled().await;
+        self.agent.closed().run_until_cancelled(self.revoked()).await;
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::client::Client;
 use crate::report::Report;
-use crate::settings::milliseconds;
+use crate::state::milliseconds;
 use crate::state::table::table;
 
 #[derive(Debug, Args)]
@@ -27,7 +27,7 @@ pub struct Command {
     /// Print a link that opens this private port's preview
     #[arg(long, value_name = "PORT")]
     link: Option<u16>,
-    /// How long the link works, up to 720h [default: 1h]
+    /// How long the link works, up to 30d [default: 1h]
     #[arg(long, value_name = "DURATION", requires = "link", value_parser = milliseconds)]
     lifetime: Option<u64>,
 }

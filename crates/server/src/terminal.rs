@@ -27,7 +27,7 @@ pub const ROUTE: &str = "/forkyard/v1/sessions/{sessionId}/terminal";
 const START_PATIENCE: Duration = Duration::from_secs(60);
 /// A silent terminal is pinged this often, which keeps proxies open and shows up a client that has gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// How long a client has to answer a close, or to read the last output of a session that has ended.
+/// How long a client has to answer a close, or to read the last output once its seat is lost.
 const LINGER: Duration = Duration::from_secs(10);
 
 const EXIT_NOT_FOUND: u8 = 127;
@@ -80,7 +80,12 @@ pub async fn upgrade(
 
 async fn converse(socket: WebSocket, seat: &Seat) -> Result<(), axum::Error> {
     let (mut sink, mut source) = socket.split();
-    let code = match run(&mut sink, &mut source, seat).await {
+    let outcome = tokio::select! {
+        biased;
+        refusal = seat.revoked() => Err(refusal.into()),
+        outcome = run(&mut sink, &mut source, seat) => outcome,
+    };
+    let code = match outcome {
         Ok(code) => code,
         // This sends the answer to the client's close.
         Err(Broken::ClientGone) => return sink.close().await,

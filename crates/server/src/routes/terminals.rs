@@ -7,7 +7,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::arrival::Arrival;
-use crate::auth::Caller;
+use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Path};
 use crate::{Shared, terminal};
@@ -21,6 +21,7 @@ pub fn routes() -> Routes {
 async fn interactive(
     State(control): State<Shared>,
     Extension(project): Caller,
+    Extension(actor): Acting,
     Extension(arrival): Extension<Arrival>,
     Path(id): Path<SessionId>,
     _: Body<Empty>,
@@ -29,5 +30,5 @@ async fn interactive(
         .api_url()
         .ok_or_else(|| ApiError::invalid("Host", "send exactly one, with the server's name"))?;
     let url = api.replacen("http", "ws", 1) + &terminal::ROUTE.replace("{sessionId}", id.as_ref());
-    Ok(Json(TerminalReply { url, token: control.terminal_token(&project, &id).await? }))
+    Ok(Json(TerminalReply { url, token: control.terminal_token(&project, actor, &id).await? }))
 }
