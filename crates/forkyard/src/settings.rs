@@ -147,7 +147,7 @@ pub fn size(least: u64) -> impl Fn(&str) -> Result<u64, String> + Clone {
     }
 }
 
-pub fn milliseconds(text: &str) -> Result<u64, &'static str> {
+fn milliseconds(text: &str) -> Result<u64, &'static str> {
     let duration: SignedDuration =
         text.trim().to_lowercase().parse().or(Err("write a duration such as 45m or 24h"))?;
     let milliseconds = u64::try_from(duration.as_millis()).ok();

@@ -137,7 +137,7 @@ class Server {
 
     [, this.url] = await until("the server to listen", () => {
       assert.ok(this.running, `the server ended while starting:\n${this.log}`);
-      return /^Forkyard is listening on (http:\S+)\n/m.exec(fs.readFileSync(announcement, "utf8"));
+      return /^Forkyard is listening on (https?:\S+)\n/m.exec(fs.readFileSync(announcement, "utf8"));
     });
     this.#port = Number(new URL(this.url).port);
     this.token = fs.readFileSync(join(this.dataDir, "admin-token"), "utf8").trim();
