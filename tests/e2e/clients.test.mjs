@@ -3,8 +3,6 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
-import { Sandbox as Sandbox1 } from "sandbox-1";
-
 import { succeed } from "./support/programs.mjs";
 import { startServer } from "./support/server.mjs";
 
@@ -42,16 +40,3 @@ for (const [version, name, identity, afterStop] of [
     assert.deepEqual(seen, { ...ALWAYS, identity, afterStop });
   });
 }
-
-test("SDK 1.10 pages through sandboxes by time", async () => {
-  const created = [];
-  for (let count = 0; count < 3; count++) created.unshift((await Sandbox1.create()).sandboxId);
-  const page = async (params) => {
-    const { sandboxes, pagination } = (await Sandbox1.list({ limit: 2, ...params })).json;
-    return { ids: sandboxes.map(({ id }) => id), next: pagination.next };
-  };
-  const first = await page();
-  assert.deepEqual(first.ids, created.slice(0, 2));
-  assert.deepEqual(await page({ until: first.next }), { ids: created.slice(2), next: null });
-  assert.deepEqual((await page({ since: Date.now() + 60_000 })).ids, []);
-});

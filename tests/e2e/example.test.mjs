@@ -1,7 +1,9 @@
-// The example that needs no network runs as its first lines say.
+// The examples that need no network run as their first lines say.
 
 import assert from "node:assert/strict";
 import test from "node:test";
+
+import { Forkyard } from "forkyard";
 
 import { succeed } from "./support/programs.mjs";
 import { startServer } from "./support/server.mjs";
@@ -20,4 +22,21 @@ test("two-fixes holds a failure, tries two fixes in forks, prints their diff and
     "+  const sorted = numbers.toSorted((left, right) => left - right);",
   ]);
   assert.deepEqual(await server.listSandboxes(), []);
+});
+
+test("evaluation scores each candidate in a fork of one template, which it builds once", async (context) => {
+  context.after(() => new Forkyard().deleteTemplate("evaluation"));
+  const program = [process.execPath, "--import", "forkyard/register", "examples/evaluation/index.js"];
+  for (const template of [/^Built the template/, /^The template is up to date/]) {
+    const output = await succeed(program, { env: server.clientEnv });
+    assert.match(output, template);
+    const rows = [...output.matchAll(/'(.*?)' +│ (\d+) +│ '(.*?)'/g)].map(([, ...cells]) => cells);
+    assert.deepEqual(rows, [
+      ["unicode.mjs", "4", ""],
+      ["words.mjs", "3", "accents are removed"],
+      ["spaces.mjs", "2", "punctuation is dropped; accents are removed"],
+      ["broken.mjs", "0", "did not finish: exit 1"],
+    ]);
+    assert.deepEqual(await server.listSandboxes(), []);
+  }
 });

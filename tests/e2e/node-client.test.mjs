@@ -1,6 +1,7 @@
 // The `forkyard` package's client, against a real server.
 
 import assert from "node:assert/strict";
+import { subscribe } from "node:diagnostics_channel";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import test from "node:test";
@@ -10,13 +11,22 @@ import { Sandbox, Snapshot } from "@vercel/sandbox";
 import { Forkyard, ForkyardError } from "forkyard";
 import { Sandbox as Sandbox1 } from "sandbox-1";
 
+import { HOST, startHttpsHost } from "./network/https-host.mjs";
+import { watch } from "./sdk/surface.mjs";
 import { imageEntries, tar } from "./support/archives.mjs";
-import { createSandbox, shell } from "./support/sandboxes.mjs";
+import { until } from "./support/poll.mjs";
+import { attempt, createSandbox, detach, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 
-const server = await startServer();
+const host = await startHttpsHost((request, response) => response.end(request.headers["x-key"] ?? "none"));
+const server = await startServer(host);
 const forkyard = new Forkyard();
 test.afterEach(() => server.deleteSandboxes());
+
+const uncalled = watch({ Forkyard }, ["forkyard"]);
+/** Nothing else in this process uses `node:http` as a client. */
+const requests = [];
+subscribe("http.client.request.start", ({ request }) => requests.push(`${request.method} ${request.path}`));
 
 async function sandboxWith(context, script) {
   const sandbox = await createSandbox(context, server);
@@ -123,6 +133,11 @@ test("files are compared, listed, read and downloaded", async (context) => {
     [["a & b", 4]],
   );
   assert.equal(String(await forkyard.readFile(checkpoint, file)), "old\n");
+  assert.equal((await forkyard.listFiles(checkpoint, directory)).entries.length, 1);
+  assert.equal(String(await forkyard.readFile(sandbox, file)), "new\n");
+  assert.ok(
+    gunzipSync(await buffer(await forkyard.downloadArchive(checkpoint, directory))).includes("old\n"),
+  );
   const archive = gunzipSync(await buffer(await forkyard.downloadArchive(sandbox, directory)));
   assert.ok(archive.includes("a & b\0") && archive.includes("new\n\0"));
   await assert.rejects(forkyard.downloadFile(sandbox, "/missing"), { status: 404 });
@@ -135,7 +150,98 @@ test("a snapshot's export is imported as an image", async (context) => {
   const image = await forkyard.importImage("copy", await forkyard.exportSnapshot(await sandbox.snapshot()));
   const copy = await createSandbox(context, server, { image: image.name });
   assert.equal(String(await copy.readFileToBuffer({ path: "/tmp-note" })), "kept");
+  assert.deepEqual(
+    (await forkyard.listImages()).find(({ name }) => name === image.name),
+    image,
+  );
   await assert.rejects(forkyard.importImage("copy", join(server.home, "missing.tar")), { code: "ENOENT" });
+});
+
+test("the pools are shown and shrunk", async () => {
+  const { disks } = await forkyard.getPool();
+  assert.ok(disks.freeBytes > 0 && disks.freeBytes < disks.sizeBytes);
+  const shrunk = await forkyard.shrinkPool();
+  assert.ok(shrunk.returnedBytes >= 0 && shrunk.disks.sizeBytes <= disks.sizeBytes);
+});
+
+test("a ceiling is set, denies a connection on the record, and is removed", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  context.after(() => forkyard.deleteNetworkCeiling());
+  const ceiling = await forkyard.setNetworkCeiling({ allow: ["other.example"] });
+  assert.deepEqual(ceiling, { mode: "custom", allowedDomains: ["other.example"] });
+  assert.deepEqual(await forkyard.getNetworkCeiling(), ceiling);
+  assert.notEqual((await attempt(sandbox, `curl https://${HOST}`)).exitCode, 0);
+  const current = sandbox.currentSession();
+  for (const session of [sandbox, sandbox.name, current, current.sessionId]) {
+    const read = async () =>
+      (await forkyard.listConnections(session, { verdict: "denied", limit: 1 })).connections;
+    const { host, rule } = await until("the denial's record", async () => (await read())[0]);
+    assert.deepEqual([host, rule], [HOST, "ceiling"]);
+  }
+  await forkyard.deleteNetworkCeiling();
+  assert.equal(await forkyard.getNetworkCeiling(), undefined);
+  assert.equal(await shell(sandbox, `curl https://${HOST}`), "none");
+});
+
+test("a secret is stored, given to a running sandbox, and deleted", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  const secret = await forkyard.setSecret("service", { hosts: [HOST], headers: { "x-key": "hidden" } });
+  assert.deepEqual([secret.headerNames, await forkyard.listSecrets()], [["x-key"], [secret]]);
+  assert.deepEqual((await forkyard.updateSandbox(sandbox, { __secrets: ["service"] })).secrets, ["service"]);
+  assert.equal(await shell(sandbox, `curl https://${HOST}`), "hidden");
+  assert.deepEqual(await forkyard.deleteSecret("service"), secret);
+  assert.equal(await shell(sandbox, `curl https://${HOST}`), "none");
+});
+
+test("a private port is waited for, listed and opened by a link", async (context) => {
+  const sandbox = await createSandbox(context, server, { __privatePorts: [3000] });
+  await assert.rejects(forkyard.waitForPort(sandbox, 3000, { timeout: 0 }), { code: "port_not_listening" });
+  await detach(sandbox, "python3 -m http.server --bind 127.0.0.1 3000");
+  const port = await forkyard.waitForPort(sandbox, 3000, { timeout: 180_000 });
+  assert.deepEqual(port, { port: 3000, address: "127.0.0.1", declared: true });
+  assert.deepEqual(await forkyard.listPorts(sandbox), [port]);
+
+  const { url, expiresAt } = await forkyard.createPreviewLink(sandbox, 3000, { lifetime: 600_000 });
+  assert.ok(expiresAt > Date.now() && expiresAt <= Date.now() + 600_000);
+  const [cookie] = (await fetch(url, { redirect: "manual" })).headers.get("set-cookie").split(";");
+  const opens = async (headers) => (await fetch(sandbox.domain(3000), { headers })).ok;
+  assert.deepEqual([await opens({ cookie }), await opens({})], [true, false]);
+});
+
+test("a team gets a project, a quota and keys, and a key is revoked", async () => {
+  const team = await forkyard.createTeam("clients");
+  assert.ok((await forkyard.listTeams()).some(({ id }) => id === team.id));
+  const environments = await forkyard.createProject("web", { team: team.name });
+  const preview = environments.find(({ environment }) => environment === "preview");
+  const limited = await forkyard.updateProject({ quotas: { runningSandboxes: 0 } }, preview);
+  assert.deepEqual(limited, { ...preview, quotas: { runningSandboxes: 0 } });
+
+  const scope = { team: team.id, project: "web", environment: "preview" };
+  const { token, ...key } = await forkyard.createKey("ci", { ...scope, role: "admin" });
+  const theirs = new Forkyard({ token });
+  assert.deepEqual(await theirs.listProjects(), [limited]);
+  await assert.rejects(theirs.buildTemplate("any", { steps: [{ command: "true" }] }), {
+    status: 429,
+    retryAfter: 60_000,
+  });
+
+  // More than fit on a page.
+  for (let count = 0; count < 20; count++) await theirs.createKey(`key-${count}`, { role: "read" });
+  assert.equal(new Set((await theirs.listKeys()).map(({ id }) => id)).size, 21);
+  assert.ok((await forkyard.revokeKey(key)).revokedAt >= key.createdAt);
+  await assert.rejects(theirs.getProject(), { status: 403, message: /revoked/ });
+});
+
+test("a failure is explained, and bundled with its output only on request", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  const { cmdId: commandId } = await sandbox.runCommand("sh", ["-c", "echo clue-$((6 * 7)); exit 3"]);
+  await sandbox.runCommand("sleep", ["infinity"], { timeoutMs: 100 });
+  assert.equal((await forkyard.explain(sandbox)).cause, "command_timeout");
+  assert.equal((await forkyard.explain(sandbox, { commandId })).cause, "exit");
+  for (const output of [false, true]) {
+    const bundle = await forkyard.getExplanationBundle(sandbox, { commandId, output });
+    assert.equal(JSON.stringify(bundle).includes("clue-42"), output);
+  }
 });
 
 test("errors say what went wrong, and a name cannot reach another route", async () => {
@@ -148,4 +254,19 @@ test("errors say what went wrong, and a name cannot reach another route", async 
   await assert.rejects(new Forkyard({ token: `${server.token}x` }).getProject(), { code: "forbidden" });
   await assert.rejects(new Forkyard({ url: "http://127.0.0.1:9" }).getProject(), { code: "ECONNREFUSED" });
   await assert.rejects(forkyard.diff({ to: "any", signal: AbortSignal.abort() }), { name: "AbortError" });
+});
+
+test("the tests above called every method, and through them every route of ours", async () => {
+  const { paths } = await server.call("GET", "/forkyard/v1/openapi.json");
+  // MCP has clients of its own.
+  const ours = Object.keys(paths).filter((path) => /^\/forkyard\/v1\/(?!mcp$)/.test(path));
+  const routes = ours.flatMap((path) =>
+    Object.keys(paths[path]).map((method) => `${method.toUpperCase()} ${path}`),
+  );
+  const wasRequested = (route) => {
+    const pattern = new RegExp(`^${route.replace(/\{\w+\}/g, "[^/?]+")}(\\?|$)`);
+    return requests.some((request) => pattern.test(request));
+  };
+  assert.ok(routes.length > 0);
+  assert.deepEqual([...uncalled, ...routes.filter((route) => !wasRequested(route))], []);
 });

@@ -38,7 +38,7 @@ export type SandboxLike = string | { name: string } | { sandboxId: string };
 export type SnapshotLike = string | { id: string } | { snapshotId: string };
 /** Text that starts with `snap_` is a snapshot, and other text a sandbox. */
 export type Subject = SandboxLike | SnapshotLike;
-/** The SDK's `Session`, its id as `{ sessionId }`, or a sandbox, which stands for its latest session. */
+/** An id, which starts with `sbx_`, the SDK's `Session`, or a sandbox, which stands for its latest session. */
 export type SessionLike = SandboxLike | { sessionId: string };
 /** The SDK's `Command`, the two ids, or a record. */
 export type CommandLike = { cmdId: string } | { sessionId: string; cmdId: string } | CommandRecord;

@@ -39,6 +39,7 @@ export async function sandboxName(connection, sandbox) {
  * @returns {Promise<string>}
  */
 export async function sessionId(connection, session) {
+  if (typeof session === "string" && session.trim().startsWith("sbx_")) return session.trim();
   const given = field(session, "sessionId", "sandboxId");
   if (given) return given;
   // The server is asked even for an object that knows a session, since the sandbox may have resumed since.

@@ -1,0 +1,42 @@
+// The half of agent-claude-code.online.test.mjs that has no route out. The template that TEMPLATE names has Claude Code installed.
+
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import test from "node:test";
+
+import { Sandbox } from "@vercel/sandbox";
+import { Forkyard } from "forkyard";
+
+import { HOST, startHttpsHost } from "../e2e/network/https-host.mjs";
+import { succeed } from "../e2e/support/programs.mjs";
+import { attempt, shell } from "../e2e/support/sandboxes.mjs";
+import { startServer } from "../e2e/support/server.mjs";
+import { scriptedModel } from "./model.mjs";
+
+const KEY = randomUUID();
+
+const model = scriptedModel({ key: KEY, command: "id -un | tee /tmp/proof" });
+const server = await startServer(await startHttpsHost(model));
+
+test("Claude Code takes a turn", async (context) => {
+  const forkyard = new Forkyard();
+  const { name, snapshotId } = await forkyard.getTemplate(process.env.TEMPLATE);
+  context.after(async () => {
+    await forkyard.deleteTemplate(name);
+    await server.deleteSandboxes();
+  });
+  const program = [process.execPath, "--import", "forkyard/register", "tests/agents/claude-code/agent.mjs"];
+  const env = { SNAPSHOT: snapshotId, MODEL_HOST: HOST, MODEL_KEY: KEY, ...server.clientEnv };
+  assert.match(await succeed(program, { env }), /^It printed: vercel-sandbox$/m);
+
+  const sandbox = await Sandbox.get({ name: "ai-sdk-harness-session-turn" });
+  assert.equal(await shell(sandbox, "cat /tmp/proof"), "vercel-sandbox");
+  const { connections, open } = await forkyard.listConnections(sandbox, { verdict: "allowed" });
+  assert.ok([...connections, ...open].some(({ host, intercepted }) => host === HOST && intercepted));
+
+  // The bridge is still running, so its environment is among what is searched.
+  const places = "/proc/[0-9]*/environ /home /vercel --exclude-dir node_modules";
+  const holders = async (text) => (await attempt(sandbox, `grep -rlsF -e ${text} ${places}`)).stdout;
+  assert.match(await holders("ANTHROPIC_API_KEY=placeholder"), /environ/);
+  assert.deepEqual([await holders(KEY), await holders(server.token)], ["", ""]);
+});
