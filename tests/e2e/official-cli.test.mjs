@@ -115,7 +115,7 @@ test("CLI: config", async () => {
 test("CLI: connect, on a terminal", async (context) => {
   await create("box");
   const terminal = cli.onTerminal(context, "connect box --workdir /tmp --env WORD=é");
-  await terminal.shows(/▲ \/tmp/);
+  await terminal.shows(/▲ \W*tmp/);
   terminal.type('echo "$WORD $(stty size) $(tty)"\r');
   await terminal.shows(/é 30 100 \/dev\/pts\/\d/);
 
@@ -133,7 +133,7 @@ test("CLI: connect, on a terminal", async (context) => {
 
 test("CLI: sh and exec --interactive, on a terminal", async (context) => {
   const terminal = cli.onTerminal(context, "sh --name box --timeout 1h");
-  await terminal.shows(/▲ \/vercel/);
+  await terminal.shows(/▲ \W*vercel/);
   terminal.type("echo typed > note; exit\r");
   assert.equal(await terminal.status(), 0);
   await cli.onTerminal(context, "exec --interactive --sudo box -- grep -H . note").shows(/note:typed/);

@@ -6,7 +6,7 @@ import { wrapFetches } from "./fetches.js";
 import { withIdempotencyKeys } from "./idempotency.js";
 import { resolvePreviews } from "./localhost.js";
 import { redirect } from "./redirect.js";
-import { parseCredentials, parseServer } from "./settings.js";
+import { isVercelsOwn, parseCredentials, parseServer } from "./settings.js";
 
 const server = parseServer(process.env.FORKYARD_URL);
 const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN);
@@ -14,7 +14,7 @@ const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN
 redirect(server);
 resolvePreviews(server);
 wrapFetches(withIdempotencyKeys);
-wrapFetches(withholding(token));
+if (!isVercelsOwn(token)) wrapFetches(withholding(token));
 useServersDomains();
 
 // The SDK reads the first, and programs that pass credentials themselves usually read the rest.

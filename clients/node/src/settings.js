@@ -47,6 +47,15 @@ export function parseCredentials(text) {
 }
 
 /**
+ * Whether this is a deployment's own OIDC token, which a server may accept as a key.
+ *
+ * @param {string} token
+ */
+export function isVercelsOwn(token) {
+  return /^https:\/\/oidc\.vercel\.com(\/|$)/.test(String(readClaims(token)?.iss));
+}
+
+/**
  * @param {string} token
  * @returns {Record<string, unknown> | null} Unverified: judging the key is the server's job.
  */

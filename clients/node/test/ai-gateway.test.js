@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { withholding } from "../src/ai-gateway.js";
+import { makeKey, run } from "./support.js";
 
 const KEY = "our.own.key";
 const GATEWAY = "https://ai-gateway.vercel.sh/v1/messages";
@@ -36,4 +37,13 @@ test("the gateway's own keys pass, and so does ours for other purposes", async (
   ]) {
     assert.equal(await send(...request), "sent");
   }
+});
+
+test("the preload withholds a server's key, but not a token that Vercel issued", async () => {
+  const source = `
+    const headers = { "x-api-key": process.env.VERCEL_OIDC_TOKEN };
+    await fetch("${GATEWAY}", { headers, signal: AbortSignal.abort() }).catch(({ message }) => console.log(message));`;
+  assert.match(await run(source), /was not sent/);
+  const token = makeKey({ iss: "https://oidc.vercel.com/acme", owner_id: "team_1", project_id: "prj_1" });
+  assert.match(await run(source, { FORKYARD_TOKEN: token }), /aborted/);
 });

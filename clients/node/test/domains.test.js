@@ -14,16 +14,16 @@ const NAMES = JSON.stringify(["sandbox-1", "@vercel/sandbox", "sandbox-3", "sand
 const AS_NODE_20 =
   'data:text/javascript,Object.defineProperty(process.versions, "node", { value: "20.19.0" })';
 
-for (const [hooks, flags] of [
-  ["this Node's hooks", []],
-  ["the hooks of older versions of Node", ["--import", AS_NODE_20]],
+for (const [hooks, preloads] of [
+  ["this Node's hooks", ["forkyard/register"]],
+  ["the hooks of older versions of Node", [AS_NODE_20, "forkyard/register"]],
 ]) {
   for (const [type, load] of [
     ["module", `await Promise.all(${NAMES}.map((name) => import(name)))`],
     ["commonjs", `${NAMES}.map((name) => require(name))`],
   ]) {
     test(`every SDK gives the server's address for a port, as ${type} with ${hooks}`, async () => {
-      const printed = await run(`const sdks = ${load}; ${PRINT}`, {}, type, flags);
+      const printed = await run(`const sdks = ${load}; ${PRINT}`, {}, type, preloads);
       assert.deepEqual(printed.split(","), Array(4).fill(ADDRESS));
     });
   }

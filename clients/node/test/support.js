@@ -48,8 +48,13 @@ export async function startStub(t, { certificate, host = "127.0.0.1", port = 0 }
 }
 
 /** Runs a program under the preload, with no environment but the key and `env`. */
-export function run(source, env, type = "module", flags = []) {
-  const args = [...flags, "--import", "forkyard/register", `--input-type=${type}`, "--eval", source];
+export function run(source, env, type = "module", preloads = ["forkyard/register"]) {
+  const args = [
+    ...preloads.map((preload) => `--import=${preload}`),
+    `--input-type=${type}`,
+    "--eval",
+    source,
+  ];
   const options = { cwd: new URL("..", import.meta.url), env: { FORKYARD_TOKEN: KEY, ...env } };
   return new Promise((resolve, reject) => {
     execFile(process.execPath, args, options, (error, stdout, stderr) =>
