@@ -1,4 +1,5 @@
-// The half of agent-claude-code.online.test.mjs that has no route out. The template that TEMPLATE names has Claude Code installed.
+// The half of agent-claude-code.online.test.mjs that has no route out.
+// It goes on from what the first half installed.
 
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
@@ -16,22 +17,17 @@ import { scriptedModel } from "./model.mjs";
 const KEY = randomUUID();
 
 const model = scriptedModel({ key: KEY, command: "id -un | tee /tmp/proof" });
-const server = await startServer(await startHttpsHost(model));
+const server = await startServer({ ...(await startHttpsHost(model)), keepRecords: true });
 
-test("Claude Code takes a turn", async (context) => {
-  const forkyard = new Forkyard();
-  const { name, snapshotId } = await forkyard.getTemplate(process.env.TEMPLATE);
-  context.after(async () => {
-    await forkyard.deleteTemplate(name);
-    await server.deleteSandboxes();
-  });
+test("Claude Code takes a turn", async () => {
+  const { currentSnapshotId } = await Sandbox.get({ name: "claude-code" });
   const program = [process.execPath, "--import", "forkyard/register", "tests/agents/claude-code/agent.mjs"];
-  const env = { SNAPSHOT: snapshotId, MODEL_HOST: HOST, MODEL_KEY: KEY, ...server.clientEnv };
+  const env = { SNAPSHOT: currentSnapshotId, MODEL_HOST: HOST, MODEL_KEY: KEY, ...server.clientEnv };
   assert.match(await succeed(program, { env }), /^It printed: vercel-sandbox$/m);
 
   const sandbox = await Sandbox.get({ name: "ai-sdk-harness-session-turn" });
   assert.equal(await shell(sandbox, "cat /tmp/proof"), "vercel-sandbox");
-  const { connections, open } = await forkyard.listConnections(sandbox, { verdict: "allowed" });
+  const { connections, open } = await new Forkyard().listConnections(sandbox, { verdict: "allowed" });
   assert.ok([...connections, ...open].some(({ host, intercepted }) => host === HOST && intercepted));
 
   // The bridge is still running, so its environment is among what is searched.

@@ -6,26 +6,19 @@
 import { globSync } from "node:fs";
 import test from "node:test";
 
-import { Forkyard } from "forkyard";
-
 import { succeed } from "./support/programs.mjs";
 import { startServer } from "./support/server.mjs";
-
-const NAME = "claude-code";
 
 const hostAuthorities = globSync("/usr/local/share/ca-certificates/**/*.crt");
 const server = await startServer({ flags: hostAuthorities.flatMap((file) => ["--extra-ca", file]) });
 
 test("Claude Code works over its bridge, with a key that only the gateway has", async () => {
   const install = [process.execPath, "--import", "forkyard/register", "tests/agents/claude-code/install.mjs"];
-  await succeed(["scripts/offline", `${server.port}`, ...install, NAME], { env: server.clientEnv });
-  const { sandbox } = await server.call("GET", `/v2/sandboxes/${NAME}`);
-  // A template keeps the snapshot when the next server's sandboxes are cleared away.
-  await new Forkyard(server).setTemplate(NAME, sandbox.currentSnapshotId);
+  await succeed(["scripts/offline", `${server.port}`, ...install], { env: server.clientEnv });
   await server.down();
 
   const offline = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"];
   const turn = [process.execPath, "--test", "--test-force-exit", "tests/agents/claude-code-turn.mjs"];
-  const env = { E2E_OFFLINE: "1", TEMPLATE: NAME, NODE_TEST_CONTEXT: undefined };
+  const env = { E2E_OFFLINE: "1", NODE_TEST_CONTEXT: undefined };
   await succeed([...offline, ...turn], { env });
 });

@@ -3,8 +3,6 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
-import { Forkyard } from "forkyard";
-
 import { succeed } from "./support/programs.mjs";
 import { startServer } from "./support/server.mjs";
 
@@ -24,8 +22,7 @@ test("two-fixes holds a failure, tries two fixes in forks, prints their diff and
   assert.deepEqual(await server.listSandboxes(), []);
 });
 
-test("evaluation scores each candidate in a fork of one template, which it builds once", async (context) => {
-  context.after(() => new Forkyard().deleteTemplate("evaluation"));
+test("evaluation scores each candidate in a fork of one template, which it builds once", async () => {
   const program = [process.execPath, "--import", "forkyard/register", "examples/evaluation/index.js"];
   for (const template of [/^Built the template/, /^The template is up to date/]) {
     const output = await succeed(program, { env: server.clientEnv });

@@ -112,6 +112,13 @@ test("a command's record and output outlast its session, unless the project keep
   await assert.rejects(Array.fromAsync(forkyard.logs(await runAndStop())), { status: 404 });
 });
 
+test("output that is not text is read byte for byte, from an offset", async (context) => {
+  const command = await detach(await createSandbox(context, server), String.raw`printf 'a\0\377'; exit 3`);
+  const items = await Array.fromAsync(forkyard.output(command, { offset: 1, follow: true }));
+  assert.equal(items.pop().command.exitCode, 3);
+  assert.deepEqual(Buffer.concat(items.map(({ data }) => data)), Buffer.from([0, 255]));
+});
+
 test("files are compared, listed, read and downloaded", async (context) => {
   const sandbox = await sandboxWith(context, "mkdir app; echo old > 'app/a & b'");
   const checkpoint = await forkyard.checkpoint(sandbox);

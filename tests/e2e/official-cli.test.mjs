@@ -20,11 +20,11 @@ test.afterEach(() => server.deleteSandboxes());
 const create = (name) => Sandbox.create({ name, timeout: 3_600_000 });
 const recordOf = async (name) => (await api.get(name)).sandbox;
 
-test("CLI: create, exec, list, stop, sessions and remove", async () => {
+test("CLI: lifecycle", async () => {
   const created = await cli.run("create --name box --timeout 1h --env SHARED=all --tag team=a -p 3000");
   assert.ok(created.includes((await api.get("box")).routes[0].url), created);
 
-  const script = 'echo "$WORD $SHARED $(id -un) $PWD"; exit 3';
+  const script = 'echo "$WORD $SHARED $(id -un) $PWD"; printf kept > note; exit 3';
   const { status, stdout } = await cli.attempt("exec --sudo -w /tmp -e WORD=é box -- sh -c", script);
   assert.deepEqual([status, stdout], [3, "é all root /tmp\n"]);
   assert.match(await cli.run("list --tag team=a"), /^box +running /m);
@@ -32,6 +32,7 @@ test("CLI: create, exec, list, stop, sessions and remove", async () => {
   await cli.run("stop box");
   const { currentSessionId } = await recordOf("box");
   assert.match(await cli.run("sessions list box --all"), new RegExp(`^${currentSessionId} +stopped `, "m"));
+  assert.equal((await cli.attempt("exec box -- cat /tmp/note")).stdout, "kept");
   await cli.run("remove box --delete-orphan-snapshots");
   assert.deepEqual([await server.listSandboxes(), await keptSnapshots(server)], [[], []]);
 });

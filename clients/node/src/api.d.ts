@@ -18,6 +18,7 @@ import type {
   Image,
   Listing,
   LogLine,
+  OutputItem,
   Pool,
   Recipe,
   SandboxRecord,
@@ -77,6 +78,13 @@ export interface DiffOptions extends Abortable {
   patch?: boolean;
   /** Only changes at or beneath this path. */
   path?: string;
+}
+
+export interface OutputOptions extends Abortable {
+  /** Leave out this many bytes, counted over both streams together. */
+  offset?: number;
+  /** Go on until the command ends, rather than stop at what it has written so far. */
+  follow?: boolean;
 }
 
 export interface ConnectionFilter {
@@ -148,6 +156,8 @@ export class Forkyard {
   getCommand(command: CommandLike): Promise<CommandRecord>;
   /** A command's output from its start to its end, also after its session has ended. */
   logs(command: CommandLike, options?: Abortable): AsyncGenerator<LogLine, void, void>;
+  /** Its output byte for byte, and then its record. */
+  output(command: CommandLike, options?: OutputOptions): AsyncGenerator<OutputItem, void, void>;
 
   /** The paths that differ between two sandboxes or snapshots. This and the reads below alter nothing. */
   diff(options: DiffOptions): Promise<Diff>;

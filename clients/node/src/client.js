@@ -4,7 +4,7 @@ import { createReadStream } from "node:fs";
 import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 
-import { Connection, ForkyardError, jsonLines } from "./connection.js";
+import { Connection, ForkyardError } from "./connection.js";
 import { parseCredentials, parseServer } from "./settings.js";
 import {
   commandIds,
@@ -178,11 +178,17 @@ export class Forkyard {
 
   /** @type {api.Forkyard["logs"]} */
   async *logs(command, { signal } = {}) {
-    const response = await this.#connection.open("GET", `${commandPath(command)}/logs`, { signal });
-    for await (const line of jsonLines(response)) {
-      if (line.stream === "error") throw new ForkyardError(Number(response.statusCode), line.data);
-      yield line;
-    }
+    yield* this.#connection.stream(`${commandPath(command)}/logs`, { signal });
+  }
+
+  /** @type {api.Forkyard["output"]} */
+  async *output(command, { offset, follow, signal } = {}) {
+    const lines = this.#connection.stream(`${commandPath(command)}/output`, {
+      query: { offset, follow },
+      signal,
+    });
+    for await (const line of lines)
+      yield line.command ? line : { ...line, data: Buffer.from(line.data, "base64") };
   }
 
   /** @type {api.Forkyard["diff"]} */

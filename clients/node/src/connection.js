@@ -63,6 +63,19 @@ export class Connection {
   }
 
   /**
+   * @param {string} path
+   * @param {RequestOptions} options
+   * @returns {AsyncGenerator<any>} The records of a command's stream. One that reports an error is thrown.
+   */
+  async *stream(path, options) {
+    const response = await this.open("GET", path, options);
+    for await (const line of jsonLines(response)) {
+      if (line.stream === "error") throw new ForkyardError(Number(response.statusCode), line.data);
+      yield line;
+    }
+  }
+
+  /**
    * @param {string} method
    * @param {string} path
    * @param {RequestOptions} [options]
@@ -128,7 +141,7 @@ export class Connection {
  * @param {Readable} stream
  * @returns {AsyncGenerator<any>}
  */
-export async function* jsonLines(stream) {
+async function* jsonLines(stream) {
   let partial = "";
   for await (const chunk of stream.setEncoding("utf8")) {
     const lines = chunk.split("\n");

@@ -61,6 +61,9 @@ export interface LogLine {
   data: string;
 }
 
+/** Some bytes of output or, last of all, the command's record. */
+export type OutputItem = { stream: "stdout" | "stderr"; data: Buffer } | { command: CommandRecord };
+
 /** A sandbox's settings, as Vercel's HTTP API names them. */
 export interface SandboxSettings {
   persistent?: boolean;
