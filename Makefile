@@ -7,6 +7,8 @@ BINARY := target/release/forkyard
 IMAGE := target/images/default.tar
 NODE := target/tools/node/bin/node
 NODE_MODULES := node_modules/.package-lock.json
+# Each agent needs its own version of the AI SDK.
+AGENT_MODULES := $(foreach agent,claude-code pi,tests/agents/$(agent)/$(NODE_MODULES))
 PYTHON := target/tools/python/bin/python
 PYTHON_PACKAGES := target/tools/python/requirements.txt
 CARGO_DENY := target/tools/cargo-deny/bin/cargo-deny
@@ -39,7 +41,7 @@ help: ## List the targets
 demo: packages $(UNDER_TEST) ## Run an example through the official SDK on a temporary server
 	@$(AS_ROOT) scripts/demo
 
-setup: packages $(NODE_MODULES) $(PYTHON_PACKAGES) ## Install the missing system, npm and Python packages, and Node
+setup: packages $(NODE_MODULES) $(AGENT_MODULES) $(PYTHON_PACKAGES) ## Install the missing system, npm and Python packages, and Node
 	@scripts/install-packages $(TEST_PACKAGES) $(DIST_PACKAGES)
 
 build: packages ## Build target/release/forkyard
@@ -123,6 +125,9 @@ $(PYTHON_PACKAGES): tests/python/requirements.txt
 	python3 -m venv --clear $(@D)
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: --requirement $<
 	cp $< $@
+
+$(AGENT_MODULES): %/$(NODE_MODULES): %/package-lock.json | $(NODE)
+	npm ci --prefix $* --ignore-scripts --no-audit --no-fund --no-update-notifier
 
 # The directories are made first so that they belong to the caller, who can then remove target/.
 $(IMAGE): $(wildcard images/*) | packages

@@ -20,11 +20,12 @@ const LOG_LINES_SHOWN = 40;
  * with the records as that import left them, whichever files ran before it.
  *
  * - `flags`, `env`: further arguments and variables for `forkyard serve`.
+ * - `keepRecords`: begin with what the last server left instead.
  * - `resolvConf`: the text of the server's own /etc/resolv.conf.
  */
-export async function startServer({ resolvConf, ...settings } = {}) {
+export async function startServer({ resolvConf, keepRecords, ...settings } = {}) {
   const home = join(E2E_ROOT, "shared");
-  await resetRecords(home);
+  if (!keepRecords) await resetRecords(home);
   const server = new Server(home, settings);
   test.afterEach((context) => server.reportLog(context));
   test.after(() => server.dispose());
