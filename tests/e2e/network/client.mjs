@@ -3,11 +3,11 @@
 import assert from "node:assert/strict";
 
 import { detach, openGate, shell, untilPrinted } from "../support/sandboxes.mjs";
-import { ECHO_PORT, OUTSIDE } from "./internet.mjs";
+import { ECHO_PORT, OUTSIDE, SERVER, SITES } from "./internet.mjs";
 
-const PRELUDE = `
+export const PRELUDE = `
 import errno, json, os, socket, threading, time
-OUTSIDE, PORT = "${OUTSIDE}", ${ECHO_PORT}
+OUTSIDE, SERVER, SITES, PORT = "${OUTSIDE}", "${SERVER}", "${SITES}", ${ECHO_PORT}
 socket.setdefaulttimeout(120)
 
 def connect(host=OUTSIDE, port=PORT):

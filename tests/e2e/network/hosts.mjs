@@ -1,15 +1,14 @@
 // The program behind `startInternet`: every outside host, in a network namespace of its own.
 
-import { spawnSync } from "node:child_process";
 import dgram from "node:dgram";
 import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
 import https from "node:https";
 import net from "node:net";
-import { buffer } from "node:stream/consumers";
 
-import { CREDENTIALS, ECHO_PORT, OUTSIDE, SERVER } from "./internet.mjs";
+import { answerGit } from "./git.mjs";
+import { CREDENTIALS, ECHO_PORT, OUTSIDE, SERVER, SITES } from "./internet.mjs";
 import { serveNames } from "./name-server.mjs";
 
 const record = (arrival) => fs.appendFileSync("arrivals", `${arrival}\n`);
@@ -18,6 +17,9 @@ function lookUp(name) {
   record(`dns ${name}`);
   if (name === "missing.example") return undefined;
   if (name === "server.example") return [SERVER];
+  if (name === "loopback.example") return ["127.0.0.1"];
+  if (name === "mapped.example") return [`::ffff:${SERVER}`];
+  if (/(^|\.)site\.example$/.test(name)) return [SITES];
   if (name === "many.example") return Array.from({ length: 100 }, (_, last) => `198.51.100.${last}`);
   return [OUTSIDE];
 }
@@ -35,23 +37,8 @@ async function serveGit(request, response, url) {
   if (url.pathname.startsWith("/private") && request.headers.authorization !== expected) {
     return response.writeHead(401, { "www-authenticate": "Basic" }).end();
   }
-  const { stdout } = spawnSync("git", ["http-backend"], {
-    input: await buffer(request),
-    env: {
-      PATH: process.env.PATH,
-      GIT_PROJECT_ROOT: process.cwd(),
-      GIT_HTTP_EXPORT_ALL: "1",
-      GIT_PROTOCOL: request.headers["git-protocol"],
-      REQUEST_METHOD: request.method,
-      CONTENT_TYPE: request.headers["content-type"],
-      PATH_INFO: url.pathname.replace("/private", ""),
-      QUERY_STRING: url.search.slice(1),
-    },
-  });
-  const end = stdout.indexOf("\r\n\r\n");
-  const lines = stdout.toString("ascii", 0, end).split("\r\n");
-  const { Status = "200", ...headers } = Object.fromEntries(lines.map((line) => line.split(": ")));
-  response.writeHead(parseInt(Status), headers).end(stdout.subarray(end + 4));
+  const { status, headers, body } = await answerGit(process.cwd(), request);
+  response.writeHead(status, headers).end(body);
 }
 
 /** Serves files and repositories. `?redirect=` sends the client on, and `?cut` stops halfway. */
@@ -76,11 +63,18 @@ const udpEcho = dgram.createSocket("udp4", (payload, from) => {
 });
 const tls = { key: fs.readFileSync("key.pem"), cert: fs.readFileSync("certificate.pem") };
 const sockets = [
-  net.createServer({ allowHalfOpen: true }, echo).listen({ port: ECHO_PORT, backlog: 4096 }),
-  udpEcho.bind(ECHO_PORT),
-  http.createServer(serveWeb).listen(80),
-  https.createServer(tls, serveWeb).listen(443),
+  net.createServer({ allowHalfOpen: true }, echo).listen({ host: OUTSIDE, port: ECHO_PORT, backlog: 4096 }),
+  udpEcho.bind(ECHO_PORT, OUTSIDE),
+  http.createServer(serveWeb).listen(80, OUTSIDE),
+  https.createServer(tls, serveWeb).listen(443, OUTSIDE),
   ...serveNames(lookUp),
 ];
 await Promise.all(sockets.map((socket) => once(socket, "listening")));
+
+// A socket stays in this namespace when it is handed to the test's process.
+process.on("message", (port) => {
+  const listener = net.createServer().listen({ host: SITES, port, backlog: 4096 }, () => {
+    process.send(port, listener, () => listener.close());
+  });
+});
 console.log("ready");

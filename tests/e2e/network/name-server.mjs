@@ -1,14 +1,21 @@
-// Just enough of a DNS server: A records with no lifetime, over UDP and TCP.
+// Just enough of a DNS server: A and IPv4-mapped AAAA records with no lifetime, over UDP and TCP.
 
 import dgram from "node:dgram";
 import net from "node:net";
 
 const HEADER_BYTES = 12;
 const UDP_LIMIT = 512;
-const TYPE_A = 1;
+const [TYPE_A, TYPE_AAAA] = [1, 28];
+const MAPPED = "::ffff:";
 const [RESPONSE, TRUNCATED, NO_SUCH_NAME] = [0x8180, 0x0200, 3];
 
 const words = (...values) => Buffer.from(values.flatMap((value) => [value >> 8, value & 0xff]));
+
+function encode(address) {
+  const octets = address.replace(MAPPED, "").split(".").map(Number);
+  if (!address.startsWith(MAPPED)) return { type: TYPE_A, data: octets };
+  return { type: TYPE_AAAA, data: [...words(0, 0, 0, 0, 0, 0xffff), ...octets] };
+}
 
 function respond(query, lookUp, limit) {
   const labels = [];
@@ -16,8 +23,9 @@ function respond(query, lookUp, limit) {
   for (; query[at] > 0; at += query[at] + 1) labels.push(query.toString("ascii", at + 1, at + 1 + query[at]));
   const addresses = lookUp(labels.join(".").toLowerCase());
   const records = (addresses ?? [])
-    .filter(() => query.readUInt16BE(at + 1) === TYPE_A)
-    .map((address) => Buffer.from([...words(0xc00c, TYPE_A, 1, 0, 0, 4), ...address.split(".").map(Number)]));
+    .map(encode)
+    .filter(({ type }) => type === query.readUInt16BE(at + 1))
+    .map(({ type, data }) => Buffer.from([...words(0xc00c, type, 1, 0, 0, data.length), ...data]));
   const message = (flags, answers) =>
     Buffer.concat([
       words(query.readUInt16BE(0), RESPONSE | flags, 1, answers.length, 0, 0),
