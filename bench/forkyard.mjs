@@ -17,12 +17,12 @@ import { Forkyard as Client } from "forkyard";
  * @param {string} binary
  * @param {string} image The path of an OCI archive.
  * @param {string} work A directory for the server's data.
+ * @param {string} authority The file of a CA to trust.
  */
-export async function startForkyard(binary, image, work) {
+export async function startForkyard(binary, image, work, authority) {
   const dataDir = join(work, "data");
-  const server = spawn(binary, ["serve", "--data-dir", dataDir, "--listen", "127.0.0.1:0"], {
-    stdio: ["ignore", "pipe", "inherit"],
-  });
+  const flags = ["--data-dir", dataDir, "--listen", "127.0.0.1:0", "--extra-ca", authority];
+  const server = spawn(binary, ["serve", ...flags], { stdio: ["ignore", "pipe", "inherit"] });
   const { value: announcement } = await createInterface(server.stdout)[Symbol.asyncIterator]().next();
   const url = announcement?.match(/http:\S+/)?.[0];
   if (!url) throw new Error("the server did not start");
@@ -61,7 +61,7 @@ export class Forkyard {
   }
 
   /**
-   * Runs a command, which must succeed, to its end.
+   * Runs a command, which must succeed, to its end. Gives its standard output.
    *
    * @param {Sandbox} sandbox
    * @param {string} command
@@ -70,8 +70,9 @@ export class Forkyard {
   async run(sandbox, command, ...args) {
     const path = `/v2/sandboxes/sessions/${sandbox.currentSessionId}/cmd`;
     const stream = await this.#request("POST", path, { command, args, wait: true, logs: true });
-    const last = stream.slice(stream.trimEnd().lastIndexOf("\n") + 1);
-    if (JSON.parse(last).command?.exitCode !== 0) throw new Error(`${command} failed: ${stream}`);
+    const records = stream.split("\n").flatMap((line) => (line === "" ? [] : JSON.parse(line)));
+    if (records.at(-1).command?.exitCode !== 0) throw new Error(`${command} failed: ${stream}`);
+    return records.map((record) => (record.stream === "stdout" ? record.data : "")).join("");
   }
 
   /**

@@ -41,6 +41,7 @@ export async function* treeRows(forkyard, work) {
   await sync();
 
   yield {
+    name: "fork",
     work: "Fork a running sandbox that has the tree, and run `true` in the fork",
     peer: "cp -a",
     target: 1 / 100,
@@ -61,6 +62,7 @@ export async function* treeRows(forkyard, work) {
   await sync();
 
   yield {
+    name: "diff",
     work: "Find the one file that differs between two snapshots of the tree",
     peer: "diff -rq",
     target: 1 / 200,
