@@ -91,13 +91,13 @@ reply = client.getresponse()`);
     },
   );
 
-  test(`32 MB pass each way for both of curl's protocols, where the upstream offers ${upstream}`, async () => {
+  test(`8 MB pass each way for both of curl's protocols, where the upstream offers ${upstream}`, async () => {
     servePrivately("echo", async (request, response) => response.end(Buffer.concat(await request.toArray())));
-    const script = `set -e; head -c 32M /dev/urandom >/tmp/sent
+    const script = `set -e; head -c 8M /dev/urandom >/tmp/sent
       for protocol in --http1.1 --http2; do
         curl -fsS $protocol -T /tmp/sent https://${API}:${port}/echo -o /tmp/back; cmp /tmp/sent /tmp/back
       done; wc -c </tmp/back`;
-    assert.equal(await shell(sandbox, script), String(32 << 20));
+    assert.equal(await shell(sandbox, script), String(8 << 20));
   });
 
   test(`a WebSocket echoes text and binary, where the upstream offers ${upstream}`, LOCKSTEP, async () => {

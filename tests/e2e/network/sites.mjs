@@ -34,7 +34,7 @@ async function certify(directory) {
   const leaf = `-subj /CN=site -addext subjectAltName=${NAMES} -addext basicConstraints=CA:FALSE`;
   const script = `${CERTIFY} ${leaf} ${signed} -keyout site-key.pem -out site.pem
     openssl req -x509 -key site-key.pem ${leaf} -out unsigned.pem
-    openssl x509 -in site.pem ${signed} -days 0 -out expired.pem`;
+    openssl req -new -key site-key.pem ${leaf} | openssl x509 -req ${signed} -copy_extensions copy -days 0 -out expired.pem`;
   await succeed(["sh", "-efc", script], { cwd: directory });
   const read = (name) => fs.readFileSync(join(directory, `${name}.pem`));
   const key = read("site-key");
