@@ -76,10 +76,11 @@ test("beside domains, an allowed subnet bypasses rules and opens no lookup", asy
 
 test("a denied subnet beats a domain, whichever address the guest dials", async () => {
   const subnets = { deny: [`${SITES}/32`] };
+  await guest.setPolicy({ allow: [API], subnets });
+  await guest.expect({ "get(API)": CLOSED, "issuer(API, OUTSIDE)": CLOSED });
   await guest.setPolicy({ allow: ["*"], subnets });
   await guest.expect({
     "get(API)": CLOSED,
-    "issuer(API, OUTSIDE)": CLOSED,
     [BANNER]: CLOSED,
     "tcp()": "hibye",
   });

@@ -116,6 +116,8 @@ const matching = (match) => rules(inject({ "x-key": SECRET }, match));
 const responding = (response) => rules({ response });
 const numbered = (count, make) => Array.from({ length: count }, (_, number) => make(number));
 const headersUpTo = (count) => Object.fromEntries(numbered(count, (number) => [`x-${number}`, SECRET]));
+const regexRules = (count) =>
+  numbered(count, (number) => inject({ "x-0": "miss" }, { path: { regex: `^/v${number}/\\w+$` } }));
 const domainsUpTo = (count) => numbered(count, (number) => `host-${number}.example`);
 const subnetsUpTo = (count) => numbered(count, (number) => `2001:db8:${number}::/48`);
 
@@ -123,7 +125,7 @@ const BAD_DOMAINS = ["api*.site.example", "a..example", "a b.example", "https://
 const BAD_SUBNETS = ["203.0.113.0/33", "203.0.113/24", "300.0.113.0/24", "site.example"];
 const BAD_URLS = ["http://a.example", `https://a.example/?${SECRET}`, "https://a.example/#part", "a.example"];
 
-/** Each policy, with what its refusal must name. */
+/** Each policy, with what its refusal must name, and any unusual code. */
 const BAD_POLICIES = [
   ...BAD_DOMAINS.flatMap((domain) => [
     [{ allow: [domain] }, domain],
@@ -137,10 +139,12 @@ const BAD_POLICIES = [
     [{ subnets: { deny: [subnet] } }, subnet],
     [{ mode: "custom", deniedCIDRs: [subnet] }, subnet],
   ]),
-  ...["(", "(?=a)", "(a)\\1", "((a{999}){999}){999}", "a".repeat(1025)].map((regex) => [
+  ...["(", "(?=a)", "(a)\\1", "((a{999}){999}){999}"].map((regex) => [
     matching({ path: { regex } }),
     /regex|regular expression/,
   ]),
+  [matching({ path: { regex: "a".repeat(1025) } }), /path.*1,?024/],
+  [rules(...regexRules(101)), "100 regexes"],
   [matching({ headers: [{ value: { regex: "[" } }] }), /regex|regular expression/],
   [matching({ path: { exact: "/a", startsWith: "/b" } }), "path"],
   [matching({ methods: ["GET"] }), "methods"],
@@ -162,7 +166,7 @@ const BAD_POLICIES = [
   [responding({ statusCode: 200, body: "x".repeat((256 << 10) + 1), contentType: "text/plain" }), "body"],
   [responding({ statusCode: 200, headers: { "Transfer-Encoding": "chunked" } }), /transfer-encoding/i],
   [responding({ statusCode: 200, headers: { "x-twice": SECRET, "X-Twice": SECRET } }), /x-twice/i],
-  [{ mode: "default-allow" }, "mode"],
+  [{ mode: "default-allow" }, "mode", "not_supported"],
   [{ mode: "deny-all", allow: [API] }, "allow"],
   [{ alow: [API] }, "alow"],
   [{ allow: domainsUpTo(1001) }, /1,?000/],
@@ -182,7 +186,7 @@ test("a bad policy is refused by name on every route, and the old one stays", as
   const replace = (json) => server.request("POST", `${sessionPath(guest.sandbox)}/network-policy`, { json });
 
   const faults = [];
-  for (const [networkPolicy, named] of BAD_POLICIES) {
+  for (const [networkPolicy, named, code = "bad_request"] of BAD_POLICIES) {
     try {
       for (const reply of await Promise.all([
         replace(networkPolicy),
@@ -190,7 +194,7 @@ test("a bad policy is refused by name on every route, and the old one stays", as
         api.attempt.create({ networkPolicy }),
         api.attempt.fork(name, { networkPolicy }),
       ])) {
-        assertRefusal(reply, 400, "bad_request", named);
+        assertRefusal(reply, 400, code, named);
         assert.ok(!reply.text.includes(SECRET), reply.text);
       }
     } catch (error) {
@@ -210,13 +214,11 @@ test("a bad policy is refused by name on every route, and the old one stays", as
 
 test("a policy at every limit is taken, and its last rule works", async (context) => {
   const guest = await startGuest(context);
-  const misses = numbered(999, (number) =>
-    inject({ "x-0": "miss" }, { path: { regex: `^/v${number}/\\w+$` } }),
-  );
+  const misses = numbered(899, (number) => inject({ "x-0": "miss" }, { path: { exact: `/${number}` } }));
   await guest.setPolicy({
     allow: {
       ...Object.fromEntries(domainsUpTo(999).map((domain) => [domain, []])),
-      [API]: [...misses, inject(headersUpTo(64))],
+      [API]: [...regexRules(100), ...misses, inject(headersUpTo(64))],
     },
     subnets: { allow: subnetsUpTo(1000) },
   });

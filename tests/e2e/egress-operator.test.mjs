@@ -293,7 +293,7 @@ test("`forkyard network` sets a policy and a ceiling, and shows the record", asy
   await guest.expect({
     "get(API)": ANSWERED,
     "look_up(WWW)": "lookup failed",
-    "say(connect(SITES, 443), hello('a-b.example').replace(b'a-b', b'\\x1b[H'))": CLOSED,
+    "say(connect(OUTSIDE, 443), hello('a-b.example').replace(b'a-b', b'\\x1b[H'))": CLOSED,
   });
   assert.equal(sites.request().headers.authorization, VALUE);
   await until("the handshake's record", async () => {

@@ -7,7 +7,7 @@ import http from "node:http";
 import http2 from "node:http2";
 import https from "node:https";
 import { join } from "node:path";
-import { buffer } from "node:stream/consumers";
+import { text } from "node:stream/consumers";
 import tls from "node:tls";
 
 import { WebSocketServer } from "ws";
@@ -131,7 +131,7 @@ class Sites {
   async #answer(request, response) {
     const handler = this.#handlers.get(request.url.split(/[/?]/)[1]);
     if (handler) return handler(request, response);
-    this.#record(request, String(await buffer(request)));
+    this.#record(request, await text(request).catch(() => "broken off"));
     response.end("upstream");
   }
 
