@@ -113,7 +113,10 @@ impl Call<'_> {
         };
         // Until a name is heard, this is what the record should say.
         flow.ticket.note(flow.guest.rules()?.judge(&nameless(self.asked.clone())));
-        Ok(timeout(OPENING_TIMEOUT, greeting).await.ok().flatten().unwrap_or(Greeting::Nameless))
+        Ok(timeout(OPENING_TIMEOUT, greeting).await.ok().flatten().unwrap_or_else(|| {
+            flow.ticket.fail(&Failure::other("it sent no TLS name, and only a subnet or `*` allows that"));
+            Greeting::Nameless
+        }))
     }
 
     async fn pass(mut self, greeting: Greeting, is_open: bool) -> Result<(), Failure> {

@@ -1,20 +1,19 @@
 //! One request and its response.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use forkyard_wire::policy::HostName;
 use http::header::{CONTENT_TYPE, UPGRADE};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::{Either, Full};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::Incoming;
 use hyper::rt::Executor;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::Tasks;
+use super::body::Passing;
 use super::message::{self, Refusal};
 use super::upstream::{self, Upstream};
 use crate::guest::Flow;
@@ -53,6 +52,7 @@ impl Site {
 
     async fn exchange(&self, request: Request<Incoming>) -> Result<Answer, Refusal> {
         let (mut request, body) = request.into_parts();
+        let body = Passing::request(body, Tasks(Arc::clone(&self.flow)));
         message::check(&mut request, &self.name)?;
         let head = Head {
             name: self.name.clone(),
@@ -95,7 +95,7 @@ impl Site {
         message::end_hop(response.headers_mut(), switches);
         *response.version_mut() = Version::HTTP_11;
         if !switches {
-            return Ok(response.map(|body| Either::Left(Passing { body, _permission: permission })));
+            return Ok(response.map(|body| Either::Left(Passing::response(body, permission))));
         }
         let inside = upgrade.filter(|_| response.headers().contains_key(UPGRADE));
         let inside =
@@ -129,30 +129,4 @@ fn unavailable(basis: Basis) -> Refusal {
         _ => "The rules have just changed. Send the request again.",
     };
     Refusal(StatusCode::SERVICE_UNAVAILABLE, problem.to_owned())
-}
-
-/// A response's body, with the permission that must outlast it.
-pub struct Passing {
-    body: Incoming,
-    _permission: Flow,
-}
-
-impl Body for Passing {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        Pin::new(&mut self.body).poll_frame(context)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

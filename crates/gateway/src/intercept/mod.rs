@@ -3,6 +3,7 @@
 //! hyper and rustls do all the framing. Bodies are passed on frame by frame, and each request is judged
 //! by the rules as they stand when it arrives.
 
+mod body;
 mod exchange;
 mod message;
 mod socket;

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::Uri;
-use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -23,6 +22,7 @@ use tokio_rustls::client::TlsStream;
 use tower_service::Service;
 use url::Url;
 
+use super::body::Passing;
 use super::{HANDSHAKE_TIMEOUT, HTTP1, HTTP2, MAX_HEAD_BYTES, Tasks};
 use crate::guest::Flow;
 use crate::policy::{Purpose, Route};
@@ -66,7 +66,7 @@ impl Trust {
 }
 
 /// A pool that belongs to one connection of one guest.
-pub type Upstream = Client<Connector, Incoming>;
+pub type Upstream = Client<Connector, Passing>;
 
 /// Leads to `origin` whatever a request's URI says, so that a rule can set `Host`.
 pub fn to_origin(flow: &Arc<Flow>, origin: Route, offer_http2: bool) -> Upstream {
