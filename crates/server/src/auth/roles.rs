@@ -21,9 +21,10 @@ fn ours(method: &str, path: &[&str]) -> Role {
         ("GET", ["teams" | "projects" | "project" | "images" | "templates" | "secrets" | "diff"])
         | ("GET", ["templates", _])
         | ("GET", ["sandboxes", _, "files" | "file" | "archive" | "explanation"])
+        | ("GET", ["sandboxes", _, "explanation", "bundle"])
         | ("GET", ["snapshots", _, "files" | "file" | "archive" | "export"])
         | ("GET", ["sessions", _, "ports" | "connections"])
-        | ("GET", ["sessions", _, "commands", _] | ["sessions", _, "commands", _, "logs"])
+        | ("GET", ["sessions", _, "commands", _] | ["sessions", _, "commands", _, "logs" | "output"])
         // Each of its tools checks the role.
         | (_, ["mcp"]) => Role::Read,
         (_, ["sandboxes" | "sessions" | "snapshots" | "templates", ..]) => Role::Run,

@@ -1,7 +1,7 @@
 //! `forkyard key`.
 
 use clap::Subcommand;
-use forkyard_wire::{Key, KeyId, KeyList, KeyReply, KeyRequest, NewKeyReply, Role};
+use forkyard_wire::{Key, KeyId, KeyReply, KeyRequest, NewKeyReply, Role};
 use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::json;
@@ -46,7 +46,8 @@ impl Command {
                 report.result(&reply, &reply.token)
             }
             Self::List => {
-                let keys = all(client).await?;
+                let request = client.request(Method::GET, &["forkyard", "v1", "keys"]);
+                let keys: Vec<Key> = client.list(request, "keys").await?;
                 let headings = ["ID", "NAME", "ROLE", "PROJECT", "ENVIRONMENT", "STATUS", "MADE BY"];
                 report.result(&json!({ "keys": keys }), table(headings, keys.iter().map(row)))
             }
@@ -55,18 +56,6 @@ impl Command {
                 report.result(&reply, format_args!("Revoked {} ({id}).", reply.key.name))
             }
         }
-    }
-}
-
-async fn all(client: &Client) -> anyhow::Result<Vec<Key>> {
-    let (mut keys, mut cursor) = (Vec::new(), None::<String>);
-    loop {
-        let query = [("limit", Some("100")), ("cursor", cursor.as_deref())];
-        let page: KeyList =
-            client.send(client.request(Method::GET, &["forkyard", "v1", "keys"]).query(&query)).await?;
-        keys.extend(page.keys);
-        let Some(next) = page.pagination.next else { return Ok(keys) };
-        cursor = Some(next);
     }
 }
 

@@ -6,13 +6,13 @@ pub mod team;
 use anyhow::Context;
 use clap::{ArgGroup, Args, Subcommand};
 use forkyard_wire::{Environment, Project, ProjectList, ProjectReply};
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use jiff::SignedDuration;
 use reqwest::Method;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use serde_json::{Map, json};
 
-use super::call;
 use super::table::table;
+use super::{call, milliseconds};
 use crate::client::Client;
 use crate::report::Report;
 
@@ -157,13 +157,4 @@ fn quota(text: &str) -> Result<Quota, &'static str> {
         text if text.eq_ignore_ascii_case("none") => Ok(None),
         text => text.parse().map(Some).or(Err("write a whole number, or `none` for no limit")),
     }
-}
-
-fn milliseconds(text: &str) -> Result<u64, &'static str> {
-    let text = text.trim().to_lowercase();
-    // Zero alone needs no unit.
-    let span = if text == "0" { Ok(Span::new()) } else { text.parse() };
-    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let milliseconds = duration.ok().and_then(|duration| u64::try_from(duration.as_millis()).ok());
-    milliseconds.ok_or("write a duration such as 90m, 24h or 7d")
 }
