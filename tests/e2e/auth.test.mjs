@@ -5,9 +5,9 @@ import test from "node:test";
 
 import { apiOf, listAll } from "./support/api.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
-import { everyRoute } from "./support/routes.mjs";
+import { SECRET, everyRoute } from "./support/routes.mjs";
 import { startServer } from "./support/server.mjs";
-import { OURS, clear, holderOf, newHolder, newProject } from "./support/teams.mjs";
+import { OURS, holderOf, newHolder, newProject } from "./support/teams.mjs";
 
 const ROLES = ["read", "run", "admin", "owner", "operator"];
 
@@ -26,11 +26,18 @@ const madeUp = Object.fromEntries(Object.entries(real).map(([kind, it]) => [kind
 
 async function furnish(holder) {
   const api = apiOf(holder);
-  const names = { sandbox: "their-box", drive: "their-drive", template: "their-template" };
+  const names = {
+    sandbox: "their-box",
+    drive: "their-drive",
+    template: "their-template",
+    secret: "their-secret",
+  };
   const { session } = await api.create({ name: names.sandbox, timeout: 3_600_000 });
   const { snapshot } = await api.checkpoint(names.sandbox);
   await api.putTemplate(names.template, { snapshotId: snapshot.id });
   assert.equal((await holder.request("POST", `/v1/drives/${names.drive}`)).status, 201);
+  await holder.call("PUT", `${OURS}/secrets/${names.secret}`, { json: SECRET });
+  await holder.call("PUT", `${OURS}/network-ceiling`, { json: { mode: "allow-all" } });
   const { command } = await api.run(session.id, { command: "cat", attachStdin: true });
   return {
     ...names,
@@ -49,7 +56,9 @@ async function describeVictim() {
   const paths = [
     "/v1/drives",
     `/v2/sandboxes/sessions/${real.sessionId}/cmd`,
-    ...["templates", "keys", "images", `sandboxes/${real.sandbox}/files`].map((path) => `${OURS}/${path}`),
+    ...["templates", "keys", "images", "secrets", "network-ceiling", `sandboxes/${real.sandbox}/files`].map(
+      (path) => `${OURS}/${path}`,
+    ),
   ];
   return Promise.all([
     { ...project, usage: project.usage.runningSandboxes },
@@ -137,9 +146,8 @@ for (const [what, role, findPlace] of [
   ["another project's admin", "admin", () => newProject(server, { team: place.team, project: "api" })],
   ["another environment's admin", "admin", () => ({ ...place, environment: "production" })],
 ]) {
-  test(`${what} can neither use the project's objects nor tell that they exist`, async (context) => {
+  test(`${what} can neither use the project's objects nor tell that they exist`, async () => {
     const stranger = await newHolder(server, role, await findPlace());
-    context.after(() => clear(stranger));
     const theirs = Object.entries(real).filter(([, value]) => value !== stranger.teamId);
     const unreal = { ...real, ...Object.fromEntries(theirs.map(([kind]) => [kind, madeUp[kind]])) };
     const mentions = (value) => theirs.some(([, it]) => JSON.stringify(value).includes(it));
@@ -173,9 +181,7 @@ test("the scheme may be in any case, and the project may be left to the key", as
   assert.partialDeepStrictEqual(sandboxes, [{ name: real.sandbox }]);
 });
 
-test("a request for another team or project is told which, even with the operator's key", async (context) => {
-  // The file's own hooks run only once its server is down, so its last test clears up.
-  context.after(() => clear(victim));
+test("a request for another team or project is told which, even with the operator's key", async () => {
   const session = `/v2/sandboxes/sessions/${real.sessionId}`;
   for (const [method, path, options, wrong] of [
     ["GET", "/v2/sandboxes", { query: { project: real.projectId } }, "project"],

@@ -16,7 +16,7 @@ import { E2E_ROOT, FORKYARD_BIN, REPOSITORY, execute } from "./support/programs.
 import { assertRefusal } from "./support/refusals.mjs";
 import { shell } from "./support/sandboxes.mjs";
 import { emptyServer, startServer } from "./support/server.mjs";
-import { OURS, clear, holderOf, newProject, uniqueName } from "./support/teams.mjs";
+import { OURS, holderOf, newProject, uniqueName } from "./support/teams.mjs";
 
 const BETWEEN_FETCHES_MS = 5000;
 
@@ -80,10 +80,9 @@ const pod = (namespace) => ({
 const knock = (token, query) => server.request("GET", `${OURS}/project`, { token, query });
 const now = () => Math.floor(Date.now() / 1000);
 
-test("the SDK runs a sandbox with nothing but Vercel's token in VERCEL_OIDC_TOKEN", async (context) => {
+test("the SDK runs a sandbox with nothing but Vercel's token in VERCEL_OIDC_TOKEN", async () => {
   const token = vercel.token(DEPLOYMENT);
   const holder = holderOf(server, token, { projectId: "prj_OnVercel" });
-  context.after(() => clear(holder));
   for (const name of ["VERCEL_TOKEN", "VERCEL_TEAM_ID", "VERCEL_PROJECT_ID"]) delete process.env[name];
   process.env.VERCEL_OIDC_TOKEN = token;
 
@@ -99,13 +98,12 @@ test("the SDK runs a sandbox with nothing but Vercel's token in VERCEL_OIDC_TOKE
   assertRefusal(await apiOf(preview).attempt.create(), 403, "forbidden", "role `read`");
 });
 
-test("a workflow and a pod get their rule's environment, by the rule's names", async (context) => {
+test("a workflow and a pod get their rule's environment, by the rule's names", async () => {
   for (const [token, environment] of [
     [github.token(WORKFLOW), "preview"],
     [cluster.token(pod("agents")), "development"],
   ]) {
     const holder = holderOf(server, token, { projectId: "web" });
-    context.after(() => clear(holder));
     await Sandbox.create({ token, teamId: team, projectId: "web" });
     const { project } = await apiOf(holder).project();
     assert.partialDeepStrictEqual(project, { teamName: team, environment, usage: { runningSandboxes: 1 } });

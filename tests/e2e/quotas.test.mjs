@@ -7,14 +7,13 @@ import { apiOf, keptSnapshots, times } from "./support/api.mjs";
 import { until } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { startServer } from "./support/server.mjs";
-import { clear, newHolder, newProject } from "./support/teams.mjs";
+import { newHolder, newProject } from "./support/teams.mjs";
 
 const server = await startServer();
 
-async function limitedTo(context, quotas) {
+async function limitedTo(quotas) {
   const place = await newProject(server);
   const holder = await newHolder(server, "admin", place);
-  context.after(() => clear(holder));
   const api = apiOf(holder);
   await api.updateProject({ quotas });
   return { place, holder, api, usage: async () => (await api.project()).project.usage };
@@ -27,8 +26,8 @@ function assertOver(reply, quota) {
   return Number(reply.headers.get("retry-after"));
 }
 
-test("of racing creates exactly the quota start, and a stop makes room for one", async (context) => {
-  const { place, api, usage } = await limitedTo(context, { runningSandboxes: 3 });
+test("of racing creates exactly the quota start, and a stop makes room for one", async () => {
+  const { place, api, usage } = await limitedTo({ runningSandboxes: 3 });
   const replies = await times(20, () => api.attempt.create());
   const started = replies.filter(({ status }) => status === 200).map(({ json }) => json);
   assert.equal(started.length, 3);
@@ -36,7 +35,6 @@ test("of racing creates exactly the quota start, and a stop makes room for one",
   assert.partialDeepStrictEqual(await usage(), { runningSandboxes: 3, vcpus: 6 });
 
   const neighbour = await newHolder(server, "run", { ...place, environment: "preview" });
-  context.after(() => clear(neighbour));
   await apiOf(neighbour).create();
 
   const [{ sandbox, session }] = started;
@@ -48,8 +46,8 @@ test("of racing creates exactly the quota start, and a stop makes room for one",
   assert.equal((await api.resume(sandbox.name)).resumed, true);
 });
 
-test("a fork of many is refused whole, and leaves nothing", async (context) => {
-  const { holder, api, usage } = await limitedTo(context, { vcpus: 4 });
+test("a fork of many is refused whole, and leaves nothing", async () => {
+  const { holder, api, usage } = await limitedTo({ vcpus: 4 });
   await api.create({ name: "source", resources: { vcpus: 1 } });
   assertOver(await api.attempt.forks("source", { count: 4, live: true }), "vcpus");
   assert.equal(assertOver(await api.attempt.forks("source", { count: 5 }), "vcpus"), 60);
@@ -61,8 +59,8 @@ test("a fork of many is refused whole, and leaves nothing", async (context) => {
   assert.deepEqual(await usage(), { runningSandboxes: 3, vcpus: 3, startsPerMinute: 3 });
 });
 
-test("a start that fails and a session that times out give their room back", async (context) => {
-  const { api, usage } = await limitedTo(context, { runningSandboxes: 1 });
+test("a start that fails and a session that times out give their room back", async () => {
+  const { api, usage } = await limitedTo({ runningSandboxes: 1 });
   const source = { type: "tarball", url: `${server.url}/absent.tgz` };
   assertRefusal(await api.attempt.create({ source }), 400, "source_failed");
   await api.create({ timeout: 1000, persistent: false });
@@ -70,8 +68,8 @@ test("a start that fails and a session that times out give their room back", asy
   await api.create();
 });
 
-test("quotas and their usage outlast a crash", async (context) => {
-  const { api, usage } = await limitedTo(context, { runningSandboxes: 2, startsPerMinute: 2 });
+test("quotas and their usage outlast a crash", async () => {
+  const { api, usage } = await limitedTo({ runningSandboxes: 2, startsPerMinute: 2 });
   const [{ session }] = await times(2, () => api.create({ persistent: false }));
   await server.restart({ signal: "SIGKILL" });
   assertOver(await api.attempt.create(), "runningSandboxes");
@@ -84,8 +82,8 @@ test("quotas and their usage outlast a crash", async (context) => {
   await api.create();
 });
 
-test("racing changes to a project all take effect, and a bad one is refused by name", async (context) => {
-  const { api } = await limitedTo(context, {});
+test("racing changes to a project all take effect, and a bad one is refused by name", async () => {
+  const { api } = await limitedTo({});
   const quotas = { runningSandboxes: 0, vcpus: 7, startsPerMinute: 9 };
   const changes = Object.entries(quotas).map(([name, value]) => ({ quotas: { [name]: value } }));
   await Promise.all([...changes, { logRetention: 5 }].map(api.updateProject));

@@ -12,7 +12,7 @@ import { until } from "./support/poll.mjs";
 import { FORKYARD_BIN, REPOSITORY, execute, succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { emptyServer, startServer } from "./support/server.mjs";
-import { OURS, clear, holderOf, newHolder, newProject, uniqueName } from "./support/teams.mjs";
+import { OURS, holderOf, newHolder, newProject, uniqueName } from "./support/teams.mjs";
 
 const server = await startServer();
 const web = await newProject(server);
@@ -25,13 +25,12 @@ const revoke = (holder, { key }) => holder.request("DELETE", `${OURS}/keys/${key
 const knock = (holder) => holder.request("GET", `${OURS}/project`);
 const list = async (holder, kind) => (await holder.call("GET", `${OURS}/${kind}`))[kind];
 
-test("one name, idempotency key and recipe mean different things in each environment", async (context) => {
+test("one name, idempotency key and recipe mean different things in each environment", async () => {
   const holders = await Promise.all(
     [web, { ...web, environment: "production" }].map((place) => newHolder(server, "run", place)),
   );
   const made = [];
   for (const holder of holders) {
-    context.after(() => clear(holder));
     const once = apiOf(holder, { "idempotency-key": "same" });
     const { session } = await once.create({ projectId: "web", name: "same" });
     assert.equal(session.projectId, holder.projectId);
@@ -126,9 +125,8 @@ test("an expired key says so", async () => {
   assertRefusal(await knock(holder), 403, "forbidden", "expired");
 });
 
-test("revoking a key cuts its streams and uploads, spares the rest, and outlasts a crash", async (context) => {
+test("revoking a key cuts its streams and uploads, spares the rest, and outlasts a crash", async () => {
   const [doomed, other] = await times(2, () => newHolder(server, "run", web));
-  context.after(() => clear(other));
   const { session } = await apiOf(doomed).create();
   const base = `/v2/sandboxes/sessions/${session.id}`;
   const script = "until [ -e /tmp/gate ]; do sleep 0.05; done; echo secret";
@@ -150,9 +148,8 @@ test("revoking a key cuts its streams and uploads, spares the rest, and outlasts
   assert.deepEqual((await revoke(server, doomed)).json, json);
 });
 
-test("the SDK finds the team and the project of a stored login", async (context) => {
+test("the SDK finds the team and the project of a stored login", async () => {
   const holder = await newHolder(server, "run", web);
-  context.after(() => clear(holder));
   const scope = await inferScope({ token: holder.token, cwd: server.home });
   assert.partialDeepStrictEqual(scope, { teamId: holder.teamId, teamSlug: web.team, created: false });
   const { session } = await apiOf(holder).create({ projectId: scope.projectId });
@@ -186,8 +183,7 @@ test("the command line makes a team, a project, a quota and a key, and revokes i
   });
 });
 
-test("root recovers the operator's key, while sandboxes keep running", async (context) => {
-  context.after(() => server.deleteSandboxes());
+test("root recovers the operator's key, while sandboxes keep running", async () => {
   const { session } = await apiOf(server).create();
   const recover = [FORKYARD_BIN, "recover-key", "--data-dir", server.dataDir];
   assert.equal((await execute(recover)).status, 1, "a running server must be left alone");

@@ -7,6 +7,11 @@ import { tar } from "./archives.mjs";
 
 const SESSION = "/v\\d/sandboxes(/sessions)?/{sessionId}";
 const OURS = "/forkyard/v1";
+const PING = {
+  json: { jsonrpc: "2.0", id: 1, method: "ping" },
+  headers: { accept: "application/json, text/event-stream" },
+};
+export const SECRET = { hosts: ["api.example"], headers: { authorization: "theirs" } };
 
 /**
  * A pattern for `METHOD path`, the least role, and what else makes the request valid. The first that fits
@@ -20,8 +25,10 @@ const TABLE = [
   ["GET /v\\d(/sandboxes)?/drives(/{name})?", "read"],
   [`GET ${SESSION}(/cmd(/{commandId}(/logs)?)?)?`, "read"],
   [`POST ${SESSION}/fs/read`, "read", () => ({ json: { path: "/etc/passwd" } })],
-  [`GET ${OURS}/(project|projects|teams|images|templates|templates/{name})`, "read"],
-  [`GET ${OURS}/sessions/{sessionId}/commands/{commandId}(/logs)?`, "read"],
+  [`GET ${OURS}/(project|projects|teams|images|secrets|templates|templates/{name})`, "read"],
+  [`GET ${OURS}/sessions/{sessionId}/(ports|connections|commands/{commandId}(/logs|/output)?)`, "read"],
+  [`GET ${OURS}/sandboxes/{name}/explanation(/bundle)?`, "read"],
+  [`POST ${OURS}/mcp`, "read", () => PING],
   [`GET ${OURS}/diff`, "read", ({ sandbox }) => ({ query: { to: `sandbox:${sandbox}` } })],
   [`GET ${OURS}/\\w+/{\\w+}/file`, "read", () => ({ query: { path: "/etc/passwd" } })],
   [`GET ${OURS}/\\w+/{\\w+}/(files|archive|export)`, "read"],
@@ -37,7 +44,7 @@ const TABLE = [
   ["POST /v\\d(/sandboxes)?/drives/{name}", "run", () => ({ byName: true })],
   ["POST /v\\d(/sandboxes)?/drives/{name}/fork", "run", () => ({ json: { name: "copy" } })],
   ["DELETE /v\\d(/sandboxes)?/drives/{name}", "run"],
-  [`POST ${SESSION}/(stop|snapshot)`, "run"],
+  [`POST ${SESSION}/(stop|snapshot|interactive)`, "run"],
   [`POST ${SESSION}/extend-timeout`, "run", () => ({ json: { duration: 1000 } })],
   [`POST ${SESSION}/network-policy`, "run", () => ({ json: { mode: "deny-all" } })],
   [`POST ${SESSION}/cmd`, "run", () => ({ json: { command: "true" } })],
@@ -47,11 +54,17 @@ const TABLE = [
   [`POST ${SESSION}/fs/write`, "run", () => ({ body: gzipSync(tar([{ name: "made", content: "" }])) })],
   [`POST ${OURS}/sandboxes/{name}/(forks|checkpoints)`, "run"],
   [`POST ${OURS}/sandboxes/{name}/rollback`, "run", ({ snapshotId }) => ({ json: { snapshotId } })],
+  [`POST ${OURS}/sandboxes/{name}/preview-links`, "run", () => ({ json: { port: 3000 } })],
+  [`POST ${OURS}/sessions/{sessionId}/ports/{port}/wait`, "run"],
   [`(PUT|DELETE) ${OURS}/\\w+/{\\w+}/hold`, "run"],
   [`PUT ${OURS}/templates/{name}`, "run", ({ snapshotId }) => ({ json: { snapshotId } })],
   [`DELETE ${OURS}/templates/{name}`, "run"],
 
   [`PATCH ${OURS}/(project|projects/{projectId})`, "admin", () => ({ json: { quotas: { vcpus: 99 } } })],
+  [`PUT ${OURS}/network-ceiling`, "admin", () => ({ json: { mode: "deny-all" } })],
+  [`(GET|DELETE) ${OURS}/network-ceiling`, "admin"],
+  [`PUT ${OURS}/secrets/{name}`, "admin", () => ({ json: SECRET, byName: true })],
+  [`DELETE ${OURS}/secrets/{name}`, "admin"],
   [`(GET ${OURS}/keys|DELETE ${OURS}/keys/{keyId})`, "admin"],
   [
     `POST ${OURS}/keys`,
@@ -64,7 +77,13 @@ const TABLE = [
 ];
 
 /** What `{name}` stands for, by the segment before it. */
-const NAMED = { sandboxes: "sandbox", drives: "drive", templates: "template", images: "image" };
+const NAMED = {
+  sandboxes: "sandbox",
+  drives: "drive",
+  templates: "template",
+  images: "image",
+  secrets: "secret",
+};
 
 /** Gives `{route, role, about}` for each. `about(objects)` gives `{method, path, options, byName}`. */
 export async function everyRoute(server) {
@@ -81,7 +100,7 @@ function describe(method, template) {
   const [, role, request] = row;
   const about = (objects) => {
     const path = template.replace(/(?<=([^/]+)\/){(\w+)}/g, (_, before, parameter) => {
-      const value = objects[parameter === "name" ? NAMED[before] : parameter];
+      const value = { port: 3000, ...objects }[parameter === "name" ? NAMED[before] : parameter];
       assert.ok(value, `there is no object for {${parameter}} in ${route}`);
       return value;
     });

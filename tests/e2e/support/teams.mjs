@@ -1,8 +1,6 @@
-// Teams, projects and keys of a test's own, on a server that other files use too.
+// Teams, projects and keys of a test's own.
 
 import { randomBytes } from "node:crypto";
-
-import { apiOf, keptSnapshots } from "./api.mjs";
 
 export const OURS = "/forkyard/v1";
 
@@ -19,21 +17,12 @@ export async function newProject(server, { team, project = "web" } = {}) {
 
 /** The server as the holder of `token` sees it: every helper that takes a server then acts as them. */
 export function holderOf(server, token, fields) {
-  return Object.assign(Object.create(Object.getPrototypeOf(server)), { url: server.url, token }, fields);
+  const { url, binary } = server;
+  return Object.assign(Object.create(Object.getPrototypeOf(server)), { url, binary, token }, fields);
 }
 
 /** Has `maker` make a key, and gives its holder, with the key's record as `key`. */
 export async function newHolder(maker, role, request) {
   const { key, token } = await maker.call("POST", `${OURS}/keys`, { json: { name: role, role, ...request } });
   return holderOf(maker, token, { key, teamId: key.teamId, projectId: key.projectId });
-}
-
-/** Deletes all that takes room in the pools. Other files expect every volume to be the first project's. */
-export async function clear(holder) {
-  const api = apiOf(holder);
-  for (const { name } of (await api.templates()).templates) await api.deleteTemplate(name);
-  await holder.deleteSandboxes();
-  for (const { id } of await keptSnapshots(holder)) await api.deleteSnapshot(id);
-  for (const { id } of (await holder.call("GET", "/v1/drives")).drives)
-    await holder.call("DELETE", `/v1/drives/${id}`);
 }
