@@ -54,7 +54,7 @@ test("a signal hangs up, and a stop under it is a failure", async () => {
   const stopped = await open("shell box sh -c 'echo ready; sleep 600'");
   await stopped.printed(/ready/);
   await text("stop", "box");
-  assert.notEqual(await stopped.status(), 0);
+  assert.equal(await stopped.status(), 137);
 });
 
 test("it resumes a sandbox, and works without a terminal of its own", async () => {

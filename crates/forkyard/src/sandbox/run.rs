@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use forkyard_wire::{Code, CommandReply};
+use forkyard_wire::{Code, CommandReply, TerminalReply};
 use reqwest::Method;
 
 use super::exec::{Program, attend};
@@ -76,8 +76,8 @@ impl Run {
     ) -> anyhow::Result<u8> {
         let client = machine.client;
         if self.tty {
-            let door = client.send_patiently(machine.post(&["interactive"])).await?;
-            return shell::attend(client, &door, &self.program, BTreeMap::new(), signals, report).await;
+            let TerminalReply { token, .. } = client.send_patiently(machine.post(&["interactive"])).await?;
+            return shell::attend(machine, &token, &self.program, BTreeMap::new(), signals, report).await;
         }
         let request = self.program.request(BTreeMap::new(), None, !self.no_stdin)?;
         let reply: CommandReply = client.send_patiently(machine.post(&["cmd"]).json(&request)).await?;

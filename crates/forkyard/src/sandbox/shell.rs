@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::env;
 use std::future::pending;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
+use forkyard_wire::{TerminalEvent, TerminalReply, TerminalRequest, TerminalSize, TerminalStart};
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use reqwest::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use reqwest::{Method, Upgraded};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::{Error, Message};
-use url::Url;
 
 use super::environment::Environment;
 use super::exec::Program;
@@ -35,6 +35,7 @@ const DEFAULT_TERM: &str = "xterm-256color";
 const INPUT_CHUNK_BYTES: usize = 16 * 1024;
 /// Ctrl-D.
 const END_OF_INPUT: u8 = 4;
+const END_OF_INPUT_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Args)]
 #[command(mut_arg("command", |command| command.help("A program and its arguments [default: bash, or else sh]")))]
@@ -50,21 +51,14 @@ pub struct Shell {
     no_extend_timeout: bool,
 }
 
-/// Where a session's terminals are opened.
-#[derive(Deserialize)]
-pub struct Door {
-    url: String,
-    token: String,
-}
-
 impl Shell {
     pub async fn run(self, client: &Client, report: Report) -> anyhow::Result<u8> {
         let env = self.environment.read()?;
         let mut machine = Machine::find(client, &self.name).await?;
-        let door = machine.call(&["interactive"], &json!({})).await?;
+        let TerminalReply { token, .. } = machine.call(&["interactive"], &json!({})).await?;
         let mut signals = Signals::catch()?;
         tokio::select! {
-            status = attend(client, &door, &self.program, env, &mut signals, report) => status,
+            status = attend(&machine, &token, &self.program, env, &mut signals, report) => status,
             never = machine.keep_alive(), if !self.no_extend_timeout => match never {},
         }
     }
@@ -72,14 +66,14 @@ impl Shell {
 
 /// Runs the program until it ends, and gives the status to exit with. A signal hangs up on it.
 pub async fn attend(
-    client: &Client,
-    door: &Door,
+    machine: &Machine<'_>,
+    token: &str,
     program: &Program,
     env: BTreeMap<String, String>,
     signals: &mut Signals,
     report: Report,
 ) -> anyhow::Result<u8> {
-    let (mut sender, receiver) = connect(client, door).await?.split();
+    let (mut sender, receiver) = connect(machine, token).await?.split();
     let resizes = signal(SignalKind::window_change())?;
     sender.send(start(program, env)).await.context("could not start the terminal")?;
     let raw_mode = RawMode::enter()?;
@@ -99,12 +93,11 @@ pub async fn attend(
 }
 
 /// Goes by the API's own address and CAs, since behind a proxy the server may not know how it is reached.
-async fn connect(client: &Client, door: &Door) -> anyhow::Result<WebSocketStream<Upgraded>> {
-    let url = Url::parse(&door.url).context("the server gave no address for the terminal")?;
-    let path: Vec<_> = url.path_segments().into_iter().flatten().collect();
+async fn connect(machine: &Machine<'_>, token: &str) -> anyhow::Result<WebSocketStream<Upgraded>> {
+    let client = machine.client;
     let request = client
-        .request(Method::GET, &path)
-        .query(&[("token", &door.token)])
+        .request(Method::GET, &["forkyard", "v1", "sessions", machine.session.id.as_ref(), "terminal"])
+        .query(&[("token", token)])
         .header(CONNECTION, "upgrade")
         .header(UPGRADE, "websocket")
         .header(SEC_WEBSOCKET_VERSION, 13)
@@ -123,18 +116,19 @@ fn start(program: &Program, mut env: BTreeMap<String, String>) -> Message {
     words.extend(program.command.iter().map(String::as_str));
     env.entry("TERM".to_owned())
         .or_insert_with(|| env::var("TERM").unwrap_or_else(|_| DEFAULT_TERM.to_owned()));
-    let env: Vec<_> = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    let (cols, rows) = terminal::size();
-    let start = json!({
-        "type": "start",
-        "command": words[0],
-        "args": words[1..],
-        "env": env,
-        "cwd": program.workdir,
-        "cols": cols,
-        "rows": rows,
-    });
-    Message::text(start.to_string())
+    let TerminalSize { cols, rows } = terminal::size();
+    text(&TerminalRequest::Start(TerminalStart {
+        command: words.remove(0).to_owned(),
+        args: Some(words.into_iter().map(str::to_owned).collect()),
+        env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        cwd: program.workdir.clone(),
+        cols,
+        rows,
+    }))
+}
+
+fn text(request: &TerminalRequest) -> Message {
+    Message::text(serde_json::to_string(request).expect("a request has only text for keys"))
 }
 
 /// Prints the guest's terminal, and gives its program's exit code.
@@ -146,25 +140,17 @@ async fn show(
         match message {
             Message::Binary(bytes) => output::print(Piece::Stdout(bytes.into()), report).await?,
             Message::Text(text) => {
-                let event: Value =
-                    serde_json::from_str(&text).context("could not read the terminal's message")?;
-                if event["type"] == "exit" {
-                    let code = Option::deserialize(&event["code"])
-                        .context("could not read the exit code")?
-                        .unwrap_or(0);
-                    if report.json {
-                        report.result(&json!({ "exitCode": code }), "")?;
-                    }
-                    return Ok(code);
+                let TerminalEvent::Exit { code } =
+                    serde_json::from_str(&text).context("could not read the exit code")?;
+                if report.json {
+                    report.result(&json!({ "exitCode": code }), "")?;
                 }
-            }
-            Message::Close(Some(frame)) if !frame.reason.is_empty() => {
-                bail!("the terminal was closed: {}", frame.reason)
+                return Ok(code);
             }
             _ => {}
         }
     }
-    bail!("the connection to the terminal was lost; the sandbox or the server may have stopped")
+    bail!("the connection to the terminal was lost; the server may have stopped")
 }
 
 /// Sends keys and changes of size. A broken connection is left for [`show`] to report.
@@ -174,16 +160,14 @@ async fn type_in(mut sender: impl Sink<Message> + Unpin, mut resizes: Signal) ->
         let message = tokio::select! {
             read = stdin.read(&mut keys), if open => match read {
                 Ok(count @ 1..) => Message::binary(keys[..count].to_vec()),
-                // The protocol has no end of input. The first may only end an unfinished line.
                 _ => {
                     open = false;
-                    Message::binary(vec![END_OF_INPUT; 2])
+                    continue;
                 }
             },
-            _ = resizes.recv() => {
-                let (cols, rows) = terminal::size();
-                Message::text(json!({ "type": "resize", "cols": cols, "rows": rows }).to_string())
-            }
+            // The protocol has no end of input, and a terminal forgets a Ctrl-D when its mode changes.
+            () = tokio::time::sleep(END_OF_INPUT_INTERVAL), if !open => Message::binary(vec![END_OF_INPUT]),
+            _ = resizes.recv() => text(&TerminalRequest::Resize(terminal::size())),
         };
         if sender.send(message).await.is_err() {
             return pending().await;

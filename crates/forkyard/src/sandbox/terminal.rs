@@ -3,10 +3,9 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
+use forkyard_wire::TerminalSize;
 use rustix::termios::{self, OptionalActions, Termios};
 
-/// The columns and rows that are assumed without a terminal.
-const DEFAULT_SIZE: (u16, u16) = (80, 24);
 /// Turns off what a full-screen program turns on: the other screen, a hidden cursor, reports of the mouse,
 /// bracketed paste and colours.
 const RESET: &str = "\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?2004l\x1b[0m\r\n";
@@ -43,11 +42,8 @@ pub fn reset_screen() {
     }
 }
 
-/// Columns and rows.
-pub fn size() -> (u16, u16) {
-    let size = termios::tcgetwinsize(io::stdout()).or_else(|_| termios::tcgetwinsize(io::stdin()));
-    size.ok()
-        .map(|size| (size.ws_col, size.ws_row))
-        .filter(|(cols, rows)| *cols > 0 && *rows > 0)
-        .unwrap_or(DEFAULT_SIZE)
+/// Without a terminal it is left to the server.
+pub fn size() -> TerminalSize {
+    let size = termios::tcgetwinsize(io::stdout()).or_else(|_| termios::tcgetwinsize(io::stdin())).ok();
+    TerminalSize { cols: size.map(|size| size.ws_col), rows: size.map(|size| size.ws_row) }
 }
