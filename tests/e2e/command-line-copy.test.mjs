@@ -122,6 +122,7 @@ test("a forged archive writes nothing outside its own name", async (context) => 
     [1, [link("top", "."), file("top/victim")]],
     [1, [top, link("top/in", "."), file("top/in/file")]],
     [1, [top, link("top/hard", "top/../victim", "hardLink")]],
+    [1, [top, { name: "long", type: "longName", content: `top/${"./".repeat(1 << 20)}a` }, file("top/a")]],
     [0, [top, file("victim/file"), { name: "top/device", type: "device" }]],
     [
       0,
