@@ -3,7 +3,7 @@
 import { createHash } from "node:crypto";
 
 const BLOCK_BYTES = 512;
-const TYPES = { file: "0", hardLink: "1", symlink: "2", device: "3", directory: "5" };
+const TYPES = { file: "0", hardLink: "1", symlink: "2", device: "3", directory: "5", longName: "L" };
 
 export function sha256(content) {
   return createHash("sha256").update(content).digest("hex");
