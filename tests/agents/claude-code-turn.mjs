@@ -14,7 +14,7 @@ import { attempt, shell } from "../e2e/support/sandboxes.mjs";
 import { startServer } from "../e2e/support/server.mjs";
 import { scriptedModel } from "./model.mjs";
 
-const KEY = randomUUID();
+const [KEY, SESSION] = [randomUUID(), randomUUID()];
 
 const model = scriptedModel({ key: KEY, command: "id -un | tee /tmp/proof" });
 const server = await startServer({ ...(await startHttpsHost(model)), keepRecords: true });
@@ -22,10 +22,10 @@ const server = await startServer({ ...(await startHttpsHost(model)), keepRecords
 test("Claude Code takes a turn", async () => {
   const { currentSnapshotId } = await Sandbox.get({ name: "claude-code" });
   const program = [process.execPath, "--import", "forkyard/register", "tests/agents/claude-code/agent.mjs"];
-  const env = { SNAPSHOT: currentSnapshotId, MODEL_HOST: HOST, MODEL_KEY: KEY, ...server.clientEnv };
+  const env = { SNAPSHOT: currentSnapshotId, SESSION, MODEL_HOST: HOST, MODEL_KEY: KEY, ...server.clientEnv };
   assert.match(await succeed(program, { env }), /^It printed: vercel-sandbox$/m);
 
-  const sandbox = await Sandbox.get({ name: "ai-sdk-harness-session-turn" });
+  const sandbox = await Sandbox.get({ name: `ai-sdk-harness-session-${SESSION}` });
   assert.equal(await shell(sandbox, "cat /tmp/proof"), "vercel-sandbox");
   const { connections, open } = await new Forkyard().listConnections(sandbox, { verdict: "allowed" });
   assert.ok([...connections, ...open].some(({ host, intercepted }) => host === HOST && intercepted));

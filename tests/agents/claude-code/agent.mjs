@@ -5,7 +5,7 @@ import { createClaudeCode } from "@ai-sdk/harness-claude-code";
 import { HarnessAgent } from "@ai-sdk/harness/agent";
 import { createVercelSandbox } from "@ai-sdk/sandbox-vercel";
 
-const { SNAPSHOT, MODEL_HOST, MODEL_KEY } = process.env;
+const { SNAPSHOT, SESSION, MODEL_HOST, MODEL_KEY } = process.env;
 
 const agent = new HarnessAgent({
   harness: createClaudeCode({
@@ -17,7 +17,9 @@ const agent = new HarnessAgent({
     networkPolicy: { allow: { [MODEL_HOST]: [{ transform: [{ headers: { "x-api-key": MODEL_KEY } }] }] } },
   }),
 });
-const session = await agent.createSession({ sessionId: "turn" });
+const session = await agent.createSession({ sessionId: SESSION });
 const { text } = await agent.generate({ session, prompt: "Say who you are." });
 await session.detach();
 console.log(text);
+// The harness goes on following the bridge's output for as long as the bridge runs.
+process.exit();
