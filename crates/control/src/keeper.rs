@@ -4,7 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use forkyard_protocol::keeper::{
-    Failure, FailureKind, Launch, Reply, Request, Tool, Usage, VOLUMES_PER_PAGE, VolumeId, VolumeKind,
+    DiskUse, Failure, FailureKind, Launch, Load, Reply, Request, Tool, Usage, VOLUMES_PER_PAGE, VolumeId,
+    VolumeKind,
 };
 use forkyard_protocol::storage::{PoolKind, PoolSpace};
 use forkyard_protocol::{Slot, datagram};
@@ -148,6 +149,13 @@ impl Keeper {
     pub async fn connect(&self, slot: Slot) -> Result<Option<UnixStream>> {
         let answer = self.ask_if_present("reach the sandbox", Request::Connect { slot }).await?;
         answer.map(|(_, descriptors)| stream(descriptors)).transpose()
+    }
+
+    pub async fn gauge(&self, slot: Slot, disk: VolumeId) -> Result<(Load, DiskUse)> {
+        match self.ask("read the sandbox's gauges", Request::Gauge { slot, disk }).await? {
+            (Reply::Gauges(load, disk), _) => Ok((load, disk)),
+            _ => unexpected(),
+        }
     }
 
     pub async fn halt(&self, slot: Slot) -> Result<Usage> {

@@ -111,6 +111,9 @@ impl Keeper {
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
             Request::Connect { slot } => Answer::handing([slots::connect(slot)?]),
+            Request::Gauge { slot, disk } => {
+                Reply::Gauges(self.claim.cgroups.slot(slot).load()?, volumes.disk_use(&disk)?).into()
+            }
             Request::Halt { slot } => Reply::Usage(self.lock(slot)?.halt()?).into(),
             Request::Release => return Err(other("only the keeper itself can release the host")),
         })

@@ -15,7 +15,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use forkyard_linux::btrfs;
-use forkyard_protocol::keeper::{FailureKind, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
+use forkyard_protocol::keeper::{DiskUse, FailureKind, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
 use forkyard_protocol::storage::PoolKind;
 
 pub use self::size::measure;
@@ -112,6 +112,10 @@ impl Volumes {
     /// The same for a session that has ended, which must be saved even if the pool is full.
     pub fn last_snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
         self.disks.insist(|| self.snapshot(disk, snapshot))
+    }
+
+    pub fn disk_use(&self, disk: &VolumeId) -> Result<DiskUse> {
+        self.disks.quota_use(&open(VolumeKind::Disk, disk)?)
     }
 
     /// Makes a volume, empty or as a copy of `source`. After a failure nothing of it is left.

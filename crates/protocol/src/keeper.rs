@@ -55,6 +55,8 @@ pub enum Request {
     RunTool { slot: Slot, tool: Tool },
     /// Answers [`Reply::Done`] with a new stream to a running agent, or fails with [`FailureKind::Missing`].
     Connect { slot: Slot },
+    /// Answers [`Reply::Gauges`] for a running sandbox.
+    Gauge { slot: Slot, disk: VolumeId },
     /// Kills everything in a slot, frees it, and answers [`Reply::Usage`]. Can be repeated.
     Halt { slot: Slot },
 
@@ -108,6 +110,7 @@ pub enum Reply {
     },
     Size(u64),
     Usage(Usage),
+    Gauges(Load, DiskUse),
     Space(PoolSpace),
     /// Bytes. Zero if the pool can shrink no further.
     Returned(u64),
@@ -117,6 +120,27 @@ pub enum Reply {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu_ms: u64,
+}
+
+/// How a slot's commands stand against their limits. Times and peaks are for the slot's whole life.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    pub cpu_ms: u64,
+    pub throttled_ms: u64,
+    /// Those that are on a CPU or waiting for one.
+    pub runnable_threads: u64,
+    pub peak_memory_bytes: u64,
+    pub peak_processes: u64,
+    pub process_limit: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskUse {
+    /// What counts against the quota, writes that are still in memory included.
+    pub used_bytes: u64,
+    pub quota_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]

@@ -8,6 +8,7 @@
 //! ```
 
 mod freezer;
+mod gauges;
 mod legacy;
 mod limits;
 mod members;

@@ -20,7 +20,7 @@ use crate::error::{Result, Step, Unless, other};
 use crate::host;
 
 const AGENT: &str = "agent";
-const WORK: &str = "work";
+pub(super) const WORK: &str = "work";
 
 /// How many leaves the agent may have beyond one for each process.
 const SPARE_LEAVES: u64 = 1024;

@@ -14,7 +14,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use forkyard_linux::btrfs;
-use forkyard_protocol::keeper::FailureKind;
+use forkyard_protocol::keeper::{DiskUse, FailureKind};
 use rustix::fs::IFlags;
 use rustix::mount::{MountFlags, UnmountFlags};
 
@@ -87,8 +87,21 @@ impl Pool {
 
     /// What a subvolume had written by the last commit.
     pub fn charged_bytes(&self, subvolume: &File) -> Result<u64> {
+        host::read_number(self.quota_group(subvolume)?.join("referenced"))
+    }
+
+    /// The sum that btrfs holds against a subvolume's quota, which needs no commit to be current.
+    pub fn quota_use(&self, subvolume: &File) -> Result<DiskUse> {
+        let group = self.quota_group(subvolume)?;
+        let read = |name| host::read_number(group.join(name));
+        let parts = ["rsv_data", "rsv_meta_prealloc", "rsv_meta_pertrans", "referenced"];
+        let used_bytes = parts.into_iter().map(read).sum::<Result<u64>>()?;
+        Ok(DiskUse { used_bytes, quota_bytes: read("max_referenced")? })
+    }
+
+    fn quota_group(&self, subvolume: &File) -> Result<PathBuf> {
         let id = btrfs::subvolume_id(subvolume).step("identify the subvolume")?;
-        host::read_number(self.statistics.join(format!("qgroups/0_{id}/referenced")))
+        Ok(self.statistics.join(format!("qgroups/0_{id}")))
     }
 
     /// To be held while a subvolume is made, when its quota group briefly looks abandoned.

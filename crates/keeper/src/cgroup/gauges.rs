@@ -1,0 +1,70 @@
+//! Reading how a running slot's commands stand against their limits.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use forkyard_protocol::keeper::Load;
+
+use super::slot::WORK;
+use super::{Controller, SlotGroup, Version, walk};
+use crate::error::{Result, Step, other};
+use crate::host;
+
+/// The most threads that one reading looks at.
+const MAX_THREADS: usize = 1024;
+
+impl SlotGroup<'_> {
+    pub fn load(self) -> Result<Load> {
+        let (throttled, per_ms, peak_memory, threads) = match self.cgroups.version {
+            Version::Legacy => ("throttled_time", 1_000_000, "memory.max_usage_in_bytes", "tasks"),
+            Version::Unified => ("throttled_usec", 1000, "memory.peak", "cgroup.threads"),
+        };
+        let pids = self.work(Controller::Pids)?;
+        let throttled = host::field(&host::read(self.work(Controller::Cpu)?.join("cpu.stat"))?, throttled);
+        Ok(Load {
+            cpu_ms: self.usage()?.cpu_ms,
+            throttled_ms: throttled.ok_or_else(|| other("cpu.stat lacks the throttled time"))? / per_ms,
+            runnable_threads: count_runnable(&pids, threads)?,
+            peak_memory_bytes: host::read_number(self.work(Controller::Memory)?.join(peak_memory))?,
+            peak_processes: host::read_number(pids.join("pids.peak"))?,
+            process_limit: host::read_number(pids.join("pids.max"))?,
+        })
+    }
+
+    fn work(self, controller: Controller) -> Result<PathBuf> {
+        let group = self.with_controller(controller).map(|group| group.join(WORK));
+        group.ok_or_else(|| other(format_args!("no cgroup hierarchy has the {controller:?} controller")))
+    }
+}
+
+/// A sandbox is pinned to as many CPUs as its quota pays for, so its threads queue without ever being
+/// throttled. Only counting them shows that it wants more.
+fn count_runnable(work: &Path, file: &str) -> Result<u64> {
+    let mut threads: Vec<u32> = Vec::new();
+    let mut list = |group: &Path| {
+        // The agent removes empty leaves at any moment.
+        let text = fs::read_to_string(group.join(file)).unwrap_or_default();
+        threads.extend(text.lines().filter_map(|line| line.parse::<u32>().ok()));
+        Ok(())
+    };
+    walk(work, &mut list).step("list the sandbox's threads")?;
+    let runnable =
+        |id: &&u32| fs::read(format!("/proc/{id}/task/{id}/stat")).is_ok_and(|stat| is_runnable(&stat));
+    Ok(threads.iter().take(MAX_THREADS).filter(runnable).count() as u64)
+}
+
+/// The line holds a name that the guest chose, in brackets. Only the kernel's part after it is looked at.
+fn is_runnable(stat: &[u8]) -> bool {
+    stat.rsplit(|byte| *byte == b')').next().is_some_and(|rest| rest.starts_with(b" R "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_a_state() {
+        assert!(is_runnable(b"7 (a) S \xff) R 1 7"));
+        assert!(!is_runnable(b"7 (a) R ) S 1 7"));
+    }
+}
