@@ -1,5 +1,6 @@
 //! Commands. Their output is kept in files, and their `env` is not kept at all.
 
+use forkyard_protocol::keeper::{DiskUse, Load};
 use forkyard_wire::{CommandId, EndReason, SessionId};
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +18,35 @@ pub struct CommandRecord {
     /// Its caller asked to wait for it.
     pub waited: bool,
     pub started_at: u64,
+    pub timeout: Option<u64>,
     /// The size of its spool file when this was written.
     pub stored_bytes: u64,
     /// Output was dropped at the limit.
     pub truncated: bool,
     pub ending: Option<Ending>,
+    #[serde(default)]
+    pub evidence: Evidence,
+}
+
+/// What may explain a command's end. Anything in it can be absent.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    /// When the server learned of the end.
+    pub ended_at: Option<u64>,
+    /// As its agent counted them, like the next.
+    pub memory_kills: Option<u32>,
+    pub refused_forks: Option<u32>,
+    /// Taken while it ran, oldest first.
+    pub readings: Vec<Reading>,
+    pub at_failure: Option<Reading>,
+}
+
+/// The host's gauges for the whole sandbox.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reading {
+    pub at: u64,
+    pub load: Load,
+    pub disk: DiskUse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ mod tests {
     use super::*;
 
     fn reason(status: Status, timed_out: bool, memory_kills: u32) -> EndReason {
-        reported(End { status, timed_out, memory_kills, duration_ms: 0 }).reason
+        reported(End { status, timed_out, memory_kills, refused_forks: None, duration_ms: 0 }).reason
     }
 
     #[test]

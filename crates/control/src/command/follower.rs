@@ -5,18 +5,18 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use forkyard_protocol::log::End;
-use forkyard_store::CommandRecord;
+use forkyard_store::{Act, CommandRecord, Evidence, Found, Reading};
 use tokio::sync::watch;
 
 use super::ending::{cut_short, reported};
 use super::handle::{CommandHandle, Progress};
 use super::log::Log;
 use super::spool::{self, Spool};
-use crate::Control;
 use crate::agent::Trouble;
 use crate::error::{During, Result, log_failure};
 use crate::live::Live;
 use crate::locks::lock;
+use crate::{Control, clock};
 
 /// At least this much of every command's log is kept even past the session's limit, so that a sandbox that
 /// has hit the limit can still be looked into.
@@ -34,6 +34,7 @@ struct Follower {
 impl Control {
     /// Picks up the commands that were running when the last server ended.
     pub(crate) async fn follow_again(self: &Arc<Self>, live: &Arc<Live>) -> Result<()> {
+        self.note(&live.id, Act::Restart(Found::Running)).await;
         for record in self.store.unfinished_commands(&live.id).await? {
             let repaired = spool::repair(&self.spool_path(&live.id, &record.id)).await;
             // Without its offset the log cannot be followed, and the command is recorded as lost.
@@ -66,16 +67,32 @@ impl Control {
 
 impl Follower {
     async fn run(mut self) {
-        let copied = self.copy().await;
-        self.record.ending = Some(match &copied {
-            Ok((end, _)) => reported(*end),
-            Err(_) => cut_short(&self.record, self.live.stop.get().copied()),
-        });
+        let (control, live, mut readings) = (Arc::clone(&self.control), Arc::clone(&self.live), Vec::new());
+        let copied = tokio::select! {
+            copied = self.copy() => copied,
+            never = control.keep_reading(&live, &mut readings) => match never {},
+        };
+        self.conclude(copied.as_ref().ok().map(|(end, _)| *end), readings).await;
         // Until the end is on record, the agent and the session's table must both remember it.
         if self.publish().await {
             lock(&self.live.commands).remove(&self.record.id);
             copied.iter().for_each(|(_, log)| log.acknowledge());
         }
+    }
+
+    /// `end` is absent if the agent went away first.
+    async fn conclude(&mut self, end: Option<End>, readings: Vec<Reading>) {
+        let ending = end.map_or_else(|| cut_short(&self.record, self.live.stop.get().copied()), reported);
+        let failed = end.is_some() && ending.exit_code != 0;
+        self.record.ending = Some(ending);
+        self.record.evidence = Evidence {
+            ended_at: Some(clock::now()),
+            memory_kills: end.map(|end| end.memory_kills),
+            refused_forks: end.and_then(|end| end.refused_forks),
+            readings,
+            // Before the caller hears of the failure, and can clean up after it.
+            at_failure: if failed { self.control.take_reading(&self.live).await } else { None },
+        };
     }
 
     async fn copy(&mut self) -> Result<(End, Log), Trouble> {

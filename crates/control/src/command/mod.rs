@@ -4,6 +4,7 @@
 //! to a spool file and records its end; any number of readers then read that file at their own pace.
 
 mod ending;
+mod evidence;
 mod follower;
 mod handle;
 mod log;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use forkyard_protocol::agent::{Spawn, Stdin};
-use forkyard_store::{Batch, CommandRecord, Durability, Effect, PageRequest, Project};
+use forkyard_store::{Act, Batch, CommandRecord, Durability, Effect, Evidence, PageRequest, Project};
 use forkyard_wire::{
     ApiError, Code, Command, CommandId, CommandReply, CommandRequest, KillRequest, SessionId, SortOrder,
     StdinRequest, resolve_path,
@@ -29,7 +30,7 @@ use crate::error::{During, Result, log_failure, refuse};
 
 use crate::locks::lock;
 use crate::once::{Idempotency, Once};
-use crate::{Control, clock, view};
+use crate::{Actor, Control, clock, view};
 
 const STDIN_PATIENCE_MS: u64 = 30_000;
 /// Vercel's list of commands has no pages, so it is cut at this many, or at this much of their arguments.
@@ -65,9 +66,11 @@ impl Control {
             waited: request.wait == Some(true),
             cwd: resolve_path(&live.cwd, "cwd", request.cwd.as_deref())?,
             started_at: clock::now(),
+            timeout: request.timeout,
             stored_bytes: 0,
             truncated: false,
             ending: None,
+            evidence: Evidence::default(),
         };
         let spawn = Spawn {
             program: record.program.clone(),
@@ -174,10 +177,13 @@ impl Control {
         session: &SessionId,
         id: &CommandId,
         request: KillRequest,
+        by: &Actor,
     ) -> Result<Command> {
         request.check()?;
         let live = self.running(project, session).await?;
         let handle = self.handle(session, id).await.map_err(as_gone)?;
+        let act = Act::Signal { command: id.clone(), signal: request.signal, by: by.name.clone() };
+        self.note(session, act).await;
         live.agent.signal(id, request.signal).await.map_err(|trouble| live.explain(trouble))?;
         Ok(handle.command())
     }

@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use forkyard_store::{Project, SandboxRecord, SessionRecord};
+use forkyard_store::{CommandRecord, Project, SandboxRecord, SessionRecord};
 use forkyard_wire::{CommandId, SessionId};
 
-use super::spool::{blocking, or_absent};
+use super::spool::{self, blocking, or_absent};
 use crate::error::{During, Result};
 use crate::{Control, clock};
+
+/// How much of the end of a command's output is looked at to explain it.
+const TAIL_BYTES: usize = 64 * 1024;
 
 impl Control {
     /// A held sandbox's output is evidence too, and stays.
@@ -24,6 +27,21 @@ impl Control {
             return Ok(false);
         }
         Ok(!self.store.get::<SandboxRecord>(&session.sandbox).await?.is_some_and(|sandbox| sandbox.held))
+    }
+
+    /// The end of what a command has written to either stream, unless that is no longer kept.
+    pub(crate) async fn output_tail(
+        &self,
+        project: &Project,
+        session: &SessionRecord,
+        command: &CommandRecord,
+    ) -> Result<Option<Vec<u8>>> {
+        let path = self.spool_path(&session.id, &command.id);
+        let size = spool::size(&path).await.during("find a command's output")?;
+        if size < command.stored_bytes || self.output_has_expired(project, session).await? {
+            return Ok(None);
+        }
+        spool::tail(path, size, TAIL_BYTES).await.map(Some).during("read a command's output")
     }
 
     fn output_directory(&self) -> PathBuf {

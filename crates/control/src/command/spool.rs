@@ -7,8 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use forkyard_protocol::log::Frame;
 
-use super::log::scan;
+use super::log::{frames, scan};
 
 /// More than the largest frame, so that every read of a whole file makes progress.
 const READ_BYTES: u64 = 256 * 1024;
@@ -85,6 +86,25 @@ pub async fn repair(path: &Arc<Path>) -> io::Result<u64> {
     Ok(whole)
 }
 
+/// The last `most` bytes of output in the file's first `size`. Frames can be found only from the start.
+pub async fn tail(path: Arc<Path>, size: u64, most: usize) -> io::Result<Vec<u8>> {
+    let (mut spool, mut offset, mut tail) = (Spool::new(path), 0, Vec::new());
+    while offset < size {
+        let read = spool.read(offset, size).await?;
+        if read.is_empty() {
+            break;
+        }
+        offset += read.len() as u64;
+        for frame in frames(&read) {
+            if let Frame::Stdout(bytes) | Frame::Stderr(bytes) = frame {
+                tail.extend_from_slice(bytes);
+            }
+        }
+        tail.drain(..tail.len().saturating_sub(most));
+    }
+    Ok(tail)
+}
+
 /// What was never written is empty.
 pub fn or_absent<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     match outcome {
@@ -101,8 +121,6 @@ pub async fn blocking<T: Send + 'static>(
 
 #[cfg(test)]
 mod tests {
-    use forkyard_protocol::log::Frame;
-
     use super::*;
 
     #[tokio::test]

@@ -1,0 +1,213 @@
+//! Saying why something failed.
+//!
+//! This file picks the failure and gathers what is on record about it into a [`Case`]. Judging the case
+//! and putting it into words are pure functions of that.
+
+mod advice;
+mod bundle;
+mod case;
+mod facts;
+mod interventions;
+mod judge;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use forkyard_store::{
+    CommandRecord, History, PageRequest, Project, Reading, SandboxRecord, SessionRecord, SnapshotRecord,
+};
+use forkyard_wire::{
+    Code, CommandId, EndReason, ExplainQuery, Explanation, SessionId, SortOrder, StopReason,
+};
+
+use self::case::{Case, Complaints, LostSnapshot, Run};
+use crate::error::{Result, refuse};
+use crate::{Control, clock};
+
+/// How many of a session's newest commands are searched for a failure.
+const COMMANDS_SEARCHED: u32 = 100;
+/// The time between the two readings of a command that is still running.
+const WATCHED_FOR: Duration = Duration::from_millis(250);
+
+/// A case with the records that it was made from.
+struct Inquiry {
+    sandbox: SandboxRecord,
+    session: SessionRecord,
+    command: Option<CommandRecord>,
+    /// The end of the command's output, if that is kept.
+    output: Option<Vec<u8>>,
+    case: Case,
+}
+
+/// What there is to explain.
+struct Subject {
+    session: SessionRecord,
+    command: Option<CommandRecord>,
+    other_failure: Option<CommandId>,
+}
+
+impl Inquiry {
+    fn explanation(&self) -> Explanation {
+        let (cause, confidence) = judge::judge(&self.case);
+        Explanation {
+            sandbox: self.sandbox.name.clone(),
+            session_id: self.session.id.clone(),
+            command_id: self.command.as_ref().map(|command| command.id.clone()),
+            class: cause.class(),
+            cause,
+            confidence,
+            inference: advice::inference(&self.case, cause).to_owned(),
+            facts: facts::facts(&self.case),
+            missing: facts::missing(&self.case, cause),
+            next_step: advice::next_step(&self.case, cause),
+        }
+    }
+}
+
+impl Control {
+    /// Neither resumes nor alters anything.
+    pub async fn explain(&self, project: &Project, name: &str, query: &ExplainQuery) -> Result<Explanation> {
+        Ok(self.inquire(project, name, query).await?.explanation())
+    }
+
+    /// The session in which one of a sandbox's commands ran.
+    pub async fn session_of_command(
+        &self,
+        project: &Project,
+        name: &str,
+        id: &CommandId,
+    ) -> Result<SessionId> {
+        Ok(self.named_subject(&self.sandbox_record(&project.id, name).await?, id).await?.session.id)
+    }
+
+    async fn inquire(&self, project: &Project, name: &str, query: &ExplainQuery) -> Result<Inquiry> {
+        let sandbox = self.sandbox_record(&project.id, name).await?;
+        let current = self.session_record(project, &sandbox.current_session).await?;
+        let lost_snapshot =
+            if current.stopped.is_some() { self.lost_snapshot(&sandbox).await? } else { None };
+        let Subject { session, command, other_failure } = match &query.command_id {
+            Some(id) => self.named_subject(&sandbox, id).await?,
+            None => self.latest_subject(current, lost_snapshot.as_ref()).await?,
+        };
+        let (run, output) = match &command {
+            Some(command) => {
+                let output = self.output_tail(project, &session, command).await?;
+                (Some(self.run_of(command, output.as_deref()).await), output)
+            }
+            None => (None, None),
+        };
+        let period =
+            run.as_ref().map_or(session.created_at..=clock::now(), |run| run.started_at..=run.ended_at);
+        let mut denials = self.denials(&session, period).await?;
+        denials.sort_by_key(|denial| denial.at);
+        let case = Case {
+            sandbox: sandbox.name.clone(),
+            vcpus: session.vcpus,
+            memory_bytes: session.memory_bytes,
+            session_timeout: session.timeout,
+            stop: session.stop.map(|stop| stop.reason),
+            lost_snapshot,
+            command: run,
+            other_failure,
+            interventions: self.store.interventions(&session.id, command.as_ref().map(|it| &it.id)).await?,
+            denials,
+        };
+        Ok(Inquiry { sandbox, session, command, output, case })
+    }
+
+    async fn lost_snapshot(&self, sandbox: &SandboxRecord) -> Result<Option<LostSnapshot>> {
+        let Some(id) = &sandbox.current_snapshot else { return Ok(Some(LostSnapshot::NeverMade)) };
+        let snapshot = self.store.get::<SnapshotRecord>(id).await?;
+        let usable = snapshot.is_some_and(|snapshot| snapshot.is_usable(clock::now()));
+        Ok((!usable).then(|| LostSnapshot::DeletedOrExpired(id.clone())))
+    }
+
+    async fn named_subject(&self, sandbox: &SandboxRecord, id: &CommandId) -> Result<Subject> {
+        if let Some(command) = self.store.get::<CommandRecord>(id).await?
+            && let Some(session) = self.store.get::<SessionRecord>(&command.session).await?
+            && session.sandbox == sandbox.id
+        {
+            return Ok(Subject { session, command: Some(command), other_failure: None });
+        }
+        refuse(Code::NotFound, format_args!("There is no command {id} in the sandbox '{}'.", sandbox.name))
+    }
+
+    /// The last thing that went wrong. Clients resume a sandbox unasked, so while all is well in a running
+    /// session, the one before it is looked at too.
+    async fn latest_subject(&self, current: SessionRecord, lost: Option<&LostSnapshot>) -> Result<Subject> {
+        let commands = self.store.commands(&current.id, newest(COMMANDS_SEARCHED)).await?.records;
+        if let Some(LostSnapshot::DeletedOrExpired(_)) = lost {
+            let other_failure = commands.into_iter().find(went_wrong).map(|command| command.id);
+            return Ok(Subject { session: current, command: None, other_failure });
+        }
+        if let Some(subject) = trouble_in(&current, &commands) {
+            return Ok(subject);
+        }
+        let running = current.stop.is_none();
+        let (project, sandbox) = (&current.project, Some(&current.sandbox));
+        let earlier = History { project, sandbox, since: None, until: Some(current.created_at) };
+        if running
+            && let Some(previous) =
+                self.store.history::<SessionRecord>(earlier, newest(1)).await?.records.pop()
+        {
+            let commands = self.store.commands(&previous.id, newest(COMMANDS_SEARCHED)).await?.records;
+            if let Some(subject) = trouble_in(&previous, &commands) {
+                return Ok(subject);
+            }
+        }
+        let command = commands.into_iter().next().filter(|_| running);
+        Ok(Subject { session: current, command, other_failure: None })
+    }
+
+    async fn run_of(&self, command: &CommandRecord, output: Option<&[u8]>) -> Run {
+        let mut evidence = command.evidence.clone();
+        if command.ending.is_none() {
+            evidence.readings = self.watch(command).await;
+        }
+        let by_duration = command.ending.map(|ending| command.started_at + ending.duration_ms);
+        Run {
+            started_at: command.started_at,
+            ended_at: evidence.ended_at.or(by_duration).unwrap_or_else(clock::now),
+            timeout: command.timeout,
+            ending: command.ending,
+            evidence,
+            complaints: output.filter(|_| !command.truncated).map(Complaints::within),
+        }
+    }
+
+    async fn watch(&self, command: &CommandRecord) -> Vec<Reading> {
+        let Some(live) = self.live(&command.session) else { return Vec::new() };
+        let first = self.take_reading(&live).await;
+        tokio::time::sleep(WATCHED_FOR).await;
+        first.into_iter().chain(self.take_reading(&live).await).collect()
+    }
+}
+
+/// A session's end comes after all its commands, so if nobody asked for it, it is the latest trouble.
+fn trouble_in(session: &SessionRecord, newest_first: &[CommandRecord]) -> Option<Subject> {
+    let failed = newest_first.iter().find(|command| went_wrong(command));
+    let command = match session.stop.map(|stop| stop.reason) {
+        Some(StopReason::Timeout | StopReason::Exited) => newest_first.iter().find(|command| {
+            command
+                .ending
+                .is_some_and(|end| matches!(end.reason, EndReason::SessionTimeout | EndReason::Lost))
+        }),
+        _ => Some(failed?),
+    };
+    let other_failure = failed.map(|failed| &failed.id).filter(|id| command.is_none_or(|it| it.id != **id));
+    Some(Subject {
+        session: session.clone(),
+        command: command.cloned(),
+        other_failure: other_failure.cloned(),
+    })
+}
+
+fn went_wrong(command: &CommandRecord) -> bool {
+    command.ending.is_some_and(|ending| ending.exit_code != 0)
+        || command.evidence.memory_kills.is_some_and(|kills| kills > 0)
+}
+
+fn newest(size: u32) -> PageRequest<'static> {
+    PageRequest { size, order: SortOrder::Desc, cursor: None }
+}

@@ -1,0 +1,50 @@
+//! Why a command or a sandbox failed.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use forkyard_wire::{BundleQuery, ExplainQuery, Explanation};
+use serde_json::Value;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::Caller;
+use crate::error::Answer;
+use crate::extract::{Path, Query};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(explain)).routes(routes!(bundle))
+}
+
+/// Explain a command, or the last thing that went wrong in a sandbox.
+#[utoipa::path(
+    get,
+    path = "/forkyard/v1/sandboxes/{name}/explanation",
+    params(ExplainQuery),
+    responses((status = OK, body = Explanation)),
+)]
+async fn explain(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Query(query): Query<ExplainQuery>,
+) -> Answer<Explanation> {
+    Ok(Json(control.explain(&project, &name, &query).await?))
+}
+
+/// Get an explanation with versions, states, limits and usage, as a report to share.
+#[utoipa::path(
+    get,
+    path = "/forkyard/v1/sandboxes/{name}/explanation/bundle",
+    params(ExplainQuery, BundleQuery),
+    responses((status = OK, body = Object)),
+)]
+async fn bundle(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Query(query): Query<ExplainQuery>,
+    Query(wanted): Query<BundleQuery>,
+) -> Answer<Value> {
+    Ok(Json(control.bundle(&project, &name, &query, wanted).await?))
+}

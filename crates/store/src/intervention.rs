@@ -1,0 +1,81 @@
+//! What was done to a session from outside, which neither its own record nor its commands' would show.
+
+use forkyard_wire::{CommandId, SessionId};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Value;
+use crate::{Error, Record, Store};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intervention {
+    id: String,
+    session: SessionId,
+    pub at: u64,
+    pub act: Act,
+}
+
+/// `by` names a key or an OIDC subject.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Act {
+    Signal {
+        command: CommandId,
+        signal: u8,
+        by: String,
+    },
+    Stop {
+        by: String,
+    },
+    /// `forkyard down`.
+    Shutdown,
+    /// A new server started, and found the session thus.
+    Restart(Found),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Found {
+    Running,
+    Dead,
+    /// The host itself had restarted.
+    LostWithHost,
+}
+
+impl Intervention {
+    /// A caller's repeats share an id, so that they replace one another and the table stays small.
+    pub fn new(session: &SessionId, at: u64, act: Act) -> Self {
+        let id = match &act {
+            Act::Signal { command, signal, .. } => format!("{command}/{signal}"),
+            Act::Stop { .. } | Act::Shutdown => format!("{session}/stop"),
+            Act::Restart(_) => format!("{session}/{at}"),
+        };
+        Self { id, session: session.clone(), at, act }
+    }
+}
+
+impl Record for Intervention {
+    const TABLE: &'static str = "interventions";
+    type Id = str;
+
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        let command = if let Act::Signal { command, .. } = &self.act { Some(command) } else { None };
+        vec![("session", Value::text(&self.session)), ("command", Value::optional(command))]
+    }
+}
+
+impl Store {
+    /// Those that concern the whole session or this command of it, oldest first.
+    pub async fn interventions(
+        &self,
+        session: &SessionId,
+        command: Option<&CommandId>,
+    ) -> Result<Vec<Intervention>, Error> {
+        let select = self.select().equal("session", session);
+        let mut found: Vec<Intervention> =
+            select.filter("command IN ('', ?)", [Value::optional(command)]).all().await?;
+        found.sort_by_key(|intervention| intervention.at);
+        Ok(found)
+    }
+}
