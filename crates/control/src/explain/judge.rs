@@ -7,7 +7,7 @@ use forkyard_wire::{EndReason, FailureCause as Cause, Protocol, StopReason};
 use super::case::{Case, LostSnapshot, Run};
 
 /// An event is taken to explain a failure that follows it within this many milliseconds.
-const SOON: u64 = 30_000;
+pub const SOON: u64 = 30_000;
 /// `SIGHUP`, `SIGINT`, `SIGQUIT` and `SIGTERM`, which a program may catch and then exit as it likes.
 const REQUESTS_TO_END: [u8; 4] = [1, 2, 3, 15];
 
@@ -103,7 +103,7 @@ fn restarted(case: &Case, run: &Run) -> Option<Finding> {
 }
 
 fn its_own(case: &Case, run: &Run, ending: Ending) -> Finding {
-    let unchecked = run.evidence.at_failure.is_none() || run.evidence.refused_forks.is_none();
+    let unchecked = run.evidence.at_failure.is_none() || run.evidence.refused_forks.is_none() || run.complaints.is_none();
     let leads = run.ended_on_full_disk() || !case.denials.is_empty() || case.restart_during(run).is_some();
     let cause = if ending.signal.is_some() { Cause::Signal } else { Cause::Exit };
     (cause, if unchecked || leads { Likely } else { Certain })

@@ -97,9 +97,12 @@ impl Control {
             }
             None => (None, None),
         };
-        let period =
-            run.as_ref().map_or(session.created_at..=clock::now(), |run| run.started_at..=run.ended_at);
-        let mut denials = self.denials(&session, period).await?;
+        let period = run.as_ref().map(|run| (run.started_at, run.ended_at));
+        let (from, to) = period.unwrap_or((session.created_at, clock::now()));
+        // Only so many are given at once, and early ones must not crowd out those that can be the cause.
+        let late = to.saturating_sub(judge::SOON).max(from);
+        let mut denials = self.denials(&session, from..=late - 1).await?;
+        denials.extend(self.denials(&session, late..=to).await?);
         denials.sort_by_key(|denial| denial.at);
         let case = Case {
             sandbox: sandbox.name.clone(),
