@@ -103,7 +103,8 @@ fn restarted(case: &Case, run: &Run) -> Option<Finding> {
 }
 
 fn its_own(case: &Case, run: &Run, ending: Ending) -> Finding {
-    let unchecked = run.evidence.at_failure.is_none() || run.evidence.refused_forks.is_none() || run.complaints.is_none();
+    let unchecked =
+        run.evidence.at_failure.is_none() || run.evidence.refused_forks.is_none() || run.complaints.is_none();
     let leads = run.ended_on_full_disk() || !case.denials.is_empty() || case.restart_during(run).is_some();
     let cause = if ending.signal.is_some() { Cause::Signal } else { Cause::Exit };
     (cause, if unchecked || leads { Likely } else { Certain })

@@ -36,7 +36,9 @@ fn next_step(code: Code) -> &'static str {
         Code::NoSnapshot | Code::SnapshotNotFound => {
             "Its files are gone. Call delete_sandbox, then create_sandbox."
         }
-        Code::NoCapacity => "Stop or delete a sandbox that you no longer need, and try once more.",
+        Code::NoCapacity | Code::QuotaExceeded => {
+            "Stop or delete a sandbox that you no longer need, and try once more."
+        }
         Code::SandboxLimitReached => "End a command with kill_command, or call stop_sandbox to end them all.",
         Code::SandboxStopped | Code::SandboxStopping | Code::SandboxSnapshotting => {
             "Try once more. Both run and write_file resume a stopped sandbox."
