@@ -10,6 +10,7 @@ mod command;
 mod drives;
 mod egress;
 mod error;
+mod explain;
 mod fail_point;
 mod files;
 mod images;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use forkyard_gateway::Link;
+use forkyard_protocol::Slot;
 use forkyard_store::{Project, SessionRecord};
 use forkyard_wire::{ApiError, Code, CommandId, ProjectId, SessionId, StopReason};
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -22,6 +23,7 @@ use crate::locks::lock;
 pub struct Live {
     pub id: SessionId,
     pub project: ProjectId,
+    pub slot: Slot,
     pub cwd: String,
     pub agent: Agent,
     pub link: Link,
@@ -45,6 +47,7 @@ impl Live {
         Self {
             id: session.id.clone(),
             project: session.project.clone(),
+            slot: session.slot,
             cwd: session.machine.cwd.clone(),
             agent,
             link,

@@ -5,9 +5,11 @@ mod completions;
 mod data_dir;
 mod doctor;
 mod egress_settings;
+mod explain;
 mod image;
 mod ingress;
 mod inspect;
+mod mcp;
 mod network;
 mod oidc;
 mod pool;
@@ -69,6 +71,10 @@ enum Command {
     /// Keep credentials that sandboxes can use and never read
     #[command(subcommand)]
     Secret(secret::Command),
+    /// Say why a command or a sandbox failed
+    Explain(explain::Command),
+    /// Serve the Model Context Protocol on standard input and output, for an agent's host to start
+    Mcp,
     #[command(flatten)]
     Inspect(inspect::Command),
     #[command(flatten)]
@@ -103,6 +109,8 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Ports(command) => command.run(report)?,
         Command::Network(command) => command.run(report)?,
         Command::Secret(command) => command.run(report)?,
+        Command::Explain(command) => command.run(report)?,
+        Command::Mcp => mcp::relay()?,
         Command::Inspect(command) => command.run(report)?,
         Command::State(command) => command.run(report)?,
         Command::Wrap(command) => return command.run(report),

@@ -11,6 +11,8 @@ use forkyard_server::Listener;
 use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::data_dir::{admin_key, check_format, mark_format, require_existing};
 use crate::report::Report;
@@ -107,7 +109,9 @@ fn start<T>(
         host_reserve: settings.host_reserve,
         agent: AGENT,
     })?;
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    // The MCP library would log several lines for each message, quoting the caller.
+    let ours = Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF);
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).finish().with(ours).init();
     let secrets = read_secrets()?;
     mark_format(&data_dir).context("could not write the format version")?;
     let admin_key = admin_key(&data_dir).context("could not prepare the first key")?;

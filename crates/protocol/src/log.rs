@@ -28,6 +28,8 @@ pub struct End {
     pub timed_out: bool,
     /// How many of its processes the kernel killed for want of memory.
     pub memory_kills: u32,
+    /// How many forks the process limit refused it, if it failed. The first agents did not count them.
+    pub refused_forks: Option<u32>,
     pub duration_ms: u64,
 }
 
@@ -117,7 +119,13 @@ mod tests {
     fn the_stored_form_of_an_end_stays_readable() {
         let payload = br#"{"status":{"Signalled":9},"timed_out":true,"memory_kills":0,"duration_ms":5}"#;
         let log = [&[END, 0, 0, 0, u8::try_from(payload.len()).unwrap()], payload.as_slice()].concat();
-        let end = End { status: Status::Signalled(9), timed_out: true, memory_kills: 0, duration_ms: 5 };
+        let end = End {
+            status: Status::Signalled(9),
+            timed_out: true,
+            memory_kills: 0,
+            refused_forks: None,
+            duration_ms: 5,
+        };
         assert_eq!(Frame::decode(&log).unwrap(), Some((Frame::End(end), log.len())));
     }
 }

@@ -12,7 +12,7 @@ const RETRY_AFTER_SECONDS: u64 = 2;
 pub type Answer<T> = Result<Json<T>, Failure>;
 
 #[derive(Debug)]
-pub struct Failure(ApiError);
+pub struct Failure(pub ApiError);
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {

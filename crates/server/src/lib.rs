@@ -6,6 +6,7 @@ mod drain;
 mod error;
 mod extract;
 mod listen;
+mod mcp;
 mod openapi;
 mod preview;
 mod routes;

@@ -137,8 +137,13 @@ mod tests {
 
     use super::*;
 
-    const END: Frame<'_> =
-        Frame::End(End { status: Status::Exited(7), timed_out: false, memory_kills: 0, duration_ms: 1 });
+    const END: Frame<'_> = Frame::End(End {
+        status: Status::Exited(7),
+        timed_out: false,
+        memory_kills: 0,
+        refused_forks: None,
+        duration_ms: 1,
+    });
 
     /// Appends until there is no room, and says how much the log then holds.
     fn fill(log: &Log) -> usize {

@@ -149,6 +149,7 @@ impl Command {
             status: exit.status,
             timed_out: overdue && matches!(exit.status, Status::Signalled(_)),
             memory_kills: exit.memory_kills,
+            refused_forks: Some(exit.refused_forks),
             duration_ms: exit.at.duration_since(started).as_millis().try_into().unwrap_or(u64::MAX),
         }));
     }

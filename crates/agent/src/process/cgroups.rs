@@ -78,6 +78,21 @@ impl Leaves {
         counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
     }
 
+    /// How many forks the process limit has refused. Version 1 counts them in the leaf that forked, as
+    /// version 2 did before Linux 6.11. Since then it counts them in the limited group, for all leaves.
+    pub fn refused_forks(&self, leaf: Option<&Leaf>) -> u32 {
+        let count = |parent: &OwnedFd, group: &Leaf| -> Option<u32> {
+            let events = open(parent, group, "pids.events", OFlags::RDONLY).map(File::from);
+            events.and_then(io::read_to_string).ok()?.strip_prefix("max ")?.trim().parse().ok()
+        };
+        let shared = match self.version {
+            Cgroups::Legacy { .. } => None,
+            Cgroups::Unified { .. } => count(&self.parents[0], &Leaf(".".to_owned())),
+        };
+        let own = leaf.and_then(|leaf| self.parents.iter().find_map(|parent| count(parent, leaf)));
+        shared.max(own).unwrap_or(0)
+    }
+
     pub fn retire(&self, leaf: Leaf) {
         self.retired.borrow_mut().push(leaf);
     }

@@ -39,6 +39,8 @@ pub struct Processes {
 
 struct Running {
     leaf: Leaf,
+    /// What [`Leaves::refused_forks`] gave at the start.
+    refused_before: u32,
     sender: watch::Sender<Option<Exit>>,
 }
 
@@ -46,6 +48,7 @@ struct Running {
 pub struct Exit {
     pub status: Status,
     pub memory_kills: u32,
+    pub refused_forks: u32,
     pub at: Instant,
 }
 
@@ -91,7 +94,8 @@ impl Processes {
             .create(|cgroup| spawn::spawn(&strings.plan(&program.user, stdio, cgroup)))
             .map_err(|error| cannot(RefusalKind::Internal, format_args!("start {}", program.name), error))?;
         let (sender, exit) = watch::channel(None);
-        self.running.borrow_mut().insert(pid, Running { leaf, sender });
+        let refused_before = self.leaves.refused_forks(None);
+        self.running.borrow_mut().insert(pid, Running { leaf, refused_before, sender });
         Ok((Child { pid, exit }, report))
     }
 
@@ -114,9 +118,13 @@ impl Processes {
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
                 continue;
             };
-            if let Some(Running { leaf, sender }) = self.running.borrow_mut().remove(&pid) {
+            if let Some(Running { leaf, refused_before, sender }) = self.running.borrow_mut().remove(&pid) {
                 let memory_kills = self.leaves.memory_kills(&leaf);
-                sender.send_replace(Some(Exit { status, memory_kills, at: Instant::now() }));
+                let refused_forks = match status {
+                    Status::Exited(0) => 0,
+                    _ => self.leaves.refused_forks(Some(&leaf)).saturating_sub(refused_before),
+                };
+                sender.send_replace(Some(Exit { status, memory_kills, refused_forks, at: Instant::now() }));
                 self.leaves.retire(leaf);
             }
         }

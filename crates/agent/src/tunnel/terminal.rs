@@ -101,7 +101,13 @@ impl Terminal {
             Frame::Stdout(&bytes).encode(frames);
         }
         let duration_ms = exit.at.duration_since(self.started).as_millis().try_into().unwrap_or(u64::MAX);
-        let end = End { status: exit.status, timed_out: false, memory_kills: exit.memory_kills, duration_ms };
+        let end = End {
+            status: exit.status,
+            timed_out: false,
+            memory_kills: exit.memory_kills,
+            refused_forks: None,
+            duration_ms,
+        };
         Frame::End(end).encode(frames);
     }
 }

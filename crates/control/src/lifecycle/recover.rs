@@ -38,6 +38,9 @@ impl Control {
 
         let adoptions = stream::iter(sessions).map(|session| async {
             let live = self.adopt(&session).await?;
+            if live.is_none() {
+                self.note_loss(&session).await;
+            }
             // Deadlines that passed while no server ran apply before the first request is served.
             let stop = self.stop_if(&session, |session| due(session, live.as_deref())).await;
             if log_failure(stop) != Some(true) {

@@ -69,6 +69,7 @@ impl Control {
     /// Stops every session, then has the keeper give back all that it holds on the host.
     pub async fn shut_down(self: &Arc<Self>) -> Result<usize> {
         let sessions = self.store.unfinished_sessions().await?;
+        self.note_shutdown(&sessions).await;
         let stops = sessions.iter().map(|session| self.stop_if(session, |_| Some(StopReason::Requested)));
         let outcomes = futures_util::future::join_all(stops).await;
         self.keeper.release().await?;

@@ -10,7 +10,7 @@ use forkyard_wire::{
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::auth::Caller;
+use crate::auth::{Acting, Caller};
 use crate::error::{Answer, Failure};
 use crate::extract::{Body, Keyed, Path, Query};
 use crate::{Shared, stream};
@@ -95,10 +95,11 @@ async fn logs(
 pub async fn kill(
     State(control): State<Shared>,
     Extension(project): Caller,
+    Extension(actor): Acting,
     Path((session, id)): Ids,
     Body(request): Body<KillRequest>,
 ) -> Answer<CommandReply> {
-    Ok(Json(control.kill(&project, &session, &id, request).await?.into()))
+    Ok(Json(control.kill(&project, &session, &id, request, &actor).await?.into()))
 }
 
 /// Write to, or close, the input of a command that was started with `attachStdin`.

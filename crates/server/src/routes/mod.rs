@@ -3,6 +3,7 @@
 mod commands;
 mod drives;
 mod egress;
+mod explain;
 mod files;
 mod images;
 mod inspect;
@@ -35,8 +36,10 @@ pub fn all() -> Routes {
         .merge(v1::routes())
         .nest("/v1/sandboxes/{sessionId}", in_session)
         .merge(commands::records())
+        .merge(explain::routes())
         .merge(images::routes())
         .merge(inspect::routes())
+        .merge(crate::mcp::routes())
         .merge(project::routes())
         .merge(state::routes())
         .merge(templates::routes())

@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::Shared;
-use crate::auth::Caller;
+use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path, Query};
 
@@ -49,10 +49,11 @@ pub async fn get(
 pub async fn stop(
     State(control): State<Shared>,
     Extension(project): Caller,
+    Extension(actor): Acting,
     Path(id): Path<SessionId>,
     _: Body<Empty>,
 ) -> Answer<StopReply> {
-    Ok(Json(control.stop(project, id).await?))
+    Ok(Json(control.stop_as(project, id, &actor).await?))
 }
 
 /// Add to a session's timeout.

@@ -12,7 +12,7 @@ use super::commands::{self, Ids};
 use super::snapshots::{self, Created};
 use super::{Routes, sandboxes, sessions};
 use crate::Shared;
-use crate::auth::Caller;
+use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path, Query};
 
@@ -68,10 +68,11 @@ async fn get(state: State<Shared>, caller: Caller, id: Path<SessionId>) -> Answe
 async fn stop(
     state: State<Shared>,
     caller: Caller,
+    acting: Acting,
     id: Path<SessionId>,
     body: Body<Empty>,
 ) -> Answer<v1::SandboxReply> {
-    let Json(stopped) = sessions::stop(state.clone(), caller, id, body).await?;
+    let Json(stopped) = sessions::stop(state.clone(), caller, acting, id, body).await?;
     Ok(Json(state.with_routes(stopped.session).await?.into()))
 }
 
@@ -117,10 +118,11 @@ async fn set_policy(
 async fn kill(
     state: State<Shared>,
     caller: Caller,
+    acting: Acting,
     ids: Ids,
     body: Body<KillRequest>,
 ) -> Answer<CommandReply> {
-    commands::kill(state, caller, ids, body).await
+    commands::kill(state, caller, acting, ids, body).await
 }
 
 /// Stop a session and keep its files.
