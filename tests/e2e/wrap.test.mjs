@@ -93,6 +93,18 @@ test("a process that escapes the preloads has none of Vercel's credentials", asy
   assert.doesNotMatch(await run(["env"], env), /hosted/);
 });
 
+test("a child that is given a copy of the environment does not get the key as Vercel's", async () => {
+  const node = `child_process.execFileSync("env", { env: { ...process.env }, stdio: "inherit" })`;
+  const python = "import os, subprocess; subprocess.run('env', env={**os.environ})";
+  for (const parent of [
+    [NODE, "--eval", node],
+    [PYTHON, "-c", python],
+  ]) {
+    const holding = (await run(parent)).split("\n").filter((line) => line.includes(server.token));
+    assert.deepEqual(holding, [`FORKYARD_TOKEN=${server.token}`]);
+  }
+});
+
 test("a wrapped program does not start without a usable address and key", async () => {
   for (const [program, env, message] of [
     [["echo", "started"], { FORKYARD_TOKEN: "" }, /set FORKYARD_TOKEN/],
