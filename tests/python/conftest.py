@@ -12,8 +12,8 @@ from watched_client import WatchedClient
 
 assert os.environ.get("E2E_OFFLINE"), "start the tests with tests/run tests/e2e/python.test.mjs"
 
-# The SDK calls these two itself, to make its requests.
-SDK.watch_module(sdk, leaving={"to_api_dict", "to_query_value"})
+# These are for the SDK itself, and make no request.
+SDK.watch_module(sdk, leaving={"to_api_dict", "to_query_value", "service_options_key"})
 
 
 def pytest_collection_modifyitems(items):
