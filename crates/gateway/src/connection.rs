@@ -54,12 +54,13 @@ pub async fn serve(flow: &Arc<Flow>, pending: Pending, asked: Route) -> Result<(
         relay::shrink_buffers(&inside)?;
     }
     let mut call = Call { flow, asked, inside, outside, opening: Opening::default() };
-    let greeting = if is_open { call.overhear().await } else { call.demand_name().await? };
+    let greeting = if is_open { call.overhear().await? } else { call.demand_name().await? };
     flow.ticket.edit(|entry| entry.host = greeting.name().map(HostName::to_string).or(entry.host.take()));
     match greeting {
         Greeting::Tls(name) if flow.guest.rules()?.intercepts(&name, call.asked.address) => {
             let Call { inside, opening, asked, outside, .. } = call;
             drop(outside);
+            permit_lookup(flow, &asked, &name)?;
             intercept::serve(flow, inside, opening.bytes, name, asked.port).await
         }
         greeting => call.pass(greeting, is_open).await,
@@ -81,19 +82,19 @@ struct Call<'a> {
 
 impl Call<'_> {
     /// Listens for a name where none is needed, for as long as that keeps nobody waiting.
-    async fn overhear(&mut self) -> Greeting {
+    async fn overhear(&mut self) -> io::Result<Greeting> {
         let Self { flow, asked, inside, outside, opening } = self;
         let guest_speaks = async {
-            inside.peek(&mut [0]).await.ok()?;
-            timeout(OPENING_TIMEOUT, listen(inside, opening, false)).await.ok()
+            inside.peek(&mut [0]).await?;
+            timeout(OPENING_TIMEOUT, listen(inside, opening, false)).await.unwrap_or(Ok(Heard::Nameless))
         };
         tokio::select! {
             biased;
-            heard = guest_speaks => match heard {
-                Some(Heard::ServerName(name)) => Greeting::Tls(name),
+            heard = guest_speaks => Ok(match heard? {
+                Heard::ServerName(name) => Greeting::Tls(name),
                 _ => Greeting::Nameless,
-            },
-            () = host_speaks(flow, asked, outside) => Greeting::Nameless,
+            }),
+            spoken = host_speaks(flow, asked, outside) => spoken.map(|()| Greeting::Nameless),
         }
     }
 
@@ -101,22 +102,20 @@ impl Call<'_> {
     async fn demand_name(&mut self) -> Result<Greeting, Failure> {
         let Self { flow, inside, opening, .. } = self;
         let greeting = async {
-            let mut heard = listen(inside, opening, true).await;
+            let mut heard = listen(inside, opening, true).await.ok()?;
             let is_postgres = heard == Heard::Postgres;
             if is_postgres {
                 inside.write_all(b"S").await.ok()?;
                 *opening = Opening::default();
-                heard = listen(inside, opening, false).await;
+                heard = listen(inside, opening, false).await.ok()?;
             }
             let Heard::ServerName(name) = heard else { return None };
             Some(if is_postgres { Greeting::Postgres(name) } else { Greeting::Tls(name) })
         };
         // Until a name is heard, this is what the record should say.
         flow.ticket.note(flow.guest.rules()?.judge(&nameless(self.asked.clone())));
-        Ok(timeout(OPENING_TIMEOUT, greeting).await.ok().flatten().unwrap_or_else(|| {
-            flow.ticket.fail(&Failure::other("it sent no TLS name, and only a subnet or `*` allows that"));
-            Greeting::Nameless
-        }))
+        let greeting = timeout(OPENING_TIMEOUT, greeting).await.ok().flatten();
+        greeting.ok_or_else(|| Failure::other("it sent no TLS name, and only a subnet or `*` allows that"))
     }
 
     async fn pass(mut self, greeting: Greeting, is_open: bool) -> Result<(), Failure> {
@@ -125,7 +124,7 @@ impl Call<'_> {
         let Outside { mut stream, early } = match self.outside.take() {
             Some(outside) => flow.turn_to(tunnel(self.asked)).map(|()| outside)?,
             None => {
-                let route = route_for(flow, self.asked, greeting.name(), is_open)?;
+                let route = route_for(flow, self.asked, &greeting, is_open)?;
                 dial::first_of(flow, &route, tunnel, |purpose| flow.turn_to(purpose)).await?.0
             }
         };
@@ -141,44 +140,62 @@ impl Call<'_> {
     }
 }
 
-/// The address that the guest dialled counts if it is allowed by itself, or is our answer for the name.
-fn route_for(flow: &Flow, asked: Route, name: Option<&HostName>, is_open: bool) -> Result<Route, Basis> {
-    match name {
-        Some(name) if asked.name.as_ref() != Some(name) && !(is_open && asked.address.is_some()) => {
-            // The lookup is itself a way out, so it needs permission and counts against the cap.
-            drop(flow.branch(Purpose::Lookup(Some(name.clone())))?);
-            Ok(Route::named(name, asked.port))
+/// The address that the guest dialled counts only if it is allowed by itself.
+fn route_for(flow: &Flow, asked: Route, greeting: &Greeting, is_open: bool) -> Result<Route, Basis> {
+    let Some(name) = greeting.name() else { return Ok(asked) };
+    let by_name = Route::named(name, asked.port);
+    if is_open && asked.address.is_some() {
+        if asked.name.as_ref().is_none_or(|latest| latest == name) {
+            return Ok(asked);
         }
-        _ => Ok(asked),
+        // Names can share an address, and a proxy must be told the right one or none.
+        if flow.guest.shared.proxy_for(&asked).is_none()
+            || flow.guest.rules()?.judge(&Purpose::Tunnel(by_name.clone(), greeting.clone())).is_err()
+        {
+            return Ok(Route { name: None, ..asked });
+        }
+    }
+    permit_lookup(flow, &asked, name).map(|()| by_name)
+}
+
+/// Looking a name up is itself a way out. It needs permission and counts against the cap, unless the
+/// guest has just paid for the same.
+fn permit_lookup(flow: &Flow, asked: &Route, name: &HostName) -> Result<(), Basis> {
+    let lookup = Purpose::Lookup(Some(name.clone()));
+    if asked.name.as_ref() == Some(name) {
+        flow.guest.rules()?.judge(&lookup).map(drop)
+    } else {
+        flow.branch(lookup).map(drop)
     }
 }
 
-/// Reads until the bytes tell something. An end or an error is left for whoever reads next to find.
-async fn listen(inside: &mut TcpStream, opening: &mut Opening, expect_postgres: bool) -> Heard {
+/// Reads until the bytes tell something, or end.
+async fn listen(inside: &mut TcpStream, opening: &mut Opening, expect_postgres: bool) -> io::Result<Heard> {
     let mut buffer = vec![0; READ_SIZE];
     loop {
-        let Ok(length @ 1..) = inside.read(&mut buffer).await else { return Heard::Nameless };
+        let length @ 1.. = inside.read(&mut buffer).await? else { return Ok(Heard::Nameless) };
         match opening.hear(&buffer[..length]) {
             Heard::TooLittle => {}
             Heard::PerhapsPostgres if expect_postgres => {}
-            heard => return heard,
+            heard => return Ok(heard),
         }
     }
 }
 
 /// Resolves when the host has spoken or gone, dialling it first if that was put off.
-async fn host_speaks(flow: &Flow, asked: &Route, outside: &mut Option<Outside>) {
+async fn host_speaks(flow: &Flow, asked: &Route, outside: &mut Option<Outside>) -> io::Result<()> {
     if outside.is_none() {
         sleep(SILENCE).await;
         let dialled = dial::first_of(flow, asked, nameless, |purpose| flow.turn_to(purpose)).await;
         *outside = dialled.ok().map(|(outside, ())| outside);
     }
     match outside {
-        Some(outside) if outside.early.is_empty() => drop(outside.stream.peek(&mut [0]).await),
+        Some(outside) if outside.early.is_empty() => _ = outside.stream.peek(&mut [0]).await?,
         Some(_) => {}
         // A rule may yet answer for a host that is down.
         None => sleep(OPENING_TIMEOUT).await,
     }
+    Ok(())
 }
 
 async fn ask_postgres_for_tls(stream: &mut TcpStream) -> io::Result<()> {

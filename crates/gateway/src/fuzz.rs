@@ -58,7 +58,7 @@ pub fn request(data: &[u8]) {
     }
     let (method, uri, headers) = (request.method.clone(), request.uri.clone(), request.headers.clone());
     let aimed = match RULES.treat(&Head { name: name.clone(), method, uri, headers }) {
-        Ok(Treatment::Send(headers)) => intercept::to_origin(&mut request, headers).map(|()| "a.test"),
+        Ok(Treatment::Send { headers, .. }) => intercept::to_origin(&mut request, headers).map(|()| "a.test"),
         Ok(Treatment::Forward(url)) => {
             intercept::to_forwarder(&mut request, &url, &name, 443, "t").map(|()| "b.test")
         }

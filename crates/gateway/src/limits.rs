@@ -7,7 +7,7 @@ use rustix::process::Resource;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::meter::Rate;
+use crate::meter::{Rate, TimeShare};
 use crate::policy::{Basis, Purpose};
 
 /// What the operator allows each sandbox.
@@ -26,6 +26,8 @@ const MAX_ROOMY_CONNECTIONS: usize = 32;
 const MAX_INTERCEPTIONS: usize = 512;
 /// Requests under way on those. One more gets 503.
 const MAX_REQUESTS: usize = 256;
+/// How much of each second may go on matching them against rules. More wait their turn.
+const MATCHING_MICROSECONDS: NonZeroU64 = NonZeroU64::new(100_000).unwrap();
 /// How many connections may be waiting for their destination. One more waits for its SYN to be sent again.
 pub const MAX_HANDSHAKES: usize = 512;
 /// Pairs of a guest's port and a destination that have exchanged UDP lately. One more is refused.
@@ -68,6 +70,7 @@ pub struct Allowance {
     interceptions: Arc<Semaphore>,
     requests: Arc<Semaphore>,
     lookups: Rate,
+    pub matching: TimeShare,
     udp_flows: Arc<Semaphore>,
     dns_clients: Arc<Semaphore>,
     queued_bytes: Arc<Semaphore>,
@@ -92,6 +95,7 @@ impl Allowance {
             interceptions: semaphore(MAX_INTERCEPTIONS),
             requests: semaphore(MAX_REQUESTS),
             lookups: Rate::new(caps.lookups_per_second),
+            matching: TimeShare::new(MATCHING_MICROSECONDS),
             udp_flows: semaphore(MAX_UDP_FLOWS),
             dns_clients: semaphore(MAX_DNS_CLIENTS),
             queued_bytes: semaphore(MAX_QUEUED_BYTES),

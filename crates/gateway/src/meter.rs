@@ -1,4 +1,4 @@
-//! Counting a sandbox's bytes, and holding them and its lookups to a rate.
+//! Counting a sandbox's bytes, and holding them, its lookups and the work that it causes to a rate.
 
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -39,6 +39,28 @@ impl Rate {
             self.charge(1, now);
         }
         has_room
+    }
+}
+
+/// A share of one processor, for work whose cost a sandbox and its owner can choose between them.
+#[derive(Debug)]
+pub struct TimeShare(tokio::sync::Mutex<Rate>);
+
+impl TimeShare {
+    pub fn new(microseconds_per_second: NonZeroU64) -> Self {
+        Self(tokio::sync::Mutex::new(Rate::new(microseconds_per_second)))
+    }
+
+    /// Does `work` once all earlier work has been paid for.
+    pub async fn spend<T>(&self, work: impl FnOnce() -> T) -> T {
+        let rate = self.0.lock().await;
+        if let Some(time) = rate.charge(0, Instant::now()) {
+            tokio::time::sleep_until(time).await;
+        }
+        let start = Instant::now();
+        let outcome = work();
+        rate.charge(start.elapsed().as_micros().try_into().unwrap_or(u64::MAX), start);
+        outcome
     }
 }
 

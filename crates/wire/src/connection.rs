@@ -29,7 +29,7 @@ pub struct Connection {
     pub sent_bytes: u64,
     pub received_bytes: u64,
     pub duration_ms: u64,
-    /// Why it failed or was cut, if it was allowed.
+    /// Why it failed or was cut, where the rule does not say.
     pub error: Option<String>,
 }
 
@@ -71,7 +71,7 @@ pub struct ConnectionList {
     pub connections: Vec<Connection>,
     /// Those that are open now. Every page has them all.
     pub open: Vec<Connection>,
-    /// The record is full, or could not be written, so some are missing.
+    /// The record has grown too long, or could not be written, so some may be missing.
     pub truncated: bool,
     pub pagination: Pagination,
 }

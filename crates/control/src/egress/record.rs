@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use forkyard_store::{Project, SessionRecord};
 use forkyard_wire::{
-    ApiError, Code, Connection, ConnectionList, ConnectionQuery, Pagination, SessionId, Verdict,
+    ApiError, Code, Connection, ConnectionList, ConnectionQuery, Pagination, Protocol, SessionId, Verdict,
 };
 
 use crate::Control;
@@ -20,6 +20,8 @@ use crate::locks::lock;
 
 /// About 150,000 entries. A full record takes no more.
 const MAX_RECORD_BYTES: u64 = 32 << 20;
+/// Beyond this it takes no more denials and lookups, which cost a guest nothing to cause.
+const CROWDED_BYTES: u64 = MAX_RECORD_BYTES / 2;
 /// How long entries gather before they are written.
 const WRITE_DELAY: Duration = Duration::from_millis(500);
 const MAX_DENIALS: usize = 100;
@@ -47,8 +49,10 @@ impl Journal {
     }
 
     pub fn add(self: &Arc<Self>, connection: &Connection) {
+        let carried_data = connection.verdict == Verdict::Allowed && connection.protocol != Protocol::Dns;
+        let limit = if carried_data { MAX_RECORD_BYTES } else { CROWDED_BYTES };
         let mut state = lock(&self.state);
-        if state.is_closed || state.file_size + state.unwritten.len() as u64 >= MAX_RECORD_BYTES {
+        if state.is_closed || state.file_size + state.unwritten.len() as u64 >= limit {
             return;
         }
         if state.unwritten.is_empty() {
@@ -97,7 +101,7 @@ struct Excerpt {
     connections: Vec<Connection>,
     /// The offset of the first wanted entry that did not fit.
     next: Option<u64>,
-    is_full: bool,
+    is_crowded: bool,
 }
 
 fn read(
@@ -110,7 +114,7 @@ fn read(
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Excerpt::default()),
         file => file?,
     };
-    let mut excerpt = Excerpt { is_full: file.metadata()?.len() >= MAX_RECORD_BYTES, ..Excerpt::default() };
+    let mut excerpt = Excerpt { is_crowded: file.metadata()?.len() >= CROWDED_BYTES, ..Excerpt::default() };
     file.seek(SeekFrom::Start(offset))?;
     for line in BufReader::new(file).split(b'\n') {
         let line = line?;
@@ -148,12 +152,12 @@ impl Control {
         let live = self.live(id);
         // First, so that a connection that ends meanwhile is shown twice rather than not at all.
         let open = live.iter().flat_map(|live| live.link.open_connections()).filter(wanted).collect();
-        let Excerpt { connections, next, is_full } = self.excerpt(id, offset.into(), size, wanted).await?;
+        let Excerpt { connections, next, is_crowded } = self.excerpt(id, offset.into(), size, wanted).await?;
         Ok(ConnectionList {
             pagination: Pagination { count: connections.len(), next: next.map(|offset| offset.to_string()) },
             connections,
             open,
-            truncated: is_full || live.is_some_and(|live| lock(&live.journal.state).has_lost_entries),
+            truncated: is_crowded || live.is_some_and(|live| lock(&live.journal.state).has_lost_entries),
         })
     }
 

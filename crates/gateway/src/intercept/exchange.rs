@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forkyard_wire::policy::HostName;
-use http::header::{CONTENT_TYPE, UPGRADE};
-use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http::header::{CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::{Either, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::rt::Executor;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -60,17 +60,22 @@ impl Site {
             uri: request.uri.clone(),
             headers: request.headers.clone(),
         };
-        let treatment =
-            self.flow.guest.rules().map_err(unavailable)?.treat(&head).map_err(Refusal::bad_request)?;
-        let permission =
-            self.flow.branch(Purpose::Request(Arc::new(head), treatment.clone())).map_err(unavailable)?;
+        let judge = || -> Result<_, Refusal> {
+            let treatment =
+                self.flow.guest.rules().map_err(unavailable)?.treat(&head).map_err(Refusal::bad_request)?;
+            let permission = self.flow.branch(Purpose::Request(Arc::new(head), treatment.clone()));
+            Ok((treatment, permission.map_err(unavailable)?))
+        };
+        let (treatment, permission) = self.flow.guest.allowance.matching.spend(judge).await?;
         let upstream = match treatment {
             Treatment::Respond(direct) => {
                 let mut response = Response::new(Either::Right(direct.body.into()));
                 (*response.status_mut(), *response.headers_mut()) = (direct.status, direct.headers);
                 return Ok(response);
             }
-            Treatment::Send(injected) => message::to_origin(&mut request, injected).map(|()| &self.origin)?,
+            Treatment::Send { headers, .. } => {
+                message::to_origin(&mut request, headers).map(|()| &self.origin)?
+            }
             Treatment::Forward(url) => {
                 let token = self.flow.guest.owner.vouch(message::audience(&url).to_owned()).await;
                 let token =
@@ -79,6 +84,10 @@ impl Site {
                     .map(|()| &self.forwarders)?
             }
         };
+        if request.method == Method::GET && body.size_hint().exact().is_none() && !body.is_end_stream() {
+            // Without this, hyper takes a GET to have no body.
+            request.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         let upgrade =
             request.extensions.remove::<OnUpgrade>().filter(|_| request.headers.contains_key(UPGRADE));
         let response = upstream.request(Request::from_parts(request, body)).await;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use forkyard_wire::Credential;
-use forkyard_wire::policy::{Action, HostName, Match, Policy, Response, Rule};
+use forkyard_wire::policy::{Action, HostName, Policy, Response, Rule, plain_path};
 use http::header::HOST;
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::percent_decode_str;
@@ -24,8 +24,11 @@ pub struct Head {
 
 #[derive(Clone, Debug)]
 pub enum Treatment {
-    /// Send it to its host with these headers, if any, in place of the guest's.
-    Send(HeaderMap),
+    /// Send it to its host with these headers, if any, in place of the guest's. Some are the named secrets'.
+    Send {
+        headers: HeaderMap,
+        secrets: Vec<String>,
+    },
     Forward(Url),
     Respond(Response),
 }
@@ -35,7 +38,10 @@ impl Treatment {
     /// Withdrawing a credential cuts it, and renewing one does not.
     pub fn is_within(&self, now: &Self) -> bool {
         match (self, now) {
-            (Self::Send(before), Self::Send(now)) => before.keys().all(|name| now.contains_key(name)),
+            (Self::Send { headers, secrets }, Self::Send { headers: headers_now, secrets: secrets_now }) => {
+                headers.keys().all(|name| headers_now.contains_key(name))
+                    && secrets.iter().all(|name| secrets_now.contains(name))
+            }
             (Self::Forward(before), Self::Forward(now)) => before == now,
             (Self::Respond(_), _) => true,
             _ => false,
@@ -49,7 +55,7 @@ impl Rules {
         let view = View::of(head);
         let mut headers = HeaderMap::new();
         for rule in self.rules_for(&head.name) {
-            if !view.meets(&rule.condition)? {
+            if !view.meets(rule)? {
                 continue;
             }
             match &rule.action {
@@ -62,11 +68,15 @@ impl Rules {
             }
             break;
         }
+        let mut secrets = Vec::new();
         // Another `Host` could lead a secret to another site behind the same front end.
         if !headers.contains_key(HOST) {
-            self.secrets_for(&head.name).for_each(|secret| headers.extend(secret.headers.map.clone()));
+            for (name, secret) in self.secrets_for(&head.name) {
+                headers.extend(secret.headers.map.clone());
+                secrets.push(name.clone());
+            }
         }
-        Ok(Treatment::Send(headers))
+        Ok(Treatment::Send { headers, secrets })
     }
 
     /// The rules of every pattern that matches, in the order in which they are tried.
@@ -81,9 +91,10 @@ impl Rules {
         domains.into_iter().flat_map(|domain| &domain.rules)
     }
 
-    pub(super) fn secrets_for(&self, name: &HostName) -> impl Iterator<Item = &Credential> {
-        let used = self.sandbox.secrets.iter().filter_map(|secret| self.project.secrets.get(secret));
-        used.filter(move |secret| secret.hosts.iter().any(|host| host.matches(name)))
+    pub(super) fn secrets_for(&self, name: &HostName) -> impl Iterator<Item = (&String, &Credential)> {
+        let used =
+            self.sandbox.secrets.iter().filter_map(|secret| self.project.secrets.get_key_value(secret));
+        used.filter(move |(_, secret)| secret.hosts.iter().any(|host| host.matches(name)))
     }
 }
 
@@ -101,7 +112,7 @@ impl<'a> View<'a> {
         let path = head.uri.path();
         Self {
             head,
-            path: (!has_dot_segment(path)).then(|| without_needless_escapes(path)),
+            path: (!has_dot_segment(path)).then(|| plain_path(path)),
             query: query.take(MAX_QUERY_PARAMETERS + 1).collect(),
         }
     }
@@ -112,12 +123,19 @@ impl<'a> View<'a> {
             .ok_or("A path with a `.` or `..` segment cannot be checked against this host's rules.")
     }
 
-    fn meets(&self, condition: &Match) -> Result<bool, &'static str> {
+    fn meets(&self, rule: &Rule) -> Result<bool, &'static str> {
+        let condition = &rule.condition;
         if !condition.query.is_empty() && self.query.len() > MAX_QUERY_PARAMETERS {
             return Err("The query has too many parameters to be checked against this host's rules.");
         }
         let path_fits = match &condition.path {
-            Some(matcher) => matcher.matches(self.path()?),
+            Some(matcher) if matches!(rule.action, Action::Transform(_)) => matcher.matches(self.path()?),
+            // Many hosts read `//` as `/`, which must not get a request past a rule that would stop it.
+            Some(matcher) => {
+                let mut merged = self.path()?.to_vec();
+                merged.dedup_by(|one, other| [*one, *other] == *b"//");
+                matcher.matches(self.path()?) || matcher.matches(&merged)
+            }
             None => true,
         };
         let (query, headers) = (&self.query, &self.head.headers);
@@ -135,18 +153,4 @@ impl<'a> View<'a> {
 fn has_dot_segment(path: &str) -> bool {
     let decoded = Cow::from(percent_decode_str(path));
     decoded.split(|byte| b"/\\;".contains(byte)).any(|segment| matches!(segment, b"." | b".."))
-}
-
-/// `/%61dmin` is `/admin` to every server, while `%2F` is not a slash.
-fn without_needless_escapes(path: &str) -> Vec<u8> {
-    let mut pieces = path.split('%');
-    let mut plain = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        let escaped = piece.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
-        match escaped.filter(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(byte)) {
-            Some(byte) => plain.extend([byte].iter().chain(&piece.as_bytes()[2..])),
-            None => plain.extend(b"%".iter().chain(piece.as_bytes())),
-        }
-    }
-    plain
 }

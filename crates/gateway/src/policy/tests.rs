@@ -142,10 +142,10 @@ proptest! {
     }
 
     #[test]
-    fn no_way_of_escaping_a_path_gets_past_its_rule(escapes: [bool; 5], detour in "(|/x/\\.\\.|/x/%2e%2E|/\\.|/x%2f\\.\\.)") {
-        let letters = "admin".bytes().zip(escapes);
+    fn no_way_of_escaping_a_path_gets_past_its_rule(escapes: [bool; 5], detour in "(|/|/x/\\.\\.|/x/%2e%2E|/\\.|/x%2f\\.\\.)") {
+        let letters = "@dmin".bytes().zip(escapes);
         let path: String = letters.map(|(byte, escape)| if escape { format!("%{byte:02x}") } else { char::from(byte).into() }).collect();
-        let rule = json!({"match": {"path": {"startsWith": "/admin"}}, "response": {"statusCode": 403}});
+        let rule = json!({"match": {"path": {"startsWith": "/%40dmin"}}, "response": {"statusCode": 403}});
         let treatment = rules(&json!({"allow": {"a.test": [rule]}}), None).treat(&head(&format!("{detour}/{path}")));
         prop_assert!(matches!(treatment, Ok(Treatment::Respond(_)) | Err(_)));
     }
@@ -165,7 +165,7 @@ fn setting(header: &str, value: &str) -> Value {
 }
 
 fn injected(rules: &Rules, target: &str) -> Vec<String> {
-    let Ok(Treatment::Send(headers)) = rules.treat(&head(target)) else { panic!("it is not sent") };
+    let Ok(Treatment::Send { headers, .. }) = rules.treat(&head(target)) else { panic!("it is not sent") };
     headers.iter().map(|(name, value)| format!("{name}={}", value.to_str().unwrap())).collect()
 }
 
@@ -198,6 +198,10 @@ fn a_secret_goes_only_to_its_hosts_and_only_if_the_sandbox_uses_it() {
     assert!(!with_secret(json!({"mode": "allow-all"}), "other").intercepts(&name("a.test"), None));
     let fronted = with_secret(json!({"allow": {"a.test": [setting("host", "b.test")]}}), "s");
     assert_eq!(injected(&fronted, "/"), ["host=b.test"]);
+
+    let masked = |used| with_secret(json!({"allow": {"a.test": [setting("key", "own")]}}), used);
+    let request = Purpose::Request(Arc::new(head("/")), masked("s").treat(&head("/")).unwrap());
+    assert!(masked("other").judge(&request).is_err());
 }
 
 #[test]

@@ -84,10 +84,12 @@ fn is_label(label: &str) -> bool {
         && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
-/// No top-level domain is a number.
+/// No top-level domain is a number, and resolvers read one in hexadecimal too.
 fn is_address(name: &str) -> bool {
-    let last = name.rsplit('.').next().unwrap_or_default();
-    !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_digit())
+    match name.rsplit('.').next().unwrap_or_default().as_bytes() {
+        [b'0', b'x' | b'X', digits @ ..] => digits.iter().all(u8::is_ascii_hexdigit),
+        digits => !digits.is_empty() && digits.iter().all(u8::is_ascii_digit),
+    }
 }
 
 impl fmt::Display for HostName {
@@ -130,8 +132,17 @@ mod tests {
 
     #[test]
     fn what_is_not_a_name_is_refused() {
-        for text in ["", ".", "a..test", "api*.test", "https://a.test", "a.test:443", "192.0.2.1", "a b.test"]
-        {
+        for text in [
+            "",
+            ".",
+            "a..test",
+            "api*.test",
+            "https://a.test",
+            "a.test:443",
+            "192.0.2.1",
+            "0xC0000201",
+            "a b.test",
+        ] {
             assert!(text.parse::<Pattern>().is_err(), "{text:?}");
             assert_eq!(HostName::parse(text), None, "{text:?}");
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use http::Method;
+use percent_encoding::percent_decode_str;
 use regex_automata::Input;
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson;
@@ -46,6 +47,7 @@ enum MatcherRequest {
 /// Every part that is given must hold.
 #[derive(Debug, Default)]
 pub struct Match {
+    /// It matches a [`plain_path`].
     pub path: Option<Matcher>,
     /// Alternatives, unless there are none.
     pub methods: Vec<Method>,
@@ -61,10 +63,32 @@ pub struct Pair {
 }
 
 pub enum Matcher {
-    Exact(String),
-    StartsWith(String),
+    Exact(Vec<u8>),
+    StartsWith(Vec<u8>),
     /// Built whole beforehand, so that a guest's text costs one step a byte whatever the regex.
     Regex(Box<dense::DFA<Vec<u32>>>),
+}
+
+/// What a matcher is held against.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Text {
+    Path,
+    HeaderName,
+    Other,
+}
+
+/// One spelling for every way of escaping a path: `/%61dmin` is `/admin`. Only `%2F` and `%25` stay
+/// escaped, since they do not mean a slash and an escape.
+pub fn plain_path(path: &str) -> Vec<u8> {
+    let plain = path.split('/').map(|segment| {
+        let escape = |byte| match byte {
+            b'/' => b"%2F".to_vec(),
+            b'%' => b"%25".to_vec(),
+            _ => vec![byte],
+        };
+        percent_decode_str(segment).flat_map(escape).collect::<Vec<_>>()
+    });
+    plain.collect::<Vec<_>>().join(&b'/')
 }
 
 impl Pair {
@@ -77,8 +101,8 @@ impl Pair {
 impl Matcher {
     pub fn matches(&self, text: &[u8]) -> bool {
         match self {
-            Self::Exact(wanted) => text == wanted.as_bytes(),
-            Self::StartsWith(wanted) => text.starts_with(wanted.as_bytes()),
+            Self::Exact(wanted) => text == wanted,
+            Self::StartsWith(wanted) => text.starts_with(wanted),
             Self::Regex(regex) => {
                 matches!(regex.try_search_fwd(&Input::new(text).earliest(true)), Ok(Some(_)))
             }
@@ -88,12 +112,12 @@ impl Matcher {
 
 impl MatchRequest {
     pub(super) fn parse(&self, field: &str, budget: &mut Budget) -> Result<Match, ApiError> {
-        let path = self.path.as_ref().map(|path| path.parse(&format!("{field}.path"), false, budget));
+        let path = self.path.as_ref().map(|path| path.parse(&format!("{field}.path"), Text::Path, budget));
         Ok(Match {
             path: path.transpose()?,
             methods: self.methods(&format!("{field}.method"), budget)?,
-            query: pairs(&format!("{field}.queryString"), self.query_string.as_deref(), false, budget)?,
-            headers: pairs(&format!("{field}.headers"), self.headers.as_deref(), true, budget)?,
+            query: pairs(&format!("{field}.queryString"), self.query_string.as_deref(), Text::Other, budget)?,
+            headers: pairs(&format!("{field}.headers"), self.headers.as_deref(), Text::HeaderName, budget)?,
         })
     }
 
@@ -102,8 +126,11 @@ impl MatchRequest {
         require(!methods.is_empty(), field, "no request would match; leave it out to match every method")?;
         let parse = |method: &String| {
             budget.conditions.spend(field)?;
-            let problem = format_args!("{} is not a method", quoted(method));
-            method.parse().or(Err(ApiError::invalid(field, problem)))
+            // Methods are compared exactly, so a rule for `delete` would never stop a DELETE.
+            let parsed = method.parse().ok().filter(|_| !method.contains(char::is_lowercase));
+            parsed.ok_or_else(|| {
+                ApiError::invalid(field, format_args!("{} is not a method in capitals", quoted(method)))
+            })
         };
         methods.iter().map(parse).collect()
     }
@@ -112,32 +139,36 @@ impl MatchRequest {
 fn pairs(
     field: &str,
     given: Option<&[PairRequest]>,
-    keys_ignore_case: bool,
+    keys: Text,
     budget: &mut Budget,
 ) -> Result<Vec<Pair>, ApiError> {
     let parse = |(index, pair): (usize, &PairRequest)| {
         budget.conditions.spend(field)?;
-        let mut side = |matcher: &Option<MatcherRequest>, name, ignore_case| {
+        let mut side = |matcher: &Option<MatcherRequest>, name, kind| {
             let field = format!("{field}[{index}].{name}");
-            matcher.as_ref().map(|matcher| matcher.parse(&field, ignore_case, budget)).transpose()
+            matcher.as_ref().map(|matcher| matcher.parse(&field, kind, budget)).transpose()
         };
-        Ok(Pair { key: side(&pair.key, "key", keys_ignore_case)?, value: side(&pair.value, "value", false)? })
+        Ok(Pair { key: side(&pair.key, "key", keys)?, value: side(&pair.value, "value", Text::Other)? })
     };
     given.unwrap_or_default().iter().enumerate().map(parse).collect()
 }
 
 impl MatcherRequest {
-    fn parse(&self, field: &str, ignore_case: bool, budget: &mut Budget) -> Result<Matcher, ApiError> {
+    fn parse(&self, field: &str, kind: Text, budget: &mut Budget) -> Result<Matcher, ApiError> {
         let (Self::Exact(text) | Self::StartsWith(text) | Self::Regex(text)) = self;
         require(text.len() <= MAX_TEXT_BYTES, field, format_args!("it is over {MAX_TEXT_BYTES} bytes"))?;
-        let literal = || if ignore_case { text.to_ascii_lowercase() } else { text.clone() };
+        let literal = || match kind {
+            Text::Path => plain_path(text),
+            Text::HeaderName => text.to_ascii_lowercase().into(),
+            Text::Other => text.clone().into(),
+        };
         Ok(match self {
             Self::Exact(_) => Matcher::Exact(literal()),
             Self::StartsWith(_) => Matcher::StartsWith(literal()),
             Self::Regex(_) => {
                 budget.regexes.spend(field)?;
                 let problem = |cause| format!("the regex {} cannot be used: {cause}", quoted(text));
-                regex(text, ignore_case)
+                regex(text, kind == Text::HeaderName)
                     .map_err(|cause| ApiError::invalid(format_args!("{field}.regex"), problem(cause)))?
             }
         })

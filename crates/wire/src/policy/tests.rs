@@ -61,6 +61,7 @@ fn a_refusal_names_the_fault_and_no_value() {
         (path("(open"), "unclosed group"),
         (path("a.{40}b"), "too complex"),
         (with_rule(json!({})), "a.test[0]"),
+        (with_rule(json!({"match": {"method": ["delete"]}, "transform": []})), "capitals"),
         (with_rule(json!({"forwardURL": "https://b.test/?hunter2"})), "query"),
         (with_rule(json!({"response": {"statusCode": 204, "body": "", "contentType": "a/b"}})), "no body"),
         (json!({"allow": (0..1001).map(|n| format!("h{n}.test")).collect::<Vec<_>>()}), "1000 domains"),
