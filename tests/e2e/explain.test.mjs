@@ -251,7 +251,7 @@ while True: peer.send(b"."); peer.recv(1); time.sleep(0.1)`;
 test("the command line explains, and its bundle holds no planted value unless asked", async (context) => {
   const env = { SECRET: "planted-variable" };
   const sandbox = await createSandbox(context, server, { env, tags: { note: "planted-tag" }, ports: [3000] });
-  await sandbox.writeFiles([{ path: "/tmp/planted-directory/file", content: "planted-content" }]);
+  await sandbox.writeFiles([{ path: "/tmp/planted-directory/file", content: "planted-content\n" }]);
   await shell(sandbox, "ln -s /bin/bash /tmp/planted-program");
   const command = await sandbox.runCommand({
     cmd: "/tmp/planted-program",
