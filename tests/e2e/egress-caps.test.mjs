@@ -89,7 +89,7 @@ test("a sandbox with an hour's backlog holds up neither a neighbour nor a change
     pour();
   });
   await guest.run(`
-replies = [send(https(name), "/endless") for name in (API, WWW) * 4]
+replies = [send(https(name, SITES), "/endless") for name in (API, WWW) * 4]
 ended = []
 def drain(reply):
     try:

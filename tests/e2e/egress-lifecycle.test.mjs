@@ -125,16 +125,14 @@ for (const [history, pass] of Object.entries(HISTORIES)) {
   });
 }
 
-test(`${CROWD} sandboxes each make a TLS request at their first try`, async (context) => {
+test(`${CROWD} sandboxes each make a TLS request at their first try, with every history`, async (context) => {
   let sandboxes = await times(CROWD, () => createSandbox(context, server, { networkPolicy: POLICY }));
   for (const [history, pass] of Object.entries(HISTORIES)) {
-    await context.test(history, async () => {
-      sandboxes = await pass(sandboxes);
-      // Half of them are opened, and half pass through.
-      const request = (number) => shell(sandboxes[number], `curl -fsS https://${number % 2 ? API : WWW}`);
-      assert.deepEqual(await times(CROWD, request), Array(CROWD).fill("upstream"));
-      assert.equal(tokensSeen().filter((token) => token === "first").length, CROWD / 2);
-    });
+    sandboxes = await pass(sandboxes);
+    // Half of them are opened, and half pass through.
+    const request = (number) => shell(sandboxes[number], `curl -fsS https://${number % 2 ? API : WWW}`);
+    assert.deepEqual(await times(CROWD, request), Array(CROWD).fill("upstream"), history);
+    assert.equal(tokensSeen().filter((token) => token === "first").length, CROWD / 2, history);
   }
 });
 

@@ -63,8 +63,8 @@ test("passing, opened and forwarded connections go through the proxy by name", a
   );
 });
 
-test("nameless TCP goes by address, and UDP does not leave", async () => {
-  await guest.setPolicy({ mode: "allow-all" });
+test("other TCP goes by address, or by the name that was looked up, and UDP does not leave", async (context) => {
+  const guest = await startGuest(context, "allow-all");
   await guest.expect({
     "tcp()": "hibye",
     [`receive(connect(SITES, ${BANNER_PORT}))`]: "banner ",
@@ -72,6 +72,8 @@ test("nameless TCP goes by address, and UDP does not leave", async () => {
   });
   assert.deepEqual(tunnels, [`${OUTSIDE}:${ECHO_PORT}`, `${SITES}:${BANNER_PORT}`]);
   assert.deepEqual(internet.arrivals(), ["tcp"]);
+  await guest.expect({ [`receive(connect(WWW, ${BANNER_PORT}))`]: "banner " });
+  assert.equal(tunnels.at(-1), `${WWW}:${BANNER_PORT}`);
 });
 
 test("the proxy is no way to a denied address, nor open to the guest's own use", async () => {
