@@ -1,0 +1,5 @@
+//! A tool sandbox's frames, and the listing or comparison in them.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| forkyard_control::fuzz::tool_answer(data));
