@@ -19,8 +19,8 @@ const execute = promisify(execFile);
 /** As in the file `hosts`. */
 const [HOST, ADDRESS] = ["upstream.example", "203.0.113.2"];
 const RAW_PORT = 8443;
-const BYTES = 1 << 30;
-/** Each moves a gibibyte. */
+const BYTES = 256 << 20;
+/** Each is long enough to vary little. */
 const ROUNDS = 15;
 const HOUR_MS = 60 * 60 * 1000;
 const DOWNLOAD = readFileSync(new URL("download.cjs", import.meta.url), "utf8");
@@ -69,18 +69,18 @@ export async function* egressRows(forkyard, work) {
   for (const { kind, port, rules, ...row } of [
     {
       name: "passthrough",
-      work: "Download 1 GiB under a domain rule, after a ClientHello but with no cipher",
+      work: "Download 256 MiB under a domain rule, after a ClientHello but with no cipher",
       target: 1 / 0.7,
       ...{ kind: "raw", port: RAW_PORT, rules: [] },
     },
     {
       name: "https",
-      work: "Download 1 GiB by HTTPS under a domain rule",
+      work: "Download 256 MiB by HTTPS under a domain rule",
       ...{ kind: "https", port: 443, rules: [] },
     },
     {
       name: "intercepted",
-      work: "Download 1 GiB by HTTPS from a host with an injected header",
+      work: "Download 256 MiB by HTTPS from a host with an injected header",
       ...{ kind: "https", port: 443, rules: injecting },
     },
   ]) {
