@@ -62,8 +62,8 @@ for number in range(${5 * LOOKUPS}):
 });
 
 test("bandwidth is capped each way, on opened and passing connections together", async (context) => {
-  // One second's worth may go at once, so these two halves take a second at least.
-  const half = BANDWIDTH;
+  // One second's worth may go at once, and the last piece is paid for afterwards. Over a second is left.
+  const half = 1.25 * BANDWIDTH;
   sites.serve("download", (_, response) => response.end(Buffer.alloc(half)));
   const transfers = {
     "[len(get(name, '/download')[1]) for name in (API, WWW)]": [half, half],
@@ -76,7 +76,7 @@ test("bandwidth is capped each way, on opened and passing connections together",
     await guest.run("started = time.monotonic()");
     await guest.expect({ [transfer]: expected });
     const seconds = await guest.value("time.monotonic() - started");
-    assert.ok(seconds > 0.9, `${transfer} took only ${seconds} s`);
+    assert.ok(seconds > 1, `${transfer} took only ${seconds} s`);
   };
   await Promise.all(Object.entries(transfers).map(check));
 });
