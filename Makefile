@@ -23,7 +23,7 @@ SLOW_PACKAGES := e2fsprogs qemu-system-x86
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 
 # What a step that runs as root keeps of the caller's environment.
-KEPT := BENCH_FILES,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_LANES,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
+KEPT := BENCH_FILES,BENCH_ONLY,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_LANES,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT) env "PATH=$$PATH")
 
 # Setting FORKYARD_BIN runs that binary instead of building one.
@@ -33,7 +33,7 @@ UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
 .PHONY: help demo setup packages build build-tests image install dist release format lint clippy \
-	test test-client test-slow test-installed test-machine bench
+	test test-client test-slow test-installed test-machine bench fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -62,6 +62,7 @@ release: $(RELEASE_KEY) dist ## The same, signed with the SSH key in the file RE
 
 format: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Format the Rust, JavaScript and Python
 	cargo fmt --all
+	cargo fmt --manifest-path fuzz/Cargo.toml
 	npm run --silent format
 	$(PYTHON) -m ruff format
 
@@ -93,14 +94,19 @@ test-machine: setup $(UNDER_TEST) dist $(MACHINE) ## Test in an emulated Debian 
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/slow/run
 
-bench: setup $(UNDER_TEST) ## Measure starts, live forks and diffs beside their peers
+bench: setup $(UNDER_TEST) ## Measure starts, live forks, diffs and egress beside their peers
 	@$(AS_ROOT) bench/run
+
+fuzz: ## Fuzz each parser that a guest can reach, for FUZZ_SECONDS (default: 30)
+	@scripts/install-packages g++
+	fuzz/run
 
 packages:
 	@scripts/install-packages $(PACKAGES)
 
 clippy: packages
-	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
+	fuzz/check
 
 # The unit tests and the debug binary, in one call so that their dependencies have the same features.
 build-tests: packages

@@ -52,6 +52,8 @@ pub use forkyard_gateway::{Bypass, Caps, Config as GatewayConfig};
 pub use forkyard_store::Project;
 use forkyard_store::{Sealer, Store};
 use forkyard_wire::{ApiError, DriveId, ProjectId, SessionId, SnapshotId};
+#[cfg(feature = "fuzz")]
+pub use inspect::fuzz;
 pub use inspect::{Download, Export};
 pub use once::Idempotency;
 pub use previews::{Admission, Preview};

@@ -4,6 +4,8 @@
 //! no more than the guest that wrote them: all it says is capped, and its names are escaped again here.
 
 mod export;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod output;
 mod path;
 mod report;

@@ -31,7 +31,7 @@ pub enum Frame {
 }
 
 /// A tool's answer. Dropping it ends the tool.
-pub struct Output(mpsc::Receiver<Result<Frame>>);
+pub struct Output(pub(super) mpsc::Receiver<Result<Frame>>);
 
 impl Output {
     pub async fn next(&mut self) -> Result<Frame> {
@@ -114,7 +114,7 @@ impl Control {
     }
 }
 
-async fn read_frame(socket: &mut (impl AsyncRead + Unpin)) -> Result<Frame> {
+pub(super) async fn read_frame(socket: &mut (impl AsyncRead + Unpin)) -> Result<Frame> {
     let length = match socket.read_u32().await {
         Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => return Err(tool::died().into()),
         length => length.during(READING)? as usize,
