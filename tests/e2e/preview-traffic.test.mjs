@@ -14,6 +14,8 @@ import { createSandbox, detach, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 
 const MAX_CONNECTIONS = 256;
+/** Lists the connections to the app. */
+const ESTABLISHED = "awk '$3 ~ /:0BB8$/ && $4 == \"01\"' /proc/net/tcp";
 
 const server = await startServer();
 const sandbox = await createSandbox(test, server, { ports: [3000, 8000] });
@@ -141,6 +143,15 @@ test("a stalled guest holds up nothing else, and is let go when its visitor leav
   await untilHeld(0);
 });
 
+test("visitors who stop reading hold up nothing else, and are let go when they leave", async () => {
+  const responses = await times(16, async () => (await once(begin(`${web}/flood`).end(), "response"))[0]);
+  const backedUp = `${ESTABLISHED} | awk '$5 !~ /:0+$/' | wc -l`;
+  await untilEqual(() => shell(sandbox, backedUp), String(responses.length));
+  await seenBy(web);
+  for (const response of responses) response.destroy();
+  await untilEqual(() => shell(sandbox, ESTABLISHED), "");
+});
+
 test("a sandbox's connections are capped apart from its neighbour's, and places come back", async (context) => {
   const neighbour = await createSandbox(context, server, { ports: [3000] });
   const sockets = await times(MAX_CONNECTIONS, () => until("a place", () => connect(web).catch(() => false)));
@@ -159,6 +170,5 @@ test("a port is cut even while an upload waits for a guest that does not read", 
   await untilHeld(1);
   await apiOf(server).update(sandbox.name, { ports: [] });
   await closed;
-  const established = "awk '$3 ~ /:0BB8$/ && $4 == \"01\"' /proc/net/tcp";
-  await untilEqual(() => shell(sandbox, established), "");
+  await untilEqual(() => shell(sandbox, ESTABLISHED), "");
 });

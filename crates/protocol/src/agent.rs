@@ -6,7 +6,8 @@
 //!
 //! A *tunnel* to a terminal or a port is two calls with one id. The answer to the call that opens it is
 //! its output, and the body of a [`Call::Feed`] is its input. It closes when the server drops both. As one
-//! call it could not be dropped while its input waited for a guest that does not read.
+//! call it could not be dropped while its input waited for a guest that does not read. Both carry their bytes
+//! in [packets](crate::packet).
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -10,6 +10,7 @@ pub mod inspect;
 pub mod keeper;
 pub mod log;
 mod name;
+pub mod packet;
 mod slot;
 pub mod storage;
 

@@ -19,6 +19,11 @@ const ROUTES = {
     response.on("close", () => (held -= 1));
     if (request.url.endsWith("?begin")) response.write("begun");
   },
+  /** Sends for as long as it is read. */
+  flood(request, response) {
+    const piece = Buffer.alloc(64 << 10);
+    response.on("drain", () => response.write(piece)).write(piece);
+  },
   /** Sends each piece of the body back as it comes. */
   mirror(request, response) {
     response.flushHeaders();

@@ -14,11 +14,10 @@ use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
 
 use bytes::Bytes;
+use forkyard_protocol::packet::{MAX_CONTENT_BYTES, Unpacker};
 use rustix::net::Shutdown;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, Interest};
-
-const CHUNK_BYTES: usize = 64 * 1024;
 
 /// The open tunnels by id.
 #[derive(Default)]
@@ -46,7 +45,7 @@ impl Tunnels {
     /// server may answer and close before it has read an upload, and that answer must still get out.
     pub async fn feed(&self, id: &str, mut input: impl AsyncBufRead + Unpin) {
         if let Some(endpoint) = self.find(id) {
-            let _ = endpoint.write_all(&mut input).await;
+            let _ = endpoint.write_packets(&mut input).await;
             // A terminal has no such thing, and refuses.
             let _ = rustix::net::shutdown(&endpoint.0, Shutdown::Write);
         }
@@ -62,27 +61,36 @@ impl Endpoint {
         self.0.async_io(Interest::READABLE, |_| self.read_now()).await
     }
 
-    /// Allocates only what was read, since many short chunks can be waiting for a slow reader.
     fn read_now(&self) -> io::Result<Bytes> {
-        let mut buffer = [MaybeUninit::uninit(); CHUNK_BYTES];
+        let mut buffer = [MaybeUninit::uninit(); MAX_CONTENT_BYTES];
         let (bytes, _) = rustix::io::read(&self.0, &mut buffer)?;
         Ok(Bytes::copy_from_slice(bytes))
     }
 
-    async fn write_all(&self, input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<()> {
+    async fn write_packets(&self, input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<()> {
+        let mut unpacker = Unpacker::default();
         loop {
-            let bytes = input.fill_buf().await?;
-            if bytes.is_empty() {
+            let packed = input.fill_buf().await?;
+            if packed.is_empty() {
                 return Ok(());
             }
+            let (size, contents) = (packed.len(), unpacker.unpack(packed));
+            input.consume(size);
+            self.write_all(&contents).await?;
+        }
+    }
+
+    async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
             let mut ready = self.0.writable().await?;
             // A terminal that has been hung up is always reported ready, even when it is full.
             if ready.ready().is_write_closed() {
                 return Err(io::ErrorKind::BrokenPipe.into());
             }
             if let Ok(written) = ready.try_io(|endpoint| Ok(rustix::io::write(endpoint, bytes)?)) {
-                input.consume(written?);
+                bytes = &bytes[written?..];
             }
         }
+        Ok(())
     }
 }

@@ -6,7 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use bytes::Bytes;
 use forkyard_protocol::agent::{MAX_LISTENERS, RefusalKind};
+use forkyard_protocol::packet::pack;
 use futures_util::{Stream, stream};
+use rustix::net::sockopt;
 use tokio::net::TcpStream;
 
 use super::Tunnels;
@@ -14,6 +16,9 @@ use crate::refusal::{Result, cannot};
 
 /// A server that binds `localhost` gets either one, depending on its resolver.
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+/// For each direction of a connection. Left to itself the kernel would hold megabytes for each visitor who
+/// stalls, out of the sandbox's memory.
+const SOCKET_BUFFER_BYTES: usize = 128 * 1024;
 const TABLES: [&str; 2] = ["/proc/net/tcp", "/proc/net/tcp6"];
 /// How much of each table is read. Listeners come before connections.
 const MAX_TABLE_ROWS: usize = 4096;
@@ -28,6 +33,8 @@ pub async fn dial(
     let connect = async {
         let socket = TcpStream::connect(LOOPBACK.map(|ip| SocketAddr::new(ip, port)).as_slice()).await?;
         socket.set_nodelay(true)?;
+        sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER_BYTES)?;
+        sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER_BYTES)?;
         tunnels.open(id, socket.into_std()?.into())
     };
     let socket = connect
@@ -35,7 +42,7 @@ pub async fn dial(
         .map_err(|error| cannot(RefusalKind::NotListening, format_args!("connect to port {port}"), error))?;
     Ok(stream::try_unfold(socket, |socket| async {
         let bytes = socket.read().await?;
-        Ok((!bytes.is_empty()).then_some((bytes, socket)))
+        Ok((!bytes.is_empty()).then_some((Bytes::from(pack(&bytes)), socket)))
     }))
 }
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use forkyard_protocol::agent::{RefusalKind, WindowSize};
 use forkyard_protocol::log::{End, Frame};
+use forkyard_protocol::packet::pack;
 use futures_util::{Stream, stream};
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
@@ -47,7 +48,7 @@ pub async fn start(
         let terminal = terminal?;
         let mut frames = Vec::new();
         let goes_on = terminal.next(&mut frames).await;
-        Some((Ok(frames.into()), goes_on.then_some(terminal)))
+        Some((Ok(pack(&frames).into()), goes_on.then_some(terminal)))
     }))
 }
 

@@ -7,7 +7,8 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use forkyard_protocol::agent::{Call, Dial, Terminal, WindowSize};
-use futures_util::{Stream, StreamExt};
+use forkyard_protocol::packet::{Unpacker, pack};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use http_body_util::{BodyDataStream, BodyExt};
 use hyper::body::Incoming;
 use serde::Serialize;
@@ -27,10 +28,11 @@ pub struct Tunnel {
     pub output: Outflow,
 }
 
-/// What comes out of a tunnel. Dropping it closes the tunnel in both directions.
+/// What comes out of a tunnel, in chunks that may be empty. Dropping it closes the tunnel in both directions.
 #[derive(Debug)]
 pub struct Outflow {
     chunks: BodyDataStream<Incoming>,
+    unpacker: Unpacker,
     _feeding: AbortOnDropHandle<Result<Incoming, Trouble>>,
 }
 
@@ -38,7 +40,8 @@ impl Stream for Outflow {
     type Item = io::Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.chunks.poll_next_unpin(context).map_err(io::Error::other)
+        let packed = self.chunks.poll_next_unpin(context).map_err(io::Error::other);
+        packed.map_ok(|packed| Bytes::from(self.unpacker.unpack(&packed)))
     }
 }
 
@@ -63,9 +66,10 @@ impl Agent {
         let id = hex::encode(rand::random::<[u8; 16]>());
         let chunks = promptly(self.open(call(id.clone()), whole(line(request)))).await?.into_data_stream();
         let (input, written) = tokio::io::duplex(INPUT_BUFFER_BYTES);
-        let body = streamed(ReaderStream::with_capacity(written, INPUT_BUFFER_BYTES));
+        let written = ReaderStream::with_capacity(written, INPUT_BUFFER_BYTES);
+        let body = streamed(written.map_ok(|bytes| Bytes::from(pack(&bytes))));
         let (agent, feed) = (self.clone(), Call::Feed(id.clone()));
         let feeding = AbortOnDropHandle::new(tokio::spawn(async move { agent.open(feed, body).await }));
-        Ok(Tunnel { id, input, output: Outflow { chunks, _feeding: feeding } })
+        Ok(Tunnel { id, input, output: Outflow { chunks, unpacker: Unpacker::default(), _feeding: feeding } })
     }
 }
