@@ -90,6 +90,8 @@ impl Agent {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_header_list_size(MAX_HEADER_BYTES)
+            // Output that arrives for a stream long dropped counts as an error, and visitors can cause that.
+            .max_local_error_reset_streams(None)
             .handshake(TokioIo::new(socket))
             .await
             .map_err(Trouble::silent)?;
@@ -207,4 +209,18 @@ fn whole(bytes: Vec<u8>) -> Body {
 
 fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
     StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_a_released_agent_lacks_is_explained() {
+        // Those agents cannot change, so their answer is spelled out.
+        let answer = r#"{"kind": "Invalid", "message": "this agent has no call /dial/1"}"#;
+        let error = ApiError::from(Trouble::Refused(serde_json::from_str(answer).unwrap()));
+        assert_eq!(error.code, Code::NotSupported);
+        assert!(error.message.contains("Stop the sandbox and resume it"));
+    }
 }

@@ -1,6 +1,7 @@
 //! What a running session keeps for those who come in from outside.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use forkyard_store::PreviewRecord;
@@ -15,6 +16,8 @@ pub struct Ingress {
     pub tickets: Mutex<VecDeque<Ticket>>,
     pub terminals: Arc<Semaphore>,
     pub visits: Arc<Semaphore>,
+    /// How many visits there have been, ended or not.
+    pub visits_ever: AtomicU64,
     /// The sandbox's previews as of the last update in this session, if there was one.
     updated: watch::Sender<Option<Vec<PreviewRecord>>>,
 }
@@ -26,6 +29,7 @@ impl Default for Ingress {
             tickets: Mutex::default(),
             terminals: semaphore(MAX_TERMINALS),
             visits: semaphore(MAX_VISITS),
+            visits_ever: AtomicU64::default(),
             updated: watch::Sender::default(),
         }
     }

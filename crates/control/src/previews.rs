@@ -1,5 +1,6 @@
 //! Previews: the addresses of a sandbox's declared ports, who may use them, and the way through to a port.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use forkyard_store::{PreviewRecord, Project, SandboxRecord};
@@ -18,6 +19,9 @@ use crate::{Control, clock, pass};
 
 /// How many requests and WebSockets may be under way to a session's previews.
 pub const MAX_VISITS: usize = 256;
+/// How many a session takes in its life. Each uses up two of the 2³⁰ streams that its agent's connection
+/// has, and the session would end with the last.
+const MAX_VISITS_EVER: u64 = 500_000_000;
 
 /// A preview that exists. Only [`Control::admit_visitor`] leads on from here.
 #[derive(Debug)]
@@ -124,6 +128,12 @@ impl Control {
                 format_args!("The sandbox already has {MAX_VISITS} connections."),
             );
         };
+        if live.ingress.visits_ever.fetch_add(1, Ordering::Relaxed) >= MAX_VISITS_EVER {
+            return refuse(
+                Code::NoCapacity,
+                format_args!("The session has had {MAX_VISITS_EVER} connections."),
+            );
+        }
         let Tunnel { input, output, .. } =
             live.agent.dial(record.port).await.map_err(|trouble| live.explain(trouble))?;
         let (withdrawn, ended) = (live.ingress.withdrawn(record), live.agent.closed().clone());
