@@ -14,10 +14,14 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rustix::net::sockopt;
+use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::io::InspectReader;
 
 use crate::arrival::{self, Arrival};
 use crate::{Shared, preview};
@@ -25,6 +29,11 @@ use crate::{Shared, preview};
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a connection may take to send a request's headers, or sit idle between requests.
 const HEADER_PATIENCE: Duration = Duration::from_secs(60);
+/// After this much silence the kernel probes a peer, so that one that has vanished gives up its place.
+const PROBE_AFTER: Duration = Duration::from_secs(60);
+/// A listener's connections may hold one part in this many of the process's descriptors. With both listeners
+/// full and the gateway at its half, a quarter is left for sessions, logs and the database.
+const DESCRIPTOR_PARTS: usize = 8;
 
 #[derive(Debug)]
 pub struct Listener {
@@ -43,11 +52,21 @@ pub struct Site {
 impl Listener {
     pub(crate) async fn serve(mut self, site: Site) -> Infallible {
         let site = Arc::new(site);
+        let descriptors = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
+        let places = Arc::new(Semaphore::new(descriptors.unwrap_or(usize::MAX) / DESCRIPTOR_PARTS));
         loop {
+            // While there is no place, new connections wait in the kernel, where they hold no descriptor.
+            let place = Arc::clone(&places).acquire_owned().await.expect("the semaphore is never closed");
             // This `accept` waits out errors, such as a shortage of descriptors.
             let (socket, peer) = axum::serve::Listener::accept(&mut self.socket).await;
             // Streams send small records that must not wait for one another.
             let _ = socket.set_nodelay(true);
+            let _ = sockopt::set_tcp_keepidle(&socket, PROBE_AFTER);
+            let _ = sockopt::set_socket_keepalive(&socket, true);
+            // The socket keeps the place, because a WebSocket outlives the task below.
+            let socket = InspectReader::new(socket, move |_: &[u8]| {
+                let _place = &place;
+            });
             let (site, tls, peer) = (Arc::clone(&site), self.tls.clone(), peer.ip().to_canonical());
             // The handshake is in the connection's own task, so one that stalls holds up no other.
             tokio::spawn(async move {
