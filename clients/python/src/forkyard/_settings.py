@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -51,15 +52,21 @@ def parse_token(text: str | None) -> str:
     return token
 
 
-def read_scope(token: str) -> Scope:
-    """Unverified: judging the key is the server's job."""
+def read_scope(token: str, environment: Mapping[str, str]) -> Scope:
+    """Unverified: judging the key is the server's job. The environment speaks for a token that names none."""
     try:
         claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
         return Scope(str(claims["owner_id"]), str(claims["project_id"]))
     except (KeyError, TypeError, ValueError):
-        raise _bad_token("is not a JWT with owner_id and project_id") from None
+        named = Scope(*(environment.get(name, "").strip() for name in ("FORKYARD_TEAM", "FORKYARD_PROJECT")))
+    if not all(named):
+        raise _bad_token(
+            "is not a JWT with owner_id and project_id",
+            " For an OIDC token that has neither, set FORKYARD_TEAM and FORKYARD_PROJECT.",
+        )
+    return named
 
 
-def _bad_token(fault: str) -> ValueError:
+def _bad_token(fault: str, alternative: str = "") -> ValueError:
     advice = "Use a key from your server, such as the file admin-token in its data directory."
-    return ValueError(f"FORKYARD_TOKEN {fault}. {advice}")
+    return ValueError(f"FORKYARD_TOKEN {fault}. {advice}{alternative}")

@@ -11,7 +11,7 @@ from ._settings import parse_server, parse_token, read_scope
 
 _server = parse_server(os.environ.get("FORKYARD_URL"))
 _token = parse_token(os.environ.get("FORKYARD_TOKEN"))
-_scope = read_scope(_token)
+_scope = read_scope(_token, os.environ)
 
 redirect(_server, _token)
 
