@@ -101,6 +101,14 @@ test("a bad address or key stops the program, and is not shown", async () => {
   }
 });
 
+test("a token that names no team and project is used with those of the environment", async (context) => {
+  const witness = await startWitness(context);
+  const env = { FORKYARD_URL: witness.url, FORKYARD_TOKEN: "e30.e30.c2ln" };
+  assert.match((await execute(command(LIST, env))).stderr, /set FORKYARD_TEAM and FORKYARD_PROJECT/);
+  await execute(command(LIST, { ...env, FORKYARD_TEAM: "acme", FORKYARD_PROJECT: "web" }));
+  assert.deepEqual(witness.seen, ["Bearer e30.e30.c2ln"]);
+});
+
 test("neither the SDK nor our client goes through the environment's proxy", async (context) => {
   const proxy = await startWitness(context);
   const env = { HTTP_PROXY: proxy.url, https_proxy: proxy.url, NO_PROXY: "other.example" };

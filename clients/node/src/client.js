@@ -5,7 +5,7 @@ import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 
 import { Connection, ForkyardError } from "./connection.js";
-import { parseCredentials, parseServer } from "./settings.js";
+import { parseServer, parseToken } from "./settings.js";
 import {
   commandIds,
   idOf,
@@ -27,7 +27,7 @@ export class Forkyard {
 
   /** @param {api.Options} [options] */
   constructor({ url = process.env.FORKYARD_URL, token = process.env.FORKYARD_TOKEN } = {}) {
-    this.#connection = new Connection(parseServer(url), parseCredentials(token).token);
+    this.#connection = new Connection(parseServer(url), parseToken(token));
   }
 
   /** @type {api.Forkyard["fork"]} */

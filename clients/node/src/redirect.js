@@ -11,7 +11,7 @@ import tls from "node:tls";
 
 /** @import { Server } from "./settings.js" */
 
-const VERCEL_HOST = /^((api\.|oidc\.)?vercel\.com|[^.]+\.vercel\.run)\.?$/i;
+export const VERCEL_HOST = /^((api\.|oidc\.)?vercel\.com|[^.]+\.vercel\.run)\.?$/i;
 
 /** @param {Server} server */
 export function redirect(server) {

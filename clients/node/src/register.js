@@ -9,7 +9,7 @@ import { redirect } from "./redirect.js";
 import { isVercelsOwn, parseCredentials, parseServer } from "./settings.js";
 
 const server = parseServer(process.env.FORKYARD_URL);
-const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN);
+const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN, process.env);
 
 redirect(server);
 resolvePreviews(server);

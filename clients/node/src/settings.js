@@ -1,6 +1,8 @@
 /** Reads the server's address and the key from the environment, and refuses what would not work. */
 
 const DEFAULT_URL = "http://127.0.0.1:7440";
+const NOT_A_KEY = "FORKYARD_TOKEN is not a JWT with owner_id and project_id.";
+const ADVICE = "Use a key from your server, such as the file admin-token in its data directory.";
 
 /**
  * @typedef {{ secure: boolean, host: string, port: number }} Server
@@ -29,21 +31,30 @@ export function parseServer(text) {
   };
 }
 
+/** @param {string | undefined} text The value of `FORKYARD_TOKEN`. */
+export function parseToken(text) {
+  const token = text?.trim();
+  if (!token) throw new Error(`FORKYARD_TOKEN is not set. ${ADVICE}`);
+  if (!readClaims(token)) throw new Error(`${NOT_A_KEY} ${ADVICE}`);
+  return token;
+}
+
 /**
  * @param {string | undefined} text The value of `FORKYARD_TOKEN`.
+ * @param {NodeJS.ProcessEnv} [env] Speaks for a token that names no team and project.
  * @returns {Credentials}
  */
-export function parseCredentials(text) {
-  const advice = "Use a key from your server, such as the file admin-token in its data directory.";
-  const token = text?.trim();
-  if (!token) {
-    throw new Error(`FORKYARD_TOKEN is not set. ${advice}`);
-  }
+export function parseCredentials(text, env = {}) {
+  const token = parseToken(text);
   const claims = readClaims(token);
-  if (typeof claims?.owner_id !== "string" || typeof claims.project_id !== "string") {
-    throw new Error(`FORKYARD_TOKEN is not a JWT with owner_id and project_id. ${advice}`);
+  if (typeof claims?.owner_id === "string" && typeof claims.project_id === "string") {
+    return { token, teamId: claims.owner_id, projectId: claims.project_id };
   }
-  return { token, teamId: claims.owner_id, projectId: claims.project_id };
+  const [teamId, projectId] = [env.FORKYARD_TEAM?.trim(), env.FORKYARD_PROJECT?.trim()];
+  if (teamId && projectId) return { token, teamId, projectId };
+  throw new Error(
+    `${NOT_A_KEY} ${ADVICE} For an OIDC token that has neither, set FORKYARD_TEAM and FORKYARD_PROJECT.`,
+  );
 }
 
 /**

@@ -3,29 +3,30 @@
  *
  * A child that is redirected sets its own. One whose `NODE_OPTIONS` was replaced, as npm scripts often do,
  * would send an inherited key to Vercel.
+ *
+ * The key stays in `process.env`, since Jest gives its tests a copy of that.
  */
 
+import childProcess from "node:child_process";
 import { syncBuiltinESMExports } from "node:module";
 
 import "./register.js";
 
-const { env } = process;
+const WITHHELD = /^VERCEL_(OIDC_)?TOKEN=/;
 
-/** Variables that can be read by name, but are left out when the environment is listed or copied. */
-const unlisted = Object.create(null);
-for (const name of ["VERCEL_OIDC_TOKEN", "VERCEL_TOKEN"]) {
-  Object.defineProperty(unlisted, name, { value: env[name], writable: true, configurable: true });
-  delete env[name];
+// Every asynchronous way to start a child ends here.
+const child = /** @type {any} */ (childProcess.ChildProcess.prototype);
+const { spawn } = child;
+child.spawn = function (/** @type {{ envPairs?: string[] }} */ options) {
+  return spawn.call(this, { ...options, envPairs: options.envPairs?.filter((pair) => !WITHHELD.test(pair)) });
+};
+
+for (const name of /** @type {const} */ (["execFileSync", "execSync", "spawnSync"])) {
+  const run = childProcess[name];
+  childProcess[name] = (/** @type {string} */ program, /** @type {any[]} */ ...rest) => {
+    const options = rest.find((given) => given && !Array.isArray(given));
+    const env = { ...(options?.env ?? process.env), VERCEL_OIDC_TOKEN: undefined, VERCEL_TOKEN: undefined };
+    return Reflect.apply(run, childProcess, [program, ...rest.filter(Array.isArray), { ...options, env }]);
+  };
 }
-
-/** @param {string | symbol} name */
-const holder = (name) => (name in unlisted ? unlisted : env);
-
-process.env = new Proxy(env, {
-  get: (_, name) => Reflect.get(holder(name), name),
-  set: (_, name, value) => Reflect.set(holder(name), name, value),
-  has: (_, name) => Reflect.has(holder(name), name),
-  deleteProperty: (_, name) => Reflect.deleteProperty(holder(name), name),
-  getOwnPropertyDescriptor: (_, name) => Reflect.getOwnPropertyDescriptor(holder(name), name),
-});
 syncBuiltinESMExports();

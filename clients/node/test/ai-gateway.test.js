@@ -22,6 +22,8 @@ test("the key goes neither to the gateway nor to an agent that would use it ther
     [GATEWAY, { headers: { authorization: `Bearer ${KEY}` } }],
     [new URL(GATEWAY), { headers: new Headers({ "x-api-key": KEY }) }],
     [new Request(GATEWAY, { headers: { "x-api-key": KEY } })],
+    ["https://iad1.vercel-queue.com/api/v3/topic/a", { headers: { authorization: `Bearer ${KEY}` } }],
+    [{ url: "https://a.private.blob.vercel-storage.com:443/b", headers: { authorization: KEY } }],
     [COMMANDS, fromSdk({ env: { AI_GATEWAY_API_KEY: KEY } })],
     [COMMANDS, fromSdk({ allow: { "ai-gateway.vercel.sh": [rule] } })],
   ]) {

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { parseCredentials, parseServer } from "../src/settings.js";
+import { parseCredentials, parseServer, parseToken } from "../src/settings.js";
 import { KEY, makeKey } from "./support.js";
 
 test("letter case, white space and trailing slashes do not change an address", () => {
@@ -41,4 +41,13 @@ test("a missing or malformed key is refused", () => {
   for (const text of ["opaque", "a.b.c", `Bearer ${KEY}`, `${KEY}\nX-Other: 1`, ...lacking]) {
     assert.throws(() => parseCredentials(text), /FORKYARD_TOKEN is not a JWT with owner_id and project_id/);
   }
+});
+
+test("a token that names no team and project takes them from the environment", () => {
+  const token = makeKey({ iss: "https://issuer.example", sub: "job" });
+  const env = { FORKYARD_TEAM: "acme", FORKYARD_PROJECT: "web\n" };
+  assert.equal(parseToken(token), token);
+  assert.throws(() => parseCredentials(token), /set FORKYARD_TEAM and FORKYARD_PROJECT/);
+  assert.deepEqual(parseCredentials(token, env), { token, teamId: "acme", projectId: "web" });
+  assert.equal(parseCredentials(KEY, env).teamId, "team_ours");
 });

@@ -24,9 +24,14 @@ test("a child inherits other variables, but not the key under Vercel's names", a
   assert.deepEqual(printed.match(/^(ADDED=1|VERCEL_\w*TOKEN=)/gm), ["ADDED=1", "ADDED=1"]);
 });
 
-test("a loader of .env files sees that the variables are set", async () => {
+test("nor does a child that is started in any other way", async () => {
   const printed = await wrapped(`
-    import { env } from "node:process";
-    console.log("VERCEL_TOKEN" in env, Object.hasOwn(env, "VERCEL_OIDC_TOKEN"));`);
-  assert.equal(printed, "true true");
+    import { exec, execSync, spawnSync } from "node:child_process";
+    import { promisify } from "node:util";
+    console.log(execSync("env") + spawnSync("env", ["-u", "A"]).stdout + (await promisify(exec)("env")).stdout);`);
+  assert.deepEqual(printed.match(/^\w+TOKEN(?==)/gm), Array(3).fill("FORKYARD_TOKEN"));
+});
+
+test("a copy of the environment, such as Jest makes, has the key", async () => {
+  assert.equal(await wrapped("console.log({ ...process.env }.VERCEL_OIDC_TOKEN)"), KEY);
 });
