@@ -59,6 +59,16 @@ test("a fork of many is refused whole, and leaves nothing", async () => {
   assert.deepEqual(await usage(), { runningSandboxes: 3, vcpus: 3, startsPerMinute: 3 });
 });
 
+test("a rollback needs no room but its own, and one that is refused stops nothing", async () => {
+  const { api } = await limitedTo({ runningSandboxes: 1, vcpus: 2 });
+  await api.create({ name: "box" });
+  const { snapshot } = await api.checkpoint("box");
+  const { session } = await api.rollback("box", snapshot.id);
+  await api.updateProject({ quotas: { startsPerMinute: 0 } });
+  assertOver(await api.attempt.rollback("box", snapshot.id), "startsPerMinute");
+  assert.equal((await api.session(session.id)).session.status, "running");
+});
+
 test("a start that fails and a session that times out give their room back", async () => {
   const { api, usage } = await limitedTo({ runningSandboxes: 1 });
   const source = { type: "tarball", url: `${server.url}/absent.tgz` };

@@ -5,10 +5,11 @@
 //! live in memory, and start-up rebuilds them from the sessions on record.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use forkyard_store::{Project, SandboxRecord, SessionRecord};
 use forkyard_wire::{ApiError, Code, ProjectId, Quotas, SandboxId, Usage};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::Result;
 use crate::locks::lock;
@@ -17,6 +18,8 @@ use crate::{Control, clock};
 const MINUTE: u64 = 60_000;
 /// When a sandbox will stop is not known. The JavaScript clients wait this long and try again by themselves.
 const WAIT_FOR_A_STOP: u64 = 2000;
+/// A tool sandbox takes a slot for as long as its caller dawdles, and all projects share the slots.
+const MAX_TOOLS: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Ledger(Mutex<HashMap<ProjectId, Account>>);
@@ -28,6 +31,16 @@ struct Account {
     vcpus: usize,
     /// Their times, oldest first.
     starts: VecDeque<u64>,
+    tools: Turns,
+}
+
+#[derive(Debug)]
+struct Turns(Arc<Semaphore>);
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_TOOLS)))
+    }
 }
 
 impl Ledger {
@@ -38,6 +51,12 @@ impl Ledger {
     /// Does nothing for a sandbox that is not counted.
     pub fn release(&self, project: &ProjectId, sandbox: &SandboxId) {
         self.with(project, |account| account.release(sandbox));
+    }
+
+    /// Waits until the project may run one more tool sandbox.
+    pub async fn tool_turn(&self, project: &ProjectId) -> OwnedSemaphorePermit {
+        let turns = self.with(project, |account| Arc::clone(&account.tools.0));
+        turns.acquire_owned().await.expect("the semaphore is never closed")
     }
 
     fn with<T>(&self, project: &ProjectId, action: impl FnOnce(&mut Account) -> T) -> T {
@@ -55,16 +74,25 @@ impl Account {
         }
     }
 
-    /// Counts all of the sandboxes, each with its vCPUs, or none.
-    fn charge(&mut self, quotas: Quotas, sandboxes: Vec<(SandboxId, u32)>, now: u64) -> Result<(), ApiError> {
-        let (used, count) = (self.usage(now), sandboxes.len());
+    /// Whether the sandboxes, each with its vCPUs, can start. Any that runs is taken to stop first.
+    fn allow(&mut self, quotas: Quotas, sandboxes: &[(SandboxId, u32)], now: u64) -> Result<(), ApiError> {
+        let (mut used, count) = (self.usage(now), sandboxes.len());
+        for freed in sandboxes.iter().filter_map(|(sandbox, _)| self.running.get(sandbox)) {
+            used.running_sandboxes -= 1;
+            used.vcpus -= *freed;
+        }
         let vcpus = sandboxes.iter().map(|(_, vcpus)| *vcpus as usize).sum();
         check("runningSandboxes", quotas.running_sandboxes, used.running_sandboxes, count, |_| {
             WAIT_FOR_A_STOP
         })?;
         check("vcpus", quotas.vcpus, used.vcpus, vcpus, |_| WAIT_FOR_A_STOP)?;
         let until_forgotten = |excess: usize| self.starts[excess - 1] + MINUTE - now;
-        check("startsPerMinute", quotas.starts_per_minute, used.starts_per_minute, count, until_forgotten)?;
+        check("startsPerMinute", quotas.starts_per_minute, used.starts_per_minute, count, until_forgotten)
+    }
+
+    /// Counts all of the sandboxes, or none.
+    fn charge(&mut self, quotas: Quotas, sandboxes: Vec<(SandboxId, u32)>, now: u64) -> Result<(), ApiError> {
+        self.allow(quotas, &sandboxes, now)?;
         for (sandbox, vcpus) in sandboxes {
             self.hold(sandbox, vcpus);
             // The clock can step back, and the times must stay in order.
@@ -112,6 +140,13 @@ impl Control {
         Ok(self.ledger.with(&first.project, |account| account.charge(quotas, asked, clock::now()))?)
     }
 
+    /// Refuses, before a running sandbox is stopped, if it could not start again. It reserves nothing.
+    pub(crate) async fn allow_restart(&self, sandbox: &SandboxRecord) -> Result<()> {
+        let quotas = self.project_record(&sandbox.project).await?.quotas;
+        let asked = [(sandbox.id.clone(), sandbox.settings.vcpus)];
+        Ok(self.ledger.with(&sandbox.project, |account| account.allow(quotas, &asked, clock::now()))?)
+    }
+
     pub(crate) async fn recover_ledger(&self, unfinished: &[SessionRecord]) -> Result<()> {
         for session in unfinished {
             self.ledger
@@ -128,6 +163,8 @@ impl Control {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     fn sandboxes(count: usize) -> Vec<(SandboxId, u32)> {
@@ -144,6 +181,17 @@ mod tests {
         assert_eq!(account.charge(quotas, sandboxes(2), 30_000).unwrap_err().retry_after_seconds, Some(40));
         assert_eq!(account.charge(quotas, sandboxes(2), 69_999).unwrap_err().retry_after_seconds, Some(1));
         account.charge(quotas, sandboxes(2), 70_000).unwrap();
+    }
+
+    #[test]
+    fn a_project_with_all_its_tools_running_holds_up_only_itself() {
+        let (ledger, busy) = (Ledger::default(), ProjectId::random());
+        let turn = |project: &ProjectId| ledger.tool_turn(project).now_or_never();
+        let mut turns: Vec<_> = (0..MAX_TOOLS).map(|_| turn(&busy).unwrap()).collect();
+        assert!(turn(&busy).is_none());
+        assert!(turn(&ProjectId::random()).is_some());
+        drop(turns.pop());
+        assert!(turn(&busy).is_some());
     }
 
     #[test]

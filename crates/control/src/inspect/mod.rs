@@ -69,6 +69,7 @@ impl Control {
         let from = query.from.as_deref().map(|text| subject("from", text)).transpose()?;
         let to = subject("to", &query.to)?;
         let path = query.path.as_deref().map(path::parse).transpose()?;
+        let turn = self.ledger.tool_turn(&project.id).await;
         let after = self.still(project, &to).await?;
         let before = match &from {
             Some(from) => Some(self.still(project, from).await?),
@@ -80,7 +81,7 @@ impl Control {
             before: before.as_ref().map_or_else(|| View { snapshot: None, ..view(&after) }, view),
             after: view(&after),
         };
-        report::diff(self.start_tool(tool, &question, (before, after))).await
+        report::diff(self.start_tool(tool, &question, (before, after, turn))).await
     }
 
     async fn browse(
@@ -91,9 +92,10 @@ impl Control {
         question: impl FnOnce(Name) -> Browse,
     ) -> Result<Output> {
         let path = path.map(path::parse).transpose()?;
+        let turn = self.ledger.tool_turn(&project.id).await;
         let still = self.still(project, subject).await?;
         let question = question(path::resolve(&still.machine.cwd, path));
-        Ok(self.start_tool(Tool::Browse { view: view(&still) }, &question, still))
+        Ok(self.start_tool(Tool::Browse { view: view(&still) }, &question, (still, turn)))
     }
 
     /// Only sparse files can add up to more.

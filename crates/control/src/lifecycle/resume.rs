@@ -46,6 +46,9 @@ impl Control {
             owned.require_unheld()?;
             control.require_resumable(&owned.sandbox, &to).await?;
             let was_running = owned.session.stopped.is_none();
+            if was_running {
+                control.allow_restart(&owned.sandbox).await?;
+            }
             let in_use = control.choose_snapshot(&mut owned, "snapshotId", to).await?;
             control
                 .store
