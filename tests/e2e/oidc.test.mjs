@@ -9,6 +9,7 @@ import test from "node:test";
 import { Sandbox } from "@vercel/sandbox";
 import { Sandbox as Sandbox5 } from "sandbox-5";
 
+import { HOST, startHttpsHost } from "./network/https-host.mjs";
 import { DAY, apiOf, times } from "./support/api.mjs";
 import { encodePart, newSigningKey, startIssuer } from "./support/issuer.mjs";
 import { until } from "./support/poll.mjs";
@@ -21,7 +22,15 @@ import { OURS, holderOf, newProject, uniqueName } from "./support/teams.mjs";
 const BETWEEN_FETCHES_MS = 5000;
 
 const vercel = await startIssuer({ audience: "https://vercel.com/acme" });
-const github = await startIssuer({ audience: "https://sandboxes.example" });
+let host;
+const github = await startIssuer({
+  audience: "https://sandboxes.example",
+  async serve(answer) {
+    host = await startHttpsHost(answer);
+    return `https://${HOST}`;
+  },
+});
+const misnamed = { url: "https://misnamed.example/tenant", audience: github.audience };
 const cluster = await startIssuer({ audience: "forkyard", alg: "ES256" });
 const [rotating, failing, impostor] = await times(3, () => startIssuer({ audience: "any", alg: "ES256" }));
 cluster.discovery = undefined;
@@ -44,10 +53,11 @@ const listed = [
   rule('repository_id = "74", ref = "refs/pull/*"', "preview", "admin"),
   issuer(cluster, `algorithm = "ES256"\nkeys-url = "${cluster.url}/keys"`),
   rule('"kubernetes.io" = { namespace = "agents", serviceaccount = { name = "worker" } }'),
+  issuer(misnamed, 'keys-url = "https://misnamed.example/tenant/keys"') + rule('sub = "job"'),
   ...[rotating, failing, impostor].map((it) => issuer(it, 'algorithm = "ES256"') + rule('sub = "job"')),
 ];
 fs.writeFileSync(file, listed.join("\n").replaceAll("\n", "\r\n"));
-const server = await startServer({ flags: ["--oidc", file] });
+const server = await startServer({ ...host, flags: [...host.flags, "--oidc", file] });
 await newProject(server, {
   team: (await server.call("POST", `${OURS}/teams`, { json: { name: team } })).team.name,
 });
@@ -195,6 +205,12 @@ test("known keys outlast their issuer's failure", async () => {
 test("another issuer's discovery document is not believed, and the log says why", async () => {
   assertRefusal(await knock(impostor.token({ sub: "job" })), 500, "internal_error", "issuer");
   assert.ok(server.log.includes(`it is that of "${vercel.url}"`));
+});
+
+test("keys are not taken from a host whose certificate has another name", async () => {
+  const token = github.token({ iss: misnamed.url, sub: "job" });
+  assertRefusal(await knock(token), 500, "internal_error", "issuer");
+  assert.match(server.log, /certificate not valid for name "misnamed.example"/);
 });
 
 test("a list of issuers that is unsafe or mistyped keeps the server from starting", async () => {

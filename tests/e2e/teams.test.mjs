@@ -1,11 +1,15 @@
 // Teams, projects and environments, and the life of a key.
 
 import assert from "node:assert/strict";
+import { EventEmitter, once } from "node:events";
+import fs from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
+import { gzipSync } from "node:zlib";
 
 import { inferScope } from "@vercel/sandbox/dist/auth/index.js";
 
+import { HOST, startHttpsHost } from "./network/https-host.mjs";
 import { DAY, apiOf, times } from "./support/api.mjs";
 import { restore } from "./support/backups.mjs";
 import { until } from "./support/poll.mjs";
@@ -14,7 +18,8 @@ import { assertRefusal } from "./support/refusals.mjs";
 import { emptyServer, startServer } from "./support/server.mjs";
 import { OURS, holderOf, newHolder, newProject, uniqueName } from "./support/teams.mjs";
 
-const server = await startServer();
+const downloads = new EventEmitter();
+const server = await startServer(await startHttpsHost((_, response) => downloads.emit("asked", response)));
 const web = await newProject(server);
 const rival = await newProject(server);
 await newProject(server, { team: web.team, project: "api" });
@@ -31,8 +36,8 @@ test("one name, idempotency key and recipe mean different things in each environ
   );
   const made = [];
   for (const holder of holders) {
-    const once = apiOf(holder, { "idempotency-key": "same" });
-    const { session } = await once.create({ projectId: "web", name: "same" });
+    const keyed = apiOf(holder, { "idempotency-key": "same" });
+    const { session } = await keyed.create({ projectId: "web", name: "same" });
     assert.equal(session.projectId, holder.projectId);
     const { template, built } = await apiOf(holder).putTemplate("same", { steps: [{ command: "true" }] });
     assert.equal(built, true);
@@ -50,6 +55,22 @@ test("one name, idempotency key and recipe mean different things in each environ
   assertRefusal(await attempt.rollback("same", snapshotId), 404, "not_found");
   assertRefusal(await attempt.update("same", { currentSnapshotId: snapshotId }), 404, "not_found");
   assertRefusal(await attempt.create({ mounts: { "/data": { drive: made[3] } } }), 400, "bad_request");
+});
+
+test("another team's change of retention spares the record of a sandbox that is starting", async () => {
+  const [holder, stranger] = await Promise.all([web, rival].map((it) => newHolder(server, "admin", it)));
+  const output = join(server.dataDir, "server/output");
+  const recorded = () => fs.globSync("*/connections*", { cwd: output }).length;
+  const [before, asked] = [recorded(), once(downloads, "asked")];
+  const starting = apiOf(holder).create({ source: { type: "tarball", url: `https://${HOST}/empty.tgz` } });
+  const [download] = await asked;
+  await until("the lookup to be on record", () => recorded() > before);
+  await apiOf(stranger).updateProject({ logRetention: DAY });
+  download.end(gzipSync(Buffer.alloc(10_240)));
+
+  const { session } = await starting;
+  const { connections } = await holder.call("GET", `${OURS}/sessions/${session.id}/connections`);
+  assert.partialDeepStrictEqual(connections, [{ protocol: "dns", host: HOST }]);
 });
 
 test("each role lists the teams, projects and keys within its reach, and no more", async () => {

@@ -15,9 +15,16 @@ export function newSigningKey(alg = "RS256") {
   return { alg, kid: randomUUID(), ...generateKeyPairSync(...KEY_TYPES[alg]) };
 }
 
+async function onLoopback(answer) {
+  const listener = http.createServer(answer);
+  await once(listener.listen(0, "127.0.0.1"), "listening");
+  test.after(() => listener.close());
+  return `http://127.0.0.1:${listener.address().port}`;
+}
+
 /** Starts an issuer for the length of the file. Its `keys` and `discovery` can be changed, and it can be `broken`. */
-export async function startIssuer({ audience, alg }) {
-  const listener = http.createServer((request, response) => {
+export async function startIssuer({ audience, alg, serve = onLoopback }) {
+  const origin = await serve((request, response) => {
     const keys = issuer.keys.map(({ kid, publicKey }) => ({ ...publicKey.export({ format: "jwk" }), kid }));
     const document = {
       "/tenant/.well-known/openid-configuration": issuer.discovery,
@@ -26,10 +33,8 @@ export async function startIssuer({ audience, alg }) {
     if (request.url === "/tenant/keys") issuer.fetches.push(performance.now());
     response.writeHead(issuer.broken || !document ? 503 : 200).end(JSON.stringify(document));
   });
-  await once(listener.listen(0, "127.0.0.1"), "listening");
-  test.after(() => listener.close());
 
-  const url = `http://127.0.0.1:${listener.address().port}/tenant`;
+  const url = `${origin}/tenant`;
   const issuer = {
     url,
     audience,

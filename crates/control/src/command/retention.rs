@@ -78,7 +78,10 @@ impl Control {
         let directory = self.output_directory();
         let entries = blocking(|| fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()).await;
         for entry in or_absent(entries).during("list the spooled output")? {
-            if let Ok(session) = entry.file_name().to_string_lossy().parse() {
+            // A session that is booting is not on record yet, and already has connections to record.
+            if let Ok(session) = entry.file_name().to_string_lossy().parse::<SessionId>()
+                && self.live(&session).is_none()
+            {
                 self.expire_output(&session).await?;
             }
         }
