@@ -9,10 +9,6 @@ mod candidates;
 mod refusal;
 #[path = "../../crates/agent/src/tools/diff/stream.rs"]
 mod stream;
-#[path = "../../crates/agent/src/tools"]
-mod tools {
-    pub mod tree;
-}
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut rest = data;

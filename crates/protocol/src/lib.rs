@@ -16,3 +16,8 @@ pub mod storage;
 
 pub use name::{InvalidEscape, Name, defuse, steers_display};
 pub use slot::{GATEWAY_ADDRESS, GUEST_NETWORK, Slot};
+
+/// The longest path that Linux takes. It also bounds how deep any walk of a guest's files recurses.
+pub const MAX_PATH_BYTES: usize = 4095;
+/// What every guest calls itself.
+pub const HOSTNAME: &str = "sandbox";

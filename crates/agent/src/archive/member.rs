@@ -7,13 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
+use forkyard_protocol::MAX_PATH_BYTES;
 use tar::{EntryType, Header};
 
 use super::unreadable;
 use crate::refusal::{Result, invalid};
 
-/// The longest path that Linux takes.
-const MAX_PATH_BYTES: usize = 4095;
 const DEFAULT_MODE: u32 = 0o644;
 
 pub struct Member {

@@ -3,11 +3,10 @@
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use forkyard_protocol::GATEWAY_ADDRESS;
+use forkyard_protocol::{GATEWAY_ADDRESS, HOSTNAME};
 
 use crate::root::Root;
 
-const HOSTNAME: &str = "sandbox";
 const HOSTS: [(&str, &str); 3] = [("127.0.0.1", "localhost"), ("::1", "localhost"), ("127.0.1.1", HOSTNAME)];
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where `update-ca-certificates` looks when it makes the bundle anew.

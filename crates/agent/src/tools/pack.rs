@@ -10,14 +10,14 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use forkyard_protocol::Name;
 use forkyard_protocol::inspect::{Entry, Kind, MAX_FRAME_BYTES};
+use forkyard_protocol::{MAX_PATH_BYTES, Name};
 use rustix::buffer::spare_capacity;
 use rustix::fs::FileType;
 use tar::{Builder, EntryType, Header};
 
 use super::layer::{WHITEOUT_PREFIX, is_kept};
-use super::tree::{Directory, MAX_PATH_BYTES, Status, cannot_do, join};
+use super::tree::{Directory, Status, cannot_do, join};
 use crate::refusal::{Result, invalid};
 
 /// The most that Linux gives for a list of attributes, or for one value.

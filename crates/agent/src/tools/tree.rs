@@ -14,9 +14,6 @@ use rustix::io::Errno;
 
 use crate::refusal::cannot;
 
-/// The longest path that Linux takes. It also bounds how deep any walk recurses.
-pub const MAX_PATH_BYTES: usize = 4095;
-
 pub struct Directory(OwnedFd);
 
 impl Directory {

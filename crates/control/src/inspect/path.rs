@@ -1,17 +1,14 @@
 //! The `path` of a request, which is escaped as the names in replies are.
 
-use forkyard_protocol::Name;
+use forkyard_protocol::{MAX_PATH_BYTES, Name};
 use forkyard_wire::ApiError;
-
-/// The longest path that Linux takes.
-const MAX_BYTES: usize = 4095;
 
 pub fn parse(text: &str) -> Result<Name, ApiError> {
     let path: Name = text.parse().map_err(|error| ApiError::invalid("path", error))?;
     if path.0.contains(&0) {
         Err(ApiError::invalid("path", "it contains a NUL character"))
-    } else if path.0.len() > MAX_BYTES {
-        Err(ApiError::invalid("path", format_args!("it is longer than {MAX_BYTES} bytes")))
+    } else if path.0.len() > MAX_PATH_BYTES {
+        Err(ApiError::invalid("path", format_args!("it is longer than {MAX_PATH_BYTES} bytes")))
     } else {
         Ok(path)
     }

@@ -21,7 +21,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_linux::seccomp::Instruction;
 use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation};
-use forkyard_protocol::datagram;
+use forkyard_protocol::{HOSTNAME, datagram};
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
@@ -33,7 +33,6 @@ use crate::engine::{Engine, Job, Plan};
 use crate::error::{Result, Step, other};
 use crate::{host, ids, report, seccomp};
 
-const HOSTNAME: &[u8] = b"sandbox";
 const CHILD: &str = "the sandbox";
 /// Above every descriptor that the agent is given.
 const REPORT_DESCRIPTOR: i32 = 16;
@@ -57,7 +56,7 @@ impl Container {
     /// Runs in the child, and returns only if a step fails.
     fn become_agent(&self, plan: &Plan<'_>, identity: &Identity, parent: &OwnedFd) -> Result<Infallible> {
         restrictions::reset_process()?;
-        rustix::system::sethostname(HOSTNAME).step("set the host name")?;
+        rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
         rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step("make the mounts private")?;
         let (invocation, descriptors) = self.furnish(plan, identity)?;

@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 use std::io;
 
-use forkyard_protocol::Name;
+use forkyard_protocol::{MAX_PATH_BYTES, Name};
 
 use super::candidates::Candidates;
-use crate::tools::tree::{Directory, MAX_PATH_BYTES, join};
+use crate::tools::tree::{Directory, join};
 
 /// By inode, how many names have yet to be found.
 type Missing = HashMap<u64, u32>;

@@ -18,13 +18,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use forkyard_protocol::Name;
 use forkyard_protocol::inspect::{AFTER, BEFORE, Change, Compare, Ending, Entry, Kind, Side};
+use forkyard_protocol::{MAX_PATH_BYTES, Name};
 
 use self::candidates::Candidates;
 use self::patch::Patcher;
 use super::frames::Report;
-use super::tree::{Directory, MAX_PATH_BYTES, cannot_do, join};
+use super::tree::{Directory, cannot_do, join};
 use crate::refusal::Result;
 
 /// Something of the first side, and the same of the second.

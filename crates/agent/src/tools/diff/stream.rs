@@ -6,10 +6,10 @@
 
 use std::io::Read;
 
+use forkyard_protocol::MAX_PATH_BYTES;
 use forkyard_protocol::inspect::LAYER_IN_SNAPSHOT;
 
 use super::candidates::Candidates;
-use crate::tools::tree::MAX_PATH_BYTES;
 
 /// With this many, comparing all that the layers hold is no slower.
 const MAX_NODES: usize = 500_000;
