@@ -5,7 +5,6 @@ import { EventEmitter, once } from "node:events";
 import fs from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
-import { gzipSync } from "node:zlib";
 
 import { inferScope } from "@vercel/sandbox/dist/auth/index.js";
 
@@ -62,11 +61,12 @@ test("another team's change of retention spares the record of a sandbox that is 
   const output = join(server.dataDir, "server/output");
   const recorded = () => fs.globSync("*/connections*", { cwd: output }).length;
   const [before, asked] = [recorded(), once(downloads, "asked")];
-  const starting = apiOf(holder).create({ source: { type: "tarball", url: `https://${HOST}/empty.tgz` } });
-  const [download] = await asked;
+  const starting = apiOf(holder).create({ source: { type: "git", url: `https://${HOST}/empty.git` } });
+  const [references] = await asked;
   await until("the lookup to be on record", () => recorded() > before);
   await apiOf(stranger).updateProject({ logRetention: DAY });
-  download.end(gzipSync(Buffer.alloc(10_240)));
+  downloads.on("asked", (head) => head.end("ref: refs/heads/main\n"));
+  references.end();
 
   const { session } = await starting;
   const { connections } = await holder.call("GET", `${OURS}/sessions/${session.id}/connections`);
