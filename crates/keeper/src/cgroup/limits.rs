@@ -9,8 +9,9 @@ use super::{Controller, Version};
 use crate::error::{Result, Step, Unless, other};
 use crate::host::{self, MIB};
 
-/// What a slot has for its agent, beyond the limits of its commands.
-const AGENT_MEMORY: u64 = 128 * MIB;
+/// What a slot has for its agent, beyond the limits of its commands. Most of the memory is for when
+/// every visitor of its previews stalls at once, which takes about 215 MB.
+const AGENT_MEMORY: u64 = 320 * MIB;
 const AGENT_PROCESSES: u64 = 128;
 const AGENT_CPU_MICROSECONDS: u64 = CPU_PERIOD_MICROSECONDS / 2;
 

@@ -46,6 +46,7 @@ pub fn towards_guest(headers: &mut HeaderMap, visitor: &Visitor<'_>, websocket: 
     for_next_hop(headers, websocket);
     headers.remove(EXPECT);
     headers.remove(FORWARDED);
+    headers.remove("x-real-ip");
     let (host, address) = (visitor.host.as_str(), visitor.address.to_string());
     for (name, value) in [
         (HOST, host),
