@@ -12,6 +12,7 @@ import { assertRefusal } from "./support/refusals.mjs";
 import { emptyServer } from "./support/server.mjs";
 import { assertVolumesMatchRecords, fileInSnapshot, noteIn } from "./support/state.mjs";
 import { REPORTER, buildReporter } from "./support/reporter.mjs";
+import { OURS } from "./support/teams.mjs";
 
 /** A server, not yet started, on the fixture that tests/fixtures/make.mjs wrote. */
 async function serverOnFixture(context, format) {
@@ -66,6 +67,30 @@ test("a directory of format 1 opens, and everything in it reads back", async (co
   assert.match(await api.run(session.id, run), /sealed at rest/);
   await api.stop(session.id);
   assert.equal((await api.create({ image: "tiny" })).session.status, "running");
+});
+
+test("teams, keys, policies, secrets and previews of schema 7 read back", async (context) => {
+  const server = await serverOnFixture(context, "1-schema-7");
+  await server.start();
+  const { token, subdomain, keys } = JSON.parse(await noteIn(server, "facts"));
+  const get = (path, query) => server.call("GET", path, { query, token });
+  assert.deepEqual((await get("/.well-known/jwks")).keys, keys);
+  assert.partialDeepStrictEqual((await get(`${OURS}/project`)).project, {
+    teamName: "acme",
+    name: "web",
+    environment: "preview",
+    quotas: { vcpus: 6 },
+  });
+  assert.deepEqual((await get(`${OURS}/network-ceiling`)).ceiling.allowedDomains, ["*.example.test"]);
+  assert.partialDeepStrictEqual((await get(`${OURS}/secrets`)).secrets, [
+    { name: "api", hosts: ["api.example.test"], headerNames: ["Authorization"] },
+  ]);
+  // A boot unseals the whole policy and the key of the sandbox's CA.
+  assert.partialDeepStrictEqual(await get("/v2/sandboxes/site", { resume: true }), {
+    sandbox: { status: "running", secrets: ["api"] },
+    session: { networkPolicy: { injectionRules: [{ domain: "api.example.test", headerNames: ["X-Key"] }] } },
+    routes: [{ port: 3000, subdomain }],
+  });
 });
 
 for (const [what, format, message] of [
