@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import { dirname, join } from "node:path";
 import test from "node:test";
+import { gunzipSync } from "node:zlib";
 
 import { WITHOUT_CHECKOUT, newDirectory, packed, unpackDeb } from "./support/packages.mjs";
 import { REPOSITORY, succeed } from "./support/programs.mjs";
@@ -33,6 +34,12 @@ test("the .deb's server runs a sandbox where the checkout is hidden", async (con
 test("the .deb depends on the binary's libraries and the programs that it runs", async () => {
   const depends = await succeed(["dpkg-deb", "--field", packed(".deb"), "Depends"]);
   assert.match(depends, /^libc6 \(>= [\d.]+\), libgcc-s1 \(.*\), btrfs-progs, ca-certificates, nftables$/m);
+});
+
+test("the .deb has the licence texts of the crates", async () => {
+  const texts = String(gunzipSync(fs.readFileSync(join(root, "usr/share/doc/forkyard/crate-licences.gz"))));
+  const tokio = texts.split("\n======== ").find((section) => /^tokio-\d/.test(section));
+  assert.match(tokio, /Permission is hereby granted/);
 });
 
 test("the examples in the .deb's settings file are valid settings", async (context) => {
