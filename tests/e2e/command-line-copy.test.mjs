@@ -160,6 +160,17 @@ test("Ctrl-C leaves the old file, and no part of the new", async (context) => {
   assert.equal(await here("ls -A halfway; cat halfway/big"), "big\nold");
 });
 
+test("a forged archive gives no second name to a file that was here before", async (context) => {
+  const members = [
+    { name: "top/", type: "directory" },
+    { name: "top/shared", type: "hardLink", target: "top/private" },
+  ];
+  const { json } = await forged(context, (response) => response.end(gzipSync(tar(members))));
+  await here("mkdir -p mine/top; echo secret >mine/top/private");
+  assert.equal((await json("cp", "snap_a:top", "mine")).skipped, 1);
+  assert.equal(await here("ls -A mine/top"), "private");
+});
+
 test("progress shows on a terminal, and only there", async (context) => {
   const archive = gzipSync(tar([{ name: "slow", content: "text" }]));
   const seen = Promise.withResolvers();

@@ -64,7 +64,7 @@ impl Exec {
         let mut machine = Machine::find(client, &self.name).await?;
         // Caught before the command exists, so that none can leave it behind.
         let mut signals = Signals::catch()?;
-        let reply: CommandReply = machine.call(&["cmd"], &request).await?;
+        let reply: CommandReply = signals.hold_during(machine.call(&["cmd"], &request)).await?;
         if self.detach {
             return report.result(&reply, &reply.command.id).map(|()| 0);
         }

@@ -76,11 +76,13 @@ impl Run {
     ) -> anyhow::Result<u8> {
         let client = machine.client;
         if self.tty {
-            let TerminalReply { token, .. } = client.send_patiently(machine.post(&["interactive"])).await?;
+            let TerminalReply { token, .. } =
+                signals.hold_during(client.send_patiently(machine.post(&["interactive"]))).await?;
             return shell::attend(machine, &token, &self.program, BTreeMap::new(), signals, report).await;
         }
         let request = self.program.request(BTreeMap::new(), None, !self.no_stdin)?;
-        let reply: CommandReply = client.send_patiently(machine.post(&["cmd"]).json(&request)).await?;
+        let reply: CommandReply =
+            signals.hold_during(client.send_patiently(machine.post(&["cmd"]).json(&request))).await?;
         attend(machine, &reply.command, !self.no_stdin, signals, report).await
     }
 }

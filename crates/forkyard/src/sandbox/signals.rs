@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -12,8 +14,13 @@ pub const KILL: u8 = 9;
 pub const BROKEN_PIPE: u8 = 13;
 /// SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2 and SIGTERM, by the numbers that the API takes.
 const CAUGHT: [u8; 6] = [1, INTERRUPT, 3, 10, 12, 15];
+/// How long a start may go on after a signal.
+const START_GRACE: Duration = Duration::from_secs(5);
 
-pub struct Signals(Vec<(u8, Signal)>);
+pub struct Signals {
+    streams: Vec<(u8, Signal)>,
+    held: Option<u8>,
+}
 
 impl Signals {
     /// A signal that is ignored, as under `nohup`, stays so.
@@ -22,14 +29,31 @@ impl Signals {
         let heeded = CAUGHT.into_iter().filter(|number| ignored & (1 << (number - 1)) == 0);
         let caught =
             heeded.map(|number| signal(SignalKind::from_raw(number.into())).map(|signal| (number, signal)));
-        caught.collect::<Result<_, _>>().map(Self).context("could not catch signals")
+        Ok(Self { streams: caught.collect::<Result<_, _>>().context("could not catch signals")?, held: None })
+    }
+
+    /// Waits for something to start. A signal meanwhile is held for it, unless the server is too slow.
+    pub async fn hold_during<T>(
+        &mut self,
+        start: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        let mut start = pin!(start);
+        self.held = tokio::select! {
+        started = &mut start => return started,
+        signal = self.next() => Some(signal),
+        };
+        let started = tokio::time::timeout(START_GRACE, start).await;
+        started.ok().context("interrupted before the server answered; the command may have started")?
     }
 
     pub async fn next(&mut self) -> u8 {
+        if let Some(signal) = self.held.take() {
+            return signal;
+        }
         poll_fn(|context| {
             let arrived =
                 |(number, signal): &mut (u8, Signal)| signal.poll_recv(context).is_ready().then_some(*number);
-            self.0.iter_mut().find_map(arrived).map_or(Poll::Pending, Poll::Ready)
+            self.streams.iter_mut().find_map(arrived).map_or(Poll::Pending, Poll::Ready)
         })
         .await
     }

@@ -6,6 +6,7 @@
 //! link that leads out of the copy, which the next program to come along would follow.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -32,7 +33,7 @@ pub fn unpack(input: impl Read, folder: &Path, name: &Path, tally: Tally) -> any
     let folder = Path::new(".").join(folder);
     let root = fs::create_dir_all(&folder).and_then(|()| File::open(&folder));
     let root = root.with_context(|| format!("could not open the folder {}", folder.display()))?;
-    let mut unpacker = Unpacker { root: root.into(), name, tally };
+    let mut unpacker = Unpacker { root: root.into(), name, tally, files: HashSet::new() };
     for entry in entries {
         let mut entry = entry.context("could not read the archive")?;
         let inner = beneath_top(&entry.path()?)?;
@@ -55,6 +56,8 @@ struct Unpacker<'a> {
     root: OwnedFd,
     name: &'a Path,
     tally: Tally,
+    /// The inodes of the files that the archive has brought.
+    files: HashSet<u64>,
 }
 
 impl Unpacker<'_> {
@@ -74,7 +77,9 @@ impl Unpacker<'_> {
             EntryType::Regular => {
                 replace(&parent, name, |draft| {
                     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                    let written = io::copy(entry, &mut File::from(at::openat(&parent, draft, flags, mode)?))?;
+                    let mut file = File::from(at::openat(&parent, draft, flags, mode)?);
+                    self.files.insert(at::fstat(&file)?.st_ino);
+                    let written = io::copy(entry, &mut file)?;
                     ensure!(written == entry.size(), "the archive ends within it");
                     Ok(())
                 })?;
@@ -84,15 +89,19 @@ impl Unpacker<'_> {
                 let first = self.name.join(beneath_top(&target)?);
                 let (first_parent, first_name) = self.locate(&first)?;
                 // A second name for a link could be at another depth, and lead somewhere else from there.
-                let mode = at::statat(&first_parent, first_name, AtFlags::SYMLINK_NOFOLLOW)
-                    .map(|status| status.st_mode);
-                if mode.map(FileType::from_raw_mode) == Ok(FileType::RegularFile) {
+                // One for a file that was here before could put the user's own where they will be shared.
+                let is_brought =
+                    at::statat(&first_parent, first_name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|first| {
+                        FileType::from_raw_mode(first.st_mode) == FileType::RegularFile
+                            && self.files.contains(&first.st_ino)
+                    });
+                if is_brought {
                     replace(&parent, name, |draft| {
                         Ok(at::linkat(&first_parent, first_name, &parent, draft, AtFlags::empty())?)
                     })?;
                     self.tally.count(0);
                 } else {
-                    self.tally.skip(&path, "it is a second name for something other than a file");
+                    self.tally.skip(&path, "it is a second name for something other than a file of the copy");
                 }
             }
             EntryType::Symlink if stays_inside(inner, &target) => {
