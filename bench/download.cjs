@@ -1,6 +1,6 @@
 /**
  * Downloads from the benchmark's upstream, and prints the milliseconds from dialling to the last byte.
- * Both sides run this with `node --eval`: KIND HOST PORT BYTES.
+ * Both sides run this with `node --eval`: KIND HOST PORT BYTES CERTIFICATE.
  *
  * `raw` sends a real ClientHello and then reads bytes that are not encrypted. A gateway that passes TLS
  * through cannot tell, and neither end spends its time on ciphers. `https` is an ordinary request.
@@ -13,8 +13,8 @@ const net = require("node:net");
 const { duplexPair } = require("node:stream");
 const tls = require("node:tls");
 
-const [kind, host, port, bytes] = process.argv.slice(1);
-const secureContext = tls.createSecureContext();
+const [kind, host, port, bytes, authority] = process.argv.slice(1);
+const secureContext = tls.createSecureContext({ ca: [...tls.getCACertificates(), authority] });
 let received = 0;
 
 /** @param {number} length */

@@ -63,7 +63,7 @@ async function startUpstream(work) {
  */
 export async function* egressRows(forkyard, work) {
   const upstream = await startUpstream(work);
-  const env = { NODE_EXTRA_CA_CERTS: join(work, "authority.pem") };
+  const authority = readFileSync(join(work, "authority.pem"), "utf8");
   const injecting = [{ transform: [{ headers: { authorization: "injected" } }] }];
 
   for (const { kind, port, rules, ...row } of [
@@ -85,14 +85,14 @@ export async function* egressRows(forkyard, work) {
     },
   ]) {
     const sandbox = await forkyard.create({ timeout: HOUR_MS, networkPolicy: { allow: { [HOST]: rules } } });
-    const args = ["--eval", DOWNLOAD, kind, HOST, `${port}`, `${BYTES}`];
+    const args = ["--eval", DOWNLOAD, kind, HOST, `${port}`, `${BYTES}`, authority];
     yield {
       ...row,
       peer: "direct",
       bytes: BYTES,
       rounds: ROUNDS,
       ours: async () => Number(await forkyard.run(sandbox, "node", ...args)),
-      theirs: async () => Number((await execute(process.execPath, args, { env })).stdout),
+      theirs: async () => Number((await execute(process.execPath, args)).stdout),
     };
     await forkyard.remove(sandbox);
   }

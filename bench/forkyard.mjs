@@ -17,12 +17,14 @@ import { Forkyard as Client } from "forkyard";
  * @param {string} binary
  * @param {string} image The path of an OCI archive.
  * @param {string} work A directory for the server's data.
- * @param {string} authority The file of a CA to trust.
+ * @param {string} authority The file of a CA for the gateway to trust.
  */
 export async function startForkyard(binary, image, work, authority) {
   const dataDir = join(work, "data");
-  const flags = ["--data-dir", dataDir, "--listen", "127.0.0.1:0", "--extra-ca", authority];
-  const server = spawn(binary, ["serve", ...flags], { stdio: ["ignore", "pipe", "inherit"] });
+  const flags = ["--data-dir", dataDir, "--listen", "127.0.0.1:0"];
+  // Not --extra-ca, which would add to what every start writes.
+  const env = { ...process.env, SSL_CERT_FILE: authority };
+  const server = spawn(binary, ["serve", ...flags], { env, stdio: ["ignore", "pipe", "inherit"] });
   const { value: announcement } = await createInterface(server.stdout)[Symbol.asyncIterator]().next();
   const url = announcement?.match(/http:\S+/)?.[0];
   if (!url) throw new Error("the server did not start");

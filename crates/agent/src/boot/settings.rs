@@ -11,8 +11,10 @@ const HOSTS: [(&str, &str); 3] = [("127.0.0.1", "localhost"), ("::1", "localhost
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where `update-ca-certificates` looks when it makes the bundle anew.
 const CERTIFICATES: &str = "/usr/local/share/ca-certificates";
-/// Where Vercel puts its proxy's authority: that directory, and its like on Amazon Linux.
-const GATEWAY_CERTIFICATE: [&str; 2] = [
+/// The last two are where Vercel puts its proxy's authority. The default image links them to the first,
+/// which spares a first boot the making of eight directories.
+const GATEWAY_CERTIFICATE: [&str; 3] = [
+    "/etc/ssl/gateway-ca.pem",
     "/usr/local/share/ca-certificates/vercel-proxy-ca.crt",
     "/etc/pki/ca-trust/source/anchors/vercel-proxy-ca.pem",
 ];
