@@ -68,9 +68,7 @@ testRefusals("a create", "/v2/sandboxes", { projectId: server.projectId }, "bad_
 ]);
 
 testRefusals("a create", "/v3/sandboxes", { projectId: server.projectId }, "not_supported", [
-  ["networkPolicy", { networkPolicy: { allow: ["example.com"] } }],
-  ["networkPolicy", { networkPolicy: { subnets: { deny: ["192.0.2.0/24"] } } }],
-  ["networkPolicy", { networkPolicy: { mode: "custom", allowedDomains: ["example.com"] } }],
+  ["networkPolicy", { networkPolicy: { mode: "default-allow" } }],
   ["networkId", { networkId: "network" }],
   ["credentials", { credentials: { npm: true } }],
   ["__engine", { __engine: "microvm" }],

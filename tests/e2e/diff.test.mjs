@@ -8,7 +8,14 @@ import { isDeepStrictEqual } from "node:util";
 
 import { imageEntries, tar } from "./support/archives.mjs";
 import { footprint, idleFootprint } from "./support/host.mjs";
-import { NEST_TOO_DEEP, runTree, sandboxAfter, snapshotAfter, walk } from "./support/inspect.mjs";
+import {
+  AUTHORITY_FILES,
+  NEST_TOO_DEEP,
+  runTree,
+  sandboxAfter,
+  snapshotAfter,
+  walk,
+} from "./support/inspect.mjs";
 import { untilEqual } from "./support/poll.mjs";
 import { succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
@@ -158,7 +165,13 @@ test("snapshots of different images are compared by their files", async (context
     assert.equal((await server.cli("image", "import", name, archive)).status, 0);
     ids.push((await (await createSandbox(context, server, { image: name })).snapshot()).snapshotId);
   }
-  assert.deepEqual(await summary(...ids), ["changed /differs", "removed /first", "added /other"]);
+  const expected = [
+    "changed /differs",
+    "removed /first",
+    "added /other",
+    ...AUTHORITY_FILES.map((path) => `changed ${path}`),
+  ];
+  assert.deepEqual((await summary(...ids)).sort(), expected.sort());
 });
 
 test("odd names stay distinct, and reach neither JSON nor a terminal raw", async (context) => {

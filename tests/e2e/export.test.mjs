@@ -6,7 +6,7 @@ import { join } from "node:path";
 import test from "node:test";
 
 import { idleFootprint } from "./support/host.mjs";
-import { sandboxAfter, snapshotAfter, walk } from "./support/inspect.mjs";
+import { AUTHORITY_FILES, sandboxAfter, snapshotAfter, walk } from "./support/inspect.mjs";
 import { succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { shell } from "./support/sandboxes.mjs";
@@ -91,7 +91,9 @@ test("an export holds the snapshot's files and none of its environment", async (
     const imported = await other.cli("image", "import", "moved", archive);
     assert.equal(imported.status, 0, imported.stderr);
     const copy = await sandboxOn(other, "moved");
-    assert.deepEqual(await walk(copy, ...ROOTS), files);
+    const copied = await walk(copy, ...ROOTS);
+    for (const tree of [copied, files]) for (const path of AUTHORITY_FILES) tree.delete(path);
+    assert.deepEqual(copied, files);
     assert.equal(await shell(copy, PROBE), PROBED);
   });
 });

@@ -34,3 +34,11 @@ export async function snapshotAfter(...args) {
 export const NEST_TOO_DEEP = `python3 -c '
 import os
 for _ in range(25): os.mkdir("z" * 200); os.chdir("z" * 200)'`;
+
+/** The files that hold a disk's own CA, and so differ between disks that share no ancestor. */
+export const AUTHORITY_FILES = [
+  "/etc/pki/ca-trust/source/anchors/vercel-proxy-ca.pem",
+  "/etc/ssl/certs/ca-certificates.crt",
+  "/etc/ssl/gateway-ca.pem",
+  "/usr/local/share/ca-certificates/vercel-proxy-ca.crt",
+];
