@@ -175,7 +175,8 @@ async function subvolumesOf(server, keeper) {
 /** All but the slots' empty lock files, which are reused and so never outnumber the slots. */
 function filesOf(server) {
   const files = fs.readdirSync(server.dataDir, { recursive: true });
-  return files.filter((file) => !/^keeper\/slots\/\d+\.lock$/.test(file)).sort();
+  // These are made at their first use, and stay.
+  return files.filter((file) => !/^(keeper\/slots\/\d+\.lock|server\/output)$/.test(file)).sort();
 }
 
 /** Everything that a server holds on the host. */
@@ -188,7 +189,8 @@ export async function footprint(server) {
   const children = childrenOf([keeper, `${server.pid}`]).filter((pid) => pid !== keeper);
   return {
     processes: [...new Set([...members, ...children])].sort(),
-    cgroups,
+    // While an idle server restarts, another can take its claim, and the cgroups then get a new name.
+    cgroups: cgroups.map((group) => group.replace(/forkyard-\d+-[0-9a-f]+/, "forkyard")),
     mounts: [...mounts, ...mountsUnder(server, process.pid)],
     links: await linesIn(keeper, "nsenter", `--net=${gateway}`, "ip", "-brief", "link"),
     subvolumes: await subvolumesOf(server, keeper),
