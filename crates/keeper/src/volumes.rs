@@ -138,7 +138,7 @@ impl Volumes {
                 None => btrfs::create_subvolume(parent, SUBVOLUME).step(step)?,
             }
             furnish(&path(kind, id))?;
-            set_quota(&open(kind, id)?, quota)
+            set_quota(kind, id, quota)
         };
         fill().map_err(|error| after_undoing(error, delete(kind, id)))
     }
@@ -149,12 +149,16 @@ impl Volumes {
 }
 
 pub fn limit_disk(disk: &VolumeId, quota: u64) -> Result<()> {
-    set_quota(&open(VolumeKind::Disk, disk)?, quota)
+    set_quota(VolumeKind::Disk, disk, quota)
 }
 
-fn set_quota(volume: &File, quota: u64) -> Result<()> {
+/// Asked from outside the volume. Some kernels charge the change to the subvolume that it is asked in,
+/// and so would never raise a quota that is used up.
+fn set_quota(kind: VolumeKind, id: &VolumeId, quota: u64) -> Result<()> {
+    let step = "set the quota";
+    let subvolume = btrfs::subvolume_id(open(kind, id)?).step(step)?;
     // The largest number would mean that there is no limit to set.
-    btrfs::set_quota(volume, quota.min(u64::MAX - 1)).step("set the quota")
+    btrfs::set_quota(File::open(home(kind, id)).step(step)?, subvolume, quota.min(u64::MAX - 1)).step(step)
 }
 
 fn take_snapshot(disk: &File, snapshot: &VolumeId) -> Result<()> {

@@ -48,7 +48,7 @@ impl Volumes {
 
     /// Sets the quota of a drive that is about to be mounted for writing.
     pub fn limit_drive(&self, Mount { drive, quota, .. }: &Mount) -> Result<()> {
-        quota.map_or(Ok(()), |quota| super::set_quota(&open(Drive, drive)?, quota))
+        quota.map_or(Ok(()), |quota| super::set_quota(Drive, drive, quota))
     }
 }
 

@@ -109,13 +109,14 @@ pub fn enable_simple_quotas(filesystem: impl AsFd) -> io::Result<()> {
 }
 
 /// Limits the bytes that are charged to a subvolume.
-pub fn set_quota(subvolume: impl AsFd, bytes: u64) -> io::Result<()> {
+pub fn set_quota(filesystem: impl AsFd, subvolume: u64, bytes: u64) -> io::Result<()> {
     let fill = |arguments: &mut btrfs_ioctl_qgroup_limit_args| {
+        arguments.qgroupid = subvolume;
         arguments.lim.flags = BTRFS_QGROUP_LIMIT_MAX_RFER.into();
         arguments.lim.max_rfer = bytes;
     };
     // SAFETY: the request takes `btrfs_ioctl_qgroup_limit_args`, which holds only integers.
-    unsafe { request(subvolume, BTRFS_IOC_QGROUP_LIMIT, fill) }.map(drop)
+    unsafe { request(filesystem, BTRFS_IOC_QGROUP_LIMIT, fill) }.map(drop)
 }
 
 /// Fails with `EBUSY` while anything is charged to the group.
