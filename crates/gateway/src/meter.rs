@@ -24,17 +24,20 @@ impl Rate {
         Self { per_second, paid_at: Mutex::new(Instant::now()) }
     }
 
+    fn cost(&self, amount: u64) -> Duration {
+        Duration::from_nanos(amount.saturating_mul(1_000_000_000) / self.per_second)
+    }
+
     /// Charges for what has passed, and gives the time before which nothing more should.
     fn charge(&self, amount: u64, now: Instant) -> Option<Instant> {
-        let cost = Duration::from_nanos(amount.saturating_mul(1_000_000_000) / self.per_second);
         let mut paid_at = lock(&self.paid_at);
-        *paid_at = now.max(*paid_at) + cost;
+        *paid_at = now.max(*paid_at) + self.cost(amount);
         (*paid_at > now + BURST).then(|| *paid_at - BURST)
     }
 
-    /// Lets one through unless the rate is used up. A refusal costs nothing.
+    /// Lets one through if the rate has room for all of it. A refusal costs nothing.
     pub fn admit(&self, now: Instant) -> bool {
-        let has_room = *lock(&self.paid_at) < now + BURST;
+        let has_room = *lock(&self.paid_at) + self.cost(1) <= now + BURST;
         if has_room {
             self.charge(1, now);
         }
@@ -133,5 +136,12 @@ mod tests {
         let (rate, start) = hundred_a_second();
         let admitted = |after| (0..1000).filter(|_| rate.admit(start + Duration::from_millis(after))).count();
         assert_eq!([0, 500, 60_000].map(admitted), [100, 50, 100]);
+    }
+
+    #[test]
+    fn room_for_part_of_one_admits_none() {
+        let (rate, start) = hundred_a_second();
+        let admitted = |after| (0..1000).filter(|_| rate.admit(start + Duration::from_millis(after))).count();
+        assert_eq!([0, 1, 9, 10].map(admitted), [100, 0, 0, 1]);
     }
 }
