@@ -80,15 +80,20 @@ enum Text {
 /// One spelling for every way of escaping a path: `/%61dmin` is `/admin`. Only `%2F` and `%25` stay
 /// escaped, since they do not mean a slash and an escape.
 pub fn plain_path(path: &str) -> Vec<u8> {
-    let plain = path.split('/').map(|segment| {
-        let escape = |byte| match byte {
-            b'/' => b"%2F".to_vec(),
-            b'%' => b"%25".to_vec(),
-            _ => vec![byte],
-        };
-        percent_decode_str(segment).flat_map(escape).collect::<Vec<_>>()
-    });
-    plain.collect::<Vec<_>>().join(&b'/')
+    let mut plain = Vec::with_capacity(path.len());
+    for (index, segment) in path.split('/').enumerate() {
+        if index > 0 {
+            plain.push(b'/');
+        }
+        for byte in percent_decode_str(segment) {
+            match byte {
+                b'/' => plain.extend(b"%2F"),
+                b'%' => plain.extend(b"%25"),
+                _ => plain.push(byte),
+            }
+        }
+    }
+    plain
 }
 
 impl Pair {
