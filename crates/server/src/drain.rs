@@ -31,6 +31,10 @@ impl http_body::Body for Draining {
         Pin::new(&mut self.0).poll_frame(context)
     }
 
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
     fn size_hint(&self) -> SizeHint {
         self.0.size_hint()
     }

@@ -11,7 +11,6 @@ use axum::http::{HeaderMap, Method};
 use axum::response::{IntoResponse, Redirect, Response};
 use forkyard_control::{Control, Preview};
 use forkyard_wire::PREVIEW_ENTRANCE;
-use http_body::Body as _;
 
 use self::headers::Visitor;
 pub use self::problem::Problem;
@@ -24,7 +23,7 @@ pub async fn answer(
     arrival: &Arrival,
     request: Request,
 ) -> Result<Response, Problem> {
-    let mut request = request.map(|body| if body.is_end_stream() { body } else { drain::when_dropped(body) });
+    let mut request = request.map(drain::when_dropped);
     let host = arrival
         .authority
         .as_ref()
