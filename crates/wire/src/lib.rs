@@ -11,6 +11,7 @@ mod error;
 mod explain;
 mod file;
 mod fork;
+pub mod hop;
 mod id;
 mod image;
 mod inspect;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use forkyard_wire::hop;
 use forkyard_wire::policy::HostName;
 use http::header::{CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
@@ -101,7 +102,8 @@ impl Site {
         permission: Flow,
     ) -> Result<Answer, Refusal> {
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        message::end_hop(response.headers_mut(), switches);
+        let websocket = switches && hop::is_websocket(response.headers());
+        hop::end(response.headers_mut(), websocket);
         *response.version_mut() = Version::HTTP_11;
         if !switches {
             return Ok(response.map(|body| Either::Left(Passing::response(body, permission))));

@@ -1,13 +1,12 @@
 //! Checking a guest's request, and rewriting it and its response for the next connection. No I/O.
 
-use forkyard_wire::policy::{HOP_BY_HOP_HEADERS, HostName};
-use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE};
+use forkyard_wire::hop;
+use forkyard_wire::policy::HostName;
+use http::header::{COOKIE, HOST};
 use http::request::Parts;
 use http::uri::Authority;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, Version};
 use url::Url;
-
-const WEBSOCKET: HeaderValue = HeaderValue::from_static("websocket");
 
 /// The gateway's own answer to a request that it does not pass on.
 #[derive(Debug)]
@@ -46,30 +45,11 @@ pub fn check(request: &mut Parts, name: &HostName) -> Result<(), Refusal> {
     let host = port.map_or_else(|| name.to_string(), |port| format!("{name}:{port}"));
 
     let may_upgrade = request.version == Version::HTTP_11 && request.method == Method::GET;
-    end_hop(&mut request.headers, may_upgrade);
+    let websocket = may_upgrade && hop::is_websocket(&request.headers);
+    hop::end(&mut request.headers, websocket);
     join_cookies(&mut request.headers)?;
     request.headers.insert(HOST, host.try_into().map_err(Refusal::bad_request)?);
     Ok(())
-}
-
-/// Removes what describes the connection that a message came on. Of upgrades only WebSocket is kept,
-/// since another, such as `h2c`, could carry more requests.
-pub fn end_hop(headers: &mut HeaderMap, may_upgrade: bool) {
-    let is_websocket =
-        headers.get(UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(WEBSOCKET.as_bytes()));
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
-    }
-    let listed =
-        headers.get_all(CONNECTION).iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
-    let listed: Vec<_> = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
-    for name in listed.into_iter().chain(HOP_BY_HOP_HEADERS) {
-        headers.remove(name);
-    }
-    if may_upgrade && is_websocket {
-        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(UPGRADE, WEBSOCKET);
-    }
 }
 
 /// HTTP/2 may send each cookie apart, and HTTP/1 takes only one such header.

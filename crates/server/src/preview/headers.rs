@@ -2,26 +2,15 @@
 
 use std::net::IpAddr;
 
-use axum::http::header::{
-    ALT_SVC, CONNECTION, CONTENT_LENGTH, EXPECT, FORWARDED, HOST, TRANSFER_ENCODING, UPGRADE,
-};
+use axum::http::header::{ALT_SVC, EXPECT, FORWARDED, HOST};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use axum::http::{HeaderMap, HeaderName};
+use forkyard_wire::hop;
 
 use super::cookies;
 
-/// These describe one connection, so hyper writes its own for the next.
-const HOP_BY_HOP: [&str; 9] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
+/// Previews take these, too, to describe one connection.
+const ALSO_HOP_BY_HOP: [&str; 4] = ["proxy-authenticate", "proxy-authorization", "te", "trailer"];
 /// A reverse proxy in front of the server would take a header that begins so for a command.
 const PROXY_COMMAND_PREFIX: &str = "x-accel-";
 
@@ -36,10 +25,6 @@ impl Visitor<'_> {
     pub fn scheme(&self) -> &'static str {
         if self.secure { "https" } else { "http" }
     }
-}
-
-pub fn is_websocket(headers: &HeaderMap) -> bool {
-    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 pub fn towards_guest(headers: &mut HeaderMap, visitor: &Visitor<'_>, websocket: bool) {
@@ -69,18 +54,9 @@ pub fn towards_visitor(headers: &mut HeaderMap, websocket: bool) {
 }
 
 fn for_next_hop(headers: &mut HeaderMap, websocket: bool) {
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
-    }
-    let listed =
-        headers.get_all(CONNECTION).iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
-    let listed: Vec<_> = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
-    for name in listed.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
+    hop::end(headers, websocket);
+    for name in ALSO_HOP_BY_HOP {
         headers.remove(name);
-    }
-    if websocket {
-        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
     }
 }
 

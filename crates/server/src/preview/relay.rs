@@ -9,6 +9,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{StatusCode, Uri, Version};
 use axum::response::Response;
+use forkyard_wire::hop;
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::client::conn::http1;
@@ -37,7 +38,7 @@ pub async fn exchange(
     guest: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     over: BoxFuture<'static, ()>,
 ) -> Result<Response, Problem> {
-    let visitor_side = headers::is_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
+    let visitor_side = hop::is_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
     headers::towards_guest(request.headers_mut(), visitor, visitor_side.is_some());
     *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
     *request.version_mut() = Version::HTTP_11;
@@ -71,7 +72,7 @@ pub async fn exchange(
         headers::towards_visitor(response.headers_mut(), false);
         return Ok(response.map(|body| Body::new(keeping(body, carrier))));
     }
-    let visitor_side = visitor_side.filter(|_| headers::is_websocket(response.headers()));
+    let visitor_side = visitor_side.filter(|_| hop::is_websocket(response.headers()));
     let sides = (visitor_side.ok_or(Problem::BadResponse)?, hyper::upgrade::on(&mut response));
     switch.send(sides).map_err(|_| Problem::BadResponse)?;
     carrier.detach();

@@ -4,19 +4,11 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use crate::ApiError;
 use crate::check::{quoted, require};
+use crate::hop::HOP_BY_HOP_HEADERS;
 
 const MAX_HEADERS: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_VALUE_BYTES: usize = 16 * 1024;
-
-/// Headers that describe one connection, and so are never passed on to the next.
-pub const HOP_BY_HOP_HEADERS: [HeaderName; 5] = [
-    header::CONNECTION,
-    HeaderName::from_static("keep-alive"),
-    HeaderName::from_static("proxy-connection"),
-    header::TRANSFER_ENCODING,
-    header::UPGRADE,
-];
 
 #[derive(Clone, Debug, Default)]
 pub struct Headers {

@@ -14,7 +14,7 @@ mod summary;
 use ipnet::IpNet;
 
 pub use domain::{HostName, Pattern};
-pub use headers::{HOP_BY_HOP_HEADERS, Headers};
+pub use headers::Headers;
 pub use matcher::{Match, Matcher, Pair, plain_path};
 pub(crate) use request::parse_pattern;
 pub use request::{PolicyRequest, parse_subnet};
