@@ -25,7 +25,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// Why a download failed, in words for the API's caller. Of a URL it shows at most the scheme or host.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum FetchError {
     #[error("only http and https URLs can be downloaded, not {0}")]
     Scheme(String),

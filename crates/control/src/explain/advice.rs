@@ -87,7 +87,6 @@ fn open_up(denial: &Connection) -> String {
         "connection cap" | "lookup cap" => {
             return "Run it once more with fewer requests at a time.".to_owned();
         }
-        "source" => return "Have the program send from the sandbox's own address.".to_owned(),
         "ceiling" => "ask an admin to add it to the project's network ceiling",
         "denied range" => "ask the operator to open its range with --egress-allow",
         _ => "allow it in the sandbox's network policy",
