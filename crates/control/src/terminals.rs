@@ -5,7 +5,7 @@ use std::fmt;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use bytes::{Buf, Bytes, BytesMut};
 use forkyard_protocol::agent::{self, Spawn, WindowSize};
-use forkyard_protocol::log::{Frame, Status};
+use forkyard_protocol::log::Frame;
 use forkyard_store::Project;
 use forkyard_wire::{ApiError, Code, SessionId, TerminalSize, TerminalStart};
 use futures_util::{FutureExt, StreamExt};
@@ -13,6 +13,7 @@ use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::agent::{Agent, Outflow, Trouble, Tunnel};
+use crate::command::reported;
 use crate::error::{Result, refuse};
 use crate::live::Live;
 use crate::locks::lock;
@@ -171,10 +172,7 @@ impl Screen {
                     Frame::Stdout(bytes) | Frame::Stderr(bytes) => {
                         Shown::Output(Bytes::copy_from_slice(bytes))
                     }
-                    Frame::End(end) => Shown::Exit(match end.status {
-                        Status::Exited(code) => code,
-                        Status::Signalled(signal) => signal.saturating_add(128),
-                    }),
+                    Frame::End(end) => Shown::Exit(reported(end).exit_code),
                 };
                 self.arrived.advance(size);
                 return Ok(shown);

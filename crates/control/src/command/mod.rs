@@ -22,9 +22,10 @@ use forkyard_wire::{
     StdinRequest, resolve_path,
 };
 
-pub(crate) use self::ending::cut_short;
+pub(crate) use self::ending::{cut_short, reported};
 pub use self::handle::{CommandHandle, Output};
 pub(crate) use self::log::{Log, frames};
+pub(crate) use self::spool::{blocking, or_absent};
 use crate::agent::Trouble;
 use crate::error::{During, Result, log_failure, refuse};
 

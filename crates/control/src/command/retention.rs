@@ -44,7 +44,7 @@ impl Control {
         spool::tail(path, size, TAIL_BYTES).await.map(Some).during("read a command's output")
     }
 
-    fn output_directory(&self) -> PathBuf {
+    pub(crate) fn output_directory(&self) -> PathBuf {
         self.directory.join("output")
     }
 

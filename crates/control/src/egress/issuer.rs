@@ -8,7 +8,7 @@ use aws_lc_rs::rsa::{KeyPair, KeySize, PublicKeyComponents};
 use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use forkyard_store::{Batch, Durability, Project, SessionRecord, SigningKeyRecord};
+use forkyard_store::{Batch, Durability, SessionRecord, SigningKeyRecord};
 use forkyard_wire::{ProjectId, SessionId};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -63,8 +63,7 @@ impl Control {
         if let Some(token) = subject.recent_token(&audience, now) {
             return Ok(token);
         }
-        let project = self.store.get::<Project>(&subject.project).await?;
-        let project = project.ok_or("its record is missing").during("find the sandbox's project")?;
+        let project = self.project_record(&subject.project).await?;
         let claims = json!({
             "iss": self.issuer(),
             "aud": audience,

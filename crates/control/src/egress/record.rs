@@ -15,6 +15,7 @@ use forkyard_wire::{
 };
 
 use crate::Control;
+use crate::command::{blocking, or_absent};
 use crate::error::{During, Result, refuse};
 use crate::locks::lock;
 
@@ -78,10 +79,10 @@ impl Journal {
         if entries.is_empty() {
             return;
         }
-        match tokio::task::spawn_blocking(move || append(&path, &entries)).await {
-            Ok(Ok(size)) => lock(&self.state).file_size = size,
+        match blocking(move || append(&path, &entries)).await {
+            Ok(size) => lock(&self.state).file_size = size,
             // The likely cause is a full disk, which must not also fill the log.
-            _ => lock(&self.state).has_lost_entries = true,
+            Err(_) => lock(&self.state).has_lost_entries = true,
         }
     }
 }
@@ -110,10 +111,7 @@ fn read(
     limit: usize,
     wanted: impl Fn(&Connection) -> bool,
 ) -> io::Result<Excerpt> {
-    let mut file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Excerpt::default()),
-        file => file?,
-    };
+    let mut file = File::open(path)?;
     let mut excerpt = Excerpt { is_crowded: file.metadata()?.len() >= CROWDED_BYTES, ..Excerpt::default() };
     file.seek(SeekFrom::Start(offset))?;
     for line in BufReader::new(file).split(b'\n') {
@@ -132,7 +130,7 @@ fn read(
 
 impl Control {
     pub(super) fn journal_path(&self, session: &SessionId) -> PathBuf {
-        self.directory.join("output").join(session.as_ref()).join("connections")
+        self.output_directory().join(session.as_ref()).join("connections")
     }
 
     pub async fn connections(
@@ -182,7 +180,7 @@ impl Control {
             live.journal.flush().await;
         }
         let path = self.journal_path(session);
-        let excerpt = tokio::task::spawn_blocking(move || read(&path, offset, limit, wanted)).await;
-        excerpt.during("read a session's connections")?.during("read a session's connections")
+        let excerpt = blocking(move || or_absent(read(&path, offset, limit, wanted))).await;
+        excerpt.during("read a session's connections")
     }
 }
