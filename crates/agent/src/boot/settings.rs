@@ -33,8 +33,10 @@ pub fn write(root: &Root, certificates: &[String], gateway: Option<&str>) {
     for (certificate, number) in certificates.iter().zip(1..) {
         install(&format!("{CERTIFICATES}/forkyard-{number}.crt"), certificate);
     }
-    for (path, certificate) in GATEWAY_CERTIFICATE.into_iter().zip(gateway.into_iter().cycle()) {
-        install(path, certificate);
+    if let Some(certificate) = gateway {
+        for path in GATEWAY_CERTIFICATE {
+            install(path, certificate);
+        }
     }
     let certificates = certificates.iter().map(String::as_str).chain(gateway).map(str::trim);
     if certificates.clone().next().is_some() {

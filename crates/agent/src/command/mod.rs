@@ -146,11 +146,9 @@ impl Command {
         };
         tokio::join!(stdout.drain(&self.log), stderr.drain(&self.log), close_input);
         self.log.append(Frame::End(End {
-            status: exit.status,
             timed_out: overdue && matches!(exit.status, Status::Signalled(_)),
-            memory_kills: exit.memory_kills,
             refused_forks: Some(exit.refused_forks),
-            duration_ms: exit.at.duration_since(started).as_millis().try_into().unwrap_or(u64::MAX),
+            ..exit.end(started)
         }));
     }
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use forkyard_linux::spawn::{self, Failure, Stdio};
 use forkyard_protocol::agent::{Cgroups, RefusalKind};
-use forkyard_protocol::log::Status;
+use forkyard_protocol::log::{End, Status};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -50,6 +50,19 @@ pub struct Exit {
     pub memory_kills: u32,
     pub refused_forks: u32,
     pub at: Instant,
+}
+
+impl Exit {
+    /// The last frame of a program that began at `started`, without what only a command reports.
+    pub fn end(self, started: Instant) -> End {
+        End {
+            status: self.status,
+            timed_out: false,
+            memory_kills: self.memory_kills,
+            refused_forks: None,
+            duration_ms: self.at.duration_since(started).as_millis().try_into().unwrap_or(u64::MAX),
+        }
+    }
 }
 
 impl Processes {

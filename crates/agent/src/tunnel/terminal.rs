@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use forkyard_protocol::agent::{RefusalKind, WindowSize};
-use forkyard_protocol::log::{End, Frame};
+use forkyard_protocol::log::Frame;
 use forkyard_protocol::packet::pack;
 use futures_util::{Stream, stream};
 use rustix::fs::{Mode, OFlags};
@@ -101,15 +101,7 @@ impl Terminal {
         {
             Frame::Stdout(&bytes).encode(frames);
         }
-        let duration_ms = exit.at.duration_since(self.started).as_millis().try_into().unwrap_or(u64::MAX);
-        let end = End {
-            status: exit.status,
-            timed_out: false,
-            memory_kills: exit.memory_kills,
-            refused_forks: None,
-            duration_ms,
-        };
-        Frame::End(end).encode(frames);
+        Frame::End(exit.end(self.started)).encode(frames);
     }
 }
 
