@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use forkyard_wire::{ErrorReply, Pagination};
+use forkyard_wire::{ApiError, Code, ErrorReply, Pagination};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +20,11 @@ const RETRY_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_RETRY_PATIENCE: Duration = Duration::from_secs(1);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const PAGE_SIZE: &str = "100";
+
+/// The code of the server's refusal, if the error is one.
+pub fn code_of(error: &anyhow::Error) -> Option<Code> {
+    error.downcast_ref::<ApiError>().map(|refusal| refusal.code)
+}
 
 pub struct Client {
     http: reqwest::Client,
@@ -57,7 +62,7 @@ impl Client {
         self.open(request).await?.json().await.with_context(|| self.strange())
     }
 
-    /// Gives a success unread. A refusal comes back as the server's own [`ApiError`](forkyard_wire::ApiError).
+    /// Gives a success unread. A refusal comes back as the server's own [`ApiError`].
     pub async fn open(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         self.accept(request.send().await).await
     }

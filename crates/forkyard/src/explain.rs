@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
-use forkyard_wire::{ApiError, BundleQuery, Code, CommandId, ExplainQuery, Explanation, check_name};
+use forkyard_wire::{BundleQuery, Code, CommandId, ExplainQuery, Explanation};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::client::Client;
+use crate::client::{Client, code_of};
 use crate::report::Report;
+use crate::state;
 
 #[derive(Debug, Args)]
 pub struct Command {
@@ -44,10 +45,9 @@ impl Command {
     }
 
     async fn explain(self, client: &Client) -> anyhow::Result<Explanation> {
-        let name = self.name.trim();
-        check_name("name", name)?;
+        let name = state::name(&self.name)?;
         let query = ExplainQuery { command_id: self.command_id };
-        let route = ["forkyard", "v1", "sandboxes", name, "explanation", "bundle"];
+        let route = ["forkyard", "v1", "sandboxes", &name, "explanation", "bundle"];
         let Some(file) = self.bundle else {
             return client.send(client.request(Method::GET, &route[..5]).query(&query)).await;
         };
@@ -64,7 +64,7 @@ impl Command {
 
 /// A key that cannot see the sandbox leaves no trace in it, so that class of failure is told here.
 fn classify(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref::<ApiError>().map(|refusal| refusal.code) {
+    match code_of(&error) {
         Some(Code::Unauthorized | Code::Forbidden) => {
             error.context("auth or scope: set FORKYARD_TOKEN to a valid key of the sandbox's project")
         }

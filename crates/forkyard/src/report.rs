@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use forkyard_protocol::defuse;
-use forkyard_wire::ApiError;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
+
+use crate::client::code_of;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -30,14 +31,18 @@ impl Report {
 
     pub fn failure(self, error: &anyhow::Error) {
         if self.json {
-            let code =
-                error.downcast_ref::<ApiError>().map_or(json!("failed"), |refusal| json!(refusal.code));
+            let code = code_of(error).map_or(json!("failed"), |code| json!(code));
             let reply = json!({ "error": { "code": code, "message": format!("{error:#}") } });
             let _ = writeln!(io::stdout(), "{reply}");
         } else {
             remark("error", format_args!("{error:#}"));
         }
     }
+}
+
+/// Whether printing failed because a reader such as `head` has seen all that it wants.
+pub fn reader_left(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Tells the user something on stderr, if that is still open. The text may quote a guest.

@@ -14,7 +14,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 
 use crate::client::Client;
-use crate::report::{Report, remark};
+use crate::report::{Report, reader_left, remark};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -131,10 +131,6 @@ impl Command {
                 let route = ["forkyard", "v1", "snapshots", snapshot.as_ref(), "export"];
                 download(&client, client.request(Method::GET, &route), &file, report).await
             }
-        };
-        // A reader such as `head` has seen all that it wants.
-        let reader_left = |error: &anyhow::Error| {
-            error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
         };
         outcome.or_else(|error| if reader_left(&error) { Ok(()) } else { Err(error) })
     }

@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
 use super::environment::Environment;
-use super::machine::{Machine, code_of, session_has_ended};
+use super::machine::{Machine, session_has_ended};
 use super::output;
 use super::signals::{BROKEN_PIPE, INTERRUPT, KILL, Signals, status_after};
-use crate::client::Client;
-use crate::report::{Report, remark};
+use crate::client::{Client, code_of};
+use crate::report::{Report, reader_left, remark};
 use crate::state::{milliseconds, name};
 
 const INPUT_CHUNK_BYTES: usize = 512 * 1024;
@@ -117,7 +117,7 @@ pub async fn attend(
     };
     // It must not run on with nobody attending, or act on a part of its input. It may have ended already.
     let _: anyhow::Result<CommandReply> = machine.client.send(kill(machine, command, KILL)).await;
-    if output::reader_left(&error) { Ok(status_after(BROKEN_PIPE)) } else { Err(error) }
+    if reader_left(&error) { Ok(status_after(BROKEN_PIPE)) } else { Err(error) }
 }
 
 fn status_of(ended: &Command) -> anyhow::Result<u8> {

@@ -5,10 +5,10 @@ use clap::Args;
 use forkyard_wire::{Code, Command, CommandId, CommandList, CommandReply, Session};
 use reqwest::Method;
 
-use super::machine::{Machine, code_of};
+use super::machine::Machine;
 use super::output;
-use crate::client::Client;
-use crate::report::Report;
+use crate::client::{Client, code_of};
+use crate::report::{Report, reader_left};
 use crate::state::name;
 use crate::state::table::{table, time};
 
@@ -47,7 +47,7 @@ impl Logs {
             None => commands(&machine).await?.commands.into_iter().next().context(none)?,
         };
         match output::print_all(client, &command, self.follow, report).await {
-            Err(error) if output::reader_left(&error) => Ok(()),
+            Err(error) if reader_left(&error) => Ok(()),
             printed => output::require_whole(&printed?),
         }
     }

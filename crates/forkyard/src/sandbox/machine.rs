@@ -4,14 +4,14 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::time::Duration;
 
-use forkyard_wire::{ApiError, Code, Sandbox, SandboxReply, Session, SessionReply};
+use forkyard_wire::{Code, Sandbox, SandboxReply, Session, SessionReply};
 use jiff::Timestamp;
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::client::Client;
-use crate::state::advise;
+use crate::client::{Client, code_of};
+use crate::state::{HELD, advise};
 
 pub const UNKNOWN_SANDBOX: &str = "`forkyard ls` shows them, and `forkyard create` makes one.";
 /// A session that is in use is extended by this much at a time.
@@ -43,7 +43,7 @@ impl<'a> Machine<'a> {
             .await
             .map_err(advise(Code::NotFound, UNKNOWN_SANDBOX))
             .map_err(advise(Code::SnapshotNotFound, &gone))
-            .map_err(advise(Code::Held, "`forkyard release` ends a hold."))?;
+            .map_err(advise(Code::Held, HELD))?;
         Ok(Self::new(client, reply))
     }
 
@@ -88,11 +88,6 @@ impl<'a> Machine<'a> {
             }
         }
     }
-}
-
-/// The code of the server's refusal, if the error is one.
-pub fn code_of(error: &anyhow::Error) -> Option<Code> {
-    error.downcast_ref::<ApiError>().map(|refusal| refusal.code)
 }
 
 pub fn session_has_ended(error: &anyhow::Error) -> bool {

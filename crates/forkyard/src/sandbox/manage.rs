@@ -11,7 +11,7 @@ use super::spec::{Spec, tag};
 use crate::client::Client;
 use crate::report::{Report, remark};
 use crate::state::table::{table, time};
-use crate::state::{advise, name};
+use crate::state::{HELD, advise, name};
 
 #[derive(Debug, Args)]
 pub struct Create {
@@ -141,7 +141,7 @@ impl Remove {
                 .send(request.query(&[("deleteOrphanSnapshots", self.snapshots)]))
                 .await
                 .map_err(advise(Code::NotFound, UNKNOWN_SANDBOX))
-                .map_err(advise(Code::Held, "`forkyard release` ends a hold."))?;
+                .map_err(advise(Code::Held, HELD))?;
             report.result(&reply, format_args!("Deleted {name}."))
         })
         .await

@@ -19,8 +19,7 @@ use clap::Subcommand;
 use forkyard_wire::Code;
 
 pub use self::machine::Machine;
-use self::machine::code_of;
-use crate::client::Client;
+use crate::client::{Client, code_of};
 use crate::report::Report;
 
 /// The status of `run`, `exec` and `shell` when they fail themselves, which few programs exit with.

@@ -1,7 +1,5 @@
 //! A command's output, byte for byte: read across broken connections, and written to our own streams.
 
-use std::io;
-
 use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -120,9 +118,4 @@ pub fn require_whole(command: &Command) -> anyhow::Result<()> {
          write it to a file in the sandbox, and fetch that with `forkyard cp`"
     );
     Ok(())
-}
-
-/// Whether printing failed because a reader such as `head` has seen all that it wants.
-pub fn reader_left(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

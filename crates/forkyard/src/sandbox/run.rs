@@ -10,12 +10,12 @@ use forkyard_wire::{Code, CommandReply, TerminalReply};
 use reqwest::Method;
 
 use super::exec::{Program, attend};
-use super::machine::{Machine, code_of};
+use super::machine::Machine;
 use super::manage::announce_ports;
 use super::shell;
 use super::signals::{Signals, status_after};
 use super::spec::Spec;
-use crate::client::Client;
+use crate::client::{Client, code_of};
 use crate::report::{Report, remark};
 
 /// Signals do not cut cleaning up short for this long, since people and supervisors send several.

@@ -27,7 +27,7 @@ use super::output::{self, Piece};
 use super::signals::{BROKEN_PIPE, Signals, status_after};
 use super::terminal::{self, RawMode};
 use crate::client::Client;
-use crate::report::Report;
+use crate::report::{Report, reader_left};
 use crate::state::name;
 
 const DEFAULT_SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
@@ -80,7 +80,7 @@ pub async fn attend(
     let outcome = tokio::select! {
         shown = show(receiver, report) => match shown {
             Ok(status) => return Ok(status),
-            Err(error) if output::reader_left(&error) => return Ok(status_after(BROKEN_PIPE)),
+            Err(error) if reader_left(&error) => return Ok(status_after(BROKEN_PIPE)),
             Err(error) => Err(error),
         },
         never = type_in(sender, resizes) => match never {},

@@ -58,7 +58,7 @@ impl Command {
 }
 
 /// Calls a route beneath `/forkyard/v1`.
-pub async fn call<T: DeserializeOwned>(
+async fn call<T: DeserializeOwned>(
     client: &Client,
     method: Method,
     path: &[&str],
@@ -67,6 +67,9 @@ pub async fn call<T: DeserializeOwned>(
     let request = client.request(method, &[&["forkyard", "v1"], path].concat());
     client.send(if let Some(body) = body { request.json(&body) } else { request }).await
 }
+
+/// The advice for [`Code::Held`].
+pub const HELD: &str = "`forkyard release` ends a hold.";
 
 /// Adds to a refusal with this code the next step, in the command line's terms.
 pub fn advise(code: Code, advice: &str) -> impl FnOnce(anyhow::Error) -> anyhow::Error {

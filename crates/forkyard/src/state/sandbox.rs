@@ -5,7 +5,7 @@ use forkyard_wire::{Code, ForksReply, SandboxReply, SandboxStatus, SnapshotId, S
 use reqwest::Method;
 use serde_json::json;
 
-use super::{advise, call, name, snapshot_id};
+use super::{HELD, advise, call, name, snapshot_id};
 use crate::client::Client;
 use crate::inspect::Subject;
 use crate::report::Report;
@@ -93,7 +93,7 @@ async fn roll_back(client: &Client, report: Report, name: &str, snapshot: &Snaps
     let body = json!({ "snapshotId": snapshot });
     let reply: SandboxReply = call(client, Method::POST, &["sandboxes", name, "rollback"], Some(body))
         .await
-        .map_err(advise(Code::Held, "`forkyard release` ends a hold."))?;
+        .map_err(advise(Code::Held, HELD))?;
     let verb = if reply.sandbox.status == SandboxStatus::Running { "is running" } else { "will resume" };
     report.result(&reply, format_args!("{name} {verb} from {snapshot}."))
 }

@@ -11,15 +11,14 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 
 use super::unpack::unpack;
-use super::{Tally, escaped, place};
+use super::{CHUNK_BYTES, Tally, escaped, place};
 use crate::client::Client;
 use crate::inspect::Subject;
+use crate::report::reader_left;
 use crate::sandbox::machine::Machine;
-use crate::sandbox::output::{self, Piece, reader_left};
+use crate::sandbox::output::{self, Piece};
 use crate::sandbox::signals::Signals;
 
-/// What a pipe holds.
-const CHUNK_BYTES: usize = 64 * 1024;
 /// This much of what the guest's `tar` complains of is shown.
 const MAX_COMPLAINT_BYTES: usize = 4096;
 

@@ -22,6 +22,9 @@ use crate::client::Client;
 use crate::inspect::Subject;
 use crate::report::{Report, progress, remark};
 
+/// What a pipe holds.
+const CHUNK_BYTES: usize = 64 * 1024;
+
 #[derive(Debug, Args)]
 pub struct Cp {
     /// Files or folders: PATH here, or NAME:PATH in a sandbox. DIR/. stands for what is in DIR

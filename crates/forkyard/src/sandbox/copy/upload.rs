@@ -12,12 +12,10 @@ use tokio::net::unix::pipe::Receiver;
 use tokio_util::io::ReaderStream;
 
 use super::pack::pack;
-use super::{Tally, place};
-use crate::sandbox::machine::{Machine, code_of};
-use crate::sandbox::output::reader_left;
-
-/// What a pipe holds.
-const CHUNK_BYTES: usize = 64 * 1024;
+use super::{CHUNK_BYTES, Tally, place};
+use crate::client::code_of;
+use crate::report::reader_left;
+use crate::sandbox::machine::Machine;
 
 pub async fn copy(
     machine: &mut Machine<'_>,
