@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
-import { succeed } from "./support/programs.mjs";
+import { succeed, withOnly } from "./support/programs.mjs";
 import { startServer } from "./support/server.mjs";
 
 const server = await startServer();
@@ -28,7 +28,6 @@ for (const [version, name, identity, afterStop] of [
   ["5.0", "sandbox-5", "ubuntu /vercel\n", "42"],
 ]) {
   test(`a program for SDK ${version} runs with only FORKYARD_URL and FORKYARD_TOKEN set`, async () => {
-    const variables = Object.entries(server.clientEnv).map(([key, value]) => `${key}=${value}`);
     const program = [
       process.execPath,
       "--import",
@@ -36,7 +35,7 @@ for (const [version, name, identity, afterStop] of [
       "tests/e2e/programs/unchanged.mjs",
       name,
     ];
-    const seen = JSON.parse(await succeed(["env", "--ignore-environment", ...variables, ...program]));
+    const seen = JSON.parse(await succeed([...withOnly(server.clientEnv), ...program]));
     assert.deepEqual(seen, { ...ALWAYS, identity, afterStop });
   });
 }

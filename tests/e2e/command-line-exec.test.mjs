@@ -7,6 +7,7 @@ import test from "node:test";
 import { sha256 } from "./support/archives.mjs";
 import { commandLineOf, proxyTo } from "./support/command-line.mjs";
 import { until } from "./support/poll.mjs";
+import { gate } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 
 const server = await startServer({ flags: ["--output-limit", "32MiB"] });
@@ -20,7 +21,6 @@ const untilGone = (name) =>
     `${name} to end`,
     async () => (await attempt(...sh(`grep -qx ${name} /proc/[0-9]*/comm`))).status !== 0,
   );
-const awaitFile = (name) => `until [ -e /tmp/${name} ]; do sleep 0.05; done`;
 
 test("any bytes pass in, and out on both streams, with the exit code", async () => {
   const input = randomBytes(1_500_000);
@@ -69,7 +69,7 @@ test("its own failures have their own status, and say what to do", async () => {
 
 test("signals reach the command, which decides what they mean", async () => {
   const traps = ["HUP", "INT", "QUIT", "USR1", "USR2"].map((name) => `trap 'echo ${name}' ${name}`);
-  const script = `${traps.join("; ")}; trap 'exit 9' TERM; echo ready; ${awaitFile("never")}`;
+  const script = `${traps.join("; ")}; trap 'exit 9' TERM; echo ready; ${gate("never")}`;
   const { child, printed, ended } = begin(...sh(script));
   await printed(/ready/);
   for (const name of ["HUP", "INT", "QUIT", "USR1", "USR2"]) {
@@ -81,7 +81,7 @@ test("signals reach the command, which decides what they mean", async () => {
 });
 
 test("a second Ctrl-C kills, and under nohup a hangup is ignored", async () => {
-  const script = `trap 'echo HUP' HUP; trap 'echo INT' INT; echo ready; ${awaitFile("never")}`;
+  const script = `trap 'echo HUP' HUP; trap 'echo INT' INT; echo ready; ${gate("never")}`;
   const { child, printed, ended } = bash(`exec nohup "$FORKYARD_BIN" exec box sh -c "${script}"`);
   await printed(/ready/);
   child.kill("SIGHUP");
@@ -135,14 +135,7 @@ test("it carries on across a restart of the server", async () => {
 });
 
 test("logs prints what there is, follows, and lists", async () => {
-  const id = await text(
-    "exec",
-    "-d",
-    "box",
-    "sh",
-    "-c",
-    `printf '一\x1b[2J\n'; ${awaitFile("go")}; echo last`,
-  );
+  const id = await text("exec", "-d", "box", "sh", "-c", `printf '一\x1b[2J\n'; ${gate("go")}; echo last`);
   const follower = begin("logs", "-f", "box");
   await follower.printed(/一/);
   assert.equal(await text("logs", "box"), "一\x1b[2J");

@@ -9,6 +9,7 @@ import tls from "node:tls";
 import { commandLineOf, proxyTo } from "./support/command-line.mjs";
 import { until } from "./support/poll.mjs";
 import { succeed } from "./support/programs.mjs";
+import { gate } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 
 const server = await startServer();
@@ -49,7 +50,7 @@ test("a signal hangs up, and a stop under it is a failure", async () => {
   await signalled.printed(/ready/);
   process.kill(signalled.pid, "SIGTERM");
   assert.equal(await signalled.status(), 143);
-  await text("exec", "box", "sh", "-c", "until [ -e /tmp/hung-up ]; do sleep 0.05; done");
+  await text("exec", "box", "sh", "-c", gate("hung-up"));
 
   const stopped = await open("shell box sh -c 'echo ready; sleep 600'");
   await stopped.printed(/ready/);

@@ -7,11 +7,10 @@ import test from "node:test";
 import { gunzipSync } from "node:zlib";
 
 import { WITHOUT_CHECKOUT, newDirectory, packed, unpackDeb } from "./support/packages.mjs";
-import { REPOSITORY, succeed } from "./support/programs.mjs";
+import { REPOSITORY, succeed, withOnly } from "./support/programs.mjs";
+import { PYTHON } from "./support/python.mjs";
 import { createSandbox, shell } from "./support/sandboxes.mjs";
 import { emptyServer, startServer } from "./support/server.mjs";
-
-const PYTHON = join(REPOSITORY, "target/tools/python/bin/python");
 
 const root = await unpackDeb();
 const binary = join(root, "usr/bin/forkyard");
@@ -20,8 +19,7 @@ const server = await startServer({ binary, flags: ["--config", settings] });
 
 /** Runs a client's program in `cwd`, with nothing in its environment but the server and the key. */
 function runClient(cwd, ...command) {
-  const variables = Object.entries(server.clientEnv).map(([key, value]) => `${key}=${value}`);
-  return succeed(["env", "--ignore-environment", ...variables, ...command], { cwd });
+  return succeed([...withOnly(server.clientEnv), ...command], { cwd });
 }
 
 test("the .deb's server runs a sandbox where the checkout is hidden", async (context) => {

@@ -1,7 +1,7 @@
 // What passes through a preview, and what a guest or a visitor with bad manners can and cannot do.
 
 import assert from "node:assert/strict";
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { on, once } from "node:events";
 import { buffer } from "node:stream/consumers";
 import test from "node:test";
@@ -9,6 +9,7 @@ import test from "node:test";
 import { installApp, startApp, waitForPort } from "./ingress/guest.mjs";
 import { assertProblem, begin, connect, seenBy, visit } from "./ingress/visitor.mjs";
 import { apiOf, times } from "./support/api.mjs";
+import { sha256 } from "./support/archives.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
 import { createSandbox, detach, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
@@ -23,7 +24,6 @@ const [web, files] = sandbox.routes.map(({ url }) => url);
 await installApp(sandbox);
 await startApp(server, sandbox, [3000]);
 
-const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
 const untilHeld = (count) => untilEqual(async () => (await visit(`${web}/held`)).text, String(count));
 /** Has the app answer with exactly these lines. */
 const answerWith = (...lines) => visit(`${web}/raw`, { body: lines.join("\r\n") });

@@ -10,16 +10,15 @@ import { pipeline } from "node:stream";
 import test from "node:test";
 import tls from "node:tls";
 
-import { E2E_ROOT, execute, succeed } from "./support/programs.mjs";
+import { E2E_ROOT, execute, succeed, withOnly } from "./support/programs.mjs";
 import { PYTHON, WITH_PACKAGE } from "./support/python.mjs";
 import { startServer } from "./support/server.mjs";
 
 const server = await startServer();
 
 const command = (program, env) => {
-  const variables = Object.entries({ ...WITH_PACKAGE, ...server.clientEnv, ...env });
-  const settings = variables.map(([name, value]) => `${name}=${value}`);
-  return ["env", "--ignore-environment", ...settings, PYTHON, "-c", program];
+  const variables = { ...WITH_PACKAGE, ...server.clientEnv, ...env };
+  return [...withOnly(variables), PYTHON, "-c", program];
 };
 const run = async (program, env) => (await succeed(command(program, env))).trimEnd();
 

@@ -14,6 +14,7 @@ import { restore } from "./support/backups.mjs";
 import { until } from "./support/poll.mjs";
 import { FORKYARD_BIN, REPOSITORY, execute, succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
+import { gate } from "./support/sandboxes.mjs";
 import { emptyServer, startServer } from "./support/server.mjs";
 import { OURS, holderOf, newHolder, newProject, uniqueName } from "./support/teams.mjs";
 
@@ -150,7 +151,7 @@ test("revoking a key cuts its streams and uploads, spares the rest, and outlasts
   const [doomed, other] = await times(2, () => newHolder(server, "run", web));
   const { session } = await apiOf(doomed).create();
   const base = `/v2/sandboxes/sessions/${session.id}`;
-  const script = "until [ -e /tmp/gate ]; do sleep 0.05; done; echo secret";
+  const script = `${gate()}; echo secret`;
   const { command } = await apiOf(doomed).run(session.id, { command: "sh", args: ["-c", script] });
   const follow = (holder) => holder.fetch("GET", `${base}/cmd/${command.id}/logs`);
   const body = new ReadableStream({ start: (controller) => controller.enqueue(Buffer.from([0x1f])) });

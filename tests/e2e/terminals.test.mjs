@@ -1,12 +1,13 @@
 // Terminals, frame for frame as Vercel's clients expect them.
 
 import assert from "node:assert/strict";
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import test from "node:test";
 
 import { Terminal } from "./ingress/terminal.mjs";
 import { visit } from "./ingress/visitor.mjs";
 import { times } from "./support/api.mjs";
+import { sha256 } from "./support/archives.mjs";
 import { until } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { attempt, createSandbox, gate, openGate, sessionPath, shell } from "./support/sandboxes.mjs";
@@ -79,8 +80,7 @@ test("every byte gets through, in both directions, when each side is slow in tur
   await until("the input to be stored", () => succeeds(`test $(stat -c %s /tmp/in) = ${bytes.length}`));
   terminal.socket.resume();
   assert.equal((await terminal.end()).code, 0);
-  const hash = (data) => createHash("sha256").update(data).digest("hex");
-  assert.equal(hash(terminal.bytes.subarray(1)), hash(bytes));
+  assert.equal(sha256(terminal.bytes.subarray(1)), sha256(bytes));
 });
 
 test("a client that does not read holds up its own program, and nothing else", async () => {

@@ -7,7 +7,7 @@ import fs from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
 
-import { E2E_ROOT, FORKYARD_BIN, execute, succeed } from "./support/programs.mjs";
+import { E2E_ROOT, FORKYARD_BIN, execute, succeed, withOnly } from "./support/programs.mjs";
 import { PYTHON, WITH_PACKAGE } from "./support/python.mjs";
 import { startServer } from "./support/server.mjs";
 
@@ -23,8 +23,7 @@ const home = join(scratch(), `a "home" of 100% é`);
 /** The command line of a wrapped program that has no variables but these. */
 function wrapped(program, env) {
   const variables = { PATH: process.env.PATH, HOME: home, ...server.clientEnv, ...env };
-  const settings = Object.entries(variables).map(([name, value]) => `${name}=${value}`);
-  return ["env", "--ignore-environment", ...settings, FORKYARD_BIN, "wrap", "--", ...program];
+  return [...withOnly(variables), FORKYARD_BIN, "wrap", "--", ...program];
 }
 
 const run = async (program, env) => (await succeed(wrapped(program, env))).trimEnd();

@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
 
 import { until } from "./poll.mjs";
-import { REPOSITORY, execute, succeed } from "./programs.mjs";
+import { REPOSITORY, execute, succeed, withOnly } from "./programs.mjs";
 
 export class OfficialCli {
   #program;
@@ -25,7 +25,7 @@ export class OfficialCli {
       NO_COLOR: 1,
     };
     this.#program = [
-      ...["env", "--ignore-environment", ...Object.entries(variables).map((pair) => pair.join("="))],
+      ...withOnly(variables),
       ...[process.execPath, "--import", import.meta.resolve("forkyard/register")],
       join(REPOSITORY, "node_modules/.bin/sandbox"),
     ];

@@ -32,3 +32,8 @@ export async function succeed(command, options) {
   assert.equal(status, 0, `${command.join(" ")} ended with ${status}:\n${stdout}${stderr}`);
   return stdout;
 }
+
+/** The start of a command line whose program gets these variables and no others. */
+export function withOnly(variables) {
+  return ["env", "--ignore-environment", ...Object.entries(variables).map((pair) => pair.join("="))];
+}
