@@ -108,7 +108,13 @@ impl Guest {
         let entry = Entry { purpose, ticket: Arc::clone(&ticket), stop: stop.clone(), ended: ended.clone() };
         state.flows.insert(id, entry);
         Ok((
-            Flow { guest: Arc::clone(self), ticket, id, stop, _share: share, _ended: ended.drop_guard() },
+            Flow {
+                guest: Arc::clone(self),
+                ticket,
+                stop,
+                _share: share,
+                place: Place { guest: Arc::clone(self), id, _ended: ended.drop_guard() },
+            },
             basis,
         ))
     }
@@ -167,10 +173,18 @@ impl Stopping {
 pub struct Flow {
     pub guest: Arc<Guest>,
     pub ticket: Arc<Ticket>,
-    id: u64,
     stop: CancellationToken,
     _share: Share,
-    /// Last, so that the ticket is on record before anyone learns of the end.
+    /// Last, so that it lets go of the ticket last.
+    place: Place,
+}
+
+/// A flow's entry among the guest's. Removing it puts the ticket on record, under the lock: so a link
+/// that closes either waits for the flow or finds it recorded.
+#[derive(Debug)]
+struct Place {
+    guest: Arc<Guest>,
+    id: u64,
     _ended: DropGuard,
 }
 
@@ -195,7 +209,7 @@ impl Flow {
     pub fn turn_to(&self, purpose: Purpose) -> Result<(), Basis> {
         let mut state = lock(&self.guest.state);
         self.ticket.note(Ok(state.judge(&purpose)?));
-        state.flows.entry(self.id).and_modify(|entry| entry.purpose = purpose);
+        state.flows.entry(self.place.id).and_modify(|entry| entry.purpose = purpose);
         Ok(())
     }
 
@@ -205,8 +219,9 @@ impl Flow {
     }
 }
 
-impl Drop for Flow {
+impl Drop for Place {
     fn drop(&mut self) {
-        lock(&self.guest.state).flows.remove(&self.id);
+        let mut state = lock(&self.guest.state);
+        drop(state.flows.remove(&self.id));
     }
 }
