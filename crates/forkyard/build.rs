@@ -36,9 +36,15 @@ fn main() {
         "cargo::rustc-env=AGENT_EXECUTABLE={}",
         directory.join(target).join("agent/forkyard-agent").display()
     );
-    for input in
-        ["../agent", "../linux", "../protocol", "../../Cargo.toml", "../../Cargo.lock", "../../images"]
-    {
+    for input in [
+        "../agent",
+        "../linux",
+        "../protocol",
+        "../../Cargo.toml",
+        "../../Cargo.lock",
+        "../../images",
+        "../../engines",
+    ] {
         println!("cargo::rerun-if-changed={input}");
     }
     println!("cargo::rerun-if-changed=../../clients/node/src");

@@ -1,13 +1,15 @@
 //! PID 1 of every sandbox.
 //!
-//! One executable plays three parts. The keeper starts it as the [agent](server) or as one of the
-//! [tools], and the agent starts it again as the [worker](files::worker) for each file call.
+//! One executable plays four parts. The keeper starts it as the [agent](server), as an engine's [monitor] or as
+//! one of the [tools], and the agent starts it again as the [worker](files::worker) for each file call.
 
 mod archive;
 mod boot;
 mod command;
 mod files;
+mod line;
 mod message;
+mod monitor;
 mod process;
 mod refusal;
 mod root;
@@ -19,9 +21,14 @@ mod users;
 use std::process::ExitCode;
 use std::{env, io};
 
-use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation};
+use forkyard_linux::spawn::inherit;
+use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
 use rustix::fs::Mode;
 use rustix::process::DumpableBehavior;
+use tokio::net::UnixListener;
+use tokio::runtime::{Builder, LocalOptions};
+
+use crate::line::Line;
 
 fn main() -> ExitCode {
     match run() {
@@ -48,10 +55,24 @@ fn run() -> io::Result<()> {
         io::Error::other("this program runs only inside a sandbox, started by `forkyard serve`")
     })?;
     match serde_json::from_str(&invocation)? {
-        Invocation::Serve { cgroups } => server::run(cgroups),
+        Invocation::Serve { cgroups } => on_one_thread(async { server::listen(listener()?, cgroups).await }),
+        Invocation::ServeLine { cgroups } => {
+            on_one_thread(async { server::attend(Line::new(inherit(LISTENER_DESCRIPTOR)?)?, cgroups).await })
+        }
+        Invocation::Monitor(machine) => on_one_thread(async { monitor::run(machine, listener()?).await }),
         Invocation::Unpack => tools::unpack(),
 
         Invocation::Browse => tools::browse(),
         Invocation::Compare { same_image } => tools::compare(same_image),
     }
+}
+
+fn on_one_thread(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?.block_on(work)
+}
+
+fn listener() -> io::Result<UnixListener> {
+    let listener = std::os::unix::net::UnixListener::from(inherit(LISTENER_DESCRIPTOR)?);
+    listener.set_nonblocking(true)?;
+    UnixListener::from_std(listener)
 }

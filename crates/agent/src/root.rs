@@ -28,10 +28,21 @@ impl Root {
     fn open(&self, path: &Path, flags: OFlags) -> std::result::Result<OwnedFd, Errno> {
         let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_XDEV | ResolveFlags::NO_MAGICLINKS;
-        (0..RESOLVE_ATTEMPTS)
+        let opened = (0..RESOLVE_ATTEMPTS)
             .map(|_| rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve))
-            .find(|result| !matches!(result, Err(Errno::AGAIN)))
-            .unwrap_or(Err(Errno::AGAIN))
+            .find(|result| !matches!(result, Err(Errno::AGAIN)));
+        match opened.unwrap_or(Err(Errno::AGAIN)) {
+            Err(Errno::NOSYS) => self.open_and_check(path, flags),
+            opened => opened,
+        }
+    }
+
+    /// gVisor has no `openat2`, so there a path is judged by where it ends.
+    fn open_and_check(&self, path: &Path, flags: OFlags) -> std::result::Result<OwnedFd, Errno> {
+        let beneath = Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
+        let file = rustix::fs::openat(&self.0, beneath, flags, Mode::empty())?;
+        let same_mount = rustix::fs::fstat(&file)?.st_dev == rustix::fs::fstat(&self.0)?.st_dev;
+        if same_mount { Ok(file) } else { Err(Errno::XDEV) }
     }
 
     pub fn directory(&self, path: &Path) -> std::result::Result<OwnedFd, Errno> {

@@ -7,9 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forkyard_protocol::agent::{
-    Call, Cgroups, Dial, Hello, LISTENER_DESCRIPTOR, Terminal, UNKNOWN_CALL, VERSION,
-};
+use forkyard_protocol::agent::{Call, Cgroups, Dial, Hello, Refusal, Terminal, UNKNOWN_CALL, VERSION};
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Request, Response, StatusCode};
@@ -18,14 +16,15 @@ use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http2;
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::runtime::{Builder, LocalOptions};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio_util::io::StreamReader;
 
 use crate::boot::{self, Guest};
 use crate::command::Commands;
 use crate::files::{self, Job};
+use crate::line::{self, Line};
 use crate::message;
 use crate::process::Processes;
 use crate::refusal::{Result, invalid};
@@ -48,37 +47,48 @@ struct Agent {
     tunnels: Tunnels,
 }
 
-pub fn run(cgroups: Cgroups) -> io::Result<()> {
-    let listener =
-        std::os::unix::net::UnixListener::from(forkyard_linux::spawn::inherit(LISTENER_DESCRIPTOR)?);
-    listener.set_nonblocking(true)?;
-    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
-    runtime.block_on(async {
-        let agent = Agent {
-            guest: RefCell::default(),
-            processes: Processes::start(cgroups)?,
-            commands: Rc::default(),
-            tunnels: Tunnels::default(),
-        };
-        accept(UnixListener::from_std(listener)?, Rc::new(agent)).await
-    })
-}
-
-async fn accept(listener: UnixListener, agent: Rc<Agent>) -> ! {
+/// Serves the connections that come to a socket.
+pub async fn listen(listener: UnixListener, cgroups: Cgroups) -> io::Result<()> {
+    let agent = Agent::start(cgroups)?;
     let mut current: Option<JoinHandle<()>> = None;
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        if let Some(previous) = current.replace(spawn_local(serve(stream, Rc::clone(&agent)))) {
+        if let Some(previous) = current.replace(agent.serve(stream)) {
             previous.abort();
         }
     }
 }
 
-async fn serve(stream: UnixStream, agent: Rc<Agent>) {
-    let service = hyper::service::service_fn(move |request| respond(Rc::clone(&agent), request));
+/// Serves the connections that come over a monitor's line.
+pub async fn attend(mut line: Line, cgroups: Cgroups) -> io::Result<()> {
+    let agent = Agent::start(cgroups)?;
+    line.wait().await?;
+    loop {
+        line.answer().await?;
+        let (near, far) = tokio::io::duplex(line::FRAME_BYTES);
+        let current = agent.serve(far);
+        line.carry(near).await?;
+        current.abort();
+    }
+}
+
+/// Gives one answer to every call, for a monitor that has no agent.
+pub async fn refuse_all(stream: UnixStream, refusal: Refusal) {
+    serve(stream, async move |_| Err(refusal.clone())).await;
+}
+
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    answer: impl AsyncFn(Request<Incoming>) -> Result<Body> + 'static,
+) {
+    let answer = Rc::new(answer);
+    let service = hyper::service::service_fn(move |request| {
+        let answer = Rc::clone(&answer);
+        async move { Ok::<_, Infallible>(respond(answer(request).await)) }
+    });
     // The peer is our own server, so hyper's defences against floods of streams would only cut it off.
     let connection = http2::Builder::new(LocalExecutor)
         .max_concurrent_streams(None)
@@ -94,20 +104,31 @@ async fn serve(stream: UnixStream, agent: Rc<Agent>) {
     let _ = connection.await;
 }
 
-async fn respond(
-    agent: Rc<Agent>,
-    request: Request<Incoming>,
-) -> std::result::Result<Response<Body>, Infallible> {
-    let (status, body) = match agent.answer(request).await {
+fn respond(answer: Result<Body>) -> Response<Body> {
+    let (status, body) = match answer {
         Ok(body) => (StatusCode::OK, body),
         Err(refusal) => (StatusCode::BAD_REQUEST, json(refusal)),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    Ok(response)
+    response
 }
 
 impl Agent {
+    fn start(cgroups: Cgroups) -> io::Result<Rc<Self>> {
+        Ok(Rc::new(Self {
+            guest: RefCell::default(),
+            processes: Processes::start(cgroups)?,
+            commands: Rc::default(),
+            tunnels: Tunnels::default(),
+        }))
+    }
+
+    fn serve(self: &Rc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + 'static) -> JoinHandle<()> {
+        let agent = Rc::clone(self);
+        spawn_local(serve(stream, async move |request| agent.answer(request).await))
+    }
+
     async fn answer(&self, request: Request<Incoming>) -> Result<Body> {
         let path = request.uri().path();
         let call = Call::parse(path).ok_or_else(|| invalid(format_args!("{UNKNOWN_CALL} {path}")))?;
@@ -163,6 +184,10 @@ impl Agent {
                 json(())
             }
             Call::Listeners => json(port::listeners()?),
+            Call::Flush => {
+                rustix::fs::sync();
+                json(())
+            }
         })
     }
 

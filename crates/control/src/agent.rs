@@ -29,6 +29,8 @@ use tokio_util::sync::CancellationToken;
 pub use self::tunnel::{Outflow, Tunnel};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// An emulated machine on a busy host has a kernel to start first.
+const BOOT_PATIENCE: Duration = Duration::from_secs(180);
 /// The most that the server buffers for one stream whose reader is slow.
 const STREAM_WINDOW_BYTES: u32 = 512 * 1024;
 /// So large that stalled streams never hold up the others.
@@ -114,7 +116,12 @@ impl Agent {
     }
 
     pub async fn boot(&self, boot: &Boot) -> Result<(), Trouble> {
-        self.ask(Call::Boot, whole(line(boot))).await
+        let booted = async { decode(self.open(Call::Boot, whole(line(boot))).await?).await };
+        tokio::time::timeout(BOOT_PATIENCE, booted).await.map_err(Trouble::silent)?
+    }
+
+    pub async fn flush(&self) -> Result<(), Trouble> {
+        self.ask(Call::Flush, whole(Vec::new())).await
     }
 
     pub async fn spawn(&self, command: &CommandId, spawn: &Spawn) -> Result<Spawned, Trouble> {

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use forkyard_protocol::engine::Kernel;
 use forkyard_protocol::keeper::{
     DiskUse, Failure, FailureKind, Launch, Load, Reply, Request, Tool, Usage, VOLUMES_PER_PAGE, VolumeId,
     VolumeKind,
@@ -137,6 +138,12 @@ impl Keeper {
         self.ask("delete a volume", Request::Delete { kind, id }).await.map(drop)
     }
 
+    /// `field` is where the caller named the engine.
+    pub async fn find_engine(&self, field: &str, kernel: Kernel) -> Result<()> {
+        let answer = self.exchange(&Request::FindEngine { kernel }).await.during("find the engine")?;
+        answer.map(drop).map_err(|failure| ApiError::unsupported(field, failure).into())
+    }
+
     pub async fn launch(&self, launch: Launch) -> Result<UnixStream> {
         stream(self.ask("start the sandbox", Request::Launch(launch)).await?.1)
     }
@@ -154,6 +161,13 @@ impl Keeper {
     pub async fn gauge(&self, slot: Slot, disk: VolumeId) -> Result<(Load, DiskUse)> {
         match self.ask("read the sandbox's gauges", Request::Gauge { slot, disk }).await? {
             (Reply::Gauges(load, disk), _) => Ok((load, disk)),
+            _ => unexpected(),
+        }
+    }
+
+    pub async fn memory_kills(&self, slot: Slot) -> Result<u64> {
+        match self.ask("count the kills for memory", Request::CountMemoryKills { slot }).await? {
+            (Reply::Count(kills), _) => Ok(kills),
             _ => unexpected(),
         }
     }
@@ -224,6 +238,7 @@ fn failed(action: &'static str, failure: Failure) -> Error {
             Code::NoCapacity.because(format_args!("Could not {action}: {failure}.")).into()
         }
         FailureKind::Invalid => ApiError::invalid("mounts", failure).into(),
+        FailureKind::NoEngine => ApiError::unsupported("__engine", failure).into(),
         FailureKind::Missing | FailureKind::Other => Error::Fault { action, cause: failure.into() },
     }
 }

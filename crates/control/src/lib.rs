@@ -9,6 +9,7 @@ mod clock;
 mod command;
 mod drives;
 mod egress;
+mod engines;
 mod error;
 mod explain;
 mod fail_point;

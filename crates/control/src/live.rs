@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use forkyard_gateway::Link;
 use forkyard_protocol::Slot;
 use forkyard_store::{Project, SessionRecord};
-use forkyard_wire::{ApiError, Code, CommandId, ProjectId, SessionId, StopReason};
+use forkyard_wire::{ApiError, Code, CommandId, Engine, ProjectId, SessionId, StopReason};
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio_util::task::TaskTracker;
 
@@ -24,6 +24,7 @@ pub struct Live {
     pub id: SessionId,
     pub project: ProjectId,
     pub slot: Slot,
+    pub engine: Engine,
     pub cwd: String,
     pub agent: Agent,
     pub link: Link,
@@ -48,6 +49,7 @@ impl Live {
             id: session.id.clone(),
             project: session.project.clone(),
             slot: session.slot,
+            engine: session.engine,
             cwd: session.machine.cwd.clone(),
             agent,
             link,
@@ -112,6 +114,7 @@ impl Control {
         let why = match reason {
             Some(StopReason::Timeout) => " at its timeout",
             Some(StopReason::Exited) => " because its processes died",
+            Some(StopReason::Memory) => " at its memory limit",
             _ => "",
         };
         refuse(Code::SandboxStopped, format_args!("The sandbox has stopped{why}."))

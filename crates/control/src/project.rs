@@ -18,6 +18,8 @@ impl Control {
             environment: record.environment,
             team_id: record.team,
             team_name: record.team_slug,
+            default_engine: record.default_engine,
+            minimum_engine: record.minimum_engine,
             quotas: record.quotas,
         };
         ProjectReply { project }
@@ -34,6 +36,7 @@ impl Control {
             let changing = control.access.changing.lock().await;
             let mut project = control.project_record(&id).await?;
             project.log_retention = request.log_retention.or(project.log_retention);
+            control.choose_engines(&mut project, request).await?;
             project.quotas = request.quotas.unwrap_or_default().over(project.quotas);
             control.store.commit(Batch::new().put(&project), Durability::Disk).await?;
             drop(changing);

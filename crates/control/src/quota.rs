@@ -133,11 +133,9 @@ fn check(
 
 impl Control {
     /// Counts sandboxes of one project that are about to boot, or refuses them all.
-    pub(crate) async fn charge(&self, sandboxes: &[SandboxRecord]) -> Result<()> {
-        let Some(first) = sandboxes.first() else { return Ok(()) };
-        let quotas = self.project_record(&first.project).await?.quotas;
+    pub(crate) fn charge(&self, project: &Project, sandboxes: &[SandboxRecord]) -> Result<()> {
         let asked = sandboxes.iter().map(|sandbox| (sandbox.id.clone(), sandbox.settings.vcpus)).collect();
-        Ok(self.ledger.with(&first.project, |account| account.charge(quotas, asked, clock::now()))?)
+        Ok(self.ledger.with(&project.id, |account| account.charge(project.quotas, asked, clock::now()))?)
     }
 
     /// Refuses, before a running sandbox is stopped, if it could not start again. It reserves nothing.

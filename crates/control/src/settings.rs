@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use forkyard_store::Settings;
+use forkyard_store::{Project, Settings};
 use forkyard_wire::{ApiError, DAY, MAX_PORTS, Resources, SandboxRequest};
 
 use crate::Config;
@@ -17,9 +17,10 @@ pub const DEFAULT_REGION: &str = "iad1";
 const CLIENTS_MIB_PER_VCPU: u64 = 2048;
 
 impl Config {
-    pub(crate) fn default_settings(&self) -> Settings {
+    pub(crate) fn default_settings(&self, project: &Project) -> Settings {
         Settings {
             persistent: true,
+            engine: project.default_engine,
             vcpus: DEFAULT_VCPUS.min(self.max_vcpus),
             ports: Vec::new(),
             private_ports: Vec::new(),
@@ -47,6 +48,7 @@ impl Config {
         }
         let new = Settings {
             persistent: request.persistent.unwrap_or(old.persistent),
+            engine: request.engine.unwrap_or(old.engine),
             vcpus: request.resources.map_or(Ok(old.vcpus), |resources| self.vcpus(resources, old.vcpus))?,
             ports: request.ports.clone().unwrap_or(old.ports),
             private_ports: request.private_ports.clone().unwrap_or(old.private_ports),

@@ -47,6 +47,7 @@ impl Control {
                 None => refuse(Code::NoSnapshot, format_args!("The files of '{name}' went when it stopped.")),
             };
         }
+        self.flush(&owned.session.id).await?;
         let id = SnapshotId::random();
         let reading = self.volume_locks.shared(id.clone()).await;
         // It waits for the lock above, so it also cleans up after a failure.

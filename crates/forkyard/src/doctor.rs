@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use forkyard_keeper::Check;
+use forkyard_keeper::{Check, Engines};
 use serde_json::json;
 
 use crate::report::Report;
 
-pub fn run(data_dir: &Path, report: Report) -> anyhow::Result<ExitCode> {
-    let checks = forkyard_keeper::doctor(Some(data_dir));
+pub fn run(data_dir: &Path, engines: &Engines, report: Report) -> anyhow::Result<ExitCode> {
+    let checks = forkyard_keeper::doctor(Some(data_dir), engines);
     let ok = checks.iter().all(|check| check.ok);
     let verdict = if ok { "This host can run sandboxes." } else { "This host cannot run sandboxes yet." };
     let lines: String = checks.iter().map(describe).collect();

@@ -1,10 +1,6 @@
 //! `forkyard image`.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
@@ -15,13 +11,12 @@ use reqwest::{Body, Method};
 use tokio_util::io::ReaderStream;
 
 use crate::client::Client;
+use crate::recipe::Recipes;
 use crate::report::{Report, progress};
 
 static RECIPES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../images");
 
 const CHUNK_BYTES: usize = 1024 * 1024;
-/// A build needs a few gigabytes, and `/tmp` is often memory.
-const BUILD_PARENT: &str = "/var/tmp";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -47,25 +42,14 @@ impl Command {
             Self::List => return report.result(&list, table(&list.images)),
             Self::Import { name, file } => import(&client, &name, &file).await?,
             Self::Build { name } => {
-                let workspace = tempfile::Builder::new().prefix("forkyard-").tempdir_in(BUILD_PARENT)?;
-                import(&client, &name, &build(workspace.path())?).await?
+                let recipes = Recipes::write_out(&RECIPES)?;
+                let archive = recipes.directory().join("image.tar");
+                recipes.build(&[archive.as_ref()])?;
+                import(&client, &name, &archive).await?
             }
         };
         report.result(&reply, format_args!("Imported {} ({}).", reply.image.name, reply.image.digest))
     }
-}
-
-fn build(workspace: &Path) -> anyhow::Result<PathBuf> {
-    let (script, archive) = (workspace.join("build"), workspace.join("image.tar"));
-    RECIPES.extract(workspace).context("could not write the recipe out")?;
-    fs::set_permissions(&script, Permissions::from_mode(0o755))?;
-    let mut command = process::Command::new(&script);
-    let status = command.arg(&archive).env_remove("FORKYARD_TOKEN").stdout(io::stderr()).status();
-    ensure!(
-        status.context("could not run the recipe")?.success(),
-        "the build failed; its own message is above"
-    );
-    Ok(archive)
 }
 
 async fn import(client: &Client, name: &str, path: &Path) -> anyhow::Result<ImageReply> {

@@ -5,6 +5,7 @@ mod completions;
 mod data_dir;
 mod doctor;
 mod egress_settings;
+mod engine;
 mod explain;
 mod image;
 mod ingress;
@@ -14,6 +15,7 @@ mod network;
 mod oidc;
 mod pool;
 mod ports;
+mod recipe;
 mod report;
 mod sandbox;
 mod secret;
@@ -56,7 +58,12 @@ enum Command {
         /// Check the disk that this directory is on
         #[arg(long, env = "FORKYARD_DATA_DIR", value_name = "DIR", default_value = settings::DEFAULT_DATA_DIR)]
         data_dir: PathBuf,
+        #[command(flatten)]
+        engines: engine::EngineSettings,
     },
+    /// Set up the engines that give each sandbox a kernel of its own
+    #[command(subcommand)]
+    Engine(engine::Command),
     /// Build, import and list images, on the server at FORKYARD_URL with the key in FORKYARD_TOKEN
     #[command(subcommand)]
     Image(image::Command),
@@ -103,7 +110,8 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Serve(settings) => serve::serve(&settings.with_file()?, report)?,
         Command::Down(settings) => serve::down(&settings.with_file()?, report)?,
         Command::RecoverKey(settings) => serve::recover_key(&settings.with_file()?, report)?,
-        Command::Doctor { data_dir } => return doctor::run(&data_dir, report),
+        Command::Doctor { data_dir, engines } => return doctor::run(&data_dir, &engines.engines()?, report),
+        Command::Engine(command) => command.run(report)?,
         Command::Image(command) => command.run(report)?,
         Command::Pool(command) => command.run(report)?,
         Command::Ports(command) => command.run(report)?,

@@ -107,6 +107,7 @@ fn start<T>(
     let keeper = forkyard_keeper::spawn(forkyard_keeper::Config {
         data_dir: data_dir.clone(),
         host_reserve: settings.host_reserve,
+        engines: settings.engines.engines()?,
         agent: AGENT,
     })?;
     // The MCP library would log several lines for each message, quoting the caller.

@@ -12,6 +12,7 @@ use jiff::SignedDuration;
 use toml::{Table, Value};
 
 use crate::egress_settings::EgressSettings;
+use crate::engine::EngineSettings;
 use crate::ingress::Ingress;
 use crate::oidc::OidcSettings;
 use crate::{Cli, Command};
@@ -62,6 +63,8 @@ pub struct Settings {
     /// The number of sandboxes kept ready. Only 0 is supported
     #[arg(long, env = "FORKYARD_PREPARED", value_name = "N", default_value = "0")]
     prepared: u32,
+    #[command(flatten)]
+    pub engines: EngineSettings,
     #[command(flatten)]
     oidc: OidcSettings,
     #[command(flatten)]

@@ -14,6 +14,7 @@ use forkyard_protocol::datagram::{self, Datagram};
 use forkyard_protocol::keeper::{Reply, Request};
 use rustix::fs::Mode;
 
+use crate::engines::Engines;
 use crate::error::{Error, Result, Step, other};
 use crate::requests::{Answer, Keeper};
 use crate::{data_dir, host, report, wait};
@@ -28,6 +29,7 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// The bytes that the pools leave free on the host's filesystem.
     pub host_reserve: u64,
+    pub engines: Engines,
     /// The agent's static executable.
     pub agent: &'static [u8],
 }

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_protocol::datagram;
+use forkyard_protocol::engine::{ALLOW_SUID, Accelerator, Kernel};
 use rustix::thread::UnshareFlags;
 use serde::Serialize;
 
 use crate::cgroup::{Cgroups, Version};
+use crate::engines::Engines;
 use crate::error::{Result, Step, other};
 use crate::host::{self, GIB, MIB};
 use crate::{data_dir, network, pool, report, volumes};
@@ -26,7 +28,7 @@ pub struct Check {
 }
 
 /// Checks the host, and `data_dir` if one is given. The calling process must have one thread.
-pub fn doctor(data_dir: Option<&Path>) -> Vec<Check> {
+pub fn doctor(data_dir: Option<&Path>, engines: &Engines) -> Vec<Check> {
     let mut checks = vec![
         check("root", root(), "Run Forkyard with sudo."),
         check("kernel", kernel(), "Install Linux 6.8 or later, as in Debian 13 and Ubuntu 24.04."),
@@ -65,7 +67,36 @@ pub fn doctor(data_dir: Option<&Path>) -> Vec<Check> {
         let private = data_dir::open(path).map(|_| format!("only root can change {}", path.display()));
         checks.push(check("data directory", private, "Choose a directory that only root can change."));
     }
+    checks.push(check(
+        "gvisor",
+        engine(engines, Kernel::Gvisor),
+        "Run `forkyard engine install gvisor` again.",
+    ));
+    checks.push(check(
+        "microvm",
+        engine(engines, Kernel::Microvm),
+        "Run `modprobe kvm`, or choose `--microvm-accelerator tcg`.",
+    ));
     checks
+}
+
+/// A host needs no engine but `container`, so one that is not set up is only noted.
+fn engine(engines: &Engines, kernel: Kernel) -> Result<String> {
+    let kit = match engines.find(kernel) {
+        Ok(kit) => kit,
+        Err(absence) => return Ok(format!("optional: {absence}")),
+    };
+    Ok(match (kernel, engines.accelerator) {
+        (Kernel::Gvisor, _) if kit.join(ALLOW_SUID).exists() => "installed",
+        (Kernel::Gvisor, _) => {
+            "installed; this runsc ignores setuid, so `sudo: true` works and the sudo program does not"
+        }
+        (Kernel::Microvm, Some(Accelerator::Kvm)) => {
+            device("/dev/kvm").map(|_| "installed, and /dev/kvm exists")?
+        }
+        (Kernel::Microvm, _) => "installed, with slow software emulation",
+    }
+    .to_owned())
 }
 
 fn check(name: &'static str, finding: Result<String>, fix: &str) -> Check {

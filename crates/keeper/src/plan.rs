@@ -1,7 +1,7 @@
-//! The seam between the keeper and a way of isolating guests.
+//! What is to be started in a slot.
 //!
-//! The keeper takes the slot, makes the socket and cleans up. An engine only starts the agent, with
-//! all of its processes in the slot's cgroup, where the keeper can count and kill them.
+//! The keeper takes the slot, makes the socket and cleans up. Every process of the job stays in the
+//! slot's cgroup, where the keeper can count and kill it.
 
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
@@ -12,17 +12,10 @@ use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::storage::Mount;
 
 use crate::cgroup::SlotGroup;
-use crate::error::Result;
+use crate::engines::Kit;
 use crate::ids::SlotIds;
 use crate::network::Network;
 use crate::views::Views;
-
-pub trait Engine {
-    /// Returns once the agent's executable is running. After a failure the caller halts the slot.
-    ///
-    /// The calling process may be left in the guest's network namespace.
-    fn start(&self, plan: &Plan<'_>) -> Result<()>;
-}
 
 pub struct Plan<'a> {
     pub slot: Slot,
@@ -41,9 +34,21 @@ pub enum Job<'a> {
         mounts: &'a [Mount],
         network: &'a Network,
         listener: BorrowedFd<'a>,
+        /// The engine that gives it a kernel of its own. The container is then that engine's jail.
+        kit: Option<&'a Kit>,
     },
     /// The tool that unpacks a layer: the image is its whole root, and a stream its input and output.
     Unpack { image: PathBuf, stream: BorrowedFd<'a> },
     /// A tool that reads files as a sandbox would see them.
     Inspect { views: &'a Views, stream: BorrowedFd<'a> },
+}
+
+impl Plan<'_> {
+    pub fn kit(&self) -> Option<&Kit> {
+        if let Job::Serve { kit, .. } = self.job { kit } else { None }
+    }
+
+    pub fn confines_itself(&self) -> bool {
+        self.kit().is_some_and(Kit::confines_itself)
+    }
 }

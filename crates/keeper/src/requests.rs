@@ -11,10 +11,11 @@ use forkyard_protocol::keeper::{Launch, Limits, Reply, Request, Tool, VolumeKind
 use crate::claim::Claim;
 use crate::container::Container;
 use crate::daemon::Config;
-use crate::engine::{Engine, Job, Plan};
+use crate::engines::Engines;
 use crate::error::{Error, Result, Step, after_undoing, other};
 use crate::host::{self, MIB};
 use crate::network::Network;
+use crate::plan::{Job, Plan};
 use crate::slots::{self, LockedSlot};
 use crate::views::Views;
 use crate::volumes::{self, Volumes};
@@ -25,7 +26,8 @@ pub struct Keeper {
     claim: Claim,
     network: Network,
     pub volumes: Volumes,
-    engine: Container,
+    containers: Container,
+    engines: Engines,
 }
 
 pub struct Answer {
@@ -66,7 +68,9 @@ impl Keeper {
             Ok((Volumes::open(config.host_reserve)?, Container::new(config.agent, claim.cgroups.version)?))
         };
         match rest() {
-            Ok((volumes, engine)) => Ok(Self { claim, network, volumes, engine }),
+            Ok((volumes, containers)) => {
+                Ok(Self { claim, network, volumes, containers, engines: config.engines.clone() })
+            }
             Err(error) => Err(abandon(claim, Some(network), error)),
         }
     }
@@ -108,11 +112,15 @@ impl Keeper {
             Request::ShrinkPool { pool } => Reply::Returned(volumes.pool_of_kind(pool).shrink()?).into(),
             Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
+            Request::FindEngine { kernel } => self.engines.find(kernel).map(drop).map(done)?,
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
             Request::Connect { slot } => Answer::handing([slots::connect(slot)?]),
             Request::Gauge { slot, disk } => {
                 Reply::Gauges(self.claim.cgroups.slot(slot).load()?, volumes.disk_use(&disk)?).into()
+            }
+            Request::CountMemoryKills { slot } => {
+                Reply::Count(self.claim.cgroups.slot(slot).memory_kills()?).into()
             }
             Request::Halt { slot } => Reply::Usage(self.lock(slot)?.halt()?).into(),
             Request::Release => return Err(other("only the keeper itself can release the host")),
@@ -132,20 +140,21 @@ impl Keeper {
     }
 
     fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
-        let &Launch { slot, ref image, ref disk, quota, limits, ref mounts } = launch;
+        let &Launch { slot, kernel, ref image, ref disk, quota, limits, ref mounts } = launch;
+        let kit = kernel.map(|kernel| self.engines.kit(kernel, slot, limits)).transpose()?;
         let image = volumes::find(VolumeKind::Image, image)?;
         let disk = volumes::find(VolumeKind::Disk, disk)?;
         self.volumes.admit(VolumeKind::Disk)?;
         mounts.iter().try_for_each(|mount| self.volumes.limit_drive(mount))?;
         self.lock(slot)?.occupy(|locked| {
             let listener = locked.listen()?;
-            // The engine may leave this process in the guest's network, where the socket would be listed.
+            // Starting may leave this process in the guest's network, where the socket would be listed.
             let stream = slots::connect(slot)?;
             let network = &self.network;
             self.start(
                 locked,
                 limits,
-                Job::Serve { image, disk, mounts, network, listener: listener.as_fd() },
+                Job::Serve { image, disk, mounts, network, listener: listener.as_fd(), kit: kit.as_ref() },
             )?;
             // No command runs before the server has the stream.
             volumes::limit_disk(&launch.disk, quota)?;
@@ -177,7 +186,7 @@ impl Keeper {
 
     fn start(&self, locked: &LockedSlot<'_>, limits: Limits, job: Job<'_>) -> Result<()> {
         let (slot, group) = (locked.group.slot, locked.group);
-        self.engine.start(&Plan { slot, ids: self.claim.block.slot(slot), group, limits, job })
+        self.containers.start(&Plan { slot, ids: self.claim.block.slot(slot), group, limits, job })
     }
 
     fn holding_still<T>(&self, slot: Option<Slot>, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -14,6 +14,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::Machine;
+
 /// The version of this protocol. An agent outlives the server that started it, so a server must
 /// keep speaking every version that was released.
 pub const VERSION: u32 = 1;
@@ -32,7 +34,7 @@ pub const MAX_LISTENERS: usize = 1000;
 /// The environment variable that holds the [`Invocation`], as JSON. Unlike an argument, it is hidden
 /// from the guest, because the agent is not dumpable.
 pub const INVOCATION_VARIABLE: &str = "FORKYARD_INVOCATION";
-/// The descriptor on which [`Invocation::Serve`] listens. The cgroup directories follow it.
+/// The descriptor of the listening socket, or of the line to a monitor. Any cgroup directories follow it.
 pub const LISTENER_DESCRIPTOR: i32 = 3;
 
 /// What the agent's executable is started to do.
@@ -42,6 +44,10 @@ pub const LISTENER_DESCRIPTOR: i32 = 3;
 pub enum Invocation {
     /// Be a sandbox's PID 1.
     Serve { cgroups: Cgroups },
+    /// Be a sandbox's PID 1 under a kernel of its own, reached over a line to its monitor.
+    ServeLine { cgroups: Cgroups },
+    /// Be the [monitor](crate::engine) of such a sandbox, and listen in its agent's stead.
+    Monitor(Machine),
     /// Apply one OCI layer to `/`, and leave `/proc`, `/dev` and `/sys` as directories. The input is
     /// one line of JSON, a [`Layer`], and then the layer's bytes. Answers `()`.
     Unpack,
@@ -61,6 +67,8 @@ pub enum Cgroups {
     /// its unused third argument. That gives the agent `CLONE_INTO_CGROUP`, which avoids the RCU
     /// grace period of a move, while commands get `ENOSYS`.
     Unified { clone_pass: u64 },
+    /// The kernel has none that count or limit anything.
+    Absent,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -105,6 +113,8 @@ pub enum Call {
     Feed(String),
     /// No body; answers the addresses of the listening TCP sockets.
     Listeners,
+    /// No body; answers `()` once a kernel of the sandbox's own has handed all its writes to the host.
+    Flush,
 }
 
 impl Call {
@@ -127,6 +137,7 @@ impl Call {
             "dial" => Self::Dial(command),
             "feed" => Self::Feed(command),
             "listeners" => Self::Listeners,
+            "flush" => Self::Flush,
             _ => return None,
         })
     }
@@ -150,6 +161,7 @@ impl fmt::Display for Call {
             Self::Dial(tunnel) => write!(path, "/dial/{tunnel}"),
             Self::Feed(tunnel) => write!(path, "/feed/{tunnel}"),
             Self::Listeners => write!(path, "/listeners"),
+            Self::Flush => write!(path, "/flush"),
         }
     }
 }
@@ -321,8 +333,15 @@ mod tests {
         let command_calls = [Call::Spawn, Call::Follow, Call::Mute, Call::Signal, Call::Stdin];
         let tunnel_calls = [Call::Terminal, Call::Resize, Call::Dial, Call::Feed];
         let named_calls = command_calls.into_iter().chain(tunnel_calls).map(|call| call("cmd_1".to_owned()));
-        let plain_calls =
-            [Call::Hello, Call::Boot, Call::Extract, Call::ReadFile, Call::MakeDirectory, Call::Listeners];
+        let plain_calls = [
+            Call::Hello,
+            Call::Boot,
+            Call::Extract,
+            Call::ReadFile,
+            Call::MakeDirectory,
+            Call::Listeners,
+            Call::Flush,
+        ];
         for call in named_calls.chain(plain_calls) {
             assert_eq!(Call::parse(&call.to_string()), Some(call));
         }

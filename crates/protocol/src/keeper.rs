@@ -9,6 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Slot;
+use crate::engine::Kernel;
 use crate::inspect::View;
 use crate::storage::{Mount, PoolKind, PoolSpace};
 
@@ -47,6 +48,8 @@ pub enum Request {
     /// Deletes a volume. Can be repeated.
     Delete { kind: VolumeKind, id: VolumeId },
 
+    /// Answers [`Reply::Done`], or fails with [`FailureKind::NoEngine`].
+    FindEngine { kernel: Kernel },
     /// Starts a sandbox, and answers [`Reply::Done`] with a stream connected to its agent.
     /// After a failure the slot is empty again.
     Launch(Launch),
@@ -57,6 +60,8 @@ pub enum Request {
     Connect { slot: Slot },
     /// Answers [`Reply::Gauges`] for a running sandbox.
     Gauge { slot: Slot, disk: VolumeId },
+    /// Answers [`Reply::Count`]: the processes of a slot's jail that the host has killed for want of memory.
+    CountMemoryKills { slot: Slot },
     /// Kills everything in a slot, frees it, and answers [`Reply::Usage`]. Can be repeated.
     Halt { slot: Slot },
 
@@ -67,6 +72,8 @@ pub enum Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub slot: Slot,
+    /// Absent for a container.
+    pub kernel: Option<Kernel>,
     pub image: VolumeId,
     pub disk: VolumeId,
     /// How many bytes may be written to the disk.
@@ -109,6 +116,7 @@ pub enum Reply {
         written: u64,
     },
     Size(u64),
+    Count(u64),
     Usage(Usage),
     Gauges(Load, DiskUse),
     Space(PoolSpace),
@@ -159,6 +167,8 @@ pub enum FailureKind {
     NoRoom,
     /// The guest's files do not allow a mount where it was asked for.
     Invalid,
+    /// The engine is not set up on this host.
+    NoEngine,
     Other,
 }
 

@@ -6,6 +6,7 @@
 
 pub mod agent;
 pub mod datagram;
+pub mod engine;
 pub mod inspect;
 pub mod keeper;
 pub mod log;

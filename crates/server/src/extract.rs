@@ -193,6 +193,6 @@ mod tests {
     #[test]
     fn private_fields_are_dropped_unless_they_are_ours() {
         let request: SandboxRequest = parse(br#"{"__interactive": true, "__engine": "gvisor"}"#).unwrap();
-        assert_eq!(request.engine.as_deref(), Some("gvisor"));
+        assert_eq!(request.engine, Some(forkyard_wire::Engine::Gvisor));
     }
 }

@@ -1,6 +1,6 @@
 //! Teams, their projects, and the keys that open them.
 
-use forkyard_wire::{DAY, Environment, KeyId, ProjectId, Quotas, Role, SortOrder, TeamId};
+use forkyard_wire::{DAY, Engine, Environment, KeyId, ProjectId, Quotas, Role, SortOrder, TeamId};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
@@ -36,6 +36,10 @@ pub struct Project {
     pub team_slug: String,
     /// Absent until the project chooses.
     pub log_retention: Option<u64>,
+    #[serde(default)]
+    pub default_engine: Engine,
+    #[serde(default)]
+    pub minimum_engine: Engine,
     #[serde(default)]
     pub quotas: Quotas,
     /// Set for one request, and never stored.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use forkyard_wire::{
-    ImageId, KeepLastSnapshots, NetworkPolicy, ProjectId, SandboxId, SandboxQuery, SandboxSort,
+    Engine, ImageId, KeepLastSnapshots, NetworkPolicy, ProjectId, SandboxId, SandboxQuery, SandboxSort,
     SandboxStatus, SessionId, SnapshotId,
 };
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,8 @@ pub struct Machine {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub persistent: bool,
+    #[serde(default)]
+    pub engine: Engine,
     pub vcpus: u32,
     pub timeout: u64,
     #[serde(default)]

@@ -2,7 +2,7 @@
 
 use forkyard_protocol::Slot;
 use forkyard_wire::{
-    CreationMethod, NetworkPolicy, NetworkTransfer, ProjectId, SandboxId, SessionId, SessionStatus,
+    CreationMethod, Engine, NetworkPolicy, NetworkTransfer, ProjectId, SandboxId, SessionId, SessionStatus,
     SnapshotId, StopReason,
 };
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,8 @@ pub struct SessionRecord {
     pub sandbox_name: String,
     pub slot: Slot,
     pub machine: Machine,
+    #[serde(default)]
+    pub engine: Engine,
     pub source_snapshot: Option<SnapshotId>,
     /// How much of the disk limit the source snapshot had used.
     pub inherited_bytes: u64,

@@ -94,7 +94,7 @@ impl ApiError {
         Code::BadRequest.because(format_args!("Invalid `{field}`: {problem}."))
     }
 
-    pub fn unsupported(field: impl Display, reason: &str) -> Self {
+    pub fn unsupported(field: impl Display, reason: impl Display) -> Self {
         Code::NotSupported.because(format_args!("`{field}` is not supported: {reason}."))
     }
 }

@@ -7,7 +7,7 @@ use serde_with::rust::double_option;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::{ApiError, DAY, ProjectId, TeamId, check, check_name};
+use crate::{ApiError, DAY, Engine, ProjectId, TeamId, check, check_name};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -62,6 +62,10 @@ pub struct Project {
     pub team_name: String,
     /// How long commands' output stays readable after its session has ended.
     pub log_retention: u64,
+    /// For sandboxes that name no engine.
+    pub default_engine: Engine,
+    /// No session starts behind a weaker one.
+    pub minimum_engine: Engine,
     pub quotas: Quotas,
     pub usage: Usage,
 }
@@ -110,6 +114,9 @@ pub struct NewProjectRequest {
 pub struct ProjectRequest {
     /// Up to a year. With 0, output goes when its session ends.
     pub log_retention: Option<u64>,
+    pub default_engine: Option<Engine>,
+    /// Raising it raises the default too. Sessions that are running carry on as they are.
+    pub minimum_engine: Option<Engine>,
     pub quotas: Option<QuotasRequest>,
 }
 

@@ -8,7 +8,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::check::require;
 use crate::{
-    ApiError, KeepLastSnapshots, Mount, NetworkPolicy, Pagination, Route, Session, SessionId, SnapshotId,
+    ApiError, Engine, KeepLastSnapshots, Mount, NetworkPolicy, Pagination, Route, Session, SessionId,
+    SnapshotId,
 };
 
 #[skip_serializing_none]
@@ -23,6 +24,7 @@ pub struct Sandbox {
     pub persistent: bool,
     /// Ours: present, and true, while it can only be read and forked.
     pub held: Option<bool>,
+    pub engine: Engine,
     pub vcpus: u32,
     /// In MiB.
     pub memory: u64,

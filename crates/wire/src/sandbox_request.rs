@@ -9,7 +9,9 @@ use utoipa::ToSchema;
 
 use crate::check::{self, Checked, require};
 use crate::preview::check_ports;
-use crate::{ApiError, KeepLastSnapshots, Mount, PolicyRequest, SnapshotId, check_expiration, check_name};
+use crate::{
+    ApiError, Engine, KeepLastSnapshots, Mount, PolicyRequest, SnapshotId, check_expiration, check_name,
+};
 
 const MAX_TAGS: usize = 5;
 const MAX_TAG_KEY_BYTES: usize = 128;
@@ -57,9 +59,9 @@ pub struct SandboxRequest {
     pub failover_regions: Option<Vec<String>>,
     pub expiry_notification_lead_time: Option<u64>,
 
-    /// Only `container`.
+    /// By default the project's, or a fork's source's. After an update it applies from the next session.
     #[serde(rename = "__engine")]
-    pub engine: Option<String>,
+    pub engine: Option<Engine>,
     /// Only in a fork: take the running session's disk as it is now.
     #[serde(rename = "__live")]
     pub live: Option<bool>,
@@ -156,13 +158,12 @@ impl SandboxRequest {
 
     fn check_supported(&self) -> Checked {
         let host = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-        let differs = |given: &Option<String>, only| given.as_ref().is_some_and(|given| given != only);
+        let foreign = self.architecture.as_ref().is_some_and(|given| given != host);
         let credentials = self.credentials.iter().flat_map(BTreeMap::values).any(|wanted| wanted != false);
         let fields = [
             ("networkId", self.network_id.is_some(), "it selects a network that Vercel hosts"),
             ("credentials", credentials, "it selects credentials that Vercel holds"),
-            ("architecture", differs(&self.architecture, host), "sandboxes have the host's architecture"),
-            ("__engine", differs(&self.engine, "container"), "the only engine is `container`"),
+            ("architecture", foreign, "sandboxes have the host's architecture"),
         ];
         match fields.into_iter().find(|(_, asked, _)| *asked) {
             Some((field, _, reason)) => Err(ApiError::unsupported(field, reason)),

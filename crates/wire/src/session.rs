@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::{NetworkPolicy, Pagination, ProjectId, Sandbox, SessionId, Snapshot, SnapshotId};
+use crate::{Engine, NetworkPolicy, Pagination, ProjectId, Sandbox, SessionId, Snapshot, SnapshotId};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -16,6 +16,7 @@ pub struct Session {
     pub source_snapshot_id: Option<SnapshotId>,
     pub status: SessionStatus,
     pub stop_reason: Option<StopReason>,
+    pub engine: Engine,
     pub vcpus: u32,
     /// In MiB.
     pub memory: u64,
@@ -55,6 +56,8 @@ pub enum StopReason {
     Timeout,
     /// The sandbox's processes died without being asked to.
     Exited,
+    /// The host ended a sandbox with a kernel of its own, which had reached its memory limit.
+    Memory,
 }
 
 /// In bytes.

@@ -147,7 +147,7 @@ impl Command {
         tokio::join!(stdout.drain(&self.log), stderr.drain(&self.log), close_input);
         self.log.append(Frame::End(End {
             timed_out: overdue && matches!(exit.status, Status::Signalled(_)),
-            refused_forks: Some(exit.refused_forks),
+            refused_forks: exit.refused_forks,
             ..exit.end(started)
         }));
     }

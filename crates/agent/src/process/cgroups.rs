@@ -15,7 +15,7 @@ pub struct Leaf(String);
 
 pub struct Leaves {
     version: Cgroups,
-    /// The limited group in each hierarchy; never empty. The first has the memory controller.
+    /// The limited group in each hierarchy, if the kernel has any. The first has the memory controller.
     parents: Vec<OwnedFd>,
     created: Cell<u64>,
     /// Leaves whose first process has ended, though its descendants may live on.
@@ -28,10 +28,15 @@ impl Leaves {
             Cgroups::Legacy { hierarchies: 0 } => return Err(io::Error::other("no cgroup was given")),
             Cgroups::Legacy { hierarchies } => hierarchies.into(),
             Cgroups::Unified { .. } => 1,
+            Cgroups::Absent => 0,
         };
         let parents = (1..=count).map(|index| spawn::inherit(LISTENER_DESCRIPTOR + index));
         let parents = parents.collect::<io::Result<_>>()?;
         Ok(Self { version, parents, created: Cell::new(0), retired: RefCell::default() })
+    }
+
+    pub fn exist(&self) -> bool {
+        !self.parents.is_empty()
     }
 
     /// Makes a leaf, and has `start` put a process in it. After a failure no leaf is left.
@@ -49,7 +54,7 @@ impl Leaves {
     fn populate<T>(&self, leaf: &Leaf, start: impl Fn(Cgroup<'_>) -> io::Result<T>) -> io::Result<T> {
         self.parents.iter().try_for_each(|parent| rustix::fs::mkdirat(parent, &leaf.0, Mode::from(0o755)))?;
         match self.version {
-            Cgroups::Legacy { .. } => {
+            Cgroups::Legacy { .. } | Cgroups::Absent => {
                 let tasks = self.parents.iter().map(|parent| open(parent, leaf, "tasks", OFlags::WRONLY));
                 start(Cgroup::Tasks(&tasks.collect::<io::Result<Vec<_>>>()?))
             }
@@ -72,6 +77,7 @@ impl Leaves {
         let name = match self.version {
             Cgroups::Legacy { .. } => "memory.oom_control",
             Cgroups::Unified { .. } => "memory.events",
+            Cgroups::Absent => return 0,
         };
         let file = open(&self.parents[0], leaf, name, OFlags::RDONLY).map(File::from);
         let counters = file.and_then(io::read_to_string).unwrap_or_default();
@@ -86,7 +92,7 @@ impl Leaves {
             events.and_then(io::read_to_string).ok()?.strip_prefix("max ")?.trim().parse().ok()
         };
         let shared = match self.version {
-            Cgroups::Legacy { .. } => None,
+            Cgroups::Legacy { .. } | Cgroups::Absent => None,
             Cgroups::Unified { .. } => count(&self.parents[0], &Leaf(".".to_owned())),
         };
         let own = leaf.and_then(|leaf| self.parents.iter().find_map(|parent| count(parent, leaf)));

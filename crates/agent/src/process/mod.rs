@@ -48,7 +48,8 @@ struct Running {
 pub struct Exit {
     pub status: Status,
     pub memory_kills: u32,
-    pub refused_forks: u32,
+    /// Absent under a kernel that does not count them.
+    pub refused_forks: Option<u32>,
     pub at: Instant,
 }
 
@@ -137,6 +138,7 @@ impl Processes {
                     Status::Exited(0) => 0,
                     _ => self.leaves.refused_forks(Some(&leaf)).saturating_sub(refused_before),
                 };
+                let refused_forks = self.leaves.exist().then_some(refused_forks);
                 sender.send_replace(Some(Exit { status, memory_kills, refused_forks, at: Instant::now() }));
                 self.leaves.retire(leaf);
             }

@@ -52,7 +52,11 @@ impl Program {
     fn pipe<T>(&self, share: impl FnOnce(OwnedFd, OwnedFd) -> io::Result<T>) -> Result<T> {
         let make = || {
             let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
-            rustix::fs::fchmod(&read, Mode::from(0o666))?;
+            match rustix::fs::fchmod(&read, Mode::from(0o666)) {
+                // gVisor's pipes have a fixed mode.
+                Err(Errno::PERM) => {}
+                changed => changed?,
+            }
             rustix::fs::fchown(&read, Some(self.user.uid), Some(self.user.gid))?;
             share(read, write)
         };

@@ -10,7 +10,7 @@ use forkyard_protocol::log::Frame;
 use forkyard_protocol::packet::pack;
 use futures_util::{Stream, stream};
 use rustix::fs::{Mode, OFlags};
-use rustix::pty::{self, OpenptFlags};
+use rustix::pty;
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use tokio::time::Instant;
 
@@ -59,11 +59,10 @@ pub fn resize(tunnels: &Tunnels, id: &str, size: WindowSize) -> Result<()> {
 }
 
 fn open_pair(program: &Program, size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
-    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let master = rustix::fs::open(MULTIPLEXER, flags, Mode::empty())?;
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let master = rustix::fs::open(MULTIPLEXER, flags | OFlags::NONBLOCK, Mode::empty())?;
     pty::unlockpt(&master)?;
-    let slave =
-        pty::ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    let slave = rustix::fs::open(pty::ptsname(&master, Vec::new())?, flags, Mode::empty())?;
     rustix::fs::fchown(&slave, Some(program.user.uid), None)?;
     termios::tcsetwinsize(&slave, winsize(size))?;
     // Without this, erasing a character of several bytes would leave some behind.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use forkyard_store::{Aliases, Batch, Durability, Project, TeamRecord};
 use forkyard_wire::{
-    Code, Environment, KeyRequest, NewProjectRequest, ProjectId, ProjectList, Quotas, Role, Team, TeamId,
-    scope_name,
+    Code, Engine, Environment, KeyRequest, NewProjectRequest, ProjectId, ProjectList, Quotas, Role, Team,
+    TeamId, scope_name,
 };
 
 use super::Actor;
@@ -162,6 +162,8 @@ pub(super) fn environments(team: &TeamRecord, name: &str) -> [Project; 3] {
         team: team.id.clone(),
         team_slug: team.name.clone(),
         log_retention: None,
+        default_engine: Engine::default(),
+        minimum_engine: Engine::default(),
         quotas: Quotas::default(),
         aliases: Aliases::default(),
     })

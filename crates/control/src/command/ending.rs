@@ -31,6 +31,7 @@ pub fn cut_short(command: &CommandRecord, session: Option<StopReason>) -> Ending
     let (reason, signal) = match session {
         Some(StopReason::Timeout) => (EndReason::SessionTimeout, Some(SIGKILL)),
         Some(StopReason::Requested | StopReason::Snapshot) => (EndReason::SessionStopped, Some(SIGKILL)),
+        Some(StopReason::Memory) => (EndReason::Memory, Some(SIGKILL)),
         Some(StopReason::Exited) | None => (EndReason::Lost, None),
     };
     Ending { reason, exit_code: KILLED, signal, duration_ms: clock::now().saturating_sub(command.started_at) }

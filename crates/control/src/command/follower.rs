@@ -82,7 +82,14 @@ impl Follower {
 
     /// `end` is absent if the agent went away first.
     async fn conclude(&mut self, end: Option<End>, readings: Vec<Reading>) {
-        let ending = end.map_or_else(|| cut_short(&self.record, self.live.stop.get().copied()), reported);
+        let ending = match end {
+            Some(end) => reported(end),
+            None => {
+                // Asked first: a stop that halts the slot meanwhile has given its reason by then.
+                let cause = self.control.cause_of_death(self.live.engine, self.live.slot).await;
+                cut_short(&self.record, Some(self.live.stop.get().copied().unwrap_or(cause)))
+            }
+        };
         let failed = end.is_some() && ending.exit_code != 0;
         self.record.ending = Some(ending);
         self.record.evidence = Evidence {

@@ -151,8 +151,11 @@ impl Control {
 
     /// Gives the bytes that are charged to `source`.
     async fn copy_drive(&self, source: &DriveRecord, copy: VolumeId) -> Result<u64> {
-        let writer = self.writer_of(source).map(|writer| writer.slot);
-        self.keeper.create_drive(copy, Some(source.volume.clone()), writer).await
+        let writer = self.writer_of(source);
+        if let Some(writer) = &writer {
+            self.flush(&writer.session).await?;
+        }
+        self.keeper.create_drive(copy, Some(source.volume.clone()), writer.map(|writer| writer.slot)).await
     }
 
     /// Commits a drive whose volume has just been made, or else deletes the volume.

@@ -43,6 +43,9 @@ impl Control {
         old: Settings,
     ) -> Result<Settings> {
         let mut settings = self.config.apply(request, old)?;
+        if let Some(engine) = request.engine {
+            self.admit_engine(project, engine).await?;
+        }
         if let Some(policy) = &request.network_policy {
             self.choose_policy(project, &mut settings, policy)?;
         }

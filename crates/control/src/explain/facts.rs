@@ -46,6 +46,9 @@ impl Facts {
             (EndReason::SessionTimeout | EndReason::SessionStopped, _) => {
                 self.host(format!("The command had run for {after} when its session ended."));
             }
+            (EndReason::Memory, _) if run.evidence.memory_kills.is_none() => {
+                self.host(format!("The command had run for {after} when its sandbox ran out of memory."));
+            }
             (EndReason::Lost, _) => self.host("The sandbox's agent never reported the command's end."),
             (EndReason::CommandTimeout, _) => {
                 self.guest(format!("The command was killed at its timeout, after {after}."));
@@ -94,6 +97,9 @@ impl Facts {
                 let (limit, peak) = (load.process_limit, load.peak_processes);
                 self.host(format!("The sandbox's process limit was {limit}, and its peak so far {peak}."));
             }
+        }
+        if run.evidence.refused_forks.is_none() && run.complaints().forks {
+            self.guest("Its output speaks of a refused fork.");
         }
         if run.complaints().quota {
             self.guest("Its output says that a disk quota was exceeded.");
@@ -145,6 +151,9 @@ impl Facts {
             (Some(StopReason::Requested), _) => "The session was stopped on request.".to_owned(),
             (Some(StopReason::Snapshot), _) => "The session was stopped to take a snapshot.".to_owned(),
             (Some(StopReason::Exited), _) => "The session's agent went away unasked.".to_owned(),
+            (Some(StopReason::Memory), _) => {
+                format!("The host ended the session at its memory limit of {}.", size(case.memory_bytes))
+            }
             (None, _) => "The session is running.".to_owned(),
         });
         match &case.lost_snapshot {

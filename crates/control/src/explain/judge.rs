@@ -49,6 +49,7 @@ fn of_session(case: &Case) -> Finding {
         (_, Some(Act::Restart(_))) => (Cause::ServerRestart, Likely),
         (Some(StopReason::Timeout), _) => (Cause::SessionTimeout, Certain),
         (Some(StopReason::Requested | StopReason::Snapshot), _) => (Cause::SessionStopped, Certain),
+        (Some(StopReason::Memory), _) => (Cause::Memory, Certain),
         (Some(StopReason::Exited), _) => (Cause::SandboxDied, Certain),
         (None, _) => (Cause::None, Certain),
     }
@@ -77,7 +78,10 @@ fn memory(run: &Run, ending: Ending) -> Option<Finding> {
 }
 
 fn processes(run: &Run) -> Option<Finding> {
-    run.evidence.refused_forks.is_some_and(|count| count > 0).then_some((Cause::ProcessLimit, Likely))
+    match run.evidence.refused_forks {
+        Some(count) => (count > 0).then_some((Cause::ProcessLimit, Likely)),
+        None => run.complaints().forks.then_some((Cause::ProcessLimit, Possible)),
+    }
 }
 
 /// A disk stays full, so that alone says nothing about a later command.

@@ -191,11 +191,13 @@ impl Control {
 fn trouble_in(session: &SessionRecord, newest_first: &[CommandRecord]) -> Option<Subject> {
     let failed = newest_first.iter().find(|command| went_wrong(command));
     let command = match session.stop.map(|stop| stop.reason) {
-        Some(StopReason::Timeout | StopReason::Exited) => newest_first.iter().find(|command| {
-            command
-                .ending
-                .is_some_and(|end| matches!(end.reason, EndReason::SessionTimeout | EndReason::Lost))
-        }),
+        Some(StopReason::Timeout | StopReason::Exited | StopReason::Memory) => {
+            newest_first.iter().find(|command| {
+                command
+                    .ending
+                    .is_some_and(|end| matches!(end.reason, EndReason::SessionTimeout | EndReason::Lost))
+            })
+        }
         _ => Some(failed?),
     };
     let other_failure = failed.map(|failed| &failed.id).filter(|id| command.is_none_or(|it| it.id != **id));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use forkyard_gateway::SandboxRules;
 use forkyard_protocol::keeper::{Launch, Limits, VolumeKind};
-use forkyard_store::{Batch, Durability, Effect, SandboxRecord, SessionRecord, SnapshotRecord};
+use forkyard_store::{Batch, Durability, Effect, Project, SandboxRecord, SessionRecord, SnapshotRecord};
 use forkyard_wire::{ApiError, SandboxStatus, SessionId};
 use futures_util::future::join_all;
 
@@ -16,7 +16,7 @@ use crate::locks::lock;
 use crate::once::Ticket;
 use crate::settings::MIB;
 use crate::source::Fetch;
-use crate::{Control, clock};
+use crate::{Control, clock, engines};
 
 /// What a session may write to a disk that is full, so that it can start and clean up.
 const HEADROOM: u64 = 4 * MIB;
@@ -42,11 +42,12 @@ impl Control {
             None => None,
         }
         .unzip();
-        self.charge(sandboxes).await?;
+        let project = self.project_record(&first.project).await?;
+        self.charge(&project, sandboxes)?;
         let mut sessions = Vec::new();
         let booted = async {
             for sandbox in &*sandboxes {
-                sessions.push(self.new_session(sandbox, source.as_ref())?);
+                sessions.push(self.new_session(&project, sandbox, source.as_ref())?);
             }
             // Each runs to its end, since one that was dropped would go on behind the clean-up's back.
             let starts = sandboxes
@@ -74,7 +75,12 @@ impl Control {
     }
 
     /// A snapshot brings its own machine, and its size counts against the disk limit.
-    fn new_session(&self, sandbox: &SandboxRecord, source: Option<&SnapshotRecord>) -> Result<SessionRecord> {
+    fn new_session(
+        &self,
+        project: &Project,
+        sandbox: &SandboxRecord,
+        source: Option<&SnapshotRecord>,
+    ) -> Result<SessionRecord> {
         let mut machine = source.map_or(&sandbox.machine, |source| &source.machine).clone();
         if machine.authority.is_none() {
             machine.authority = Some(self.new_authority(&sandbox.project)?);
@@ -87,6 +93,7 @@ impl Control {
             sandbox_name: sandbox.name.clone(),
             slot: self.slots.take()?,
             machine,
+            engine: sandbox.settings.engine.max(project.minimum_engine),
             source_snapshot: sandbox.current_snapshot.clone(),
             inherited_bytes: source.map_or(0, |source| source.size_bytes),
             drives: Vec::new(),
@@ -120,6 +127,7 @@ impl Control {
         let plan = self.boot_plan(session, env);
         let launch = self.keeper.launch(Launch {
             slot: session.slot,
+            kernel: engines::kernel(session.engine),
             image: volume(&session.machine.image),
             disk: volume(&session.id),
             quota: quota(self.config.disk_limit, session.inherited_bytes),
@@ -143,6 +151,7 @@ impl Control {
         session.updated_at = session.started_at;
         live.postpone(session.deadline());
         sandbox.machine = session.machine.clone();
+        sandbox.settings.engine = session.engine;
         sandbox.current_session = session.id.clone();
         sandbox.expires_at = Some(session.deadline());
         sandbox.set_status(SandboxStatus::Running, session.started_at);

@@ -48,6 +48,7 @@ impl Control {
         };
         let lifetime =
             lifetime.or(owned.sandbox.settings.snapshot_expiration).unwrap_or(DEFAULT_SNAPSHOT_LIFETIME);
+        self.flush(&owned.session.id).await?;
         let snapshot = self.keep_disk(&owned.session, Keep { method, lifetime }, origin).await?;
         let snapshot = snapshot.ok_or("it is missing").during("find the session's disk")?;
         fail_point("checkpoint-after-snapshot");

@@ -48,7 +48,7 @@ impl Control {
         ticket: Ticket,
     ) -> Result<SandboxReply> {
         let (machine, snapshot) = self.base(&project, &request).await?;
-        let settings = self.settings(&project.id, &request, self.config.default_settings()).await?;
+        let settings = self.settings(&project.id, &request, self.config.default_settings(&project)).await?;
         let mounts = self.mounts(&project.id, &settings, &request).await?.unwrap_or_default();
         let fetch = request.source.map(Fetch::of).transpose()?.flatten();
         let origin =

@@ -147,6 +147,10 @@ impl Control {
             method: CreationMethod::Automatic,
             lifetime: snapshot_lifetime(&sandbox.settings).unwrap_or(DEFAULT_SNAPSHOT_LIFETIME),
         });
+        let reason = match reason {
+            StopReason::Exited => self.cause_of_death(session.engine, session.slot).await,
+            asked => asked,
+        };
         let stop = Stop { reason, requested_at: clock::now(), keep: keep.or(automatic) };
         session.stop = Some(stop);
         session.updated_at = stop.requested_at;
@@ -164,6 +168,8 @@ impl Control {
         if let Some(live) = &live {
             live.stop.get_or_init(|| session.stop.map_or(StopReason::Requested, |stop| stop.reason));
             let _ = tokio::time::timeout(GATE_PATIENCE, live.gate.write()).await;
+            // A guest that will not flush loses its own writes, and is stopped all the same.
+            log_failure(self.flush(&session.id).await);
         }
         let usage = self.keeper.halt(session.slot).await?;
         let mut transfer = NetworkTransfer::default();

@@ -6,14 +6,14 @@ use std::env;
 
 use anyhow::ensure;
 use clap::{ArgGroup, Args};
-use forkyard_wire::{Code, Mount, MountMode, SandboxReply, SnapshotId, TemplateReply};
+use forkyard_wire::{Code, Engine, Mount, MountMode, SandboxReply, SnapshotId, TemplateReply};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::environment::Environment;
 use crate::client::Client;
 use crate::report::progress;
-use crate::state::{advise, milliseconds, name, snapshot_id};
+use crate::state::{advise, milliseconds, name, snapshot_id, word};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "The sandbox")]
@@ -48,6 +48,9 @@ pub struct Spec {
     /// Unpack a gzipped tar into it
     #[arg(long, value_name = "URL")]
     tarball: Option<String>,
+    /// The boundary to run it behind: container, gvisor or microvm [default: the project's]
+    #[arg(long, value_name = "NAME", value_parser = word::<Engine>)]
+    engine: Option<Engine>,
     /// 1 or an even number. Its memory follows from them [default: 2]
     #[arg(long, value_name = "N")]
     vcpus: Option<u32>,
@@ -97,6 +100,7 @@ impl Spec {
             "ports": self.port,
             "mounts": distinct("--mount", &self.mount)?,
             "networkPolicy": self.policy(),
+            "__engine": self.engine,
             "__secrets": self.secret,
         });
         let unsaid = [Value::Null, json!([]), json!({})];

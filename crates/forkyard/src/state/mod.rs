@@ -11,7 +11,7 @@ use clap::Subcommand;
 use forkyard_wire::{ApiError, Code, SnapshotId, check_name};
 use jiff::{Span, SpanRelativeTo};
 use reqwest::Method;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use serde_json::Value;
 
 use crate::client::Client;
@@ -99,4 +99,9 @@ pub fn milliseconds(text: &str) -> Result<u64, &'static str> {
     let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     let milliseconds = duration.ok().and_then(|duration| u64::try_from(duration.as_millis()).ok());
     milliseconds.ok_or("write a duration with its unit, such as 90m, 24h or 7d")
+}
+
+/// One of the API's words, such as a role, in any case.
+pub fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
+    T::deserialize(text.trim().to_lowercase().into_deserializer())
 }

@@ -31,6 +31,16 @@ impl SlotGroup<'_> {
         })
     }
 
+    /// Only a jail is certain to be counted in full: version 1 counts a kill in its victim's own group.
+    pub fn memory_kills(self) -> Result<u64> {
+        let file = match self.cgroups.version {
+            Version::Legacy => "memory.oom_control",
+            Version::Unified => "memory.events",
+        };
+        let kills = host::field(&host::read(self.work(Controller::Memory)?.join(file))?, "oom_kill ");
+        kills.ok_or_else(|| other(format_args!("{file} lacks oom_kill")))
+    }
+
     fn work(self, controller: Controller) -> Result<PathBuf> {
         let group = self.with_controller(controller).map(|group| group.join(WORK));
         group.ok_or_else(|| other(format_args!("no cgroup hierarchy has the {controller:?} controller")))

@@ -37,6 +37,8 @@ pub enum Place {
     /// Possible only until the slot is divided.
     Slot,
     Agent,
+    /// For a jail, whose guest makes its leaves in a kernel of its own.
+    Work,
 }
 
 impl SlotGroup<'_> {
@@ -53,22 +55,29 @@ impl SlotGroup<'_> {
             .try_for_each(|(hierarchy, group)| self.make(hierarchy, &group, Ceilings::of_slot(limits)))
     }
 
-    /// Makes `agent` and `work`, and lets the guest's root make leaves in `work`, but change no limit.
-    pub fn divide(self, limits: Limits, guest_root: u32) -> Result<()> {
-        let hand_over = |path: &Path| {
-            chown(path, Some(guest_root), Some(guest_root)).step(format_args!("chown {}", path.display()))
-        };
-        for (hierarchy, group) in self.hierarchies().filter(|(hierarchy, _)| hierarchy.is_divided()) {
-            let work = group.join(WORK);
+    /// Makes `agent` and `work`.
+    pub fn divide(self, limits: Limits) -> Result<()> {
+        for (hierarchy, group) in self.divided() {
             if self.cgroups.version == Version::Unified {
                 retry_while_busy(|| host::try_set(group.join("cgroup.subtree_control"), unified::DELEGATED))
                     .step("enable the slot's controllers")?;
-                // Starting a process in another group takes this right on the two groups' common parent.
-                hand_over(&group.join("cgroup.procs"))?;
             }
             host::ensure_directory(group.join(AGENT), 0o755)?;
-            self.make(hierarchy, &work, Ceilings::of_work(limits))?;
+            self.make(hierarchy, &group.join(WORK), Ceilings::of_work(limits))?;
+        }
+        Ok(())
+    }
+
+    /// Lets the guest's root make leaves in `work`, but change no limit.
+    pub fn delegate(self, limits: Limits, guest_root: u32) -> Result<()> {
+        let hand_over = |path: &Path| {
+            chown(path, Some(guest_root), Some(guest_root)).step(format_args!("chown {}", path.display()))
+        };
+        for (_, group) in self.divided() {
+            let work = group.join(WORK);
             if self.cgroups.version == Version::Unified {
+                // Starting a process in another group takes this right on the two groups' common parent.
+                hand_over(&group.join("cgroup.procs"))?;
                 host::set(work.join("cgroup.subtree_control"), "+memory +pids")?;
                 host::set(work.join("cgroup.max.depth"), 1)?;
                 host::set(work.join("cgroup.max.descendants"), u64::from(limits.processes) + SPARE_LEAVES)?;
@@ -80,8 +89,7 @@ impl SlotGroup<'_> {
 
     /// The `work` directories, the one with the memory controller first.
     pub fn work_directories(self) -> Vec<PathBuf> {
-        let divided = self.hierarchies().filter(|(hierarchy, _)| hierarchy.is_divided());
-        divided.map(|(_, group)| group.join(WORK)).collect()
+        self.divided().map(|(_, group)| group.join(WORK)).collect()
     }
 
     /// Forks a child into the slot. Its `body` is told whether it got there.
@@ -91,8 +99,10 @@ impl SlotGroup<'_> {
         options: ForkOptions<'_>,
         body: impl FnOnce(Result<()>),
     ) -> Result<Child> {
-        let mut groups = self.hierarchies().map(|(hierarchy, group)| {
-            if place == Place::Agent && hierarchy.is_divided() { group.join(AGENT) } else { group }
+        let mut groups = self.hierarchies().map(|(hierarchy, group)| match place {
+            Place::Agent if hierarchy.is_divided() => group.join(AGENT),
+            Place::Work if hierarchy.is_divided() => group.join(WORK),
+            _ => group,
         });
         let forked = match self.cgroups.version {
             Version::Legacy => process::fork(options, || {
@@ -153,6 +163,10 @@ impl SlotGroup<'_> {
 
     fn first(self) -> PathBuf {
         self.cgroups.first().join(self.slot.to_string())
+    }
+
+    fn divided(&self) -> impl Iterator<Item = (&Hierarchy, PathBuf)> {
+        self.hierarchies().filter(|(hierarchy, _)| hierarchy.is_divided())
     }
 
     fn hierarchies(&self) -> impl DoubleEndedIterator<Item = (&Hierarchy, PathBuf)> {

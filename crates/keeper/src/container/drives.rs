@@ -33,10 +33,11 @@ impl<'a> Detached<'a> {
         Ok(Self { mount, path })
     }
 
-    /// Follows the change of root.
-    pub fn attach(self) -> Result<()> {
+    /// Follows the change of root, after which the sandbox's files are at `guest_root`.
+    pub fn attach(self, guest_root: &str) -> Result<()> {
         let Self { mount, path } = self;
-        let mut directory = rustix::fs::open("/", DIRECTORY, Mode::empty()).step("open the guest's root")?;
+        let mut directory =
+            rustix::fs::open(guest_root, DIRECTORY, Mode::empty()).step("open the guest's root")?;
         for name in path.names() {
             let refuse = |problem| {
                 let message = format_args!("the mount path '{path}' cannot be used: '{name}' {problem}");

@@ -11,31 +11,41 @@ use forkyard_linux::process::{self, Child, ForkOptions};
 use forkyard_protocol::datagram;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use crate::cgroup::{Place, SlotGroup};
+use crate::cgroup::Place;
 use crate::error::{Result, Step};
-use crate::ids::{self, RANGE_SIZE, SlotIds};
+use crate::ids::{self, RANGE_SIZE};
+use crate::plan::Plan;
 use crate::{host, report};
+
+/// One for its kernel, and one for the process that opens files for it.
+const RUNSC_USER_NAMESPACES: u32 = 2;
 
 pub struct Identity {
     users: File,
     cgroups: File,
+    /// Only for a job that [confines itself](crate::engines::Kit::confines_itself): a namespace that its own root owns.
+    network: Option<File>,
 }
 
 impl Identity {
-    pub fn create(group: SlotGroup<'_>, ids: SlotIds) -> Result<Self> {
+    pub fn create(plan: &Plan<'_>) -> Result<Self> {
         let (ours, theirs) = datagram::pair().step("make a socket")?;
         let options = ForkOptions { closed: Some(ours.as_fd()), ..ForkOptions::default() };
-        let helper = group.fork(Place::Slot, options, move |placed| {
-            report::send(&theirs, &placed.and_then(|()| unshare(ids)));
+        let helper = plan.group.fork(Place::Slot, options, move |placed| {
+            report::send(&theirs, &placed.and_then(|()| unshare(plan)));
             // However this wait ends, the parent needs the helper no longer.
             let _ = datagram::receive(&theirs);
         })?;
         report::receive(&ours, "the namespace helper")?;
-        Self::adopt(&helper, ids)
+        Self::adopt(&helper, plan)
     }
 
     pub fn id_mapping(&self) -> BorrowedFd<'_> {
         self.users.as_fd()
+    }
+
+    pub fn network(&self) -> Option<BorrowedFd<'_>> {
+        self.network.as_ref().map(AsFd::as_fd)
     }
 
     /// Becomes the guest's root, giving up every capability on the host.
@@ -47,22 +57,29 @@ impl Identity {
         ids::assume(0)
     }
 
-    fn adopt(helper: &Child, ids: SlotIds) -> Result<Self> {
+    fn adopt(helper: &Child, plan: &Plan<'_>) -> Result<Self> {
         let directory = format!("/proc/{}", helper.pid.as_raw_pid());
         for map in ["uid_map", "gid_map"] {
-            host::set(format!("{directory}/{map}"), format_args!("0 {} {RANGE_SIZE}", ids.root))?;
+            host::set(format!("{directory}/{map}"), format_args!("0 {} {RANGE_SIZE}", plan.ids.root))?;
         }
         let open = |kind| {
             File::open(format!("{directory}/ns/{kind}")).step(format_args!("open the {kind} namespace"))
         };
-        Ok(Self { users: open("user")?, cgroups: open("cgroup")? })
+        let network = plan.confines_itself().then(|| open("net")).transpose()?;
+        Ok(Self { users: open("user")?, cgroups: open("cgroup")?, network })
     }
 }
 
-fn unshare(ids: SlotIds) -> Result<()> {
+fn unshare(plan: &Plan<'_>) -> Result<()> {
     process::unshare(UnshareFlags::NEWCGROUP).step("make a cgroup namespace")?;
-    ids::assume_with_capabilities(ids.owner)?;
+    ids::assume_with_capabilities(plan.ids.owner)?;
     process::unshare(UnshareFlags::NEWUSER).step("make a user namespace")?;
+    if plan.confines_itself() {
+        process::unshare(UnshareFlags::NEWNET).step("make a network namespace")?;
+    }
     // This is the new namespace's own setting. It stands behind the seccomp filter.
-    host::set("/proc/sys/user/max_user_namespaces", 0)
+    host::set(
+        "/proc/sys/user/max_user_namespaces",
+        if plan.confines_itself() { RUNSC_USER_NAMESPACES } else { 0 },
+    )
 }

@@ -1,11 +1,14 @@
-//! The container engine: namespaces, a private id range and a seccomp filter on the host's kernel.
+//! Containers: namespaces, a private id range and a seccomp filter on the host's kernel. Every sandbox,
+//! every tool and every other engine's jail is one.
 //!
 //! The process that becomes PID 1 builds its surroundings with the host's capabilities, and enters
 //! its user namespace last. So the host owns every other namespace, and no capability that the guest
-//! has, or gains, applies to its mounts, its network or its host name.
+//! has, or gains, applies to its mounts, its network or its host name. Only gVisor's jail, which
+//! [confines itself](crate::engines::Kit::confines_itself), owns its network, keeps its capabilities and has no filter of ours.
 
 mod drives;
 mod identity;
+mod jail;
 mod mounts;
 mod restrictions;
 mod root;
@@ -21,6 +24,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_linux::seccomp::Instruction;
 use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation};
+use forkyard_protocol::engine::GUEST_ROOT;
 use forkyard_protocol::{HOSTNAME, datagram};
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::mount::MountPropagationFlags;
@@ -29,8 +33,9 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use self::drives::Detached;
 use self::identity::Identity;
 use crate::cgroup::{Place, Version};
-use crate::engine::{Engine, Job, Plan};
+use crate::engines::Kit;
 use crate::error::{Result, Step, other};
+use crate::plan::{Job, Plan};
 use crate::{host, ids, report, seccomp};
 
 const CHILD: &str = "the sandbox";
@@ -61,12 +66,17 @@ impl Container {
             .step("make the mounts private")?;
         let (invocation, descriptors) = self.furnish(plan, identity)?;
         enter_network(parent)?;
+        if plan.confines_itself() {
+            jail::hide_socket_settings()?;
+        }
         restrictions::set_affinity(plan)?;
         identity.enter()?;
-        // Installing a filter takes a capability that the next step drops. The alternative,
-        // `no_new_privs`, would break `sudo`.
-        forkyard_linux::seccomp::install(&self.filter).step("install the seccomp filter")?;
-        restrictions::drop_capabilities()?;
+        if !plan.confines_itself() {
+            // Installing a filter takes a capability that the next step drops. The alternative,
+            // `no_new_privs`, would break `sudo`.
+            forkyard_linux::seccomp::install(&self.filter).step("install the seccomp filter")?;
+            restrictions::drop_capabilities()?;
+        }
 
         let invocation = serde_json::to_string(&invocation).step("encode the invocation")?;
         let variable =
@@ -81,28 +91,30 @@ impl Container {
     fn furnish(&self, plan: &Plan<'_>, identity: &Identity) -> Result<(Invocation, Vec<OwnedFd>)> {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
         match &plan.job {
-            Job::Serve { image, disk, mounts: drives, listener, .. } => {
-                // Each is the root of a mount of its own, so `..` leads nowhere.
-                let work = plan.group.work_directories();
-                let work = work.iter().map(mounts::copy).collect::<Result<Vec<_>>>()?;
-                let hierarchies = u8::try_from(work.len()).unwrap_or(u8::MAX);
-                let unified = |clone_pass| Cgroups::Unified { clone_pass };
-                let cgroups = self.clone_pass.map_or(Cgroups::Legacy { hierarchies }, unified);
+            Job::Serve { image, disk, mounts: drives, listener, kit, .. } => {
+                let (invocation, work) = match kit {
+                    Some(kit) => (Invocation::Monitor(kit.machine), Vec::new()),
+                    None => self.lend_cgroups(plan)?,
+                };
 
                 // The overlay acts as whoever mounted it, who must be someone in the guest's range.
                 ids::assume_with_capabilities(plan.ids.root)?;
-                let root = root::overlay(image, disk, identity)?;
+                let guest = root::overlay(image, disk, identity)?;
+                let (root, guest_root) = match kit {
+                    Some(kit) => (jail::build(kit, guest)?, GUEST_ROOT),
+                    None => (guest, "/"),
+                };
                 system::mount(&root, plan.limits, plan.ids.root)?;
                 let drives = drives.iter().map(|drive| Detached::new(drive, identity));
                 let drives = drives.collect::<Result<Vec<_>>>()?;
                 root::enter(root)?;
-                drives.into_iter().try_for_each(Detached::attach)?;
+                drives.into_iter().try_for_each(|drive| drive.attach(guest_root))?;
                 system::hide_host()?;
 
                 let null = host::open_null()?;
                 let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
                 let descriptors = first.into_iter().chain(work.into_iter().map(Ok));
-                Ok((Invocation::Serve { cgroups }, descriptors.collect::<Result<_>>()?))
+                Ok((invocation, descriptors.collect::<Result<_>>()?))
             }
             Job::Unpack { image, stream } => {
                 let descriptors = vec![copy(*stream)?, copy(*stream)?, host::open_null()?.into()];
@@ -112,13 +124,29 @@ impl Container {
             Job::Inspect { views, stream } => views::furnish(views, *stream, plan.ids, identity),
         }
     }
-}
 
-impl Engine for Container {
-    fn start(&self, plan: &Plan<'_>) -> Result<()> {
-        plan.group.limit(plan.limits)?;
-        let identity = Identity::create(plan.group, plan.ids)?;
-        plan.group.divide(plan.limits, plan.ids.root)?;
+    /// The directories in which an agent makes its commands' cgroups, and the invocation that tells it so.
+    fn lend_cgroups(&self, plan: &Plan<'_>) -> Result<(Invocation, Vec<OwnedFd>)> {
+        // Each is the root of a mount of its own, so `..` leads nowhere.
+        let work = plan.group.work_directories().iter().map(mounts::copy).collect::<Result<Vec<_>>>()?;
+        let hierarchies = u8::try_from(work.len()).unwrap_or(u8::MAX);
+        let unified = |clone_pass| Cgroups::Unified { clone_pass };
+        let cgroups = self.clone_pass.map_or(Cgroups::Legacy { hierarchies }, unified);
+        Ok((Invocation::Serve { cgroups }, work))
+    }
+
+    /// Returns once the agent's executable is running. After a failure the caller halts the slot.
+    ///
+    /// The calling process may be left in the guest's network namespace.
+    pub fn start(&self, plan: &Plan<'_>) -> Result<()> {
+        let limits = plan.kit().map_or(plan.limits, Kit::limits);
+        plan.group.limit(limits)?;
+        let identity = Identity::create(plan)?;
+        let place = if plan.kit().is_some() { Place::Work } else { Place::Agent };
+        plan.group.divide(limits)?;
+        if place == Place::Agent {
+            plan.group.delegate(limits, plan.ids.root)?;
+        }
 
         let (ours, low) = datagram::pair().step("make a socket")?;
         let theirs = rustix::io::fcntl_dupfd_cloexec(low, REPORT_DESCRIPTOR).step("make a socket")?;
@@ -129,12 +157,13 @@ impl Engine for Container {
             closed: Some(ours.as_fd()),
             ..ForkOptions::default()
         };
-        plan.group.fork(Place::Agent, options, move |placed| {
-            report::send(&theirs, &placed.and_then(|()| self.become_agent(plan, &identity, &theirs)));
+        let identity = &identity;
+        plan.group.fork(place, options, move |placed| {
+            report::send(&theirs, &placed.and_then(|()| self.become_agent(plan, identity, &theirs)));
         })?;
 
         // The network takes as long to make as the child's mounts, so the two are made side by side.
-        let network = make_network(plan)?;
+        let network = make_network(plan, identity)?;
         // If the child has failed already, its report says why.
         let _ = datagram::send(&ours, &(), &[network.as_fd()]);
 
@@ -145,9 +174,11 @@ impl Engine for Container {
 }
 
 /// Moves the caller into the job's new network namespace, and opens it.
-fn make_network(plan: &Plan<'_>) -> Result<File> {
+fn make_network(plan: &Plan<'_>, identity: &Identity) -> Result<File> {
     match &plan.job {
-        Job::Serve { network, .. } => network.enter_guest(plan.slot).step("connect the sandbox's network")?,
+        Job::Serve { network, .. } => {
+            network.enter_guest(plan.slot, identity.network()).step("connect the sandbox's network")?
+        }
         Job::Unpack { .. } | Job::Inspect { .. } => {
             process::unshare(UnshareFlags::NEWNET).step("make an empty network")?
         }

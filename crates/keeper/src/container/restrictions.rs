@@ -3,9 +3,9 @@
 use rustix::process::{Resource, Rlimit};
 use rustix::thread::{CapabilitySet, CpuSet};
 
-use crate::engine::Plan;
 use crate::error::{Result, Step};
 use crate::host::{self, MIB};
+use crate::plan::Plan;
 
 /// What the guest's root may do, to the guest's own files and processes. These are Docker's defaults
 /// without `NET_RAW` and `MKNOD`.

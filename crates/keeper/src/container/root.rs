@@ -20,9 +20,10 @@ use crate::volumes::{UPPER, WORK};
 pub const IMAGE: &str = "mounts/image";
 pub const DISK: &str = "mounts/disk";
 pub const ROOT: &str = "mounts/root";
+pub const JAIL: &str = "mounts/jail";
 
 pub fn prepare() -> Result<()> {
-    [IMAGE, DISK, ROOT].iter().try_for_each(|directory| host::ensure_directory(directory, 0o700))
+    [IMAGE, DISK, ROOT, JAIL].iter().try_for_each(|directory| host::ensure_directory(directory, 0o700))
 }
 
 /// Mounts a disk over an image.

@@ -3,7 +3,7 @@
 //! The three mount points are the only names looked up in files that a guest wrote, and they are
 //! never followed. Everything else is made inside the new filesystems.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::{fs, io};
 
 use forkyard_protocol::keeper::Limits;
@@ -29,6 +29,7 @@ const MAX_TERMINALS: u32 = 256;
 /// The `tty` group of every common distribution.
 const TERMINAL_GROUP: u32 = 5;
 
+pub const EMPTY_DIRECTORY: &str = "/sys/fs";
 const PROCESSORS: &str = "devices/system/cpu";
 
 /// What stays visible at the top of `/proc`, besides processes and links. The rest describes the
@@ -57,12 +58,15 @@ pub fn mount(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
 /// Covers what `/proc` tells of the host, and makes its settings read-only. Follows the change of root.
 pub fn hide_host() -> Result<()> {
     for (name, kind) in revealing_entries().step("list /proc")? {
-        let blank = if kind.is_dir() { "/sys/fs" } else { "/dev/null" };
-        rustix::mount::mount_bind(blank, format!("/proc/{name}")).step(format_args!("hide /proc/{name}"))?;
+        hide(&format!("/proc/{name}"), if kind.is_dir() { EMPTY_DIRECTORY } else { "/dev/null" })?;
     }
     let settings = mounts::copy("/proc/sys")?;
     mounts::restrict(&settings, READ_ONLY)?;
     mounts::attach(settings, CWD, "/proc/sys")
+}
+
+pub fn hide(path: &str, blank: &str) -> Result<()> {
+    rustix::mount::mount_bind(blank, path).step(format_args!("hide {path}"))
 }
 
 fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
@@ -119,12 +123,12 @@ fn revealing_entries() -> io::Result<Vec<(String, fs::FileType)>> {
     Ok(entries)
 }
 
-fn mount_on_new(mount: OwnedFd, parent: &OwnedFd, name: &str) -> Result<()> {
+pub fn mount_on_new(mount: impl AsFd, parent: &OwnedFd, name: &str) -> Result<()> {
     make_directory(parent, name)?;
     mounts::attach(mount, parent, name)
 }
 
-fn make_directory(parent: &OwnedFd, name: &str) -> Result<()> {
+pub fn make_directory(parent: &OwnedFd, name: &str) -> Result<()> {
     rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))
         .step(format_args!("make the directory {name}"))
 }

@@ -41,7 +41,8 @@ const SYSCTLS: &[(&str, &str)] = &[
 
 /// Makes a complete gateway namespace, and leaves the caller in it.
 pub fn create() -> io::Result<Namespace> {
-    namespace::enter_new(SYSCTLS)?;
+    namespace::enter_new()?;
+    namespace::configure(SYSCTLS)?;
     attach_persistent_tun(TUN_NAME).step("create a TUN device with /dev/net/tun")?;
     let netlink = Netlink::open().step("open a netlink socket")?;
     let tun = netlink.link_index(TUN_NAME).step("find the TUN device")?;

@@ -1,6 +1,7 @@
 //! A guest's network namespace and its link. This is on the path of every start.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 
 use forkyard_linux::net::netlink::Netlink;
 use forkyard_protocol::{GATEWAY_ADDRESS, Slot};
@@ -18,10 +19,11 @@ const GUEST_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 2];
 /// The host owns the namespace, so not even a guest's root has the capability to bind a low port.
 const SYSCTLS: &[(&str, &str)] = &[("ipv4/ip_unprivileged_port_start", "0")];
 
-/// Moves the caller from the gateway's namespace into a new one that is linked to it.
-pub fn branch_off(slot: Slot) -> io::Result<()> {
+/// Moves the caller from the gateway's namespace into `given` or a new one, and links the two.
+pub fn branch_off(slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let gateway = Netlink::open().step("open a netlink socket in the gateway")?;
-    namespace::enter_new(SYSCTLS)?;
+    given.map_or_else(namespace::enter_new, namespace::enter)?;
+    namespace::configure(SYSCTLS)?;
     let guest = Netlink::open().step("open a netlink socket in the guest")?;
 
     let name = unique_link_name(slot)?;

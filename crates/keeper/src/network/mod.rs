@@ -17,7 +17,7 @@ mod namespace;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use forkyard_protocol::Slot;
@@ -65,13 +65,13 @@ impl Network {
         })
     }
 
-    /// Moves the caller into a new network namespace that is linked to the gateway as `slot`.
+    /// Moves the caller into the network namespace `given`, or a new one, and links that to the gateway as `slot`.
     ///
     /// The link goes when the namespace does. After a failure the caller may be in the gateway's
     /// namespace, and must not go on to run a guest.
-    pub fn enter_guest(&self, slot: Slot) -> io::Result<()> {
+    pub fn enter_guest(&self, slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
         self.gateway.enter()?;
-        guest::branch_off(slot)
+        guest::branch_off(slot, given)
     }
 
     /// Removes the pin from every mount namespace. Can be repeated.
@@ -92,7 +92,7 @@ pub fn probe() -> io::Result<()> {
     namespace::excursion(|| {
         let _gateway = gateway::create()?;
         gateway::open_endpoints()?;
-        guest::branch_off(slot)
+        guest::branch_off(slot, None)
     })
 }
 

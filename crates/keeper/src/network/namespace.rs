@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
@@ -34,9 +34,13 @@ impl Namespace {
     }
 
     pub fn enter(&self) -> io::Result<()> {
-        rustix::thread::move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))
-            .step("enter a network namespace")
+        enter(self.0.as_fd())
     }
+}
+
+pub fn enter(namespace: BorrowedFd<'_>) -> io::Result<()> {
+    rustix::thread::move_into_link_name_space(namespace, Some(LinkNameSpaceType::Network))
+        .step("enter a network namespace")
 }
 
 /// Runs `work`, which may change network namespace, and then returns to this one.
@@ -47,10 +51,13 @@ pub fn excursion<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     outcome
 }
 
-/// Moves the caller into a new network namespace with these sysctls, named from `/proc/sys/net`.
+pub fn enter_new() -> io::Result<()> {
+    forkyard_linux::process::unshare(UnshareFlags::NEWNET).step("create a network namespace")
+}
+
+/// Sets these sysctls, named from `/proc/sys/net`, in the caller's namespace, which has no link yet.
 /// Only its loopback device will speak IPv6.
-pub fn enter_new(sysctls: &[(&str, &str)]) -> io::Result<()> {
-    forkyard_linux::process::unshare(UnshareFlags::NEWNET).step("create a network namespace")?;
+pub fn configure(sysctls: &[(&str, &str)]) -> io::Result<()> {
     let procfs = fresh_procfs().step("mount a procfs")?;
     for (name, value) in sysctls {
         set_sysctl(&procfs, name, value)?;

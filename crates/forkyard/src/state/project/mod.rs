@@ -5,14 +5,14 @@ pub mod team;
 
 use anyhow::Context;
 use clap::{ArgGroup, Args, Subcommand};
-use forkyard_wire::{Environment, Project, ProjectList, ProjectReply};
+use forkyard_wire::{Engine, Environment, Project, ProjectList, ProjectReply};
 use jiff::SignedDuration;
 use reqwest::Method;
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
 use serde_json::{Map, json};
 
 use super::table::table;
-use super::{call, milliseconds};
+use super::{call, milliseconds, word};
 use crate::client::Client;
 use crate::report::Report;
 
@@ -26,6 +26,12 @@ pub enum Command {
         /// How long commands' output stays after their session ends, such as 0, 90m or 7d
         #[arg(long, group = "changes", value_name = "DURATION", value_parser = milliseconds)]
         log_retention: Option<u64>,
+        /// The engine of sandboxes that name none: container, gvisor or microvm
+        #[arg(long, group = "changes", value_name = "NAME", value_parser = word::<Engine>)]
+        default_engine: Option<Engine>,
+        /// The weakest engine that a session may start behind
+        #[arg(long, group = "changes", value_name = "NAME", value_parser = word::<Engine>)]
+        minimum_engine: Option<Engine>,
         /// The most sandboxes that run at once, or `none`
         #[arg(long, group = "changes", value_name = "N", value_parser = quota)]
         running_sandboxes: Option<Quota>,
@@ -69,7 +75,15 @@ impl Command {
     pub async fn run(self, client: &Client, report: Report) -> anyhow::Result<()> {
         match self {
             Self::Show(place) => show(report, &ProjectReply { project: place.find(client).await? }),
-            Self::Set { log_retention, running_sandboxes, vcpus, starts_per_minute, place } => {
+            Self::Set {
+                log_retention,
+                default_engine,
+                minimum_engine,
+                running_sandboxes,
+                vcpus,
+                starts_per_minute,
+                place,
+            } => {
                 let quotas = [
                     ("runningSandboxes", running_sandboxes),
                     ("vcpus", vcpus),
@@ -79,7 +93,12 @@ impl Command {
                     .into_iter()
                     .filter_map(|(name, quota)| Some((name.to_owned(), json!(quota?))))
                     .collect();
-                let body = json!({ "logRetention": log_retention, "quotas": quotas });
+                let body = json!({
+                    "logRetention": log_retention,
+                    "defaultEngine": default_engine,
+                    "minimumEngine": minimum_engine,
+                    "quotas": quotas,
+                });
                 let id = place.find(client).await?.id;
                 show(report, &call(client, Method::PATCH, &["projects", id.as_ref()], Some(body)).await?)
             }
@@ -121,6 +140,7 @@ fn show(report: Report, reply: &ProjectReply) -> anyhow::Result<()> {
         ("Running", running),
         ("vCPUs", vcpus),
         ("Starts/minute", starts),
+        ("Engine", format!("{} by default, {} at least", project.default_engine, project.minimum_engine)),
         ("Log retention", format!("{retention:#}")),
     ];
     report.result(reply, lines.map(|(label, value)| format!("{label:15}{value}")).join("\n"))
@@ -145,11 +165,6 @@ fn usage(Project { usage, quotas, .. }: &Project) -> [String; 3] {
         (usage.starts_per_minute, quotas.starts_per_minute),
     ]
     .map(|(used, quota)| quota.map_or_else(|| used.to_string(), |quota| format!("{used} of {quota}")))
-}
-
-/// One of the API's words, such as a role, in any case.
-fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
-    T::deserialize(text.trim().to_lowercase().into_deserializer())
 }
 
 fn quota(text: &str) -> Result<Quota, &'static str> {
