@@ -5,6 +5,7 @@ RELEASE_KEY ?= $(HOME)/.config/forkyard/release-key
 
 BINARY := target/release/forkyard
 IMAGE := target/images/default.tar
+KITS := target/engines
 NODE := target/tools/node/bin/node
 NODE_MODULES := node_modules/.package-lock.json
 # Each agent needs its own version of the AI SDK.
@@ -75,7 +76,7 @@ lint: setup $(CARGO_DENY) clippy ## Check formatting, lints, types, and the crat
 	$(PYTHON) -m mypy
 	git grep -lzE --untracked '^#!/bin/(ba)?sh$$' -- ':!*.*js' ':!*.rs' ':!*.md' | xargs -0 shellcheck
 
-test: setup $(UNDER_TEST) build-tests dist test-client ## Run the unit, client and end-to-end tests
+test: setup $(UNDER_TEST) $(KITS)/gvisor build-tests dist test-client ## Run the unit, client and end-to-end tests
 	cargo test --workspace --locked
 	@$(AS_ROOT) tests/run
 
@@ -139,6 +140,10 @@ $(AGENT_MODULES): %/$(NODE_MODULES): %/package-lock.json | $(NODE)
 $(IMAGE): $(wildcard images/*) | packages
 	@mkdir -p $(@D)
 	@$(AS_ROOT) images/build $@
+
+$(KITS)/%: engines/% engines/build | packages
+	@mkdir -p $(@D)
+	@$(AS_ROOT) engines/build $* $(@D)
 
 $(MACHINE): tests/slow/build-machine | packages
 	@scripts/install-packages $(SLOW_PACKAGES)

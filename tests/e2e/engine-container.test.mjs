@@ -1,0 +1,5 @@
+// The engines' suite, in a container.
+
+import { testEngine } from "./engines/suite.mjs";
+
+await testEngine("container", ["gvisor"]);

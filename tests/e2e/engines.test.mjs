@@ -1,0 +1,113 @@
+// Choosing an engine: a project's default and minimum, and engines that are missing.
+
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import { join } from "node:path";
+import test from "node:test";
+
+import { KITS } from "./engines/engine.mjs";
+import { apiOf } from "./support/api.mjs";
+import { footprint, idleFootprint } from "./support/host.mjs";
+import { untilEqual } from "./support/poll.mjs";
+import { E2E_ROOT } from "./support/programs.mjs";
+import { assertRefusal } from "./support/refusals.mjs";
+import { startServer } from "./support/server.mjs";
+import { newHolder } from "./support/teams.mjs";
+
+const kits = fs.mkdtempSync(join(E2E_ROOT, "kits-"));
+test.after(() => fs.rmSync(kits, { recursive: true }));
+const server = await startServer({ flags: ["--engines-dir", kits] });
+const api = apiOf(server);
+
+const install = () => fs.symlinkSync(join(KITS, "gvisor"), join(kits, "gvisor"));
+const remove = (name) => fs.rmSync(join(kits, name), { recursive: true, force: true });
+const enginesOf = ({ sandbox, session }) => [sandbox.engine, session.engine];
+
+test.afterEach(async () => {
+  await api.updateProject({ minimumEngine: "container", defaultEngine: "container" });
+  await server.deleteSandboxes();
+  fs.readdirSync(kits).forEach(remove);
+});
+
+test("an engine that is missing or unknown is refused by name, and nothing is made or changed", async () => {
+  for (const engine of ["gvisor", "microvm"]) {
+    const advice = `forkyard engine install ${engine}`;
+    assertRefusal(await api.attempt.create({ __engine: engine }), 400, "not_supported", advice);
+    for (const field of ["defaultEngine", "minimumEngine"]) {
+      assertRefusal(await api.attempt.updateProject({ [field]: engine }), 400, "not_supported", advice);
+    }
+  }
+  fs.mkdirSync(join(kits, "microvm"));
+  const unaccelerated = await api.attempt.create({ __engine: "microvm" });
+  assertRefusal(unaccelerated, 400, "not_supported", "--microvm-accelerator");
+  assertRefusal(
+    await api.attempt.create({ __engine: "firecracker" }),
+    400,
+    "bad_request",
+    /__engine.*gvisor/,
+  );
+  assert.deepEqual(await server.listSandboxes(), []);
+  assert.partialDeepStrictEqual((await api.project()).project, { defaultEngine: "container" });
+});
+
+test("a sandbox whose engine has gone neither resumes nor forks under a weaker one", async () => {
+  install();
+  await api.updateProject({ defaultEngine: "gvisor" });
+  const { session } = await api.create({ name: "strong" });
+  await api.stop(session.id);
+  remove("gvisor");
+  assertRefusal(await api.attempt.create({}), 400, "not_supported", "gvisor");
+  await api.updateProject({ defaultEngine: "container" });
+  assertRefusal(await api.attempt.resume("strong"), 400, "not_supported", "gvisor");
+  assertRefusal(await api.attempt.fork("strong", {}), 400, "not_supported", "gvisor");
+  install();
+  assert.deepEqual(enginesOf(await api.resume("strong")), ["gvisor", "gvisor"]);
+});
+
+test("a minimum refuses weaker choices, and raises older sandboxes when they next start", async () => {
+  install();
+  const older = await api.create({ name: "older" });
+  assert.deepEqual(enginesOf(older), ["container", "container"]);
+  const { project } = await api.updateProject({ minimumEngine: "gvisor" });
+  assert.deepEqual([project.defaultEngine, project.minimumEngine], ["gvisor", "gvisor"]);
+
+  const weaker = { __engine: "container" };
+  for (const refused of [
+    await api.attempt.create(weaker),
+    await api.attempt.fork("older", weaker),
+    await api.attempt.update("older", weaker),
+    await api.attempt.updateProject({ defaultEngine: "container" }),
+  ]) {
+    assertRefusal(refused, 400, "bad_request", "weaker than the project's minimum, `gvisor`");
+  }
+  const runner = apiOf(await newHolder(server, "run"));
+  assert.equal((await runner.attempt.updateProject({ minimumEngine: "container" })).status, 403);
+
+  assert.deepEqual(enginesOf(await api.get("older")), ["container", "container"]);
+  assert.deepEqual(enginesOf(await api.fork("older", { __live: true })), ["gvisor", "gvisor"]);
+  await api.stop(older.session.id);
+  assert.deepEqual(enginesOf(await api.resume("older")), ["gvisor", "gvisor"]);
+});
+
+test("a kit that cannot start says why, and neither it nor a sandbox that ran leaves anything", async () => {
+  const idle = await idleFootprint(server);
+  fs.mkdirSync(join(kits, "gvisor"));
+  const { text } = await api.attempt.create({ __engine: "gvisor" });
+  assert.match(text, /the engine did not start: cannot run \/usr\/bin\/runsc: No such file/);
+  remove("gvisor");
+  install();
+  await api.create({ __engine: "gvisor" });
+  await server.deleteSandboxes();
+  await untilEqual(() => footprint(server), idle);
+});
+
+test("the command line chooses engines in any letter case, and `doctor` says what each can do", async () => {
+  install();
+  assert.match((await server.cli("run", "--engine", "gVisor", "dmesg")).stdout, /gVisor/);
+  const set = await server.cli("project", "set", "--default-engine", "GVISOR");
+  assert.match(set.stdout, /Engine +gvisor by default, container at least/);
+  const { checks } = JSON.parse((await server.cli("doctor", "--json", "--engines-dir", kits)).stdout);
+  const found = Object.fromEntries(checks.map(({ name, detail }) => [name, detail]));
+  assert.match(found.gvisor, /the sudo program does not/);
+  assert.match(found.microvm, /forkyard engine install microvm/);
+});
