@@ -1,5 +1,7 @@
 /** What the server takes and gives. Times and durations are in milliseconds. */
 
+import type { Engine } from "./teams.js";
+
 export interface SandboxRecord {
   name: string;
   status: "running" | "stopping" | "stopped";
@@ -8,6 +10,7 @@ export interface SandboxRecord {
   currentSnapshotId?: string;
   persistent: boolean;
   held?: boolean;
+  engine: Engine;
   vcpus: number;
   /** In MiB. */
   memory: number;
@@ -69,6 +72,8 @@ export interface SandboxSettings {
   persistent?: boolean;
   timeout?: number;
   resources?: { vcpus?: number };
+  /** The boundary that its next session runs behind. */
+  __engine?: Engine;
   env?: Record<string, string>;
   tags?: Record<string, string>;
   ports?: number[];

@@ -4,6 +4,9 @@ export type Environment = "development" | "preview" | "production";
 /** Each may do all that those before it may. */
 export type Role = "read" | "run" | "admin" | "owner" | "operator";
 
+/** From the weakest boundary to the strongest. */
+export type Engine = "container" | "gvisor" | "microvm";
+
 export interface Team {
   id: string;
   name: string;
@@ -18,6 +21,10 @@ export interface Project {
   teamName: string;
   /** How long commands' output stays after their session ends. */
   logRetention: number;
+  /** For sandboxes that name no engine. */
+  defaultEngine: Engine;
+  /** No session starts behind a weaker one. */
+  minimumEngine: Engine;
   /** An absent quota is no limit. */
   quotas: Partial<Usage>;
   usage: Usage;
@@ -33,6 +40,9 @@ export interface Usage {
 
 export interface ProjectSettings {
   logRetention?: number;
+  defaultEngine?: Engine;
+  /** Raising it raises the default too. */
+  minimumEngine?: Engine;
   /** `null` lifts a quota, and one that is left out stays. */
   quotas?: { [Quota in keyof Usage]?: number | null };
 }

@@ -5,7 +5,7 @@ import json
 from .._connection import call
 from .._request import Request, given, member, members
 from .._subjects import id_of
-from ..records import Environment, Key, NewKey, Project, Quotas, Role, Team
+from ..records import Engine, Environment, Key, NewKey, Project, Quotas, Role, Team
 
 
 class TeamCalls:
@@ -38,11 +38,14 @@ class TeamCalls:
         project: str | Project | None = None,
         *,
         log_retention: int | None = None,
+        default_engine: Engine | None = None,
+        minimum_engine: Engine | None = None,
         quotas: Quotas | None = None,
     ) -> Request[Project]:
         """Changes the key's own project, or another environment that is within its reach."""
         path = ["project"] if project is None else ["projects", id_of(project, "a project")]
-        body = given({"logRetention": log_retention, "quotas": quotas})
+        engines = {"defaultEngine": default_engine, "minimumEngine": minimum_engine}
+        body = given({"logRetention": log_retention, "quotas": quotas, **engines})
         return Request("PATCH", path, member("project"), body=body)
 
     @call

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, TypedDict
 
+from .teams import Engine
+
 
 class SandboxRecord(TypedDict):
     name: str
@@ -12,6 +14,7 @@ class SandboxRecord(TypedDict):
     currentSnapshotId: NotRequired[str]
     persistent: bool
     held: NotRequired[bool]
+    engine: Engine
     vcpus: int
     memory: int
     """In MiB."""
@@ -55,7 +58,9 @@ class Retention(TypedDict):
 
 # In a class's body, Python would mangle these names.
 _Additions = TypedDict(
-    "_Additions", {"__privatePorts": Sequence[int], "__secrets": Sequence[str]}, total=False
+    "_Additions",
+    {"__engine": Engine, "__privatePorts": Sequence[int], "__secrets": Sequence[str]},
+    total=False,
 )
 
 

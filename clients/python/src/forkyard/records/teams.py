@@ -3,6 +3,8 @@
 from typing import Literal, NotRequired, TypedDict
 
 Environment = Literal["development", "preview", "production"]
+Engine = Literal["container", "gvisor", "microvm"]
+"""From the weakest boundary to the strongest."""
 Role = Literal["read", "run", "admin", "owner", "operator"]
 """Each may do all that those before it may."""
 
@@ -38,6 +40,8 @@ class Project(TypedDict):
     teamName: str
     logRetention: int
     """How long commands' output stays after their session ends."""
+    defaultEngine: Engine
+    minimumEngine: Engine
     quotas: Quotas
     usage: Usage
 
