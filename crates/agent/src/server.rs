@@ -64,6 +64,8 @@ pub async fn listen(listener: UnixListener, cgroups: Cgroups) -> io::Result<()> 
 
 /// Serves the connections that come over a monitor's line.
 pub async fn attend(mut line: Line, cgroups: Cgroups) -> io::Result<()> {
+    // Unlike Linux, gVisor lets any signal end PID 1, down to a write to a closed pipe.
+    forkyard_linux::signal::ignore_all();
     let agent = Agent::start(cgroups)?;
     line.wait().await?;
     loop {

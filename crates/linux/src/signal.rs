@@ -24,6 +24,14 @@ pub fn reset_all() -> io::Result<()> {
     Ok(())
 }
 
+/// Ignores every signal that can be ignored, but for the news of a child's end.
+pub fn ignore_all() {
+    for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGCHLD) {
+        // SAFETY: the action names no code to run. The call fails only for a signal that cannot be ignored.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
 /// Chooses whether the kernel reaps children as they exit. While it does, none can be waited for.
 pub fn reap_automatically(enabled: bool) -> io::Result<()> {
     let action = if enabled { libc::SIG_IGN } else { libc::SIG_DFL };
