@@ -17,7 +17,7 @@ MACHINE := target/slow/root.img
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
-TEST_PACKAGES := chromium crun e2fsprogs openssl podman procps runc shellcheck xz-utils
+TEST_PACKAGES := buildah chromium crun docker-registry e2fsprogs libcap2-bin openssl podman procps runc shellcheck xz-utils
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 

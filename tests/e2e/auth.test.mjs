@@ -5,13 +5,14 @@ import test from "node:test";
 
 import { apiOf, listAll } from "./support/api.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
-import { SECRET, everyRoute } from "./support/routes.mjs";
+import { LOGIN, SECRET, everyRoute } from "./support/routes.mjs";
+import { OPEN_LOOPBACK, listen, servedImage, serving } from "./support/served-images.mjs";
 import { startServer } from "./support/server.mjs";
 import { OURS, holderOf, newHolder, newProject } from "./support/teams.mjs";
 
 const ROLES = ["read", "run", "admin", "owner", "operator"];
 
-const server = await startServer();
+const server = await startServer({ flags: OPEN_LOOPBACK });
 const routes = await everyRoute(server);
 
 const place = await newProject(server);
@@ -31,7 +32,14 @@ async function furnish(holder) {
     drive: "their-drive",
     template: "their-template",
     secret: "their-secret",
+    registry: "registry.their-company",
   };
+  const { files } = servedImage("their-image");
+  const pulled = `${await listen(serving(files))}/their-image`;
+  await holder.call("POST", `${OURS}/pulls`, { json: { reference: pulled } });
+  // Nobody else can pull it now.
+  files.clear();
+  await holder.call("PUT", `${OURS}/registry-logins/${names.registry}`, { json: LOGIN });
   const { session } = await api.create({ name: names.sandbox, timeout: 3_600_000 });
   const { snapshot } = await api.checkpoint(names.sandbox);
   await api.putTemplate(names.template, { snapshotId: snapshot.id });
@@ -42,6 +50,7 @@ async function furnish(holder) {
   return {
     ...names,
     image: "their-image",
+    pulled,
     sessionId: session.id,
     commandId: command.id,
     snapshotId: snapshot.id,
@@ -56,9 +65,15 @@ async function describeVictim() {
   const paths = [
     "/v1/drives",
     `/v2/sandboxes/sessions/${real.sessionId}/cmd`,
-    ...["templates", "keys", "images", "secrets", "network-ceiling", `sandboxes/${real.sandbox}/files`].map(
-      (path) => `${OURS}/${path}`,
-    ),
+    ...[
+      "templates",
+      "keys",
+      "images",
+      "registry-logins",
+      "secrets",
+      "network-ceiling",
+      `sandboxes/${real.sandbox}/files`,
+    ].map((path) => `${OURS}/${path}`),
   ];
   return Promise.all([
     { ...project, usage: project.usage.runningSandboxes },

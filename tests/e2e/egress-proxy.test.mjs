@@ -12,6 +12,7 @@ import { ECHO_PORT, OUTSIDE, SITES } from "./network/internet.mjs";
 import { BANNER_PORT } from "./network/sites.mjs";
 import { tar } from "./support/archives.mjs";
 import { createSandbox, shell } from "./support/sandboxes.mjs";
+import { servedImage, serving } from "./support/served-images.mjs";
 
 const PROXY_PORT = 3128;
 const PASSWORD = "p@ss:word";
@@ -109,6 +110,12 @@ test("a source is fetched through the proxy", async (context) => {
   const source = { type: "tarball", url: `https://${WWW}/app.tgz` };
   assert.equal(await shell(await createSandbox(context, server, { source }), "cat file"), "fetched");
   assert.deepEqual(tunnels, [`${WWW}:443`]);
+});
+
+test("an image is pulled through the proxy", async () => {
+  sites.serve("v2", serving(servedImage("app").files));
+  assert.equal((await server.cli("image", "pull", `${WWW}/app`)).stderr, "");
+  assert.deepEqual(tunnels, Array(3).fill(`${WWW}:443`));
 });
 
 test("--no-proxy takes names and subnets round the proxy", async () => {

@@ -12,7 +12,7 @@ import { assertRefusal } from "./support/refusals.mjs";
 import { emptyServer } from "./support/server.mjs";
 import { assertVolumesMatchRecords, fileInSnapshot, noteIn } from "./support/state.mjs";
 import { REPORTER, buildReporter } from "./support/reporter.mjs";
-import { OURS } from "./support/teams.mjs";
+import { OURS, holderOf } from "./support/teams.mjs";
 
 /** A server, not yet started, on the fixture that tests/fixtures/make.mjs wrote. */
 async function serverOnFixture(context, format) {
@@ -91,6 +91,19 @@ test("teams, keys, policies, secrets and previews of schema 7 read back", async 
     session: { networkPolicy: { injectionRules: [{ domain: "api.example.test", headerNames: ["X-Key"] }] } },
     routes: [{ port: 3000, subdomain }],
   });
+});
+
+test("pulled images and logins of schema 8 read back, and are still their project's alone", async (context) => {
+  const server = await serverOnFixture(context, "1-schema-8");
+  await server.start();
+  const member = holderOf(server, JSON.parse(await noteIn(server, "facts")).token);
+  assert.partialDeepStrictEqual((await member.call("GET", `${OURS}/registry-logins`)).logins, [
+    { registry: "registry.example.test", username: "robot" },
+  ]);
+  const { name, digest } = (await member.call("GET", `${OURS}/images`)).images.find(({ pulled }) => pulled);
+  const { session } = await apiOf(member).create({ image: name });
+  assert.equal(await apiOf(member).read(session.id, "/note"), "app");
+  assertRefusal(await apiOf(server).attempt.create({ image: `app@${digest}` }), 404, "not_found");
 });
 
 for (const [what, format, message] of [

@@ -16,9 +16,13 @@ import { watch } from "./sdk/surface.mjs";
 import { imageEntries, tar } from "./support/archives.mjs";
 import { until } from "./support/poll.mjs";
 import { attempt, createSandbox, detach, shell } from "./support/sandboxes.mjs";
+import { servedImage } from "./support/served-images.mjs";
 import { startServer } from "./support/server.mjs";
 
-const host = await startHttpsHost((request, response) => response.end(request.headers["x-key"] ?? "none"));
+const { files, digest } = servedImage("app");
+const host = await startHttpsHost((request, response) =>
+  response.end(files.get(request.url) ?? request.headers["x-key"] ?? "none"),
+);
 const server = await startServer(host);
 const forkyard = new Forkyard();
 test.afterEach(() => server.deleteSandboxes());
@@ -162,6 +166,19 @@ test("a snapshot's export is imported as an image", async (context) => {
     image,
   );
   await assert.rejects(forkyard.importImage("copy", join(server.home, "missing.tar")), { code: "ENOENT" });
+});
+
+test("an image is pulled over TLS, named and removed, and logins are kept", async () => {
+  const login = await forkyard.setRegistryLogin(HOST, { username: "robot", password: "secret" });
+  assert.deepEqual(await forkyard.listRegistryLogins(), [login]);
+  assert.deepEqual(await forkyard.deleteRegistryLogin(HOST), login);
+
+  const image = await forkyard.pullImage(`${HOST}/app`);
+  assert.partialDeepStrictEqual(image, { name: `${HOST}/app`, digest, pulled: true });
+  assert.deepEqual(await forkyard.listPulls(), []);
+  const alias = await forkyard.aliasImage("team/app:1", image.name);
+  assert.deepEqual(await forkyard.deletePulledImage(image.name), image);
+  assert.deepEqual(await forkyard.deleteImage(alias.name), alias);
 });
 
 test("the pools are shown and shrunk", async () => {

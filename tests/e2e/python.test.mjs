@@ -3,13 +3,14 @@
 
 import assert from "node:assert/strict";
 import fs from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import test from "node:test";
 
 import { CREDENTIALS, startInternet } from "./network/internet.mjs";
 import { imageEntries, tar } from "./support/archives.mjs";
 import { E2E_ROOT, REPOSITORY, execute, succeed } from "./support/programs.mjs";
 import { PYTHON, WITH_PACKAGE } from "./support/python.mjs";
+import { servedImage } from "./support/served-images.mjs";
 import { startServer } from "./support/server.mjs";
 
 const TESTS = join(REPOSITORY, "tests/python");
@@ -38,6 +39,10 @@ const published = `printf served >note
   git archive --output ../app.tgz HEAD`;
 const isolated = { GIT_CONFIG_GLOBAL: "/dev/null", GIT_CONFIG_NOSYSTEM: "1" };
 await succeed(["sh", "-ec", published], { cwd: internet.directory, env: isolated });
+for (const [path, content] of servedImage("app").files) {
+  fs.mkdirSync(join(internet.directory, dirname(path)), { recursive: true });
+  fs.writeFileSync(join(internet.directory, path), content);
+}
 
 const scratch = fs.mkdtempSync(join(E2E_ROOT, "python-"));
 const env = {

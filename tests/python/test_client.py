@@ -129,6 +129,20 @@ async def test_client_imports_images_from_a_file_bytes_and_an_export(client):
         await client.import_image("tiny", "/missing.tar")
 
 
+async def test_client_pulls_names_and_removes_an_image_and_keeps_logins(client):
+    login = await client.set_registry_login("secure.example", username="robot", password="secret")
+    assert await client.list_registry_logins() == [login]
+    assert await client.delete_registry_login("secure.example") == login
+
+    image = await client.pull_image("secure.example/app")
+    assert await client.list_pulls() == []
+    alias = await client.alias_image("team/app:1", image["name"])
+    assert await client.delete_pulled_image(image["name"]) == image
+    async with sdk.create_sandbox(image="team/app:1") as sandbox:
+        assert await sandbox.fs.read_text("/note") == "app"
+    assert await client.delete_image("team/app:1") == alias
+
+
 async def test_client_shows_and_shrinks_the_pool(client):
     before = await client.get_pool()
     assert 0 < (await client.shrink_pool())["disks"]["sizeBytes"] <= before["disks"]["sizeBytes"]

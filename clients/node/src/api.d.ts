@@ -18,9 +18,12 @@ import type {
   Image,
   Listing,
   LogLine,
+  Login,
   OutputItem,
   Pool,
+  Pull,
   Recipe,
+  RegistryLogin,
   SandboxRecord,
   SandboxSettings,
   SnapshotRecord,
@@ -169,13 +172,28 @@ export class Forkyard {
 
   /** A snapshot with its image, as an OCI archive. */
   exportSnapshot(snapshot: SnapshotLike, options?: Abortable): Promise<Readable>;
-  /** Imports an OCI archive, from a file's path, its bytes or a stream. */
+  /** Imports an OCI or Docker archive for every project, from a file's path, its bytes or a stream. */
   importImage(
     name: string,
     archive: string | Buffer | AsyncIterable<Uint8Array>,
     options?: Abortable,
   ): Promise<Image>;
+  /** The operator's images, and those that the project has pulled. */
   listImages(): Promise<Image[]>;
+  /** Removes one of the operator's names. The image goes once nothing else has it. */
+  deleteImage(name: string): Promise<Image>;
+  /** Points a name at an image that is on the server, for every project. */
+  aliasImage(name: string, image: string): Promise<Image>;
+
+  /** Pulls for this project alone. `login` is used instead of the project's, and is not stored. */
+  pullImage(reference: string, options?: Abortable & { login?: Login }): Promise<Image>;
+  /** The project's pulls that are under way. */
+  listPulls(): Promise<Pull[]>;
+  deletePulledImage(reference: string): Promise<Image>;
+  /** Stores the login that all of the project's pulls from a registry use. */
+  setRegistryLogin(registry: string, login: Login): Promise<RegistryLogin>;
+  listRegistryLogins(): Promise<RegistryLogin[]>;
+  deleteRegistryLogin(registry: string): Promise<RegistryLogin>;
 
   getPool(): Promise<Pool>;
   /** Returns the pools' unused space to the host. */

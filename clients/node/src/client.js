@@ -230,7 +230,7 @@ export class Forkyard {
 
   /** @type {api.Forkyard["importImage"]} */
   async importImage(name, archive, { signal } = {}) {
-    const path = route("images", word(name, "an image's name"));
+    const path = imagePath("images", name);
     const upload = typeof archive === "string" ? createReadStream(archive) : Readable.from(archive);
     return (await this.#connection.call("PUT", path, { upload, signal })).image;
   }
@@ -238,6 +238,47 @@ export class Forkyard {
   /** @type {api.Forkyard["listImages"]} */
   async listImages() {
     return (await this.#connection.call("GET", route("images"))).images;
+  }
+
+  /** @type {api.Forkyard["deleteImage"]} */
+  async deleteImage(name) {
+    return (await this.#connection.call("DELETE", imagePath("images", name))).image;
+  }
+
+  /** @type {api.Forkyard["aliasImage"]} */
+  async aliasImage(name, image) {
+    return (await this.#connection.call("PUT", imagePath("image-aliases", name), { body: { image } })).image;
+  }
+
+  /** @type {api.Forkyard["pullImage"]} */
+  async pullImage(reference, { login, signal } = {}) {
+    return (await this.#connection.call("POST", route("pulls"), { body: { reference, login }, signal }))
+      .image;
+  }
+
+  /** @type {api.Forkyard["listPulls"]} */
+  async listPulls() {
+    return (await this.#connection.call("GET", route("pulls"))).pulls;
+  }
+
+  /** @type {api.Forkyard["deletePulledImage"]} */
+  async deletePulledImage(reference) {
+    return (await this.#connection.call("DELETE", imagePath("pulled-images", reference))).image;
+  }
+
+  /** @type {api.Forkyard["setRegistryLogin"]} */
+  async setRegistryLogin(registry, body) {
+    return (await this.#connection.call("PUT", loginPath(registry), { body })).login;
+  }
+
+  /** @type {api.Forkyard["listRegistryLogins"]} */
+  async listRegistryLogins() {
+    return (await this.#connection.call("GET", route("registry-logins"))).logins;
+  }
+
+  /** @type {api.Forkyard["deleteRegistryLogin"]} */
+  async deleteRegistryLogin(registry) {
+    return (await this.#connection.call("DELETE", loginPath(registry))).login;
   }
 
   /** @type {api.Forkyard["getPool"]} */
@@ -364,4 +405,17 @@ function secretPath(name) {
 function commandPath(given) {
   const { session, command } = commandIds(given);
   return route("sessions", session, "commands", command);
+}
+
+/**
+ * @param {string} kind
+ * @param {string} name
+ */
+function imagePath(kind, name) {
+  return route(kind, word(name, "an image's name"));
+}
+
+/** @param {string} registry */
+function loginPath(registry) {
+  return route("registry-logins", word(registry, "a registry's host"));
 }

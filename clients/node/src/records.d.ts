@@ -153,6 +153,26 @@ export interface Image {
   digest: string;
   sizeBytes: number;
   createdAt: number;
+  /** Whether the project pulled it, and has it to itself. */
+  pulled: boolean;
+}
+
+export interface Pull {
+  reference: string;
+  /** Of its layers; 0 until the registry has said. */
+  sizeBytes: number;
+  downloadedBytes: number;
+}
+
+export interface Login {
+  username: string;
+  password: string;
+}
+
+export interface RegistryLogin {
+  registry: string;
+  username: string;
+  updatedAt: number;
 }
 
 export interface Space {

@@ -32,6 +32,19 @@ impl Error {
     }
 }
 
+impl From<Error> for ApiError {
+    /// A fault's causes can name things on the host, so they go to the log alone.
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(refusal) => refusal,
+            Error::Fault { .. } => {
+                tracing::error!("{}", error.chain());
+                Code::InternalError.because(format_args!("The server {error}. Its log has the cause."))
+            }
+        }
+    }
+}
+
 impl From<forkyard_store::Error> for Error {
     fn from(error: forkyard_store::Error) -> Self {
         match error {

@@ -66,6 +66,7 @@ use crate::access::Access;
 use crate::drives::Writer;
 use crate::egress::Egress;
 use crate::error::During;
+use crate::images::Images;
 use crate::keeper::Keeper;
 use crate::live::Live;
 use crate::locks::Locks;
@@ -109,6 +110,7 @@ pub struct Control {
     epoch: String,
     gateway: Gateway,
     egress: Egress,
+    images: Images,
     slots: Slots,
     access: Access,
     ledger: Ledger,
@@ -127,8 +129,6 @@ pub struct Control {
     use_locks: Locks<SnapshotId>,
     /// Shared while a tool reads a snapshot's volume, and exclusive while that is removed.
     volume_locks: Locks<SnapshotId>,
-    /// By an image's digest.
-    image_locks: Locks<String>,
     drive_locks: Locks<(ProjectId, String)>,
     /// A drive is added only under its lock.
     writers: Mutex<HashMap<DriveId, Writer>>,
@@ -156,6 +156,7 @@ impl Control {
             epoch,
             gateway,
             egress: Egress::default(),
+            images: Images::default(),
             slots: Slots::new(),
             live: Mutex::default(),
             sandbox_locks: Locks::default(),
@@ -165,7 +166,6 @@ impl Control {
             template_locks: Locks::default(),
             use_locks: Locks::default(),
             volume_locks: Locks::default(),
-            image_locks: Locks::default(),
             drive_locks: Locks::default(),
             writers: Mutex::default(),
             operations: TaskTracker::new(),

@@ -37,8 +37,12 @@ impl<K: Ord + Hash, T: Default> Locks<K, T> {
         guards
     }
 
+    pub fn try_exclusive(&self, key: K) -> Option<OwnedRwLockWriteGuard<T>> {
+        self.entry(key).try_write_owned().ok()
+    }
+
     pub fn is_free(&self, key: K) -> bool {
-        self.entry(key).try_write().is_ok()
+        self.try_exclusive(key).is_some()
     }
 
     fn entry(&self, key: K) -> Arc<RwLock<T>> {

@@ -1,30 +1,13 @@
-//! Vercel's runtimes and image names, and what a sandbox made from each looks like inside.
+//! What a sandbox made from a runtime or an image looks like inside.
 
 use std::collections::BTreeMap;
 
 use forkyard_protocol::agent::Boot;
-use forkyard_store::{ImageName, ImageRecord, Machine, SessionRecord};
-use forkyard_wire::{ApiError, Code};
+use forkyard_store::{ImageRecord, Machine, SessionRecord};
 
 use crate::Control;
-use crate::error::{During, Result, refuse};
-
-const DEFAULT_IMAGE: &str = "default";
-/// Vercel's registry, whose name may stand before an image's.
-const REGISTRY: &str = "vcr.vercel.com/";
-
-/// The runtimes that the default image provides, each with its directory under `/vercel/runtimes`.
-const RUNTIMES: [(&str, &str); 2] = [("node24", "node24"), ("python3.13", "python")];
-
-/// The managed images that the default image stands in for, and the runtime whose layout each has.
-const ALIASES: [(&str, Option<&str>); 6] = [
-    ("vercel/sandbox/universal", None),
-    ("vercel/sandbox/ubuntu", None),
-    ("vercel/sandbox/node:24", None),
-    ("vercel/sandbox/python:3.13", None),
-    ("vercel/sandbox/node:al-24", Some("node24")),
-    ("vercel/sandbox/python:al-3.13.1", Some("python3.13")),
-];
+use crate::error::Result;
+use crate::images::runtime_directory;
 
 const RUNTIME_LAYOUT: &str = "legacy";
 const RUNTIME_USER: &str = "vercel-sandbox";
@@ -49,48 +32,6 @@ const TRUST_STORE_VARIABLES: [&str; 10] = [
 ];
 
 impl Control {
-    pub(crate) async fn machine_of_runtime(&self, runtime: &str) -> Result<Machine> {
-        if !RUNTIMES.iter().any(|(known, _)| *known == runtime) {
-            let known = RUNTIMES.map(|(known, _)| known).join(" and ");
-            let problem =
-                format_args!("this server has {known}, not '{runtime}'; other images go in `image`");
-            return Err(ApiError::invalid("runtime", problem).into());
-        }
-        Ok(machine(&self.image_named(DEFAULT_IMAGE).await?, None, Some(runtime)))
-    }
-
-    pub(crate) async fn machine_of_image(&self, reference: &str) -> Result<Machine> {
-        let reference = reference.strip_prefix(REGISTRY).unwrap_or(reference);
-        let (name, digest) =
-            reference.split_once('@').map_or((reference, None), |(name, digest)| (name, Some(digest)));
-        let name = without_default_tag(name);
-        let alias = ALIASES.iter().find(|(alias, _)| *alias == name);
-        let image = match digest {
-            Some(digest) => self.store.image_with_digest(digest).await?.ok_or_else(|| {
-                Code::NotFound.because(format_args!("No `image` has the digest of '{reference}'."))
-            })?,
-            None => self.image_named(if alias.is_some() { DEFAULT_IMAGE } else { name }).await?,
-        };
-        Ok(machine(&image, Some(name), alias.and_then(|(_, runtime)| *runtime)))
-    }
-
-    async fn image_named(&self, name: &str) -> Result<ImageRecord> {
-        match self.store.get::<ImageName>(name).await? {
-            Some(named) => self.image(&named.image).await,
-            None if name == DEFAULT_IMAGE => {
-                refuse(Code::NotFound, "There is no default `image` yet. Run `forkyard image build default`.")
-            }
-            None => refuse(
-                Code::NotFound,
-                format_args!("There is no `image` '{name}'. Add one with `forkyard image import NAME FILE`."),
-            ),
-        }
-    }
-
-    pub(crate) async fn image(&self, id: &forkyard_wire::ImageId) -> Result<ImageRecord> {
-        self.store.get(id).await?.ok_or("its record is missing").during("find the image")
-    }
-
     /// What the agent needs to ready a guest. `env` is the sandbox's own.
     pub(crate) async fn boot_plan(
         &self,
@@ -122,11 +63,7 @@ pub fn default_user(machine: &Machine, image: &ImageRecord) -> String {
     machine.runtime.as_ref().map_or(image.user.as_str(), |_| RUNTIME_USER).to_owned()
 }
 
-pub fn without_default_tag(name: &str) -> &str {
-    name.strip_suffix(":latest").unwrap_or(name)
-}
-
-fn machine(image: &ImageRecord, name: Option<&str>, runtime: Option<&str>) -> Machine {
+pub fn machine(image: &ImageRecord, name: Option<&str>, runtime: Option<&str>) -> Machine {
     Machine {
         image: image.id.clone(),
         reference: name.map(|name| format!("{name}@{}", image.digest)),
@@ -141,9 +78,8 @@ fn platform_environment(
     mut env: BTreeMap<String, String>,
     runtime: Option<&str>,
 ) -> BTreeMap<String, String> {
-    let runtime = RUNTIMES.iter().find(|(known, _)| Some(*known) == runtime);
-    let front =
-        runtime.map(|(_, directory)| format!("/vercel/runtimes/{directory}/bin:")).unwrap_or_default();
+    let directory = runtime.and_then(runtime_directory);
+    let front = directory.map(|directory| format!("/vercel/runtimes/{directory}/bin:")).unwrap_or_default();
     let path = format!("{front}{}:/vercel/bin", env.get("PATH").map_or(FALLBACK_PATH, String::as_str));
     env.insert("PATH".to_owned(), path);
     env.insert("NODE_USE_SYSTEM_CA".to_owned(), "1".to_owned());

@@ -24,6 +24,7 @@ pub(crate) struct Still {
     pub volume: Option<VolumeId>,
     /// Puts the volume's removal off, even if its snapshot is deleted meanwhile.
     _reading: Shared,
+    _image: Shared,
 }
 
 impl Control {
@@ -48,18 +49,21 @@ impl Control {
             };
         }
         self.flush(&owned.session.id).await?;
+        let _image = self.use_image(&owned.session.machine.image).await?;
         let id = SnapshotId::random();
         let reading = self.volume_locks.shared(id.clone()).await;
         // It waits for the lock above, so it also cleans up after a failure.
         self.remove_snapshot_volume(&id).await;
         self.keeper.snapshot(volume(&owned.session.id), volume(&id), Some(owned.session.slot)).await?;
-        Ok(Still { machine: owned.session.machine, volume: Some(volume(id)), _reading: reading })
+        Ok(Still { machine: owned.session.machine, volume: Some(volume(id)), _reading: reading, _image })
     }
 
     async fn still_of_snapshot(&self, project: &ProjectId, id: &SnapshotId) -> Result<Still> {
         let _unchanged = self.snapshot_locks.shared(id.clone()).await;
         let machine = self.usable_snapshot(project, id).await?.machine;
-        Ok(Still { machine, volume: Some(volume(id)), _reading: self.volume_locks.shared(id.clone()).await })
+        let _image = self.use_image(&machine.image).await?;
+        let _reading = self.volume_locks.shared(id.clone()).await;
+        Ok(Still { machine, volume: Some(volume(id)), _reading, _image })
     }
 
     /// Removes a volume that no record promises any more: at once, or else when its last still has gone.

@@ -1,7 +1,7 @@
 //! Records as callers see them.
 
 use forkyard_store::{
-    CommandRecord, ImageRecord, SandboxRecord, SessionRecord, SnapshotRecord, TemplateRecord,
+    CommandRecord, ImageRecord, PulledImage, SandboxRecord, SessionRecord, SnapshotRecord, TemplateRecord,
 };
 use forkyard_wire::{Command, Image, Sandbox, SandboxReply, Session, Snapshot, SnapshotStatus, Template};
 
@@ -133,7 +133,18 @@ pub fn command(record: CommandRecord, args: Vec<String>) -> Command {
 }
 
 pub fn image(name: String, record: ImageRecord) -> Image {
-    Image { name, digest: record.digest, size_bytes: record.size_bytes, created_at: record.created_at }
+    Image {
+        name,
+        digest: record.digest,
+        size_bytes: record.size_bytes,
+        created_at: record.created_at,
+        pulled: false,
+    }
+}
+
+/// Its time is the pull's, which says nothing of whether another project had the image before.
+pub fn pulled_image(pulled: PulledImage, record: ImageRecord) -> Image {
+    Image { created_at: pulled.pulled_at, pulled: true, ..image(pulled.reference, record) }
 }
 
 pub fn template(record: TemplateRecord) -> Template {

@@ -64,7 +64,7 @@ enum Command {
     /// Set up the engines that give each sandbox a kernel of its own
     #[command(subcommand)]
     Engine(engine::Command),
-    /// Build, import and list images, on the server at FORKYARD_URL with the key in FORKYARD_TOKEN
+    /// Pull, build, import and list images, on the server at FORKYARD_URL with the key in FORKYARD_TOKEN
     #[command(subcommand)]
     Image(image::Command),
     /// Show how much disk space the server takes, and give some back

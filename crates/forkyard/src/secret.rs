@@ -38,7 +38,8 @@ impl Command {
         let about = |method, name: &str| client.request(method, &["forkyard", "v1", "secrets", name]);
         match self {
             Self::Set { name, host, header } => {
-                let body = SecretRequest { hosts: host, headers: [(header, read_value()?)].into() };
+                let value = read_piped("value", r#"echo "Bearer $TOKEN" | forkyard secret set ..."#)?;
+                let body = SecretRequest { hosts: host, headers: [(header, value)].into() };
                 let reply: SecretReply = client.send(about(Method::PUT, &name).json(&body)).await?;
                 report.result(
                     &reply,
@@ -67,11 +68,11 @@ impl Command {
 }
 
 /// An argument would show in the list of processes, and typing would show on the screen.
-fn read_value() -> anyhow::Result<String> {
-    const HOW: &str = r#"pipe the value in, as in: echo "Bearer $TOKEN" | forkyard secret set ..."#;
-    ensure!(!io::stdin().is_terminal(), HOW);
-    let text = io::read_to_string(io::stdin()).context("could not read the value")?;
+pub fn read_piped(what: &str, example: &str) -> anyhow::Result<String> {
+    let how = format!("pipe the {what} in, as in: {example}");
+    ensure!(!io::stdin().is_terminal(), how);
+    let text = io::read_to_string(io::stdin()).with_context(|| format!("could not read the {what}"))?;
     let value = text.trim_start_matches('\u{feff}').trim();
-    ensure!(!value.is_empty(), "the value is empty; {HOW}");
+    ensure!(!value.is_empty(), "the {what} is empty; {how}");
     Ok(value.to_owned())
 }

@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use reqwest::header::LOCATION;
-use reqwest::{Client, StatusCode, redirect};
+use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
+use reqwest::{Client, Response, StatusCode, redirect};
 use url::Url;
 
+use crate::Shared;
 use crate::guest::Guest;
-use crate::policy::{Basis, Route};
+use crate::policy::{Basis, ProjectRules, Route};
 use crate::ticket::Failure;
 
 const MAX_REDIRECTS: usize = 10;
@@ -53,35 +54,54 @@ impl From<reqwest::Error> for FetchError {
     }
 }
 
-pub async fn get(
-    guest: Arc<Guest>,
-    mut url: Url,
-) -> Result<impl Stream<Item = io::Result<Bytes>>, FetchError> {
-    for _ in 0..=MAX_REDIRECTS {
-        let response = client_for(&guest, &url).await?.get(url.clone()).send().await?;
-        if response.status().is_success() {
-            return Ok(response.bytes_stream().map_err(|error| io::Error::other(FetchError::from(error))));
+/// Downloads for one project, within its ceiling.
+#[derive(Debug)]
+pub struct Fetcher {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) project: Arc<ProjectRules>,
+}
+
+impl Fetcher {
+    /// Gives the first response that is not a redirect. `Authorization` goes to no other origin than `url`'s.
+    pub async fn get(&self, mut url: Url, mut headers: HeaderMap) -> Result<Response, FetchError> {
+        for _ in 0..=MAX_REDIRECTS {
+            let response =
+                client_for(self, &url).await?.get(url.clone()).headers(headers.clone()).send().await?;
+            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            let next = location.and_then(|location| url.join(str::from_utf8(location.as_bytes()).ok()?).ok());
+            let Some(next) = next else { return Ok(response) };
+            if next.origin() != url.origin() {
+                headers.remove(AUTHORIZATION);
+            }
+            url = next;
         }
-        let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
-        let next = location.and_then(|location| url.join(str::from_utf8(location.as_bytes()).ok()?).ok());
-        url = next.ok_or(FetchError::Status(response.status()))?;
+        Err(FetchError::Redirects)
     }
-    Err(FetchError::Redirects)
+}
+
+pub async fn get(guest: Arc<Guest>, url: Url) -> Result<impl Stream<Item = io::Result<Bytes>>, FetchError> {
+    let rules = guest.rules().map_err(|_| FetchError::Transport("the sandbox has stopped".to_owned()))?;
+    let fetcher = Fetcher { shared: Arc::clone(&guest.shared), project: Arc::clone(&rules.project) };
+    let response = fetcher.get(url, HeaderMap::new()).await?;
+    if !response.status().is_success() {
+        return Err(FetchError::Status(response.status()));
+    }
+    Ok(response.bytes_stream().map_err(|error| io::Error::other(FetchError::from(error))))
 }
 
 /// A client that can reach the URL's host, and nothing else.
-async fn client_for(guest: &Guest, url: &Url) -> Result<Client, FetchError> {
+async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<Client, FetchError> {
     if !["http", "https"].contains(&url.scheme()) {
         return Err(FetchError::Scheme(url.scheme().to_owned()));
     }
     let host = url.host_str().unwrap_or_default();
-    let routes = vetted_routes(guest, url).await.map_err(|failure| match failure {
+    let routes = vetted_routes(fetcher, url).await.map_err(|failure| match failure {
         Failure::Denied(Basis::DeniedRange) => FetchError::Denied(host.to_owned()),
         Failure::Denied(_) => FetchError::Ceiling(host.to_owned()),
         Failure::Failed(cause) => FetchError::Transport(cause),
     })?;
     let client = Client::builder()
-        .tls_backend_preconfigured(guest.shared.trust.http1.as_ref().clone())
+        .tls_backend_preconfigured(fetcher.shared.trust.http1.as_ref().clone())
         .redirect(redirect::Policy::none())
         .no_proxy()
         .user_agent(concat!("forkyard/", env!("CARGO_PKG_VERSION")))
@@ -90,7 +110,7 @@ async fn client_for(guest: &Guest, url: &Url) -> Result<Client, FetchError> {
         .timeout(TOTAL_TIMEOUT);
     let addresses: Vec<_> =
         routes.iter().filter_map(|route| Some(SocketAddr::new(route.address?, route.port))).collect();
-    let client = match routes.iter().find_map(|route| guest.shared.proxy_for(route)) {
+    let client = match routes.iter().find_map(|route| fetcher.shared.proxy_for(route)) {
         Some(proxy) => client.proxy(reqwest::Proxy::all(proxy.url.clone())?),
         None => client.resolve_to_addrs(host, &addresses),
     };
@@ -98,8 +118,7 @@ async fn client_for(guest: &Guest, url: &Url) -> Result<Client, FetchError> {
 }
 
 /// The routes that may be dialled. If there are none, the reason for the last.
-async fn vetted_routes(guest: &Guest, url: &Url) -> Result<Vec<Route>, Failure> {
-    let (shared, project) = (&guest.shared, Arc::clone(&guest.rules()?.project));
+async fn vetted_routes(Fetcher { shared, project }: &Fetcher, url: &Url) -> Result<Vec<Route>, Failure> {
     let mut refusal = Failure::other("its host has no address");
     let Some(route) = Route::of(url) else { return Err(refusal) };
     route.name.iter().try_for_each(|name| project.permit_lookup(name))?;

@@ -47,7 +47,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use crate::authority::Authority;
-pub use crate::fetch::FetchError;
+pub use crate::fetch::{FetchError, Fetcher};
 pub use crate::limits::Caps;
 pub use crate::link::{Link, Owner, SourceGrant, Transfer};
 pub use crate::policy::{ProjectRules, SandboxRules};
@@ -144,6 +144,11 @@ impl Gateway {
         let guest = Arc::new(Guest::new(Arc::clone(&self.shared), rules, authority, owner));
         self.switch.connect(slot, &guest);
         Link::new(guest)
+    }
+
+    /// For the downloads that belong to no sandbox.
+    pub fn fetcher(&self, project: Arc<ProjectRules>) -> Fetcher {
+        Fetcher { shared: Arc::clone(&self.shared), project }
     }
 }
 

@@ -1,15 +1,14 @@
 //! Finds the files in an archive's tar, and checks them against their descriptors.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
-use aws_lc_rs::digest::{Context, SHA256};
 use serde::de::DeserializeOwned;
 
-use crate::documents::{Descriptor, Index};
-use crate::{Error, MAX_DOCUMENT_BYTES, MAX_ENTRIES};
+use crate::documents::{Descriptor, parse};
+use crate::{Error, Extent, MAX_DOCUMENT_BYTES, MAX_ENTRIES, Tally};
 
 /// What a scan may read: for each entry a header, and an extended header with a block or two of records.
 const MAX_HEADER_BYTES: u64 = MAX_ENTRIES as u64 * 2048;
@@ -17,79 +16,89 @@ const CHUNK_BYTES: usize = 256 * 1024;
 const COMPRESSORS: [(&[u8], &str); 3] =
     [(b"\x1f\x8b", "gzip"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"\xfd7zXZ", "xz")];
 
-#[derive(Clone, Copy)]
-pub struct Extent {
-    pub offset: u64,
-    pub size: u64,
-}
-
 pub struct Blobs {
     file: File,
     extents: HashMap<Vec<u8>, Extent>,
-    /// A manifest may name one large blob many times; it is hashed once.
-    verified: HashSet<String>,
+    /// By offset. A manifest may name one large blob many times; it is hashed once.
+    digests: HashMap<u64, String>,
 }
 
 impl Blobs {
-    pub fn scan(mut file: File) -> Result<Self, Error> {
-        let mut magic = [0; 8];
-        file.read_at(&mut magic, 0).map_err(Error::Read)?;
-        if let Some((_, name)) = COMPRESSORS.iter().find(|(prefix, _)| magic.starts_with(prefix)) {
+    pub fn scan(file: File) -> Result<Self, Error> {
+        let mut blobs = Self { file, extents: HashMap::new(), digests: HashMap::new() };
+        if let Some(name) = blobs.compressor(0)? {
             return Err(Error::Compressed(name));
         }
-        file.rewind().map_err(Error::Read)?;
+        blobs.file.rewind().map_err(Error::Read)?;
 
-        let mut extents = HashMap::new();
-        let mut tar = tar::Archive::new(Headers { file: &file, allowance: MAX_HEADER_BYTES });
+        let mut links = Vec::new();
+        let mut tar = tar::Archive::new(Headers { file: &blobs.file, allowance: MAX_HEADER_BYTES });
         for (count, entry) in tar.entries_with_seek().map_err(Error::Tar)?.enumerate() {
             let entry = entry.map_err(Error::Tar)?;
             if count == MAX_ENTRIES {
                 return Err(Error::TooManyEntries);
             }
+            let path = entry.path_bytes();
+            let path = path.strip_prefix(b"./").unwrap_or(&path).to_vec();
             if entry.header().entry_type().is_file() {
-                let path = entry.path_bytes();
-                let extent = Extent { offset: entry.raw_file_position(), size: entry.size() };
-                extents.insert(path.strip_prefix(b"./").unwrap_or(&path).to_vec(), extent);
+                blobs.extents.insert(path, Extent { offset: entry.raw_file_position(), size: entry.size() });
+            } else if let Some(target) = entry.link_name_bytes().unwrap_or_default().strip_prefix(b"../") {
+                // Docker stores a repeated layer as a link into the first one's directory.
+                links.push((path, target.to_vec()));
             }
         }
-        Ok(Self { file, extents, verified: HashSet::new() })
-    }
-
-    pub fn index(&self) -> Result<Index, Error> {
-        match self.find("index.json") {
-            Some(extent) => self.parse("index.json", extent),
-            None if self.find("manifest.json").is_some() => Err(Error::Docker),
-            None => Err(Error::NoIndex),
+        for (path, target) in links {
+            blobs.extents.extend(blobs.extents.get(&target).map(|extent| (path, *extent)));
         }
+        Ok(blobs)
     }
 
     pub fn document<T: DeserializeOwned>(&mut self, descriptor: &Descriptor) -> Result<T, Error> {
-        let extent = self.verify(descriptor)?;
-        self.parse(&format!("the blob {}", descriptor.digest), extent)
+        self.verify(descriptor)?;
+        self.parse(&path_of(descriptor)?)
     }
 
     /// Locates a blob, and checks its size and digest.
     pub fn verify(&mut self, descriptor: &Descriptor) -> Result<Extent, Error> {
-        let digest = descriptor.digest.clone();
-        let hash = descriptor.digest.strip_prefix("sha256:").filter(|hash| hash.len() == 64);
-        let Some(hash) = hash else { return Err(Error::Digest(digest)) };
-        let Some(extent) = self.find(&format!("blobs/sha256/{hash}")) else {
-            return Err(Error::MissingBlob(digest));
-        };
+        let (digest, path) = (descriptor.digest()?.to_owned(), path_of(descriptor)?);
+        let Ok(extent) = self.find(&path) else { return Err(Error::MissingBlob(digest)) };
         if extent.size != descriptor.size {
             return Err(Error::Size { digest, declared: descriptor.size, actual: extent.size });
         }
-        if !self.verified.contains(&digest)
-            && self.hash(extent).map_err(Error::Read)?.as_deref() != Some(hash)
-        {
-            return Err(Error::Damaged(digest));
-        }
-        self.verified.insert(digest);
-        Ok(extent)
+        if self.digest(&path)? == digest { Ok(extent) } else { Err(Error::Damaged(digest)) }
     }
 
-    fn find(&self, path: &str) -> Option<Extent> {
-        self.extents.get(path.as_bytes()).copied()
+    pub fn find(&self, path: &str) -> Result<Extent, Error> {
+        self.extents.get(path.as_bytes()).copied().ok_or_else(|| Error::MissingBlob(path.to_owned()))
+    }
+
+    /// What the bytes at `offset` are compressed with.
+    pub fn compressor(&self, offset: u64) -> Result<Option<&'static str>, Error> {
+        let mut magic = [0; 8];
+        self.file.read_at(&mut magic, offset).map_err(Error::Read)?;
+        Ok(COMPRESSORS.iter().find(|(prefix, _)| magic.starts_with(prefix)).map(|(_, name)| *name))
+    }
+
+    pub fn digest(&mut self, path: &str) -> Result<String, Error> {
+        let extent = self.find(path)?;
+        if let Some(digest) = self.digests.get(&extent.offset) {
+            return Ok(digest.clone());
+        }
+        let tally = self.tally(extent).map_err(Error::Read)?;
+        if tally.size() < extent.size {
+            return Err(Error::Damaged(path.to_owned()));
+        }
+        Ok(self.digests.entry(extent.offset).or_insert(tally.finish().digest()).clone())
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        let extent = self.find(path)?;
+        if extent.size > MAX_DOCUMENT_BYTES {
+            return Err(Error::DocumentTooLarge(path.to_owned()));
+        }
+        let mut json = Vec::new();
+        self.open(extent).and_then(|mut blob| blob.read_to_end(&mut json)).map_err(Error::Read)?;
+        parse(path, &json)
     }
 
     fn open(&self, extent: Extent) -> io::Result<io::Take<&File>> {
@@ -97,25 +106,18 @@ impl Blobs {
         Ok((&self.file).take(extent.size))
     }
 
-    /// The SHA-256 of an extent in hexadecimal, or `None` if the file ends within it.
-    fn hash(&self, extent: Extent) -> io::Result<Option<String>> {
-        let mut blob = self.open(extent)?;
-        let mut context = Context::new(&SHA256);
+    fn tally(&self, extent: Extent) -> io::Result<Tally> {
+        let (mut blob, mut tally) = (self.open(extent)?, Tally::default());
         let mut chunk = vec![0; CHUNK_BYTES];
         while let length @ 1.. = blob.read(&mut chunk)? {
-            context.update(&chunk[..length]);
+            tally.add(&chunk[..length]);
         }
-        Ok((blob.limit() == 0).then(|| hex::encode(context.finish())))
+        Ok(tally)
     }
+}
 
-    fn parse<T: DeserializeOwned>(&self, name: &str, extent: Extent) -> Result<T, Error> {
-        if extent.size > MAX_DOCUMENT_BYTES {
-            return Err(Error::DocumentTooLarge(name.to_owned()));
-        }
-        let mut json = Vec::new();
-        self.open(extent).and_then(|mut blob| blob.read_to_end(&mut json)).map_err(Error::Read)?;
-        serde_json::from_slice(&json).map_err(|cause| Error::Json { name: name.to_owned(), cause })
-    }
+fn path_of(descriptor: &Descriptor) -> Result<String, Error> {
+    Ok(format!("blobs/{}", descriptor.digest()?.replace(':', "/")))
 }
 
 /// Limits what the tar parser reads, since it holds a long name of any size in memory. Seeking is free.

@@ -2,20 +2,32 @@
 
 use std::fmt;
 
+use aws_lc_rs::digest::{SHA256, digest};
+use forkyard_wire::is_digest;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use crate::{Config, Error};
+use crate::{Config, Error, MAX_LAYERS};
 
 #[cfg(target_arch = "x86_64")]
 pub const ARCHITECTURE: &str = "amd64";
 #[cfg(target_arch = "aarch64")]
 pub const ARCHITECTURE: &str = "arm64";
 
-#[derive(Deserialize)]
+pub fn parse<T: DeserializeOwned>(name: &str, json: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(json)
+        .map_err(|cause| Error::Json { name: name.to_owned(), cause: cause.to_string() })
+}
+
+pub fn digest_of(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(digest(&SHA256, bytes)))
+}
+
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Descriptor {
     pub media_type: String,
-    pub digest: String,
+    digest: String,
     pub size: u64,
     platform: Option<Platform>,
 }
@@ -23,25 +35,32 @@ pub struct Descriptor {
 pub enum Media {
     Index,
     Manifest,
-    Layer { gzip: bool },
+    Layer,
 }
 
 impl Descriptor {
+    /// Checked, since it becomes part of a path or a URL.
+    pub fn digest(&self) -> Result<&str, Error> {
+        if is_digest(&self.digest) { Ok(&self.digest) } else { Err(Error::Digest(self.digest.clone())) }
+    }
+
     /// An OCI archive of a pulled image keeps Docker's names for the same formats.
     pub fn media(&self) -> Option<Media> {
         Some(match self.media_type.strip_prefix("application/vnd.")? {
             "oci.image.index.v1+json" | "docker.distribution.manifest.list.v2+json" => Media::Index,
             "oci.image.manifest.v1+json" | "docker.distribution.manifest.v2+json" => Media::Manifest,
-            "oci.image.layer.v1.tar" | "docker.image.rootfs.diff.tar" => Media::Layer { gzip: false },
-            "oci.image.layer.v1.tar+gzip" | "docker.image.rootfs.diff.tar.gzip" => {
-                Media::Layer { gzip: true }
-            }
+            "oci.image.layer.v1.tar"
+            | "oci.image.layer.v1.tar+gzip"
+            | "oci.image.layer.v1.tar+zstd"
+            | "docker.image.rootfs.diff.tar"
+            | "docker.image.rootfs.diff.tar.gzip"
+            | "docker.image.rootfs.diff.tar.zstd" => Media::Layer,
             _ => return None,
         })
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Platform {
     os: String,
     architecture: String,
@@ -66,26 +85,34 @@ pub struct Index {
 }
 
 impl Index {
-    /// Picks the one entry for this machine. Of several variants, the lowest runs on the most processors.
-    pub fn choose(self) -> Result<Descriptor, Error> {
+    /// In a registry, entries that suit equally well are forms of one image, and the first is preferred.
+    pub fn first(self) -> Result<Descriptor, Error> {
+        Ok(self.best()?.swap_remove(0))
+    }
+
+    /// In an archive they can be different images.
+    pub fn only(self) -> Result<Descriptor, Error> {
+        let mut best = self.best()?;
+        // An image with two tags is listed twice.
+        best.sort_by(|left, right| left.digest.cmp(&right.digest));
+        best.dedup_by(|left, right| left.digest == right.digest);
+        if best.len() > 1 { Err(Error::Ambiguous(best.len())) } else { Ok(best.swap_remove(0)) }
+    }
+
+    /// At least one entry for this machine. Of several variants, the lowest runs on the most processors.
+    fn best(self) -> Result<Vec<Descriptor>, Error> {
         let (mut usable, foreign): (Vec<_>, Vec<_>) = self
             .manifests
             .into_iter()
             .partition(|entry| entry.platform.as_ref().is_none_or(Platform::is_this_machine));
         let variant =
             |entry: &Descriptor| entry.platform.as_ref().and_then(|platform| platform.variant.clone());
-        let lowest = usable.iter().map(variant).min();
-        usable.retain(|entry| Some(variant(entry)) == lowest);
-        // An image with two tags is listed twice.
-        usable.sort_by(|left, right| left.digest.cmp(&right.digest));
-        usable.dedup_by(|left, right| left.digest == right.digest);
-        if usable.len() > 1 {
-            return Err(Error::Ambiguous(usable.len()));
-        }
-        usable.pop().ok_or_else(|| {
+        let Some(lowest) = usable.iter().map(variant).min() else {
             let platforms = foreign.iter().flat_map(|entry| &entry.platform).map(Platform::to_string);
-            Error::Platform(platforms.collect::<Vec<_>>().join(", "))
-        })
+            return Err(Error::Platform(platforms.collect::<Vec<_>>().join(", ")));
+        };
+        usable.retain(|entry| variant(entry) == lowest);
+        Ok(usable)
     }
 }
 
@@ -93,6 +120,16 @@ impl Index {
 pub struct Manifest {
     pub config: Descriptor,
     pub layers: Vec<Descriptor>,
+}
+
+impl Manifest {
+    pub fn check(&self) -> Result<(), Error> {
+        if self.layers.len() > MAX_LAYERS {
+            return Err(Error::TooManyLayers(self.layers.len()));
+        }
+        let strange = self.layers.iter().find(|layer| !matches!(layer.media(), Some(Media::Layer)));
+        strange.map_or(Ok(()), |layer| Err(Error::LayerType(layer.media_type.clone())))
+    }
 }
 
 #[derive(Deserialize)]

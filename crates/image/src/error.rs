@@ -1,11 +1,13 @@
-//! Why an archive was refused, in words for whoever uploaded it.
+//! Why an image was refused, in words for whoever uploaded or pulled it.
 
 use std::io;
+
+use reqwest::StatusCode;
 
 use crate::documents::ARCHITECTURE;
 use crate::{MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS};
 
-/// Each message is complete by itself. All but [`Error::Read`] are faults of the archive.
+/// Each message is complete by itself. All but [`Error::Read`] are faults of the archive or the registry.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read the archive: {0}")]
@@ -14,40 +16,59 @@ pub enum Error {
     Compressed(&'static str),
     #[error("the archive is not a readable tar file: {0}")]
     Tar(io::Error),
-    #[error("the archive has more than {MAX_ENTRIES} entries, so it is not an OCI archive of one image")]
+    #[error("the archive has more than {MAX_ENTRIES} entries, so it is not an archive of one image")]
     TooManyEntries,
     #[error(
-        "this is a Docker archive; save the image as an OCI archive (`podman save --format oci-archive`)"
+        "the archive has no index.json or manifest.json, so it is not an OCI archive or a Docker archive"
     )]
-    Docker,
-    #[error("the archive has no index.json, so it is not an OCI archive")]
     NoIndex,
-    #[error("{0} is larger than the limit of {MAX_DOCUMENT_BYTES} bytes")]
+    #[error("{0:.100} is larger than the limit of {MAX_DOCUMENT_BYTES} bytes")]
     DocumentTooLarge(String),
-    #[error("{name} is malformed: {cause}")]
-    Json { name: String, cause: serde_json::Error },
+    #[error("{name:.100} is malformed: {cause:.300}")]
+    Json { name: String, cause: String },
     #[error("the digest {0:.100} is not a SHA-256 digest")]
     Digest(String),
-    #[error("the archive lacks the blob {0}")]
+    #[error("the archive lacks the blob {0:.100}")]
     MissingBlob(String),
     #[error("the blob {digest} has {actual} bytes, not the {declared} declared")]
     Size { digest: String, declared: u64, actual: u64 },
-    #[error("the blob {0} does not match its digest; the archive is damaged or cut short")]
+    #[error("the blob {0:.100} does not match its digest; it is damaged or cut short")]
     Damaged(String),
-    #[error("the archive has no image for linux/{ARCHITECTURE}; it has [{0:.300}]")]
+    #[error("there is no image for linux/{ARCHITECTURE}, only for [{0:.300}]")]
     Platform(String),
     #[error("the archive has {0} images for this machine; save just one")]
     Ambiguous(usize),
-    #[error("the archive holds a {0:.100}, which is not an image")]
+    #[error("it holds a {0:.100}, which is not an image")]
     NotAnImage(String),
-    #[error("the archive's indexes are nested more than {MAX_INDEX_DEPTH} deep")]
+    #[error("its indexes are nested more than {MAX_INDEX_DEPTH} deep")]
     TooDeep,
     #[error("the image has {0} layers; the limit is {MAX_LAYERS}")]
     TooManyLayers(usize),
-    #[error("layers of type {0:.100} are not supported; save the image with gzip or no compression")]
+    #[error("layers of type {0:.100} are not supported; they must be tar files, plain or in gzip or zstd")]
     LayerType(String),
     #[error("entry {0} of the image's Env is not of the form NAME=value")]
     Environment(usize),
     #[error("the image's {0} holds a NUL byte")]
     Nul(&'static str),
+    #[error("the archive has {actual} layers, not the {declared} declared")]
+    LayerCount { declared: usize, actual: usize },
+
+    #[error("{0}")]
+    Transport(String),
+    #[error("the registry took too long")]
+    Timeout,
+    #[error("the download broke off")]
+    BrokeOff,
+    #[error("the registry answered {0}")]
+    Status(StatusCode),
+    #[error("the registry has no such image")]
+    Unknown,
+    #[error("it needs a login, or does not exist; see `forkyard image login {0}`")]
+    LoginNeeded(String),
+    #[error("the registry refused the login of {0:?}, or has no such image")]
+    LoginRefused(String),
+    #[error("the registry asks for a login over a connection without TLS")]
+    Realm,
+    #[error("the registry's token service gave no token")]
+    Token,
 }

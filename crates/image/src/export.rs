@@ -51,12 +51,16 @@ pub struct Blob {
 }
 
 impl Blob {
+    pub(crate) fn digest(&self) -> String {
+        format!("sha256:{}", self.hash)
+    }
+
     fn path(&self) -> String {
         format!("blobs/sha256/{}", self.hash)
     }
 
     fn descriptor(&self, media: &str) -> Value {
-        json!({ "mediaType": media_type(media), "digest": format!("sha256:{}", self.hash), "size": self.size })
+        json!({ "mediaType": media_type(media), "digest": self.digest(), "size": self.size })
     }
 }
 
@@ -131,7 +135,7 @@ mod tests {
     use std::io::Write;
 
     use super::*;
-    use crate::{Archive, Layer};
+    use crate::{Archive, Extent};
 
     #[test]
     fn an_export_opens_as_an_archive_only_when_it_is_whole() {
@@ -148,6 +152,6 @@ mod tests {
         std::os::unix::fs::FileExt::write_all_at(&file, &tail, 512 + 700).unwrap();
         let archive = Archive::open(file).unwrap();
         assert_eq!(*archive.config(), config);
-        assert_eq!(archive.layers(), [Layer { offset: 512, size: 700, gzip: false }]);
+        assert_eq!(archive.layers(), [Extent { offset: 512, size: 700 }]);
     }
 }

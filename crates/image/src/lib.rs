@@ -1,13 +1,15 @@
-//! Reads and writes OCI archives.
+//! Reads and writes image archives, and pulls from registries.
 //!
-//! An archive comes from a user, so every size and count is bounded, and every blob is checked against
+//! An image comes from a user, so every size and count is bounded, and every blob is checked against
 //! its digest before it is believed. Layers are located and verified here but never opened: unpacking
 //! them is a job for a tool sandbox.
 
 mod blobs;
+mod docker;
 mod documents;
 mod error;
 mod export;
+mod registry;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,6 +18,7 @@ use blobs::Blobs;
 use documents::{Descriptor, ImageConfig, Index, Manifest, Media};
 pub use error::Error;
 pub use export::{Blob, Envelope, Tally};
+pub use registry::{Remote, Transport};
 
 /// The most entries in an archive's tar.
 pub const MAX_ENTRIES: usize = 10_000;
@@ -26,12 +29,14 @@ pub const MAX_LAYERS: usize = 256;
 /// The most indexes on the way to a manifest, `index.json` included.
 pub const MAX_INDEX_DEPTH: usize = 8;
 
-/// The image for this machine in an archive, verified.
+const INDEX: &str = "index.json";
+
+/// The image for this machine in an archive.
 #[derive(Clone, Debug)]
 pub struct Archive {
     digest: String,
     config: Config,
-    layers: Vec<Layer>,
+    layers: Vec<Extent>,
 }
 
 /// What an image says about running in it.
@@ -42,27 +47,22 @@ pub struct Config {
     pub env: BTreeMap<String, String>,
 }
 
-/// Where a layer's tar lies in the archive's file.
+/// Where a blob lies in the archive's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layer {
+pub struct Extent {
     pub offset: u64,
     pub size: u64,
-    pub gzip: bool,
 }
 
 impl Archive {
     /// Finds this machine's image and verifies it. That reads every layer once, so it blocks for a while.
     pub fn open(file: File) -> Result<Self, Error> {
         let mut blobs = Blobs::scan(file)?;
-        let descriptor = find_manifest(&mut blobs)?;
-        let manifest: Manifest = blobs.document(&descriptor)?;
-        if manifest.layers.len() > MAX_LAYERS {
-            return Err(Error::TooManyLayers(manifest.layers.len()));
+        match [INDEX, docker::MANIFEST].map(|path| blobs.find(path).is_ok()) {
+            [true, _] => open_layout(&mut blobs),
+            [false, true] => docker::open(&mut blobs),
+            [false, false] => Err(Error::NoIndex),
         }
-        let config = blobs.document::<ImageConfig>(&manifest.config)?.for_this_machine()?;
-        let layers =
-            manifest.layers.iter().map(|layer| locate(&mut blobs, layer)).collect::<Result<_, _>>()?;
-        Ok(Self { digest: descriptor.digest, config, layers })
     }
 
     /// The manifest's digest, as `sha256:…`.
@@ -75,15 +75,29 @@ impl Archive {
     }
 
     /// The layers, lowest first.
-    pub fn layers(&self) -> &[Layer] {
+    pub fn layers(&self) -> &[Extent] {
         &self.layers
+    }
+
+    /// Of the layers together, as they are stored.
+    pub fn size(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.size).fold(0, u64::saturating_add)
     }
 }
 
+fn open_layout(blobs: &mut Blobs) -> Result<Archive, Error> {
+    let descriptor = find_manifest(blobs)?;
+    let manifest: Manifest = blobs.document(&descriptor)?;
+    manifest.check()?;
+    let config = blobs.document::<ImageConfig>(&manifest.config)?.for_this_machine()?;
+    let layers = manifest.layers.iter().map(|layer| blobs.verify(layer)).collect::<Result<_, _>>()?;
+    Ok(Archive { digest: descriptor.digest()?.to_owned(), config, layers })
+}
+
 fn find_manifest(blobs: &mut Blobs) -> Result<Descriptor, Error> {
-    let mut index: Index = blobs.index()?;
+    let mut index: Index = blobs.parse(INDEX)?;
     for _ in 0..MAX_INDEX_DEPTH {
-        let chosen = index.choose()?;
+        let chosen = index.only()?;
         match chosen.media() {
             Some(Media::Manifest) => return Ok(chosen),
             Some(Media::Index) => index = blobs.document(&chosen)?,
@@ -91,12 +105,4 @@ fn find_manifest(blobs: &mut Blobs) -> Result<Descriptor, Error> {
         }
     }
     Err(Error::TooDeep)
-}
-
-fn locate(blobs: &mut Blobs, layer: &Descriptor) -> Result<Layer, Error> {
-    let Some(Media::Layer { gzip }) = layer.media() else {
-        return Err(Error::LayerType(layer.media_type.clone()));
-    };
-    let extent = blobs.verify(layer)?;
-    Ok(Layer { offset: extent.offset, size: extent.size, gzip })
 }

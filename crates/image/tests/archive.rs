@@ -5,7 +5,7 @@
 use std::io::Write;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use forkyard_image::{Archive, Config, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS};
+use forkyard_image::{Archive, Config, Extent, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS};
 use serde_json::{Value, json};
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
@@ -95,9 +95,9 @@ fn this_machines_image_is_found_through_a_nested_index() {
     assert_eq!(archive.config(), &Config { user: Some("app".to_owned()), working_dir: None, env });
     let found = archive.layers().iter().map(|layer| {
         let [offset, size] = [layer.offset, layer.size].map(|number| usize::try_from(number).unwrap());
-        (&bytes[offset..offset + size], layer.gzip)
+        &bytes[offset..offset + size]
     });
-    assert_eq!(found.collect::<Vec<_>>(), [(b"lower".as_slice(), false), (b"upper", true)]);
+    assert_eq!(found.collect::<Vec<_>>(), [b"lower", b"upper"]);
 }
 
 #[test]
@@ -116,14 +116,34 @@ fn a_layer_that_differs_from_its_descriptor_is_refused() {
 }
 
 #[test]
+fn a_docker_archives_layers_are_checked_and_may_be_links() {
+    let archive = |content: &str, layers: &[&str]| {
+        let declared = format!("sha256:{}", hex::encode(digest(&SHA256, b"layer")));
+        let config = json!({"os": "linux", "architecture": ARCHITECTURE, "rootfs": {"diff_ids": [declared, declared]}});
+        let manifest = json!([{"Config": "config.json", "Layers": layers}]).to_string();
+        let files =
+            [("a/layer.tar", content), ("config.json", &config.to_string()), ("manifest.json", &manifest)];
+        let mut link = tar::Header::new_gnu();
+        link.set_entry_type(tar::EntryType::Symlink);
+        link.set_size(0);
+        let mut tar = tar::Builder::new(Vec::new());
+        tar.append_link(&mut link, "b/layer.tar", "../a/layer.tar").unwrap();
+        let files = files.map(|(path, text)| (path.to_owned(), text.into())).into();
+        [tar.get_ref().clone(), Layout { files }.tar()].concat()
+    };
+    let layers = ["a/layer.tar", "b/layer.tar"];
+    let opened = open(&archive("layer", &layers)).unwrap();
+    assert_eq!(opened.layers(), [Extent { offset: 1024, size: 5 }; 2]);
+    assert_refused(&archive("other", &layers), "a/layer.tar does not match its digest");
+    assert_refused(&archive("layer", &layers[..1]), "1 layers, not the 2");
+    assert_refused(&archive("layer", &["a/layer.tar", "absent"]), "lacks the blob absent");
+}
+
+#[test]
 fn other_formats_are_refused_by_name() {
     let mut layout = Layout::default();
-    let layer = layout.blob(&format!("{TAR}+zstd"), "layer");
-    assert_refused(&layout.with_layers(&[layer]), "tar+zstd are not supported");
-    assert_refused(
-        &Layout { files: vec![("manifest.json".to_owned(), b"[]".into())] }.tar(),
-        "Docker archive",
-    );
+    let layer = layout.blob(&format!("{TAR}+gzip+encrypted"), "layer");
+    assert_refused(&layout.with_layers(&[layer]), "encrypted are not supported");
     assert_refused(b"\x1f\x8b\x08", "compressed with gzip");
     assert_refused(&[b'x'; 1024], "not a readable tar");
     assert_refused(b"", "no index.json");

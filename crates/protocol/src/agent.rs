@@ -73,7 +73,6 @@ pub enum Cgroups {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Layer {
-    pub gzip: bool,
     /// The most that it may unpack to, headers and padding included.
     pub max_bytes: u64,
 }

@@ -21,15 +21,8 @@ impl From<ApiError> for Failure {
 }
 
 impl From<Error> for Failure {
-    /// A fault's causes can name things on the host, so they go to the log alone.
     fn from(error: Error) -> Self {
-        Self(match error {
-            Error::Refused(refusal) => refusal,
-            Error::Fault { .. } => {
-                tracing::error!("{}", error.chain());
-                Code::InternalError.because(format_args!("The server {error}. Its log has the cause."))
-            }
-        })
+        Self(error.into())
     }
 }
 
@@ -57,6 +50,8 @@ fn status(code: Code) -> StatusCode {
         | Code::SandboxTimeoutInvalid
         | Code::SourceFailed
         | Code::TemplateFailed
+        | Code::ImageNotReady
+        | Code::ImagePullFailed
         | Code::NoSnapshot
         | Code::DriveNotInitialized
         | Code::ExecutableNotFound

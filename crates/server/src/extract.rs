@@ -147,7 +147,7 @@ fn locate(whole: &str, error: &serde_path_to_error::Error<impl Display>) -> ApiE
     match (error.path().iter().next(), problem.rsplit_once(", expected ")) {
         (None, _) => invalid(whole, problem),
         _ if is_under(&["env"]) => invalid(error.path(), "variables are an object whose values are text"),
-        (_, Some((_, expected))) if is_under(&["headers", "transform"]) => {
+        (_, Some((_, expected))) if is_under(&["headers", "transform", "login", "password"]) => {
             invalid(error.path(), format_args!("expected {expected}"))
         }
         _ => invalid(error.path(), problem),

@@ -17,6 +17,9 @@ pub struct ImageRecord {
     pub env: BTreeMap<String, String>,
     pub size_bytes: u64,
     pub created_at: u64,
+    /// Whether it is only for the projects that pulled it, since the operator has not shared it.
+    #[serde(default)]
+    pub private: bool,
 }
 
 impl Record for ImageRecord {
@@ -32,7 +35,7 @@ impl Record for ImageRecord {
     }
 }
 
-/// A name can move to another image. Sandboxes keep the image that they were made from.
+/// A name that every project sees. It can move to another image. Sandboxes keep the image that they were made from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ImageName {
     pub name: String,
@@ -60,6 +63,7 @@ impl Store {
     /// The images that no name, sandbox or snapshot refers to.
     pub async fn unused_images(&self) -> Result<Vec<ImageRecord>, Error> {
         let unused = "id NOT IN (SELECT image FROM image_names
+            UNION SELECT image FROM pulled_images
             UNION SELECT image FROM sandboxes
             UNION SELECT image FROM snapshots WHERE deleted = 0)";
         self.select().filter(unused, []).all().await

@@ -61,6 +61,9 @@ pub enum Code {
     SandboxTimeoutInvalid,
     SourceFailed,
     TemplateFailed,
+    /// The image is still being pulled, and the request can be repeated.
+    ImageNotReady,
+    ImagePullFailed,
 
     /// The snapshot was deleted or has expired.
     SnapshotNotFound,

@@ -16,7 +16,9 @@ function header({ name, type = "file", mode = 0o644, owner = 0, target = "" }, s
   octal(mode, 100, 8);
   octal(owner, 108, 8);
   octal(owner, 116, 8);
-  octal(size, 124, 12);
+  // In base 256, as GNU writes what is too large for octal.
+  if (size < 2 ** 33) octal(size, 124, 12);
+  else block.fill(0x80, 124, 125).writeUIntBE(size, 130, 6);
   octal(0, 136, 12);
   block.write(" ".repeat(8), 148);
   block.write(TYPES[type], 156);
@@ -29,12 +31,12 @@ function header({ name, type = "file", mode = 0o644, owner = 0, target = "" }, s
   return block;
 }
 
-/** A ustar archive of `{name, content, type, mode, owner, target}` entries. */
+/** A ustar archive of `{name, content, type, mode, owner, target}` entries. A `size` is declared instead of the real one. */
 export function tar(entries) {
   const blocks = entries.flatMap((entry) => {
     const content = Buffer.from(entry.content ?? "");
     const padding = Buffer.alloc(-content.length & (BLOCK_BYTES - 1));
-    return [header(entry, content.length), content, padding];
+    return [header(entry, entry.size ?? content.length), content, padding];
   });
   return Buffer.concat([...blocks, Buffer.alloc(2 * BLOCK_BYTES)]);
 }

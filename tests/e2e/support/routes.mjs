@@ -11,6 +11,7 @@ const PING = {
   json: { jsonrpc: "2.0", id: 1, method: "ping" },
   headers: { accept: "application/json, text/event-stream" },
 };
+export const LOGIN = { username: "them", password: "theirs" };
 export const SECRET = { hosts: ["api.example"], headers: { authorization: "theirs" } };
 
 /**
@@ -25,7 +26,10 @@ const TABLE = [
   ["GET /v\\d(/sandboxes)?/drives(/{name})?", "read"],
   [`GET ${SESSION}(/cmd(/{commandId}(/logs)?)?)?`, "read"],
   [`POST ${SESSION}/fs/read`, "read", () => ({ json: { path: "/etc/passwd" } })],
-  [`GET ${OURS}/(project|projects|teams|images|secrets|templates|templates/{name})`, "read"],
+  [
+    `GET ${OURS}/(project|projects|teams|images|pulls|registry-logins|secrets|templates|templates/{name})`,
+    "read",
+  ],
   [`GET ${OURS}/sessions/{sessionId}/(ports|connections|commands/{commandId}(/logs|/output)?)`, "read"],
   [`GET ${OURS}/sandboxes/{name}/explanation(/bundle)?`, "read"],
   [`POST ${OURS}/mcp`, "read", () => PING],
@@ -59,12 +63,16 @@ const TABLE = [
   [`(PUT|DELETE) ${OURS}/\\w+/{\\w+}/hold`, "run"],
   [`PUT ${OURS}/templates/{name}`, "run", ({ snapshotId }) => ({ json: { snapshotId } })],
   [`DELETE ${OURS}/templates/{name}`, "run"],
+  [`POST ${OURS}/pulls`, "run", ({ pulled }) => ({ json: { reference: pulled } })],
+  [`DELETE ${OURS}/pulled-images/{name}`, "run"],
 
   [`PATCH ${OURS}/(project|projects/{projectId})`, "admin", () => ({ json: { quotas: { vcpus: 99 } } })],
   [`PUT ${OURS}/network-ceiling`, "admin", () => ({ json: { mode: "deny-all" } })],
   [`(GET|DELETE) ${OURS}/network-ceiling`, "admin"],
   [`PUT ${OURS}/secrets/{name}`, "admin", () => ({ json: SECRET, byName: true })],
   [`DELETE ${OURS}/secrets/{name}`, "admin"],
+  [`PUT ${OURS}/registry-logins/{registry}`, "admin", () => ({ json: LOGIN, byName: true })],
+  [`DELETE ${OURS}/registry-logins/{registry}`, "admin"],
   [`(GET ${OURS}/keys|DELETE ${OURS}/keys/{keyId})`, "admin"],
   [
     `POST ${OURS}/keys`,
@@ -73,7 +81,8 @@ const TABLE = [
   ],
   [`POST ${OURS}/projects`, "owner", ({ teamId }) => ({ json: { name: "a", team: teamId } })],
   [`POST ${OURS}/teams`, "operator", () => ({ json: { name: "a" } })],
-  [`(GET ${OURS}/pool|POST ${OURS}/pool/shrink|PUT ${OURS}/images/{name})`, "operator"],
+  [`(GET ${OURS}/pool|POST ${OURS}/pool/shrink)`, "operator"],
+  [`(PUT|DELETE) ${OURS}/(images|image-aliases)/{name}`, "operator"],
 ];
 
 /** What `{name}` stands for, by the segment before it. */
@@ -82,6 +91,8 @@ const NAMED = {
   drives: "drive",
   templates: "template",
   images: "image",
+  "image-aliases": "image",
+  "pulled-images": "pulled",
   secrets: "secret",
 };
 
@@ -102,7 +113,7 @@ function describe(method, template) {
     const path = template.replace(/(?<=([^/]+)\/){(\w+)}/g, (_, before, parameter) => {
       const value = { port: 3000, ...objects }[parameter === "name" ? NAMED[before] : parameter];
       assert.ok(value, `there is no object for {${parameter}} in ${route}`);
-      return value;
+      return encodeURIComponent(value);
     });
     const { byName, ...options } = request?.(objects) ?? {};
     return { method, path, options, byName };

@@ -33,8 +33,8 @@ export async function tinyServer(context, settings) {
 }
 
 /** As `tinyServer`, for a whole file. Call it once, at the top. */
-export async function startTinyServer() {
-  const server = await tinyServer({ after: test.after, passed: true });
+export async function startTinyServer(settings) {
+  const server = await tinyServer({ after: test.after, passed: true }, settings);
   test.afterEach((context) => server.reportLog(context));
   return server;
 }

@@ -9,6 +9,8 @@ use crate::root::Root;
 
 const HOSTS: [(&str, &str); 3] = [("127.0.0.1", "localhost"), ("::1", "localhost"), ("127.0.1.1", HOSTNAME)];
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// Where Red Hat's and SUSE's images have theirs.
+const OTHER_BUNDLES: [&str; 2] = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 /// Where `update-ca-certificates` looks when it makes the bundle anew.
 const CERTIFICATES: &str = "/usr/local/share/ca-certificates";
 /// The last two are where Vercel puts its proxy's authority. The default image links them to the first,
@@ -41,6 +43,10 @@ pub fn write(root: &Root, certificates: &[String], gateway: Option<&str>) {
     let certificates = certificates.iter().map(String::as_str).chain(gateway).map(str::trim);
     if certificates.clone().next().is_some() {
         update(root, BUNDLE, |bundle| {
+            // Programs are told to trust this file alone, so a new one must have what the image trusts.
+            let mut others = OTHER_BUNDLES.iter().filter(|_| bundle.is_empty());
+            let other = others.find_map(|path| root.read(Path::new(path)).ok());
+            let bundle = other.as_deref().unwrap_or(bundle);
             let text = String::from_utf8_lossy(bundle);
             append_lines(bundle, certificates.filter(|certificate| !text.contains(certificate)))
         });

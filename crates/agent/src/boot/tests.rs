@@ -81,6 +81,14 @@ fn a_second_boot_writes_nothing_and_the_owners_lines_are_kept() {
 }
 
 #[test]
+fn an_image_with_its_bundle_elsewhere_keeps_its_trust() {
+    let disk = Disk::new();
+    disk.write("etc/pki/tls/certs/ca-bundle.crt", "THEIRS");
+    disk.boot(None).unwrap();
+    assert_eq!(disk.read(BUNDLE), "THEIRS\nOURS\n");
+}
+
+#[test]
 fn a_resumed_disk_boots_whatever_lies_at_the_paths() {
     let disk = Disk::new();
     fs::remove_file(disk.path("etc/passwd")).unwrap();

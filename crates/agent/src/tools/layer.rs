@@ -1,5 +1,7 @@
 //! Applies one OCI layer to the layers beneath it, flattening its whiteouts.
 
+mod compression;
+
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -8,10 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
+use forkyard_protocol::agent::RefusalKind;
 use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps, XattrFlags};
 
 use crate::archive::{Archive, Kind, Member};
-use crate::refusal::{Result, cannot_file, invalid};
+use crate::refusal::{Result, cannot, cannot_file, invalid};
 
 pub const WHITEOUT_PREFIX: &[u8] = b".wh.";
 /// After the prefix, this hides all that lower layers have in the directory.
@@ -19,6 +22,8 @@ const OPAQUE: &[u8] = b".wh..opq";
 const MOUNT_POINTS: [&str; 3] = ["proc", "dev", "sys"];
 
 pub fn apply(root: &Path, input: impl BufRead, max_bytes: u64) -> Result<()> {
+    let input = compression::decompress(input)
+        .map_err(|error| cannot(RefusalKind::Invalid, "read the layer", error))?;
     let mut archive = Archive::new(input, max_bytes);
     let mut layer = Layer { root, written: HashSet::new(), directory_times: Vec::new() };
     while let Some(member) = archive.next_member()? {

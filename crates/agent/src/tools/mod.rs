@@ -15,7 +15,6 @@ use std::path::Path;
 use forkyard_protocol::agent::Layer;
 use forkyard_protocol::inspect::SEND_STREAM_DESCRIPTOR;
 
-use crate::archive::gunzip;
 use crate::message;
 
 const INPUT_BUFFER_BYTES: usize = 256 * 1024;
@@ -23,13 +22,8 @@ const INPUT_BUFFER_BYTES: usize = 256 * 1024;
 pub fn unpack() -> io::Result<()> {
     let root = Path::new("/");
     let mut input = BufReader::with_capacity(INPUT_BUFFER_BYTES, io::stdin());
-    let outcome = message::read_line_blocking(&mut input).and_then(|Layer { gzip, max_bytes }| {
-        if gzip {
-            layer::apply(root, gunzip(&mut input), max_bytes)
-        } else {
-            layer::apply(root, &mut input, max_bytes)
-        }
-    });
+    let outcome = message::read_line_blocking(&mut input)
+        .and_then(|Layer { max_bytes }| layer::apply(root, &mut input, max_bytes));
     message::print(&outcome)?;
     // Closing a socket with bytes unread would reset it, and the refusal might be lost.
     io::copy(&mut input, &mut io::sink()).map(drop)

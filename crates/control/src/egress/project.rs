@@ -105,7 +105,7 @@ impl Control {
         .await
     }
 
-    pub(super) async fn project_rules(&self, project: &ProjectId) -> Result<Arc<ProjectRules>> {
+    pub(crate) async fn project_rules(&self, project: &ProjectId) -> Result<Arc<ProjectRules>> {
         let _unchanging = self.egress.project_locks.shared(project.clone()).await;
         self.project_rules_while_locked(project).await
     }

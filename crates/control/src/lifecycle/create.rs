@@ -62,7 +62,7 @@ impl Control {
 
     /// The machine, and the snapshot if any, that a create asks for.
     pub(crate) async fn base(
-        &self,
+        self: &Arc<Self>,
         project: &Project,
         request: &SandboxRequest,
     ) -> Result<(Machine, Option<SnapshotId>)> {
@@ -71,7 +71,10 @@ impl Control {
                 (self.usable_snapshot(&project.id, snapshot_id).await?.machine, Some(snapshot_id.clone()))
             }
             (_, Some(runtime)) => (self.machine_of_runtime(runtime).await?, None),
-            _ => (self.machine_of_image(request.image.as_deref().unwrap_or(DEFAULT_IMAGE)).await?, None),
+            _ => (
+                self.machine_of_image(&project.id, request.image.as_deref().unwrap_or(DEFAULT_IMAGE)).await?,
+                None,
+            ),
         })
     }
 
@@ -111,13 +114,18 @@ impl Control {
         overrides: SandboxRequest,
         live: bool,
     ) -> Result<Origin> {
+        // Before the source is locked, since it may have to be pulled.
+        let replacement = match &overrides.image {
+            Some(image) => Some(self.machine_of_image(&project.id, image).await?),
+            None => None,
+        };
         let source = self.own_settled(&project.id, name).await?;
         let settings = self.settings(&project.id, &overrides, source.sandbox.settings.clone()).await?;
         let mounts = self.mounts(&project.id, &settings, &overrides).await?.unwrap_or_default();
         let env =
             overrides.env.map_or_else(|| self.sealer.unseal(&source.sandbox.id, &source.sandbox.env), Ok)?;
-        let (machine, snapshot) = match &overrides.image {
-            Some(image) => (self.machine_of_image(image).await?, None),
+        let (machine, snapshot) = match replacement {
+            Some(machine) => (machine, None),
             None if live && source.session.stopped.is_none() => {
                 let snapshot = self.snapshot_live(&source, SnapshotOrigin::Fork, None).await?;
                 (snapshot.machine, Some(snapshot.id))
@@ -140,6 +148,7 @@ impl Control {
         names: Vec<String>,
         ticket: &Ticket,
     ) -> Result<Vec<SandboxReply>> {
+        let _image = self.use_image(&origin.machine.image).await?;
         let _locks = self
             .sandbox_locks
             .exclusive_all(names.iter().map(|name| (project.id.clone(), name.clone())).collect())

@@ -16,7 +16,7 @@ const INTERVAL: Duration = Duration::from_secs(600);
 const RETENTION: u64 = 14 * DAY;
 
 impl Control {
-    /// Deletes expired snapshots, output and receipts and abandoned sandboxes, now and from time to time.
+    /// Deletes expired snapshots, output and receipts, abandoned sandboxes and unused images, now and from time to time.
     pub async fn keep_tidy(self: &Arc<Self>) -> Infallible {
         loop {
             log_failure(self.tidy().await);
@@ -37,6 +37,7 @@ impl Control {
                 log_failure(self.delete_owned(&mut owned, false).await);
             }
         }
+        log_failure(self.collect_images().await);
         self.sweep_output().await?;
         let receipts = Batch::new().remove_receipts_before(clock::now().saturating_sub(RECEIPT_LIFETIME));
         Ok(self.store.commit(receipts, Durability::Process).await?)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::VERSION;
 use forkyard_protocol::keeper::VolumeKind;
-use forkyard_store::{Batch, Durability, ImageRecord, SandboxRecord, SessionRecord};
+use forkyard_store::{ImageRecord, SandboxRecord, SessionRecord};
 
 use futures_util::{StreamExt, stream};
 
@@ -59,11 +59,7 @@ impl Control {
     }
 
     async fn sweep(self: &Arc<Self>, sessions: &[SessionRecord]) -> Result<()> {
-        let mut unused = self.store.unused_images().await?;
-        unused.retain(|image| !sessions.iter().any(|session| session.machine.image == image.id));
-        if !unused.is_empty() {
-            self.store.commit(unused.iter().fold(Batch::new(), Batch::remove), Durability::Disk).await?;
-        }
+        log_failure(self.collect_images().await);
         let images = self.store.all::<ImageRecord>().await?.iter().map(|image| volume(&image.id)).collect();
         let disks = sessions.iter().map(|session| volume(&session.id)).collect();
         let kept = self.store.kept_snapshots().await?;

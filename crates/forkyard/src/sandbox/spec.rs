@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::environment::Environment;
 use crate::client::Client;
-use crate::report::progress;
+use crate::image::create_from;
 use crate::state::{advise, milliseconds, name, snapshot_id, word};
 
 #[derive(Debug, Args)]
@@ -24,7 +24,7 @@ pub struct Spec {
     /// Its name [default: a random one]
     #[arg(long, value_parser = name)]
     pub name: Option<String>,
-    /// Start from an image [default: default]
+    /// Start from an image, which is pulled if it begins with a registry's host [default: default]
     #[arg(long)]
     image: Option<String>,
     /// Start from a runtime, such as node24 or python3.13
@@ -107,8 +107,10 @@ impl Spec {
         body.as_object_mut().expect("it is an object").retain(|_, value| !unsaid.contains(value));
         // Only the older route knows runtimes, and only the newer one defaults to an image.
         let version = if self.runtime.is_some() { "v2" } else { "v3" };
-        let _spinner = progress("Starting a sandbox");
-        client.send_patiently(client.request(Method::POST, &[version, "sandboxes"]).json(&body)).await
+        let create = async || {
+            client.send_patiently(client.request(Method::POST, &[version, "sandboxes"]).json(&body)).await
+        };
+        create_from(client, self.image.as_deref(), create).await
     }
 
     async fn source(&self, client: &Client) -> anyhow::Result<Option<Value>> {

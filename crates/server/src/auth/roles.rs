@@ -19,7 +19,7 @@ pub fn needed(method: &Method, path: &str) -> Role {
 fn ours(method: &str, path: &[&str]) -> Role {
     match (method, path) {
         ("GET", ["teams" | "projects" | "project" | "images" | "templates" | "secrets" | "diff"])
-        | ("GET", ["templates", _])
+        | ("GET", ["templates", _] | ["pulls" | "registry-logins"])
         | ("GET", ["sandboxes", _, "files" | "file" | "archive" | "explanation"])
         | ("GET", ["sandboxes", _, "explanation", "bundle"])
         | ("GET", ["snapshots", _, "files" | "file" | "archive" | "export"])
@@ -28,6 +28,8 @@ fn ours(method: &str, path: &[&str]) -> Role {
         // Each of its tools checks the role.
         | (_, ["mcp"]) => Role::Read,
         (_, ["sandboxes" | "sessions" | "snapshots" | "templates", ..]) => Role::Run,
+        (_, ["pulls"] | ["pulled-images", _]) => Role::Run,
+        (_, ["registry-logins", _]) => Role::Admin,
         (_, ["project" | "network-ceiling" | "keys"] | ["projects" | "secrets" | "keys", _]) => Role::Admin,
         (_, ["projects"]) => Role::Owner,
         _ => Role::Operator,

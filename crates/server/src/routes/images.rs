@@ -1,27 +1,36 @@
-//! Images. The operator imports them, and every project can list them and start sandboxes from them.
+//! Images. The operator's are for every project, and those that a project pulls are its own.
 
-use axum::Json;
-use axum::body::Body;
 use axum::extract::State;
-use forkyard_wire::{ImageList, ImageReply};
+use axum::{Extension, Json};
+use forkyard_wire::{
+    AliasRequest, ImageList, ImageReply, Login, PullList, PullRequest, RegistryLoginList, RegistryLoginReply,
+};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::Shared;
+use crate::auth::Caller;
 use crate::error::Answer;
-use crate::extract::{Path, upload};
+use crate::extract::{Body, Path, upload};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list)).routes(routes!(import))
+    Routes::new()
+        .routes(routes!(list))
+        .routes(routes!(import, delete))
+        .routes(routes!(alias))
+        .routes(routes!(pull, list_pulls))
+        .routes(routes!(delete_pulled))
+        .routes(routes!(list_logins))
+        .routes(routes!(set_login, delete_login))
 }
 
-/// List images.
+/// List the operator's images and those that the project has pulled.
 #[utoipa::path(get, path = "/forkyard/v1/images", responses((status = OK, body = ImageList)))]
-async fn list(State(control): State<Shared>) -> Answer<ImageList> {
-    Ok(Json(ImageList { images: control.images().await? }))
+async fn list(State(control): State<Shared>, Extension(project): Caller) -> Answer<ImageList> {
+    Ok(Json(ImageList { images: control.images(&project).await? }))
 }
 
-/// Import an OCI archive under a name. Sandboxes made from an earlier image of that name keep theirs.
+/// Import an OCI or Docker archive under a name. Sandboxes made from an earlier image of that name keep theirs.
 #[utoipa::path(
     put,
     path = "/forkyard/v1/images/{name}",
@@ -31,7 +40,77 @@ async fn list(State(control): State<Shared>) -> Answer<ImageList> {
 async fn import(
     State(control): State<Shared>,
     Path(name): Path<String>,
-    archive: Body,
+    archive: axum::body::Body,
 ) -> Answer<ImageReply> {
     Ok(Json(ImageReply { image: control.import_image(name, upload(archive)).await? }))
+}
+
+/// Remove one of the operator's names. The image goes once no name, sandbox or snapshot has it.
+#[utoipa::path(delete, path = "/forkyard/v1/images/{name}", responses((status = OK, body = ImageReply)))]
+async fn delete(State(control): State<Shared>, Path(name): Path<String>) -> Answer<ImageReply> {
+    Ok(Json(ImageReply { image: control.delete_image(&name).await? }))
+}
+
+/// Point a name at an image, for every project.
+#[utoipa::path(put, path = "/forkyard/v1/image-aliases/{name}", request_body = AliasRequest, responses((status = OK, body = ImageReply)))]
+async fn alias(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    Body(request): Body<AliasRequest>,
+) -> Answer<ImageReply> {
+    Ok(Json(ImageReply { image: control.alias_image(&project, &name, request).await? }))
+}
+
+/// Pull an image for the project, and reply when it is ready. The pull goes on if the caller hangs up.
+#[utoipa::path(post, path = "/forkyard/v1/pulls", request_body = PullRequest, responses((status = OK, body = ImageReply)))]
+async fn pull(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Body(request): Body<PullRequest>,
+) -> Answer<ImageReply> {
+    Ok(Json(ImageReply { image: control.pull_image(project, request).await? }))
+}
+
+/// List the project's pulls that are under way, with their progress.
+#[utoipa::path(get, path = "/forkyard/v1/pulls", responses((status = OK, body = PullList)))]
+async fn list_pulls(State(control): State<Shared>, Extension(project): Caller) -> Json<PullList> {
+    Json(PullList { pulls: control.pulls(&project) })
+}
+
+/// Remove an image that the project has pulled. Its sandboxes and snapshots keep working.
+#[utoipa::path(delete, path = "/forkyard/v1/pulled-images/{name}", responses((status = OK, body = ImageReply)))]
+async fn delete_pulled(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+) -> Answer<ImageReply> {
+    Ok(Json(ImageReply { image: control.delete_pulled_image(&project, &name).await? }))
+}
+
+/// List the project's logins to registries, without their passwords.
+#[utoipa::path(get, path = "/forkyard/v1/registry-logins", responses((status = OK, body = RegistryLoginList)))]
+async fn list_logins(State(control): State<Shared>, Extension(project): Caller) -> Answer<RegistryLoginList> {
+    Ok(Json(RegistryLoginList { logins: control.logins(&project).await? }))
+}
+
+/// Add or replace the login that the project's pulls from a registry use.
+#[utoipa::path(put, path = "/forkyard/v1/registry-logins/{registry}", request_body = Login, responses((status = OK, body = RegistryLoginReply)))]
+async fn set_login(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(registry): Path<String>,
+    Body(login): Body<Login>,
+) -> Answer<RegistryLoginReply> {
+    Ok(Json(RegistryLoginReply { login: control.set_login(project, &registry, login).await? }))
+}
+
+/// Delete a login. The images that were pulled with it stay.
+#[utoipa::path(delete, path = "/forkyard/v1/registry-logins/{registry}", responses((status = OK, body = RegistryLoginReply)))]
+async fn delete_login(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(registry): Path<String>,
+) -> Answer<RegistryLoginReply> {
+    Ok(Json(RegistryLoginReply { login: control.delete_login(&project, &registry).await? }))
 }

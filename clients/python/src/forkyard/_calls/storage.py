@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from .._connection import call, stream
 from .._request import Archive, Request, member, members, piece
 from .._subjects import SnapshotLike, snapshot_id, word
-from ..records import Image, Pool, ShrunkPool
+from ..records import Image, Login, Pool, Pull, RegistryLogin, ShrunkPool
 
 
 class StorageCalls:
@@ -16,12 +16,51 @@ class StorageCalls:
 
     @call
     def import_image(self, name: str, archive: Archive) -> Request[Image]:
-        """Imports an OCI archive, from a file's path, its bytes or a stream."""
-        return Request("PUT", ["images", word(name, "an image's name")], member("image"), upload=archive)
+        """Imports an OCI or Docker archive for every project, from a file's path, its bytes or a stream."""
+        return Request("PUT", _image_path("images", name), member("image"), upload=archive)
 
     @call
     def list_images(self) -> Request[list[Image]]:
+        """The operator's images, and those that the project has pulled."""
         return Request("GET", ["images"], member("images"))
+
+    @call
+    def delete_image(self, name: str) -> Request[Image]:
+        """Removes one of the operator's names. The image goes once nothing else has it."""
+        return Request("DELETE", _image_path("images", name), member("image"))
+
+    @call
+    def alias_image(self, name: str, image: str) -> Request[Image]:
+        """Points a name at an image that is on the server, for every project."""
+        return Request("PUT", _image_path("image-aliases", name), member("image"), body={"image": image})
+
+    @call
+    def pull_image(self, reference: str, *, login: Login | None = None) -> Request[Image]:
+        """Pulls for this project alone. `login` is used instead of the project's, and is not stored."""
+        return Request("POST", ["pulls"], member("image"), body={"reference": reference, "login": login})
+
+    @call
+    def list_pulls(self) -> Request[list[Pull]]:
+        """The project's pulls that are under way."""
+        return Request("GET", ["pulls"], member("pulls"))
+
+    @call
+    def delete_pulled_image(self, reference: str) -> Request[Image]:
+        return Request("DELETE", _image_path("pulled-images", reference), member("image"))
+
+    @call
+    def set_registry_login(self, registry: str, *, username: str, password: str) -> Request[RegistryLogin]:
+        """Stores the login that all of the project's pulls from a registry use."""
+        body = {"username": username, "password": password}
+        return Request("PUT", _login_path(registry), member("login"), body=body)
+
+    @call
+    def list_registry_logins(self) -> Request[list[RegistryLogin]]:
+        return Request("GET", ["registry-logins"], member("logins"))
+
+    @call
+    def delete_registry_login(self, registry: str) -> Request[RegistryLogin]:
+        return Request("DELETE", _login_path(registry), member("login"))
 
     @call
     def get_pool(self) -> Request[Pool]:
@@ -31,3 +70,11 @@ class StorageCalls:
     def shrink_pool(self) -> Request[ShrunkPool]:
         """Gives unused space back to the host."""
         return Request("POST", ["pool", "shrink"], members("pool", "returnedBytes"))
+
+
+def _image_path(kind: str, name: str) -> list[str]:
+    return [kind, word(name, "an image's name")]
+
+
+def _login_path(registry: str) -> list[str]:
+    return ["registry-logins", word(registry, "a registry's host")]

@@ -8,6 +8,26 @@ class Image(TypedDict):
     digest: str
     sizeBytes: int
     createdAt: int
+    pulled: bool
+    """Whether the project pulled it, and has it to itself."""
+
+
+class Pull(TypedDict):
+    reference: str
+    sizeBytes: int
+    """Of its layers; 0 until the registry has said."""
+    downloadedBytes: int
+
+
+class Login(TypedDict):
+    username: str
+    password: str
+
+
+class RegistryLogin(TypedDict):
+    registry: str
+    username: str
+    updatedAt: int
 
 
 class Space(TypedDict):

@@ -1,0 +1,51 @@
+//! A project's logins to registries. A password leaves only for its registry and that registry's token service.
+
+use forkyard_store::{Batch, Durability, LoginRecord, Project};
+use forkyard_wire::{Code, Login, ProjectId, RegistryLogin, registry_name};
+
+use crate::error::{Result, refuse};
+use crate::{Control, clock};
+
+const MAX_LOGINS: usize = 100;
+
+impl Control {
+    pub async fn logins(&self, project: &Project) -> Result<Vec<RegistryLogin>> {
+        self.store.logins(&project.id).await?.into_iter().map(|record| self.show_login(record)).collect()
+    }
+
+    pub async fn set_login(&self, project: Project, registry: &str, login: Login) -> Result<RegistryLogin> {
+        let registry = registry_name("registry", registry)?;
+        login.check()?;
+        let _changing = self.images.logins.exclusive(project.id.clone()).await;
+        let logins = self.store.logins(&project.id).await?;
+        if logins.iter().filter(|other| other.registry != registry).count() >= MAX_LOGINS {
+            return refuse(Code::BadRequest, format_args!("A project has at most {MAX_LOGINS} logins."));
+        }
+        let id = LoginRecord::id_of(&project.id, &registry);
+        let login = self.sealer.seal(&id, &login);
+        let record = LoginRecord { id, project: project.id, registry, login, updated_at: clock::now() };
+        self.store.commit(Batch::new().put(&record), Durability::Disk).await?;
+        self.show_login(record)
+    }
+
+    pub async fn delete_login(&self, project: &Project, registry: &str) -> Result<RegistryLogin> {
+        let registry = registry_name("registry", registry)?;
+        let Some(record) = self.store.get::<LoginRecord>(&LoginRecord::id_of(&project.id, &registry)).await?
+        else {
+            return refuse(Code::NotFound, format_args!("This project has no login for '{registry}'."));
+        };
+        self.store.commit(Batch::new().remove(&record), Durability::Disk).await?;
+        self.show_login(record)
+    }
+
+    pub(super) async fn login(&self, project: &ProjectId, registry: &str) -> Result<Option<Login>> {
+        let id = LoginRecord::id_of(project, registry);
+        let record = self.store.get::<LoginRecord>(&id).await?;
+        Ok(record.map(|record| self.sealer.unseal(&id, &record.login)).transpose()?)
+    }
+
+    fn show_login(&self, record: LoginRecord) -> Result<RegistryLogin> {
+        let Login { username, .. } = self.sealer.unseal(&record.id, &record.login)?;
+        Ok(RegistryLogin { registry: record.registry, username, updated_at: record.updated_at })
+    }
+}
