@@ -5,6 +5,7 @@
 
 mod archive;
 mod boot;
+mod census;
 mod command;
 mod files;
 mod line;

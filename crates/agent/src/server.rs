@@ -7,7 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forkyard_protocol::agent::{Call, Cgroups, Dial, Hello, Refusal, Terminal, UNKNOWN_CALL, VERSION};
+use forkyard_protocol::agent::{
+    Call, Cgroups, Dial, Hello, Refusal, RefusalKind, Terminal, UNKNOWN_CALL, VERSION,
+};
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Request, Response, StatusCode};
@@ -25,10 +27,10 @@ use crate::boot::{self, Guest};
 use crate::command::Commands;
 use crate::files::{self, Job};
 use crate::line::{self, Line};
-use crate::message;
 use crate::process::Processes;
-use crate::refusal::{Result, invalid};
+use crate::refusal::{Result, cannot, invalid};
 use crate::tunnel::{Tunnels, port, terminal};
+use crate::{census, message};
 
 /// What one stream may have in flight in each direction.
 const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
@@ -186,6 +188,10 @@ impl Agent {
                 json(())
             }
             Call::Listeners => json(port::listeners()?),
+            Call::Processes => {
+                let failed = |error| cannot(RefusalKind::Internal, "list the processes", error);
+                json(census::take(&*self.guest()?).map_err(failed)?)
+            }
             Call::Flush => {
                 rustix::fs::sync();
                 json(())

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forkyard_protocol::agent::{
-    Boot, Call, Extract, Hello, MAX_ANSWER_BYTES, MakeDirectory, ReadFile, Refusal, RefusalKind, Signal,
-    Spawn, Spawned, Stdin, StdinProgress, UNKNOWN_CALL,
+    Boot, Call, Census, Extract, Hello, MAX_ANSWER_BYTES, MakeDirectory, ReadFile, Refusal, RefusalKind,
+    Signal, Spawn, Spawned, Stdin, StdinProgress, UNKNOWN_CALL,
 };
 use forkyard_wire::{ApiError, Code, CommandId};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -118,6 +118,10 @@ impl Agent {
     pub async fn boot(&self, boot: &Boot) -> Result<(), Trouble> {
         let booted = async { decode(self.open(Call::Boot, whole(line(boot))).await?).await };
         tokio::time::timeout(BOOT_PATIENCE, booted).await.map_err(Trouble::silent)?
+    }
+
+    pub async fn processes(&self) -> Result<Census, Trouble> {
+        self.ask(Call::Processes, whole(Vec::new())).await
     }
 
     pub async fn flush(&self) -> Result<(), Trouble> {

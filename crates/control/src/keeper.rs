@@ -14,6 +14,7 @@ use forkyard_wire::{ApiError, Code};
 use tokio::io::Interest;
 use tokio::net::{UnixDatagram, UnixStream};
 use tokio::sync::Semaphore;
+use tracing::{Instrument, Span};
 
 use crate::error::{During, Error, Result};
 
@@ -140,7 +141,7 @@ impl Keeper {
 
     /// `field` is where the caller named the engine.
     pub async fn find_engine(&self, field: &str, kernel: Kernel) -> Result<()> {
-        let answer = self.exchange(&Request::FindEngine { kernel }).await.during("find the engine")?;
+        let answer = self.exchange("find the engine", &Request::FindEngine { kernel }).await?;
         answer.map(drop).map_err(|failure| ApiError::unsupported(field, failure).into())
     }
 
@@ -186,7 +187,7 @@ impl Keeper {
     }
 
     async fn ask(&self, action: &'static str, request: Request) -> Result<(Reply, Vec<OwnedFd>)> {
-        self.exchange(&request).await.during(action)?.map_err(|failure| failed(action, failure))
+        self.exchange(action, &request).await?.map_err(|failure| failed(action, failure))
     }
 
     async fn ask_if_present(
@@ -194,13 +195,21 @@ impl Keeper {
         action: &'static str,
         request: Request,
     ) -> Result<Option<(Reply, Vec<OwnedFd>)>> {
-        match self.exchange(&request).await.during(action)? {
+        match self.exchange(action, &request).await? {
             Err(Failure { kind: FailureKind::Missing, .. }) => Ok(None),
             answer => answer.map(Some).map_err(|failure| failed(action, failure)),
         }
     }
 
-    async fn exchange(&self, request: &Request) -> io::Result<Answer> {
+    async fn exchange(&self, action: &'static str, request: &Request) -> Result<Answer> {
+        // Work that no request asked for, such as sampling, begins no trace.
+        let span = Span::current()
+            .id()
+            .map_or_else(Span::none, |_| tracing::info_span!("keeper", otel.name = action));
+        self.round_trip(request).instrument(span).await.during(action)
+    }
+
+    async fn round_trip(&self, request: &Request) -> io::Result<Answer> {
         let _turn = self.requests.acquire().await.map_err(io::Error::other)?;
         let (ours, theirs) = datagram::pair()?;
         let send = || datagram::send(&self.socket, request, &[theirs.as_fd()]);

@@ -4,6 +4,7 @@
 //! caller's [`Project`], and treats another project's objects as missing.
 
 mod access;
+mod activity;
 mod agent;
 mod clock;
 mod command;
@@ -23,6 +24,7 @@ mod lists;
 mod live;
 mod locks;
 mod machine;
+mod metrics;
 mod once;
 mod pass;
 mod ports;
@@ -61,6 +63,7 @@ pub use previews::{Admission, Preview};
 pub use still::Subject;
 pub use terminals::{Keyboard, Screen, Seat, Shown};
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use crate::access::Access;
 use crate::drives::Writer;
@@ -70,6 +73,7 @@ use crate::images::Images;
 use crate::keeper::Keeper;
 use crate::live::Live;
 use crate::locks::Locks;
+use crate::metrics::Metrics;
 use crate::quota::Ledger;
 use crate::slots::Slots;
 
@@ -114,6 +118,7 @@ pub struct Control {
     slots: Slots,
     access: Access,
     ledger: Ledger,
+    pub metrics: Metrics,
     /// Every session that has an agent, from its boot until its stop is on record.
     live: Mutex<HashMap<SessionId, Arc<Live>>>,
     // An operation that takes several kinds of lock takes them in the order in which they stand here.
@@ -148,6 +153,7 @@ impl Control {
         let control = Arc::new(Self {
             access: Access::new(&config)?,
             ledger: Ledger::default(),
+            metrics: Metrics::default(),
             config,
             directory,
             store,
@@ -191,7 +197,10 @@ impl Control {
         F: Future<Output = Result<T>> + Send + 'static,
         T: Send + 'static,
     {
-        self.operations.spawn(operation(Arc::clone(self))).await.during("finish the operation")?
+        self.operations
+            .spawn(operation(Arc::clone(self)).in_current_span())
+            .await
+            .during("finish the operation")?
     }
 
     /// Whether the host's disk has more than its reserve free.

@@ -37,7 +37,7 @@ pub struct Live {
     pub gate: RwLock<()>,
     /// The commands whose end is not on record yet.
     pub commands: Mutex<HashMap<CommandId, CommandHandle>>,
-    /// One task for each of those.
+    /// One task for each of those, and one that samples the usage.
     pub followers: TaskTracker,
     pub output_bytes: AtomicU64,
     pub ingress: Ingress,

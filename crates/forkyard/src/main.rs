@@ -1,5 +1,6 @@
 //! The `forkyard` command: the server, and the command line that talks to one.
 
+mod activity;
 mod client;
 mod completions;
 mod data_dir;
@@ -83,6 +84,8 @@ enum Command {
     /// Serve the Model Context Protocol on standard input and output, for an agent's host to start
     Mcp,
     #[command(flatten)]
+    Activity(activity::Command),
+    #[command(flatten)]
     Inspect(inspect::Command),
     #[command(flatten)]
     State(state::Command),
@@ -119,6 +122,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Secret(command) => command.run(report)?,
         Command::Explain(command) => command.run(report)?,
         Command::Mcp => mcp::relay()?,
+        Command::Activity(command) => command.run(report)?,
         Command::Inspect(command) => command.run(report)?,
         Command::State(command) => command.run(report)?,
         Command::Wrap(command) => return command.run(report),

@@ -28,6 +28,7 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
     let ingress = &settings.ingress;
     ingress.check()?;
     let (api, previews) = (bind(settings.listen)?, ingress.preview_listen.map(bind).transpose()?);
+    let metrics = settings.metrics_listen.map(bind).transpose()?;
     let url = ingress.url(api.local_addr()?);
     let config = settings.control(api.local_addr()?, previews.as_ref().unwrap_or(&api).local_addr()?)?;
 
@@ -36,7 +37,8 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let listener = |socket, tls| tokio::net::TcpListener::from_std(socket).map(|socket| Listener { socket, tls });
         let previews = previews.map(|socket| listener(socket, tls.previews)).transpose()?;
-        let api = forkyard_server::serve(listener(api, tls.api)?, previews, ingress.public_url(), Arc::clone(&control));
+        let metrics = metrics.map(|socket| listener(socket, None)).transpose()?;
+        let api = forkyard_server::serve(listener(api, tls.api)?, previews, metrics, ingress.public_url(), Arc::clone(&control));
         report.result(&json!({ "url": url }), format_args!("Forkyard is listening on {url}"))?;
         tokio::select! {
             never = api => match never {},

@@ -31,6 +31,9 @@ pub struct Settings {
     /// The address of the API
     #[arg(long, env = "FORKYARD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7440")]
     pub listen: SocketAddr,
+    /// An address at which anyone can read /metrics, for Prometheus
+    #[arg(long, env = "FORKYARD_METRICS_LISTEN", value_name = "ADDR")]
+    pub metrics_listen: Option<SocketAddr>,
     #[command(flatten)]
     pub ingress: Ingress,
     /// A sandbox's memory is this for each of its vCPUs

@@ -14,6 +14,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Name;
 use crate::engine::Machine;
 
 /// The version of this protocol. An agent outlives the server that started it, so a server must
@@ -114,6 +115,8 @@ pub enum Call {
     Listeners,
     /// No body; answers `()` once a kernel of the sandbox's own has handed all its writes to the host.
     Flush,
+    /// No body; answers [`Census`].
+    Processes,
 }
 
 impl Call {
@@ -137,6 +140,7 @@ impl Call {
             "feed" => Self::Feed(command),
             "listeners" => Self::Listeners,
             "flush" => Self::Flush,
+            "processes" => Self::Processes,
             _ => return None,
         })
     }
@@ -161,6 +165,7 @@ impl fmt::Display for Call {
             Self::Feed(tunnel) => write!(path, "/feed/{tunnel}"),
             Self::Listeners => write!(path, "/listeners"),
             Self::Flush => write!(path, "/flush"),
+            Self::Processes => write!(path, "/processes"),
         }
     }
 }
@@ -275,6 +280,25 @@ pub struct Dial {
     pub port: u16,
 }
 
+/// A sandbox's processes, those with the most memory first, as far as they fit an answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Census {
+    pub processes: Vec<Process>,
+    pub truncated: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub user: Name,
+    /// The kernel's letter.
+    pub state: char,
+    pub cpu_ms: u64,
+    pub memory_bytes: u64,
+    pub command: Name,
+}
+
 /// Why an agent or a tool did not do as asked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -340,6 +364,7 @@ mod tests {
             Call::MakeDirectory,
             Call::Listeners,
             Call::Flush,
+            Call::Processes,
         ];
         for call in named_calls.chain(plain_calls) {
             assert_eq!(Call::parse(&call.to_string()), Some(call));

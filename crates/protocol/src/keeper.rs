@@ -138,6 +138,9 @@ pub struct Load {
     pub throttled_ms: u64,
     /// Those that are on a CPU or waiting for one.
     pub runnable_threads: u64,
+    /// Without the cached files that the kernel would drop first.
+    #[serde(default)]
+    pub memory_bytes: u64,
     pub peak_memory_bytes: u64,
     pub peak_processes: u64,
     pub process_limit: u64,

@@ -7,6 +7,7 @@ mod error;
 mod extract;
 mod listen;
 mod mcp;
+mod observe;
 mod openapi;
 mod preview;
 mod routes;
@@ -32,17 +33,25 @@ use crate::listen::Site;
 
 type Shared = Arc<Control>;
 
-/// Serves the API until the future is dropped. Both listeners serve previews, and the second nothing else.
+/// Serves the API until the future is dropped. The first two listeners serve previews, and the second nothing else.
 pub async fn serve(
     api: Listener,
     previews: Option<Listener>,
+    metrics: Option<Listener>,
     public_url: Option<&str>,
     control: Arc<Control>,
 ) -> Infallible {
-    let site = |api| Site { control: Arc::clone(&control), api, public_url: public_url.map(Arc::from) };
-    let previews = OptionFuture::from(previews.map(|listener| listener.serve(site(None))));
-    let api = api.serve(site(Some(TowerToHyperService::new(router(Arc::clone(&control))))));
-    tokio::join!(api, previews).0
+    let site = |router: Option<Router>, previews| Site {
+        control: Arc::clone(&control),
+        api: router.map(TowerToHyperService::new),
+        previews,
+        public_url: public_url.map(Arc::from),
+    };
+    let previews = OptionFuture::from(previews.map(|listener| listener.serve(site(None, true))));
+    let metrics =
+        metrics.map(|listener| listener.serve(site(Some(observe::metrics(Arc::clone(&control))), false)));
+    let api = api.serve(site(Some(router(Arc::clone(&control))), true));
+    tokio::join!(api, previews, OptionFuture::from(metrics)).0
 }
 
 fn router(control: Shared) -> Router {
@@ -59,7 +68,8 @@ fn router(control: Shared) -> Router {
         .route(terminal::ROUTE, get(terminal::upgrade))
         .route("/forkyard/v1/openapi.json", get(async move || Json(document.as_ref().clone())));
     // Some clients put `/api` before every path.
-    Router::new().nest("/api", routes.clone()).merge(routes).fallback(no_route).with_state(control)
+    let routes = Router::new().nest("/api", routes.clone()).merge(routes).fallback(no_route);
+    routes.layer(middleware::from_fn_with_state(Arc::clone(&control), observe::observe)).with_state(control)
 }
 
 async fn no_route(OriginalUri(uri): OriginalUri) -> Failure {

@@ -46,6 +46,7 @@ pub struct Site {
     pub control: Shared,
     /// Absent on the listener that is for previews alone.
     pub api: Option<TowerToHyperService<Router>>,
+    pub previews: bool,
     pub public_url: Option<Arc<str>>,
 }
 
@@ -99,7 +100,7 @@ impl Site {
     }
 
     async fn answer(&self, mut request: Request<Incoming>, arrival: Arrival) -> Result<Response, Infallible> {
-        match (arrival.preview(&self.control.preview_origin().domain), &self.api) {
+        match (arrival.preview(&self.control.preview_origin().domain).filter(|_| self.previews), &self.api) {
             (Some(name), _) => Ok(preview::answer(&self.control, &name, &arrival, request.map(Body::new))
                 .await
                 .into_response()),

@@ -70,6 +70,8 @@ ids! {
     SnapshotId "snap_";
     ImageId "img_";
     DriveId "drv_";
+    /// In each reply's `x-request-id`, and in what the request logs.
+    RequestId "req_";
 }
 
 fn check(prefix: &'static str, text: &str) -> Result<(), InvalidId> {

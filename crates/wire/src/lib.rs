@@ -3,6 +3,7 @@
 //! Times and durations are integer milliseconds. Absent fields are left out of replies, never sent
 //! as `null`, because Vercel's clients reject that.
 
+mod activity;
 mod check;
 mod command;
 mod connection;
@@ -33,6 +34,7 @@ mod template;
 mod terminal;
 pub mod v1;
 
+pub use activity::*;
 pub use check::{MAX_JSON_BYTES, check_image_name, check_name};
 pub use command::*;
 pub use connection::*;

@@ -68,6 +68,11 @@ impl Guest {
         User::find(&self.root, &self.user).unwrap_or_else(|| self.user_at_boot.clone())
     }
 
+    pub fn name_of(&self, uid: u32) -> String {
+        let number = uid.to_string();
+        User::find(&self.root, &number).and_then(|user| user.name).unwrap_or(number)
+    }
+
     /// Fills in what a request leaves to the sandbox's defaults.
     pub fn request(&self, spawn: Spawn) -> Request {
         let mut user = self.user();

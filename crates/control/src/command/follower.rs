@@ -91,6 +91,7 @@ impl Follower {
             }
         };
         let failed = end.is_some() && ending.exit_code != 0;
+        self.control.metrics.command_ended(ending.reason);
         self.record.ending = Some(ending);
         self.record.evidence = Evidence {
             ended_at: Some(clock::now()),

@@ -16,7 +16,7 @@ use forkyard_wire::policy::Policy;
 use forkyard_wire::{ApiError, Connection, NetworkPolicy, PolicyRequest, ProjectId, SandboxRequest};
 use futures_util::future::BoxFuture;
 
-pub use self::record::Journal;
+pub use self::record::{Journal, append};
 
 use self::issuer::{Issuer, Subject};
 use crate::Control;
@@ -113,6 +113,7 @@ impl Control {
         let link = self.gateway.attach(session.slot, rules, project, authority, Arc::new(owner));
         let live = Arc::new(Live::new(session, agent, link, journal));
         lock(&self.live).insert(session.id.clone(), Arc::clone(&live));
+        live.followers.spawn(Arc::clone(self).keep_sampling(Arc::clone(&live), session.started_at));
         Ok(live)
     }
 }
@@ -127,6 +128,9 @@ struct SessionOwner {
 impl Owner for SessionOwner {
     fn record(&self, connection: &Connection) {
         self.journal.add(connection);
+        if let Some(control) = self.control.upgrade() {
+            control.metrics.connection(connection);
+        }
     }
 
     fn vouch(&self, audience: String) -> BoxFuture<'_, Option<String>> {

@@ -88,7 +88,7 @@ impl Journal {
 }
 
 /// Gives the file's new size.
-fn append(path: &Path, entries: &[u8]) -> io::Result<u64> {
+pub fn append(path: &Path, entries: &[u8]) -> io::Result<u64> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let mut file = File::options().append(true).create(true).open(path)?;
     if file.metadata()?.len() < MAX_RECORD_BYTES {

@@ -1,12 +1,14 @@
 //! Starting sessions: the part that create, fork and resume share.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use forkyard_gateway::SandboxRules;
 use forkyard_protocol::keeper::{Launch, Limits, VolumeKind};
 use forkyard_store::{Batch, Durability, Effect, Project, SandboxRecord, SessionRecord, SnapshotRecord};
 use forkyard_wire::{ApiError, SandboxStatus, SessionId};
 use futures_util::future::join_all;
+use tracing::Instrument;
 
 use crate::agent::Agent;
 use crate::error::{During, Result, log_failure};
@@ -50,10 +52,10 @@ impl Control {
                 sessions.push(self.new_session(&project, sandbox, source.as_ref())?);
             }
             // Each runs to its end, since one that was dropped would go on behind the clean-up's back.
-            let starts = sandboxes
-                .iter_mut()
-                .zip(&mut sessions)
-                .map(|(sandbox, session)| self.start(sandbox, session, rules.clone(), fetch));
+            let starts = sandboxes.iter_mut().zip(&mut sessions).map(|(sandbox, session)| {
+                let span = tracing::info_span!("start", session = %session.id, engine = %session.engine);
+                self.start(sandbox, session, rules.clone(), fetch).instrument(span)
+            });
             join_all(starts).await.into_iter().collect::<Result<()>>()?;
 
             fail_point("boot-before-commit");
@@ -120,6 +122,7 @@ impl Control {
         rules: SandboxRules,
         fetch: Option<&Fetch>,
     ) -> Result<()> {
+        let began = Instant::now();
         self.attach_drives(sandbox, session).await?;
         self.keeper.create_disk(volume(&session.id), session.source_snapshot.as_ref().map(volume)).await?;
         fail_point("boot-after-disk");
@@ -147,6 +150,7 @@ impl Control {
             self.fetch_source(&live, &session.machine, fetch).await?;
         }
 
+        self.metrics.session_started(session.engine, began.elapsed());
         session.started_at = clock::now().max(session.created_at);
         session.updated_at = session.started_at;
         live.postpone(session.deadline());

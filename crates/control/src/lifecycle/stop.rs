@@ -137,6 +137,7 @@ impl Control {
             return Err(error);
         }
         fail_point("stop-after-commit");
+        self.metrics.session_stopped(stop.reason);
         self.discard(&owned.session).await;
         Ok(snapshot.is_some())
     }

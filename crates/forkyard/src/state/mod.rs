@@ -58,7 +58,7 @@ impl Command {
 }
 
 /// Calls a route beneath `/forkyard/v1`.
-async fn call<T: DeserializeOwned>(
+pub async fn call<T: DeserializeOwned>(
     client: &Client,
     method: Method,
     path: &[&str],

@@ -25,6 +25,7 @@ impl SlotGroup<'_> {
             cpu_ms: self.usage()?.cpu_ms,
             throttled_ms: throttled.ok_or_else(|| other("cpu.stat lacks the throttled time"))? / per_ms,
             runnable_threads: count_runnable(&pids, threads)?,
+            memory_bytes: self.memory_in_use()?,
             peak_memory_bytes: host::read_number(self.work(Controller::Memory)?.join(peak_memory))?,
             peak_processes: host::read_number(pids.join("pids.peak"))?,
             process_limit: host::read_number(pids.join("pids.max"))?,
@@ -39,6 +40,17 @@ impl SlotGroup<'_> {
         };
         let kills = host::field(&host::read(self.work(Controller::Memory)?.join(file))?, "oom_kill ");
         kills.ok_or_else(|| other(format_args!("{file} lacks oom_kill")))
+    }
+
+    fn memory_in_use(self) -> Result<u64> {
+        let (total, idle) = match self.cgroups.version {
+            Version::Legacy => ("memory.usage_in_bytes", "total_inactive_file "),
+            Version::Unified => ("memory.current", "inactive_file "),
+        };
+        let work = self.work(Controller::Memory)?;
+        let idle = host::field(&host::read(work.join("memory.stat"))?, idle)
+            .ok_or_else(|| other(format_args!("memory.stat lacks {idle}")))?;
+        Ok(host::read_number(work.join(total))?.saturating_sub(idle))
     }
 
     fn work(self, controller: Controller) -> Result<PathBuf> {

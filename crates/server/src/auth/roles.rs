@@ -23,7 +23,7 @@ fn ours(method: &str, path: &[&str]) -> Role {
         | ("GET", ["sandboxes", _, "files" | "file" | "archive" | "explanation"])
         | ("GET", ["sandboxes", _, "explanation", "bundle"])
         | ("GET", ["snapshots", _, "files" | "file" | "archive" | "export"])
-        | ("GET", ["sessions", _, "ports" | "connections"])
+        | ("GET", ["sessions", _, "ports" | "connections" | "processes" | "usage"])
         | ("GET", ["sessions", _, "commands", _] | ["sessions", _, "commands", _, "logs" | "output"])
         // Each of its tools checks the role.
         | (_, ["mcp"]) => Role::Read,

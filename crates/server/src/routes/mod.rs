@@ -1,5 +1,6 @@
 //! Every route that needs a key.
 
+mod activity;
 mod commands;
 mod drives;
 mod egress;
@@ -36,6 +37,7 @@ pub fn all() -> Routes {
         .merge(v1::routes())
         .nest("/v1/sandboxes/{sessionId}", in_session)
         .merge(commands::records())
+        .merge(activity::routes())
         .merge(explain::routes())
         .merge(images::routes())
         .merge(inspect::routes())

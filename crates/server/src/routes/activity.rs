@@ -1,0 +1,36 @@
+//! A session's processes and usage.
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use forkyard_wire::{ProcessList, SessionId, UsageHistory};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Shared;
+use crate::auth::Caller;
+use crate::error::Answer;
+use crate::extract::Path;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(processes)).routes(routes!(usage))
+}
+
+/// List a running session's processes.
+#[utoipa::path(get, path = "/forkyard/v1/sessions/{sessionId}/processes", responses((status = OK, body = ProcessList)))]
+async fn processes(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+) -> Answer<ProcessList> {
+    Ok(Json(control.processes(&project, &id).await?))
+}
+
+/// Get a session's use of CPU, memory, disk and network over time.
+#[utoipa::path(get, path = "/forkyard/v1/sessions/{sessionId}/usage", responses((status = OK, body = UsageHistory)))]
+async fn usage(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SessionId>,
+) -> Answer<UsageHistory> {
+    Ok(Json(control.usage(&project, &id).await?))
+}
