@@ -224,6 +224,8 @@ test("a private port is waited for, listed and opened by a link", async (context
   const port = await forkyard.waitForPort(sandbox, 3000, { timeout: 180_000 });
   assert.deepEqual(port, { port: 3000, address: "127.0.0.1", declared: true });
   assert.deepEqual(await forkyard.listPorts(sandbox), [port]);
+  assert.equal((await forkyard.listProcesses(sandbox)).processes.length, 1);
+  assert.ok((await forkyard.getUsage(sandbox)).at(-1).memoryBytes > 0);
 
   const { url, expiresAt } = await forkyard.createPreviewLink(sandbox, 3000, { lifetime: 600_000 });
   assert.ok(expiresAt > Date.now() && expiresAt <= Date.now() + 600_000);

@@ -42,6 +42,8 @@ async def test_client_waits_for_a_port_and_links_to_it(client):
         assert [(found["port"], found["declared"]) for found in await client.list_ports(sandbox)] == [
             (3000, True)
         ]
+        assert (await client.list_processes(sandbox))["processes"][0]["command"].startswith("node --eval")
+        assert (await client.get_usage(sandbox))[-1]["memoryBytes"] > 0
         assert visit(sandbox.routes[0].url).is_client_error
         assert (
             visit((await client.create_preview_link(sandbox, 3000, lifetime=600_000))["url"]).text == "hello"

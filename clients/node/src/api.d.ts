@@ -1,5 +1,6 @@
 /** The package's interface. `client.js` implements it. */
 
+import type { ProcessList, UsageSample } from "./activity.js";
 import type { Readable } from "node:stream";
 
 import type { BundleOptions, ExplainOptions, Explanation } from "./explanation.js";
@@ -31,6 +32,7 @@ import type {
 } from "./records.js";
 import type { Key, KeySettings, Project, ProjectSettings, Team } from "./teams.js";
 
+export type * from "./activity.js";
 export type * from "./explanation.js";
 export type * from "./network.js";
 export type * from "./records.js";
@@ -214,6 +216,10 @@ export class Forkyard {
 
   /** The TCP ports on which something listens. */
   listPorts(session: SessionLike): Promise<ListeningPort[]>;
+  /** A running session's processes, those with the most memory first. */
+  listProcesses(session: SessionLike): Promise<ProcessList>;
+  /** A session's use of CPU, memory, disk and network, oldest first. */
+  getUsage(session: SessionLike): Promise<UsageSample[]>;
   /** Returns once something listens on the port. */
   waitForPort(
     session: SessionLike,

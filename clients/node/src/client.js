@@ -333,6 +333,16 @@ export class Forkyard {
     return (await this.#connection.call("GET", await this.#sessionPath(session, "ports"))).ports;
   }
 
+  /** @type {api.Forkyard["listProcesses"]} */
+  async listProcesses(session) {
+    return this.#connection.call("GET", await this.#sessionPath(session, "processes"));
+  }
+
+  /** @type {api.Forkyard["getUsage"]} */
+  async getUsage(session) {
+    return (await this.#connection.call("GET", await this.#sessionPath(session, "usage"))).samples;
+  }
+
   /** @type {api.Forkyard["waitForPort"]} */
   async waitForPort(session, port, { timeout, signal } = {}) {
     const path = await this.#sessionPath(session, "ports", `${port}`, "wait");

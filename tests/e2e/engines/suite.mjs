@@ -145,11 +145,13 @@ export async function testEngine(engine, others) {
     assert.deepEqual(await terminal.end(), { output: "43 132\r\ntyped\r\ngot typed\r\n", code: 7 });
   });
 
-  test("a preview carries requests and WebSockets to a server bound to localhost", async () => {
+  test("a preview carries requests and WebSockets to a server bound to localhost, which is listed", async () => {
     await installApp(session);
     const app = await startApp(server, session, [3000]);
     const { ports } = await server.call("GET", `/forkyard/v1/sessions/${session.sessionId}/ports`);
     assert.partialDeepStrictEqual(ports, [{ port: 3000 }]);
+    const { processes } = await server.call("GET", `/forkyard/v1/sessions/${session.sessionId}/processes`);
+    assert.partialDeepStrictEqual(processes, [{ user: "ubuntu", command: "node app.mjs 127.0.0.1 3000" }]);
     await assertEchoes(sandbox.domain(3000));
     await app.kill("SIGKILL");
   });

@@ -30,7 +30,10 @@ const TABLE = [
     `GET ${OURS}/(project|projects|teams|images|pulls|registry-logins|secrets|templates|templates/{name})`,
     "read",
   ],
-  [`GET ${OURS}/sessions/{sessionId}/(ports|connections|commands/{commandId}(/logs|/output)?)`, "read"],
+  [
+    `GET ${OURS}/sessions/{sessionId}/(ports|connections|processes|usage|commands/{commandId}(/logs|/output)?)`,
+    "read",
+  ],
   [`GET ${OURS}/sandboxes/{name}/explanation(/bundle)?`, "read"],
   [`POST ${OURS}/mcp`, "read", () => PING],
   [`GET ${OURS}/diff`, "read", ({ sandbox }) => ({ query: { to: `sandbox:${sandbox}` } })],

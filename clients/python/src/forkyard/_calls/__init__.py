@@ -1,5 +1,6 @@
 """Every call, described once for both clients."""
 
+from .activity import ActivityCalls
 from .inspecting import InspectingCalls
 from .network import NetworkCalls
 from .state import StateCalls
@@ -7,5 +8,5 @@ from .storage import StorageCalls
 from .teams import TeamCalls
 
 
-class Calls(InspectingCalls, NetworkCalls, StateCalls, StorageCalls, TeamCalls):
+class Calls(ActivityCalls, InspectingCalls, NetworkCalls, StateCalls, StorageCalls, TeamCalls):
     pass

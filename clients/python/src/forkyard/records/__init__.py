@@ -1,5 +1,6 @@
 """What the server takes and gives: dictionaries, with the HTTP API's names and times in milliseconds."""
 
+from .activity import *  # noqa: F403
 from .explanation import *  # noqa: F403
 from .inspecting import *  # noqa: F403
 from .network import *  # noqa: F403
