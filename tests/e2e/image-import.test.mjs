@@ -70,6 +70,11 @@ test("importing a name again changes new sandboxes, and not those that exist", a
   assert.deepEqual([await read(old, "/version"), await read(current, "/version")], ["old", "new"]);
 });
 
+test("an image with no layers and a relative directory boots", async (context) => {
+  assert.equal((await importArchive("empty", image([], { WorkingDir: "app" }))).status, 0);
+  assert.equal((await createSandbox(context, server, { image: "empty" })).cwd, "/app");
+});
+
 const GOOD = image([[{ name: "file", content: "intact".repeat(1000) }]]);
 const ENTRIES = imageEntries([tar([{ name: "file" }])]);
 

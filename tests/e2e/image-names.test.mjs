@@ -79,6 +79,8 @@ test("the operator points runtimes, managed names and references at any image", 
     await forkyard.text("image", "alias", name, "chosen");
     assert.equal(await noteOf(request, member), "chosen");
   }
+  await forkyard.text("image", "alias", "no.registry/Capital", "chosen");
+  await forkyard.text("create", "--image", "no.registry/Capital");
   await forkyard.fails(["image", "alias", "name", "absent"], 1, /no `image` 'absent'/);
 });
 

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Instant;
 
 use bytes::Bytes;
-use forkyard_image::Archive;
+use forkyard_image::{Archive, Extent};
 use forkyard_protocol::agent::Layer;
 use forkyard_protocol::keeper::{Tool, VolumeKind};
 use forkyard_store::ImageRecord;
@@ -58,7 +58,7 @@ impl Control {
             id,
             digest: archive.digest().to_owned(),
             user: config.user.clone().unwrap_or_else(|| "0".to_owned()),
-            cwd: config.working_dir.clone().unwrap_or_else(|| "/".to_owned()),
+            cwd: format!("/{}", config.working_dir.as_deref().unwrap_or_default().trim_start_matches('/')),
             env: config.env.clone(),
             size_bytes: archive.size(),
             created_at: clock::now(),
@@ -69,7 +69,9 @@ impl Control {
     async fn fill(&self, id: &ImageId, archive: &Archive, mut file: File) -> Result<()> {
         self.keeper.create_image(volume(id), MAX_IMAGE_BYTES).await?;
         let started = Instant::now();
-        for layer in archive.layers() {
+        // Applying a layer also makes the mount points, so an image without any gets an empty one.
+        let empty = archive.layers().is_empty().then_some(&Extent { offset: 0, size: 0 });
+        for layer in archive.layers().iter().chain(empty) {
             if started.elapsed() > tool::PATIENCE {
                 return refuse(Code::PayloadTooLarge, "The image's layers take too long to unpack.");
             }

@@ -30,15 +30,18 @@ pub async fn create_from<T>(
     create: impl AsyncFn() -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let spinner = progress("Starting a sandbox. {wide_msg}");
-    let Some(image) = image.filter(|image| Reference::names_a_registry(image)) else { return create().await };
-    let reference = Reference::parse("image", image)?;
+    // What is no reference can still be one of the operator's names.
+    let image = image.filter(|image| Reference::names_a_registry(image));
+    let Some(reference) = image.and_then(|image| Reference::parse("image", image).ok()) else {
+        return create().await;
+    };
     loop {
         let outcome = watching(client, &reference, &spinner, create()).await;
         match outcome.as_ref().err().and_then(code_of) {
             Some(Code::ImageNotReady) => {}
             Some(Code::ImagePullFailed) if find_login(reference.registry())?.is_some() => {
                 spinner.finish_and_clear();
-                pull(client, image).await?;
+                pull(client, &reference.to_string()).await?;
                 return create().await;
             }
             _ => return outcome,
