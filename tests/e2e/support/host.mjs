@@ -117,9 +117,10 @@ export function keepersOf(server) {
   return processes().filter((pid) => isKeeper(pid) && poolsOf(server, pid).length > 0);
 }
 
+/** By inode: once the keeper that attached a file has gone, its path lacks its filesystem's mount point. */
 export async function loopDevicesOf(server) {
-  const files = lines(await succeed(["losetup", "--list", "--noheadings", "--output", "NAME,BACK-FILE"]));
-  return files.filter((line) => line.includes(server.dataDir));
+  const devicesOf = (pool) => succeed(["losetup", "--associated", join(server.dataDir, "keeper", pool)]);
+  return (await Promise.all(["pool", "image-pool"].map(devicesOf))).flatMap(lines);
 }
 
 function idleKeeperOf(server) {
@@ -186,9 +187,11 @@ export async function footprint(server) {
   const gateway = mounts.find(({ type }) => type === "nsfs").path;
   const cgroups = (await topCgroupsOf(server)).flatMap(directoriesIn);
   const members = cgroups.flatMap((group) => lines(readText(join(group, "cgroup.procs"))));
+  // Under systemd, one idle process keeps the sandboxes' unit alive until `down`.
+  const holder = readText(join(cgroups[0], "holder", "cgroup.procs")).trim();
   const children = childrenOf([keeper, `${server.pid}`]).filter((pid) => pid !== keeper);
   return {
-    processes: [...new Set([...members, ...children])].sort(),
+    processes: [...new Set([...members, ...children])].filter((pid) => pid !== holder).sort(),
     // While an idle server restarts, another can take its claim, and the cgroups then get a new name.
     cgroups: cgroups.map((group) => group.replace(/forkyard-\d+-[0-9a-f]+/, "forkyard")),
     mounts: [...mounts, ...mountsUnder(server, process.pid)],
