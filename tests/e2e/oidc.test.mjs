@@ -223,6 +223,7 @@ test("a list of issuers that is unsafe or mistyped keeps the server from startin
     [issuer(vercel, 'algorithm = "HS256"') + rule('sub = "job"'), /public keys/],
     [good.replace(vercel.url, "http://issuer.example"), /must use https/],
     [good.replace("audience", "audiences"), /line 3[^]*unknown field `audiences`/],
+    [good.replace(vercel.audience, " "), /line 3[^]*audience is empty/],
     [good + good, /listed twice/],
   ]) {
     fs.writeFileSync(bad, text);

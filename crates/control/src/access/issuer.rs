@@ -29,6 +29,7 @@ pub(super) struct Issuer {
     /// Without a slash at its end.
     #[serde(deserialize_with = "issuer_url")]
     pub url: String,
+    #[serde(deserialize_with = "audience")]
     pub audience: String,
     #[serde(default = "rs256", deserialize_with = "public_key_algorithm")]
     pub algorithm: Algorithm,
@@ -111,6 +112,12 @@ fn distinct<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Issuer>, D
 fn issuer_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let text = String::deserialize(deserializer)?.trim().trim_end_matches('/').to_owned();
     SecureUrl::try_from(text.clone()).map(|_| text).map_err(D::Error::custom)
+}
+
+fn audience<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Some(String::deserialize(deserializer)?.trim().to_owned())
+        .filter(|audience| !audience.is_empty())
+        .ok_or_else(|| D::Error::custom("the audience is empty; give the `aud` of the issuer's tokens"))
 }
 
 fn rs256() -> Algorithm {

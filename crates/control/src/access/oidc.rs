@@ -33,7 +33,7 @@ impl Verifier {
         let mut validation = Validation::new(issuer.algorithm);
         validation.set_required_spec_claims(&["iss", "aud", "sub", "exp"]);
         validation.set_issuer(&[issuer.url.clone(), format!("{}/", issuer.url)]);
-        validation.set_audience(&[issuer.audience.trim()]);
+        validation.set_audience(&[&issuer.audience]);
         validation.validate_nbf = true;
         validation.leeway = LEEWAY_SECONDS;
         Ok(Self {
