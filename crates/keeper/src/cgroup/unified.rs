@@ -70,6 +70,7 @@ fn start_unit(unit: &str) -> Result<()> {
         "--property=OOMScoreAdjust=-1000",
         // An agent, being a PID 1, would ignore SIGTERM and hold up the host's shutdown.
         "--property=KillSignal=SIGKILL",
+        "--property=SuccessExitStatus=SIGKILL",
         "--collect",
         "--quiet",
         "sleep",
