@@ -91,7 +91,7 @@ test-installed: build dist $(NODE_MODULES) ## Build the image with the .deb and 
 	cargo install --locked --force --git "file://$(CURDIR)" --root target/install --target-dir target/install forkyard
 	@$(AS_ROOT) tests/run tests/slow/installed.online.test.mjs
 
-test-machine: setup $(UNDER_TEST) dist $(MACHINE) ## Test in an emulated Debian 13, with systemd and cgroup v2
+test-machine: setup $(UNDER_TEST) dist $(MACHINE) ## Test the .deb in an emulated Debian 13, with a power cut
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/slow/run
 

@@ -1,4 +1,4 @@
-// Live copies on cgroup v2, whose freezer differs from version 1's. It needs no default image, so it is quick.
+// Live copies on cgroup v2, whose freezer differs from version 1's, by a server that is started from a shell.
 
 import assert from "node:assert/strict";
 import test from "node:test";

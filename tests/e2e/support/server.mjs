@@ -26,7 +26,8 @@ const LOG_LINES_SHOWN = 40;
 export async function startServer({ resolvConf, keepRecords, ...settings } = {}) {
   const home = join(E2E_ROOT, "shared");
   if (!keepRecords) await resetRecords(home);
-  const server = new Server(home, settings);
+  const Kind = process.env.E2E_UNIT ? (await import("../../slow/unit.mjs")).Unit : Server;
+  const server = new Kind(home, settings);
   test.afterEach((context) => server.reportLog(context));
   test.after(() => server.dispose());
   if (resolvConf !== undefined) await server.bindPrivately("/etc/resolv.conf", resolvConf);
@@ -67,7 +68,7 @@ export function emptyServer(context, settings) {
   return server;
 }
 
-class Server {
+export class Server {
   /** The command line that `serve` and `down` run under. */
   prefix = [];
   #port = 0;
@@ -141,6 +142,10 @@ class Server {
       return /^Forkyard is listening on (https?:\S+)\n/m.exec(fs.readFileSync(announcement, "utf8"));
     });
     this.#port = Number(new URL(this.url).port);
+    this.readFirstKey();
+  }
+
+  readFirstKey() {
     this.token = fs.readFileSync(join(this.dataDir, "admin-token"), "utf8").trim();
     const claims = JSON.parse(Buffer.from(this.token.split(".")[1], "base64url"));
     this.teamId = claims.owner_id;
