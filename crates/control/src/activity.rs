@@ -58,16 +58,17 @@ impl Control {
     pub(crate) async fn keep_sampling(self: Arc<Self>, live: Arc<Live>, started_at: u64) {
         loop {
             let pause = (clock::now().saturating_sub(started_at) / PAUSES_PER_AGE).max(SHORTEST_PAUSE_MS);
-            let next = async {
-                tokio::time::sleep(Duration::from_millis(pause)).await;
-                self.sample(&live).await
-            };
-            let Some(sample) = live.agent.closed().run_until_cancelled(next).await else { return };
-            if let Some(sample) = sample.filter(|_| self.host_has_room()) {
-                let (path, entry) = (self.usage_path(&live.id), format!("\n{}", serde_json::json!(sample)));
-                // The likely cause of a failure is a full disk, which must not also fill the log.
-                let _ = blocking(move || append(&path, entry.as_bytes())).await;
-            }
+            let pause = tokio::time::sleep(Duration::from_millis(pause));
+            let Some(()) = live.agent.closed().run_until_cancelled(pause).await else { return };
+            self.record_sample(&live).await;
+        }
+    }
+
+    pub(crate) async fn record_sample(&self, live: &Live) {
+        if let Some(sample) = self.sample(live).await.filter(|_| self.host_has_room()) {
+            let (path, entry) = (self.usage_path(&live.id), format!("\n{}", serde_json::json!(sample)));
+            // The likely cause of a failure is a full disk, which must not also fill the log.
+            let _ = blocking(move || append(&path, entry.as_bytes())).await;
         }
     }
 

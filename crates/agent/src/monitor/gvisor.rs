@@ -28,7 +28,7 @@ const FLAGS: [&str; 5] = [
     "--overlay2=none",
 ];
 
-/// As in a container. Either `SYS_ADMIN` or `SYS_RESOURCE` would lift the limit on processes.
+/// Those of a container's root. They count only within gVisor.
 const CAPABILITIES: [&str; 12] = [
     "CAP_AUDIT_WRITE",
     "CAP_CHOWN",

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use forkyard_protocol::agent::{RefusalKind, WindowSize};
@@ -10,9 +11,10 @@ use forkyard_protocol::log::Frame;
 use forkyard_protocol::packet::pack;
 use futures_util::{Stream, stream};
 use rustix::fs::{Mode, OFlags};
+use rustix::process::Signal;
 use rustix::pty;
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Endpoint, Tunnels};
 use crate::process::{Child, Exit, Processes, Program};
@@ -22,6 +24,8 @@ use crate::refusal::{Result, cannot};
 const MULTIPLEXER: &str = "/dev/pts/ptmx";
 /// More than a terminal holds. Past it, output after the exit comes from a child that writes for ever.
 const MAX_LAST_BYTES: usize = 128 * 1024;
+
+const HANG_UP_PATIENCE: Duration = Duration::from_secs(1);
 
 struct Terminal {
     master: Rc<Endpoint>,
@@ -109,6 +113,12 @@ impl Terminal {
 impl Drop for Terminal {
     fn drop(&mut self) {
         let child = Rc::clone(&self.child);
-        tokio::task::spawn_local(async move { child.exit().await });
+        tokio::task::spawn_local(async move {
+            // gVisor does not send the signal itself.
+            if timeout(HANG_UP_PATIENCE, child.exit()).await.is_err() {
+                let _ = child.signal(Signal::HUP.as_raw());
+            }
+            child.exit().await
+        });
     }
 }

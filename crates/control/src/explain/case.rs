@@ -11,7 +11,6 @@ const DISK_SLACK: u64 = 4 * MIB;
 /// How the C library, Node and Go report a write past a quota. In lower case, like the next.
 const QUOTA_WORDS: [&str; 3] = ["disk quota exceeded", "edquot", "system error -122"];
 /// How programs report a connection that was cut, or that nobody answered.
-const FORK_WORDS: [&str; 3] = ["resource temporarily unavailable", "cannot fork", "eagain"];
 const NETWORK_WORDS: [&str; 13] = [
     "connection reset",
     "connection timed out",
@@ -76,7 +75,13 @@ impl Complaints {
     pub fn within(output: &[u8]) -> Self {
         let output = String::from_utf8_lossy(output).to_ascii_lowercase();
         let has = |words: &[&str]| words.iter().any(|word| output.contains(word));
-        Self { quota: has(&QUOTA_WORDS), network: has(&NETWORK_WORDS), forks: has(&FORK_WORDS) }
+        Self {
+            quota: has(&QUOTA_WORDS),
+            network: has(&NETWORK_WORDS),
+            forks: has(&["cannot fork"])
+                || (has(&["resource temporarily unavailable", "eagain"])
+                    && has(&["fork", "spawn", "thread"])),
+        }
     }
 }
 

@@ -31,6 +31,7 @@ pub fn judge(case: &Case) -> Finding {
             .or_else(|| disk(run))
             .or_else(|| denied(case, run))
             .or_else(|| restarted(case, run))
+            .or_else(|| uncounted_processes(run))
             .unwrap_or_else(|| its_own(case, run, ending)),
     }
 }
@@ -78,10 +79,13 @@ fn memory(run: &Run, ending: Ending) -> Option<Finding> {
 }
 
 fn processes(run: &Run) -> Option<Finding> {
-    match run.evidence.refused_forks {
-        Some(count) => (count > 0).then_some((Cause::ProcessLimit, Likely)),
-        None => run.complaints().forks.then_some((Cause::ProcessLimit, Possible)),
-    }
+    run.evidence.refused_forks.is_some_and(|count| count > 0).then_some((Cause::ProcessLimit, Likely))
+}
+
+/// Where the kernel keeps no count, only the output can tell.
+fn uncounted_processes(run: &Run) -> Option<Finding> {
+    (run.evidence.refused_forks.is_none() && run.complaints().forks)
+        .then_some((Cause::ProcessLimit, Possible))
 }
 
 /// A disk stays full, so that alone says nothing about a later command.

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::VERSION;
 use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{ImageRecord, SandboxRecord, SessionRecord};
 
+use forkyard_wire::Engine;
 use futures_util::{StreamExt, stream};
 
 use super::supervise::due;
@@ -17,7 +19,9 @@ use crate::error::{During, Result, log_failure};
 use crate::keeper::volume;
 use crate::live::Live;
 
-const SESSIONS_AT_ONCE: usize = 64;
+const SESSIONS_AT_ONCE: usize = 512;
+/// The longest that one guest can hold up the start of the server.
+const GREETING_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Control {
     /// `taken` are the slots that the keeper has found in use.
@@ -41,9 +45,11 @@ impl Control {
             if live.is_none() {
                 self.note_loss(&session).await;
             }
-            // Deadlines that passed while no server ran apply before the first request is served.
-            let stop = self.stop_if(&session, |session| due(session, live.as_deref())).await;
-            if log_failure(stop) != Some(true) {
+            // Deadlines that passed while no server ran apply before the first request is served,
+            // unless the guest could drag its stop out.
+            let stop = self.stop_if(&session, |session| due(session, live.as_deref()));
+            let must_flush = live.is_some() && session.engine != Engine::Container;
+            if must_flush || log_failure(stop.await) != Some(true) {
                 self.supervise(session, live);
             }
             Ok(())
@@ -85,13 +91,17 @@ impl Control {
 
     /// Reconnects to a running session's agent and picks its commands up where their logs end.
     async fn adopt(self: &Arc<Self>, session: &SessionRecord) -> Result<Option<Arc<Live>>> {
-        if session.stop.is_some() {
+        // A stop that was cut short may still have a flush to ask for.
+        if session.stop.is_some() && session.engine == Engine::Container {
             return Ok(None);
         }
         let Some(socket) = self.keeper.connect(session.slot).await? else { return Ok(None) };
         let greeting = async {
             let agent = Agent::new(socket).await.during("reach a running sandbox")?;
-            match agent.hello().await.during("greet a running sandbox")?.version {
+            let hello = tokio::time::timeout(GREETING_PATIENCE, agent.hello()).await.ok();
+            // An agent that is slow or frozen keeps its session, as it would have under the last server.
+            match hello.transpose().during("greet a running sandbox")?.map_or(VERSION, |hello| hello.version)
+            {
                 VERSION => {
                     let sandbox = self.store.get::<SandboxRecord>(&session.sandbox).await?;
                     let sandbox = sandbox.ok_or("its record is missing").during("adopt a running sandbox")?;
@@ -102,6 +112,9 @@ impl Control {
             }
         };
         let Some(live) = log_failure(greeting.await) else { return Ok(None) };
+        if let Some(stop) = session.stop {
+            live.stop.get_or_init(|| stop.reason);
+        }
         self.follow_again(&live).await?;
         Ok(Some(live))
     }

@@ -121,6 +121,9 @@ impl Control {
             None => self.begin_stop(owned, reason, keep).await,
         };
         fail_point("stop-after-intent");
+        if let Some(live) = self.live(&owned.session.id) {
+            self.record_sample(&live).await;
+        }
         let mut stopped = self.power_off(&owned.session).await?;
         fail_point("stop-after-halt");
         self.flush_drives(&owned.session).await?;

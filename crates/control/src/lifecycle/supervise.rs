@@ -20,7 +20,7 @@ impl Control {
         let control = Arc::clone(self);
         tokio::spawn(async move {
             loop {
-                if let Some(live) = &live {
+                if let Some(live) = live.as_ref().filter(|live| live.is_running()) {
                     live.agent.closed().run_until_cancelled(deadline(live)).await;
                 }
                 let stop = control.stop_if(&session, |session| due(session, live.as_deref()));
