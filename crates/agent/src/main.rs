@@ -1,7 +1,8 @@
 //! PID 1 of every sandbox.
 //!
-//! One executable plays four parts. The keeper starts it as the [agent](server), as an engine's [monitor] or as
+//! One executable plays five parts. The keeper starts it as the [agent](server), as an engine's [monitor] or as
 //! one of the [tools], and the agent starts it again as the [worker](files::worker) for each file call.
+//! In a virtual machine the kernel starts it as the [init](vm).
 
 mod archive;
 mod boot;
@@ -18,12 +19,13 @@ mod server;
 mod tools;
 mod tunnel;
 mod users;
+mod vm;
 
 use std::process::ExitCode;
 use std::{env, io};
 
 use forkyard_linux::spawn::inherit;
-use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
+use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
 use rustix::fs::Mode;
 use rustix::process::DumpableBehavior;
 use tokio::net::UnixListener;
@@ -57,15 +59,23 @@ fn run() -> io::Result<()> {
     })?;
     match serde_json::from_str(&invocation)? {
         Invocation::Serve { cgroups } => on_one_thread(async { server::listen(listener()?, cgroups).await }),
-        Invocation::ServeLine { cgroups } => {
-            on_one_thread(async { server::attend(Line::new(inherit(LISTENER_DESCRIPTOR)?)?, cgroups).await })
-        }
+        Invocation::ServeLine { cgroups } => serve_line(cgroups),
         Invocation::Monitor(machine) => on_one_thread(async { monitor::run(machine, listener()?).await }),
+        Invocation::Init(init) => match vm::init(init)? {},
+        Invocation::ServeVm { open_files } => {
+            vm::inodes::keep_well_below(open_files)?;
+            // There is no filter here that would ask for a pass.
+            serve_line(Cgroups::Unified { clone_pass: 0 })
+        }
         Invocation::Unpack => tools::unpack(),
 
         Invocation::Browse => tools::browse(),
         Invocation::Compare { same_image } => tools::compare(same_image),
     }
+}
+
+fn serve_line(cgroups: Cgroups) -> io::Result<()> {
+    on_one_thread(async { server::attend(Line::new(inherit(LISTENER_DESCRIPTOR)?)?, cgroups).await })
 }
 
 fn on_one_thread(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use forkyard_protocol::Slot;
 use forkyard_protocol::engine::{Accelerator, Kernel, Machine};
 use forkyard_protocol::keeper::{FailureKind, Limits};
+use forkyard_protocol::vm;
 
 use crate::error::{Result, failure};
 use crate::host::MIB;
@@ -71,8 +72,9 @@ impl Kit {
                 processes: limits.processes.saturating_mul(4).saturating_add(256),
                 ..limits
             },
+            // The machine's memory cannot be reclaimed. The rest is for translated code and open files.
             Machine::Microvm { limits, .. } => Limits {
-                memory_bytes: limits.memory_bytes.saturating_add(512 * MIB),
+                memory_bytes: vm::memory_bytes(limits).saturating_add(512 * MIB),
                 processes: limits.vcpus.saturating_add(256),
                 ..limits
             },

@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 use forkyard_protocol::Slot;
-
+use forkyard_protocol::engine::{Accelerator, Machine};
 use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::storage::Mount;
 
@@ -46,6 +46,11 @@ pub enum Job<'a> {
 impl Plan<'_> {
     pub fn kit(&self) -> Option<&Kit> {
         if let Job::Serve { kit, .. } = self.job { kit } else { None }
+    }
+
+    /// The accelerator, if the job is a virtual machine.
+    pub fn accelerator(&self) -> Option<Accelerator> {
+        if let Machine::Microvm { accelerator, .. } = self.kit()?.machine { Some(accelerator) } else { None }
     }
 
     pub fn confines_itself(&self) -> bool {

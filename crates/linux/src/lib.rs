@@ -4,6 +4,7 @@
 
 pub mod btrfs;
 pub mod btrfs_send;
+pub mod cycles;
 mod ioctl;
 pub mod loop_device;
 pub mod mount;
@@ -13,3 +14,6 @@ mod result;
 pub mod seccomp;
 pub mod signal;
 pub mod spawn;
+mod step;
+
+pub use step::Step;

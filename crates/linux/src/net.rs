@@ -1,5 +1,6 @@
-//! TUN devices, transparent sockets and routing netlink.
+//! TUN and TAP devices, transparent sockets and routing netlink.
 
+pub mod changes;
 pub mod netlink;
 
 use std::fs::File;
@@ -16,10 +17,22 @@ use crate::result::check;
 /// Each read or write is one bare IP packet. The device, with its routes, outlives the descriptor.
 /// Fails with `EBUSY` while another descriptor is attached.
 pub fn attach_persistent_tun(name: &str) -> io::Result<OwnedFd> {
+    let tun = attach(name, libc::IFF_TUN)?;
+    // SAFETY: `TUNSETPERSIST` takes its argument by value, so the kernel touches no memory of ours.
+    check(unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETPERSIST, libc::c_ulong::from(true)) })?;
+    Ok(tun)
+}
+
+/// Makes the TAP device `name` in the caller's network namespace. It lasts as long as the descriptor.
+pub fn attach_tap(name: &str) -> io::Result<OwnedFd> {
+    attach(name, libc::IFF_TAP)
+}
+
+fn attach(name: &str, kind: libc::c_int) -> io::Result<OwnedFd> {
     if name.len() >= libc::IFNAMSIZ {
         return Err(rustix::io::Errno::NAMETOOLONG.into());
     }
-    let flags = (libc::IFF_TUN | libc::IFF_NO_PI).try_into().map_err(io::Error::other)?;
+    let flags = (kind | libc::IFF_NO_PI).try_into().map_err(io::Error::other)?;
     let describe = |request: &mut libc::ifreq| {
         for (place, byte) in request.ifr_name.iter_mut().zip(name.bytes()) {
             *place = libc::c_char::from_ne_bytes([byte]);
@@ -29,8 +42,6 @@ pub fn attach_persistent_tun(name: &str) -> io::Result<OwnedFd> {
     let tun = File::options().read(true).write(true).open("/dev/net/tun")?;
     // SAFETY: `TUNSETIFF` takes an `ifreq`, which holds only integers and raw pointers.
     unsafe { ioctl::request(&tun, TUNSETIFF, describe) }?;
-    // SAFETY: `TUNSETPERSIST` takes its argument by value, so the kernel touches no memory of ours.
-    check(unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETPERSIST, libc::c_ulong::from(true)) })?;
     Ok(tun.into())
 }
 

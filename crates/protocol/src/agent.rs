@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::engine::Machine;
+use crate::vm::Init;
 
 /// The version of this protocol. An agent outlives the server that started it, so a server must
 /// keep speaking every version that was released.
@@ -49,6 +50,10 @@ pub enum Invocation {
     ServeLine { cgroups: Cgroups },
     /// Be the [monitor](crate::engine) of such a sandbox, and listen in its agent's stead.
     Monitor(Machine),
+    /// Be a virtual machine's init, which goes on as the next.
+    Init(Init),
+    /// As [`Self::ServeLine`], with one cgroup of version 2, on a root that can hold only so many files open.
+    ServeVm { open_files: u64 },
     /// Apply one OCI layer to `/`, and leave `/proc`, `/dev` and `/sys` as directories. The input is
     /// one line of JSON, a [`Layer`], and then the layer's bytes. Answers `()`.
     Unpack,

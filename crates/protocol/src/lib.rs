@@ -14,9 +14,10 @@ mod name;
 pub mod packet;
 mod slot;
 pub mod storage;
+pub mod vm;
 
 pub use name::{InvalidEscape, Name, defuse, steers_display};
-pub use slot::{GATEWAY_ADDRESS, GUEST_NETWORK, Slot};
+pub use slot::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, GUEST_NETWORK, Slot};
 
 /// The longest path that Linux takes. It also bounds how deep any walk of a guest's files recurses.
 pub const MAX_PATH_BYTES: usize = 4095;

@@ -14,6 +14,10 @@ pub const GUEST_NETWORK: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 19, 240, 0), 20);
 /// Every guest's router and name server.
 pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 240, 1);
 
+/// Each link is a network of two, so all can use the same pair of hardware addresses.
+pub const GATEWAY_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 1];
+pub const GUEST_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 2];
+
 /// A place for one running sandbox or tool. Its number decides the id range, cgroup and address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "u16")]

@@ -2,6 +2,7 @@
 //! agent on the slot's socket. When any of them ends so does this, and with it the whole jail.
 
 mod gvisor;
+mod microvm;
 
 use std::convert::Infallible;
 use std::io::{self, PipeWriter};
@@ -101,7 +102,9 @@ async fn supervise(
 fn start(machine: Machine, line: OwnedFd, starter: &mut Starter) -> io::Result<()> {
     match machine {
         Machine::Gvisor { limits } => gvisor::start(limits, &line, starter),
-        Machine::Microvm { .. } => Err(io::ErrorKind::Unsupported.into()),
+        Machine::Microvm { limits, slot, accelerator } => {
+            microvm::start(limits, slot, accelerator, line, starter)
+        }
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Case {
     pub sandbox: String,
     pub vcpus: u32,
     pub memory_bytes: u64,
+    /// The host then counts the machine's memory and threads, not the commands'.
+    pub in_virtual_machine: bool,
     pub session_timeout: u64,
     pub stop: Option<StopReason>,
     /// Why the sandbox cannot be resumed, if it is stopped and cannot.

@@ -84,16 +84,17 @@ impl Facts {
 
     fn of_limits(&mut self, case: &Case, run: &Run) {
         let last = run.last_reading();
+        let counted = last.filter(|_| !case.in_virtual_machine);
         if let Some(kills @ 1..) = run.evidence.memory_kills {
             self.guest(format!("The kernel killed {kills} of its processes for want of memory."));
             let peak =
-                last.map(|last| format!(", and its peak so far {}", size(last.load.peak_memory_bytes)));
+                counted.map(|last| format!(", and its peak so far {}", size(last.load.peak_memory_bytes)));
             let limit = size(case.memory_bytes);
             self.host(format!("The sandbox's memory limit was {limit}{}.", peak.unwrap_or_default()));
         }
         if let Some(refused @ 1..) = run.evidence.refused_forks {
             self.guest(format!("The kernel refused {refused} of the attempts to start a process or thread."));
-            if let Some(Reading { load, .. }) = last {
+            if let Some(Reading { load, .. }) = counted {
                 let (limit, peak) = (load.process_limit, load.peak_processes);
                 self.host(format!("The sandbox's process limit was {limit}, and its peak so far {peak}."));
             }

@@ -18,7 +18,7 @@ use forkyard_store::{
     CommandRecord, History, PageRequest, Project, Reading, SandboxRecord, SessionRecord, SnapshotRecord,
 };
 use forkyard_wire::{
-    Code, CommandId, EndReason, ExplainQuery, Explanation, SessionId, SortOrder, StopReason,
+    Code, CommandId, EndReason, Engine, ExplainQuery, Explanation, SessionId, SortOrder, StopReason,
 };
 
 use self::case::{Case, Complaints, LostSnapshot, Run};
@@ -108,6 +108,7 @@ impl Control {
             sandbox: sandbox.name.clone(),
             vcpus: session.vcpus,
             memory_bytes: session.memory_bytes,
+            in_virtual_machine: session.engine == Engine::Microvm,
             session_timeout: session.timeout,
             stop: session.stop.map(|stop| stop.reason),
             lost_snapshot,

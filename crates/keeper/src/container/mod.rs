@@ -14,6 +14,7 @@ mod restrictions;
 mod root;
 mod system;
 mod views;
+mod vm;
 
 use std::convert::Infallible;
 use std::ffi::CString;
@@ -64,8 +65,8 @@ impl Container {
         rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
         rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step("make the mounts private")?;
-        let (invocation, descriptors) = self.furnish(plan, identity)?;
-        enter_network(parent)?;
+        let (invocation, mut descriptors) = self.furnish(plan, identity)?;
+        descriptors.extend(enter_network(parent)?);
         if plan.confines_itself() {
             jail::hide_socket_settings()?;
         }
@@ -92,14 +93,16 @@ impl Container {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
         match &plan.job {
             Job::Serve { image, disk, mounts: drives, listener, kit, .. } => {
-                let (invocation, work) = match kit {
+                let (invocation, mut lent) = match kit {
                     Some(kit) => (Invocation::Monitor(kit.machine), Vec::new()),
                     None => self.lend_cgroups(plan)?,
                 };
 
                 // The overlay acts as whoever mounted it, who must be someone in the guest's range.
                 ids::assume_with_capabilities(plan.ids.root)?;
-                let guest = root::overlay(image, disk, identity)?;
+                let for_vm = plan.accelerator().is_some();
+                let guest = root::overlay(image, disk, for_vm, identity)?;
+                lent.extend(for_vm.then(vm::open_scratch_disk).transpose()?);
                 let (root, guest_root) = match kit {
                     Some(kit) => (jail::build(kit, guest)?, GUEST_ROOT),
                     None => (guest, "/"),
@@ -113,7 +116,7 @@ impl Container {
 
                 let null = host::open_null()?;
                 let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
-                let descriptors = first.into_iter().chain(work.into_iter().map(Ok));
+                let descriptors = first.into_iter().chain(lent.into_iter().map(Ok));
                 Ok((invocation, descriptors.collect::<Result<_>>()?))
             }
             Job::Unpack { image, stream } => {
@@ -165,7 +168,7 @@ impl Container {
         // The network takes as long to make as the child's mounts, so the two are made side by side.
         let network = make_network(plan, identity)?;
         // If the child has failed already, its report says why.
-        let _ = datagram::send(&ours, &(), &[network.as_fd()]);
+        let _ = datagram::send(&ours, &(), &network.iter().map(AsFd::as_fd).collect::<Vec<_>>());
 
         // The child reports once that it is ready. Then either `exec` closes the socket, or it says why not.
         report::receive(&ours, CHILD)?;
@@ -173,25 +176,32 @@ impl Container {
     }
 }
 
-/// Moves the caller into the job's new network namespace, and opens it.
-fn make_network(plan: &Plan<'_>, identity: &Identity) -> Result<File> {
-    match &plan.job {
-        Job::Serve { network, .. } => {
+/// Moves the caller into the job's new network namespace, and opens it. Any devices for the job come first.
+fn make_network(plan: &Plan<'_>, identity: &Identity) -> Result<Vec<OwnedFd>> {
+    let enter_empty = || process::unshare(UnshareFlags::NEWNET).step("make an empty network");
+    let mut descriptors = Vec::new();
+    match (&plan.job, plan.accelerator()) {
+        (Job::Serve { network, .. }, None) => {
             network.enter_guest(plan.slot, identity.network()).step("connect the sandbox's network")?
         }
-        Job::Unpack { .. } | Job::Inspect { .. } => {
-            process::unshare(UnshareFlags::NEWNET).step("make an empty network")?
+        (Job::Serve { network, .. }, Some(accelerator)) => {
+            descriptors = vm::open_devices(network, plan.slot, accelerator)?;
+            enter_empty()?;
         }
+        (Job::Unpack { .. } | Job::Inspect { .. }, _) => enter_empty()?,
     }
-    File::open("/proc/self/ns/net").step("open the network namespace")
+    descriptors.push(File::open("/proc/self/ns/net").step("open the network namespace")?.into());
+    Ok(descriptors)
 }
 
-fn enter_network(parent: &OwnedFd) -> Result<()> {
+/// Returns the job's devices.
+fn enter_network(parent: &OwnedFd) -> Result<Vec<OwnedFd>> {
     let sent = datagram::receive(parent).step("receive the network namespace")?;
-    let namespace =
-        sent.and_then(|mut sent| sent.descriptors.pop()).ok_or_else(|| other("the launch was abandoned"))?;
+    let mut descriptors = sent.map(|sent| sent.descriptors).unwrap_or_default();
+    let namespace = descriptors.pop().ok_or_else(|| other("the launch was abandoned"))?;
     rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-        .step("enter the network namespace")
+        .step("enter the network namespace")?;
+    Ok(descriptors)
 }
 
 fn seal(executable: &[u8]) -> std::io::Result<File> {

@@ -11,6 +11,7 @@ use rustix::mount::{MountAttrFlags, UnmountFlags};
 
 use super::identity::Identity;
 use super::mounts::{self, INERT, NO_DEVICES, READ_ONLY};
+use super::vm;
 use crate::error::{Result, Step};
 use crate::host;
 use crate::volumes::{UPPER, WORK};
@@ -21,17 +22,28 @@ pub const IMAGE: &str = "mounts/image";
 pub const DISK: &str = "mounts/disk";
 pub const ROOT: &str = "mounts/root";
 pub const JAIL: &str = "mounts/jail";
+pub const MOUNT_POINTS: &str = "mounts/points";
 
 pub fn prepare() -> Result<()> {
-    [IMAGE, DISK, ROOT, JAIL].iter().try_for_each(|directory| host::ensure_directory(directory, 0o700))
+    [IMAGE, DISK, ROOT, JAIL, MOUNT_POINTS]
+        .iter()
+        .try_for_each(|directory| host::ensure_directory(directory, 0o700))
 }
 
 /// Mounts a disk over an image.
-pub fn overlay(image: &Path, disk: &Path, identity: &Identity) -> Result<OwnedFd> {
+pub fn overlay(image: &Path, disk: &Path, for_vm: bool, identity: &Identity) -> Result<OwnedFd> {
     mount_mapped(image, IMAGE, NO_DEVICES | READ_ONLY, identity)?;
     mount_mapped(disk, DISK, NO_DEVICES, identity)?;
+    let (lower, xino) = if for_vm {
+        vm::lay_mount_points()?;
+        // virtio-fs gives both layers one device, so only their inode numbers can tell two files apart.
+        (format!("lowerdir={IMAGE}:{MOUNT_POINTS}"), "xino=on")
+    } else {
+        // It would set the top bits of inode numbers, which JavaScript then rounds to the same value.
+        (format!("lowerdir={IMAGE}"), "xino=off")
+    };
     let options = [
-        &format!("lowerdir={IMAGE}"),
+        &lower,
         &format!("upperdir={DISK}/{UPPER}"),
         &format!("workdir={DISK}/{WORK}"),
         // Otherwise unmounting syncs the whole pool. A snapshot is what makes a disk durable.
@@ -41,8 +53,7 @@ pub fn overlay(image: &Path, disk: &Path, identity: &Identity) -> Result<OwnedFd
         // Both would tie the disk to this very copy of the image.
         "index=off",
         "metacopy=off",
-        // It would set the top bits of inode numbers, which JavaScript then rounds to the same value.
-        "xino=off",
+        xino,
     ];
     let root = mounts::create("overlay", &options, NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOATIME)?;
     mounts::attach(&root, CWD, ROOT)?;

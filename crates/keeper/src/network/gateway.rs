@@ -8,11 +8,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use forkyard_linux::net::netlink::Netlink;
-use forkyard_linux::net::{attach_persistent_tun, set_transparent};
+use forkyard_linux::net::{attach_persistent_tun, changes, set_transparent};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
+use super::Step;
 use super::namespace::{self, Namespace};
-use super::{Step, changes};
 
 const RULESET: &str = include_str!("gateway.nft");
 const TUN_NAME: &str = "server";

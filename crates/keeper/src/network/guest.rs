@@ -1,20 +1,17 @@
 //! A guest's network namespace and its link. This is on the path of every start.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
+use forkyard_linux::net::attach_tap;
+use forkyard_linux::net::changes::{self, LinkEnd};
 use forkyard_linux::net::netlink::Netlink;
-use forkyard_protocol::{GATEWAY_ADDRESS, Slot};
+use forkyard_protocol::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, Slot};
 use rustix::rand::GetRandomFlags;
 
-use super::changes::{self, LinkEnd};
 use super::{Step, namespace};
 
 const GUEST_LINK_NAME: &str = "eth0";
-
-/// Each link is a network of two, so all can use the same pair of hardware addresses.
-const GATEWAY_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 1];
-const GUEST_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
 /// The host owns the namespace, so not even a guest's root has the capability to bind a low port.
 const SYSCTLS: &[(&str, &str)] = &[("ipv4/ip_unprivileged_port_start", "0")];
@@ -33,15 +30,22 @@ pub fn branch_off(slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
     )])?;
 
     let link = guest.link_index(GUEST_LINK_NAME).step("find the guest's end of its link")?;
-    guest.apply(&[
-        changes::raise_link(changes::LOOPBACK),
-        changes::raise_link(link),
-        changes::add_address(link, slot.address()),
-        changes::add_neighbour(link, GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS),
-        changes::route_all_via(link, GATEWAY_ADDRESS),
-    ])?;
+    guest.apply(&changes::join(link, slot.address(), GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS))?;
+    route(&gateway, gateway.link_index(&name).step("find the gateway's end of the link")?, slot)
+}
 
-    let link = gateway.link_index(&name).step("find the gateway's end of the link")?;
+/// Makes a virtual machine's link in the gateway's namespace, where the caller is.
+pub fn tap(slot: Slot) -> io::Result<OwnedFd> {
+    let gateway = Netlink::open().step("open a netlink socket in the gateway")?;
+    let name = unique_link_name(slot)?;
+    let tap = attach_tap(&name).step("create a TAP device with /dev/net/tun")?;
+    let link = gateway.link_index(&name).step("find the TAP device")?;
+    gateway.apply(&[changes::raise_tap(link, GATEWAY_HARDWARE_ADDRESS)])?;
+    route(&gateway, link, slot)?;
+    Ok(tap)
+}
+
+fn route(gateway: &Netlink, link: u32, slot: Slot) -> io::Result<()> {
     gateway.apply(&[
         changes::add_neighbour(link, slot.address(), GUEST_HARDWARE_ADDRESS),
         // Taking over the route also cuts off the slot's last link, whose source check now fails.

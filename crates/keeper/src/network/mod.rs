@@ -9,17 +9,16 @@
 //! a dead server means no network, and the host's firewall and routes are never touched. A bind mount
 //! keeps the namespace, and with it every guest's link, while no keeper runs.
 
-mod changes;
 mod gateway;
 mod guest;
 mod namespace;
 
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use forkyard_linux::Step;
 use forkyard_protocol::Slot;
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
@@ -74,6 +73,14 @@ impl Network {
         guest::branch_off(slot, given)
     }
 
+    /// Makes a link to the gateway as `slot`, for a virtual machine. It goes when the descriptor does.
+    pub fn open_tap(&self, slot: Slot) -> io::Result<OwnedFd> {
+        namespace::excursion(|| {
+            self.gateway.enter()?;
+            guest::tap(slot)
+        })
+    }
+
     /// Removes the pin from every mount namespace. Can be repeated.
     pub fn release(&self) -> io::Result<()> {
         match rustix::mount::unmount(&self.pin, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
@@ -94,16 +101,4 @@ pub fn probe() -> io::Result<()> {
         gateway::open_endpoints()?;
         guest::branch_off(slot, None)
     })
-}
-
-/// Names the step that an error came from.
-trait Step<T> {
-    fn step(self, step: impl Display) -> io::Result<T>;
-}
-
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step(self, step: impl Display) -> io::Result<T> {
-        self.map_err(Into::into)
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot {step}: {error}")))
-    }
 }

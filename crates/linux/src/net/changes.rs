@@ -1,8 +1,8 @@
-//! The netlink requests that build the namespaces, laid out as `rtnetlink(7)` describes.
+//! The netlink requests that build the gateway's and the guests' networks, laid out as `rtnetlink(7)` describes.
 
 use std::net::Ipv4Addr;
 
-use forkyard_linux::net::netlink::{Body, Change};
+use super::netlink::{Body, Change};
 
 /// The index of `lo` in every namespace.
 pub const LOOPBACK: u32 = 1;
@@ -10,6 +10,8 @@ pub const LOOPBACK: u32 = 1;
 /// Guests' packets never cross a wire, so links carry the largest that IPv4 has, and the server
 /// meets no fragments.
 const MTU: u32 = 65_535;
+/// A TAP device counts the Ethernet header against the same limit.
+pub const TAP_MTU: u32 = MTU - 14;
 
 // What `libc` lacks, or has in another width than the message.
 const AF_INET: u8 = 2;
@@ -20,6 +22,7 @@ const FRA_FWMARK: u16 = 10;
 const FR_ACT_TO_TBL: u8 = 1;
 
 /// One end of a veth pair.
+#[derive(Debug)]
 pub struct LinkEnd<'a> {
     pub name: &'a str,
     pub hardware_address: [u8; 6],
@@ -62,7 +65,25 @@ pub fn raise_tun(index: u32, queue_length: u32) -> Change {
     Change::alter("bring the TUN device up", libc::RTM_SETLINK, &body)
 }
 
-pub fn add_address(link: u32, address: Ipv4Addr) -> Change {
+pub fn raise_tap(index: u32, hardware_address: [u8; 6]) -> Change {
+    let body = link(index, IFF_UP)
+        .with(libc::IFLA_ADDRESS, hardware_address)
+        .with(libc::IFLA_MTU, TAP_MTU.to_ne_bytes());
+    Change::alter("bring the TAP device up", libc::RTM_SETLINK, &body)
+}
+
+/// All of a guest's own network: its loopback, and one link with a router at the other end.
+pub fn join(link: u32, address: Ipv4Addr, router: Ipv4Addr, router_hardware: [u8; 6]) -> [Change; 5] {
+    [
+        raise_link(LOOPBACK),
+        raise_link(link),
+        add_address(link, address),
+        add_neighbour(link, router, router_hardware),
+        route_all_via(link, router),
+    ]
+}
+
+fn add_address(link: u32, address: Ipv4Addr) -> Change {
     // `struct ifaddrmsg`: family, prefix length, flags, scope, link.
     let body = Body::new(&[&[AF_INET, 32, 0, libc::RT_SCOPE_UNIVERSE], &link.to_ne_bytes()])
         .with(libc::IFA_LOCAL, address.octets());
@@ -85,7 +106,7 @@ pub fn route_host(link: u32, address: Ipv4Addr) -> Change {
     Change::replace("add the route to a guest", libc::RTM_NEWROUTE, &body)
 }
 
-pub fn route_all_via(link: u32, router: Ipv4Addr) -> Change {
+fn route_all_via(link: u32, router: Ipv4Addr) -> Change {
     let route = Route { scope: libc::RT_SCOPE_UNIVERSE, flags: RTNH_F_ONLINK, ..Route::ON_LINK };
     let body = route.through(link).with(libc::RTA_GATEWAY, router.octets());
     Change::create("add a default route", libc::RTM_NEWROUTE, &body)

@@ -1,0 +1,16 @@
+//! Errors that say what was being done.
+
+use std::fmt::Display;
+use std::io;
+
+/// Names the step that an error came from.
+pub trait Step<T> {
+    fn step(self, step: impl Display) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+    fn step(self, step: impl Display) -> io::Result<T> {
+        self.map_err(Into::into)
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot {step}: {error}")))
+    }
+}
