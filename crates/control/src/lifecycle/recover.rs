@@ -47,9 +47,9 @@ impl Control {
             }
             // Deadlines that passed while no server ran apply before the first request is served,
             // unless the guest could drag its stop out.
-            let stop = self.stop_if(&session, |session| due(session, live.as_deref()));
+            let reason = |session: &SessionRecord| due(session, live.as_deref());
             let must_flush = live.is_some() && session.engine != Engine::Container;
-            if must_flush || log_failure(stop.await) != Some(true) {
+            if must_flush || log_failure(self.stop_if(&session, reason).await) != Some(true) {
                 self.supervise(session, live);
             }
             Ok(())
