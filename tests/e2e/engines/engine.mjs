@@ -10,9 +10,9 @@ export const ENGINE_FLAGS = ["--engines-dir", KITS, "--microvm-accelerator", "tc
 
 /** Every difference that the suite expects. Each is a row of the table in docs/engines.md. */
 const TRAITS = {
-  container: { ownKernel: false, setuid: true, survivesMemory: true, countsForks: true },
-  gvisor: { ownKernel: true, setuid: false, survivesMemory: false, countsForks: false },
-  microvm: { ownKernel: true, setuid: true, survivesMemory: true, countsForks: true },
+  container: { ownKernel: false, extraMib: 320, setuid: true, survivesMemory: true, countsForks: true },
+  gvisor: { ownKernel: true, extraMib: 128, setuid: false, survivesMemory: false, countsForks: false },
+  microvm: { ownKernel: true, extraMib: 968, setuid: true, survivesMemory: true, countsForks: true },
 };
 
 export function traitsOf(engine) {

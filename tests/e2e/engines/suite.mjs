@@ -2,7 +2,6 @@
 
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import fs from "node:fs";
 import { release } from "node:os";
 import test from "node:test";
 
@@ -16,7 +15,7 @@ import { ANSWERED } from "../network/console.mjs";
 import { startEgress, withToken } from "../network/egress.mjs";
 import { apiOf } from "../support/api.mjs";
 import { sha256 } from "../support/archives.mjs";
-import { limitsOf, statusOf, topCgroupsOf } from "../support/host.mjs";
+import { limitsOf, sandboxProcesses, statusOf } from "../support/host.mjs";
 
 import { until } from "../support/poll.mjs";
 import { rejectsWith } from "../support/refusals.mjs";
@@ -55,13 +54,6 @@ export async function testEngine(engine, others) {
     return server.call("GET", `/forkyard/v1/sandboxes/${name}/explanation`, { query: { commandId: cmdId } });
   }
 
-  /** The host's ids of every process of the server's sandboxes. */
-  async function hostProcesses() {
-    const [top] = await topCgroupsOf(server);
-    const lists = fs.globSync(`${top}/[0-9]*/**/cgroup.procs`);
-    return lists.flatMap((list) => fs.readFileSync(list, "utf8").split("\n").filter(Boolean));
-  }
-
   const sandbox = await create(test, { ports: [3000] });
   const session = sandbox.currentSession();
 
@@ -73,14 +65,17 @@ export async function testEngine(engine, others) {
   });
 
   test("on the host, none of its processes has an id of the host's, or is outside its limits", async () => {
-    const processes = await hostProcesses();
+    const processes = await sandboxProcesses(server);
     assert.ok(processes.length > 0);
     for (const pid of processes) {
       const { Uid, Gid } = statusOf(pid);
       if (Uid === undefined) continue;
       assert.ok(Math.min(...`${Uid} ${Gid}`.split(/\s+/)) >= 2 ** 27, `${pid} has the ids ${Uid} ${Gid}`);
       const { cpus, memory, processes } = limitsOf(pid);
-      assert.ok(cpus <= 1.5 && memory <= MEMORY + 512 * MIB && processes <= 512, `${pid} is not limited`);
+      assert.ok(
+        cpus <= 1.5 && memory <= MEMORY + traits.extraMib * MIB && processes <= 512,
+        `${pid} is not limited`,
+      );
     }
   });
 

@@ -138,6 +138,12 @@ export async function topCgroupsOf(server) {
   return JSON.parse(readText(claim)).cgroups.hierarchies.map(({ path }) => path);
 }
 
+/** The host's ids of every process of a server's sandboxes. */
+export async function sandboxProcesses(server) {
+  const [top] = await topCgroupsOf(server);
+  return fs.globSync(`${top}/[0-9]*/**/cgroup.procs`).flatMap((list) => lines(readText(list)));
+}
+
 export function openFilesOf(pid) {
   const target = (descriptor) => unlessGone(() => [fs.readlinkSync(`/proc/${pid}/fd/${descriptor}`)], []);
   return fs.readdirSync(`/proc/${pid}/fd`).flatMap(target);
