@@ -29,7 +29,7 @@ const ALIASES: [(&str, &str); 13] = [
 ];
 
 /// The recipe that makes the image of this name.
-pub fn recipe_of(name: &str) -> Option<&'static str> {
+fn recipe_of(name: &str) -> Option<&'static str> {
     let managed = name.strip_prefix(MANAGED);
     ALIASES
         .iter()
@@ -42,6 +42,11 @@ pub fn candidates(name: &str) -> impl Iterator<Item = &str> {
     let recipe = recipe_of(name);
     let default = recipe.filter(|recipe| IN_DEFAULT.contains(recipe)).map(|_| DEFAULT_IMAGE);
     [Some(name), recipe.filter(|recipe| *recipe != name), default].into_iter().flatten()
+}
+
+/// The recipe to advise for a missing image: the default if that will do, since it answers to the most names.
+pub fn recipe_to_build(name: &str) -> Option<&str> {
+    recipe_of(name).and(candidates(name).last())
 }
 
 /// The runtime whose layout an image's name asks for.

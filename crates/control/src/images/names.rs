@@ -105,7 +105,7 @@ fn split(text: &str) -> (&str, Option<&str>) {
 /// Says how to get the image. Another version is never given in its place.
 pub fn missing(text: &str) -> ApiError {
     let (name, digest) = split(text);
-    Code::NotFound.because(match aliases::recipe_of(name) {
+    Code::NotFound.because(match aliases::recipe_to_build(name) {
         _ if digest.is_some() => format!("No `image` has the digest of '{text}'."),
         Some(DEFAULT_IMAGE) => "There is no default `image` yet. Run `forkyard image build default`.".to_owned(),
         Some(recipe) => format!("There is no `image` for '{name}' yet. Run `forkyard image build {recipe}`."),
