@@ -5,7 +5,7 @@ import test from "node:test";
 
 import { apiOf, listAll } from "./support/api.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
-import { LOGIN, SECRET, everyRoute } from "./support/routes.mjs";
+import { LOGIN, SECRET, WEBHOOK, everyRoute } from "./support/routes.mjs";
 import { OPEN_LOOPBACK, listen, servedImage, serving } from "./support/served-images.mjs";
 import { startServer } from "./support/server.mjs";
 import { OURS, holderOf, newHolder, newProject } from "./support/teams.mjs";
@@ -46,6 +46,7 @@ async function furnish(holder) {
   assert.equal((await holder.request("POST", `/v1/drives/${names.drive}`)).status, 201);
   await holder.call("PUT", `${OURS}/secrets/${names.secret}`, { json: SECRET });
   await holder.call("PUT", `${OURS}/network-ceiling`, { json: { mode: "allow-all" } });
+  const { webhook } = await holder.call("POST", `${OURS}/webhooks`, { json: WEBHOOK });
   const { command } = await api.run(session.id, { command: "cat", attachStdin: true });
   return {
     ...names,
@@ -54,6 +55,7 @@ async function furnish(holder) {
     sessionId: session.id,
     commandId: command.id,
     snapshotId: snapshot.id,
+    webhookId: webhook.id,
     teamId: holder.teamId,
     projectId: holder.projectId,
     keyId: holders.read.key.id,
@@ -71,6 +73,8 @@ async function describeVictim() {
       "images",
       "registry-logins",
       "secrets",
+      "webhooks",
+      "events",
       "network-ceiling",
       `sandboxes/${real.sandbox}/files`,
     ].map((path) => `${OURS}/${path}`),

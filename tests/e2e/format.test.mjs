@@ -8,6 +8,7 @@ import test from "node:test";
 import { apiOf, keptSnapshots, listAll } from "./support/api.mjs";
 import { restore } from "./support/backups.mjs";
 import { FORKYARD_BIN, REPOSITORY, execute, succeed } from "./support/programs.mjs";
+import { auditOf, eventsOf } from "./support/record.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { emptyServer } from "./support/server.mjs";
 import { assertVolumesMatchRecords, fileInSnapshot, noteIn } from "./support/state.mjs";
@@ -104,6 +105,22 @@ test("pulled images and logins of schema 8 read back, and are still their projec
   const { session } = await apiOf(member).create({ image: name });
   assert.equal(await apiOf(member).read(session.id, "/note"), "app");
   assertRefusal(await apiOf(server).attempt.create({ image: `app@${digest}` }), 404, "not_found");
+});
+
+test("events, audit entries and webhooks of schema 9 read back", async (context) => {
+  const server = await serverOnFixture(context, "1-schema-9");
+  server.flags = ["--event-retention", "3650d"];
+  await server.start();
+  const member = holderOf(server, JSON.parse(await noteIn(server, "facts")).token);
+  const created = { id: 1, type: "sandbox.created", sandbox: "site" };
+  assert.partialDeepStrictEqual(await eventsOf(member), [created, { type: "session.stopped" }]);
+  assert.partialDeepStrictEqual(await auditOf(member, { action: "secret" }), [
+    { actor: { name: "ci" }, objects: ["secret:api"] },
+  ]);
+  const [webhook] = (await member.call("GET", `${OURS}/webhooks`)).webhooks;
+  assert.equal(webhook.url, "https://api.example.test/hook");
+  const { deliveries } = await member.call("GET", `${OURS}/webhooks/${webhook.id}/deliveries`);
+  assert.partialDeepStrictEqual(deliveries, [{ event: created, state: "retrying" }]);
 });
 
 for (const [what, format, message] of [

@@ -270,6 +270,33 @@ test("a failure is explained, and bundled with its output only on request", asyn
   }
 });
 
+test("events are listed and followed, audited, and sent to a webhook", async (context) => {
+  const webhook = await forkyard.createWebhook(`https://${HOST}/`, { types: ["snapshot.created"] });
+  assert.match(webhook.secret, /^whsec_/);
+  assert.partialDeepStrictEqual(await forkyard.listWebhooks(), [{ id: webhook.id }]);
+  const { name } = await createSandbox(context, server);
+  const { events } = await forkyard.listEvents({ sandbox: name, sortOrder: "desc", limit: 1 });
+  const following = forkyard.followEvents({
+    types: ["snapshot.created", "sandbox.held"],
+    after: events[0].id,
+  });
+  const snapshot = await forkyard.checkpoint(name);
+  const { value: event } = await following.next();
+  await following.return();
+  assert.equal(event.snapshotId, snapshot.id);
+
+  const delivered = async () =>
+    (await forkyard.listDeliveries(webhook, { state: "delivered" })).deliveries[0];
+  assert.deepEqual((await until("the delivery", delivered)).event, event);
+  assert.equal((await forkyard.deleteWebhook(webhook)).id, webhook.id);
+  const { entries } = await forkyard.listAudit({ object: name, sortOrder: "asc" });
+  assert.deepEqual(
+    entries.map(({ action }) => action),
+    ["sandbox.create", "snapshot.create"],
+  );
+  assert.deepEqual(await Array.fromAsync(forkyard.exportAudit({ object: name })), entries);
+});
+
 test("errors say what went wrong, and a name cannot reach another route", async () => {
   const error = await forkyard.checkpoint("missing").catch((error) => error);
   assert.ok(error instanceof ForkyardError);

@@ -5,6 +5,17 @@ import type { Readable } from "node:stream";
 
 import type { BundleOptions, ExplainOptions, Explanation } from "./explanation.js";
 import type {
+  AuditEntry,
+  AuditFilter,
+  Delivery,
+  EventFilter,
+  EventRecord,
+  EventType,
+  PageOf,
+  PageOptions,
+  Webhook,
+} from "./history.js";
+import type {
   Ceiling,
   CeilingRecord,
   ConnectionPage,
@@ -34,6 +45,7 @@ import type { Key, KeySettings, Project, ProjectSettings, Team } from "./teams.j
 
 export type * from "./activity.js";
 export type * from "./explanation.js";
+export type * from "./history.js";
 export type * from "./network.js";
 export type * from "./records.js";
 export type * from "./teams.js";
@@ -213,6 +225,25 @@ export class Forkyard {
 
   /** A page of what a session reached or was denied, also after it has ended. */
   listConnections(session: SessionLike, filter?: ConnectionFilter): Promise<ConnectionPage>;
+
+  /** A page of the project's events, by default the oldest first. */
+  listEvents(options?: EventFilter & PageOptions): Promise<PageOf<"events", EventRecord>>;
+  /** Events as they come. If the connection breaks, call it again with the last one's id as `after`. */
+  followEvents(options?: EventFilter & Abortable): AsyncGenerator<EventRecord, void, void>;
+  /** A page of the audit log, by default the newest first. */
+  listAudit(options?: AuditFilter & PageOptions): Promise<PageOf<"entries", AuditEntry>>;
+  /** Every entry, the oldest first. */
+  exportAudit(options?: AuditFilter & Abortable): AsyncGenerator<AuditEntry, void, void>;
+
+  /** The `secret` that signs its deliveries is never shown again. */
+  createWebhook(url: string, options?: { types?: EventType[] }): Promise<Webhook & { secret: string }>;
+  listWebhooks(): Promise<Webhook[]>;
+  deleteWebhook(webhook: string | Webhook): Promise<Webhook>;
+  /** A page of a webhook's deliveries, by default the newest first. */
+  listDeliveries(
+    webhook: string | Webhook,
+    options?: { state?: Delivery["state"] } & PageOptions,
+  ): Promise<PageOf<"deliveries", Delivery>>;
 
   /** The TCP ports on which something listens. */
   listPorts(session: SessionLike): Promise<ListeningPort[]>;

@@ -328,6 +328,53 @@ export class Forkyard {
     return this.#connection.call("GET", path, { query: { verdict, limit, cursor } });
   }
 
+  /** @type {api.Forkyard["listEvents"]} */
+  async listEvents({ types, ...query } = {}) {
+    return this.#connection.call("GET", route("events"), { query: { ...query, type: types?.join() } });
+  }
+
+  /** @type {api.Forkyard["followEvents"]} */
+  async *followEvents({ types, signal, ...query } = {}) {
+    yield* this.#connection.events(route("events", "stream"), {
+      query: { ...query, type: types?.join() },
+      signal,
+    });
+  }
+
+  /** @type {api.Forkyard["listAudit"]} */
+  async listAudit(query = {}) {
+    return this.#connection.call("GET", route("audit"), { query: { ...query } });
+  }
+
+  /** @type {api.Forkyard["exportAudit"]} */
+  async *exportAudit({ signal, ...query } = {}) {
+    yield* this.#connection.stream(route("audit", "export"), { query, signal });
+  }
+
+  /** @type {api.Forkyard["createWebhook"]} */
+  async createWebhook(url, { types } = {}) {
+    const { webhook, secret } = await this.#connection.call("POST", route("webhooks"), {
+      body: { url, types },
+    });
+    return { ...webhook, secret };
+  }
+
+  /** @type {api.Forkyard["listWebhooks"]} */
+  async listWebhooks() {
+    return (await this.#connection.call("GET", route("webhooks"))).webhooks;
+  }
+
+  /** @type {api.Forkyard["deleteWebhook"]} */
+  async deleteWebhook(webhook) {
+    return (await this.#connection.call("DELETE", route("webhooks", idOf(webhook, "a webhook")))).webhook;
+  }
+
+  /** @type {api.Forkyard["listDeliveries"]} */
+  async listDeliveries(webhook, query = {}) {
+    const path = route("webhooks", idOf(webhook, "a webhook"), "deliveries");
+    return this.#connection.call("GET", path, { query: { ...query } });
+  }
+
   /** @type {api.Forkyard["listPorts"]} */
   async listPorts(session) {
     return (await this.#connection.call("GET", await this.#sessionPath(session, "ports"))).ports;

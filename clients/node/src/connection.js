@@ -76,6 +76,15 @@ export class Connection {
   }
 
   /**
+   * @param {string} path
+   * @param {RequestOptions} options
+   * @returns {AsyncGenerator<any>} The data of server-sent events.
+   */
+  async *events(path, options) {
+    yield* jsonLines(await this.open("GET", path, options), "data: ");
+  }
+
+  /**
    * @param {string} method
    * @param {string} path
    * @param {RequestOptions} [options]
@@ -136,17 +145,20 @@ export class Connection {
 }
 
 /**
- * Parses a stream that has one JSON value on each line.
+ * Parses a stream that has one JSON value on each line that starts with `prefix`.
  *
  * @param {Readable} stream
+ * @param {string} [prefix]
  * @returns {AsyncGenerator<any>}
  */
-async function* jsonLines(stream) {
+async function* jsonLines(stream, prefix = "") {
   let partial = "";
   for await (const chunk of stream.setEncoding("utf8")) {
     const lines = chunk.split("\n");
     lines[0] = partial + lines[0];
     partial = lines.pop();
-    for (const line of lines) if (line.trim()) yield JSON.parse(line);
+    for (const line of lines) {
+      if (line.trim() && line.startsWith(prefix)) yield JSON.parse(line.slice(prefix.length));
+    }
   }
 }

@@ -6,12 +6,14 @@
 mod access;
 mod activity;
 mod agent;
+mod audit;
 mod clock;
 mod command;
 mod drives;
 mod egress;
 mod engines;
 mod error;
+mod events;
 mod explain;
 mod fail_point;
 mod files;
@@ -41,6 +43,7 @@ mod templates;
 mod terminals;
 mod tool;
 mod view;
+mod webhooks;
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -48,8 +51,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub use access::{Actor, Issuers, new_admin_key};
+pub use audit::{Attempt, OpenTrail, Trail};
 pub use command::{CommandHandle, Output};
 pub use error::{Error, Result};
+pub use events::Feed;
 use forkyard_gateway::Gateway;
 pub use forkyard_gateway::{Bypass, Caps, Config as GatewayConfig};
 pub use forkyard_store::Project;
@@ -66,6 +71,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use crate::access::Access;
+use crate::audit::Audit;
 use crate::drives::Writer;
 use crate::egress::Egress;
 use crate::error::During;
@@ -76,6 +82,7 @@ use crate::locks::Locks;
 use crate::metrics::Metrics;
 use crate::quota::Ledger;
 use crate::slots::Slots;
+use crate::webhooks::Couriers;
 
 /// The database's name in the server's directory.
 pub const DATABASE_FILE: &str = "records.db";
@@ -98,6 +105,11 @@ pub struct Config {
     pub max_timeout_ms: u64,
     /// What the server leaves free on the host's disk.
     pub host_reserve: u64,
+    /// In milliseconds, like the next two.
+    pub audit_retention: u64,
+    pub event_retention: u64,
+    /// The wait before each retry of a delivery.
+    pub webhook_retries: Vec<u64>,
     pub issuers: Issuers,
     pub previews: forkyard_wire::PreviewOrigin,
 }
@@ -117,6 +129,8 @@ pub struct Control {
     images: Images,
     slots: Slots,
     access: Access,
+    audit: Audit,
+    couriers: Couriers,
     ledger: Ledger,
     pub metrics: Metrics,
     /// Every session that has an agent, from its boot until its stop is on record.
@@ -152,6 +166,8 @@ impl Control {
         let gateway = Gateway::start(tun, listener, config.gateway.clone()).during("start the gateway")?;
         let control = Arc::new(Self {
             access: Access::new(&config)?,
+            audit: Audit::default(),
+            couriers: Couriers::default(),
             ledger: Ledger::default(),
             metrics: Metrics::default(),
             config,

@@ -23,6 +23,7 @@ use crate::locks::lock;
 pub struct Live {
     pub id: SessionId,
     pub project: ProjectId,
+    pub sandbox_name: String,
     pub slot: Slot,
     pub engine: Engine,
     pub cwd: String,
@@ -48,6 +49,7 @@ impl Live {
         Self {
             id: session.id.clone(),
             project: session.project.clone(),
+            sandbox_name: session.sandbox_name.clone(),
             slot: session.slot,
             engine: session.engine,
             cwd: session.machine.cwd.clone(),

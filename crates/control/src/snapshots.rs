@@ -8,6 +8,7 @@ use forkyard_store::{Batch, Durability, Pin, Project, SandboxRecord, SnapshotRec
 use forkyard_wire::{Code, ProjectId, Snapshot, SnapshotId, SnapshotOrigin};
 
 use crate::error::{Error, Result, log_failure, refuse};
+use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
 use crate::locks::{Exclusive, Shared};
@@ -184,7 +185,10 @@ impl Control {
     async fn delete_owned_snapshot(self: &Arc<Self>, mut snapshot: SnapshotRecord) -> Result<SnapshotRecord> {
         if !snapshot.deleted {
             (snapshot.deleted, snapshot.updated_at) = (true, clock::now());
-            self.store.commit(Batch::new().put(&snapshot), Durability::Disk).await?;
+            let sandbox =
+                self.store.get::<SandboxRecord>(&snapshot.sandbox).await?.map(|sandbox| sandbox.name);
+            let batch = Batch::new().put(&snapshot).snapshot_deleted(sandbox.as_deref(), &snapshot);
+            self.store.commit(batch, Durability::Disk).await?;
             fail_point("snapshot-delete-after-commit");
             self.remove_snapshot_volume(&snapshot.id).await;
         }

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use forkyard_protocol::agent::{self, Spawn, WindowSize};
 use forkyard_protocol::log::Frame;
 use forkyard_store::Project;
-use forkyard_wire::{ApiError, Code, SessionId, TerminalSize, TerminalStart};
+use forkyard_wire::{ApiError, Code, ProjectId, SessionId, TerminalSize, TerminalStart};
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::OwnedSemaphorePermit;
@@ -37,7 +37,8 @@ pub struct Ticket {
 #[derive(Debug)]
 pub struct Seat {
     agent: Agent,
-    actor: Actor,
+    pub(crate) project: ProjectId,
+    pub(crate) actor: Actor,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -101,7 +102,7 @@ impl Control {
             let message = format_args!("The session already has {MAX_TERMINALS} terminals.");
             return refuse(Code::SandboxLimitReached, message);
         };
-        Ok(Seat { agent: live.agent.clone(), actor, _permit: permit })
+        Ok(Seat { agent: live.agent.clone(), project: live.project.clone(), actor, _permit: permit })
     }
 }
 

@@ -17,6 +17,7 @@ mod oidc;
 mod pool;
 mod ports;
 mod recipe;
+mod record;
 mod report;
 mod sandbox;
 mod secret;
@@ -89,6 +90,8 @@ enum Command {
     Inspect(inspect::Command),
     #[command(flatten)]
     State(state::Command),
+    #[command(flatten)]
+    Record(record::Command),
     /// Run a Node or Python program with its Vercel SDK pointed at FORKYARD_URL, with the key in FORKYARD_TOKEN
     Wrap(wrap::Command),
     /// Print a script that completes these commands in a shell
@@ -125,6 +128,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Activity(command) => command.run(report)?,
         Command::Inspect(command) => command.run(report)?,
         Command::State(command) => command.run(report)?,
+        Command::Record(command) => command.run(report)?,
         Command::Wrap(command) => return command.run(report),
         Command::Completions { shell } => completions::print(shell, Cli::command(), report)?,
     }

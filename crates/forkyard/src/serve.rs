@@ -39,10 +39,12 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
         let previews = previews.map(|socket| listener(socket, tls.previews)).transpose()?;
         let metrics = metrics.map(|socket| listener(socket, None)).transpose()?;
         let api = forkyard_server::serve(listener(api, tls.api)?, previews, metrics, ingress.public_url(), Arc::clone(&control));
+        control.start_webhooks().await?;
         report.result(&json!({ "url": url }), format_args!("Forkyard is listening on {url}"))?;
         tokio::select! {
             never = api => match never {},
             never = control.keep_tidy() => match never {},
+            never = control.keep_auditing() => match never {},
             () = control.keeper_lost() => bail!("the keeper has died; the sandboxes run on, so start the server again"),
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
@@ -51,9 +53,10 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
         tracing::info!("the server has ended; `forkyard down` stops its sandboxes too");
         Ok(())
     });
+    let audited = runtime.block_on(control.close_audit());
     // Tearing the tasks down one by one would let some take the loss of others for a sandbox's death.
     std::mem::forget(runtime);
-    outcome
+    outcome.and(audited.map_err(Into::into))
 }
 
 pub fn down(settings: &Settings, report: Report) -> anyhow::Result<()> {

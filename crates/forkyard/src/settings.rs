@@ -63,6 +63,15 @@ pub struct Settings {
     /// The free space that the pool and the output leave on the host's disk
     #[arg(long, env = "FORKYARD_HOST_RESERVE", value_name = "SIZE", default_value = "2GiB", value_parser = size(0))]
     pub host_reserve: u64,
+    /// How long the audit log keeps an entry. Lowering it shortens the life of new entries only
+    #[arg(long, env = "FORKYARD_AUDIT_RETENTION", value_name = "DURATION", default_value = "90d", value_parser = period)]
+    audit_retention: u64,
+    /// How long events and their deliveries are kept
+    #[arg(long, env = "FORKYARD_EVENT_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = period)]
+    event_retention: u64,
+    /// The wait before each retry of a webhook's delivery
+    #[arg(long, env = "FORKYARD_WEBHOOK_RETRIES", value_name = "DURATIONS", default_value = "5s,1m,5m,30m,2h,5h,10h", value_delimiter = ',', value_parser = period)]
+    webhook_retries: Vec<u64>,
     /// The number of sandboxes kept ready. Only 0 is supported
     #[arg(long, env = "FORKYARD_PREPARED", value_name = "N", default_value = "0")]
     prepared: u32,
@@ -117,6 +126,9 @@ impl Settings {
             upload_limit: self.upload_limit,
             max_timeout_ms: self.max_timeout,
             host_reserve: self.host_reserve,
+            audit_retention: self.audit_retention,
+            event_retention: self.event_retention,
+            webhook_retries: self.webhook_retries.clone(),
             issuers: self.oidc.issuers()?,
             previews: self.ingress.preview_origin(previews.port()),
         })
@@ -160,6 +172,12 @@ fn milliseconds(text: &str) -> Result<u64, &'static str> {
     milliseconds
         .filter(|ms| (1000..=365 * forkyard_wire::DAY).contains(ms))
         .ok_or("it must be from a second to a year")
+}
+
+fn period(text: &str) -> Result<u64, &'static str> {
+    Some(crate::state::milliseconds(text)?)
+        .filter(|ms| (1000..=3650 * forkyard_wire::DAY).contains(ms))
+        .ok_or("it must be from a second to 3650 days")
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The server's own downloads on a caller's behalf.
+//! The server's own requests on a caller's behalf.
 //!
 //! The caller chooses the URL, so it and each redirect are vetted as a guest's connection would be. The
 //! client is then given the vetted address, which leaves no second lookup to differ from the first.
@@ -54,7 +54,7 @@ impl From<reqwest::Error> for FetchError {
     }
 }
 
-/// Downloads for one project, within its ceiling.
+/// Makes requests for one project, within its ceiling.
 #[derive(Debug)]
 pub struct Fetcher {
     pub(crate) shared: Arc<Shared>,
@@ -76,6 +76,16 @@ impl Fetcher {
             url = next;
         }
         Err(FetchError::Redirects)
+    }
+
+    /// Follows no redirect, and reads nothing of the answer's body.
+    pub async fn post(&self, url: Url, headers: HeaderMap, body: String) -> Result<StatusCode, FetchError> {
+        Ok(client_for(self, &url).await?.post(url).headers(headers).body(body).send().await?.status())
+    }
+
+    /// Whether the URL could be dialled now.
+    pub async fn vet(&self, url: &Url) -> Result<(), FetchError> {
+        client_for(self, url).await.map(drop)
     }
 }
 

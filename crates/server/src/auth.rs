@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::Response;
-use forkyard_control::{Actor, Project};
+use forkyard_control::{Actor, Project, Trail};
 use forkyard_wire::{ApiError, Code, Role};
 use serde::Deserialize;
 
@@ -26,6 +26,9 @@ pub type Caller = Extension<Project>;
 /// The request's key, or the subject of its OIDC token.
 pub type Acting = Extension<Actor>;
 
+/// The request's entry in the audit log.
+pub type Audited = Extension<Trail>;
+
 /// The names under which clients say which team and project they mean.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +43,7 @@ pub struct Scope {
 
 pub async fn authenticate(
     State(control): State<Shared>,
+    Extension(trail): Audited,
     scope: Result<Query<Scope>, Failure>,
     request: Request,
     next: Next,
@@ -49,7 +53,14 @@ pub async fn authenticate(
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .ok_or_else(|| Code::Unauthorized.because("Send a key in the header `Authorization: Bearer KEY`."))?;
-    let (project, actor) = control.authenticate(key.trim()).await?;
+    let (project, actor) = match control.authenticate(key.trim()).await {
+        Ok(caller) => caller,
+        Err(refusal) => {
+            trail.by_lapsed(key.trim()).await;
+            return Err(refusal.into());
+        }
+    };
+    trail.by(&project, &actor);
     // From here on, a refusal reaches even a caller who is still uploading.
     let mut request = request.map(|body| drain::when_dropped(revocable(body, &actor)));
 

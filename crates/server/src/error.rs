@@ -30,6 +30,8 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let (code, wait) = (self.0.code, self.0.retry_after_seconds.unwrap_or(RETRY_AFTER_SECONDS));
         let mut response = (status(code), Json(ErrorReply { error: self.0 })).into_response();
+        // For the audit log.
+        response.extensions_mut().insert(code);
         let headers = response.headers_mut();
         match code {
             Code::NoCapacity | Code::QuotaExceeded => headers.insert(header::RETRY_AFTER, wait.into()),
@@ -69,6 +71,7 @@ fn status(code: Code) -> StatusCode {
         | Code::IdempotencyConflict
         | Code::CommandStdinOffsetMismatch => StatusCode::CONFLICT,
         Code::SandboxStopped | Code::SandboxStreamClosed | Code::SnapshotNotFound => StatusCode::GONE,
+        Code::CursorExpired => StatusCode::GONE,
         Code::PayloadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::SandboxStopping | Code::SandboxSnapshotting | Code::SandboxUnresponsive => {
             StatusCode::UNPROCESSABLE_ENTITY

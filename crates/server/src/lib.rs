@@ -1,6 +1,7 @@
 //! The HTTP API, terminals and previews. Routes are thin: they translate, call [`Control`], and translate back.
 
 mod arrival;
+mod audit;
 mod auth;
 mod drain;
 mod error;
@@ -58,14 +59,16 @@ fn router(control: Shared) -> Router {
     let (routes, document) = routes::all().split_for_parts();
     let document = Arc::new(openapi::complete(document));
     // One layer guards every route, so none can forget to. Only those added after it need no key.
+    // Another puts them in the audit log.
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
         .route_layer(middleware::from_fn_with_state(Arc::clone(&control), auth::authenticate))
+        .route(terminal::ROUTE, get(terminal::upgrade))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&control), audit::record))
         .merge(routes::well_known())
         .route("/healthz", get(Json(Empty {})))
         // Vercel's clients probe this before they open a terminal.
         .route("/health", get(Json(Empty {})))
-        .route(terminal::ROUTE, get(terminal::upgrade))
         .route("/forkyard/v1/openapi.json", get(async move || Json(document.as_ref().clone())));
     // Some clients put `/api` before every path.
     let routes = Router::new().nest("/api", routes.clone()).merge(routes).fallback(no_route);

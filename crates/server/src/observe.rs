@@ -27,7 +27,7 @@ pub async fn observe(State(control): State<Shared>, mut request: Request, next: 
     let (id, began) = (RequestId::random(), Instant::now());
     let route = request.extensions().get::<MatchedPath>().map_or(OTHER, MatchedPath::as_str);
     let route = route.strip_prefix("/api").unwrap_or(route).to_owned();
-    let method = METHODS.into_iter().find(|known| *known == request.method()).unwrap_or(OTHER);
+    let method = method_of(&request);
     let span = tracing::info_span!("request", %id, method, route, status = Empty);
     let header = HeaderValue::from_str(id.as_ref()).expect("an id is letters and digits");
     request.extensions_mut().insert(id);
@@ -37,6 +37,10 @@ pub async fn observe(State(control): State<Shared>, mut request: Request, next: 
     control.metrics.request(&route, method, response.status().as_u16(), began.elapsed());
     response.headers_mut().insert(REQUEST_ID, header);
     response
+}
+
+pub fn method_of(request: &Request) -> &'static str {
+    METHODS.into_iter().find(|known| *known == request.method()).unwrap_or(OTHER)
 }
 
 /// A listener of their own spares the scraper a key.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
@@ -19,6 +20,7 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
 use crate::Shared;
+use crate::auth::Audited;
 use crate::error::Failure;
 use crate::extract::{self, Path, Query};
 
@@ -62,11 +64,13 @@ pub struct Token {
 /// The token stands in for a key, which a browser's WebSocket could not send.
 pub async fn upgrade(
     State(control): State<Shared>,
+    Extension(trail): Audited,
     Path(session): Path<SessionId>,
     Query(Token { token }): Query<Token>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Failure> {
     let seat = control.take_seat(&session, &token)?;
+    trail.by_holder_of(&seat).await?;
     let upgrade = upgrade.map_err(|_| Code::BadRequest.because("This route takes only a WebSocket."))?;
     Ok(upgrade.max_frame_size(MAX_JSON_BYTES).max_message_size(MAX_JSON_BYTES).on_upgrade(
         |socket| async move {

@@ -1,5 +1,6 @@
 //! Writing: a batch of changes takes effect whole or not at all.
 
+use forkyard_wire::ProjectId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyArguments;
@@ -72,7 +73,11 @@ pub enum Durability {
 
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Batch(Vec<Statement>);
+pub struct Batch {
+    statements: Vec<Statement>,
+    /// The projects that it has events of.
+    pub(crate) told: Vec<ProjectId>,
+}
 
 impl Batch {
     pub fn new() -> Self {
@@ -104,17 +109,17 @@ impl Batch {
     }
 
     pub(crate) fn with(mut self, statement: Statement) -> Self {
-        self.0.push(statement);
+        self.statements.push(statement);
         self
     }
 
     pub(crate) fn statement(mut self, sql: String) -> Self {
-        self.0.push(Statement { sql, values: Vec::new() });
+        self.statements.push(Statement { sql, values: Vec::new() });
         self
     }
 
     pub(crate) async fn run(self, connection: &mut AnyConnection) -> sqlx::Result<()> {
-        match <[Statement; 1]>::try_from(self.0) {
+        match <[Statement; 1]>::try_from(self.statements) {
             Ok([statement]) => statement.into_query().execute(connection).await.map(drop),
             Err(statements) => {
                 let mut transaction = connection.begin().await?;
@@ -128,8 +133,11 @@ impl Batch {
 }
 
 impl Store {
-    pub async fn commit(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
-        self.writer.lock().await.commit(batch, durability).await.map_err(Error::Write)
+    pub async fn commit(&self, mut batch: Batch, durability: Durability) -> Result<(), Error> {
+        let told = std::mem::take(&mut batch.told);
+        self.writer.lock().await.commit(batch, durability).await.map_err(Error::Write)?;
+        self.bells.ring(&told);
+        Ok(())
     }
 
     /// Commits one record with [`Durability::Process`].

@@ -4,10 +4,12 @@
 //! with a default, but none may be renamed or retyped without a migration.
 
 mod access;
+mod audit;
 mod batch;
 mod command;
 mod drive;
 mod egress;
+mod event;
 mod image;
 mod intervention;
 mod page;
@@ -20,6 +22,7 @@ mod select;
 mod session;
 mod snapshot;
 mod template;
+mod webhook;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -30,10 +33,12 @@ use sqlx::{AnyPool, ConnectOptions};
 use tokio::sync::Mutex;
 
 pub use access::{Aliases, KeyRecord, Project, TeamRecord};
+pub use audit::AuditRecord;
 pub use batch::{Batch, Durability, Record};
 pub use command::{CommandRecord, Ending, Evidence, Reading};
 pub use drive::{Account, Attachment, DriveRecord, Mounts};
 pub use egress::{AuthorityRecord, CeilingRecord, SecretRecord, SigningKeyRecord};
+pub use event::EventFilter;
 pub use image::{ImageName, ImageRecord};
 pub use intervention::{Act, Found, Intervention};
 pub use page::{History, Page, PageRequest};
@@ -45,7 +50,9 @@ pub use seal::{Sealed, Sealer};
 pub use session::{Keep, SessionRecord, Stop, Stopped};
 pub use snapshot::{Pin, SnapshotRecord};
 pub use template::TemplateRecord;
+pub use webhook::{DeliveryRecord, WebhookRecord};
 
+use crate::event::Bells;
 use crate::writer::Writer;
 
 const READERS: u32 = 4;
@@ -79,6 +86,7 @@ pub struct Store {
     writer: Mutex<Writer>,
     /// The path of SQLite's write-ahead log.
     log: PathBuf,
+    bells: Bells,
 }
 
 impl Store {
@@ -100,6 +108,6 @@ impl Store {
             .idle_timeout(None)
             .test_before_acquire(false);
         let readers = readers.connect_with(options).await.map_err(Error::Open)?;
-        Ok(Self { readers, writer: Mutex::new(writer), log: writer::log_of(file) })
+        Ok(Self { readers, writer: Mutex::new(writer), log: writer::log_of(file), bells: Bells::default() })
     }
 }

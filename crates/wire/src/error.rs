@@ -43,6 +43,8 @@ pub enum Code {
     /// The sandbox or snapshot is kept as evidence.
     Held,
     IdempotencyConflict,
+    /// Reading on from this event would skip some.
+    CursorExpired,
     /// The host has no room for another sandbox just now.
     NoCapacity,
     /// The project has no room for another under its quotas.

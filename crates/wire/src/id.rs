@@ -62,6 +62,7 @@ ids! {
     TeamId "team_";
     ProjectId "prj_";
     KeyId "key_";
+    WebhookId "hook_";
     /// Tells a sandbox apart from a later one of the same name. Not shown in the API.
     SandboxId "box_";
     /// One boot of a sandbox.

@@ -4,12 +4,14 @@
 //! as `null`, because Vercel's clients reject that.
 
 mod activity;
+mod audit;
 mod check;
 mod command;
 mod connection;
 mod drive;
 mod engine;
 mod error;
+mod event;
 mod explain;
 mod file;
 mod fork;
@@ -33,14 +35,17 @@ mod snapshot;
 mod template;
 mod terminal;
 pub mod v1;
+mod webhook;
 
 pub use activity::*;
+pub use audit::*;
 pub use check::{MAX_JSON_BYTES, check_image_name, check_name};
 pub use command::*;
 pub use connection::*;
 pub use drive::*;
 pub use engine::*;
 pub use error::*;
+pub use event::*;
 pub use explain::*;
 pub use file::*;
 pub use fork::*;
@@ -62,6 +67,7 @@ pub use session::*;
 pub use snapshot::*;
 pub use template::*;
 pub use terminal::*;
+pub use webhook::*;
 
 /// A day, in milliseconds.
 pub const DAY: u64 = 24 * 60 * 60 * 1000;

@@ -12,6 +12,7 @@ const PING = {
   headers: { accept: "application/json, text/event-stream" },
 };
 export const LOGIN = { username: "them", password: "theirs" };
+export const WEBHOOK = { url: "http://127.0.0.1:9/", types: ["sandbox.held"] };
 export const SECRET = { hosts: ["api.example"], headers: { authorization: "theirs" } };
 
 /**
@@ -35,6 +36,7 @@ const TABLE = [
     "read",
   ],
   [`GET ${OURS}/sandboxes/{name}/explanation(/bundle)?`, "read"],
+  [`GET ${OURS}/events(/stream)?`, "read"],
   [`POST ${OURS}/mcp`, "read", () => PING],
   [`GET ${OURS}/diff`, "read", ({ sandbox }) => ({ query: { to: `sandbox:${sandbox}` } })],
   [`GET ${OURS}/\\w+/{\\w+}/file`, "read", () => ({ query: { path: "/etc/passwd" } })],
@@ -76,6 +78,14 @@ const TABLE = [
   [`DELETE ${OURS}/secrets/{name}`, "admin"],
   [`PUT ${OURS}/registry-logins/{registry}`, "admin", () => ({ json: LOGIN, byName: true })],
   [`DELETE ${OURS}/registry-logins/{registry}`, "admin"],
+  // A caller's own entries repeat the names that it tried.
+  [
+    `GET ${OURS}/audit(/export)?`,
+    "admin",
+    () => ({ query: { outcome: "succeeded", action: "sandbox.delete" } }),
+  ],
+  [`(GET|DELETE) ${OURS}/webhooks(/{webhookId}(/deliveries)?)?`, "admin"],
+  [`POST ${OURS}/webhooks`, "admin", () => ({ json: WEBHOOK })],
   [`(GET ${OURS}/keys|DELETE ${OURS}/keys/{keyId})`, "admin"],
   [
     `POST ${OURS}/keys`,

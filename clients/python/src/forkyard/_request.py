@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -81,3 +82,19 @@ def nothing(_body: bytes) -> None:
 def piece(chunk: bytes) -> Iterable[bytes]:
     """Reads a stream of plain bytes."""
     return [chunk]
+
+
+class Lines:
+    """Parses a stream that has one JSON value on each line that starts with `prefix`."""
+
+    def __init__(self, prefix: bytes = b"") -> None:
+        self._prefix = prefix
+        self._partial = b""
+
+    def feed(self, chunk: bytes) -> Iterator[Any]:
+        *lines, self._partial = (self._partial + chunk).split(b"\n")
+        values = (line.removeprefix(self._prefix) for line in lines if line.startswith(self._prefix))
+        for record in map(json.loads, filter(bytes.strip, values)):
+            if record.get("stream") == "error":
+                raise ForkyardError(HTTPStatus.OK, record["data"]["code"], record["data"]["message"])
+            yield record

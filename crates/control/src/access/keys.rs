@@ -33,6 +33,11 @@ impl Control {
         Ok((project, Actor { role, name, expires_at, key: Some(KeyInUse { id, revocation }) }))
     }
 
+    /// The record of a key, whether or not it is still valid.
+    pub(crate) async fn key_of(&self, token: &str) -> Result<Option<KeyRecord>> {
+        Ok(self.store.key_with_hash(&token::hash(token)).await?)
+    }
+
     /// On a server that has no team yet, records the operator's `key` with the team and project that it names.
     pub async fn adopt_admin_key(&self, key: &str) -> Result<()> {
         if self.store.team_named(FIRST_NAME).await?.is_some() {

@@ -95,6 +95,10 @@ impl Actor {
         }
     }
 
+    pub(crate) fn key_id(&self) -> Option<&KeyId> {
+        self.key.as_ref().map(|key| &key.id)
+    }
+
     /// What stands for it on record and in the log.
     pub(crate) fn label(&self) -> String {
         self.key.as_ref().map_or_else(|| self.name.clone(), |key| key.id.to_string())

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use forkyard_protocol::log::End;
-use forkyard_store::{Act, CommandRecord, Evidence, Found, Reading};
+use forkyard_store::{Act, Batch, CommandRecord, Durability, Evidence, Found, Reading};
 use tokio::sync::watch;
 
 use super::ending::{cut_short, reported};
@@ -14,6 +14,7 @@ use super::log::Log;
 use super::spool::{self, Spool};
 use crate::agent::Trouble;
 use crate::error::{During, Result, log_failure};
+use crate::events::Tell;
 use crate::live::Live;
 use crate::locks::lock;
 use crate::{Control, clock};
@@ -141,7 +142,11 @@ impl Follower {
     /// Records the command as it now stands and tells its readers. Says whether it was recorded.
     async fn publish(&mut self) -> bool {
         self.record.stored_bytes = self.stored;
-        let recorded = log_failure(self.control.store.put(&self.record).await.during("record a command"));
+        let Live { project, sandbox_name, .. } = &*self.live;
+        let batch = Batch::new().put(&self.record).command_ended(project, sandbox_name, &self.record);
+        let recorded = log_failure(
+            self.control.store.commit(batch, Durability::Process).await.during("record a command"),
+        );
         self.progress.send_modify(|progress| progress.record = self.record.clone());
         recorded.is_some()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use forkyard_protocol::log::Frame;
 use forkyard_store::CommandRecord;
-use forkyard_wire::{ApiError, Code, Command, EndReason};
+use forkyard_wire::{ApiError, Code, Command, CommandId, EndReason};
 use futures_util::{Stream, stream};
 use tokio::sync::watch;
 
@@ -46,6 +46,10 @@ impl CommandHandle {
             return refuse(Code::NotFound, format_args!("The output of {} is no longer kept.", record.id));
         }
         Ok(Self::new(watch::channel(Progress { record, stored }).1, args, path))
+    }
+
+    pub fn id(&self) -> CommandId {
+        self.progress.borrow().record.id.clone()
     }
 
     /// The command as it was at its start, however quickly it has ended since.

@@ -12,6 +12,7 @@ use tracing::Instrument;
 
 use crate::agent::Agent;
 use crate::error::{During, Result, log_failure};
+use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
 use crate::locks::lock;
@@ -28,12 +29,13 @@ const GRACE: u64 = 16 * MIB;
 impl Control {
     /// Boots sandboxes from the settings and the snapshot that they share, or their image if they have none,
     /// and records them with their new sessions. After a failure nothing is left of any of them.
-    /// The caller holds their locks.
+    /// `batch` is committed with them. The caller holds their locks.
     pub(super) async fn boot(
         self: &Arc<Self>,
         sandboxes: &mut [SandboxRecord],
         fetch: Option<&Fetch>,
         ticket: &Ticket,
+        batch: Batch,
     ) -> Result<Vec<SessionRecord>> {
         let Some(first) = sandboxes.first() else { return Ok(Vec::new()) };
         self.admit().await?;
@@ -59,7 +61,8 @@ impl Control {
             join_all(starts).await.into_iter().collect::<Result<()>>()?;
 
             fail_point("boot-before-commit");
-            let batch = sessions.iter().fold(sandboxes.iter().fold(Batch::new(), Batch::put), Batch::put);
+            let batch = sessions.iter().fold(sandboxes.iter().fold(batch, Batch::put), Batch::put);
+            let batch = sessions.iter().fold(batch, Batch::session_started);
             let effect = Effect {
                 sessions: sessions.iter().map(|session| session.id.clone()).collect(),
                 command: None,

@@ -7,6 +7,7 @@ use forkyard_wire::{Code, CreationMethod, Snapshot, SnapshotId, SnapshotOrigin, 
 
 use super::Owned;
 use crate::error::{During, Result, refuse};
+use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
 use crate::settings::DEFAULT_SNAPSHOT_LIFETIME;
@@ -52,7 +53,8 @@ impl Control {
         let snapshot = self.keep_disk(&owned.session, Keep { method, lifetime }, origin).await?;
         let snapshot = snapshot.ok_or("it is missing").during("find the session's disk")?;
         fail_point("checkpoint-after-snapshot");
-        if let Err(error) = self.store.commit(Batch::new().put(&snapshot), durability).await {
+        let batch = Batch::new().put(&snapshot).snapshot_created(&owned.sandbox.name, &snapshot);
+        if let Err(error) = self.store.commit(batch, durability).await {
             self.remove_snapshot_volume(&snapshot.id).await;
             return Err(error.into());
         }

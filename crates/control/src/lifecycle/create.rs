@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use forkyard_store::{Effect, Machine, Mounts, Project, SandboxRecord, SessionRecord, Settings, Totals};
+use forkyard_store::{
+    Batch, Effect, Machine, Mounts, Project, SandboxRecord, SessionRecord, Settings, Totals,
+};
 use forkyard_wire::{
     Code, ForksRequest, Purpose, SandboxId, SandboxReply, SandboxRequest, SandboxStatus, SessionId,
     SnapshotId, SnapshotOrigin, Source,
@@ -11,6 +13,7 @@ use forkyard_wire::{
 use rand::distr::{Alphanumeric, SampleString};
 
 use crate::error::{Result, log_failure, refuse};
+use crate::events::Tell;
 use crate::once::{Idempotency, Once, Ticket};
 use crate::source::Fetch;
 use crate::{Control, clock};
@@ -19,6 +22,7 @@ const DEFAULT_IMAGE: &str = "vercel/sandbox/universal";
 
 /// What new sandboxes are made from.
 struct Origin {
+    forked_from: Option<String>,
     machine: Machine,
     snapshot: Option<SnapshotId>,
     fetch: Option<Fetch>,
@@ -51,8 +55,15 @@ impl Control {
         let settings = self.settings(&project.id, &request, self.config.default_settings(&project)).await?;
         let mounts = self.mounts(&project.id, &settings, &request).await?.unwrap_or_default();
         let fetch = request.source.map(Fetch::of).transpose()?.flatten();
-        let origin =
-            Origin { machine, snapshot, fetch, settings, mounts, env: request.env.unwrap_or_default() };
+        let origin = Origin {
+            forked_from: None,
+            machine,
+            snapshot,
+            fetch,
+            settings,
+            mounts,
+            env: request.env.unwrap_or_default(),
+        };
         let names = vec![request.name.unwrap_or_else(random_name)];
         self.to_the_end(|control| async move {
             Ok(control.make(&project, origin, names, &ticket).await?.remove(0))
@@ -138,7 +149,15 @@ impl Control {
             }
             None => (source.sandbox.machine, source.sandbox.current_snapshot),
         };
-        Ok(Origin { machine, snapshot, fetch: None, settings, mounts, env })
+        Ok(Origin {
+            forked_from: Some(name.to_owned()),
+            machine,
+            snapshot,
+            fetch: None,
+            settings,
+            mounts,
+            env,
+        })
     }
 
     async fn make(
@@ -164,7 +183,10 @@ impl Control {
             }
             sandboxes.push(self.new_sandbox(project, &origin, name));
         }
-        let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket).await?;
+        let source = origin.forked_from.as_deref();
+        let events =
+            sandboxes.iter().fold(Batch::new(), |batch, sandbox| batch.sandbox_created(sandbox, source));
+        let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket, events).await?;
         Ok(sandboxes
             .into_iter()
             .zip(sessions)

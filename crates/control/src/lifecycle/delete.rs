@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use forkyard_store::{Batch, Durability, Project, SandboxRecord, SnapshotRecord};
-use forkyard_wire::{SandboxReply, SandboxStatus};
+use forkyard_wire::{EventType, SandboxReply, SandboxStatus};
 
 use super::Owned;
 use crate::error::{Result, log_failure};
+use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::locks::Exclusive;
 use crate::{Control, clock};
@@ -36,8 +37,10 @@ impl Control {
         owned.require_unheld()?;
         let Owned { sandbox, session, .. } = owned;
         let unfinished = session.stopped.is_none();
+        let mut batch = Batch::new();
         if unfinished {
             session.stopped = Some(self.power_off(session).await?);
+            batch = batch.session_stopped(session);
             log_failure(self.flush_drives(session).await);
             sandbox.expires_at = None;
             sandbox.set_status(SandboxStatus::Stopped, clock::now());
@@ -46,9 +49,11 @@ impl Control {
         let sessions = self.store.sessions_of(&sandbox.id).await?;
         let (orphans, locks) =
             if with_snapshots { self.orphans_of(sandbox).await? } else { Default::default() };
-        self.store
-            .commit(orphans.iter().fold(Batch::new().remove(sandbox), Batch::put), Durability::Disk)
-            .await?;
+        for orphan in orphans.iter().filter(|orphan| orphan.deleted) {
+            batch = batch.snapshot_deleted(Some(&sandbox.name), orphan);
+        }
+        let batch = batch.remove(sandbox).sandbox_changed(EventType::SandboxDeleted, sandbox);
+        self.store.commit(orphans.iter().fold(batch, Batch::put), Durability::Disk).await?;
         drop(locks);
         fail_point("delete-after-commit");
 
@@ -75,10 +80,15 @@ impl Control {
         let ids = self.store.snapshots_of(&sandbox.id).await?.into_iter().map(|snapshot| snapshot.id);
         let (snapshots, locks) = self.own_snapshots(&sandbox.project, ids).await?;
         let mut orphans = Vec::new();
-        for snapshot in snapshots.into_iter().filter(|snapshot| snapshot.pins.is_empty()) {
+        for snapshot in snapshots.into_iter().filter(|snapshot| snapshot.pins.is_empty() && !snapshot.deleted)
+        {
             let needed = self.store.is_current_snapshot(&snapshot, Some(&sandbox.id)).await?;
-            let deleted = snapshot.deleted || !needed;
-            orphans.push(SnapshotRecord { deleted, orphaned: needed, updated_at: clock::now(), ..snapshot });
+            orphans.push(SnapshotRecord {
+                deleted: !needed,
+                orphaned: needed,
+                updated_at: clock::now(),
+                ..snapshot
+            });
         }
         Ok((orphans, locks))
     }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use forkyard_store::{Batch, Durability, Keep, Pin, Project};
-use forkyard_wire::{Code, CreationMethod, SandboxReply, Snapshot, SnapshotId, StopReason};
+use forkyard_wire::{Code, CreationMethod, EventType, SandboxReply, Snapshot, SnapshotId, StopReason};
 
 use super::Owned;
 use crate::error::{Result, refuse};
+use crate::events::Tell;
 use crate::settings::{DEFAULT_SNAPSHOT_LIFETIME, snapshot_lifetime};
 use crate::snapshots::gone;
 use crate::{Control, clock, view};
@@ -41,10 +42,9 @@ impl Control {
                 .iter_mut()
                 .for_each(|snapshot| snapshot.set_pin(Pin::Sandbox(sandbox.id.clone()), held, now));
             (sandbox.held, sandbox.updated_at) = (held, now);
-            control
-                .store
-                .commit(snapshots.iter().fold(Batch::new().put(sandbox), Batch::put), Durability::Disk)
-                .await?;
+            let kind = if held { EventType::SandboxHeld } else { EventType::SandboxReleased };
+            let batch = Batch::new().put(sandbox).sandbox_changed(kind, sandbox);
+            control.store.commit(snapshots.iter().fold(batch, Batch::put), Durability::Disk).await?;
             Ok(control.config.reply(owned.sandbox, owned.session))
         })
         .await

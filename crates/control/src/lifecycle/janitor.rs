@@ -38,6 +38,8 @@ impl Control {
             }
         }
         log_failure(self.collect_images().await);
+        log_failure(self.expire_events().await);
+        log_failure(self.expire_audit().await);
         self.sweep_output().await?;
         let receipts = Batch::new().remove_receipts_before(clock::now().saturating_sub(RECEIPT_LIFETIME));
         Ok(self.store.commit(receipts, Durability::Process).await?)

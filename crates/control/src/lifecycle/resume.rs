@@ -97,8 +97,10 @@ impl Control {
     }
 
     async fn boot_owned(self: &Arc<Self>, owned: &mut Owned) -> Result<()> {
-        owned.session =
-            self.boot(std::slice::from_mut(&mut owned.sandbox), None, &Ticket::default()).await?.remove(0);
+        owned.session = self
+            .boot(std::slice::from_mut(&mut owned.sandbox), None, &Ticket::default(), Batch::new())
+            .await?
+            .remove(0);
         Ok(())
     }
 }

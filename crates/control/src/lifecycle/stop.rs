@@ -12,6 +12,7 @@ use forkyard_wire::{
 use super::Owned;
 use crate::command::cut_short;
 use crate::error::{During, Result, log_failure};
+use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::settings::{DEFAULT_SNAPSHOT_LIFETIME, snapshot_lifetime};
 use crate::{Control, clock, view};
@@ -199,7 +200,7 @@ impl Control {
         let mut batch = Batch::new();
         for mut command in self.store.unfinished_commands(&session.id).await? {
             command.ending = Some(cut_short(&command, session.stop.map(|stop| stop.reason)));
-            batch = batch.put(&command);
+            batch = batch.put(&command).command_ended(&sandbox.project, &sandbox.name, &command);
         }
         sandbox.totals.cpu_ms += stopped.cpu_ms;
         sandbox.totals.ingress_bytes += stopped.transfer.ingress;
@@ -214,9 +215,10 @@ impl Control {
                 (sandbox.machine, sandbox.current_snapshot) =
                     (snapshot.machine.clone(), Some(snapshot.id.clone()));
             }
-            (batch, durability) = (batch.put(snapshot), Durability::Disk);
+            (batch, durability) =
+                (batch.put(snapshot).snapshot_created(&sandbox.name, snapshot), Durability::Disk);
         }
-        Ok(self.store.commit(batch.put(sandbox).put(session), durability).await?)
+        Ok(self.store.commit(batch.put(sandbox).put(session).session_stopped(session), durability).await?)
     }
 
     async fn snapshot_made_by(&self, session: &SessionRecord) -> Result<Option<SnapshotRecord>> {

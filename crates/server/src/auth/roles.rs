@@ -25,12 +25,14 @@ fn ours(method: &str, path: &[&str]) -> Role {
         | ("GET", ["snapshots", _, "files" | "file" | "archive" | "export"])
         | ("GET", ["sessions", _, "ports" | "connections" | "processes" | "usage"])
         | ("GET", ["sessions", _, "commands", _] | ["sessions", _, "commands", _, "logs" | "output"])
+        | ("GET", ["events"] | ["events", "stream"])
         // Each of its tools checks the role.
         | (_, ["mcp"]) => Role::Read,
         (_, ["sandboxes" | "sessions" | "snapshots" | "templates", ..]) => Role::Run,
         (_, ["pulls"] | ["pulled-images", _]) => Role::Run,
         (_, ["registry-logins", _]) => Role::Admin,
         (_, ["project" | "network-ceiling" | "keys"] | ["projects" | "secrets" | "keys", _]) => Role::Admin,
+        (_, ["audit" | "webhooks", ..]) => Role::Admin,
         (_, ["projects"]) => Role::Owner,
         _ => Role::Operator,
     }

@@ -83,6 +83,7 @@ impl Tools {
         }))?;
         let session = self.control.resume(self.project.clone(), run.sandbox.clone()).await?.session.id;
         let handle = self.control.run(&self.project, &session, request, None).await?;
+        self.trail.concerning("command", handle.id().as_ref());
         self.report(&run.sandbox, handle, patience).await
     }
 

@@ -15,8 +15,8 @@ use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use forkyard_control::{Actor, Project};
-use forkyard_wire::{ApiError, Role};
+use forkyard_control::{Actor, Project, Trail};
+use forkyard_wire::{ApiError, AuditOutcome, Role};
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::tool::{IntoCallToolResult, ToolCallContext};
 use rmcp::model::{
@@ -32,9 +32,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use self::mistake::Mistake;
-use crate::Shared;
-use crate::auth::{Acting, Caller};
+use crate::auth::{Acting, Audited, Caller};
 use crate::extract::Body;
+use crate::{Shared, audit};
 
 const INSTRUCTIONS: &str = "Forkyard runs commands in isolated Linux sandboxes, which are known by name. \
     Create one, then run commands and read and write files in it. To try several approaches, fork it and \
@@ -52,6 +52,7 @@ struct Tools {
     control: Shared,
     project: Project,
     actor: Actor,
+    trail: Trail,
 }
 
 pub fn routes() -> OpenApiRouter<Shared> {
@@ -64,11 +65,12 @@ async fn serve(
     State(control): State<Shared>,
     Extension(project): Caller,
     Extension(actor): Acting,
+    Extension(trail): Audited,
     parts: Parts,
     // Parsed here first, for the limits on size and structure that every body has.
     Body(message): Body<Value>,
 ) -> Response {
-    let tools = Tools { control, project, actor };
+    let tools = Tools { control, project, actor, trail };
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
@@ -88,6 +90,16 @@ impl Tools {
     fn permit(&self, tool: &Tool) -> Result<(), ApiError> {
         let read_only = tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
         self.actor.require(if read_only { Role::Read } else { Role::Run })
+    }
+
+    /// Every call of a tool is audited, with the arguments that name objects and no others.
+    fn note(&self, tool: &Tool, request: &CallToolRequestParams) {
+        self.trail.doing(audit::of_tool(&tool.name));
+        for (kind, argument) in [("sandbox", "sandbox"), ("sandbox", "base"), ("command", "commandId")] {
+            if let Some(name) = request.arguments.as_ref().and_then(|all| all.get(argument)?.as_str()) {
+                self.trail.concerning(kind, name);
+            }
+        }
     }
 }
 
@@ -114,14 +126,22 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        if let Some(Err(refusal)) = TOOLS.get(&request.name).map(|tool| self.permit(tool)) {
-            return Told::Err(refusal.into()).into_call_tool_result();
+        if let Some(tool) = TOOLS.get(&request.name) {
+            self.note(tool, &request);
+            if let Err(refusal) = self.permit(tool) {
+                self.trail.conclude(AuditOutcome::Denied, Some(refusal.code));
+                return Told::Err(refusal.into()).into_call_tool_result();
+            }
         }
         let hung_up = context.ct.clone();
         let call = TOOLS.call(ToolCallContext::new(self, request, context));
-        hung_up
+        let answer = hung_up
             .run_until_cancelled(call)
             .await
-            .unwrap_or_else(|| Err(ErrorData::internal_error("cancelled", None)))
+            .ok_or_else(|| ErrorData::internal_error("cancelled", None))?;
+        if !matches!(&answer, Ok(CallToolResponse::Complete(result)) if result.is_error != Some(true)) {
+            self.trail.conclude(AuditOutcome::Failed, None);
+        }
+        answer
     }
 }

@@ -78,6 +78,7 @@ impl Tools {
             "networkPolicy": wanted.allowed_domains.map(|hosts| json!({ "mode": "custom", "allowedDomains": hosts })),
         }))?;
         let created = self.control.create(self.project.clone(), request, None).await?;
+        self.trail.concerning("sandbox", &created.sandbox.name);
         Ok(format!("Created {}", describe(&created.sandbox)))
     }
 
@@ -100,6 +101,7 @@ impl Tools {
         let live = Some(source.status == SandboxStatus::Running);
         let request = ForksRequest { names, live, ..ForksRequest::default() };
         let forks = self.control.fork(self.project.clone(), sandbox, request, None).await?;
+        forks.iter().for_each(|fork| self.trail.concerning("sandbox", &fork.sandbox.name));
         Ok(forks.iter().map(|fork| format!("Created {}", describe(&fork.sandbox))).collect())
     }
 

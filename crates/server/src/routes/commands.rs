@@ -10,7 +10,7 @@ use forkyard_wire::{
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::auth::{Acting, Caller};
+use crate::auth::{Acting, Audited, Caller};
 use crate::error::{Answer, Failure};
 use crate::extract::{Body, Keyed, Path, Query};
 use crate::{Shared, stream};
@@ -42,11 +42,13 @@ pub fn records() -> Routes {
 async fn run(
     State(control): State<Shared>,
     Extension(project): Caller,
+    Extension(trail): Audited,
     Path(session): Path<SessionId>,
     Keyed(request, key): Keyed<CommandRequest>,
 ) -> Result<Response, Failure> {
     let (wait, logs) = (request.wait == Some(true), request.logs == Some(true));
     let handle = control.run(&project, &session, request, key).await?;
+    trail.concerning("command", handle.id().as_ref());
     Ok(if wait {
         stream::run(handle, logs)
     } else {

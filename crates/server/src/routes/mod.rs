@@ -11,6 +11,7 @@ mod inspect;
 mod pool;
 mod ports;
 mod project;
+mod record;
 mod sandboxes;
 mod sessions;
 mod snapshots;
@@ -18,6 +19,7 @@ mod state;
 mod templates;
 mod terminals;
 mod v1;
+mod webhooks;
 
 use utoipa_axum::router::OpenApiRouter;
 
@@ -43,6 +45,8 @@ pub fn all() -> Routes {
         .merge(inspect::routes())
         .merge(crate::mcp::routes())
         .merge(project::routes())
+        .merge(record::routes())
+        .merge(webhooks::routes())
         .merge(state::routes())
         .merge(templates::routes())
         .merge(drives::routes())

@@ -1,6 +1,7 @@
 """Every call, described once for both clients."""
 
 from .activity import ActivityCalls
+from .history import HistoryCalls
 from .inspecting import InspectingCalls
 from .network import NetworkCalls
 from .state import StateCalls
@@ -8,5 +9,5 @@ from .storage import StorageCalls
 from .teams import TeamCalls
 
 
-class Calls(ActivityCalls, InspectingCalls, NetworkCalls, StateCalls, StorageCalls, TeamCalls):
+class Calls(ActivityCalls, HistoryCalls, InspectingCalls, NetworkCalls, StateCalls, StorageCalls, TeamCalls):
     pass

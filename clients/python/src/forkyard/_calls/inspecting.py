@@ -2,12 +2,11 @@
 
 import base64
 import json
-from collections.abc import Iterable, Iterator
-from http import HTTPStatus
+from collections.abc import Iterable
 from typing import Any
 
 from .._connection import call, stream
-from .._request import ForkyardError, Request, member, piece
+from .._request import Lines, Request, member, piece
 from .._subjects import CommandLike, SandboxLike, Subject, command_ids, reference, sandbox_name, subject_path
 from ..records import CommandRecord, Diff, Explanation, Listing, LogLine, OutputChunk, OutputEnd
 
@@ -20,7 +19,7 @@ class InspectingCalls:
     @stream
     def logs(self, command: CommandLike) -> Request[Iterable[LogLine]]:
         """A command's output from its start to its end."""
-        return Request("GET", [*_command_path(command), "logs"], _Lines().feed)
+        return Request("GET", [*_command_path(command), "logs"], Lines().feed)
 
     @stream
     def output(
@@ -30,7 +29,7 @@ class InspectingCalls:
 
         `offset` is the number of bytes to leave out, counted over both streams together.
         """
-        lines = _Lines()
+        lines = Lines()
         path, query = [*_command_path(command), "output"], {"offset": offset, "follow": follow}
         return Request("GET", path, lambda chunk: map(_decoded, lines.feed(chunk)), query=query)
 
@@ -93,17 +92,3 @@ def _command_path(command: CommandLike) -> list[str]:
 
 def _decoded(record: Any) -> Any:
     return {**record, "data": base64.b64decode(record["data"])} if "data" in record else record
-
-
-class _Lines:
-    """Parses a stream that has one JSON value on each line."""
-
-    def __init__(self) -> None:
-        self._partial = b""
-
-    def feed(self, chunk: bytes) -> Iterator[Any]:
-        *lines, self._partial = (self._partial + chunk).split(b"\n")
-        for record in map(json.loads, filter(bytes.strip, lines)):
-            if record.get("stream") == "error":
-                raise ForkyardError(HTTPStatus.OK, record["data"]["code"], record["data"]["message"])
-            yield record

@@ -2,6 +2,7 @@
 
 from .activity import *  # noqa: F403
 from .explanation import *  # noqa: F403
+from .history import *  # noqa: F403
 from .inspecting import *  # noqa: F403
 from .network import *  # noqa: F403
 from .state import *  # noqa: F403

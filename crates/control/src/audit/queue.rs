@@ -1,0 +1,163 @@
+//! The entries that are not in the database yet, and the bounds on them. No I/O and no clock.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem;
+use std::time::{Duration, Instant};
+
+use forkyard_wire::{AuditEntry, AuditOutcome};
+
+/// Callers without a valid key get this many entries in each window, all together. The rest are counted.
+const STRANGERS_PER_WINDOW: u32 = 60;
+const WINDOW: Duration = Duration::from_secs(60);
+/// Reached only while the database cannot be written.
+const MAX_WAITING: usize = 100_000;
+
+/// The entry of a request that is under way.
+#[derive(Debug)]
+pub struct Draft {
+    pub entry: AuditEntry,
+    /// It is recorded only if it is denied.
+    pub routine: bool,
+    /// Its key or token was valid.
+    pub authenticated: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Queue {
+    drafts: HashMap<u64, Draft>,
+    last_draft: u64,
+    closed: bool,
+    waiting: VecDeque<AuditEntry>,
+    window_ends: Option<Instant>,
+    strangers: u32,
+    skipped: u64,
+    overflowed: u64,
+}
+
+impl Queue {
+    /// Gives the draft's number, unless the server is stopping.
+    pub fn begin(&mut self, draft: Draft) -> Option<u64> {
+        if self.closed {
+            return None;
+        }
+        self.last_draft += 1;
+        self.drafts.insert(self.last_draft, draft);
+        Some(self.last_draft)
+    }
+
+    pub fn draft(&mut self, number: u64) -> Option<&mut Draft> {
+        self.drafts.get_mut(&number)
+    }
+
+    pub fn finish(&mut self, number: u64, stamp: impl Fn(AuditEntry) -> AuditEntry, now: Instant) {
+        let Some(Draft { entry, routine, authenticated }) = self.drafts.remove(&number) else { return };
+        if routine && entry.outcome != AuditOutcome::Denied {
+            return;
+        }
+        if !authenticated && !self.admits_stranger(now) {
+            self.skipped += 1;
+        } else if self.waiting.len() >= MAX_WAITING {
+            self.overflowed += 1;
+        } else {
+            self.waiting.push_back(stamp(entry));
+        }
+    }
+
+    /// Finishes the requests under way as they stand, and begins no more.
+    pub fn close(&mut self, stamp: impl Fn(AuditEntry) -> AuditEntry, now: Instant) {
+        self.closed = true;
+        for number in self.drafts.keys().copied().collect::<Vec<_>>() {
+            self.finish(number, &stamp, now);
+        }
+    }
+
+    /// Adds an entry for each count of requests that got none, if its time has come. Says how many wait.
+    pub fn settle(&mut self, stamp: impl Fn(AuditEntry) -> AuditEntry, now: Instant) -> usize {
+        if self.skipped > 0 && (self.closed || self.window_ends.is_some_and(|end| end <= now)) {
+            self.waiting.push_back(stamp(tally(
+                "audit.skip",
+                AuditOutcome::Denied,
+                mem::take(&mut self.skipped),
+            )));
+        }
+        if self.overflowed > 0 && (self.closed || self.waiting.len() < MAX_WAITING) {
+            let count = mem::take(&mut self.overflowed);
+            self.waiting.push_back(stamp(tally("audit.overflow", AuditOutcome::Failed, count)));
+        }
+        self.waiting.len()
+    }
+
+    /// They stay until they are [`Self::written`].
+    pub fn oldest(&self, count: usize) -> Vec<AuditEntry> {
+        self.waiting.iter().take(count).cloned().collect()
+    }
+
+    pub fn written(&mut self, count: usize) {
+        self.waiting.drain(..count);
+    }
+
+    fn admits_stranger(&mut self, now: Instant) -> bool {
+        if self.window_ends.is_none_or(|end| end <= now) {
+            (self.window_ends, self.strangers) = (Some(now + WINDOW), 0);
+        }
+        self.strangers = self.strangers.saturating_add(1);
+        self.strangers <= STRANGERS_PER_WINDOW
+    }
+}
+
+/// An entry that still lacks its id and its time.
+pub fn blank(action: String, outcome: AuditOutcome) -> AuditEntry {
+    AuditEntry {
+        id: String::new(),
+        at: 0,
+        actor: None,
+        action,
+        objects: Vec::new(),
+        outcome,
+        code: None,
+        route: None,
+        request_id: None,
+        address: None,
+        count: None,
+    }
+}
+
+fn tally(action: &str, outcome: AuditOutcome, count: u64) -> AuditEntry {
+    AuditEntry { count: Some(count), ..blank(action.to_owned(), outcome) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::identity;
+
+    use super::*;
+
+    fn request(queue: &mut Queue, authenticated: bool, now: Instant) {
+        let entry = blank("file.read".to_owned(), AuditOutcome::Denied);
+        let number = queue.begin(Draft { entry, routine: false, authenticated }).unwrap();
+        queue.finish(number, identity, now);
+    }
+
+    #[test]
+    fn strangers_beyond_the_bound_are_counted_when_their_window_ends_and_crowd_out_no_key() {
+        let (mut queue, start) = (Queue::default(), Instant::now());
+        (0..100).for_each(|_| request(&mut queue, false, start));
+        request(&mut queue, true, start);
+        assert_eq!(queue.settle(identity, start), 61);
+        assert_eq!(queue.settle(identity, start + WINDOW), 62);
+        assert_eq!(queue.oldest(62)[61].count, Some(40));
+        request(&mut queue, false, start + WINDOW);
+        assert_eq!(queue.settle(identity, start + WINDOW), 63);
+    }
+
+    #[test]
+    fn an_overflow_is_owned_up_to_once_there_is_room() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        (0..MAX_WAITING + 3).for_each(|_| request(&mut queue, true, now));
+        assert_eq!(queue.settle(identity, now), MAX_WAITING);
+        queue.written(MAX_WAITING);
+        queue.settle(identity, now);
+        let [entry] = queue.oldest(2).try_into().unwrap();
+        assert_eq!((entry.action.as_str(), entry.count), ("audit.overflow", Some(3)));
+    }
+}

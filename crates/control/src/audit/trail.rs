@@ -1,0 +1,126 @@
+//! One request's entry, filled in as the request goes.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use forkyard_store::Project;
+use forkyard_wire::{AuditActor, AuditEntry, AuditOutcome, Code, RequestId, check_image_name, check_name};
+use serde_json::json;
+
+use super::queue::{Draft, blank};
+use super::stamp;
+use crate::error::Result;
+use crate::locks::lock;
+use crate::{Actor, Control, Seat};
+
+/// What is known of a request before anything is done about it.
+#[derive(Debug)]
+pub struct Attempt {
+    /// Absent for a routine read, which is recorded only if it is denied.
+    pub action: Option<String>,
+    pub route: String,
+    pub request_id: Option<RequestId>,
+    pub address: Option<IpAddr>,
+}
+
+/// Dropping it puts the entry on record, as interrupted if it has no other outcome by then.
+#[derive(Debug)]
+pub struct OpenTrail(pub Trail);
+
+/// Adds to the entry, for as long as that is open.
+#[derive(Clone, Debug)]
+pub struct Trail {
+    control: Arc<Control>,
+    number: u64,
+}
+
+impl Control {
+    /// Absent once the log is closed, after which no request may be carried out.
+    pub fn open_trail(self: &Arc<Self>, attempt: Attempt) -> Option<OpenTrail> {
+        let Attempt { action, route, request_id, address } = attempt;
+        let routine = action.is_none();
+        let entry = blank(action.unwrap_or_else(|| "api.access".to_owned()), AuditOutcome::Interrupted);
+        let entry = AuditEntry { route: Some(route), request_id, address, ..entry };
+        let number = lock(&self.audit.queue).begin(Draft { entry, routine, authenticated: false })?;
+        Some(OpenTrail(Trail { control: Arc::clone(self), number }))
+    }
+}
+
+impl Trail {
+    pub fn by(&self, home: &Project, actor: &Actor) {
+        let actor = AuditActor {
+            key_id: actor.key_id().cloned(),
+            name: actor.name.clone(),
+            role: actor.role,
+            team_id: home.team.clone(),
+            project_id: home.id.clone(),
+        };
+        self.edit(|draft| (draft.entry.actor, draft.authenticated) = (Some(actor), true));
+    }
+
+    /// The request has a terminal's token, which stands for whoever asked for it.
+    pub async fn by_holder_of(&self, seat: &Seat) -> Result<()> {
+        self.by(&self.control.project_record(&seat.project).await?, &seat.actor);
+        Ok(())
+    }
+
+    /// The request's key was refused. If it has expired or been revoked, the entry says whose it was.
+    pub async fn by_lapsed(&self, token: &str) {
+        if let Ok(Some(key)) = self.control.key_of(token).await {
+            let actor = AuditActor {
+                key_id: Some(key.id),
+                name: key.name,
+                role: key.role,
+                team_id: key.team,
+                project_id: key.project,
+            };
+            self.edit(|draft| draft.entry.actor = Some(actor));
+        }
+    }
+
+    /// Names the action of a request whose route does not tell it.
+    pub fn doing(&self, action: String) {
+        self.edit(|draft| (draft.entry.action, draft.routine) = (action, false));
+    }
+
+    /// Adds an object. Text that could be no object's name or id is left out.
+    pub fn concerning(&self, kind: &str, name: &str) {
+        if check_name(kind, name).is_err() && check_image_name(kind, name).is_err() {
+            return;
+        }
+        let object = format!("{kind}:{name}");
+        self.edit(|Draft { entry, .. }| {
+            if !entry.objects.contains(&object) {
+                entry.objects.push(object);
+            }
+        });
+    }
+
+    /// The first outcome stands, since an MCP tool's failure travels in a reply that is a success.
+    pub fn conclude(&self, outcome: AuditOutcome, code: Option<Code>) {
+        self.edit(|Draft { entry, .. }| {
+            if entry.outcome == AuditOutcome::Interrupted {
+                entry.outcome = outcome;
+                entry.code = json!(code).as_str().map(str::to_owned);
+            }
+        });
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Draft) -> T) -> Option<T> {
+        lock(&self.control.audit.queue).draft(self.number).map(change)
+    }
+}
+
+impl Drop for OpenTrail {
+    fn drop(&mut self) {
+        let Self(trail) = self;
+        // Asked now, because the sandbox may be gone by the time that the entry is written.
+        if let Some((project, session)) = trail.edit(|draft| super::lone_session(&draft.entry)).flatten()
+            && let Some(live) = trail.control.live(&session).filter(|live| live.project == project)
+        {
+            trail.concerning("sandbox", &live.sandbox_name);
+        }
+        lock(&trail.control.audit.queue).finish(trail.number, stamp, Instant::now());
+    }
+}

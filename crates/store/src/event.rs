@@ -1,0 +1,147 @@
+//! Events, which are numbered inside the commit that they are part of.
+//!
+//! There is one writer, so whoever has seen an event can also see all of its project's earlier ones.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+use forkyard_wire::{Event, EventType, ProjectId, SortOrder};
+use sqlx::Row;
+use tokio::sync::watch;
+
+use crate::batch::{Statement, Value};
+use crate::{Batch, Durability, Error, Store};
+
+const TABLE: &str = "events";
+/// The id of the project's last event, or 0.
+const HEAD: &str = "COALESCE(
+    (SELECT max(id) FROM events WHERE project = $1), (SELECT event FROM event_horizons WHERE project = $1), 0)";
+/// Few enough that removing them holds up no other commit for long.
+const REMOVED_AT_ONCE: u32 = 500;
+
+#[derive(Clone, Debug)]
+pub struct EventFilter {
+    pub project: ProjectId,
+    pub sandbox: Option<String>,
+    /// Empty for all.
+    pub kinds: Vec<EventType>,
+}
+
+/// One for each project that anyone has followed, rung after each commit that has an event of it.
+#[derive(Debug, Default)]
+pub(crate) struct Bells(Mutex<HashMap<ProjectId, watch::Sender<()>>>);
+
+impl Bells {
+    pub fn ring(&self, projects: &[ProjectId]) {
+        let bells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        projects.iter().filter_map(|project| bells.get(project)).for_each(|bell| bell.send_replace(()));
+    }
+}
+
+impl Batch {
+    /// Adds an event, which gets its project's next id.
+    pub fn tell(mut self, project: &ProjectId, event: &Event) -> Self {
+        if !self.told.contains(project) {
+            self.told.push(project.clone());
+        }
+        let sql = format!(
+            "INSERT INTO events (project, id, at, type, sandbox, record) VALUES ($1, {HEAD} + 1, $2, $3, $4, $5)"
+        );
+        let values = vec![
+            Value::text(project),
+            Value::number(event.at),
+            Value::Text(event.kind.to_string()),
+            Value::optional(event.sandbox.as_ref()),
+            Value::Text(serde_json::to_string(event).expect("an event has only text for keys")),
+        ];
+        self.with(Statement { sql, values })
+    }
+}
+
+impl Store {
+    /// Changes whenever the project has new events.
+    pub fn event_bell(&self, project: &ProjectId) -> watch::Receiver<()> {
+        let mut bells = self.bells.0.lock().unwrap_or_else(PoisonError::into_inner);
+        bells.entry(project.clone()).or_default().subscribe()
+    }
+
+    /// The id of the project's last event, or 0.
+    pub async fn event_head(&self, project: &ProjectId) -> Result<u64, Error> {
+        self.event_id(format!("SELECT {HEAD}"), vec![Value::text(project)]).await
+    }
+
+    /// The id of the last event that is no longer kept, or 0.
+    pub async fn event_horizon(&self, project: &ProjectId) -> Result<u64, Error> {
+        let sql = "SELECT COALESCE(max(event), 0) FROM event_horizons WHERE project = $1";
+        self.event_id(sql.to_owned(), vec![Value::text(project)]).await
+    }
+
+    /// Up to `count` of the events whose ids lie between `after` and `before`.
+    pub async fn events(
+        &self,
+        filter: &EventFilter,
+        [after, before]: [u64; 2],
+        order: SortOrder,
+        count: u32,
+    ) -> Result<Vec<Event>, Error> {
+        let mut values = vec![Value::text(&filter.project), Value::number(after), Value::number(before)];
+        let mut parameter = |value| {
+            values.push(value);
+            format!("${}", values.len())
+        };
+        let mut sql = "SELECT id, record FROM events WHERE project = $1 AND id > $2 AND id < $3".to_owned();
+        if let Some(sandbox) = &filter.sandbox {
+            // Left to itself, SQLite would rather walk all the project's events than use the index.
+            sql = sql.replace("FROM events", "FROM events INDEXED BY events_by_sandbox");
+            sql += &format!(" AND sandbox = {}", parameter(Value::text(sandbox)));
+        }
+        if !filter.kinds.is_empty() {
+            let kinds: Vec<_> =
+                filter.kinds.iter().map(|kind| parameter(Value::Text(kind.to_string()))).collect();
+            sql += &format!(" AND type IN ({})", kinds.join(", "));
+        }
+        let direction = if order == SortOrder::Asc { "ASC" } else { "DESC" };
+        sql += &format!(" ORDER BY id {direction} LIMIT {}", parameter(Value::number(count)));
+
+        let rows = Statement { sql, values }.into_query().fetch_all(&self.readers).await.map_err(unread)?;
+        rows.iter()
+            .map(|row| {
+                let id: i64 = row.try_get(0).map_err(unread)?;
+                let json: String = row.try_get(1).map_err(unread)?;
+                let event =
+                    serde_json::from_str(&json).map_err(|source| Error::Decode { table: TABLE, source })?;
+                Ok(Event { id: id.cast_unsigned(), ..event })
+            })
+            .collect()
+    }
+
+    /// Removes the project's events from before `time`, with their deliveries.
+    pub async fn remove_events_before(&self, project: &ProjectId, time: u64) -> Result<(), Error> {
+        let oldest = "SELECT COALESCE(max(id), 0)
+            FROM (SELECT id, at FROM events WHERE project = $1 ORDER BY id LIMIT $2) AS oldest WHERE at < $3";
+        let removals = [
+            "INSERT INTO event_horizons VALUES ($1, $2) ON CONFLICT (project) DO UPDATE SET event = excluded.event",
+            "DELETE FROM events WHERE project = $1 AND id <= $2",
+            "DELETE FROM deliveries WHERE webhook IN (SELECT id FROM webhooks WHERE project = $1) AND event <= $2",
+        ];
+        loop {
+            let values = vec![Value::text(project), Value::number(REMOVED_AT_ONCE), Value::number(time)];
+            let last = self.event_id(oldest.to_owned(), values).await?;
+            if last == 0 {
+                return Ok(());
+            }
+            let values = vec![Value::text(project), Value::number(last)];
+            let statements = removals.map(|sql| Statement { sql: sql.to_owned(), values: values.clone() });
+            self.commit(statements.into_iter().fold(Batch::new(), Batch::with), Durability::Process).await?;
+        }
+    }
+
+    async fn event_id(&self, sql: String, values: Vec<Value>) -> Result<u64, Error> {
+        let row = Statement { sql, values }.into_query().fetch_one(&self.readers).await.map_err(unread)?;
+        row.try_get(0).map(i64::cast_unsigned).map_err(unread)
+    }
+}
+
+fn unread(source: sqlx::Error) -> Error {
+    Error::Read { table: TABLE, source }
+}
