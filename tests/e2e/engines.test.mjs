@@ -7,8 +7,8 @@ import test from "node:test";
 
 import { KITS } from "./engines/engine.mjs";
 import { apiOf } from "./support/api.mjs";
-import { footprint, idleFootprint } from "./support/host.mjs";
-import { untilEqual } from "./support/poll.mjs";
+import { footprint, idleFootprint, sandboxProcesses, statusOf } from "./support/host.mjs";
+import { until, untilEqual } from "./support/poll.mjs";
 import { E2E_ROOT } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { startServer } from "./support/server.mjs";
@@ -22,6 +22,13 @@ const api = apiOf(server);
 const install = () => fs.symlinkSync(join(KITS, "gvisor"), join(kits, "gvisor"));
 const remove = (name) => fs.rmSync(join(kits, name), { recursive: true, force: true });
 const enginesOf = ({ sandbox, session }) => [sandbox.engine, session.engine];
+
+async function processesNamed(...names) {
+  const pids = await sandboxProcesses(server);
+  return names.map((name) =>
+    pids.find((pid) => fs.readFileSync(`/proc/${pid}/cmdline`, "utf8").startsWith(name)),
+  );
+}
 
 test.afterEach(async () => {
   await api.updateProject({ minimumEngine: "container", defaultEngine: "container" });
@@ -99,6 +106,43 @@ test("a kit that cannot start says why, and neither it nor a sandbox that ran le
   await api.create({ __engine: "gvisor" });
   await server.deleteSandboxes();
   await untilEqual(() => footprint(server), idle);
+});
+
+test("gVisor's kernel and file server are filtered, in a jail that has only runsc and the sandbox's files", async () => {
+  install();
+  await api.create({ __engine: "gvisor" });
+  const rootOf = (pid) => fs.readdirSync(`/proc/${pid}/root`);
+  const [monitor, kernel, files] = await processesNamed("forkyard-agent", "runsc-sandbox", "runsc-gofer");
+
+  assert.deepEqual(rootOf(monitor), ["dev", "guest", "proc", "run", "sys", "tmp", "usr", "whole-proc"]);
+  assert.deepEqual(fs.readdirSync(`/proc/${monitor}/root/usr`, { recursive: true }), ["bin", "bin/runsc"]);
+  assert.deepEqual(rootOf(kernel), ["etc", "proc"]);
+  assert.ok(rootOf(files).includes("vercel") && !rootOf(files).includes("guest"));
+  for (const pid of [kernel, files]) {
+    assert.ok(Number(statusOf(pid).Seccomp_filters) > Number(statusOf(monitor).Seccomp_filters));
+  }
+  for (const kind of ["user", "mnt", "pid", "net", "ipc"]) {
+    assert.notEqual(fs.readlinkSync(`/proc/${monitor}/ns/${kind}`), fs.readlinkSync(`/proc/self/ns/${kind}`));
+  }
+});
+
+test("a guest that freezes its agent holds up neither a restart nor, for long, its own stop", async () => {
+  install();
+  const { session } = await api.create({ name: "frozen", __engine: "gvisor" });
+  const statusNow = async () => (await api.session(session.id)).session.status;
+  const script = "echo kept >/note; until [ -e /tmp/go ]; do sleep 0.05; done; kill -STOP 1; touch /frozen";
+  await api.run(session.id, { command: "sh", args: ["-c", script], sudo: true });
+  // Its answer may be frozen too.
+  api.write(session.id, "/tmp/go", "").catch(() => {});
+  const [monitor] = await processesNamed("forkyard-agent");
+  await until("the agent to be frozen", () => fs.existsSync(`/proc/${monitor}/root/guest/frozen`));
+
+  const stop = api.stop(session.id).catch((error) => error.message);
+  await untilEqual(statusNow, "stopping");
+  await server.restart({ signal: "SIGKILL" });
+  assert.deepEqual([await stop, await statusNow()], ["fetch failed", "stopping"]);
+  await untilEqual(statusNow, "stopped");
+  assert.equal((await server.cli("files", "cat", "frozen", "/note")).stdout, "kept\n");
 });
 
 test("the command line chooses engines in any letter case, and `doctor` says what each can do", async () => {

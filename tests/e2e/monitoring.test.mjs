@@ -72,6 +72,9 @@ test("usage follows what a session does, and outlasts it and the server for the 
     assert.ok(after[field] >= least && after[field] > before[field], `${field} is ${after[field]}`);
   }
   assert.match((await server.cli("usage", sandbox.name)).stdout, /^TIME +CPU.*\n\d{4}-/);
+  const brief = await createSandbox(context, server);
+  await brief.stop();
+  assert.notDeepEqual(await forkyard.getUsage(brief), []);
   await forkyard.updateProject({ logRetention: 0 });
   const expired = await server.request("GET", `/forkyard/v1/sessions/${session.sessionId}/usage`);
   assertRefusal(expired, 404, "not_found", "retention");

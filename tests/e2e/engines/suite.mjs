@@ -131,13 +131,37 @@ export async function testEngine(engine, others) {
     assert.equal((await attempt(writer, "cat /tmp/private")).stdout, traits.setuid ? "mine\n" : "");
   });
 
-  test("a terminal has its size, input and exit code", async () => {
+  test(`extended attributes ${traits.attributes ? "can" : "cannot"} be set`, async () => {
+    const program = `import os; os.setxattr("marked", "user.a", b"b"); print(os.getxattr("marked", "user.a"))`;
+    const { stdout, stderr } = await attempt(session, `touch marked; python3 -c '${program}'`);
+    assert.match(stdout + stderr, traits.attributes ? /^b'b'\n$/ : /Operation not supported/);
+  });
+
+  async function openTerminal(script) {
     const ticket = await server.call("POST", `${sessionPath(sandbox)}/interactive`, { json: {} });
-    const args = ["-c", "stty size; read -r line; echo got $line; exit 7"];
-    const terminal = await Terminal.open(ticket, { command: "bash", args, cols: 132, rows: 43 });
+    return Terminal.open(ticket, { command: "bash", args: ["-c", script], cols: 132, rows: 43 });
+  }
+
+  test(`a terminal has input, an exit code and a size, whose change ${traits.resizeSignal ? "is" : "is not"} signalled`, async () => {
+    const terminal = await openTerminal(`trap 'signalled=true' WINCH; stty size; read -r line
+      until [ "$(stty size)" = "30 100" ]; do sleep 0.05; done; echo got $line \${signalled:-false}; exit 7`);
     await terminal.shows("43 132");
     terminal.type("typed\r");
-    assert.deepEqual(await terminal.end(), { output: "43 132\r\ntyped\r\ngot typed\r\n", code: 7 });
+    await terminal.shows("typed");
+    terminal.send({ type: "resize", cols: 100, rows: 30 });
+    const output = `43 132\r\ntyped\r\ngot typed ${traits.resizeSignal}\r\n`;
+    assert.deepEqual(await terminal.end(), { output, code: 7 });
+  });
+
+  test("Ctrl-C interrupts a terminal's program, and a disconnect hangs it up", async () => {
+    const terminal = await openTerminal(
+      `trap 'echo interrupted' INT; trap 'touch /tmp/hung-up; exit' HUP; echo ready; ${gate("never")}`,
+    );
+    await terminal.shows("ready");
+    terminal.type("\x03");
+    await terminal.shows("interrupted");
+    terminal.socket.terminate();
+    await shell(session, gate("hung-up"));
   });
 
   test("a preview carries requests and WebSockets to a server bound to localhost, which is listed", async () => {
