@@ -10,6 +10,8 @@ export interface SandboxRecord {
   currentSnapshotId?: string;
   persistent: boolean;
   held?: boolean;
+  /** The name of the sandbox that it is a fork of. */
+  forkedFrom?: string;
   engine: Engine;
   vcpus: number;
   /** In MiB. */

@@ -23,6 +23,7 @@ impl Config {
             current_snapshot_id: record.current_snapshot,
             persistent: settings.persistent,
             held: record.held.then_some(true),
+            forked_from: record.lineage.map(|lineage| lineage.parent),
             engine: settings.engine,
             vcpus: settings.vcpus,
             memory: u64::from(settings.vcpus) * self.memory_per_vcpu / MIB,

@@ -45,7 +45,7 @@ pub use page::{History, Page, PageRequest};
 pub use preview::PreviewRecord;
 pub use pull::{LoginRecord, PulledImage};
 pub use receipt::{Effect, Receipt};
-pub use sandbox::{Machine, SandboxRecord, Settings, Totals};
+pub use sandbox::{Lineage, Machine, SandboxRecord, Settings, Totals};
 pub use seal::{Sealed, Sealer};
 pub use session::{Keep, SessionRecord, Stop, Stopped};
 pub use snapshot::{Pin, SnapshotRecord};

@@ -19,6 +19,7 @@ pub struct SandboxRecord {
     pub id: SandboxId,
     pub project: ProjectId,
     pub name: String,
+    pub lineage: Option<Lineage>,
     pub machine: Machine,
     pub settings: Settings,
     /// Apart from the settings, because a fork does not inherit them.
@@ -39,6 +40,15 @@ pub struct SandboxRecord {
     pub created_at: u64,
     pub updated_at: u64,
     pub status_updated_at: u64,
+}
+
+/// Where a fork comes from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The name of the sandbox that was forked.
+    pub parent: String,
+    /// The id of its first ancestor, which may have been deleted since.
+    pub family: SandboxId,
 }
 
 /// What lies beneath a disk. It is fixed when the disk is first made, and follows it into snapshots.
@@ -89,6 +99,10 @@ pub struct Totals {
 }
 
 impl SandboxRecord {
+    pub fn family(&self) -> &SandboxId {
+        self.lineage.as_ref().map_or(&self.id, |lineage| &lineage.family)
+    }
+
     pub fn set_status(&mut self, status: SandboxStatus, now: u64) {
         (self.status, self.status_updated_at, self.updated_at) = (status, now, now);
     }
@@ -107,6 +121,7 @@ impl Record for SandboxRecord {
         vec![
             ("project", Value::text(&self.project)),
             ("name", Value::text(&self.name)),
+            ("family", Value::text(self.family())),
             ("status", Value::text(status_text(self.status))),
             ("image", Value::text(&self.machine.image)),
             ("current_snapshot", Value::optional(self.current_snapshot.as_ref())),
@@ -152,6 +167,10 @@ impl Store {
         }
         if let Some(status) = query.status {
             select = select.equal("status", status_text(status));
+        }
+        if let Some(name) = &query.family_of {
+            let related = "family = (SELECT family FROM sandboxes WHERE project = ? AND name = ?)";
+            select = select.filter(related, [Value::text(project), Value::text(name)]);
         }
         let column = match query.sort_by {
             SandboxSort::CreatedAt => "created_at",

@@ -24,6 +24,8 @@ pub struct Sandbox {
     pub persistent: bool,
     /// Ours: present, and true, while it can only be read and forked.
     pub held: Option<bool>,
+    /// Ours: the name of the sandbox that it is a fork of. If that was deleted, a newer one may have the name.
+    pub forked_from: Option<String>,
     pub engine: Engine,
     pub vcpus: u32,
     /// In MiB.
@@ -108,6 +110,8 @@ pub struct SandboxQuery {
     /// Needs `sortBy=createdAt`.
     #[param(inline)]
     pub status: Option<SandboxStatus>,
+    /// Ours: only this sandbox and those that forks relate it to, however distantly.
+    pub family_of: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]

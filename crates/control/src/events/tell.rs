@@ -6,7 +6,7 @@ use forkyard_wire::{Event, EventData, EventType, ProjectId, StopReason};
 use crate::clock;
 
 pub trait Tell {
-    fn sandbox_created(self, sandbox: &SandboxRecord, forked_from: Option<&str>) -> Self;
+    fn sandbox_created(self, sandbox: &SandboxRecord) -> Self;
     /// For the types that have no data.
     fn sandbox_changed(self, kind: EventType, sandbox: &SandboxRecord) -> Self;
     fn session_started(self, session: &SessionRecord) -> Self;
@@ -18,9 +18,9 @@ pub trait Tell {
 }
 
 impl Tell for Batch {
-    fn sandbox_created(self, sandbox: &SandboxRecord, forked_from: Option<&str>) -> Self {
+    fn sandbox_created(self, sandbox: &SandboxRecord) -> Self {
         let data = EventData {
-            forked_from: forked_from.map(str::to_owned),
+            forked_from: sandbox.lineage.as_ref().map(|lineage| lineage.parent.clone()),
             source_snapshot_id: sandbox.current_snapshot.clone(),
             ..EventData::default()
         };

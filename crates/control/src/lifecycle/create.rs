@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use forkyard_store::{
-    Batch, Effect, Machine, Mounts, Project, SandboxRecord, SessionRecord, Settings, Totals,
+    Batch, Effect, Lineage, Machine, Mounts, Project, SandboxRecord, SessionRecord, Settings, Totals,
 };
 use forkyard_wire::{
     Code, ForksRequest, Purpose, SandboxId, SandboxReply, SandboxRequest, SandboxStatus, SessionId,
@@ -22,7 +22,7 @@ const DEFAULT_IMAGE: &str = "vercel/sandbox/universal";
 
 /// What new sandboxes are made from.
 struct Origin {
-    forked_from: Option<String>,
+    lineage: Option<Lineage>,
     machine: Machine,
     snapshot: Option<SnapshotId>,
     fetch: Option<Fetch>,
@@ -55,15 +55,8 @@ impl Control {
         let settings = self.settings(&project.id, &request, self.config.default_settings(&project)).await?;
         let mounts = self.mounts(&project.id, &settings, &request).await?.unwrap_or_default();
         let fetch = request.source.map(Fetch::of).transpose()?.flatten();
-        let origin = Origin {
-            forked_from: None,
-            machine,
-            snapshot,
-            fetch,
-            settings,
-            mounts,
-            env: request.env.unwrap_or_default(),
-        };
+        let env = request.env.unwrap_or_default();
+        let origin = Origin { lineage: None, machine, snapshot, fetch, settings, mounts, env };
         let names = vec![request.name.unwrap_or_else(random_name)];
         self.to_the_end(|control| async move {
             Ok(control.make(&project, origin, names, &ticket).await?.remove(0))
@@ -135,6 +128,7 @@ impl Control {
         let mounts = self.mounts(&project.id, &settings, &overrides).await?.unwrap_or_default();
         let env =
             overrides.env.map_or_else(|| self.sealer.unseal(&source.sandbox.id, &source.sandbox.env), Ok)?;
+        let lineage = Some(Lineage { parent: name.to_owned(), family: source.sandbox.family().clone() });
         let (machine, snapshot) = match replacement {
             Some(machine) => (machine, None),
             None if live && source.session.stopped.is_none() => {
@@ -149,15 +143,7 @@ impl Control {
             }
             None => (source.sandbox.machine, source.sandbox.current_snapshot),
         };
-        Ok(Origin {
-            forked_from: Some(name.to_owned()),
-            machine,
-            snapshot,
-            fetch: None,
-            settings,
-            mounts,
-            env,
-        })
+        Ok(Origin { lineage, machine, snapshot, fetch: None, settings, mounts, env })
     }
 
     async fn make(
@@ -183,9 +169,7 @@ impl Control {
             }
             sandboxes.push(self.new_sandbox(project, &origin, name));
         }
-        let source = origin.forked_from.as_deref();
-        let events =
-            sandboxes.iter().fold(Batch::new(), |batch, sandbox| batch.sandbox_created(sandbox, source));
+        let events = sandboxes.iter().fold(Batch::new(), Batch::sandbox_created);
         let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket, events).await?;
         Ok(sandboxes
             .into_iter()
@@ -201,6 +185,7 @@ impl Control {
             id,
             project: project.id.clone(),
             name,
+            lineage: origin.lineage.clone(),
             machine: origin.machine.clone(),
             settings: origin.settings.clone(),
             mounts: origin.mounts.clone(),

@@ -14,6 +14,8 @@ class SandboxRecord(TypedDict):
     currentSnapshotId: NotRequired[str]
     persistent: bool
     held: NotRequired[bool]
+    forkedFrom: NotRequired[str]
+    """The name of the sandbox that it is a fork of."""
     engine: Engine
     vcpus: int
     memory: int

@@ -2,7 +2,7 @@
 //! find the key's own.
 
 use axum::{Extension, Json};
-use forkyard_wire::{ProjectId, TeamId};
+use forkyard_wire::{ProjectId, Role, TeamId};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -27,6 +27,8 @@ struct User {
     /// The key's name, or the token's subject.
     username: String,
     default_team_id: TeamId,
+    /// Ours: what the key or token may do.
+    role: Role,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -41,10 +43,10 @@ struct FoundProject {
     name: String,
 }
 
-/// Get the caller's name and team.
+/// Get the caller's name, team and role.
 #[utoipa::path(get, path = "/v2/user", responses((status = OK, body = UserReply)))]
 async fn user(Extension(project): Caller, Extension(actor): Acting) -> Json<UserReply> {
-    Json(UserReply { user: User { username: actor.name, default_team_id: project.team } })
+    Json(UserReply { user: User { username: actor.name, default_team_id: project.team, role: actor.role } })
 }
 
 /// Get the key's team, by its id or its name.
