@@ -8,6 +8,7 @@ IMAGE := target/images/default.tar
 KITS := target/engines
 NODE := target/tools/node/bin/node
 NODE_MODULES := node_modules/.package-lock.json
+XTERM := dashboard/xterm
 # Each agent needs its own version of the AI SDK.
 AGENT_MODULES := $(foreach agent,claude-code pi,tests/agents/$(agent)/$(NODE_MODULES))
 PYTHON := target/tools/python/bin/python
@@ -45,7 +46,7 @@ demo: packages $(UNDER_TEST) ## Run an example through the official SDK on a tem
 setup: packages $(NODE_MODULES) $(AGENT_MODULES) $(PYTHON_PACKAGES) ## Install the missing system, npm and Python packages, and Node
 	@scripts/install-packages $(TEST_PACKAGES) $(DIST_PACKAGES)
 
-build: packages ## Build target/release/forkyard
+build: packages $(XTERM) ## Build target/release/forkyard
 	cargo build --release --locked --package forkyard
 
 image: $(IMAGE) ## Build the default image, target/images/default.tar
@@ -54,7 +55,7 @@ install: build ## Install the binary in PREFIX/bin (default: /usr/local/bin)
 	@$(if $(shell mkdir -p "$(PREFIX)/bin" 2>/dev/null; test -w "$(PREFIX)/bin" && echo writable),,$(AS_ROOT)) \
 		install -Dv $(BINARY) "$(PREFIX)/bin/forkyard"
 
-dist: $(BUILD) $(NODE) $(PYTHON_PACKAGES) ## Write the packages, SBOM and checksums to target/dist
+dist: $(BUILD) $(NODE_MODULES) $(PYTHON_PACKAGES) ## Write the packages, SBOM and checksums to target/dist
 	@scripts/install-packages $(DIST_PACKAGES)
 	@scripts/dist "$(or $(FORKYARD_BIN),$(BINARY))"
 
@@ -113,7 +114,7 @@ clippy: packages
 	fuzz/check
 
 # The unit tests and the debug binary, in one call so that their dependencies have the same features.
-build-tests: packages
+build-tests: packages $(XTERM)
 	cargo build --workspace --all-targets --locked
 
 $(RELEASE_KEY):
@@ -129,6 +130,12 @@ $(NODE): | packages
 
 $(NODE_MODULES): package-lock.json | $(NODE)
 	npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier
+
+# The server embeds whatever is in dashboard/.
+$(XTERM): $(NODE_MODULES)
+	install -D --mode 644 --target-directory $@ \
+		$(addprefix node_modules/@xterm/,xterm/lib/xterm.js xterm/css/xterm.css addon-fit/lib/addon-fit.js)
+	@touch $@
 
 $(PYTHON_PACKAGES): tests/python/requirements.txt
 	@scripts/install-packages python3-venv

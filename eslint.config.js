@@ -2,10 +2,9 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["target/"] },
+  { ignores: ["target/", "dashboard/xterm/"] },
   js.configs.recommended,
-  {
-    languageOptions: { globals: globals.node },
-    rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" },
-  },
+  { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
+  { ignores: ["dashboard/**"], languageOptions: { globals: globals.node } },
+  { files: ["dashboard/**"], languageOptions: { globals: globals.browser } },
 ];

@@ -1,5 +1,6 @@
 // Prints a CycloneDX bill of materials for the binary: the locked crates that it and its embedded agent
-// are built from on this platform. `cargo metadata` would also list crates behind features that are off.
+// are built from on this platform, and the dashboard's xterm.js. `cargo metadata` would also list crates
+// behind features that are off.
 
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
@@ -59,8 +60,31 @@ function component([key, { name, version, license }]) {
   };
 }
 
+/**
+ * An npm package that `make` copies into the dashboard.
+ *
+ * @param {string} name
+ */
+function embedded(name) {
+  const { packages } = JSON.parse(fs.readFileSync(join(REPOSITORY, "package-lock.json"), "utf8"));
+  const { version, license, integrity } = packages[`node_modules/${name}`];
+  const content = Buffer.from(integrity.replace("sha512-", ""), "base64").toString("hex");
+  return {
+    type: "library",
+    "bom-ref": `${name}@${version}`,
+    name,
+    version,
+    licenses: [{ expression: license }],
+    purl: `pkg:npm/${name.replace("@", "%40")}@${version}`,
+    hashes: [{ alg: "SHA-512", content }],
+  };
+}
+
 // The build script embeds the agent, so cargo does not know of that dependency.
-crates.get(collect("forkyard"))?.dependsOn.add(collect("forkyard-agent"));
+const root = crates.get(collect("forkyard"));
+root?.dependsOn.add(collect("forkyard-agent"));
+const xterm = ["@xterm/xterm", "@xterm/addon-fit"].map(embedded);
+for (const part of xterm) root?.dependsOn.add(part["bom-ref"]);
 
 const [binary, ...components] = Array.from(crates, component);
 const bill = {
@@ -68,7 +92,7 @@ const bill = {
   specVersion: "1.5",
   version: 1,
   metadata: { component: { ...binary, type: "application" } },
-  components,
+  components: [...components, ...xterm],
   dependencies: Array.from(crates, ([ref, { dependsOn }]) => ({ ref, dependsOn: [...dependsOn] })),
 };
 console.log(JSON.stringify(bill, null, 2));

@@ -34,10 +34,12 @@ test("the .deb depends on the binary's libraries and the programs that it runs",
   assert.match(depends, /^libc6 \(>= [\d.]+\), libgcc-s1 \(.*\), btrfs-progs, ca-certificates, nftables$/m);
 });
 
-test("the .deb has the licence texts of the crates", async () => {
+test("the .deb has the licence texts of the crates and of xterm.js", async () => {
   const texts = String(gunzipSync(fs.readFileSync(join(root, "usr/share/doc/forkyard/crate-licences.gz"))));
-  const tokio = texts.split("\n======== ").find((section) => /^tokio-\d/.test(section));
-  assert.match(tokio, /Permission is hereby granted/);
+  for (const name of [/^tokio-\d/, /^@xterm\/xterm-\d/, /^@xterm\/addon-fit-\d/]) {
+    const section = texts.split("\n======== ").find((section) => name.test(section));
+    assert.match(section, /Permission is hereby granted/);
+  }
 });
 
 test("the examples in the .deb's settings file are valid settings", async (context) => {

@@ -13,6 +13,8 @@ const [, VERIFY] = /^## Verifying a release\n.*?```sh\n(.*?)```/ms.exec(manual);
 const DEB = basename(packed(".deb"));
 const sbom = fs.readFileSync(packed(".cdx.json"), "utf8");
 
+const isFromNpm = ({ purl }) => purl?.startsWith("pkg:npm/");
+
 async function newKey() {
   const key = join(newDirectory(), "key");
   await succeed(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "forkyard", "-f", key]);
@@ -66,13 +68,26 @@ test("the bill of materials has the locked crates of the server and the agent, a
   for (const name of ["proptest", "ring"]) assert.ok(!names.includes(name), name);
 
   const locked = fs.readFileSync(join(REPOSITORY, "Cargo.lock"), "utf8").split("[[package]]");
-  for (const { name, version, hashes } of components) {
+  for (const { name, version, hashes } of components.filter((component) => !isFromNpm(component))) {
     const entry = locked.find((entry) => entry.startsWith(`\nname = "${name}"\nversion = "${version}"\n`));
     assert.equal(hashes?.[0].content, /^checksum = "(.*)"/m.exec(entry)?.[1], name);
   }
   const needed = new Set(dependencies.flatMap(({ dependsOn }) => dependsOn));
   assert.deepEqual(needed, new Set(components.map((component) => component["bom-ref"])));
   assert.ok(!sbom.includes("://") && !sbom.includes(REPOSITORY));
+});
+
+test("the bill of materials has the dashboard's xterm.js, as the npm lockfile has it", () => {
+  const { packages } = JSON.parse(fs.readFileSync(join(REPOSITORY, "package-lock.json"), "utf8"));
+  const listed = JSON.parse(sbom).components.filter(isFromNpm);
+  assert.deepEqual(
+    listed.map(({ name }) => name),
+    ["@xterm/xterm", "@xterm/addon-fit"],
+  );
+  for (const { name, version, hashes } of listed) {
+    const integrity = `sha512-${Buffer.from(hashes[0].content, "hex").toString("base64")}`;
+    assert.partialDeepStrictEqual(packages[`node_modules/${name}`], { version, integrity });
+  }
 });
 
 test("a signed release verifies, with every file", async () => {

@@ -10,7 +10,7 @@ use forkyard_control::DATABASE_FILE;
 /// Goes up, with a migration and a new fixture, whenever an older release could misread the directory.
 const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
-const ADMIN_KEY_FILE: &str = "admin-token";
+pub const ADMIN_KEY_FILE: &str = "admin-token";
 
 /// For the commands that must not make a new directory of a mistyped one.
 pub fn require_existing(directory: &Path) -> anyhow::Result<()> {

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::data_dir::{admin_key, check_format, mark_format, require_existing};
+use crate::data_dir::{ADMIN_KEY_FILE, admin_key, check_format, mark_format, require_existing};
 use crate::report::Report;
 use crate::settings::Settings;
 
@@ -41,6 +41,8 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
         let api = forkyard_server::serve(listener(api, tls.api)?, previews, metrics, ingress.public_url(), Arc::clone(&control));
         control.start_webhooks().await?;
         report.result(&json!({ "url": url }), format_args!("Forkyard is listening on {url}"))?;
+        let (address, key) = (ingress.public_url().unwrap_or(&url), settings.data_dir.join(ADMIN_KEY_FILE));
+        tracing::info!("the dashboard is at {address}/dashboard/ and the first key is in {}", key.display());
         tokio::select! {
             never = api => match never {},
             never = control.keep_tidy() => match never {},

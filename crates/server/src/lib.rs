@@ -1,8 +1,10 @@
-//! The HTTP API, terminals and previews. Routes are thin: they translate, call [`Control`], and translate back.
+//! The HTTP API, terminals, previews and the dashboard. Routes are thin: they translate, call [`Control`], and
+//! translate back.
 
 mod arrival;
 mod audit;
 mod auth;
+mod dashboard;
 mod drain;
 mod error;
 mod extract;
@@ -71,7 +73,11 @@ fn router(control: Shared) -> Router {
         .route("/health", get(Json(Empty {})))
         .route("/forkyard/v1/openapi.json", get(async move || Json(document.as_ref().clone())));
     // Some clients put `/api` before every path.
-    let routes = Router::new().nest("/api", routes.clone()).merge(routes).fallback(no_route);
+    let routes = Router::new()
+        .nest("/api", routes.clone())
+        .merge(routes)
+        .merge(dashboard::routes())
+        .fallback(no_route);
     routes.layer(middleware::from_fn_with_state(Arc::clone(&control), observe::observe)).with_state(control)
 }
 

@@ -1,0 +1,146 @@
+// What happened in a session, newest first: its start, commands, snapshots and end.
+
+import { get, route } from "../lib/api.js";
+import { badge, button, fill, h, note } from "../lib/dom.js";
+import { duration, time, words } from "../lib/format.js";
+import { watch } from "../lib/live.js";
+import { explanationOf, explanationView } from "./explanation.js";
+import { showOutput } from "./output.js";
+
+/** @import { Child, CommandRecord, Session, SnapshotRecord, Tab } from "../lib/types.js" */
+/** @typedef {{ id: string, at: number, summary: Child, command?: CommandRecord }} Moment */
+
+const MOMENTS_AT_A_TIME = 100;
+const COMMAND_LENGTH = 2000;
+const SNAPSHOTS = {
+  stop: "Files kept in a snapshot",
+  checkpoint: "Checkpoint taken",
+  fork: "Forked while running",
+};
+const ENDS = {
+  requested: "Stopped on request",
+  snapshot: "Stopped for a snapshot",
+  timeout: "Stopped at its timeout",
+  exited: "Stopped because its processes died",
+};
+
+/** @param {Tab} tab */
+export async function timelineTab(tab) {
+  const [verdict, list, footer] = [h("div"), h("ol", { class: "timeline" }), h("div")];
+  let shown = MOMENTS_AT_A_TIME;
+  const update = (/** @type {Awaited<ReturnType<typeof load>>} */ story) => {
+    const moments = momentsOf(tab, story);
+    const showOlder = () => {
+      shown += MOMENTS_AT_A_TIME;
+      update(story);
+    };
+    place(tab, list, moments.slice(0, shown));
+    fill(verdict, story.explanation && explanationView(story.explanation));
+    fill(
+      footer,
+      story.commands.length === 0 && note("No command has run in this session."),
+      moments.length > shown && button("Show older", showOlder),
+    );
+  };
+  const trouble = await watch(tab.signal, () => load(tab), update);
+  list.querySelector("details:has(.failed)")?.setAttribute("open", "");
+  return [trouble, verdict, list, footer];
+}
+
+/** @param {Tab} tab */
+async function load({ sandbox, session: { id }, signal }) {
+  /** @type {[{ session: Session }, { commands: CommandRecord[] }, { snapshots: SnapshotRecord[] }]} */
+  const [{ session }, { commands }, { snapshots }] = await Promise.all([
+    get(route`v2/sandboxes/sessions/${id}`, {}, signal),
+    get(route`v2/sandboxes/sessions/${id}/cmd`, {}, signal),
+    get("v2/sandboxes/snapshots", { name: sandbox.name, limit: "50" }, signal),
+  ]);
+  const ended =
+    session.status === "stopped" ? await explanationOf(sandbox.name, undefined, signal) : undefined;
+  // A stop that someone asked for needs no explaining, and a command's failure is shown with the command.
+  const unexpected = ended?.sessionId === id && !ended.commandId && ended.cause !== "session_stopped";
+  return { session, commands, snapshots, explanation: unexpected ? ended : undefined };
+}
+
+/**
+ * @param {Tab} tab
+ * @param {Awaited<ReturnType<typeof load>>} story
+ * @returns {Moment[]}
+ */
+function momentsOf({ sandbox }, { session, commands, snapshots }) {
+  const { startedAt, sourceSnapshotId, stoppedAt, stopReason } = session;
+  const origin = sourceSnapshotId ? ["a snapshot ", h("code", {}, sourceSnapshotId)] : "its image";
+  return [
+    { id: "start", at: startedAt, summary: [`${sandbox.name} started from `, origin] },
+    ...commands.map((command) => ({
+      id: command.id,
+      at: command.startedAt,
+      summary: summarise(command),
+      command,
+    })),
+    ...snapshots
+      .filter(({ sourceSessionId }) => sourceSessionId === session.id)
+      .map(({ id, createdAt, origin }) => ({
+        id,
+        at: createdAt,
+        summary: [`${SNAPSHOTS[origin]} `, h("code", {}, id)],
+      })),
+    ...(stoppedAt ? [{ id: "stop", at: stoppedAt, summary: ENDS[stopReason ?? "requested"] }] : []),
+  ].sort((one, other) => other.at - one.at);
+}
+
+/** @param {CommandRecord} command */
+function summarise({ name, args, exitCode, endReason = "exit", durationMs }) {
+  const ending = endReason === "exit" ? `exit ${exitCode}` : words(endReason);
+  return [
+    h("code", {}, [name, ...args].join(" ").slice(0, COMMAND_LENGTH)),
+    durationMs !== undefined && h("span", { class: "muted" }, duration(durationMs)),
+    exitCode === null ? badge("running") : badge(ending === "exit 0" ? "passed" : "failed", ending),
+  ];
+}
+
+/**
+ * Rows that are there already stay in place, so that open output keeps its stream, scrolling and selection.
+ *
+ * @param {Tab} tab
+ * @param {HTMLElement} list
+ * @param {Moment[]} moments
+ */
+function place(tab, list, moments) {
+  const rows = new Map(Array.from(list.children, (row) => [row.id, row]));
+  let next = list.firstElementChild;
+  for (const moment of moments) {
+    const row = rows.get(moment.id) ?? newRow(tab, moment);
+    rows.delete(moment.id);
+    fill(/** @type {Element} */ (row.querySelector(".summary")), moment.summary);
+    if (row === next) next = row.nextElementSibling;
+    else list.insertBefore(row, next);
+  }
+  for (const row of rows.values()) row.remove();
+}
+
+/**
+ * @param {Tab} tab
+ * @param {Moment} moment
+ */
+function newRow(tab, { id, at, command }) {
+  const content = command ? commandDetails(tab, command) : h("div", { class: "summary muted" });
+  return h("li", { id }, h("time", { class: "muted" }, time(at)), content);
+}
+
+/**
+ * @param {Tab} tab
+ * @param {CommandRecord} command
+ */
+function commandDetails({ sandbox, signal }, command) {
+  const body = h("div");
+  // The name keeps only one open, since a browser has few connections to follow output with.
+  const details = h("details", { class: "card", name: "command" }, h("summary", { class: "summary" }), body);
+  let opening = new AbortController();
+  details.ontoggle = () => {
+    opening.abort();
+    opening = new AbortController();
+    fill(body, details.open && showOutput(sandbox.name, command, AbortSignal.any([signal, opening.signal])));
+  };
+  return details;
+}
