@@ -8,6 +8,7 @@ import test from "node:test";
 import { apiOf, idsOf, keptSnapshots } from "./support/api.mjs";
 import { footprint } from "./support/host.mjs";
 import { untilEqual } from "./support/poll.mjs";
+import { eventsOf } from "./support/record.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import {
   TINY,
@@ -41,6 +42,18 @@ async function crash(point, call) {
   // A sandbox of the tiny image has one process, its agent.
   const running = await server.listSandboxes({ status: "running" });
   await untilEqual(async () => (await footprint(server)).processes.length, running.length);
+
+  const events = await eventsOf(server);
+  const count = (type) => events.filter((event) => event.type === type).length;
+  assert.deepEqual(
+    [
+      count("sandbox.created") - count("sandbox.deleted"),
+      count("session.started") - count("session.stopped"),
+      count("snapshot.created") - count("snapshot.deleted"),
+    ],
+    [(await server.listSandboxes()).length, running.length, (await keptSnapshots(server)).length],
+    "the events do not add up to the records",
+  );
 }
 
 /** One test for each point. Once everything is deleted, the server must hold what it held when idle. */

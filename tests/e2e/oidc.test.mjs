@@ -14,6 +14,7 @@ import { DAY, apiOf, times } from "./support/api.mjs";
 import { encodePart, newSigningKey, startIssuer } from "./support/issuer.mjs";
 import { until } from "./support/poll.mjs";
 import { E2E_ROOT, FORKYARD_BIN, REPOSITORY, execute } from "./support/programs.mjs";
+import { auditOf } from "./support/record.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { shell } from "./support/sandboxes.mjs";
 import { emptyServer, startServer } from "./support/server.mjs";
@@ -106,6 +107,15 @@ test("the SDK runs a sandbox with nothing but Vercel's token in VERCEL_OIDC_TOKE
   });
   assert.deepEqual(await preview.listSandboxes(), []);
   assertRefusal(await apiOf(preview).attempt.create(), 403, "forbidden", "role `read`");
+
+  const entries = await auditOf(server, { actor: DEPLOYMENT.sub, action: "sandbox.create" });
+  assert.deepEqual(
+    entries.map(({ actor, outcome }) => [actor.keyId, actor.role, outcome]),
+    [
+      [undefined, "run", "succeeded"],
+      [undefined, "read", "denied"],
+    ],
+  );
 });
 
 test("a workflow and a pod get their rule's environment, by the rule's names", async () => {
