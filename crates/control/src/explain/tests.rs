@@ -22,6 +22,7 @@ fn reading(runnable_threads: u64, used_bytes: u64) -> Reading {
         cpu_ms: 9000,
         throttled_ms: 9000,
         runnable_threads,
+        memory_bytes: 1 << 20,
         peak_memory_bytes: 1 << 31,
         peak_processes: 64,
         process_limit: 64,
