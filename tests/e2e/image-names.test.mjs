@@ -116,6 +116,14 @@ test("the operator shares a pulled image by naming it, and takes it back", async
   for (const image of ["lent", `lent@${digest}`]) assert.match(await noteOf({ image }, member), /^not_found/);
 });
 
+test("a pulled image whose shared name moves on is private again", async () => {
+  const [member, { reference, digest }] = [await newMember(), await publish("mistaken")];
+  await forkyard.text("image", "pull", reference);
+  await forkyard.text("image", "alias", "moving", reference);
+  await forkyard.text("image", "alias", "moving", "tiny");
+  assert.match(await noteOf({ image: `moving@${digest}` }, member), /^not_found/);
+});
+
 test("an image goes with the last name, sandbox or snapshot that has it", async () => {
   await server.restart();
   const [before, { reference }] = [await countVolumes(), await publish("passing")];

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { EventEmitter, once } from "node:events";
 import test from "node:test";
+import { gzipSync } from "node:zlib";
 
 import { apiOf } from "./support/api.mjs";
 import { tar } from "./support/archives.mjs";
@@ -187,4 +188,31 @@ test("a project has only so many pulls at once, and a restart ends them", async 
   await server.restart({ signal: "SIGKILL" });
   await Promise.all(stalled);
   assert.deepEqual(await pulls(), []);
+});
+
+test("neither a redirect nor a token service takes a pull off TLS, beyond the loopback", async () => {
+  for (const lead of [redirect, challenge]) {
+    const { reference } = await publish("plain", sending("manifest", lead("http://203.0.113.9/")));
+    assertRefusal(await pull(reference, LOGIN), 400, "image_pull_failed", /without TLS/);
+  }
+});
+
+test("what a project's pulls unpack to has a limit, which a removal frees and others do not share", async () => {
+  await server.restart({ flags: [...OPEN_LOOPBACK, "--pull-limit", "100MiB"] });
+  const [own, other] = await Promise.all(
+    [1, 2].map(async () => newHolder(server, "run", await newProject(server))),
+  );
+  const zeros = gzipSync(tar([{ name: "zeros", content: Buffer.alloc(101 << 20) }]));
+  assertRefusal(
+    await pull((await publish("bomb", undefined, [zeros])).reference, undefined, own),
+    413,
+    "payload_too_large",
+  );
+
+  const [first, second, third] = await Promise.all(["first", "second", "third"].map((name) => publish(name)));
+  const { image } = (await pull(first.reference, undefined, own)).json;
+  assertRefusal(await pull(second.reference, undefined, own), 400, "image_pull_failed", "forkyard image rm");
+  assert.equal((await pull(third.reference, undefined, other)).status, 200);
+  await own.call("DELETE", `${OURS}/pulled-images/${encodeURIComponent(image.name)}`);
+  assert.equal((await pull(second.reference, undefined, own)).status, 200);
 });

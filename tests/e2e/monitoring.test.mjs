@@ -1,9 +1,13 @@
-// Watching sandboxes and their server: processes, usage over time, metrics and request ids.
+// Watching sandboxes and their server: processes, usage over time, metrics, request ids and traces.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import fs from "node:fs";
+import http from "node:http";
 import { join } from "node:path";
+import { json } from "node:stream/consumers";
 import test from "node:test";
+import { isDeepStrictEqual } from "node:util";
 
 import { Forkyard } from "forkyard";
 
@@ -128,4 +132,36 @@ test("every reply has an id of its own, which what its request logs has too", as
   const fault = await server.request("GET", `/forkyard/v1/sessions/${sessionId}/connections`);
   assertRefusal(fault, 500, "internal_error");
   assert.match(server.log, new RegExp(`ERROR .*${fault.headers.get("x-request-id")}.*Is a directory`));
+});
+
+test("traces reach a collector, and one that is down costs only the traces", async (context) => {
+  await server.restart({ flags: ["--otlp-endpoint", "http://127.0.0.1:4318/"] });
+  await createSandbox(context, server);
+  await until("the complaint", () => server.log.includes("traces are being lost"));
+
+  const spans = [];
+  const collector = http.createServer(async (request, response) => {
+    const { resourceSpans } = await json(request);
+    if (request.url === "/v1/traces") spans.push(...resourceSpans[0].scopeSpans[0].spans);
+    response.end("{}");
+  });
+  await once(collector.listen(4318, "127.0.0.1"), "listening");
+  context.after(() => collector.close());
+  const created = await server.request("POST", "/v3/sandboxes", {
+    json: { name: "planted", env: { A: "planted" } },
+  });
+  const id = { key: "id", value: { stringValue: created.headers.get("x-request-id") } };
+  const root = await until("the request's span", () =>
+    spans.find(({ attributes }) => isDeepStrictEqual(attributes[0], id)),
+  );
+
+  const childOf = (parent, name) =>
+    spans.find((span) => span.parentSpanId === parent.spanId && span.name === name);
+  const launch = childOf(childOf(root, "start"), "start the sandbox");
+  assert.match(
+    `${launch.traceId} ${launch.spanId}`,
+    new RegExp(`^(?=[0-9a-f]{32} )${root.traceId} [0-9a-f]{16}$`),
+  );
+  assert.ok(BigInt(root.startTimeUnixNano) < BigInt(launch.startTimeUnixNano));
+  assert.doesNotMatch(JSON.stringify(spans), /planted/);
 });

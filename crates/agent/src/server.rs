@@ -193,8 +193,7 @@ impl Agent {
                 json(census::take(&*self.guest()?).map_err(failed)?)
             }
             Call::Flush => {
-                rustix::fs::sync();
-                json(())
+                json(flush().await.map_err(|error| cannot(RefusalKind::Internal, "flush", error))?)
             }
         })
     }
@@ -202,6 +201,16 @@ impl Agent {
     fn guest(&self) -> Result<Rc<Guest>> {
         self.guest.borrow().clone().ok_or_else(|| invalid("the sandbox has not been booted"))
     }
+}
+
+/// On a thread of its own, since a filesystem that the guest serves can take for ever.
+async fn flush() -> io::Result<()> {
+    let (finish, finished) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(|| {
+        rustix::fs::sync();
+        finish.send(())
+    })?;
+    finished.await.map_err(io::Error::other)
 }
 
 fn json(answer: impl Serialize) -> Body {

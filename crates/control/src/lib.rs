@@ -102,6 +102,8 @@ pub struct Config {
     pub output_limit: u64,
     /// For each upload, unpacked.
     pub upload_limit: u64,
+    /// For each project's pulled images, unpacked.
+    pub pull_limit: u64,
     pub max_timeout_ms: u64,
     /// What the server leaves free on the host's disk.
     pub host_reserve: u64,

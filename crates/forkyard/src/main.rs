@@ -24,6 +24,7 @@ mod secret;
 mod serve;
 mod settings;
 mod state;
+mod traces;
 mod wrap;
 
 use std::path::PathBuf;

@@ -17,6 +17,7 @@ use tracing_subscriber::prelude::*;
 use crate::data_dir::{ADMIN_KEY_FILE, admin_key, check_format, mark_format, require_existing};
 use crate::report::Report;
 use crate::settings::Settings;
+use crate::traces::Traces;
 
 static AGENT: &[u8] = include_bytes!(env!("AGENT_EXECUTABLE"));
 
@@ -119,13 +120,25 @@ fn start<T>(
     })?;
     // The MCP library would log several lines for each message, quoting the caller.
     let ours = Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF);
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).finish().with(ours).init();
+    let (traces, export) = settings.otlp_endpoint.as_ref().map(Traces::new).unzip();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .finish()
+        .with(traces)
+        .with(ours)
+        .init();
     let secrets = read_secrets()?;
     mark_format(&data_dir).context("could not write the format version")?;
     let admin_key = admin_key(&data_dir).context("could not prepare the first key")?;
     let directory = forkyard_keeper::confine_server(&data_dir)?;
 
     let runtime = Runtime::new()?;
+    if let Some(export) = export {
+        runtime.spawn(async {
+            export.await.inspect_err(|error| tracing::error!("cannot send traces: {error}"))
+        });
+    }
     let control = runtime.block_on(async {
         let control = Control::open(config, directory, keeper).await?;
         if let Some(key) = admin_key {

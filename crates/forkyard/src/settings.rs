@@ -34,6 +34,9 @@ pub struct Settings {
     /// An address at which anyone can read /metrics, for Prometheus
     #[arg(long, env = "FORKYARD_METRICS_LISTEN", value_name = "ADDR")]
     pub metrics_listen: Option<SocketAddr>,
+    /// An OpenTelemetry collector to send traces to, such as http://localhost:4318
+    #[arg(long, env = "FORKYARD_OTLP_ENDPOINT", value_name = "URL")]
+    pub otlp_endpoint: Option<reqwest::Url>,
     #[command(flatten)]
     pub ingress: Ingress,
     /// A sandbox's memory is this for each of its vCPUs
@@ -57,6 +60,9 @@ pub struct Settings {
     /// The most that one upload or tarball may unpack to
     #[arg(long, env = "FORKYARD_UPLOAD_LIMIT", value_name = "SIZE", default_value = "8GiB", value_parser = size(4096))]
     upload_limit: u64,
+    /// The most that the images which one project pulls may unpack to, together
+    #[arg(long, env = "FORKYARD_PULL_LIMIT", value_name = "SIZE", default_value = "64GiB", value_parser = size(0))]
+    pull_limit: u64,
     /// The longest session, extensions included
     #[arg(long, env = "FORKYARD_MAX_TIMEOUT", value_name = "DURATION", default_value = "24h", value_parser = milliseconds)]
     max_timeout: u64,
@@ -124,6 +130,7 @@ impl Settings {
             drive_limit: self.drive_limit,
             output_limit: self.output_limit,
             upload_limit: self.upload_limit,
+            pull_limit: self.pull_limit,
             max_timeout_ms: self.max_timeout,
             host_reserve: self.host_reserve,
             audit_retention: self.audit_retention,

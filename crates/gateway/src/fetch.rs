@@ -4,7 +4,7 @@
 //! client is then given the vetted address, which leaves no second lookup to differ from the first.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +30,8 @@ const TOTAL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 pub enum FetchError {
     #[error("only http and https URLs can be downloaded, not {0}")]
     Scheme(String),
+    #[error("{0} would be reached without TLS")]
+    Plain(String),
     #[error("{0} is a private or local address, which the operator has not opened with --egress-allow")]
     Denied(String),
     #[error("{0} is outside the project's network ceiling")]
@@ -59,9 +61,14 @@ impl From<reqwest::Error> for FetchError {
 pub struct Fetcher {
     pub(crate) shared: Arc<Shared>,
     pub(crate) project: Arc<ProjectRules>,
+    pub(crate) needs_tls: bool,
 }
 
 impl Fetcher {
+    /// Refuses plain HTTP at every hop, but for the host's own loopback.
+    pub fn requiring_tls(self) -> Self {
+        Self { needs_tls: true, ..self }
+    }
     /// Gives the first response that is not a redirect. `Authorization` goes to no other origin than `url`'s.
     pub async fn get(&self, mut url: Url, mut headers: HeaderMap) -> Result<Response, FetchError> {
         for _ in 0..=MAX_REDIRECTS {
@@ -91,7 +98,8 @@ impl Fetcher {
 
 pub async fn get(guest: Arc<Guest>, url: Url) -> Result<impl Stream<Item = io::Result<Bytes>>, FetchError> {
     let rules = guest.rules().map_err(|_| FetchError::Transport("the sandbox has stopped".to_owned()))?;
-    let fetcher = Fetcher { shared: Arc::clone(&guest.shared), project: Arc::clone(&rules.project) };
+    let fetcher =
+        Fetcher { shared: Arc::clone(&guest.shared), project: Arc::clone(&rules.project), needs_tls: false };
     let response = fetcher.get(url, HeaderMap::new()).await?;
     if !response.status().is_success() {
         return Err(FetchError::Status(response.status()));
@@ -105,6 +113,11 @@ async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<Client, FetchError> 
         return Err(FetchError::Scheme(url.scheme().to_owned()));
     }
     let host = url.host_str().unwrap_or_default();
+    let is_loopback =
+        host == "localhost" || host.parse().is_ok_and(|address: Ipv4Addr| address.is_loopback());
+    if fetcher.needs_tls && url.scheme() == "http" && !is_loopback {
+        return Err(FetchError::Plain(host.to_owned()));
+    }
     let routes = vetted_routes(fetcher, url).await.map_err(|failure| match failure {
         Failure::Denied(Basis::DeniedRange) => FetchError::Denied(host.to_owned()),
         Failure::Denied(_) => FetchError::Ceiling(host.to_owned()),
@@ -128,7 +141,7 @@ async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<Client, FetchError> 
 }
 
 /// The routes that may be dialled. If there are none, the reason for the last.
-async fn vetted_routes(Fetcher { shared, project }: &Fetcher, url: &Url) -> Result<Vec<Route>, Failure> {
+async fn vetted_routes(Fetcher { shared, project, .. }: &Fetcher, url: &Url) -> Result<Vec<Route>, Failure> {
     let mut refusal = Failure::other("its host has no address");
     let Some(route) = Route::of(url) else { return Err(refusal) };
     route.name.iter().try_for_each(|name| project.permit_lookup(name))?;

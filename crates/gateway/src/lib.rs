@@ -148,7 +148,7 @@ impl Gateway {
 
     /// For the downloads that belong to no sandbox.
     pub fn fetcher(&self, project: Arc<ProjectRules>) -> Fetcher {
-        Fetcher { shared: Arc::clone(&self.shared), project }
+        Fetcher { shared: Arc::clone(&self.shared), project, needs_tls: false }
     }
 }
 

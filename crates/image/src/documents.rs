@@ -132,6 +132,9 @@ impl Manifest {
     }
 }
 
+pub const MAX_SETTINGS: usize = 1000;
+pub const MAX_SETTINGS_BYTES: usize = 128 * 1024;
+
 #[derive(Deserialize)]
 pub struct ImageConfig {
     #[serde(flatten)]
@@ -153,6 +156,11 @@ impl ImageConfig {
             return Err(Error::Platform(self.platform.to_string()));
         }
         let Execution { user, working_dir, env } = self.config.unwrap_or_default();
+        // They stay in the image's record, and so in the server's memory.
+        let texts = || env.iter().flatten().chain(&user).chain(&working_dir);
+        if texts().count() > MAX_SETTINGS || texts().map(String::len).sum::<usize>() > MAX_SETTINGS_BYTES {
+            return Err(Error::Settings);
+        }
         let env = env.into_iter().flatten().zip(1..).map(|(entry, number)| variable(&entry, number));
         Ok(Config {
             user: setting("User", user)?,

@@ -4,7 +4,7 @@ use std::io;
 
 use reqwest::StatusCode;
 
-use crate::documents::ARCHITECTURE;
+use crate::documents::{ARCHITECTURE, MAX_SETTINGS, MAX_SETTINGS_BYTES};
 use crate::{MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS};
 
 /// Each message is complete by itself. All but [`Error::Read`] are faults of the archive or the registry.
@@ -48,6 +48,10 @@ pub enum Error {
     LayerType(String),
     #[error("entry {0} of the image's Env is not of the form NAME=value")]
     Environment(usize),
+    #[error(
+        "the image's Env, User and WorkingDir are over {MAX_SETTINGS} entries or {MAX_SETTINGS_BYTES} bytes"
+    )]
+    Settings,
     #[error("the image's {0} holds a NUL byte")]
     Nul(&'static str),
     #[error("the archive has {actual} layers, not the {declared} declared")]

@@ -163,9 +163,11 @@ fn the_archive_must_hold_exactly_one_image_for_this_machine() {
 
 #[test]
 fn settings_that_no_process_could_be_given_are_refused() {
-    for (config, words) in
-        [(json!({"Env": ["A=1", "B"]}), "entry 2"), (json!({"User": "a\0"}), "User holds a NUL")]
-    {
+    for (config, words) in [
+        (json!({"Env": ["A=1", "B"]}), "entry 2"),
+        (json!({"User": "a\0"}), "User holds a NUL"),
+        (json!({"Env": vec!["A=1"; 1001]}), "over 1000 entries"),
+    ] {
         let mut layout = Layout::default();
         let image = layout.image(ARCHITECTURE, config, &[]);
         assert_refused(&layout.finish(&[image]), words);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use forkyard_wire::ImageId;
+use forkyard_wire::{ImageId, ProjectId};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Value;
@@ -20,6 +20,15 @@ pub struct ImageRecord {
     /// Whether it is only for the projects that pulled it, since the operator has not shared it.
     #[serde(default)]
     pub private: bool,
+    /// Absent if the operator brought it.
+    pub charge: Option<Charge>,
+}
+
+/// What an image counts against the limit of the project whose pull unpacked it, until it is collected.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Charge {
+    pub project: ProjectId,
+    pub bytes: u64,
 }
 
 impl Record for ImageRecord {

@@ -39,7 +39,7 @@ pub use command::{CommandRecord, Ending, Evidence, Reading};
 pub use drive::{Account, Attachment, DriveRecord, Mounts};
 pub use egress::{AuthorityRecord, CeilingRecord, SecretRecord, SigningKeyRecord};
 pub use event::EventFilter;
-pub use image::{ImageName, ImageRecord};
+pub use image::{Charge, ImageName, ImageRecord};
 pub use intervention::{Act, Found, Intervention};
 pub use page::{History, Page, PageRequest};
 pub use preview::PreviewRecord;

@@ -37,6 +37,8 @@ pub struct Images {
     using: Locks<ImageId>,
     /// Held while a project's logins are counted and changed.
     logins: Locks<ProjectId>,
+    /// Held while an image is unpacked at a project's cost.
+    charging: Locks<ProjectId>,
     pulls: Pulls,
 }
 
@@ -74,7 +76,7 @@ impl Control {
             let _naming = control.images.naming.exclusive(archive.digest().to_owned()).await;
             let image = match control.store.image_with_digest(archive.digest()).await? {
                 Some(image) => image,
-                None => control.unpack(&archive, file).await?,
+                None => control.unpack(&archive, file, MAX_IMAGE_BYTES).await?,
             };
             control.share(name, image).await
         })
@@ -96,7 +98,19 @@ impl Control {
     async fn share(&self, name: String, image: ImageRecord) -> Result<Image> {
         let image = ImageRecord { private: false, ..image };
         let named = ImageName { name, image: image.id.clone() };
-        self.store.commit(Batch::new().put(&image).put(&named), Durability::Disk).await?;
+        let mut batch = Batch::new().put(&image).put(&named);
+        // A pulled image that so loses its last name is again for those who pulled it alone.
+        let (moved, others): (Vec<_>, Vec<_>) =
+            self.store.all::<ImageName>().await?.into_iter().partition(|old| old.name == named.name);
+        let mut _using = None;
+        if let Some(old) =
+            moved.first().filter(|old| others.iter().chain([&named]).all(|other| other.image != old.image))
+        {
+            _using = Some(self.use_image(&old.image).await?);
+            let displaced = self.image(&old.image).await?;
+            batch = batch.put(&ImageRecord { private: displaced.charge.is_some(), ..displaced });
+        }
+        self.store.commit(batch, Durability::Disk).await?;
         Ok(view::image(named.name, image))
     }
 

@@ -21,6 +21,7 @@ use crate::{Control, clock, view};
 
 /// Below the five minutes for which the JavaScript clients wait for an answer.
 const CREATE_PATIENCE: Duration = Duration::from_secs(240);
+const MANIFEST_PATIENCE: Duration = Duration::from_secs(5 * 60);
 const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(60 * 60);
 /// How long an image that a create pulled stays at least.
 const LIFETIME: u64 = 14 * DAY;
@@ -131,7 +132,7 @@ impl Control {
         if let Some(image) = self.usable_image(&job.project, archive.digest()).await?
             && let Ok(_using) = self.use_image(&image.id).await
         {
-            return self.record_pull(job, image, Batch::new()).await;
+            return self.record_pull(job, image).await;
         }
 
         // Even if another project has this image: only fetching every layer shows a right to them.
@@ -142,14 +143,11 @@ impl Control {
         let file = timeout(DOWNLOAD_PATIENCE, self.spool(layers)).await;
         let file = file.map_err(|_| job.refusal(forkyard_image::Error::Timeout))??;
         let _naming = self.images.naming.exclusive(archive.digest().to_owned()).await;
-        match self.store.image_with_digest(archive.digest()).await? {
-            Some(image) => self.record_pull(job, image, Batch::new()).await,
-            None => {
-                let image = self.unpack(archive, file).await?;
-                let batch = Batch::new().put(&image);
-                self.record_pull(job, image, batch).await
-            }
-        }
+        let image = match self.store.image_with_digest(archive.digest()).await? {
+            Some(image) => image,
+            None => self.unpack_for(&job.project, archive, file).await?,
+        };
+        self.record_pull(job, image).await
     }
 
     async fn find_remote(&self, job: &Job) -> Result<Remote<Vetted>> {
@@ -157,9 +155,10 @@ impl Control {
             Some(login) => Some(login.clone()),
             None => self.login(&job.project, job.reference.registry()).await?,
         };
-        let transport = Vetted(self.gateway.fetcher(self.project_rules(&job.project).await?));
-        let remote = Remote::find(transport, job.reference.clone(), login).await;
-        let remote = remote.map_err(|error| job.refusal(error))?;
+        let transport = Vetted(self.gateway.fetcher(self.project_rules(&job.project).await?).requiring_tls());
+        let remote = timeout(MANIFEST_PATIENCE, Remote::find(transport, job.reference.clone(), login)).await;
+        let remote =
+            remote.unwrap_or(Err(forkyard_image::Error::Timeout)).map_err(|error| job.refusal(error))?;
         if remote.archive().size() > MAX_IMAGE_BYTES {
             let message = format_args!("The layers of '{}' are over {MAX_IMAGE_BYTES} bytes.", job.reference);
             return refuse(Code::PayloadTooLarge, message);
@@ -167,7 +166,13 @@ impl Control {
         Ok(remote)
     }
 
-    async fn record_pull(&self, job: &Job, image: ImageRecord, batch: Batch) -> Result<Pulled> {
+    async fn record_pull(&self, job: &Job, image: ImageRecord) -> Result<Pulled> {
+        // An explicit pull may have ended meanwhile, whose name must not gain an expiry.
+        if job.for_create
+            && let Some(pulled) = self.pulled_image(&job.project, &job.reference).await?
+        {
+            return Ok(pulled);
+        }
         let now = clock::now();
         let pulled = PulledImage {
             id: PulledImage::id_of(&job.project, &job.reference),
@@ -177,7 +182,7 @@ impl Control {
             pulled_at: now,
             expires_at: job.for_create.then_some(now + LIFETIME),
         };
-        self.store.commit(batch.put(&pulled), Durability::Disk).await?;
+        self.store.commit(Batch::new().put(&pulled), Durability::Disk).await?;
         Ok((pulled, image))
     }
 }

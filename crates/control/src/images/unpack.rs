@@ -8,8 +8,8 @@ use bytes::Bytes;
 use forkyard_image::{Archive, Extent};
 use forkyard_protocol::agent::Layer;
 use forkyard_protocol::keeper::{Tool, VolumeKind};
-use forkyard_store::ImageRecord;
-use forkyard_wire::{ApiError, Code, ImageId};
+use forkyard_store::{Charge, ImageRecord};
+use forkyard_wire::{ApiError, Code, ImageId, ProjectId};
 use futures_util::{Stream, TryStreamExt};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter};
@@ -21,6 +21,8 @@ use crate::{Control, clock, tool};
 
 /// The largest archive or download, and the most that one may unpack to.
 pub const MAX_IMAGE_BYTES: u64 = 32 << 30;
+/// So that the limit on a project's bytes also bounds its records.
+const LEAST_CHARGE: u64 = 64 << 20;
 const CHUNK_BYTES: usize = 1024 * 1024;
 
 impl Control {
@@ -47,9 +49,9 @@ impl Control {
     }
 
     /// The caller holds the digest's lock, and records the image. Must not be dropped midway.
-    pub(super) async fn unpack(&self, archive: &Archive, file: File) -> Result<ImageRecord> {
+    pub(super) async fn unpack(&self, archive: &Archive, file: File, max_bytes: u64) -> Result<ImageRecord> {
         let id = ImageId::random();
-        if let Err(error) = self.fill(&id, archive, file).await {
+        if let Err(error) = self.fill(&id, archive, file, max_bytes).await {
             log_failure(self.keeper.delete(VolumeKind::Image, volume(&id)).await);
             return Err(error);
         }
@@ -63,11 +65,42 @@ impl Control {
             size_bytes: archive.size(),
             created_at: clock::now(),
             private: true,
+            charge: None,
         })
     }
 
-    async fn fill(&self, id: &ImageId, archive: &Archive, mut file: File) -> Result<()> {
-        self.keeper.create_image(volume(id), MAX_IMAGE_BYTES).await?;
+    /// As [`Self::unpack`], within what is left of the project's limit. Also records the image, with its charge.
+    pub(super) async fn unpack_for(
+        &self,
+        project: &ProjectId,
+        archive: &Archive,
+        file: File,
+    ) -> Result<ImageRecord> {
+        let _turn = self.images.charging.exclusive(project.clone()).await;
+        let charges = self.store.all::<ImageRecord>().await?.into_iter().filter_map(|image| image.charge);
+        let used: u64 = charges.filter(|charge| charge.project == *project).map(|charge| charge.bytes).sum();
+        let (limit, left) = (self.config.pull_limit, self.config.pull_limit.saturating_sub(used));
+        if left < LEAST_CHARGE {
+            let advice =
+                "Remove some with `forkyard image rm`, and the sandboxes and snapshots that have them";
+            return refuse(
+                Code::ImagePullFailed,
+                format_args!("The project's pulled images take {used} of its {limit} bytes. {advice}."),
+            );
+        }
+        let image = self.unpack(archive, file, left.min(MAX_IMAGE_BYTES)).await?;
+        let bytes =
+            log_failure(self.keeper.measure(VolumeKind::Image, volume(&image.id)).await).unwrap_or(left);
+        let image = ImageRecord {
+            charge: Some(Charge { project: project.clone(), bytes: bytes.max(LEAST_CHARGE) }),
+            ..image
+        };
+        self.store.put(&image).await?;
+        Ok(image)
+    }
+
+    async fn fill(&self, id: &ImageId, archive: &Archive, mut file: File, max_bytes: u64) -> Result<()> {
+        self.keeper.create_image(volume(id), max_bytes).await?;
         let started = Instant::now();
         // Applying a layer also makes the mount points, so an image without any gets an empty one.
         let empty = archive.layers().is_empty().then_some(&Extent { offset: 0, size: 0 });
@@ -76,7 +109,7 @@ impl Control {
                 return refuse(Code::PayloadTooLarge, "The image's layers take too long to unpack.");
             }
             file.seek(SeekFrom::Start(layer.offset)).await.during("read the archive")?;
-            let header = line(&Layer { max_bytes: MAX_IMAGE_BYTES });
+            let header = line(&Layer { max_bytes });
             let input = header.as_slice().chain((&mut file).take(layer.size));
             self.run_tool::<()>(Tool::Unpack { image: volume(id) }, input).await?;
         }
