@@ -35,7 +35,7 @@ UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
 .PHONY: help demo setup packages build build-tests image install dist release format lint clippy \
-	test test-client test-slow test-installed test-machine test-microvm bench fuzz
+	test test-client test-slow test-installed test-machine test-microvm test-chromium bench fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -84,7 +84,7 @@ test: setup $(UNDER_TEST) $(KITS)/gvisor build-tests dist test-client ## Run the
 test-client: setup ## Run only the Node client's tests
 	@$(AS_ROOT) clients/node/test/run
 
-test-slow: test-installed test-machine test-microvm ## Run all three of the following
+test-slow: test-installed test-machine test-microvm test-chromium ## Run all four of the following
 
 # cargo installs the last commit. Its target directory starts as a copy of ours, for the dependencies.
 test-installed: build dist $(NODE_MODULES) ## Build the image with the .deb and with a `cargo install --git`
@@ -98,6 +98,9 @@ test-machine: setup $(UNDER_TEST) dist $(MACHINE) ## Test the .deb in an emulate
 
 test-microvm: setup $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm ## Test the microvm engine under emulation
 	@$(AS_ROOT) tests/run tests/slow/engine-microvm.test.mjs tests/slow/microvm*.test.mjs
+
+test-chromium: $(UNDER_TEST) ## Install Chromium in a container, and take a screenshot
+	@$(AS_ROOT) tests/run tests/slow/chromium.online.test.mjs
 
 bench: setup $(UNDER_TEST) ## Measure starts, live forks, diffs and egress beside their peers
 	@$(AS_ROOT) bench/run
