@@ -25,7 +25,7 @@ export interface Session {
   sourceSnapshotId?: string;
   startedAt: number;
   stoppedAt?: number;
-  stopReason?: "requested" | "snapshot" | "timeout" | "exited";
+  stopReason?: "requested" | "snapshot" | "timeout" | "exited" | "memory";
 }
 
 export interface SandboxReply {

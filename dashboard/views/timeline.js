@@ -22,6 +22,7 @@ const ENDS = {
   snapshot: "Stopped for a snapshot",
   timeout: "Stopped at its timeout",
   exited: "Stopped because its processes died",
+  memory: "Stopped at its memory limit",
 };
 
 /** @param {Tab} tab */
@@ -42,21 +43,28 @@ export async function timelineTab(tab) {
       moments.length > shown && button("Show older", showOlder),
     );
   };
-  const trouble = await watch(tab.signal, () => load(tab), update);
+  /** @type {{ answer: Awaited<ReturnType<typeof explanationOf>> } | undefined} */
+  let explained;
+  // Asked for once, since each time is an entry in the audit log.
+  const explain = async () =>
+    (explained ??= { answer: await explanationOf(tab.sandbox.name, undefined, tab.signal) }).answer;
+  const trouble = await watch(tab.signal, () => load(tab, explain), update);
   list.querySelector("details:has(.failed)")?.setAttribute("open", "");
   return [trouble, verdict, list, footer];
 }
 
-/** @param {Tab} tab */
-async function load({ sandbox, session: { id }, signal }) {
+/**
+ * @param {Tab} tab
+ * @param {() => ReturnType<typeof explanationOf>} explain
+ */
+async function load({ sandbox, session: { id }, signal }, explain) {
   /** @type {[{ session: Session }, { commands: CommandRecord[] }, { snapshots: SnapshotRecord[] }]} */
   const [{ session }, { commands }, { snapshots }] = await Promise.all([
     get(route`v2/sandboxes/sessions/${id}`, {}, signal),
     get(route`v2/sandboxes/sessions/${id}/cmd`, {}, signal),
     get("v2/sandboxes/snapshots", { name: sandbox.name, limit: "50" }, signal),
   ]);
-  const ended =
-    session.status === "stopped" ? await explanationOf(sandbox.name, undefined, signal) : undefined;
+  const ended = session.status === "stopped" ? await explain() : undefined;
   // A stop that someone asked for needs no explaining, and a command's failure is shown with the command.
   const unexpected = ended?.sessionId === id && !ended.commandId && ended.cause !== "session_stopped";
   return { session, commands, snapshots, explanation: unexpected ? ended : undefined };

@@ -172,7 +172,7 @@ test("the terminal runs a shell that follows the window's size, and a build with
   const sandbox = await createSandbox(context, server);
   const page = await visit(context, { sandbox: sandbox.name, tab: "terminal" });
   const screen = await openShell(page);
-  await page.keyboard.type("echo é$((6 * 7)); tty >/tmp/tty\n");
+  await page.keyboard.type("tty >/tmp/tty; echo é$((6 * 7))\n");
   await see(screen, "é42");
   const columns = async () => Number(await shell(sandbox, "stty size <$(cat /tmp/tty) | cut -d ' ' -f 2"));
   const before = await columns();

@@ -31,6 +31,8 @@ const EXPORTED_AT_ONCE: u32 = 500;
 pub(crate) struct Audit {
     queue: Mutex<Queue>,
     writing: tokio::sync::Mutex<()>,
+    /// A search can scan the whole log, and every request needs one of the database's few readers.
+    searching: tokio::sync::Mutex<()>,
 }
 
 impl Control {
@@ -44,6 +46,7 @@ impl Control {
     ) -> Result<AuditList> {
         let page = page_request(page)?;
         log_failure(self.write_audit().await);
+        let _turn = self.audit.searching.lock().await;
         let page = self.store.audit_under(actor.role, home, query, page).await?;
         let (entries, pagination) = show(page, |record| record.entry);
         Ok(AuditList { entries, pagination })
@@ -66,6 +69,7 @@ impl Control {
                 let (control, home, query) = &*search;
                 let page =
                     PageRequest { size: EXPORTED_AT_ONCE, order: SortOrder::Asc, cursor: cursor.as_deref() };
+                let _turn = control.audit.searching.lock().await;
                 let page = control.store.audit_under(role, home, query, page).await?;
                 let (entries, pagination) = show(page, |record| record.entry);
                 Ok(Some((entries, pagination.next.map(Some))))

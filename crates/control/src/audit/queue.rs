@@ -4,12 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::time::{Duration, Instant};
 
-use forkyard_wire::{AuditEntry, AuditOutcome};
+use forkyard_wire::{AuditEntry, AuditOutcome, ProjectId};
 
 /// Callers without a valid key get this many entries in each window, all together. The rest are counted.
 const STRANGERS_PER_WINDOW: u32 = 60;
+/// The same for each project's requests that were denied or failed, which cost a caller nothing to make.
+const REFUSALS_PER_WINDOW: u32 = 2000;
 const WINDOW: Duration = Duration::from_secs(60);
-/// Reached only while the database cannot be written.
+/// Reached while the database cannot be written, or cannot keep up.
 const MAX_WAITING: usize = 100_000;
 
 /// The entry of a request that is under way.
@@ -29,7 +31,8 @@ pub struct Queue {
     closed: bool,
     waiting: VecDeque<AuditEntry>,
     window_ends: Option<Instant>,
-    strangers: u32,
+    /// In this window, by project. Strangers have none.
+    refusals: HashMap<Option<ProjectId>, u32>,
     skipped: u64,
     overflowed: u64,
 }
@@ -54,7 +57,9 @@ impl Queue {
         if routine && entry.outcome != AuditOutcome::Denied {
             return;
         }
-        if !authenticated && !self.admits_stranger(now) {
+        let project = entry.actor.as_ref().filter(|_| authenticated).map(|actor| actor.project_id.clone());
+        let refused = matches!(entry.outcome, AuditOutcome::Denied | AuditOutcome::Failed);
+        if (!authenticated || (refused && project.is_some())) && !self.admits_refusal(project, now) {
             self.skipped += 1;
         } else if self.waiting.len() >= MAX_WAITING {
             self.overflowed += 1;
@@ -96,12 +101,15 @@ impl Queue {
         self.waiting.drain(..count);
     }
 
-    fn admits_stranger(&mut self, now: Instant) -> bool {
+    fn admits_refusal(&mut self, project: Option<ProjectId>, now: Instant) -> bool {
         if self.window_ends.is_none_or(|end| end <= now) {
-            (self.window_ends, self.strangers) = (Some(now + WINDOW), 0);
+            self.window_ends = Some(now + WINDOW);
+            self.refusals.clear();
         }
-        self.strangers = self.strangers.saturating_add(1);
-        self.strangers <= STRANGERS_PER_WINDOW
+        let most = if project.is_some() { REFUSALS_PER_WINDOW } else { STRANGERS_PER_WINDOW };
+        let count = self.refusals.entry(project).or_default();
+        *count = count.saturating_add(1);
+        *count <= most
     }
 }
 
@@ -148,6 +156,14 @@ mod tests {
         assert_eq!(queue.oldest(62)[61].count, Some(40));
         request(&mut queue, false, start + WINDOW);
         assert_eq!(queue.settle(identity, start + WINDOW), 63);
+    }
+
+    #[test]
+    fn a_projects_flood_of_refusals_leaves_room_for_anothers() {
+        let (mut queue, now, noisy) = (Queue::default(), Instant::now(), Some(ProjectId::random()));
+        assert_eq!((0..3000).filter(|_| queue.admits_refusal(noisy.clone(), now)).count(), 2000);
+        assert!(queue.admits_refusal(Some(ProjectId::random()), now) && queue.admits_refusal(None, now));
+        assert!(queue.admits_refusal(noisy, now + WINDOW));
     }
 
     #[test]
