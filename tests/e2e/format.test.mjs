@@ -94,8 +94,8 @@ test("teams, keys, policies, secrets and previews of schema 7 read back", async 
   });
 });
 
-test("pulled images and logins of schema 8 read back, and are still their project's alone", async (context) => {
-  const server = await serverOnFixture(context, "1-schema-8");
+test("pulled images and logins of schema 10 read back, and are still their project's alone", async (context) => {
+  const server = await serverOnFixture(context, "1-schema-10");
   await server.start();
   const member = holderOf(server, JSON.parse(await noteIn(server, "facts")).token);
   assert.partialDeepStrictEqual((await member.call("GET", `${OURS}/registry-logins`)).logins, [
@@ -107,8 +107,8 @@ test("pulled images and logins of schema 8 read back, and are still their projec
   assertRefusal(await apiOf(server).attempt.create({ image: `app@${digest}` }), 404, "not_found");
 });
 
-test("events, audit entries and webhooks of schema 9 read back", async (context) => {
-  const server = await serverOnFixture(context, "1-schema-9");
+test("events, audit entries, webhooks and families of schema 10 read back", async (context) => {
+  const server = await serverOnFixture(context, "1-schema-10");
   server.flags = ["--event-retention", "3650d"];
   await server.start();
   const member = holderOf(server, JSON.parse(await noteIn(server, "facts")).token);
@@ -121,6 +121,8 @@ test("events, audit entries and webhooks of schema 9 read back", async (context)
   assert.equal(webhook.url, "https://api.example.test/hook");
   const { deliveries } = await member.call("GET", `${OURS}/webhooks/${webhook.id}/deliveries`);
   assert.partialDeepStrictEqual(deliveries, [{ event: created, state: "retrying" }]);
+  const family = (await member.call("GET", "/v2/sandboxes", { query: { familyOf: "site" } })).sandboxes;
+  assert.deepEqual(family.map(({ forkedFrom }) => forkedFrom).sort(), ["site", undefined]);
 });
 
 for (const [what, format, message] of [
