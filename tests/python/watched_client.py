@@ -33,4 +33,6 @@ class WatchedClient(AsyncForkyard):
 
 
 async def _note_request(request):
-    REQUESTS.add(f"{request.method} {request.url.path}")
+    # Still encoded, since an image's name holds slashes.
+    path = request.url.raw_path.decode().partition("?")[0]
+    REQUESTS.add(f"{request.method} {path}")

@@ -138,7 +138,8 @@ export async function age(server, milliseconds) {
   // Any number of 13 digits is a time, since no size or duration in a test is as large.
   const earlier = (record) => record.replace(/(?<=":)\d{13}(?=[,}])/g, (time) => time - milliseconds);
   database.function("earlier", earlier);
-  for (const table of names("SELECT name FROM sqlite_schema WHERE type = 'table'")) {
+  // The audit log cannot be changed.
+  for (const table of names("SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'audit'")) {
     const columns = names(`SELECT name FROM pragma_table_info('${table}')`);
     if (!columns.includes("record")) continue;
     database.exec(`UPDATE ${table} SET record = earlier(record)`);
