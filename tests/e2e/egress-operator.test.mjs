@@ -242,7 +242,11 @@ test("the record shows what is open, pages and filters, and outlasts the session
   const page = (query) => server.call("GET", path, { query });
   const ports = [1001, 1002, 1003, 1004, 1005];
   await guest.expect({ "say(kept := connect(), b'four')": "four" });
-  for (const port of ports) await guest.expect({ [`tcp(SITES, ${port})`]: CLOSED });
+  for (const port of ports) {
+    await guest.expect({ [`tcp(SITES, ${port})`]: CLOSED });
+    // The guest sees its reset just before the entry is made, so the next could overtake it.
+    await untilRecorded(server, guest.sandbox, { port });
+  }
   assert.partialDeepStrictEqual((await page()).open, [{ port: ECHO_PORT, sentBytes: 4 }]);
 
   await guest.sandbox.stop();
