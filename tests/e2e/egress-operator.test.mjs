@@ -260,10 +260,9 @@ test("the record shows what is open, pages and filters, and outlasts the session
   } while (query.cursor !== null);
   assert.deepEqual(pages, [ports.slice(0, 2), ports.slice(2, 4), ports.slice(4)]);
   const { connections, open, truncated } = await page({ verdict: "allowed" });
-  assert.deepEqual(
-    [connections.map(({ receivedBytes }) => receivedBytes), open, truncated],
-    [[4], [], false],
-  );
+  // What it received may include the host's farewell, since the stop closes the guest's socket first.
+  assert.deepEqual([connections.map(({ sentBytes }) => sentBytes), open, truncated], [[4], [], false]);
+  assert.ok(["four".length, "fourbye".length].includes(connections[0].receivedBytes));
 
   for (const bad of [{ verdict: "maybe" }, { limit: 0 }, { limit: 1001 }, { cursor: "nonsense" }]) {
     assertRefusal(await server.request("GET", path, { query: bad }), 400, "bad_request", Object.keys(bad)[0]);

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { globSync } from "node:fs";
 import test from "node:test";
-import { constants, inflateSync } from "node:zlib";
+import { inflateSync } from "node:zlib";
 
 import { startServer } from "../e2e/support/server.mjs";
 
@@ -24,7 +24,12 @@ test("headless Chromium takes a screenshot", async () => {
     [png.toString("latin1", 1, 4), png.readUInt32BE(16), png.readUInt32BE(20)],
     ["PNG", 320, 200],
   );
+  const pieces = [];
+  for (let at = 8; at < png.length; at += png.readUInt32BE(at) + 12) {
+    if (png.toString("latin1", at + 4, at + 8) !== "IDAT") continue;
+    pieces.push(png.subarray(at + 8, at + 8 + png.readUInt32BE(at)));
+  }
   // After its row's filter byte, the first pixel is stored as it is.
-  const rows = inflateSync(png.subarray(png.indexOf("IDAT") + 4), { finishFlush: constants.Z_SYNC_FLUSH });
+  const rows = inflateSync(Buffer.concat(pieces));
   assert.equal(rows.toString("hex", 1, 4), "123456");
 });
