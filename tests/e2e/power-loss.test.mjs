@@ -44,12 +44,18 @@ async function mount(cleanups, file, directory, options) {
   cleanups.after(() => succeed(["umount", "--lazy", directory]));
 }
 
+/** btrfs now and then refuses to mount a pool's copy beside its original. Here that would only spoil the clean-up. */
+function disposeAgain(server, error) {
+  assert.match(error.message, /cannot mount .*pool: File exists/);
+  return server.dispose();
+}
+
 /** A server, not yet started, whose data directory is the filesystem in `drive`. */
 async function serverOn(cleanups, drive) {
   const server = emptyServer(cleanups, SETTINGS);
   // Nothing is written on a timer, which would hide a missing flush.
   await mount(cleanups, drive, server.dataDir, "commit=600,noinit_itable");
-  cleanups.after(() => server.dispose());
+  cleanups.after(() => server.dispose().catch((error) => disposeAgain(server, error)));
   return server;
 }
 
