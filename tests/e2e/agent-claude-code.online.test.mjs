@@ -3,14 +3,12 @@
 // The harness installs it from the real registry. The server then moves to a network namespace with no route
 // out, where tests/agents/claude-code-turn.mjs has it talk to a scripted model.
 
-import { globSync } from "node:fs";
 import test from "node:test";
 
 import { succeed } from "./support/programs.mjs";
-import { startServer } from "./support/server.mjs";
+import { hostAuthorityFlags, startServer } from "./support/server.mjs";
 
-const hostAuthorities = globSync("/usr/local/share/ca-certificates/**/*.crt");
-const server = await startServer({ flags: hostAuthorities.flatMap((file) => ["--extra-ca", file]) });
+const server = await startServer({ flags: hostAuthorityFlags() });
 
 test("Claude Code works over its bridge, with a key that only the gateway has", async () => {
   const install = [process.execPath, "--import", "forkyard/register", "tests/agents/claude-code/install.mjs"];

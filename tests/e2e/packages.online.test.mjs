@@ -1,14 +1,12 @@
 // Sandboxes install packages from the real registries. The server has the host's network; the SDK has none.
 
 import assert from "node:assert/strict";
-import { globSync } from "node:fs";
 import test from "node:test";
 
 import { succeed } from "./support/programs.mjs";
-import { startServer } from "./support/server.mjs";
+import { hostAuthorityFlags, startServer } from "./support/server.mjs";
 
-const hostAuthorities = globSync("/usr/local/share/ca-certificates/**/*.crt");
-const server = await startServer({ flags: hostAuthorities.flatMap((file) => ["--extra-ca", file]) });
+const server = await startServer({ flags: hostAuthorityFlags() });
 
 for (const [what, script, greeting] of [
   [

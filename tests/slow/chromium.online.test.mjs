@@ -1,14 +1,12 @@
 // Chromium, installed from Debian, draws a page inside a container. The server has the host's network.
 
 import assert from "node:assert/strict";
-import { globSync } from "node:fs";
 import test from "node:test";
 import { inflateSync } from "node:zlib";
 
-import { startServer } from "../e2e/support/server.mjs";
+import { hostAuthorityFlags, startServer } from "../e2e/support/server.mjs";
 
-const hostAuthorities = globSync("/usr/local/share/ca-certificates/**/*.crt");
-const server = await startServer({ flags: hostAuthorities.flatMap((file) => ["--extra-ca", file]) });
+const server = await startServer({ flags: hostAuthorityFlags() });
 
 test("headless Chromium takes a screenshot", async () => {
   const script = `

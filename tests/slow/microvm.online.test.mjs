@@ -2,17 +2,15 @@
 // engine, which takes seconds where emulation would take minutes, and its snapshot is then opened.
 
 import assert from "node:assert/strict";
-import { globSync } from "node:fs";
 import test from "node:test";
 
 import { ENGINE_FLAGS } from "../e2e/engines/engine.mjs";
 import { apiOf } from "../e2e/support/api.mjs";
 import { succeed } from "../e2e/support/programs.mjs";
-import { startServer } from "../e2e/support/server.mjs";
+import { hostAuthorityFlags, startServer } from "../e2e/support/server.mjs";
 
-const hostAuthorities = globSync("/usr/local/share/ca-certificates/**/*.crt");
 const server = await startServer({
-  flags: [...ENGINE_FLAGS, ...hostAuthorities.flatMap((file) => ["--extra-ca", file])],
+  flags: [...ENGINE_FLAGS, ...hostAuthorityFlags()],
 });
 
 const api = apiOf(server);

@@ -36,6 +36,11 @@ export async function startServer({ resolvConf, keepRecords, ...settings } = {})
   return server;
 }
 
+/** The flags with which sandboxes trust the host's extra CAs, to reach the package registries. */
+export function hostAuthorityFlags() {
+  return fs.globSync("/usr/local/share/ca-certificates/**/*.crt").flatMap((file) => ["--extra-ca", file]);
+}
+
 /** At its next start the server deletes the volumes that these records do not name. */
 async function resetRecords(home) {
   const [records, saved] = [join(home, "data", "server"), join(home, "records")];
