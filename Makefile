@@ -15,17 +15,19 @@ PYTHON := target/tools/python/bin/python
 PYTHON_PACKAGES := target/tools/python/requirements.txt
 CARGO_DENY := target/tools/cargo-deny/bin/cargo-deny
 MACHINE := target/slow/root.img
+RESULTS := target/bench
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
-TEST_PACKAGES := buildah chromium crun docker-registry e2fsprogs libcap2-bin openssl podman procps runc shellcheck xz-utils
+TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libcap2-bin openssl podman procps runc \
+	shellcheck xz-utils
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 
 # What a step that runs as root keeps of the caller's environment.
-KEPT := BENCH_FILES,BENCH_ONLY,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_LANES,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
+KEPT := BENCH_FILES,BENCH_ONLY,BENCH_WORK,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_LANES,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT) env "PATH=$$PATH")
 
 # Setting FORKYARD_BIN runs that binary instead of building one.
@@ -35,7 +37,7 @@ UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
 .PHONY: help demo setup packages build build-tests image install dist release format lint clippy \
-	test test-client test-slow test-installed test-machine test-microvm test-chromium bench fuzz
+	test test-client test-slow test-installed test-machine test-microvm test-chromium bench bench-short bench-report fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -102,8 +104,14 @@ test-microvm: setup $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm ## Test the mic
 test-chromium: $(UNDER_TEST) ## Install Chromium in a container, and take a screenshot
 	@$(AS_ROOT) tests/run tests/slow/chromium.online.test.mjs
 
-bench: setup $(UNDER_TEST) ## Measure starts, live forks, diffs and egress beside their peers
+bench: setup $(UNDER_TEST) $(KITS)/gvisor | $(RESULTS) ## Measure every row of docs/performance.md beside its peer
 	@$(AS_ROOT) bench/run
+
+bench-short: setup $(UNDER_TEST) $(KITS)/gvisor | $(RESULTS) ## Run every row once at a tiny size, to see that it works
+	@$(AS_ROOT) bench/run --short
+
+bench-report: $(NODE) ## Draw docs/performance.svg and print the tables, from the last `make bench`
+	@$(NODE) bench/report/main.mjs
 
 fuzz: ## Fuzz each parser that a guest can reach, for FUZZ_SECONDS (default: 30)
 	@scripts/install-packages g++
@@ -150,6 +158,9 @@ $(AGENT_MODULES): %/$(NODE_MODULES): %/package-lock.json | $(NODE)
 	npm ci --prefix $* --ignore-scripts --no-audit --no-fund --no-update-notifier
 
 # The directories are made first so that they belong to the caller, who can then remove target/.
+$(RESULTS):
+	@mkdir -p $@
+
 $(IMAGE): $(wildcard images/*) | packages
 	@mkdir -p $(@D)
 	@$(AS_ROOT) images/build $@

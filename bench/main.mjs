@@ -1,52 +1,100 @@
-/** Runs the rows and prints the results. `bench/run` starts it, and cleans up after it. */
+/** Runs the rows, and prints and saves the results. `bench/run` starts it, and cleans up after it. */
 
-import { availableParallelism, cpus, release } from "node:os";
+import fs from "node:fs";
+import { availableParallelism, cpus, release, totalmem } from "node:os";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
 
-import { certifyUpstream } from "./egress.mjs";
-import { startForkyard } from "./forkyard.mjs";
-import { compare } from "./measure.mjs";
-import { ROW_NAMES, rows } from "./rows.mjs";
+import { Bench } from "./bench.mjs";
+import { RESULTS } from "./paths.mjs";
+import { describe } from "./report/text.mjs";
+import { isMet } from "./results.mjs";
+import { GROUPS } from "./rows.mjs";
+import { FULL, SHORT } from "./sizes.mjs";
 
-const [binary, image, work, roundsText] = process.argv.slice(2);
-const mostRounds = Number(roundsText);
-if (!Number.isInteger(mostRounds) || mostRounds < 1) {
+/** @import { Run } from "./results.mjs" */
+
+const { values, positionals } = parseArgs({
+  options: { short: { type: "boolean", default: false } },
+  allowPositionals: true,
+});
+const [binary, work, roundsText] = positionals;
+if (roundsText !== undefined && !/^[1-9]\d*$/.test(roundsText)) {
   refuse(`ROUNDS must be a positive whole number, not "${roundsText}"`);
 }
-const wanted = process.env.BENCH_ONLY?.match(/[^\s,]+/g) ?? ROW_NAMES;
+const names = GROUPS.flatMap(Object.keys);
+const wanted = process.env.BENCH_ONLY?.match(/[^\s,]+/g) ?? names;
 for (const name of wanted) {
-  if (!ROW_NAMES.includes(name)) refuse(`there is no row "${name}"; there are ${ROW_NAMES.join(", ")}`);
+  if (!names.includes(name)) refuse(`there is no row "${name}"; there are ${names.join(", ")}`);
 }
 
-console.log(`${availableParallelism()} CPUs (${cpus()[0].model}), Linux ${release()}`);
-const forkyard = await startForkyard(binary, image, work, await certifyUpstream(work));
+const sizes = { ...(values.short ? SHORT : FULL) };
+if (roundsText) sizes.mostRounds = Number(roundsText);
+if (process.env.BENCH_FILES) sizes.treeFiles = Number(process.env.BENCH_FILES);
 
-for await (const row of rows(wanted, forkyard, work, image)) {
-  const rounds = Math.min(mostRounds, row.rounds ?? Infinity);
-  const { ours, theirs } = await compare(row.ours, row.theirs, rounds, row.peerRounds);
-  console.log(`\n${row.name}: ${row.work} (${rounds} rounds)`);
-  for (const [name, { median, p99 }] of Object.entries({ Forkyard: ours, [row.peer]: theirs })) {
-    const speed = row.bytes ? `   ${(row.bytes / median / 1e6).toFixed(2)} GB/s` : "";
-    console.log(`  ${name.padEnd(12)} median ${milliseconds(median)}   p99 ${milliseconds(p99)}${speed}`);
+const bench = await Bench.open(binary, work, sizes);
+/** @type {Run} */
+const run = { machine: await describeMachine(), sizes, results: [] };
+const file = join(
+  RESULTS,
+  `${values.short ? "short" : new Date().toISOString().replace(/\.\d+|:/g, "")}.json`,
+);
+fs.mkdirSync(RESULTS, { recursive: true });
+console.log(run.machine);
+
+for (const group of GROUPS) {
+  const rows = Object.entries(group).filter(([name]) => wanted.includes(name));
+  for (const [name, row] of rows) await measure(name, row);
+  if (rows.length > 0) await bench.clear();
+}
+await bench.close();
+
+const missed = values.short ? [] : run.results.filter((result) => isMet(result) === false);
+if (missed.length > 0) {
+  console.log(`\nMissed: ${missed.map(({ name }) => name).join(", ")}`);
+  process.exitCode = 1;
+}
+console.log(`\nTook ${Math.round(process.uptime())} s. The results are in ${file}`);
+
+/**
+ * A row that fails does not cost the others their figures.
+ *
+ * @param {string} name
+ * @param {import("./rows.mjs").Row} row
+ */
+async function measure(name, row) {
+  console.log(`\n${name} (at ${Math.round(process.uptime())} s)`);
+  try {
+    await bench.server.keepPrepared(0);
+    await bench.settle();
+    for (const figure of await row(bench)) {
+      const result = { name: figure.part ? `${name}/${figure.part}` : name, ...figure };
+      run.results.push(result);
+      console.log(describe(result, !values.short));
+    }
+  } catch (error) {
+    console.error(`  The row ${name} FAILED:`, error);
+    process.exitCode = 1;
   }
+  fs.writeFileSync(file, `${JSON.stringify(run)}\n`);
+}
 
-  const ratio = ours.median / theirs.median;
-  const missed = ratio > (row.target ?? Infinity);
-  const [measure, bound] = row.bytes ? ["throughputs", "at least"] : ["medians", "at most"];
-  const shown = (/** @type {number} */ times) => (row.bytes ? 1 / times : times).toPrecision(2);
-  const verdict = row.target
-    ? `the target, ${bound} ${shown(row.target)}, is ${missed ? "MISSED" : "met"}`
-    : "there is no target";
-  console.log(`  Ratio of ${measure} ${shown(ratio)}; ${verdict}`);
-  if (missed) process.exitCode = 1;
+async function describeMachine() {
+  const versions = await bench.shell.output(
+    "{ runc --version | sed -n 1p; podman --version; bwrap --version; } 2>/dev/null",
+  );
+  return [
+    `${availableParallelism()} CPUs (${cpus()[0].model})`,
+    `${Math.round(totalmem() / 2 ** 30)} GiB`,
+    `Linux ${release()}`,
+    `cgroup v${fs.existsSync("/sys/fs/cgroup/cgroup.controllers") ? 2 : 1}`,
+    (await bench.shell.output("findmnt --noheadings --output FSTYPE --target .")).trim(),
+    ...versions.replaceAll(" version", "").trim().split("\n"),
+  ].join(", ");
 }
 
 /** @param {string} message */
 function refuse(message) {
   console.error(`bench/run: ${message}`);
   process.exit(2);
-}
-
-/** @param {number} value */
-function milliseconds(value) {
-  return `${value.toFixed(1).padStart(8)} ms`;
 }

@@ -2,33 +2,58 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
-const WARM_UP_ROUNDS = 10;
+/** @import { Sizes } from "./sizes.mjs" */
+
 /** The kernel frees namespaces and cgroups in the background. Neither side should pay for the other's. */
-const SETTLE_MS = 100;
+const PAUSE_MS = 100;
+const PATIENCE_MS = 120_000;
 
 /**
  * @typedef {() => Promise<number>} Trial Does the work once, and gives the milliseconds that count.
- * @typedef {{ median: number, p99: number }} Summary
+ *
+ * @typedef {object} Plan
+ * @property {Trial} ours
+ * @property {Trial} theirs
+ * @property {number} rounds
+ * @property {number} [warmUps] By default a tenth of the rounds.
+ * @property {number} [peerRounds] Fewer for a slow peer, which then does not warm up.
  */
 
 /**
- * @param {Trial} ours
- * @param {Trial} theirs
- * @param {number} rounds
- * @param {number} [theirRounds] Fewer for a slow peer, which then also warms up only once.
- * @returns {Promise<{ ours: Summary, theirs: Summary }>}
+ * @param {Sizes} sizes
+ * @param {Plan} plan
  */
-export async function compare(ours, theirs, rounds, theirRounds) {
-  const sides = [ours, theirs].map((trial) => ({ trial, times: /** @type {number[]} */ ([]) }));
-  for (let round = -WARM_UP_ROUNDS; round < rounds; round++) {
-    const theyRest = theirRounds !== undefined && (round < -1 || round >= theirRounds);
-    for (const { trial, times } of theyRest ? sides.slice(0, 1) : sides) {
-      await sleep(SETTLE_MS);
-      const elapsed = await trial();
-      if (round >= 0) times.push(elapsed);
+export async function compare(sizes, plan) {
+  const rounds = Math.min(plan.rounds, sizes.mostRounds);
+  const warmUps = Math.min(plan.warmUps ?? Math.ceil(rounds / 10), sizes.mostWarmUps);
+  /** @type {{ ours: number[], theirs: number[] }} */
+  const times = { ours: [], theirs: [] };
+  for (let round = -warmUps; round < rounds; round++) {
+    const theyRest = plan.peerRounds !== undefined && (round < 0 || round >= plan.peerRounds);
+    for (const side of /** @type {const} */ (["ours", "theirs"])) {
+      if (side === "theirs" && theyRest) continue;
+      await sleep(PAUSE_MS);
+      const elapsed = await plan[side]();
+      if (round >= 0) times[side].push(elapsed);
     }
   }
-  return { ours: summarise(sides[0].times), theirs: summarise(sides[1].times) };
+  return times;
+}
+
+/**
+ * The times of one side, for a row whose sides cannot change places after every trial.
+ *
+ * @param {number} count
+ * @param {Trial} trial
+ * @param {number} [pauseMs]
+ */
+export async function repeat(count, trial, pauseMs = PAUSE_MS) {
+  const times = [];
+  while (times.length < count) {
+    if (pauseMs > 0) await sleep(pauseMs);
+    times.push(await trial());
+  }
+  return times;
 }
 
 /** @param {() => Promise<unknown>} work */
@@ -39,13 +64,13 @@ export async function timed(work) {
 }
 
 /**
- * Percentiles by nearest rank.
- *
- * @param {number[]} times
- * @returns {Summary}
+ * @param {string} what
+ * @param {() => boolean | Promise<boolean>} isSo
  */
-function summarise(times) {
-  const sorted = times.toSorted((left, right) => left - right);
-  const percentile = (/** @type {number} */ share) => sorted[Math.ceil(share * sorted.length) - 1];
-  return { median: percentile(0.5), p99: percentile(0.99) };
+export async function until(what, isSo) {
+  const deadline = performance.now() + PATIENCE_MS;
+  while (!(await isSo())) {
+    if (performance.now() > deadline) throw new Error(`gave up waiting for ${what}`);
+    await sleep(20);
+  }
 }
