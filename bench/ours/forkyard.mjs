@@ -68,7 +68,7 @@ export class Forkyard {
    * @returns {Promise<string[]>}
    */
   async changedPaths(from, to) {
-    const { changes } = await this.#call("GET", `/forkyard/v1/diff?from=${from}&to=${to}&patch=false`);
+    const { changes } = await this.#call("GET", `/forkyard/v1/diff?from=snapshot:${from}&to=snapshot:${to}&patch=false`);
     return changes.map((/** @type {{ path: string }} */ { path }) => path);
   }
 

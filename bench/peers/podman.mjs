@@ -30,7 +30,9 @@ export const podman = shared(async (bench) => {
   const removeAll = script("rm", "--all", "--force", "--time=0");
   await shell.atExit(removeAll);
 
-  const image = (await shell.output(`${script("pull", "--quiet", `oci-archive:${IMAGE}`)}`)).trim();
+  const image = "localhost/default";
+  const pull = script("pull", "--quiet", `oci-archive:${IMAGE}`);
+  await shell.run(`${script("image", "exists", image)} || ${script("tag")} "$(${pull})" ${image}`);
   await bench.flush();
   return {
     image,
