@@ -64,6 +64,7 @@ console.log(`\nTook ${Math.round(process.uptime())} s. The results are in ${file
  */
 async function measure(name, row) {
   console.log(`\n${name} (at ${Math.round(process.uptime())} s)`);
+  const watchdog = setTimeout(() => refuse(`the row ${name} is stuck`), sizes.mostRowSeconds * 1000);
   try {
     await bench.server.keepPrepared(0);
     await bench.settle();
@@ -76,6 +77,7 @@ async function measure(name, row) {
     console.error(`  The row ${name} FAILED:`, error);
     process.exitCode = 1;
   }
+  clearTimeout(watchdog);
   fs.writeFileSync(file, `${JSON.stringify(run)}\n`);
 }
 

@@ -3,6 +3,7 @@
 export const FULL = {
   mostRounds: 1000,
   mostWarmUps: 1000,
+  mostRowSeconds: 900,
   atOnce: 100,
   cycles: 2000,
   running: 1000,
@@ -10,7 +11,7 @@ export const FULL = {
   treeFiles: 100_000,
   smallTreeFiles: 100,
   archiveFiles: 10_000,
-  sourceFiles: 20,
+  sourceFiles: 10,
   outputBytes: 1e9,
   downloadBytes: 256 << 20,
   floodMebibytes: 512,
@@ -22,6 +23,7 @@ export const FULL = {
 export const SHORT = {
   mostRounds: 1,
   mostWarmUps: 0,
+  mostRowSeconds: 180,
   atOnce: 3,
   cycles: 10,
   running: 5,

@@ -49,6 +49,11 @@ export class Forkyard {
     await this.#call("POST", `${sessionOf(sandbox)}/stop`, {});
   }
 
+  /** @param {string} name */
+  async statusOf(name) {
+    return (await this.#call("GET", `/v2/sandboxes/${name}`)).sandbox.status;
+  }
+
   /** @param {Sandbox} sandbox */
   async resume({ name }) {
     return this.#own(await this.#call("GET", `/v2/sandboxes/${name}?resume=true`));
@@ -68,7 +73,10 @@ export class Forkyard {
    * @returns {Promise<string[]>}
    */
   async changedPaths(from, to) {
-    const { changes } = await this.#call("GET", `/forkyard/v1/diff?from=snapshot:${from}&to=snapshot:${to}&patch=false`);
+    const { changes } = await this.#call(
+      "GET",
+      `/forkyard/v1/diff?from=snapshot:${from}&to=snapshot:${to}&patch=false`,
+    );
     return changes.map((/** @type {{ path: string }} */ { path }) => path);
   }
 

@@ -8,6 +8,7 @@ import { DatabaseSync } from "node:sqlite";
  * @param {string} file
  * @param {import("./forkyard.mjs").Sandbox} sandbox It has stopped, after one command, and has no snapshot.
  * @param {number} copies
+ * @returns {string} The name of the last.
  */
 export function copyRecords(file, { name, currentSessionId }, copies) {
   // SQLite gives the log that root opens to the database's owner.
@@ -38,5 +39,7 @@ export function copyRecords(file, { name, currentSessionId }, copies) {
     }
   }
   database.exec("COMMIT");
+  const last = database.prepare("SELECT name FROM sandboxes ORDER BY rowid DESC").get()?.name;
   database.close();
+  return String(last);
 }

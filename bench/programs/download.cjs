@@ -40,9 +40,9 @@ async function secure() {
   await once(response, "end");
 }
 
+// It ends by itself, since `process.exit` can wait for ever on one of V8's threads.
 const start = performance.now();
 (kind === "raw" ? raw() : secure()).then(() => {
   assert.equal(received, Number(bytes));
   console.log(performance.now() - start);
-  process.exit();
 });

@@ -7,7 +7,7 @@ import { count, ratio } from "./format.mjs";
 
 const WIDTH = 940;
 const MARGIN = 16;
-const [LEFT, RIGHT] = [440, 820];
+const [LEFT, RIGHT] = [460, 810];
 const TOP = 64;
 const ROW = 34;
 const BAR = 14;

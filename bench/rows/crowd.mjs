@@ -26,10 +26,11 @@ export const crowdRows = {
     const before = await timeStarts(Math.ceil(rounds / 2));
     let memory, ours;
     try {
-      await fillRecords(bench);
+      const copy = await fillRecords(bench);
       memory = await fillWithIdle(bench);
       ours = await timeStarts(rounds);
       assert.equal(await server.metric("sessions_running"), sizes.running);
+      assert.equal(await forkyard.statusOf(copy), "stopped");
     } finally {
       await forkyard.removeAll();
       await server.reset();
@@ -41,14 +42,19 @@ export const crowdRows = {
   },
 };
 
-/** @param {Bench} bench */
+/**
+ * Gives the name of one of the copies.
+ *
+ * @param {Bench} bench
+ */
 async function fillRecords({ forkyard, server, sizes }) {
   const original = await forkyard.create({ persistent: false });
   await forkyard.run(original, ["true"]);
   await forkyard.stop(original);
   await server.stop();
-  copyRecords(server.records, original, sizes.onRecord - 1);
+  const copy = copyRecords(server.records, original, sizes.onRecord - 1);
   await server.start();
+  return copy;
 }
 
 /**

@@ -15,7 +15,7 @@ const upstream = shared(({ work, sizes }) => startUpstream(work, sizes.downloadB
 
 /** @type {import("../rows.mjs").Group} */
 export const egressRows = {
-  passthrough: download("with no cipher", { kind: "raw", port: RAW_PORT, rounds: 11, target: 0.7 }),
+  passthrough: download("with no cipher", { kind: "raw", port: RAW_PORT, rounds: 7, target: 0.7 }),
   https: download("by HTTPS", { kind: "https", port: 443, rounds: 3 }),
   intercepted: download("with an injected header", { kind: "https", port: 443, rounds: 3, rules: INJECTING }),
 };

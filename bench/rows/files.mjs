@@ -60,7 +60,7 @@ export const fileRows = {
     const { forkyard, sizes } = bench;
     const [{ sandbox, theirs }, bytes] = [await sides(bench), await archive(bench)];
     const times = await compare(sizes, {
-      rounds: 7,
+      rounds: 5,
       async ours() {
         const directory = `${WORKSPACE}/${newDirectory()}`;
         await forkyard.run(sandbox, ["mkdir", directory]);
@@ -78,7 +78,7 @@ export const fileRows = {
 
   async unpack(bench) {
     const work = `Unpack ${count(bench.sizes.archiveFiles)} files`;
-    return inside(bench, { work, rounds: 7, script: () => unpack(newDirectory()) });
+    return inside(bench, { work, rounds: 5, script: () => unpack(newDirectory()) });
   },
 
   async compile(bench) {

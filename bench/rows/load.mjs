@@ -20,6 +20,7 @@ export const loadRows = {
     const start = async () => forkyard.run(await forkyard.create(), ["true"]);
     const times = await compare(sizes, {
       rounds: 3,
+      peerRounds: 3,
       async ours() {
         const elapsed = await timed(() => Promise.all(Array.from({ length: sizes.atOnce }, start)));
         await forkyard.removeAll();

@@ -32,7 +32,7 @@ export const startRows = {
   async podman(bench) {
     const { image, run, removeAll } = await podman(bench);
     const times = await compare(bench.sizes, {
-      rounds: 15,
+      rounds: 11,
       ours: () => bench.forkyard.timeToFirstCommand(),
       theirs: () => run(image, "true").finally(removeAll),
     });
@@ -53,7 +53,7 @@ export const startRows = {
     await runc.start();
     const sandbox = await bench.forkyard.create();
     const times = await compare(bench.sizes, {
-      rounds: 100,
+      rounds: 50,
       ours: () => timed(() => bench.forkyard.run(sandbox, ["true"])),
       theirs: () => runc.exec(["true"]),
     }).finally(runc.deleteAll);

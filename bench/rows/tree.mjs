@@ -14,7 +14,7 @@ import { TREE, sandboxWithTree, writeTree } from "../trees.mjs";
 /** @import { Bench } from "../bench.mjs" */
 /** @import { Sandbox } from "../ours/forkyard.mjs" */
 
-const ROUNDS = 30;
+const ROUNDS = 20;
 const CHANGED_FILE = "0/0";
 
 const source = shared((bench) => sandboxWithTree(bench, bench.sizes.treeFiles));
@@ -51,6 +51,7 @@ export const treeRows = {
     const [sandbox, runc] = [await source(bench), await prepareRunc(bench)];
     const times = await compare(sizes, {
       rounds: 3,
+      peerRounds: 3,
       async ours() {
         const start = performance.now();
         const forks = await forkyard.forkLive(sandbox, sizes.atOnce);
@@ -69,7 +70,7 @@ export const treeRows = {
   async fork(bench) {
     const times = await compare(bench.sizes, {
       rounds: ROUNDS,
-      peerRounds: 2,
+      peerRounds: 1,
       ours: forkTrial(bench, await source(bench)),
       theirs: (await hostTree(bench)).copy,
     });
