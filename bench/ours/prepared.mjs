@@ -1,6 +1,7 @@
 /** Trials that are sure to be served from prepared sandboxes. */
 
 import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { until } from "../measure.mjs";
 
@@ -9,8 +10,10 @@ import { until } from "../measure.mjs";
 
 /** The server's default. */
 const PREPARED = 4;
-/** Longer than any engine takes to prepare one. */
-const STEADY_MS = 1500;
+/** By then the pool has given up one of another kind, to make room. */
+const NOTICE_MS = 300;
+/** Its memory budget may keep the pool short. This is longer than any engine takes to prepare one. */
+const STEADY_MS = 10_000;
 
 /**
  * @param {Bench} bench
@@ -24,6 +27,7 @@ export async function fromPrepared({ server }, trial) {
 
   // The pool follows demand, so it has to see one of this kind.
   await trial();
+  await sleep(NOTICE_MS);
   let [full, changedAt] = [0, performance.now()];
   await until("the pool to fill", async () => {
     const count = await ready();
