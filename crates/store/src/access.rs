@@ -3,7 +3,7 @@
 use forkyard_wire::{DAY, Engine, Environment, KeyId, ProjectId, Quotas, Role, SortOrder, TeamId};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Error, Page, PageRequest, Record, SessionRecord, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use forkyard_wire::{AuditEntry, AuditQuery, Role, SortOrder};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Batch, Durability, Error, Page, PageRequest, Project, Record, Store};
 
 /// Few enough that removing them holds up no other commit for long.

@@ -1,16 +1,16 @@
 //! Writing: a batch of changes takes effect whole or not at all.
 
-use forkyard_wire::ProjectId;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use sqlx::any::AnyArguments;
-use sqlx::query::Query;
-use sqlx::{Any, AnyConnection, AssertSqlSafe, Connection};
+use std::sync::Arc;
 
+use forkyard_wire::ProjectId;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::statement::{Statement, Value};
 use crate::{Error, Store};
 
 /// Something that has a table of its own.
-pub trait Record: Serialize + DeserializeOwned {
+pub trait Record: Serialize + DeserializeOwned + Send + 'static {
     const TABLE: &'static str;
     type Id: AsRef<str> + ?Sized;
 
@@ -22,52 +22,11 @@ pub trait Record: Serialize + DeserializeOwned {
     }
 }
 
-/// What a column holds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Value {
-    Number(i64),
-    Text(String),
-}
-
-impl Value {
-    pub(crate) fn text(text: impl AsRef<str>) -> Self {
-        Self::Text(text.as_ref().to_owned())
-    }
-
-    pub(crate) fn number(number: impl Into<u64>) -> Self {
-        Self::Number(i64::try_from(number.into()).unwrap_or(i64::MAX))
-    }
-
-    /// Absence is stored as empty text, which sorts and compares more simply than `NULL`.
-    pub(crate) fn optional(text: Option<impl AsRef<str>>) -> Self {
-        text.map_or(Self::Text(String::new()), Self::text)
-    }
-}
-
-/// SQL and its parameters.
-///
-/// The SQL is assembled from this crate's own `&'static str`s. Everything else is a parameter.
-#[derive(Clone, Debug)]
-pub(crate) struct Statement {
-    pub sql: String,
-    pub values: Vec<Value>,
-}
-
-impl Statement {
-    pub fn into_query(self) -> Query<'static, Any, AnyArguments> {
-        self.values.into_iter().fold(sqlx::query(AssertSqlSafe(self.sql)), |query, value| match value {
-            Value::Number(number) => query.bind(number),
-            Value::Text(text) => query.bind(text),
-        })
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
     /// Survives the death of the server. A power cut may undo it.
     Process,
-    /// Survives a power cut, as does every batch before it.
+    /// Survives a power cut, as does every batch before it. Readers may see it a little sooner.
     Disk,
 }
 
@@ -112,32 +71,14 @@ impl Batch {
         self.statements.push(statement);
         self
     }
-
-    pub(crate) fn statement(mut self, sql: String) -> Self {
-        self.statements.push(Statement { sql, values: Vec::new() });
-        self
-    }
-
-    pub(crate) async fn run(self, connection: &mut AnyConnection) -> sqlx::Result<()> {
-        match <[Statement; 1]>::try_from(self.statements) {
-            Ok([statement]) => statement.into_query().execute(connection).await.map(drop),
-            Err(statements) => {
-                let mut transaction = connection.begin().await?;
-                for statement in statements {
-                    statement.into_query().execute(&mut *transaction).await?;
-                }
-                transaction.commit().await
-            }
-        }
-    }
 }
 
 impl Store {
-    pub async fn commit(&self, mut batch: Batch, durability: Durability) -> Result<(), Error> {
-        let told = std::mem::take(&mut batch.told);
-        self.writer.lock().await.commit(batch, durability).await.map_err(Error::Write)?;
-        self.bells.ring(&told);
-        Ok(())
+    /// If the caller is dropped, the batch either has no effect or is carried through, bells included.
+    pub async fn commit(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
+        let bells = Arc::clone(&self.bells);
+        let ring = move || bells.ring(&batch.told);
+        self.database.commit(batch.statements, durability, ring).await.map_err(Error::Write)
     }
 
     /// Commits one record with [`Durability::Process`].

@@ -4,7 +4,7 @@ use forkyard_protocol::keeper::{DiskUse, Load};
 use forkyard_wire::{CommandId, EndReason, SessionId};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Error, Page, PageRequest, Record, Sealed, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use forkyard_protocol::storage::{self, MountPath};
 use forkyard_wire::{DriveId, DriveQuery, DriveSort, Mount, ProjectId};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Error, Page, PageRequest, Record, Store};
 
 /// What a sandbox mounts in each session.

@@ -6,10 +6,9 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use forkyard_wire::{Event, EventType, ProjectId, SortOrder};
-use sqlx::Row;
 use tokio::sync::watch;
 
-use crate::batch::{Statement, Value};
+use crate::statement::{Row, Statement, Value};
 use crate::{Batch, Durability, Error, Store};
 
 const TABLE: &str = "events";
@@ -103,16 +102,8 @@ impl Store {
         let direction = if order == SortOrder::Asc { "ASC" } else { "DESC" };
         sql += &format!(" ORDER BY id {direction} LIMIT {}", parameter(Value::number(count)));
 
-        let rows = Statement { sql, values }.into_query().fetch_all(&self.readers).await.map_err(unread)?;
-        rows.iter()
-            .map(|row| {
-                let id: i64 = row.try_get(0).map_err(unread)?;
-                let json: String = row.try_get(1).map_err(unread)?;
-                let event =
-                    serde_json::from_str(&json).map_err(|source| Error::Decode { table: TABLE, source })?;
-                Ok(Event { id: id.cast_unsigned(), ..event })
-            })
-            .collect()
+        let event = |row: Row| Ok(Event { id: row.number(0)?, ..row.record(1)? });
+        self.database.list(TABLE, Statement { sql, values }, event).await
     }
 
     /// Removes the project's events from before `time`, with their deliveries.
@@ -126,7 +117,8 @@ impl Store {
         ];
         loop {
             let values = vec![Value::text(project), Value::number(REMOVED_AT_ONCE), Value::number(time)];
-            let last = self.event_id(oldest.to_owned(), values).await?;
+            let oldest = Statement { sql: oldest.to_owned(), values };
+            let last = self.database.list(TABLE, oldest, |row| row.number(0)).await?.pop().unwrap_or(0);
             if last == 0 {
                 return Ok(());
             }
@@ -137,11 +129,6 @@ impl Store {
     }
 
     async fn event_id(&self, sql: String, values: Vec<Value>) -> Result<u64, Error> {
-        let row = Statement { sql, values }.into_query().fetch_one(&self.readers).await.map_err(unread)?;
-        row.try_get(0).map(i64::cast_unsigned).map_err(unread)
+        self.database.find(TABLE, Statement { sql, values }).await?.map_or(Ok(0), |row| row.number(0))
     }
-}
-
-fn unread(source: sqlx::Error) -> Error {
-    Error::Read { table: TABLE, source }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use forkyard_wire::{ImageId, ProjectId};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Error, Record, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,10 +71,10 @@ impl Store {
 
     /// The images that no name, sandbox or snapshot refers to.
     pub async fn unused_images(&self) -> Result<Vec<ImageRecord>, Error> {
-        let unused = "id NOT IN (SELECT image FROM image_names
-            UNION SELECT image FROM pulled_images
-            UNION SELECT image FROM sandboxes
-            UNION SELECT image FROM snapshots WHERE deleted = 0)";
+        let unused = "NOT EXISTS (SELECT 1 FROM image_names WHERE image = images.id)
+            AND NOT EXISTS (SELECT 1 FROM pulled_images WHERE image = images.id)
+            AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE image = images.id)
+            AND NOT EXISTS (SELECT 1 FROM snapshots WHERE image = images.id AND deleted = 0)";
         self.select().filter(unused, []).all().await
     }
 }

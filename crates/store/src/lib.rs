@@ -21,16 +21,13 @@ mod seal;
 mod select;
 mod session;
 mod snapshot;
+mod sqlite;
+mod statement;
 mod template;
 mod webhook;
-mod writer;
 
-use std::path::{Path, PathBuf};
-
-use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::migrate::MigrateError;
-use sqlx::{AnyPool, ConnectOptions};
-use tokio::sync::Mutex;
+use std::path::Path;
+use std::sync::Arc;
 
 pub use access::{Aliases, KeyRecord, Project, TeamRecord};
 pub use audit::AuditRecord;
@@ -49,26 +46,27 @@ pub use sandbox::{Lineage, Machine, SandboxRecord, Settings, Totals};
 pub use seal::{Sealed, Sealer};
 pub use session::{Keep, SessionRecord, Stop, Stopped};
 pub use snapshot::{Pin, SnapshotRecord};
+pub use sqlite::Fault;
 pub use template::TemplateRecord;
 pub use webhook::{DeliveryRecord, WebhookRecord};
 
 use crate::event::Bells;
-use crate::writer::Writer;
-
-const READERS: u32 = 4;
+use crate::sqlite::Database;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("could not open the database")]
-    Open(#[source] sqlx::Error),
+    Open(#[source] Fault),
     #[error("the database has schema version {0}, which is newer than this release; upgrade Forkyard")]
     Newer(i64),
+    #[error("the database's migration {0} is not the one that this release has")]
+    Diverged(i64),
     #[error("could not migrate the database")]
-    Migrate(#[source] MigrateError),
+    Migrate(#[source] Fault),
     #[error("could not read from {table}")]
-    Read { table: &'static str, source: sqlx::Error },
+    Read { table: &'static str, source: Fault },
     #[error("could not write to the database")]
-    Write(#[source] sqlx::Error),
+    Write(#[source] Fault),
     #[error("a record in {table} is unreadable")]
     Decode { table: &'static str, source: serde_json::Error },
     #[error("the cursor is not one that this list gave out")]
@@ -79,35 +77,26 @@ pub enum Error {
     Unseal,
 }
 
+impl Error {
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Open(cause) | Self::Write(cause) if cause.is_disk_full())
+    }
+}
+
 #[derive(Debug)]
 pub struct Store {
-    readers: AnyPool,
-    /// SQLite has one writer at a time. Queueing here is fair, and quicker than its busy handler.
-    writer: Mutex<Writer>,
-    /// The path of SQLite's write-ahead log.
-    log: PathBuf,
-    bells: Bells,
+    database: Database,
+    bells: Arc<Bells>,
 }
 
 impl Store {
     /// Opens or creates the database, and brings its schema up to date.
     pub async fn open(file: &Path) -> Result<Self, Error> {
-        sqlx::any::install_default_drivers();
-        let url = format!("sqlite://{}?mode=rwc", file.display());
-        let options = url.parse::<AnyConnectOptions>().map_err(Error::Open)?.disable_statement_logging();
-        let mut writer = Writer::connect(options.clone()).await.map_err(Error::Open)?;
-        sqlx::migrate!().run(&mut writer.connection).await.map_err(|error| match error {
-            MigrateError::VersionMissing(version) => Error::Newer(version),
-            other => Error::Migrate(other),
-        })?;
-        // All are opened now and kept, so that the server's count of descriptors is steady.
-        let readers = AnyPoolOptions::new()
-            .min_connections(READERS)
-            .max_connections(READERS)
-            .max_lifetime(None)
-            .idle_timeout(None)
-            .test_before_acquire(false);
-        let readers = readers.connect_with(options).await.map_err(Error::Open)?;
-        Ok(Self { readers, writer: Mutex::new(writer), log: writer::log_of(file), bells: Bells::default() })
+        Ok(Self { database: Database::open(file).await?, bells: Arc::default() })
+    }
+
+    /// Sets room aside for when the disk is full, if it has run low. Call it before adding records.
+    pub async fn renew_spare(&self) -> Result<(), Error> {
+        self.database.renew_spare().await.map_err(Error::Write)
     }
 }

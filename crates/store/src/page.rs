@@ -5,8 +5,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use forkyard_wire::{ProjectId, SandboxId, SortOrder};
 
-use crate::batch::Value;
 use crate::select::Select;
+use crate::statement::Value;
 use crate::{Error, Record, Store};
 
 #[derive(Clone, Copy, Debug)]

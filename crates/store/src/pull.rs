@@ -3,7 +3,7 @@
 use forkyard_wire::{ImageId, ProjectId, Reference, SortOrder};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Statement, Value};
+use crate::statement::{Statement, Value};
 use crate::{Batch, Error, Record, Sealed, Store};
 
 /// A project's own name for an image, and its right to use it.
@@ -90,8 +90,8 @@ impl Store {
 
 impl Batch {
     pub fn remove_pulls_expired_by(self, now: u64) -> Self {
-        let sql = "DELETE FROM pulled_images WHERE expires_at BETWEEN 1 AND $1
-            AND (project, image) NOT IN (SELECT project, image FROM sandboxes)";
+        let sql = "DELETE FROM pulled_images WHERE expires_at BETWEEN 1 AND $1 AND NOT EXISTS
+            (SELECT 1 FROM sandboxes WHERE image = pulled_images.image AND project = pulled_images.project)";
         self.with(Statement { sql: sql.to_owned(), values: vec![Value::number(now)] })
     }
 }

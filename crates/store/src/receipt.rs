@@ -3,7 +3,7 @@
 use forkyard_wire::{CommandId, SessionId};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Statement, Value};
+use crate::statement::{Statement, Value};
 use crate::{Batch, Record};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

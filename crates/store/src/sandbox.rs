@@ -8,8 +8,8 @@ use forkyard_wire::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
 use crate::preview::shared_stem;
+use crate::statement::Value;
 use crate::{
     AuthorityRecord, Error, Mounts, Page, PageRequest, PreviewRecord, Record, Sealed, SnapshotRecord, Store,
 };

@@ -4,9 +4,8 @@ use std::fmt::Write;
 use std::marker::PhantomData;
 
 use forkyard_wire::SortOrder;
-use sqlx::Row;
 
-use crate::batch::{Statement, Value};
+use crate::statement::{Statement, Value};
 use crate::{Error, Record, Store};
 
 pub(crate) struct Select<'a, R> {
@@ -62,19 +61,14 @@ impl<R: Record> Select<'_, R> {
         self.append(" LIMIT ?", [Value::number(count)])
     }
 
+    /// Only for a query that an index answers at once, since it runs on the caller's thread.
     pub async fn first(self) -> Result<Option<R>, Error> {
-        Ok(self.append(" LIMIT 1", []).all().await?.pop())
+        let Self { store, statement, .. } = self.append(" LIMIT 1", []);
+        store.database.find(R::TABLE, statement).await?.map(|row| row.record(0)).transpose()
     }
 
     pub async fn all(self) -> Result<Vec<R>, Error> {
-        let read = |source| Error::Read { table: R::TABLE, source };
-        let rows = self.statement.into_query().fetch_all(&self.store.readers).await.map_err(read)?;
-        rows.iter()
-            .map(|row| {
-                let json: String = row.try_get(0).map_err(read)?;
-                serde_json::from_str(&json).map_err(|source| Error::Decode { table: R::TABLE, source })
-            })
-            .collect()
+        self.store.database.list(R::TABLE, self.statement, |row| row.record(0)).await
     }
 
     /// Numbers the parameters, which is the form that both SQLite and PostgreSQL take.

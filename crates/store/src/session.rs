@@ -7,7 +7,7 @@ use forkyard_wire::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Attachment, Error, Machine, Record, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use forkyard_wire::{CreationMethod, ProjectId, SandboxId, SessionId, SnapshotId, SnapshotOrigin, SortOrder};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Error, Machine, Record, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

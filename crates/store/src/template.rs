@@ -3,7 +3,7 @@
 use forkyard_wire::{ProjectId, SnapshotId, SortOrder};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Error, Record, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use forkyard_wire::{Delivery, DeliveryState, EventType, ProjectId, SortOrder, WebhookId};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Value;
+use crate::statement::Value;
 use crate::{Error, Page, PageRequest, Record, Sealed, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,0 +1,64 @@
+//! The thread that keeps the log short.
+//!
+//! The end of a checkpoint syncs three times while commits wait, which on a busy disk is long. So
+//! it is put off until commits pause, or else until the log is long enough to make it rare.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use super::Fault;
+use super::log::{Checkpoint, Log};
+use super::writer::Writer;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// The length of log that is worth a checkpoint after an interval without commits.
+const DUE_IN_A_PAUSE: u64 = 4 * 1024 * 1024;
+const DUE_REGARDLESS: u64 = 64 * 1024 * 1024;
+
+/// Dropping it ends the thread.
+#[derive(Debug)]
+pub(super) struct Checkpointer(Option<(Sender<Infallible>, JoinHandle<()>)>);
+
+impl Checkpointer {
+    pub fn start(writer: Arc<Mutex<Writer>>, log: Arc<Log>) -> io::Result<Self> {
+        let (alive, ended) = mpsc::channel();
+        let thread = thread::Builder::new().name("checkpointer".to_owned());
+        Ok(Self(Some((alive, thread.spawn(move || watch(&writer, &log, &ended))?))))
+    }
+}
+
+impl Drop for Checkpointer {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.0.take() {
+            drop(alive);
+            // A panic there has been reported already.
+            thread.join().ok();
+        }
+    }
+}
+
+fn watch(writer: &Mutex<Writer>, log: &Log, ended: &Receiver<Infallible>) {
+    let (mut before, mut failing) = (0, false);
+    while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+        let used = log.used_bytes();
+        if used >= if used == before { DUE_IN_A_PAUSE } else { DUE_REGARDLESS } {
+            let outcome = checkpoint(writer, log);
+            if let (Err(error), false) = (&outcome, failing) {
+                tracing::error!("could not copy the database's log: {error}");
+            }
+            failing = outcome.is_err();
+        }
+        before = used;
+    }
+}
+
+fn checkpoint(writer: &Mutex<Writer>, log: &Log) -> Result<(), Fault> {
+    log.copy_ahead()?;
+    writer.blocking_lock().rewind_log(Checkpoint::Yielding).map(drop)
+}

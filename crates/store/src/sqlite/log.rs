@@ -1,0 +1,116 @@
+//! SQLite's write-ahead log: syncing it, and copying it into the database.
+//!
+//! A commit only appends to the log, in the page cache. Left to itself, SQLite would also sync and
+//! copy inside commits, while every other commit waits. Here both are done outside them.
+
+use std::fs::File;
+use std::path::Path;
+use std::process;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use rusqlite::Connection;
+
+use super::{Fault, connection};
+
+#[derive(Debug)]
+pub(super) struct Log {
+    pub page_bytes: u64,
+    /// As of the last commit.
+    pages: AtomicU64,
+    syncs_begun: AtomicU64,
+    syncing: Mutex<()>,
+    /// SQLite refuses a second checkpoint rather than queue it. Whoever holds this does not wait for the writer.
+    copier: Mutex<Connection>,
+    file: File,
+    /// Closing any descriptor of the database releases all of the process's locks on it. So this one
+    /// stays open until the connections have closed.
+    database: File,
+}
+
+/// What a checkpoint does about readers that still use the log.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Checkpoint {
+    /// It copies only as much as they allow.
+    Yielding,
+    /// It waits a while for them, so that the next commit starts the log afresh.
+    Insistent,
+}
+
+impl Log {
+    pub fn open(database: &Path) -> Result<Self, Fault> {
+        let copier = connection::open(database, "PRAGMA synchronous = NORMAL")?;
+        let page_bytes: u32 = copier.query_row("PRAGMA page_size", [], |row| row.get(0))?;
+        // SQLite follows links before it names the log.
+        let database = database.canonicalize()?;
+        let mut name = database.clone().into_os_string();
+        name.push("-wal");
+        let file = File::open(name)?;
+        // Syncing the log is of use only once its name is on the disk.
+        File::open(database.parent().unwrap_or(&database))?.sync_all()?;
+        Ok(Self {
+            page_bytes: page_bytes.into(),
+            pages: AtomicU64::new(0),
+            syncs_begun: AtomicU64::new(0),
+            syncing: Mutex::new(()),
+            copier: Mutex::new(copier),
+            file,
+            database: File::open(database)?,
+        })
+    }
+
+    pub fn set_pages(&self, pages: u64) {
+        self.pages.store(pages, Ordering::Relaxed);
+    }
+
+    /// How much has been written since the log last started afresh.
+    pub fn used_bytes(&self) -> u64 {
+        self.pages.load(Ordering::Relaxed) * self.page_bytes
+    }
+
+    /// The file keeps its length when the log starts afresh.
+    pub fn file_bytes(&self) -> Result<u64, Fault> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    /// Makes every commit so far survive a power cut. If the log has started afresh since one of
+    /// them, SQLite has synced that one in the database first.
+    ///
+    /// A failure ends the process. The commit has taken effect, so its caller must not be told to undo
+    /// its work, and the kernel may have dropped the pages, so no later sync could be believed.
+    pub fn sync(&self) {
+        let begun = self.syncs_begun.load(Ordering::SeqCst);
+        let _turn = self.syncing.lock().unwrap_or_else(PoisonError::into_inner);
+        // One that began while this one waited has done its work too.
+        if self.syncs_begun.load(Ordering::SeqCst) != begun {
+            return;
+        }
+        self.syncs_begun.fetch_add(1, Ordering::SeqCst);
+        if let Err(error) = self.file.sync_data() {
+            tracing::error!("could not sync the database, and cannot go on: {error}");
+            process::abort();
+        }
+    }
+
+    /// Copies the log into the database, and tells whether all of it is there now.
+    pub fn checkpoint(&self, kind: Checkpoint) -> Result<bool, Fault> {
+        let sql = match kind {
+            Checkpoint::Yielding => "PRAGMA wal_checkpoint(PASSIVE)",
+            Checkpoint::Insistent => "PRAGMA wal_checkpoint(RESTART)",
+        };
+        let copier = self.copier.lock().unwrap_or_else(PoisonError::into_inner);
+        let (busy, pages, copied): (bool, i64, i64) = copier.query_row(sql, [], |row| row.try_into())?;
+        Ok(!busy && copied == pages)
+    }
+
+    /// Does the bulk of a checkpoint while commits go on.
+    pub fn copy_ahead(&self) -> Result<(), Fault> {
+        // The second pass takes what was committed during the first.
+        for _ in 0..2 {
+            self.checkpoint(Checkpoint::Yielding)?;
+            // SQLite leaves this to the checkpoint that reaches the log's end, which commits wait for.
+            self.database.sync_data()?;
+        }
+        Ok(())
+    }
+}

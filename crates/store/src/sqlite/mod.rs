@@ -1,0 +1,141 @@
+//! The database, in SQLite. Nothing outside this module knows the driver.
+//!
+//! Waking another thread costs more than most statements do, so each kind of work goes no further
+//! from its caller than it must:
+//!
+//! | Work | Runs on |
+//! |---|---|
+//! | [`Database::find`] | The caller's thread |
+//! | A [`Durability::Process`] commit | The caller's thread, which hands its other tasks over meanwhile |
+//! | [`Database::list`], and a [`Durability::Disk`] commit | The blocking pool |
+//! | Checkpoints | A thread of their own |
+
+mod checkpointer;
+mod connection;
+mod log;
+mod migrate;
+mod readers;
+mod spare;
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{io, panic};
+
+use rusqlite::ffi::{SQLITE_FULL, SQLITE_IOERR_SHMSIZE};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::Mutex;
+use tokio::task;
+
+use self::checkpointer::Checkpointer;
+use self::log::Log;
+use self::readers::Readers;
+use self::writer::Writer;
+use crate::statement::{Row, Statement};
+use crate::{Durability, Error};
+
+/// Why the database did not do as it was asked.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a column does not have the type that its query expects")]
+    Mistyped,
+}
+
+impl Fault {
+    pub(crate) fn is_disk_full(&self) -> bool {
+        let Self::Sqlite(rusqlite::Error::SqliteFailure(error, _)) = self else { return false };
+        [SQLITE_FULL, SQLITE_IOERR_SHMSIZE].contains(&error.extended_code.get())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Database {
+    _checkpointer: Checkpointer,
+    /// Apart from the listers, so that no number of slow lists holds up a lookup.
+    finders: Arc<Readers>,
+    listers: Arc<Readers>,
+    /// SQLite has one writer at a time. Queueing here is fair, and quicker than its busy handler.
+    writer: Arc<Mutex<Writer>>,
+    /// Last, since it must outlive the connections.
+    log: Arc<Log>,
+}
+
+impl Database {
+    pub async fn open(file: &Path) -> Result<Self, Error> {
+        let file = file.to_owned();
+        on_blocking_pool(move || {
+            let mut connection = writer::connect(&file).map_err(Error::Open)?;
+            migrate::run(&mut connection)?;
+            Self::around(connection, &file).map_err(Error::Open)
+        })
+        .await
+    }
+
+    /// Every descriptor is opened now and kept, so that the server's count of them is steady.
+    fn around(connection: rusqlite::Connection, file: &Path) -> Result<Self, Fault> {
+        let log = Arc::new(Log::open(file)?);
+        let writer = Arc::new(Mutex::new(Writer::new(connection, Arc::clone(&log))?));
+        Ok(Self {
+            finders: Readers::open(file)?,
+            listers: Readers::open(file)?,
+            _checkpointer: Checkpointer::start(Arc::clone(&writer), Arc::clone(&log))?,
+            writer,
+            log,
+        })
+    }
+
+    /// The row, if any, of a query that an index answers at once.
+    pub async fn find(&self, table: &'static str, statement: Statement) -> Result<Option<Row>, Error> {
+        Ok(connection::query(&*self.finders.lend().await, table, &statement, Ok)?.pop())
+    }
+
+    /// The rows of a query that may take any time, each passed through `decode`.
+    pub async fn list<T: Send + 'static>(
+        &self,
+        table: &'static str,
+        statement: Statement,
+        decode: fn(Row) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let reader = self.listers.lend().await;
+        on_blocking_pool(move || connection::query(&reader, table, &statement, decode)).await
+    }
+
+    /// Runs the statements as one transaction and, if it commits, calls `then`. Once its turn has
+    /// come, all of that happens whether or not the caller still waits.
+    pub async fn commit(
+        &self,
+        statements: Vec<Statement>,
+        durability: Durability,
+        then: impl FnOnce() + Send + 'static,
+    ) -> Result<(), Fault> {
+        let mut writer = Arc::clone(&self.writer).lock_owned().await;
+        let log = Arc::clone(&self.log);
+        let commit = move || {
+            writer.commit(&statements)?;
+            drop(writer);
+            if durability == Durability::Disk {
+                log.sync();
+            }
+            then();
+            Ok(())
+        };
+        // Even a write to the page cache can wait for a busy disk, so the runtime is always told.
+        match (durability, Handle::current().runtime_flavor()) {
+            (Durability::Process, RuntimeFlavor::MultiThread) => task::block_in_place(commit),
+            _ => on_blocking_pool(commit).await,
+        }
+    }
+}
+
+async fn on_blocking_pool<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match task::spawn_blocking(work).await.map_err(task::JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(payload)) => panic::resume_unwind(payload),
+        // Only a runtime that is shutting down cancels the work, and it drops the caller next.
+        Err(Err(_cancelled)) => std::future::pending().await,
+    }
+}

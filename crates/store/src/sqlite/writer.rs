@@ -1,0 +1,88 @@
+//! The one connection that writes.
+
+use std::ffi::c_int;
+use std::path::Path;
+use std::sync::Arc;
+
+use rusqlite::hooks::Wal;
+use rusqlite::{Connection, TransactionBehavior};
+
+use super::log::{Checkpoint, Log};
+use super::{Fault, connection, spare};
+use crate::statement::Statement;
+
+const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+    PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
+/// If commits outrun the checkpointer, or readers keep it from finishing, commits wait at this length of the log.
+const LOG_LIMIT: u64 = 128 * 1024 * 1024;
+
+#[derive(Debug)]
+pub(super) struct Writer {
+    connection: Connection,
+    log: Arc<Log>,
+}
+
+pub(super) fn connect(file: &Path) -> Result<Connection, Fault> {
+    connection::open(file, SETTINGS)
+}
+
+impl Writer {
+    pub fn new(mut connection: Connection, log: Arc<Log>) -> Result<Self, Fault> {
+        // This takes the place of the hook with which SQLite checkpoints inside a commit.
+        let watched = Arc::clone(&log);
+        connection.wal_hook(Some(move |_: &mut Wal, pages: c_int| {
+            watched.set_pages(pages.unsigned_abs().into());
+            Ok(())
+        }))?;
+        Ok(Self { connection, log })
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub fn commit(&mut self, statements: &[Statement]) -> Result<(), Fault> {
+        let before = self.log.used_bytes();
+        self.commit_in_any_room(statements)?;
+        // Once for each multiple of the limit, so that a reader that never ends does not delay every commit.
+        if self.log.used_bytes() / LOG_LIMIT > before / LOG_LIMIT {
+            match self.rewind_log(Checkpoint::Insistent) {
+                Ok(true) => {}
+                Ok(false) => tracing::warn!("the database's log grows, since a reader holds on to it"),
+                Err(error) => tracing::error!("could not copy the database's log: {error}"),
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies what is left of the log and starts it afresh, unless readers prevent that.
+    pub fn rewind_log(&mut self, kind: Checkpoint) -> Result<bool, Fault> {
+        let copied = self.log.checkpoint(kind)?;
+        if copied {
+            // The next commit has to sync the log's new header. Let it be one that nobody asked for.
+            self.transact(&spare::set_aside(0))?;
+        }
+        Ok(copied)
+    }
+
+    fn commit_in_any_room(&mut self, statements: &[Statement]) -> Result<(), Fault> {
+        for _ in 0..2 {
+            match self.transact(statements) {
+                // That leaves the whole log free for the next attempt.
+                Err(fault) if fault.is_disk_full() => self.log.checkpoint(Checkpoint::Insistent)?,
+                outcome => return outcome,
+            };
+        }
+        // Even the whole log is too short. A large deletion fits if it does not zero the pages it frees.
+        self.connection.execute_batch("PRAGMA secure_delete = FAST")?;
+        let outcome = self.transact(statements);
+        self.connection.execute_batch("PRAGMA secure_delete = ON")?;
+        outcome
+    }
+
+    fn transact(&mut self, statements: &[Statement]) -> Result<(), Fault> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        statements.iter().try_for_each(|statement| connection::execute(&transaction, statement))?;
+        Ok(transaction.commit()?)
+    }
+}

@@ -1,0 +1,109 @@
+//! A fresh store, and records to put in it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use forkyard_store::{
+    Batch, CommandRecord, Durability, ImageRecord, PageRequest, Project, Receipt, Record, SandboxRecord,
+    SessionRecord, SnapshotRecord, Store,
+};
+use forkyard_wire::{
+    CommandId, Event, EventType, ImageId, ProjectId, SandboxId, SessionId, SnapshotId, SortOrder, TeamId,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const FIRST_PAGE: PageRequest = PageRequest { size: 1000, order: SortOrder::Asc, cursor: None };
+
+/// A store with one project and one image.
+pub struct Fixture {
+    pub store: Arc<Store>,
+    pub project: Project,
+    pub image: ImageRecord,
+    pub file: PathBuf,
+    pub directory: TempDir,
+}
+
+impl Fixture {
+    pub async fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("records.db");
+        let store = Arc::new(Store::open(&file).await.unwrap());
+        let fixture = Self { store, project: project(), image: image(), file, directory };
+        fixture.commit(Batch::new().put(&fixture.project).put(&fixture.image)).await;
+        fixture
+    }
+
+    pub async fn commit(&self, batch: Batch) {
+        self.store.commit(batch, Durability::Process).await.unwrap();
+    }
+
+    pub async fn has<R: Record>(&self, record: &R) -> bool {
+        self.store.get::<R>(record.id()).await.unwrap().is_some()
+    }
+
+    pub fn sandbox(&self, name: &str) -> SandboxRecord {
+        from(json!({
+            "id": SandboxId::random(), "project": self.project.id, "name": name,
+            "machine": { "image": self.image.id, "cwd": "/" },
+            "settings": { "persistent": true, "vcpus": 1, "timeout": 1, "tags": {}, "region": "here" },
+            "env": "", "status": "running", "current_session": SessionId::random(), "held": false,
+            "totals": { "ingress_bytes": 0, "egress_bytes": 0, "cpu_ms": 0, "duration_ms": 0 },
+            "created_at": 1, "updated_at": 1, "status_updated_at": 1,
+        }))
+    }
+}
+
+pub fn from<T: DeserializeOwned>(json: Value) -> T {
+    serde_json::from_value(json).unwrap()
+}
+
+pub fn ids<'a, R: Record>(records: impl IntoIterator<Item = &'a R>) -> Vec<&'a str> {
+    records.into_iter().map(|record| record.id().as_ref()).collect()
+}
+
+pub fn project() -> Project {
+    from(json!({ "id": ProjectId::random(), "name": "web", "team": TeamId::random(), "team_slug": "acme" }))
+}
+
+pub fn image() -> ImageRecord {
+    let id = ImageId::random();
+    from(
+        json!({ "id": id, "digest": id, "user": "", "cwd": "/", "env": {}, "size_bytes": 1, "created_at": 1 }),
+    )
+}
+
+pub fn session(sandbox: &SandboxRecord) -> SessionRecord {
+    from(json!({
+        "id": sandbox.current_session, "project": sandbox.project, "sandbox": sandbox.id,
+        "sandbox_name": sandbox.name, "slot": 1, "machine": sandbox.machine, "inherited_bytes": 0, "vcpus": 1,
+        "memory_bytes": 1, "region": "here", "timeout": 1, "created_at": 1, "started_at": 1, "updated_at": 1,
+        "epoch": "", "superseded": false,
+    }))
+}
+
+pub fn command(session: &SessionRecord) -> CommandRecord {
+    from(json!({
+        "id": CommandId::random(), "session": session.id, "program": "true", "args": "", "cwd": "/",
+        "waited": true, "started_at": 1, "stored_bytes": 0, "truncated": false,
+    }))
+}
+
+pub fn snapshot(sandbox: &SandboxRecord) -> SnapshotRecord {
+    from(json!({
+        "id": SnapshotId::random(), "project": sandbox.project, "sandbox": sandbox.id,
+        "session": sandbox.current_session, "machine": sandbox.machine, "method": "manual", "origin": "stop",
+        "recovered": false, "region": "here", "size_bytes": 1, "measured": true, "lifetime": 0, "pins": [],
+        "orphaned": false, "deleted": false, "created_at": 1, "updated_at": 1, "last_used_at": 1,
+    }))
+}
+
+/// The simplest record, since it refers to no other.
+pub fn receipt(id: impl ToString, request: impl ToString) -> Receipt {
+    Receipt { id: id.to_string(), request: request.to_string(), effect: Default::default(), created_at: 1 }
+}
+
+pub fn event(kind: EventType, sandbox: &str, at: u64) -> Event {
+    from(json!({ "id": 0, "at": at, "type": kind, "sandbox": sandbox, "data": {} }))
+}
