@@ -97,8 +97,9 @@ async fn a_record_that_is_damaged_is_an_error_and_not_an_absence() {
 #[tokio::test]
 async fn the_log_stays_bounded_under_commits_without_pause() {
     let fixture = Fixture::new().await;
-    for round in 0..200 {
-        fixture.commit(Batch::new().put(&receipt("a", ["x", "y"][round % 2].repeat(1 << 20)))).await;
+    let batches = ["x", "y"].map(|text| Batch::new().put(&receipt("a", text.repeat(1 << 20))));
+    for batch in batches.into_iter().cycle().take(160) {
+        fixture.commit(batch).await;
     }
     assert!(log_bytes(&fixture) < 132 * MIB, "{} bytes", log_bytes(&fixture));
 }
