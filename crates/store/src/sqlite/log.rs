@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use rusqlite::Connection;
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
 
 use super::{Fault, connection};
 
@@ -55,7 +57,7 @@ impl Log {
             syncing: Mutex::new(()),
             copier: Mutex::new(copier),
             file,
-            database: File::open(database)?,
+            database: File::options().write(true).open(database)?,
         })
     }
 
@@ -101,6 +103,18 @@ impl Log {
         let copier = self.copier.lock().unwrap_or_else(PoisonError::into_inner);
         let (busy, pages, copied): (bool, i64, i64) = copier.query_row(sql, [], |row| row.try_into())?;
         Ok(!busy && copied == pages)
+    }
+
+    /// Runs a commit that may grow the database to `bytes`, once the disk has promised that room.
+    /// Were the disk to fill before the commit is copied, the log could never start afresh.
+    pub fn with_room(&self, bytes: u64, commit: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
+        // A checkpoint in between would give the room back, as it trims the file.
+        let _copier = self.copier.lock().unwrap_or_else(PoisonError::into_inner);
+        let end = self.database.metadata()?.len();
+        match fallocate(&self.database, FallocateFlags::KEEP_SIZE, end, bytes.saturating_sub(end).max(1)) {
+            Ok(()) | Err(Errno::OPNOTSUPP) => commit(),
+            Err(errno) => Err(Fault::Io(errno.into())),
+        }
     }
 
     /// Does the bulk of a checkpoint while commits go on.

@@ -47,8 +47,13 @@ pub enum Fault {
 
 impl Fault {
     pub(crate) fn is_disk_full(&self) -> bool {
-        let Self::Sqlite(rusqlite::Error::SqliteFailure(error, _)) = self else { return false };
-        [SQLITE_FULL, SQLITE_IOERR_SHMSIZE].contains(&error.extended_code.get())
+        match self {
+            Self::Sqlite(rusqlite::Error::SqliteFailure(error, _)) => {
+                [SQLITE_FULL, SQLITE_IOERR_SHMSIZE].contains(&error.extended_code.get())
+            }
+            Self::Io(error) => error.kind() == io::ErrorKind::StorageFull,
+            _ => false,
+        }
     }
 }
 

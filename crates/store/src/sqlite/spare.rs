@@ -8,29 +8,29 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use super::log::{Checkpoint, Log};
+use super::log::Log;
 use super::{Database, Fault, on_blocking_pool};
 use crate::statement::{Statement, Value};
 
 /// The room in each file. That in the database is renewed once half has been used.
 const SPARE_BYTES: u64 = 8 * 1024 * 1024;
+/// More than SQLite adds to a value of that size.
+const OVERHEAD_BYTES: u64 = SPARE_BYTES / 32;
 
 impl Database {
     pub async fn renew_spare(&self) -> Result<(), Fault> {
         if has_spare(&*self.finders.lend().await, &self.log)? {
             return Ok(());
         }
-        let (writer, log) = (Arc::clone(&self.writer), Arc::clone(&self.log));
-        let mut turn = Arc::clone(&writer).lock_owned().await;
+        let mut writer = Arc::clone(&self.writer).lock_owned().await;
+        let log = Arc::clone(&self.log);
         on_blocking_pool(move || {
-            if has_spare(turn.connection(), &log)? {
+            if has_spare(writer.connection(), &log)? {
                 return Ok(());
             }
-            turn.commit(&set_aside(SPARE_BYTES))?;
-            drop(turn);
-            // The new pages take their room in the database only when they are copied there.
-            log.copy_ahead()?;
-            writer.blocking_lock().rewind_log(Checkpoint::Insistent).map(drop)
+            let bytes =
+                bytes_of(writer.connection(), &log, "PRAGMA page_count")? + SPARE_BYTES + OVERHEAD_BYTES;
+            log.with_room(bytes, || writer.transact(&set_aside(SPARE_BYTES)))
         })
         .await
     }
@@ -48,7 +48,11 @@ pub(super) fn set_aside(bytes: u64) -> [Statement; 2] {
 }
 
 fn has_spare(connection: &Connection, log: &Log) -> Result<bool, Fault> {
-    let free_pages: u32 =
-        connection.prepare_cached("PRAGMA freelist_count")?.query_row([], |row| row.get(0))?;
-    Ok(u64::from(free_pages) * log.page_bytes >= SPARE_BYTES / 2 && log.file_bytes()? >= SPARE_BYTES)
+    let free = bytes_of(connection, log, "PRAGMA freelist_count")?;
+    Ok(free >= SPARE_BYTES / 2 && log.file_bytes()? >= SPARE_BYTES)
+}
+
+fn bytes_of(connection: &Connection, log: &Log, count_of_pages: &str) -> Result<u64, Fault> {
+    let pages: u32 = connection.prepare_cached(count_of_pages)?.query_row([], |row| row.get(0))?;
+    Ok(u64::from(pages) * log.page_bytes)
 }

@@ -15,6 +15,16 @@ const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
 /// If commits outrun the checkpointer, or readers keep it from finishing, commits wait at this length of the log.
 const LOG_LIMIT: u64 = 128 * 1024 * 1024;
+/// What to try in turn on a full disk, each with the settings that end it.
+const ECONOMIES: [(&str, &str); 2] = [
+    // A large statement keeps the old pages in a temporary file, which may be on the same disk.
+    ("PRAGMA temp_store = MEMORY", "PRAGMA temp_store = DEFAULT"),
+    // Even the whole log is too short. A large deletion fits if it does not zero the pages it frees.
+    (
+        "PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST",
+        "PRAGMA temp_store = DEFAULT; PRAGMA secure_delete = ON",
+    ),
+];
 
 #[derive(Debug)]
 pub(super) struct Writer {
@@ -34,7 +44,12 @@ impl Writer {
             watched.set_pages(pages.unsigned_abs().into());
             Ok(())
         }))?;
-        Ok(Self { connection, log })
+        let mut writer = Self { connection, log };
+        // If the last server ended on a failed sync, some of its log may be in the page cache alone.
+        match writer.rewind_log(Checkpoint::Yielding) {
+            Err(fault) if !fault.is_disk_full() => Err(fault),
+            _ => Ok(writer),
+        }
     }
 
     pub fn connection(&self) -> &Connection {
@@ -65,22 +80,30 @@ impl Writer {
         Ok(copied)
     }
 
-    fn commit_in_any_room(&mut self, statements: &[Statement]) -> Result<(), Fault> {
-        for _ in 0..2 {
-            match self.transact(statements) {
-                // That leaves the whole log free for the next attempt.
-                Err(fault) if fault.is_disk_full() => self.log.checkpoint(Checkpoint::Insistent)?,
-                outcome => return outcome,
-            };
-        }
-        // Even the whole log is too short. A large deletion fits if it does not zero the pages it frees.
-        self.connection.execute_batch("PRAGMA secure_delete = FAST")?;
+    /// If the disk is full, this leaves the whole log free for the next attempt.
+    fn attempt(&mut self, statements: &[Statement]) -> Result<(), Fault> {
         let outcome = self.transact(statements);
-        self.connection.execute_batch("PRAGMA secure_delete = ON")?;
+        if outcome.as_ref().is_err_and(Fault::is_disk_full) {
+            self.log.checkpoint(Checkpoint::Insistent)?;
+        }
         outcome
     }
 
-    fn transact(&mut self, statements: &[Statement]) -> Result<(), Fault> {
+    fn commit_in_any_room(&mut self, statements: &[Statement]) -> Result<(), Fault> {
+        let mut outcome = self.attempt(statements);
+        for (economy, usual) in ECONOMIES {
+            if !outcome.as_ref().is_err_and(Fault::is_disk_full) {
+                break;
+            }
+            self.connection.execute_batch(economy)?;
+            outcome = self.attempt(statements);
+            self.connection.execute_batch(usual)?;
+        }
+        outcome
+    }
+
+    /// Tries once, and leaves the log as it is.
+    pub fn transact(&mut self, statements: &[Statement]) -> Result<(), Fault> {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         statements.iter().try_for_each(|statement| connection::execute(&transaction, statement))?;
         Ok(transaction.commit()?)

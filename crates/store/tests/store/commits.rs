@@ -97,5 +97,5 @@ async fn dropped_calls_leave_no_part_of_a_batch_and_hold_nothing() {
 
 async fn poll_once(future: impl Future) {
     let mut future = Box::pin(future);
-    poll_fn(|context| Poll::Ready(drop(future.as_mut().poll(context)))).await;
+    let _outcome = poll_fn(|context| Poll::Ready(future.as_mut().poll(context))).await;
 }

@@ -1,6 +1,7 @@
 //! What is particular to SQLite: the history of migrations, the log and the spare room.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use aws_lc_rs::digest::{SHA384, digest};
@@ -114,7 +115,7 @@ async fn the_spare_room_is_in_both_files_and_is_renewed_once_half_is_used() {
         number(&fixture.file, free) / MIB
     };
     assert_eq!(use_and_renew("a", 0).await, 8);
-    assert!(fixture.file.metadata().unwrap().len() >= 8 * MIB && log_bytes(&fixture) >= 8 * MIB);
+    assert!(fixture.file.metadata().unwrap().blocks() * 512 >= 8 * MIB && log_bytes(&fixture) >= 8 * MIB);
     assert_eq!(use_and_renew("b", 5 << 19).await, 5);
     assert_eq!(use_and_renew("c", 5 << 19).await, 8);
 }
