@@ -35,6 +35,8 @@ const BOOT_PATIENCE: Duration = Duration::from_secs(180);
 const STREAM_WINDOW_BYTES: u32 = 512 * 1024;
 /// So large that stalled streams never hold up the others.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+/// A whole frame of a log fits.
+const FRAME_BYTES: u32 = 65 * 1024;
 const MAX_HEADER_BYTES: u32 = 4096;
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -91,6 +93,7 @@ impl Agent {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
             .max_header_list_size(MAX_HEADER_BYTES)
             // Output that arrives for a stream long dropped counts as an error, and visitors can cause that.
             .max_local_error_reset_streams(None)

@@ -8,13 +8,14 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 use forkyard_control::{CommandHandle, Output};
 use forkyard_wire::{ApiError, Code, CommandReply, LogLine, OutputQuery};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 
-use crate::text::{Text, write_line};
+use crate::text::{Text, write_line, write_output};
 
 /// Exactly this: the JavaScript clients compare the whole header.
 const NDJSON: &str = "application/x-ndjson";
@@ -68,16 +69,16 @@ pub fn exact(handle: CommandHandle, OutputQuery { mut offset, follow }: OutputQu
 
 /// Leaves out the first `skip` bytes, and counts them off.
 fn encode(batch: Vec<Output>, skip: &mut u64) -> Vec<u8> {
-    let mut lines = Vec::new();
+    let mut lines = room_for(&batch);
     for output in batch {
-        let (bytes, record): (_, fn(String) -> LogLine) = match output {
-            Output::Stdout(bytes) => (bytes, LogLine::Stdout),
-            Output::Stderr(bytes) => (bytes, LogLine::Stderr),
+        let (stream, bytes) = match output {
+            Output::Stdout(bytes) => ("stdout", bytes),
+            Output::Stderr(bytes) => ("stderr", bytes),
         };
         let skipped = bytes.len().min(usize::try_from(*skip).unwrap_or(usize::MAX));
         *skip -= skipped as u64;
         if skipped < bytes.len() {
-            write_line(&mut lines, &record(STANDARD.encode(&bytes[skipped..])));
+            write_output(&mut lines, stream, &STANDARD.encode(&bytes[skipped..]));
         }
     }
     lines
@@ -89,19 +90,25 @@ fn output(handle: &CommandHandle) -> impl Stream<Item = Lines> + use<> {
     handle.output().map(Some).chain(stream::iter([None])).map(move |batch| {
         let last = batch.is_none();
         let batch =
-            batch.unwrap_or_else(|| Ok(vec![Output::Stdout(Vec::new()), Output::Stderr(Vec::new())]))?;
-        let mut lines = Vec::new();
+            batch.unwrap_or_else(|| Ok(vec![Output::Stdout(Bytes::new()), Output::Stderr(Bytes::new())]))?;
+        let mut lines = room_for(&batch);
         for output in batch {
-            let (text, record): (_, fn(String) -> LogLine) = match output {
-                Output::Stdout(bytes) => (stdout.decode(&bytes, last), LogLine::Stdout),
-                Output::Stderr(bytes) => (stderr.decode(&bytes, last), LogLine::Stderr),
+            let (stream, text) = match output {
+                Output::Stdout(bytes) => ("stdout", stdout.decode(&bytes, last)),
+                Output::Stderr(bytes) => ("stderr", stderr.decode(&bytes, last)),
             };
             if !text.is_empty() {
-                write_line(&mut lines, &record(text));
+                write_output(&mut lines, stream, &text);
             }
         }
         Ok(lines)
     })
+}
+
+/// A buffer that the lines of `batch` seldom outgrow.
+fn room_for(batch: &[Output]) -> Vec<u8> {
+    let bytes: usize = batch.iter().map(|(Output::Stdout(bytes) | Output::Stderr(bytes))| bytes.len()).sum();
+    Vec::with_capacity(bytes + bytes / 2)
 }
 
 fn line(value: &impl Serialize) -> Vec<u8> {

@@ -30,6 +30,15 @@ pub fn write_line(lines: &mut Vec<u8>, value: &impl Serialize) {
     lines.push(b'\n');
 }
 
+/// Appends what [`write_line`] would for a `LogLine` of output, several times as fast.
+pub fn write_output(lines: &mut Vec<u8>, stream: &str, data: &str) {
+    lines.extend_from_slice(br#"{"stream":""#);
+    escape(lines, stream);
+    lines.extend_from_slice(br#"","data":""#);
+    escape(lines, data);
+    lines.extend_from_slice(b"\"}\n");
+}
+
 struct AsciiOnly;
 
 impl Formatter for AsciiOnly {
@@ -37,15 +46,61 @@ impl Formatter for AsciiOnly {
         if fragment.is_ascii() {
             return writer.write_all(fragment.as_bytes());
         }
-        fragment.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
-            Ok(byte) if byte.is_ascii() => writer.write_all(&[byte]),
-            _ => write!(writer, "\\u{unit:04x}"),
-        })
+        let mut escaped = Vec::new();
+        escape(&mut escaped, fragment);
+        writer.write_all(&escaped)
     }
+}
+
+/// Appends the inside of a JSON string, in ASCII.
+fn escape(json: &mut Vec<u8>, mut text: &str) {
+    loop {
+        let mut rest = text[copy_plain(json, text.as_bytes())..].chars();
+        match rest.next() {
+            None => return,
+            Some('"') => json.extend_from_slice(br#"\""#),
+            Some('\\') => json.extend_from_slice(br"\\"),
+            Some('\n') => json.extend_from_slice(br"\n"),
+            Some('\r') => json.extend_from_slice(br"\r"),
+            Some('\t') => json.extend_from_slice(br"\t"),
+            Some('\x08') => json.extend_from_slice(br"\b"),
+            Some('\x0c') => json.extend_from_slice(br"\f"),
+            Some(other) => {
+                for unit in other.encode_utf16(&mut [0; 2]) {
+                    let digit = |shift: u16| b"0123456789abcdef"[usize::from((*unit >> shift) & 0xf)];
+                    json.extend_from_slice(&[b'\\', b'u', digit(12), digit(8), digit(4), digit(0)]);
+                }
+            }
+        }
+        text = rest.as_str();
+    }
+}
+
+/// Appends the bytes before the first that needs an escape, and counts them.
+fn copy_plain(json: &mut Vec<u8>, bytes: &[u8]) -> usize {
+    // As a signed number, a byte outside ASCII is below a space too.
+    let special = |byte: u8| byte.cast_signed() < 0x20 || byte == b'"' || byte == b'\\';
+    if bytes.first().is_some_and(|byte| special(*byte)) {
+        return 0;
+    }
+    let start = json.len();
+    let (blocks, rest) = bytes.as_chunks::<16>();
+    // A block is tested whole and copied whole, which takes a few vector instructions.
+    for block in blocks {
+        let marks = u128::from_le_bytes(block.map(|byte| if special(byte) { u8::MAX } else { 0 }));
+        json.extend_from_slice(block);
+        if marks != 0 {
+            json.truncate(json.len() - block.len() + marks.trailing_zeros() as usize / 8);
+            return json.len() - start;
+        }
+    }
+    json.extend(rest.iter().take_while(|byte| !special(**byte)));
+    json.len() - start
 }
 
 #[cfg(test)]
 mod tests {
+    use forkyard_wire::LogLine;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -70,6 +125,14 @@ mod tests {
             prop_assert!(line.is_ascii());
             prop_assert_eq!(line.iter().position(|byte| *byte == b'\n'), Some(line.len() - 1));
             prop_assert_eq!(serde_json::from_slice::<String>(&line).unwrap(), text);
+        }
+
+        #[test]
+        fn output_is_written_as_its_log_line_is(text in r"([ !#-Z]{0,40}[\x00-\x7f]?(?s:.)?){0,8}") {
+            let (mut fast, mut general) = (Vec::new(), Vec::new());
+            write_output(&mut fast, "stderr", &text);
+            write_line(&mut general, &LogLine::Stderr(text));
+            prop_assert_eq!(fast, general);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The part of a command's log that the server has not yet stored.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use forkyard_protocol::agent::LOG_WINDOW_BYTES;
 use forkyard_protocol::log::{Frame, HEADER_BYTES, MAX_PAYLOAD_BYTES};
 use futures_util::{Stream, stream};
@@ -16,7 +17,8 @@ use crate::refusal::{Result, invalid};
 const BUDGET_BYTES: usize = 8 * 1024 * 1024;
 /// What a log may hold even when the others have used the budget up, so that it waits on nobody else.
 const GUARANTEED_BYTES: usize = 4096;
-const CHUNK_BYTES: usize = HEADER_BYTES + MAX_PAYLOAD_BYTES;
+/// Small frames are joined up to this size, so that the pieces cost little beside their bytes.
+const JOINED_BYTES: usize = 4096;
 
 /// The bytes that all logs hold.
 pub type Budget = Rc<Cell<usize>>;
@@ -28,7 +30,9 @@ pub struct Log(watch::Sender<Window>);
 struct Window {
     /// The offset of the first byte held.
     start: u64,
-    bytes: BytesMut,
+    held: usize,
+    /// The bytes, in pieces that readers share rather than copy.
+    pieces: VecDeque<Bytes>,
     muted: bool,
     ended: bool,
     budget: Budget,
@@ -63,7 +67,7 @@ impl Log {
     /// Whether the log has ended and all of it is acknowledged.
     pub fn is_stored(&self) -> bool {
         let window = self.0.borrow();
-        window.ended && window.bytes.is_empty()
+        window.ended && window.held == 0
     }
 
     /// Streams the log from `offset` to its end. It fails if another reader acknowledges ahead of it.
@@ -81,26 +85,32 @@ impl Log {
 
 impl Window {
     fn end(&self) -> u64 {
-        self.start + self.bytes.len() as u64
+        self.start + self.held as u64
     }
 
     fn index(&self, offset: u64) -> Result<usize> {
         let index = offset.checked_sub(self.start).and_then(|index| usize::try_from(index).ok());
-        index.filter(|index| *index <= self.bytes.len()).ok_or_else(|| {
+        index.filter(|index| *index <= self.held).ok_or_else(|| {
             invalid(format_args!("the log is held from {} to {}, not at {offset}", self.start, self.end()))
         })
     }
 
     fn chunk(&self, offset: u64) -> Result<Bytes> {
-        let rest = &self.bytes[self.index(offset)?..];
-        Ok(Bytes::copy_from_slice(&rest[..rest.len().min(CHUNK_BYTES)]))
+        let mut skip = self.index(offset)?;
+        for piece in &self.pieces {
+            if skip < piece.len() {
+                return Ok(piece.slice(skip..));
+            }
+            skip -= piece.len();
+        }
+        Ok(Bytes::new())
     }
 
     fn room(&self) -> usize {
         if self.muted {
             return MAX_PAYLOAD_BYTES;
         }
-        let held = self.bytes.len();
+        let held = self.held;
         let allowed =
             (held + BUDGET_BYTES.saturating_sub(self.budget.get())).clamp(GUARANTEED_BYTES, LOG_WINDOW_BYTES);
         allowed.saturating_sub(held + HEADER_BYTES).min(MAX_PAYLOAD_BYTES)
@@ -108,21 +118,28 @@ impl Window {
 
     fn append(&mut self, frame: Frame<'_>) {
         self.ended = matches!(frame, Frame::End(_));
-        if self.ended || !self.muted {
-            let mut encoded = Vec::new();
-            frame.encode(&mut encoded);
-            self.bytes.extend_from_slice(&encoded);
-            self.budget.update(|used| used + encoded.len());
+        if self.muted && !self.ended {
+            return;
         }
+        let mut piece = Vec::new();
+        frame.encode(&mut piece);
+        self.held += piece.len();
+        self.budget.update(|used| used + piece.len());
+        if let Some(last) = self.pieces.pop_back_if(|last| last.len() + piece.len() <= JOINED_BYTES) {
+            piece = [&*last, &*piece].concat();
+        }
+        self.pieces.push_back(piece.into());
     }
 
-    fn release(&mut self, count: usize) {
+    fn release(&mut self, mut count: usize) {
         self.start += count as u64;
-        self.bytes.advance(count);
+        self.held -= count;
         self.budget.update(|used| used - count);
-        if self.bytes.is_empty() {
-            // A command that has fallen silent keeps no buffer.
-            self.bytes = BytesMut::new();
+        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= count) {
+            count -= piece.len();
+        }
+        if let Some(piece) = self.pieces.front_mut() {
+            piece.advance(count);
         }
     }
 }
@@ -150,7 +167,7 @@ mod tests {
         while let Some(room) = log.room().now_or_never() {
             log.append(Frame::Stdout(&vec![0; room]));
         }
-        log.0.borrow().bytes.len()
+        log.0.borrow().held
     }
 
     fn read(log: &Log, offset: usize) -> Vec<u8> {
@@ -162,7 +179,7 @@ mod tests {
 
         #[test]
         fn a_reader_resumes_at_any_offset_that_is_not_before_the_last_acknowledgement(
-            steps in prop::collection::vec((any::<u8>(), 1..70_000_usize, any::<Index>()), 0..20),
+            steps in prop::collection::vec((any::<u8>(), prop_oneof![1..3000_usize, 1..70_000_usize], any::<Index>()), 0..20),
             resume: Index,
         ) {
             let budget = Budget::default();

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use forkyard_protocol::log::Frame;
 use forkyard_store::CommandRecord;
 use forkyard_wire::{ApiError, Code, Command, CommandId, EndReason};
@@ -31,8 +32,8 @@ pub struct CommandHandle {
 /// Bytes as the command wrote them, which need not end at a character's end.
 #[derive(Debug)]
 pub enum Output {
-    Stdout(Vec<u8>),
-    Stderr(Vec<u8>),
+    Stdout(Bytes),
+    Stderr(Bytes),
 }
 
 impl CommandHandle {
@@ -125,7 +126,7 @@ impl Reader {
             // Nothing whole is left only after a write that failed, which marks the record as truncated.
             if !read.is_empty() {
                 self.offset += read.len() as u64;
-                return Ok(Some(frames(&read).filter_map(output).collect()));
+                return Ok(Some(frames(&read).filter_map(|frame| output(&read, frame)).collect()));
             }
         }
         if truncated {
@@ -137,10 +138,10 @@ impl Reader {
     }
 }
 
-fn output(frame: Frame<'_>) -> Option<Output> {
+fn output(read: &Bytes, frame: Frame<'_>) -> Option<Output> {
     match frame {
-        Frame::Stdout(bytes) => Some(Output::Stdout(bytes.to_vec())),
-        Frame::Stderr(bytes) => Some(Output::Stderr(bytes.to_vec())),
+        Frame::Stdout(bytes) => Some(Output::Stdout(read.slice_ref(bytes))),
+        Frame::Stderr(bytes) => Some(Output::Stderr(read.slice_ref(bytes))),
         Frame::End(_) => None,
     }
 }

@@ -34,13 +34,13 @@ impl Spool {
     }
 
     /// Reads some whole frames from `offset`, and none past `end`.
-    pub async fn read(&mut self, offset: u64, end: u64) -> io::Result<Vec<u8>> {
+    pub async fn read(&mut self, offset: u64, end: u64) -> io::Result<Bytes> {
         let size = usize::try_from((end - offset).min(READ_BYTES)).map_err(io::Error::other)?;
         let read = move |file: &File| {
             let mut frames = vec![0; size];
             file.read_exact_at(&mut frames, offset)?;
             frames.truncate(scan(&frames).map_err(io::Error::other)?.0);
-            Ok(frames)
+            Ok(frames.into())
         };
         self.with_file(|path| File::open(path), read).await
     }
