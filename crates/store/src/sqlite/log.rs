@@ -3,6 +3,7 @@
 //! A commit only appends to the log, in the page cache. Left to itself, SQLite would also sync and
 //! copy inside commits, while every other commit waits. Here both are done outside them.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
 use std::process;
@@ -10,6 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use rusqlite::Connection;
+use rusqlite::Error::SqliteFailure;
+use rusqlite::ffi::SQLITE_IOERR_FSYNC;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
@@ -70,16 +73,13 @@ impl Log {
         self.pages.load(Ordering::Relaxed) * self.page_bytes
     }
 
-    /// The file keeps its length when the log starts afresh.
+    /// The file keeps the spare room when the log starts afresh.
     pub fn file_bytes(&self) -> Result<u64, Fault> {
         Ok(self.file.metadata()?.len())
     }
 
     /// Makes every commit so far survive a power cut. If the log has started afresh since one of
     /// them, SQLite has synced that one in the database first.
-    ///
-    /// A failure ends the process. The commit has taken effect, so its caller must not be told to undo
-    /// its work, and the kernel may have dropped the pages, so no later sync could be believed.
     pub fn sync(&self) {
         let begun = self.syncs_begun.load(Ordering::SeqCst);
         let _turn = self.syncing.lock().unwrap_or_else(PoisonError::into_inner);
@@ -88,10 +88,7 @@ impl Log {
             return;
         }
         self.syncs_begun.fetch_add(1, Ordering::SeqCst);
-        if let Err(error) = self.file.sync_data() {
-            tracing::error!("could not sync the database, and cannot go on: {error}");
-            process::abort();
-        }
+        self.file.sync_data().unwrap_or_else(|error| give_up(&error));
     }
 
     /// Copies the log into the database, and tells whether all of it is there now.
@@ -101,7 +98,12 @@ impl Log {
             Checkpoint::Insistent => "PRAGMA wal_checkpoint(RESTART)",
         };
         let copier = self.copier.lock().unwrap_or_else(PoisonError::into_inner);
-        let (busy, pages, copied): (bool, i64, i64) = copier.query_row(sql, [], |row| row.try_into())?;
+        let (busy, pages, copied): (bool, i64, i64) = match copier.query_row(sql, [], |row| row.try_into()) {
+            Err(SqliteFailure(error, _)) if error.extended_code.get() == SQLITE_IOERR_FSYNC => {
+                give_up(&error)
+            }
+            outcome => outcome?,
+        };
         Ok(!busy && copied == pages)
     }
 
@@ -123,8 +125,15 @@ impl Log {
         for _ in 0..2 {
             self.checkpoint(Checkpoint::Yielding)?;
             // SQLite leaves this to the checkpoint that reaches the log's end, which commits wait for.
-            self.database.sync_data()?;
+            self.database.sync_data().unwrap_or_else(|error| give_up(&error));
         }
         Ok(())
     }
+}
+
+/// A failed sync ends the process. Its commits have taken effect, so their callers must not be told to undo
+/// their work, and the kernel may have dropped the pages, so no later sync could be believed.
+fn give_up(error: &dyn Display) -> ! {
+    tracing::error!("could not sync the database, and cannot go on: {error}");
+    process::abort()
 }

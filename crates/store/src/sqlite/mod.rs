@@ -84,6 +84,8 @@ impl Database {
     fn around(connection: rusqlite::Connection, file: &Path) -> Result<Self, Fault> {
         let log = Arc::new(Log::open(file)?);
         let writer = Arc::new(Mutex::new(Writer::new(connection, Arc::clone(&log))?));
+        // The last server may have ended between a commit and its sync, and start-up acts on what it reads.
+        log.sync();
         Ok(Self {
             finders: Readers::open(file)?,
             listers: Readers::open(file)?,
@@ -129,9 +131,13 @@ impl Database {
             Ok(())
         };
         // Even a write to the page cache can wait for a busy disk, so the runtime is always told.
-        match (durability, Handle::current().runtime_flavor()) {
-            (Durability::Process, RuntimeFlavor::MultiThread) => task::block_in_place(commit),
-            _ => on_blocking_pool(commit).await,
+        // It can hand over a thread's other tasks, but not the other futures of a `block_on`.
+        let in_task =
+            task::try_id().is_some() && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        if durability == Durability::Process && in_task {
+            task::block_in_place(commit)
+        } else {
+            on_blocking_pool(commit).await
         }
     }
 }

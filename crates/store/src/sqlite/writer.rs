@@ -11,8 +11,9 @@ use super::log::{Checkpoint, Log};
 use super::{Fault, connection, spare};
 use crate::statement::Statement;
 
+/// A log that starts afresh is cut back to the [spare] room, so that no old record lingers in its tail.
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-    PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
+    PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608";
 /// If commits outrun the checkpointer, or readers keep it from finishing, commits wait at this length of the log.
 const LOG_LIMIT: u64 = 128 * 1024 * 1024;
 /// What to try in turn on a full disk, each with the settings that end it.
