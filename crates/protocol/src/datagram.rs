@@ -48,7 +48,9 @@ pub fn send(socket: impl AsFd, value: &impl Serialize, descriptors: &[BorrowedFd
 
 /// Receives one datagram, or `None` once the other end has closed.
 pub fn receive(socket: impl AsFd) -> io::Result<Option<Datagram>> {
-    let mut bytes = vec![0; MAX_BYTES];
+    // A buffer for the largest would cost a newly forked process a fault for each page.
+    let (_, size) = rustix::net::recv(&socket, &mut [0_u8; 0], RecvFlags::PEEK | RecvFlags::TRUNC)?;
+    let mut bytes = vec![0; size.min(MAX_BYTES)];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::net::recvmsg(
