@@ -64,8 +64,7 @@ fn run() -> io::Result<()> {
         Invocation::Init(init) => match vm::init(init)? {},
         Invocation::ServeVm { open_files } => {
             vm::inodes::keep_well_below(open_files)?;
-            // There is no filter here that would ask for a pass.
-            serve_line(Cgroups::Unified { clone_pass: 0 })
+            serve_line(process::VM_CGROUPS)
         }
         Invocation::Unpack => tools::unpack(),
 

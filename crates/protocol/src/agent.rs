@@ -65,7 +65,7 @@ pub enum Invocation {
 }
 
 /// How the agent puts each command into a leaf of its own beneath the limited group.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cgroups {
     /// Version 1: one directory for each hierarchy, the one with the memory controller first.
     Legacy { hierarchies: u8 },

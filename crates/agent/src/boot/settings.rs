@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use forkyard_protocol::{GATEWAY_ADDRESS, HOSTNAME};
+use memchr::memmem;
 
 use crate::root::Root;
 
@@ -27,7 +28,7 @@ pub fn write(root: &Root, certificates: &[String], gateway: Option<&str>) {
     update(root, "/etc/hosts", |hosts| {
         let text = String::from_utf8_lossy(hosts);
         let missing = HOSTS.into_iter().filter(|(address, name)| !has_host(&text, address, name));
-        append_lines(hosts, missing.map(|(address, name)| format!("{address}\t{name}")))
+        [hosts, &lines_to_append(hosts, missing.map(|(address, name)| format!("{address}\t{name}")))].concat()
     });
 
     let install =
@@ -40,32 +41,43 @@ pub fn write(root: &Root, certificates: &[String], gateway: Option<&str>) {
             install(path, certificate);
         }
     }
-    let certificates = certificates.iter().map(String::as_str).chain(gateway).map(str::trim);
-    if certificates.clone().next().is_some() {
-        update(root, BUNDLE, |bundle| {
-            // Programs are told to trust this file alone, so a new one must have what the image trusts.
-            let mut others = OTHER_BUNDLES.iter().filter(|_| bundle.is_empty());
-            let other = others.find_map(|path| root.read(Path::new(path)).ok());
-            let bundle = other.as_deref().unwrap_or(bundle);
-            let text = String::from_utf8_lossy(bundle);
-            append_lines(bundle, certificates.filter(|certificate| !text.contains(certificate)))
-        });
+    trust(root, certificates.iter().map(String::as_str).chain(gateway).map(str::trim));
+}
+
+/// The bundle is the largest file that a boot writes, so it is not copied on the way.
+fn trust<'a>(root: &Root, certificates: impl Iterator<Item = &'a str> + Clone) {
+    let Some(own) = current(root, BUNDLE).filter(|_| certificates.clone().next().is_some()) else { return };
+    // Programs are told to trust this file alone, so a new one must have what the image trusts.
+    let other =
+        OTHER_BUNDLES.iter().filter(|_| own.is_empty()).find_map(|path| root.read(Path::new(path)).ok());
+    let bundle = other.as_deref().unwrap_or(&own);
+    let missing = certificates.filter(|certificate| memmem::find(bundle, certificate.as_bytes()).is_none());
+    let added = lines_to_append(bundle, missing);
+    if other.is_some() || !added.is_empty() {
+        store(root, BUNDLE, &[bundle, &added]);
     }
 }
 
-/// Replaces a file if `edit` changes it. Anything but a regular file counts as empty.
+/// Replaces a file if `edit` changes it.
 fn update(root: &Root, path: &str, edit: impl FnOnce(&[u8]) -> Vec<u8>) {
-    let path = Path::new(path);
-    let old = match root.read(path) {
-        // It is the owner's own work, and cannot be carried over.
-        Err(error) if error.kind() == ErrorKind::FileTooLarge => return,
-        result => result.unwrap_or_default(),
-    };
+    let Some(old) = current(root, path) else { return };
     let new = edit(&old);
     if new != old {
-        // A sandbox with a stale setting is of more use than one that does not start.
-        let _ = root.replace_file(path, |file| file.write_all(&new));
+        store(root, path, &[&new]);
     }
+}
+
+/// Anything but a regular file counts as empty. A huge one is its owner's own work, and is left alone.
+fn current(root: &Root, path: &str) -> Option<Vec<u8>> {
+    match root.read(Path::new(path)) {
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => None,
+        result => Some(result.unwrap_or_default()),
+    }
+}
+
+/// A sandbox with a stale setting is of more use than one that does not start, so this cannot fail.
+fn store(root: &Root, path: &str, parts: &[&[u8]]) {
+    let _ = root.replace_file(Path::new(path), |file| parts.iter().try_for_each(|part| file.write_all(part)));
 }
 
 fn has_host(hosts: &str, address: &str, name: &str) -> bool {
@@ -75,14 +87,11 @@ fn has_host(hosts: &str, address: &str, name: &str) -> bool {
     })
 }
 
-fn append_lines(text: &[u8], lines: impl Iterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
-    let mut text = text.to_vec();
-    for line in lines {
-        if text.last().is_some_and(|last| *last != b'\n') {
-            text.push(b'\n');
-        }
-        text.extend_from_slice(line.as_ref());
-        text.push(b'\n');
+/// What adds `lines` to the end of `text`.
+fn lines_to_append(text: &[u8], lines: impl Iterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
+    let mut added: Vec<u8> = lines.flat_map(|line| [line.as_ref(), b"\n"].concat()).collect();
+    if !added.is_empty() && text.last().is_some_and(|last| *last != b'\n') {
+        added.insert(0, b'\n');
     }
-    text
+    added
 }

@@ -10,6 +10,9 @@ use forkyard_protocol::agent::{Cgroups, LISTENER_DESCRIPTOR};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+/// There is no filter in a virtual machine that would ask for a pass.
+pub const VM_CGROUPS: Cgroups = Cgroups::Unified { clone_pass: 0 };
+
 /// The name of a cgroup, the same in every hierarchy.
 pub struct Leaf(String);
 
@@ -18,6 +21,9 @@ pub struct Leaves {
     /// The limited group in each hierarchy, if the kernel has any. The first has the memory controller.
     parents: Vec<OwnedFd>,
     created: Cell<u64>,
+    /// Empty and with nothing counted against it. Making one takes as long as a fork, and the kernel keeps
+    /// one that was removed for as long as it is charged for a cached file.
+    next: Cell<Option<Leaf>>,
     /// Leaves whose first process has ended, though its descendants may live on.
     retired: RefCell<Vec<Leaf>>,
 }
@@ -32,16 +38,29 @@ impl Leaves {
         };
         let parents = (1..=count).map(|index| spawn::inherit(LISTENER_DESCRIPTOR + index));
         let parents = parents.collect::<io::Result<_>>()?;
-        Ok(Self { version, parents, created: Cell::new(0), retired: RefCell::default() })
+        Ok(Self {
+            version,
+            parents,
+            created: Cell::new(0),
+            next: Cell::new(None),
+            retired: RefCell::default(),
+        })
     }
 
     pub fn exist(&self) -> bool {
         !self.parents.is_empty()
     }
 
-    /// Makes a leaf, and has `start` put a process in it. After a failure no leaf is left.
+    /// Makes the first leaf now. If that fails, [`Self::create`] tries again and says why.
+    pub fn make_ahead(&self) {
+        if self.can_wait() {
+            self.next.set(self.take().ok());
+        }
+    }
+
+    /// Has `start` put a process in an empty leaf. After a failure no leaf is left.
     pub fn create<T>(&self, start: impl Fn(Cgroup<'_>) -> io::Result<T>) -> io::Result<(Leaf, T)> {
-        let leaf = Leaf(format!("command-{}", self.created.replace(self.created.get() + 1)));
+        let leaf = self.take()?;
         match self.populate(&leaf, start) {
             Ok(started) => Ok((leaf, started)),
             Err(error) => {
@@ -51,8 +70,27 @@ impl Leaves {
         }
     }
 
+    /// Whether an empty leaf is sure to stay as it was made. A virtual machine's root can reach its cgroups.
+    fn can_wait(&self) -> bool {
+        self.version != VM_CGROUPS
+    }
+
+    fn take(&self) -> io::Result<Leaf> {
+        if let Some(leaf) = self.next.take() {
+            return Ok(leaf);
+        }
+        let leaf = Leaf(format!("command-{}", self.created.replace(self.created.get() + 1)));
+        let made = self
+            .parents
+            .iter()
+            .try_for_each(|parent| rustix::fs::mkdirat(parent, &leaf.0, Mode::from(0o755)));
+        if made.is_err() {
+            self.remove(&leaf);
+        }
+        Ok(made.map(|()| leaf)?)
+    }
+
     fn populate<T>(&self, leaf: &Leaf, start: impl Fn(Cgroup<'_>) -> io::Result<T>) -> io::Result<T> {
-        self.parents.iter().try_for_each(|parent| rustix::fs::mkdirat(parent, &leaf.0, Mode::from(0o755)))?;
         match self.version {
             Cgroups::Legacy { .. } | Cgroups::Absent => {
                 let tasks = self.parents.iter().map(|parent| open(parent, leaf, "tasks", OFlags::WRONLY));
@@ -79,28 +117,33 @@ impl Leaves {
             Cgroups::Unified { .. } => "memory.events",
             Cgroups::Absent => return 0,
         };
-        let file = open(&self.parents[0], leaf, name, OFlags::RDONLY).map(File::from);
-        let counters = file.and_then(io::read_to_string).unwrap_or_default();
-        counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+        read_count(&self.parents[0], leaf, name, "oom_kill ").unwrap_or(0)
     }
 
     /// How many forks the process limit has refused. Version 1 counts them in the leaf that forked, as
     /// version 2 did before Linux 6.11. Since then it counts them in the limited group, for all leaves.
     pub fn refused_forks(&self, leaf: Option<&Leaf>) -> u32 {
-        let count = |parent: &OwnedFd, group: &Leaf| -> Option<u32> {
-            let events = open(parent, group, "pids.events", OFlags::RDONLY).map(File::from);
-            events.and_then(io::read_to_string).ok()?.strip_prefix("max ")?.trim().parse().ok()
-        };
+        let limited = Leaf(".".to_owned());
+        let count = |parent, group| read_count(parent, group, "pids.events", "max ");
         let shared = match self.version {
             Cgroups::Legacy { .. } | Cgroups::Absent => None,
-            Cgroups::Unified { .. } => count(&self.parents[0], &Leaf(".".to_owned())),
+            Cgroups::Unified { .. } => count(&self.parents[0], &limited),
         };
         let own = leaf.and_then(|leaf| self.parents.iter().find_map(|parent| count(parent, leaf)));
         shared.max(own).unwrap_or(0)
     }
 
-    pub fn retire(&self, leaf: Leaf) {
-        self.retired.borrow_mut().push(leaf);
+    /// Keeps the leaf for the next process if it is as good as new, and otherwise for a sweep.
+    pub fn retire(&self, leaf: Leaf, memory_kills: u32) {
+        let is_zero = |file, label| {
+            self.parents.iter().find_map(|parent| read_count(parent, &leaf, file, label)) == Some(0)
+        };
+        let as_new = self.can_wait()
+            && memory_kills == 0
+            && is_zero("pids.current", "")
+            && is_zero("pids.events", "max ");
+        let unwanted = if as_new { self.next.replace(Some(leaf)) } else { Some(leaf) };
+        self.retired.borrow_mut().extend(unwanted);
     }
 
     /// Removes the retired leaves that are empty.
@@ -117,4 +160,10 @@ impl Leaves {
 
 fn open(parent: &OwnedFd, leaf: &Leaf, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
     Ok(rustix::fs::openat(parent, format!("{}/{name}", leaf.0), flags | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+/// The number after `label` in one of a leaf's files.
+fn read_count(parent: &OwnedFd, leaf: &Leaf, name: &str, label: &str) -> Option<u32> {
+    let text = open(parent, leaf, name, OFlags::RDONLY).map(File::from).and_then(io::read_to_string).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label)?.parse().ok())
 }

@@ -23,6 +23,7 @@ use tokio::signal::unix::{self as signal, SignalKind};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
+pub use self::cgroups::VM_CGROUPS;
 use self::cgroups::{Leaf, Leaves};
 pub use self::program::Program;
 use crate::refusal::{Result, cannot, refuse};
@@ -70,6 +71,8 @@ impl Processes {
     /// Takes over the inherited cgroup directories, and starts reaping.
     pub fn start(cgroups: Cgroups) -> io::Result<Rc<Self>> {
         let processes = Rc::new(Self { leaves: Leaves::inherit(cgroups)?, running: RefCell::default() });
+        // The server has yet to send its first call.
+        processes.leaves.make_ahead();
         tokio::task::spawn_local(Rc::clone(&processes).reap_forever(signal::signal(SignalKind::child())?));
         Ok(processes)
     }
@@ -98,6 +101,7 @@ impl Processes {
             return Err(refuse(RefusalKind::Exhausted, message));
         };
         read.map_err(failed)?;
+
         Failure::decode(&bytes).map_or(Ok(child), |failure| Err(program.explain(failure)))
     }
 
@@ -140,7 +144,7 @@ impl Processes {
                 };
                 let refused_forks = self.leaves.exist().then_some(refused_forks);
                 sender.send_replace(Some(Exit { status, memory_kills, refused_forks, at: Instant::now() }));
-                self.leaves.retire(leaf);
+                self.leaves.retire(leaf, memory_kills);
             }
         }
     }
