@@ -12,6 +12,7 @@ import { FORKYARD_BIN, execute, succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startServer();
 

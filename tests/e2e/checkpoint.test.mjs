@@ -9,6 +9,7 @@ import { DAY, apiOf, idsOf, keptSnapshots, times } from "./support/api.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { detach, gate, openGate, recordOf, shell } from "./support/sandboxes.mjs";
 import { assertVolumesMatchRecords, fileInSnapshot, startClearedServer } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startClearedServer();
 const api = apiOf(server);

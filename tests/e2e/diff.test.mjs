@@ -21,6 +21,7 @@ import { succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { createSandbox, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startServer();
 

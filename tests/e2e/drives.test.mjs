@@ -15,6 +15,7 @@ import { assertRefusal, rejectsWith } from "./support/refusals.mjs";
 import { attempt, detach, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 import { startOnSmallDisk } from "./support/small-disk.mjs";
+import "./support/unprepared.mjs";
 
 const MIB = 1024 * 1024;
 const LIMIT_MIB = 64;

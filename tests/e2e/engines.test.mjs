@@ -13,6 +13,7 @@ import { E2E_ROOT } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { startServer } from "./support/server.mjs";
 import { newHolder } from "./support/teams.mjs";
+import "./support/unprepared.mjs";
 
 const kits = fs.mkdtempSync(join(E2E_ROOT, "kits-"));
 test.after(() => fs.rmSync(kits, { recursive: true }));

@@ -15,6 +15,7 @@ import {
   filesHolding,
   startTinyServer,
 } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startTinyServer();
 const api = apiOf(server);

@@ -16,6 +16,7 @@ import {
   noteIn,
   startTinyServer,
 } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startTinyServer();
 const api = apiOf(server);

@@ -11,6 +11,7 @@ import { succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { shell } from "./support/sandboxes.mjs";
 import { emptyServer, startServer } from "./support/server.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startServer();
 

@@ -20,12 +20,13 @@ import {
   noteIn,
   startTinyServer,
 } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startTinyServer();
 const api = apiOf(server);
 const untilIdle = await noteIdle(server);
 
-const BOOT = ["boot-after-disk", "boot-after-launch", "boot-before-commit", "boot-after-commit"];
+const BOOT = ["boot-after-launch", "boot-before-commit", "boot-after-commit"];
 const STOP = ["stop-after-intent", "stop-after-halt", "stop-after-snapshot", "stop-after-commit"];
 const CHECKPOINT = ["checkpoint-after-snapshot", "checkpoint-after-commit"];
 

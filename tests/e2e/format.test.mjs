@@ -14,6 +14,7 @@ import { emptyServer } from "./support/server.mjs";
 import { assertVolumesMatchRecords, fileInSnapshot, noteIn } from "./support/state.mjs";
 import { REPORTER, buildReporter } from "./support/reporter.mjs";
 import { OURS, holderOf } from "./support/teams.mjs";
+import "./support/unprepared.mjs";
 
 /** A server, not yet started, on the fixture that tests/fixtures/make.mjs wrote. */
 async function serverOnFixture(context, format) {

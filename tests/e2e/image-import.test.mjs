@@ -11,6 +11,7 @@ import { footprint, idleFootprint } from "./support/host.mjs";
 import { untilEqual } from "./support/poll.mjs";
 import { createSandbox } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startServer();
 

@@ -14,6 +14,7 @@ import { assertRefusal } from "./support/refusals.mjs";
 import { OPEN_LOOPBACK, listen, servedImage, serving } from "./support/served-images.mjs";
 import { startTinyServer } from "./support/state.mjs";
 import { OURS, newHolder, newProject } from "./support/teams.mjs";
+import "./support/unprepared.mjs";
 
 const LOGIN = { username: "robot", password: "secret" };
 

@@ -9,6 +9,7 @@ import { footprint, idleFootprint } from "./support/host.mjs";
 import { untilEqual } from "./support/poll.mjs";
 import { detach, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startServer();
 const idle = await idleFootprint(server);

@@ -11,6 +11,7 @@ import { untilEqual } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { attempt, detach, shell, untilPrinted } from "./support/sandboxes.mjs";
 import { assertVolumesMatchRecords, noteIdle, startClearedServer } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startClearedServer();
 const api = apiOf(server);

@@ -10,6 +10,7 @@ import { apiOf, idsOf, keptSnapshots, listAll, times } from "./support/api.mjs";
 import { sha256 } from "./support/archives.mjs";
 import { outcomes, visible } from "./support/model.mjs";
 import { TINY, assertVolumesMatchRecords, clear, noteIdle, startTinyServer } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const SEED = process.env.E2E_SEED ?? "1";
 const NAMES = 4;

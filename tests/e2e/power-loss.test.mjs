@@ -21,6 +21,7 @@ import {
   poolPath,
   startWithTinyImage,
 } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const SETTINGS = { flags: ["--host-reserve", "64MiB"] };
 

@@ -9,6 +9,7 @@ import test from "node:test";
 import { keepersOf, openFilesOf, poolsOf, statusOf } from "./support/host.mjs";
 import { createSandbox, sessionPath, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startServer();
 

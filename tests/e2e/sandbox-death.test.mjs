@@ -13,6 +13,7 @@ import { untilEqual } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { detach, gate, openGate, recordOf, shell, untilPrinted } from "./support/sandboxes.mjs";
 import { assertVolumesMatchRecords, clear, noteIdle, startClearedServer } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startClearedServer();
 const api = apiOf(server);

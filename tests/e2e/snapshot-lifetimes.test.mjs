@@ -8,6 +8,7 @@ import { Sandbox } from "@vercel/sandbox";
 import { DAY, apiOf, idsOf, keptSnapshots } from "./support/api.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { TINY, assertVolumesMatchRecords, clear, startTinyServer } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startTinyServer();
 await server.redirectSdk();

@@ -9,6 +9,7 @@ import { apiOf, idsOf, keptSnapshots, listAll } from "./support/api.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { detach, shell, untilPrinted } from "./support/sandboxes.mjs";
 import { assertVolumesMatchRecords, clear, noteIdle, startClearedServer } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startClearedServer();
 const api = apiOf(server);

@@ -11,6 +11,7 @@ import { apiOf, idsOf, keptSnapshots } from "./support/api.mjs";
 import { assertRefusal, rejectsWith } from "./support/refusals.mjs";
 import { shell } from "./support/sandboxes.mjs";
 import { assertVolumesMatchRecords, startClearedServer } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startClearedServer();
 const api = apiOf(server);

@@ -10,6 +10,7 @@ import { until, untilEqual } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { gate, shell } from "./support/sandboxes.mjs";
 import { assertVolumesMatchRecords, noteIdle, startClearedServer } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const server = await startClearedServer();
 const api = apiOf(server);

@@ -11,6 +11,7 @@ import { footprint, idleFootprint, openFilesOf, statusOf, sandboxProcesses } fro
 import { untilEqual } from "../e2e/support/poll.mjs";
 import { attempt, createSandbox, detach, shell } from "../e2e/support/sandboxes.mjs";
 import { startServer } from "../e2e/support/server.mjs";
+import "../e2e/support/unprepared.mjs";
 
 const OPEN_FILES = 8000;
 const SKEW_MS = 2000;

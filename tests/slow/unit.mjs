@@ -87,7 +87,9 @@ export class Unit extends Server {
   }
 
   async start() {
-    fs.writeFileSync(SETTINGS, settingsFrom(["--data-dir", this.dataDir, ...this.flags]));
+    const { FORKYARD_PREPARED } = process.env;
+    const prepared = FORKYARD_PREPARED ? ["--prepared", FORKYARD_PREPARED] : [];
+    fs.writeFileSync(SETTINGS, settingsFrom(["--data-dir", this.dataDir, ...prepared, ...this.flags]));
     const variables = Object.entries(this.env).map((pair) => pair.join("="));
     if (variables.length > 0) await succeed(["systemctl", "set-environment", ...variables]);
     await succeed(["systemctl", "start", "forkyard"]);

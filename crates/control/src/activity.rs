@@ -12,12 +12,15 @@ use crate::command::{blocking, or_absent};
 use crate::egress::append;
 use crate::error::{During, Result, refuse};
 use crate::live::Live;
+use crate::locks::lock;
 use crate::{Control, clock};
 
 /// A sample costs a request to the keeper, so they thin out: the pause is this share of the session's age.
 /// A day has under 400.
 const PAUSES_PER_AGE: u64 = 50;
 const SHORTEST_PAUSE_MS: u64 = 2000;
+/// The pause is also at least this for each running session, so that all together take 20 samples a second.
+const PAUSE_PER_SESSION_MS: u64 = 50;
 
 impl Control {
     pub async fn processes(&self, project: &Project, session: &SessionId) -> Result<ProcessList> {
@@ -58,7 +61,8 @@ impl Control {
     pub(crate) async fn keep_sampling(self: Arc<Self>, live: Arc<Live>, started_at: u64) {
         loop {
             let pause = (clock::now().saturating_sub(started_at) / PAUSES_PER_AGE).max(SHORTEST_PAUSE_MS);
-            let pause = tokio::time::sleep(Duration::from_millis(pause));
+            let crowd = lock(&self.live).len() as u64 * PAUSE_PER_SESSION_MS;
+            let pause = tokio::time::sleep(Duration::from_millis(pause.max(crowd)));
             let Some(()) = live.agent.closed().run_until_cancelled(pause).await else { return };
             self.record_sample(&live).await;
         }

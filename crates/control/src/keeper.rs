@@ -81,10 +81,6 @@ impl Keeper {
         self.ask("seal the image", Request::SealImage { image }).await.map(drop)
     }
 
-    pub async fn create_disk(&self, disk: VolumeId, from: Option<VolumeId>) -> Result<()> {
-        self.ask("create the disk", Request::CreateDisk { disk, from }).await.map(drop)
-    }
-
     /// Says how much the disk's session wrote, or `None` if there is no such disk.
     pub async fn snapshot(
         &self,
@@ -149,6 +145,11 @@ impl Keeper {
         stream(self.ask("start the sandbox", Request::Launch(launch)).await?.1)
     }
 
+    /// Refuses if the host has no room for a new sandbox. Otherwise says what the slot has used so far.
+    pub async fn admit(&self, slot: Slot) -> Result<Usage> {
+        usage(self.ask("take a prepared sandbox", Request::Admit { slot }).await?.0)
+    }
+
     pub async fn run_tool(&self, slot: Slot, tool: Tool) -> Result<UnixStream> {
         stream(self.ask("start a tool sandbox", Request::RunTool { slot, tool }).await?.1)
     }
@@ -174,10 +175,7 @@ impl Keeper {
     }
 
     pub async fn halt(&self, slot: Slot) -> Result<Usage> {
-        match self.ask("halt the sandbox", Request::Halt { slot }).await? {
-            (Reply::Usage(usage), _) => Ok(usage),
-            _ => unexpected(),
-        }
+        usage(self.ask("halt the sandbox", Request::Halt { slot }).await?.0)
     }
 
     pub async fn release(&self) -> Result<()> {
@@ -239,6 +237,10 @@ fn stream(mut descriptors: Vec<OwnedFd>) -> Result<UnixStream> {
 
 fn written(reply: Reply) -> Result<u64> {
     if let Reply::Snapshot { written } = reply { Ok(written) } else { unexpected() }
+}
+
+fn usage(reply: Reply) -> Result<Usage> {
+    if let Reply::Usage(usage) = reply { Ok(usage) } else { unexpected() }
 }
 
 fn failed(action: &'static str, failure: Failure) -> Error {

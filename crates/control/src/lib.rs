@@ -21,6 +21,7 @@ mod images;
 mod ingress;
 mod inspect;
 mod keeper;
+mod launch;
 mod lifecycle;
 mod lists;
 mod live;
@@ -30,6 +31,7 @@ mod metrics;
 mod once;
 mod pass;
 mod ports;
+mod prepared;
 mod previews;
 mod project;
 mod quota;
@@ -80,6 +82,7 @@ use crate::keeper::Keeper;
 use crate::live::Live;
 use crate::locks::Locks;
 use crate::metrics::Metrics;
+use crate::prepared::Prepared;
 use crate::quota::Ledger;
 use crate::slots::Slots;
 use crate::webhooks::Couriers;
@@ -105,6 +108,9 @@ pub struct Config {
     /// For each project's pulled images, unpacked.
     pub pull_limit: u64,
     pub max_timeout_ms: u64,
+    /// How many sandboxes are kept ready, and the memory that they may take together.
+    pub prepared: u16,
+    pub prepared_memory: u64,
     /// What the server leaves free on the host's disk.
     pub host_reserve: u64,
     /// In milliseconds, like the next two.
@@ -130,6 +136,7 @@ pub struct Control {
     egress: Egress,
     images: Images,
     slots: Slots,
+    prepared: Prepared,
     access: Access,
     audit: Audit,
     couriers: Couriers,
@@ -171,6 +178,7 @@ impl Control {
             audit: Audit::default(),
             couriers: Couriers::default(),
             ledger: Ledger::default(),
+            prepared: Prepared::new(&config),
             metrics: Metrics::default(),
             config,
             directory,

@@ -32,19 +32,33 @@ const TRUST_STORE_VARIABLES: [&str; 10] = [
 ];
 
 impl Control {
-    /// What the agent needs to ready a guest. `env` is the sandbox's own.
+    /// What the agent needs to ready a session's guest. `env` is the sandbox's own.
     pub(crate) async fn boot_plan(
         &self,
         session: &SessionRecord,
         env: BTreeMap<String, String>,
     ) -> Result<Boot> {
-        let (machine, fresh) = (&session.machine, session.source_snapshot.is_none());
+        let machine = &session.machine;
+        let first = self.first_boot(machine, self.image(&machine.image).await?, env);
         let writable = session.drives.iter().filter(|drive| drive.is_writable());
-        let image = self.image(&machine.image).await?;
+        Ok(Boot {
+            layout: first.layout.filter(|_| session.source_snapshot.is_none()),
+            drives: writable.map(|drive| drive.mount.path.to_string()).collect(),
+            ..first
+        })
+    }
+
+    /// The same for an empty disk and no drives.
+    pub(crate) fn first_boot(
+        &self,
+        machine: &Machine,
+        image: ImageRecord,
+        env: BTreeMap<String, String>,
+    ) -> Boot {
         let runtime = machine.runtime.as_deref();
         let preview_hosts = (VITE_HOSTS_VARIABLE.to_owned(), format!(".{}", self.config.previews.domain));
-        Ok(Boot {
-            layout: runtime.filter(|_| fresh).map(|_| RUNTIME_LAYOUT.to_owned()),
+        Boot {
+            layout: runtime.map(|_| RUNTIME_LAYOUT.to_owned()),
             user: default_user(machine, &image),
             cwd: machine.cwd.clone(),
             env: platform_environment(image.env, runtime)
@@ -54,8 +68,8 @@ impl Control {
                 .collect(),
             certificates: self.config.gateway.extra_certificates.clone(),
             gateway_certificate: machine.authority.as_ref().map(|authority| authority.certificate.clone()),
-            drives: writable.map(|drive| drive.mount.path.to_string()).collect(),
-        })
+            drives: Vec::new(),
+        }
     }
 }
 

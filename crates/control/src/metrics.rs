@@ -27,6 +27,8 @@ pub struct Metrics {
     commands: Labelled<Counter>,
     connections: Labelled<Counter>,
     running: Labelled<Gauge>,
+    prepared: Gauge,
+    prepared_starts: Counter,
     free: Labelled<Gauge>,
 }
 
@@ -53,6 +55,18 @@ impl Default for Metrics {
             commands: add(all, "commands_ended", "Commands that ended", Labelled::default()),
             connections: add(all, "connections", "Guests' connections and lookups", Labelled::default()),
             running: add(all, "sessions_running", "Sessions that have an agent", Labelled::default()),
+            prepared: add(
+                all,
+                "prepared_sandboxes",
+                "Sandboxes that are ready for a create",
+                Gauge::default(),
+            ),
+            prepared_starts: add(
+                all,
+                "prepared_starts",
+                "Creates that took a prepared sandbox",
+                Counter::default(),
+            ),
             free: add(all, "free_bytes", "Space left for writing", Labelled::default()),
             registry,
         }
@@ -70,6 +84,10 @@ impl Metrics {
 
     pub(crate) fn session_started(&self, engine: Engine, took: Duration) {
         self.start_times.get_or_create(&vec![label("engine", engine)]).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn spare_taken(&self) {
+        self.prepared_starts.inc();
     }
 
     pub(crate) fn session_stopped(&self, reason: StopReason) {
@@ -94,7 +112,8 @@ fn label(name: &'static str, word: impl Serialize) -> (&'static str, String) {
 impl Control {
     /// In the OpenMetrics text format.
     pub async fn scrape(&self) -> Result<String> {
-        let Metrics { registry, running, free, .. } = &self.metrics;
+        let Metrics { registry, running, prepared, free, .. } = &self.metrics;
+        prepared.set(self.prepared.count().try_into().unwrap_or(i64::MAX));
         for engine in [Engine::Container, Engine::Gvisor, Engine::Microvm] {
             let count = lock(&self.live).values().filter(|live| live.engine == engine).count();
             running.get_or_create(&vec![label("engine", engine)]).set(count.try_into().unwrap_or(i64::MAX));

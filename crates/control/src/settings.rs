@@ -17,11 +17,19 @@ pub const DEFAULT_REGION: &str = "iad1";
 const CLIENTS_MIB_PER_VCPU: u64 = 2048;
 
 impl Config {
+    pub(crate) fn default_vcpus(&self) -> u32 {
+        DEFAULT_VCPUS.min(self.max_vcpus)
+    }
+
+    pub(crate) fn memory_of(&self, vcpus: u32) -> u64 {
+        u64::from(vcpus) * self.memory_per_vcpu
+    }
+
     pub(crate) fn default_settings(&self, project: &Project) -> Settings {
         Settings {
             persistent: true,
             engine: project.default_engine,
-            vcpus: DEFAULT_VCPUS.min(self.max_vcpus),
+            vcpus: self.default_vcpus(),
             ports: Vec::new(),
             private_ports: Vec::new(),
             timeout: DEFAULT_TIMEOUT.min(self.max_timeout_ms),

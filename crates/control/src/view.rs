@@ -26,7 +26,7 @@ impl Config {
             forked_from: record.lineage.map(|lineage| lineage.parent),
             engine: settings.engine,
             vcpus: settings.vcpus,
-            memory: u64::from(settings.vcpus) * self.memory_per_vcpu / MIB,
+            memory: self.memory_of(settings.vcpus) / MIB,
             runtime: machine.runtime.filter(|_| machine.reference.is_none()),
             image: machine.reference,
             cwd: machine.cwd,

@@ -47,12 +47,14 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
         tokio::select! {
             never = api => match never {},
             never = control.keep_tidy() => match never {},
+            never = control.keep_prepared() => match never {},
             never = control.keep_auditing() => match never {},
             () = control.keeper_lost() => bail!("the keeper has died; the sandboxes run on, so start the server again"),
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        let _ = tokio::time::timeout(GRACE, control.idle()).await;
+        let finish = async { tokio::join!(control.idle(), control.scrap_prepared(|_| true)) };
+        let _ = tokio::time::timeout(GRACE, finish).await;
         tracing::info!("the server has ended; `forkyard down` stops its sandboxes too");
         Ok(())
     });

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use bytesize::ByteSize;
 use clap::{Args, CommandFactory, FromArgMatches, value_parser};
 use forkyard_control::Config;
@@ -78,9 +78,12 @@ pub struct Settings {
     /// The wait before each retry of a webhook's delivery
     #[arg(long, env = "FORKYARD_WEBHOOK_RETRIES", value_name = "DURATIONS", default_value = "5s,1m,5m,30m,2h,5h,10h", value_delimiter = ',', value_parser = period)]
     webhook_retries: Vec<u64>,
-    /// The number of sandboxes kept ready. Only 0 is supported
-    #[arg(long, env = "FORKYARD_PREPARED", value_name = "N", default_value = "0")]
-    prepared: u32,
+    /// How many sandboxes are started in advance, or 0 for none
+    #[arg(long, env = "FORKYARD_PREPARED", value_name = "N", default_value = "4", value_parser = value_parser!(u16).range(0..=1000))]
+    prepared: u16,
+    /// The most memory that those take together
+    #[arg(long, env = "FORKYARD_PREPARED_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = size(0))]
+    prepared_memory: u64,
     #[command(flatten)]
     pub engines: EngineSettings,
     #[command(flatten)]
@@ -116,10 +119,6 @@ impl Settings {
 
     /// The addresses are those of the listeners, whose ports may have been chosen only now.
     pub fn control(&self, api: SocketAddr, previews: SocketAddr) -> anyhow::Result<Config> {
-        ensure!(
-            self.prepared == 0,
-            "--prepared is not supported: every sandbox is started when it is asked for"
-        );
         Ok(Config {
             gateway: self.egress.gateway()?,
             issuer: self.egress.issuer(self.ingress.public_url().unwrap_or(&self.ingress.url(api))),
@@ -132,6 +131,8 @@ impl Settings {
             upload_limit: self.upload_limit,
             pull_limit: self.pull_limit,
             max_timeout_ms: self.max_timeout,
+            prepared: self.prepared,
+            prepared_memory: self.prepared_memory,
             host_reserve: self.host_reserve,
             audit_retention: self.audit_retention,
             event_retention: self.event_retention,

@@ -1,6 +1,6 @@
 //! The keeper's process: how it starts, takes requests and ends.
 //!
-//! It forks for every request and every chore, so a slow one holds up no other, and a child may
+//! It forks for every chore, and every request that changes anything or can wait, so a slow one holds up no other, and a child may
 //! change its namespaces or fail halfway without harm.
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
@@ -126,7 +126,9 @@ impl Daemon {
     }
 
     fn dispatch(&self, request: Request, reply: &OwnedFd) {
-        if let Err(error) = self.fork(|keeper| answer(reply, keeper.handle(request))) {
+        if Keeper::is_instant(&request) {
+            answer(reply, self.keeper.handle(request));
+        } else if let Err(error) = self.fork(|keeper| answer(reply, keeper.handle(request))) {
             answer(reply, Err(error));
         }
     }

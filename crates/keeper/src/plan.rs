@@ -13,6 +13,7 @@ use forkyard_protocol::storage::Mount;
 
 use crate::cgroup::SlotGroup;
 use crate::engines::Kit;
+use crate::error::Result;
 use crate::ids::SlotIds;
 use crate::network::Network;
 use crate::views::Views;
@@ -31,6 +32,8 @@ pub enum Job<'a> {
     Serve {
         image: PathBuf,
         disk: PathBuf,
+        /// Called once, while the launch has nothing else to do.
+        make_disk: &'a dyn Fn() -> Result<()>,
         mounts: &'a [Mount],
         network: &'a Network,
         listener: BorrowedFd<'a>,

@@ -1,5 +1,6 @@
 //! What the keeper holds, and what it does for each request.
 
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -12,6 +13,7 @@ use crate::claim::Claim;
 use crate::container::Container;
 use crate::daemon::Config;
 use crate::engines::Engines;
+
 use crate::error::{Error, Result, Step, after_undoing, other};
 use crate::host::{self, MIB};
 use crate::network::Network;
@@ -33,17 +35,19 @@ pub struct Keeper {
 pub struct Answer {
     pub reply: Reply,
     pub descriptors: Vec<OwnedFd>,
+    /// Closed only once the answer has been sent, since that can take long.
+    _mounts: Option<File>,
 }
 
 impl From<Reply> for Answer {
     fn from(reply: Reply) -> Self {
-        Self { reply, descriptors: Vec::new() }
+        Self { reply, descriptors: Vec::new(), _mounts: None }
     }
 }
 
 impl Answer {
     fn handing(descriptors: impl IntoIterator<Item = OwnedFd>) -> Self {
-        Self { reply: Reply::Done, descriptors: descriptors.into_iter().collect() }
+        Self { descriptors: descriptors.into_iter().collect(), ..Reply::Done.into() }
     }
 }
 
@@ -75,7 +79,12 @@ impl Keeper {
         }
     }
 
-    /// Serves one request, in a process of its own.
+    /// Whether a request only reads a few of the kernel's figures, and so takes less time than a fork.
+    pub fn is_instant(request: &Request) -> bool {
+        matches!(request, Request::Admit { .. } | Request::FindEngine { .. })
+    }
+
+    /// Serves one request: in a process of its own, unless it [is instant](Self::is_instant).
     pub fn handle(&self, request: Request) -> Result<Answer> {
         let done = |()| Answer::from(Reply::Done);
         let volumes = &self.volumes;
@@ -90,7 +99,6 @@ impl Keeper {
             Request::CreateImage { image, quota } => volumes.create_image(&image, quota).map(done)?,
             Request::SealImage { image } => volumes::seal_image(&image).map(done)?,
 
-            Request::CreateDisk { disk, from } => volumes.create_disk(&disk, from.as_ref()).map(done)?,
             Request::Snapshot { disk, snapshot, freeze: None } => {
                 Reply::Snapshot { written: volumes.last_snapshot(&disk, &snapshot)? }.into()
             }
@@ -114,6 +122,10 @@ impl Keeper {
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
             Request::FindEngine { kernel } => self.engines.find(kernel).map(drop).map(done)?,
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
+            Request::Admit { slot } => {
+                volumes.admit_at_once()?;
+                Reply::Usage(self.claim.cgroups.slot(slot).usage()?).into()
+            }
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
             Request::Connect { slot } => Answer::handing([slots::connect(slot)?]),
             Request::Gauge { slot, disk } => {
@@ -122,7 +134,11 @@ impl Keeper {
             Request::CountMemoryKills { slot } => {
                 Reply::Count(self.claim.cgroups.slot(slot).memory_kills()?).into()
             }
-            Request::Halt { slot } => Reply::Usage(self.lock(slot)?.halt()?).into(),
+            Request::Halt { slot } => {
+                let locked = self.lock(slot)?;
+                let mounts = locked.group.hold_mounts();
+                Answer { _mounts: mounts, ..Reply::Usage(locked.halt()?).into() }
+            }
             Request::Release => return Err(other("only the keeper itself can release the host")),
         })
     }
@@ -140,24 +156,29 @@ impl Keeper {
     }
 
     fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
-        let &Launch { slot, kernel, ref image, ref disk, quota, limits, ref mounts } = launch;
+        let &Launch { slot, kernel, ref image, ref disk, ref from, quota, limits, ref mounts } = launch;
         let kit = kernel.map(|kernel| self.engines.kit(kernel, slot, limits)).transpose()?;
         let image = volumes::find(VolumeKind::Image, image)?;
-        let disk = volumes::find(VolumeKind::Disk, disk)?;
         self.volumes.admit(VolumeKind::Disk)?;
         mounts.iter().try_for_each(|mount| self.volumes.limit_drive(mount))?;
         self.lock(slot)?.occupy(|locked| {
             let listener = locked.listen()?;
             // Starting may leave this process in the guest's network, where the socket would be listed.
             let stream = slots::connect(slot)?;
-            let network = &self.network;
-            self.start(
-                locked,
-                limits,
-                Job::Serve { image, disk, mounts, network, listener: listener.as_fd(), kit: kit.as_ref() },
-            )?;
+            let (network, listener, kit) = (&self.network, listener.as_fd(), kit.as_ref());
+            let make_disk = &|| self.volumes.create_disk(disk, from.as_ref());
+            let job = Job::Serve {
+                image,
+                disk: volumes::path(VolumeKind::Disk, disk),
+                make_disk,
+                mounts,
+                network,
+                listener,
+                kit,
+            };
+            self.start(locked, limits, job)?;
             // No command runs before the server has the stream.
-            volumes::limit_disk(&launch.disk, quota)?;
+            volumes::limit_disk(disk, quota)?;
             Ok(stream)
         })
     }

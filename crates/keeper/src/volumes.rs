@@ -86,7 +86,14 @@ impl Volumes {
         self.pool(kind).ensure_room()
     }
 
+    /// As [`Self::admit`] for a disk, but makes no room.
+    pub fn admit_at_once(&self) -> Result<()> {
+        host::ensure_memory()?;
+        if self.disks.is_full()? { Err(failure(FailureKind::NoRoom, "the pool is full")) } else { Ok(()) }
+    }
+
     pub fn create_image(&self, image: &VolumeId, quota: u64) -> Result<()> {
+        self.admit(VolumeKind::Image)?;
         self.create(VolumeKind::Image, image, None, quota, |_| Ok(()))
     }
 
@@ -118,7 +125,7 @@ impl Volumes {
         self.disks.quota_use(&open(VolumeKind::Disk, disk)?)
     }
 
-    /// Makes a volume, empty or as a copy of `source`. After a failure nothing of it is left.
+    /// Makes a volume that has been admitted, empty or as a copy of `source`. After a failure nothing of it is left.
     fn create(
         &self,
         kind: VolumeKind,
@@ -127,7 +134,6 @@ impl Volumes {
         quota: u64,
         furnish: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
-        self.admit(kind)?;
         let step = format_args!("create {} {id}", noun(kind));
         let _creating = self.pool(kind).hold_off_sweeps()?;
         fs::create_dir(home(kind, id)).step(step)?;
@@ -210,7 +216,7 @@ fn open(kind: VolumeKind, id: &VolumeId) -> Result<File> {
     volume.ok_or_else(|| failure(FailureKind::Missing, format_args!("there is no {name}")))
 }
 
-fn path(kind: VolumeKind, id: &VolumeId) -> PathBuf {
+pub fn path(kind: VolumeKind, id: &VolumeId) -> PathBuf {
     home(kind, id).join(&*SUBVOLUME.to_string_lossy())
 }
 

@@ -29,8 +29,6 @@ pub enum Request {
     CreateImage { image: VolumeId, quota: u64 },
     /// Makes an image read-only and durable.
     SealImage { image: VolumeId },
-    /// Makes a disk, empty or from a snapshot.
-    CreateDisk { disk: VolumeId, from: Option<VolumeId> },
     /// Takes a durable snapshot of a disk and answers [`Reply::Snapshot`]. Can be repeated.
     /// The processes in the slot `freeze` are held still meanwhile.
     Snapshot { disk: VolumeId, snapshot: VolumeId, freeze: Option<Slot> },
@@ -50,9 +48,11 @@ pub enum Request {
 
     /// Answers [`Reply::Done`], or fails with [`FailureKind::NoEngine`].
     FindEngine { kernel: Kernel },
-    /// Starts a sandbox, and answers [`Reply::Done`] with a stream connected to its agent.
-    /// After a failure the slot is empty again.
+    /// Makes a disk, starts a sandbox on it, and answers [`Reply::Done`] with a stream connected to its agent.
+    /// After a failure the slot is empty again, and the disk is the caller's to delete.
     Launch(Launch),
+    /// For a sandbox that was launched in advance: answers [`Reply::Usage`], or fails if a launch might find no room.
+    Admit { slot: Slot },
     /// Starts a tool sandbox, and answers [`Reply::Done`] with the stream that is its input and output.
     /// The slot stays taken until [`Request::Halt`].
     RunTool { slot: Slot, tool: Tool },
@@ -76,6 +76,8 @@ pub struct Launch {
     pub kernel: Option<Kernel>,
     pub image: VolumeId,
     pub disk: VolumeId,
+    /// The snapshot that the disk starts as, unless it starts empty.
+    pub from: Option<VolumeId>,
     /// How many bytes may be written to the disk.
     pub quota: u64,
     pub limits: Limits,

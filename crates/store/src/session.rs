@@ -28,6 +28,9 @@ pub struct SessionRecord {
     pub drives: Vec<Attachment>,
     pub vcpus: u32,
     pub memory_bytes: u64,
+    /// The CPU time that its slot had used as a prepared sandbox.
+    #[serde(default)]
+    pub idle_cpu_ms: u64,
     pub region: String,
     pub policy: Option<NetworkPolicy>,
     pub timeout: u64,

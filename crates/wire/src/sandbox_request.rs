@@ -13,6 +13,10 @@ use crate::{
     ApiError, Engine, KeepLastSnapshots, Mount, PolicyRequest, SnapshotId, check_expiration, check_name,
 };
 
+/// What a create gets if it names nothing: the first on the routes that take a runtime, the second on the others.
+pub const DEFAULT_RUNTIME: &str = "node24";
+pub const DEFAULT_IMAGE: &str = "vercel/sandbox/universal";
+
 const MAX_TAGS: usize = 5;
 const MAX_TAG_KEY_BYTES: usize = 128;
 const MAX_TAG_VALUE_BYTES: usize = 256;

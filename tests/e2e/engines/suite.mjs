@@ -29,6 +29,7 @@ import {
   shell,
   untilPrinted,
 } from "../support/sandboxes.mjs";
+import "../support/unprepared.mjs";
 import { ENGINE_FLAGS, traitsOf } from "./engine.mjs";
 
 const MIB = 1024 * 1024;

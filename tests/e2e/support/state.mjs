@@ -41,6 +41,10 @@ export async function startTinyServer(settings) {
 
 export async function startWithTinyImage(server) {
   await server.start();
+  await importTinyImage(server);
+}
+
+export async function importTinyImage(server) {
   const layer = tar([
     { name: "etc", type: "directory", mode: 0o755 },
     { name: TINY_FILE.path.slice(1), content: TINY_FILE.content },

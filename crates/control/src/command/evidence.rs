@@ -5,6 +5,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use forkyard_protocol::keeper::Load;
 use forkyard_store::Reading;
 use tokio::time::{sleep, timeout};
 
@@ -23,6 +24,7 @@ impl Control {
     pub(crate) async fn take_reading(&self, live: &Live) -> Option<Reading> {
         let gauges = timeout(PATIENCE, self.keeper.gauge(live.slot, volume(&live.id))).await.ok()?;
         let (load, disk) = live.is_running().then(|| log_failure(gauges))??;
+        let load = Load { cpu_ms: load.cpu_ms.saturating_sub(live.idle_cpu_ms), ..load };
         Some(Reading { at: clock::now(), load, disk })
     }
 

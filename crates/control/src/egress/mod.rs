@@ -83,9 +83,11 @@ impl Control {
         Ok(SandboxRules { policy: Arc::new(policy), secrets: settings.secrets.clone() })
     }
 
-    pub(crate) fn new_authority(&self, project: &ProjectId) -> Result<AuthorityRecord> {
-        let Authority { certificate, key } = Authority::generate().during("make the sandbox's CA")?;
-        Ok(AuthorityRecord { certificate, key: self.sealer.seal(project, &key) })
+    pub(crate) fn seal_authority(&self, project: &ProjectId, authority: &Authority) -> AuthorityRecord {
+        AuthorityRecord {
+            certificate: authority.certificate.clone(),
+            key: self.sealer.seal(project, &authority.key),
+        }
     }
 
     /// Opens the session's way out under its rules, and makes it known to calls.
@@ -116,6 +118,10 @@ impl Control {
         live.followers.spawn(Arc::clone(self).keep_sampling(Arc::clone(&live), session.started_at));
         Ok(live)
     }
+}
+
+pub fn new_authority() -> Result<Authority> {
+    Authority::generate().during("make the sandbox's CA")
 }
 
 #[derive(Debug)]

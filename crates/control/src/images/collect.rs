@@ -69,11 +69,16 @@ impl Control {
         }
     }
 
-    /// Waits for no lock: an image that is busy is left for the next time.
+    /// Waits for no image's lock: one that is busy is left for the next time.
     pub(crate) async fn collect_images(&self) -> Result<()> {
         self.store.commit(Batch::new().remove_pulls_expired_by(clock::now()), Durability::Process).await?;
+        let unused = self.unused_images().await?;
+        if unused.is_empty() {
+            return Ok(());
+        }
+        self.scrap_prepared(|id| unused.iter().any(|image| image.id == *id)).await;
         let mut locks = HashMap::new();
-        for image in self.unused_images().await? {
+        for image in unused {
             let naming = self.images.naming.try_exclusive(image.digest);
             locks.extend(
                 naming.zip(self.images.using.try_exclusive(image.id.clone())).map(|held| (image.id, held)),

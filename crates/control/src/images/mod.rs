@@ -111,6 +111,7 @@ impl Control {
             batch = batch.put(&ImageRecord { private: displaced.charge.is_some(), ..displaced });
         }
         self.store.commit(batch, Durability::Disk).await?;
+        self.expect_defaults().await;
         Ok(view::image(named.name, image))
     }
 

@@ -20,7 +20,7 @@ impl Control {
             let problem = format_args!("there are {known}, not '{runtime}'; other images go in `image`");
             return Err(ApiError::invalid("runtime", problem).into());
         }
-        let image = self.shared_image(aliases::candidates(runtime)).await?.ok_or_else(|| missing(runtime))?;
+        let image = self.shared_image_named(runtime).await?.ok_or_else(|| missing(runtime))?;
         Ok(machine(&image, None, Some(runtime)))
     }
 
@@ -79,6 +79,11 @@ impl Control {
         let id = PulledImage::id_of(project, reference);
         let Some(pulled) = self.store.get::<PulledImage>(&id).await? else { return Ok(None) };
         Ok(self.store.get(&pulled.image).await?.map(|image| (pulled, image)))
+    }
+
+    /// The operator's image that answers to `name`.
+    pub(crate) async fn shared_image_named(&self, name: &str) -> Result<Option<ImageRecord>> {
+        self.shared_image(aliases::candidates(name)).await
     }
 
     async fn shared_image(&self, names: impl Iterator<Item = &str>) -> Result<Option<ImageRecord>> {

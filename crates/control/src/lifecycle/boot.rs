@@ -1,25 +1,29 @@
 //! Starting sessions: the part that create, fork and resume share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use forkyard_gateway::SandboxRules;
-use forkyard_protocol::keeper::{Launch, Limits, VolumeKind};
+use forkyard_protocol::agent::Boot;
+use forkyard_protocol::keeper::Launch;
 use forkyard_store::{Batch, Durability, Effect, Project, SandboxRecord, SessionRecord, SnapshotRecord};
 use forkyard_wire::{ApiError, SandboxStatus, SessionId};
 use futures_util::future::join_all;
 use tracing::Instrument;
 
 use crate::agent::Agent;
-use crate::error::{During, Result, log_failure};
+use crate::egress::new_authority;
+use crate::error::{Result, log_failure};
 use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
+use crate::launch::Shape;
 use crate::locks::lock;
 use crate::once::Ticket;
 use crate::settings::MIB;
 use crate::source::Fetch;
-use crate::{Control, clock, engines};
+use crate::{Control, clock};
 
 /// What a session may write to a disk that is full, so that it can start and clean up.
 const HEADROOM: u64 = 4 * MIB;
@@ -48,16 +52,19 @@ impl Control {
         .unzip();
         let project = self.project_record(&first.project).await?;
         self.charge(&project, sandboxes)?;
-        let mut sessions = Vec::new();
+        let (mut sessions, mut spares) = (Vec::new(), Vec::new());
         let booted = async {
             for sandbox in &*sandboxes {
-                sessions.push(self.new_session(&project, sandbox, source.as_ref())?);
+                let (session, spare) = self.new_session(&project, sandbox, source.as_ref()).await?;
+                sessions.push(session);
+                spares.push(spare);
             }
             // Each runs to its end, since one that was dropped would go on behind the clean-up's back.
-            let starts = sandboxes.iter_mut().zip(&mut sessions).map(|(sandbox, session)| {
-                let span = tracing::info_span!("start", session = %session.id, engine = %session.engine);
-                self.start(sandbox, session, rules.clone(), fetch).instrument(span)
-            });
+            let starts =
+                sandboxes.iter_mut().zip(&mut sessions).zip(spares).map(|((sandbox, session), spare)| {
+                    let span = tracing::info_span!("start", session = %session.id, engine = %session.engine);
+                    self.start(sandbox, session, spare, rules.clone(), fetch).instrument(span)
+                });
             join_all(starts).await.into_iter().collect::<Result<()>>()?;
 
             fail_point("boot-before-commit");
@@ -80,30 +87,39 @@ impl Control {
     }
 
     /// A snapshot brings its own machine, and its size counts against the disk limit.
-    fn new_session(
+    /// If the session takes the place of a prepared sandbox, that one's agent comes with it.
+    async fn new_session(
         &self,
         project: &Project,
         sandbox: &SandboxRecord,
         source: Option<&SnapshotRecord>,
-    ) -> Result<SessionRecord> {
+    ) -> Result<(SessionRecord, Option<Agent>)> {
         let mut machine = source.map_or(&sandbox.machine, |source| &source.machine).clone();
-        if machine.authority.is_none() {
-            machine.authority = Some(self.new_authority(&sandbox.project)?);
+        let (engine, vcpus) = (sandbox.settings.engine.max(project.minimum_engine), sandbox.settings.vcpus);
+        let is_blank = source.is_none() && machine.authority.is_none() && sandbox.mounts.is_empty();
+        let spare = if is_blank { self.take_spare(Shape::of(&machine, engine, vcpus)).await } else { None };
+        if let Some(spare) = &spare {
+            machine.authority = Some(self.seal_authority(&project.id, &spare.authority));
         }
+        let (id, slot) = match &spare {
+            Some(spare) => (spare.session.clone(), spare.slot),
+            None => (SessionId::random(), self.slots.take()?),
+        };
         let now = clock::unique();
-        Ok(SessionRecord {
-            id: SessionId::random(),
+        let session = SessionRecord {
+            id,
             project: sandbox.project.clone(),
             sandbox: sandbox.id.clone(),
             sandbox_name: sandbox.name.clone(),
-            slot: self.slots.take()?,
+            slot,
             machine,
-            engine: sandbox.settings.engine.max(project.minimum_engine),
+            engine,
             source_snapshot: sandbox.current_snapshot.clone(),
             inherited_bytes: source.map_or(0, |source| source.size_bytes),
             drives: Vec::new(),
-            vcpus: sandbox.settings.vcpus,
-            memory_bytes: u64::from(sandbox.settings.vcpus) * self.config.memory_per_vcpu,
+            vcpus,
+            memory_bytes: self.config.memory_of(vcpus),
+            idle_cpu_ms: spare.as_ref().map_or(0, |spare| spare.cpu_ms),
             region: sandbox.settings.region.clone(),
             policy: sandbox.settings.policy.clone(),
             timeout: sandbox.settings.timeout,
@@ -114,7 +130,8 @@ impl Control {
             superseded: false,
             stop: None,
             stopped: None,
-        })
+        };
+        Ok((session, spare.map(|spare| spare.agent)))
     }
 
     /// Starts the session, and brings both records up to date without storing them.
@@ -122,33 +139,35 @@ impl Control {
         self: &Arc<Self>,
         sandbox: &mut SandboxRecord,
         session: &mut SessionRecord,
+        prepared: Option<Agent>,
         rules: SandboxRules,
         fetch: Option<&Fetch>,
     ) -> Result<()> {
         let began = Instant::now();
-        self.attach_drives(sandbox, session).await?;
-        self.keeper.create_disk(volume(&session.id), session.source_snapshot.as_ref().map(volume)).await?;
-        fail_point("boot-after-disk");
-        let env = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
-        let plan = self.boot_plan(session, env);
-        let launch = self.keeper.launch(Launch {
-            slot: session.slot,
-            kernel: engines::kernel(session.engine),
-            image: volume(&session.machine.image),
-            disk: volume(&session.id),
-            quota: quota(self.config.disk_limit, session.inherited_bytes),
-            limits: Limits {
-                vcpus: session.vcpus,
-                memory_bytes: session.memory_bytes,
-                processes: self.config.max_processes,
-            },
-            mounts: session.drives.iter().map(|drive| drive.mount.clone()).collect(),
-        });
-        let (socket, plan) = tokio::join!(launch, plan);
-        fail_point("boot-after-launch");
-        let live =
-            self.attach(session, rules, Agent::new(socket?).await.during("reach the new sandbox")?).await?;
-        live.agent.boot(&plan?).await.map_err(ApiError::from)?;
+        let env: BTreeMap<String, String> = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
+        let (agent, boot) = match prepared {
+            Some(agent) if env.is_empty() => (agent, None),
+            // It has its files, and lacks only the variables.
+            Some(agent) => (agent, Some(Boot { layout: None, ..self.boot_plan(session, env).await? })),
+            None => {
+                self.attach_drives(sandbox, session).await?;
+                // The keeper takes longer than the making of a CA, so it is asked first.
+                let launch = self.launch(self.launch_of(session));
+                let boot = async {
+                    if session.machine.authority.is_none() {
+                        session.machine.authority =
+                            Some(self.seal_authority(&session.project, &new_authority()?));
+                    }
+                    self.boot_plan(session, env).await
+                };
+                let (agent, boot) = tokio::join!(biased; launch, boot);
+                (agent?, Some(boot?))
+            }
+        };
+        let live = self.attach(session, rules, agent).await?;
+        if let Some(boot) = boot {
+            live.agent.boot(&boot).await.map_err(ApiError::from)?;
+        }
         if let Some(fetch) = fetch {
             self.fetch_source(&live, &session.machine, fetch).await?;
         }
@@ -165,6 +184,16 @@ impl Control {
         Ok(())
     }
 
+    fn launch_of(&self, session: &SessionRecord) -> Launch {
+        let shape = Shape::of(&session.machine, session.engine, session.vcpus);
+        Launch {
+            from: session.source_snapshot.as_ref().map(volume),
+            quota: quota(self.config.disk_limit, session.inherited_bytes),
+            mounts: session.drives.iter().map(|drive| drive.mount.clone()).collect(),
+            ..self.launch_plan(&shape, &session.id, session.slot)
+        }
+    }
+
     /// Undoes a boot. A slot that will not halt stays taken, for the next start-up to sweep.
     async fn abandon(&self, session: &SessionRecord) {
         if log_failure(self.power_off(session).await).is_some() {
@@ -174,11 +203,15 @@ impl Control {
 
     /// Frees what a session held. It must be powered off, and on record as stopped or not at all.
     pub(super) async fn discard(&self, session: &SessionRecord) {
+        self.release_all_but_disk(session).await;
+        self.delete_disk(&session.id).await;
+    }
+
+    pub(super) async fn release_all_but_disk(&self, session: &SessionRecord) {
         lock(&self.live).remove(&session.id);
         self.release_drives(session).await;
-        self.slots.give_back(session.slot);
         self.ledger.release(&session.project, &session.sandbox);
-        log_failure(self.keeper.delete(VolumeKind::Disk, volume(&session.id)).await);
+        self.slots.give_back(session.slot);
     }
 }
 

@@ -7,8 +7,8 @@ use forkyard_store::{
     Batch, Effect, Lineage, Machine, Mounts, Project, SandboxRecord, SessionRecord, Settings, Totals,
 };
 use forkyard_wire::{
-    Code, ForksRequest, Purpose, SandboxId, SandboxReply, SandboxRequest, SandboxStatus, SessionId,
-    SnapshotId, SnapshotOrigin, Source,
+    Code, DEFAULT_IMAGE, ForksRequest, Purpose, SandboxId, SandboxReply, SandboxRequest, SandboxStatus,
+    SessionId, SnapshotId, SnapshotOrigin, Source,
 };
 use rand::distr::{Alphanumeric, SampleString};
 
@@ -17,8 +17,6 @@ use crate::events::Tell;
 use crate::once::{Idempotency, Once, Ticket};
 use crate::source::Fetch;
 use crate::{Control, clock};
-
-const DEFAULT_IMAGE: &str = "vercel/sandbox/universal";
 
 /// What new sandboxes are made from.
 struct Origin {

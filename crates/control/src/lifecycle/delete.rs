@@ -58,8 +58,10 @@ impl Control {
         fail_point("delete-after-commit");
 
         if unfinished {
-            self.discard(session).await;
+            self.release_all_but_disk(session).await;
         }
+        // A stop may have left this to the background.
+        self.delete_disk(&session.id).await;
         for orphan in orphans.iter().filter(|orphan| orphan.deleted) {
             self.remove_snapshot_volume(&orphan.id).await;
         }

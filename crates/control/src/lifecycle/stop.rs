@@ -73,6 +73,7 @@ impl Control {
         self.note_shutdown(&sessions).await;
         let stops = sessions.iter().map(|session| self.stop_if(session, |_| Some(StopReason::Requested)));
         let outcomes = futures_util::future::join_all(stops).await;
+        self.idle().await;
         self.keeper.release().await?;
         // A disk whose stop failed stays in the pool, and the next start-up tries again.
         outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
@@ -142,8 +143,15 @@ impl Control {
         }
         fail_point("stop-after-commit");
         self.metrics.session_stopped(stop.reason);
-        self.discard(&owned.session).await;
-        Ok(snapshot.is_some())
+        if snapshot.is_none() {
+            self.discard(&owned.session).await;
+            return Ok(false);
+        }
+        self.release_all_but_disk(&owned.session).await;
+        // This takes as long as the disk has cached files. They are all in the snapshot, so nobody waits.
+        let (control, session) = (Arc::clone(self), owned.session.id.clone());
+        self.operations.spawn(async move { control.delete_disk(&session).await });
+        Ok(true)
     }
 
     async fn begin_stop(&self, owned: &mut Owned, reason: StopReason, keep: Option<Keep>) -> Stop {
@@ -187,7 +195,8 @@ impl Control {
             live.followers.close();
             live.followers.wait().await;
         }
-        Ok(Stopped { at: clock::now(), cpu_ms: usage.cpu_ms, transfer, snapshot: None })
+        let cpu_ms = usage.cpu_ms.saturating_sub(session.idle_cpu_ms);
+        Ok(Stopped { at: clock::now(), cpu_ms, transfer, snapshot: None })
     }
 
     async fn record_stop(

@@ -28,7 +28,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn create(plan: &Plan<'_>) -> Result<Self> {
+    /// Does `meanwhile` while the helper works.
+    pub fn create(plan: &Plan<'_>, meanwhile: impl FnOnce() -> Result<()>) -> Result<Self> {
         let (ours, theirs) = datagram::pair().step("make a socket")?;
         let options = ForkOptions { closed: Some(ours.as_fd()), ..ForkOptions::default() };
         let helper = plan.group.fork(Place::Slot, options, move |placed| {
@@ -36,6 +37,7 @@ impl Identity {
             // However this wait ends, the parent needs the helper no longer.
             let _ = datagram::receive(&theirs);
         })?;
+        meanwhile()?;
         report::receive(&ours, "the namespace helper")?;
         Self::adopt(&helper, plan)
     }

@@ -144,7 +144,10 @@ impl Container {
     pub fn start(&self, plan: &Plan<'_>) -> Result<()> {
         let limits = plan.kit().map_or(plan.limits, Kit::limits);
         plan.group.limit(limits)?;
-        let identity = Identity::create(plan)?;
+        let identity = Identity::create(plan, || match plan.job {
+            Job::Serve { make_disk, .. } => make_disk(),
+            Job::Unpack { .. } | Job::Inspect { .. } => Ok(()),
+        })?;
         let place = if plan.kit().is_some() { Place::Work } else { Place::Agent };
         plan.group.divide(limits)?;
         if place == Place::Agent {

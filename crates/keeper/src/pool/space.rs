@@ -68,15 +68,18 @@ impl Pool {
         self.fill_file().map(|()| surplus)
     }
 
+    pub fn is_full(&self) -> Result<bool> {
+        Ok(self.free_bytes()? < MIN_FREE)
+    }
+
     pub fn ensure_room(&self) -> Result<()> {
-        let is_full = || self.free_bytes().map(|free| free < MIN_FREE);
         for remedy in [Self::grow, Self::reclaim] {
-            if !is_full()? {
+            if !self.is_full()? {
                 return Ok(());
             }
             remedy(self)?;
         }
-        if is_full()? {
+        if self.is_full()? {
             let message = "the pool is full, and the host's disk has no room beyond its reserve for it to \
                            grow; delete sandboxes, snapshots or drives, or free space on the host";
             return Err(failure(FailureKind::NoRoom, message));

@@ -4,8 +4,8 @@ use axum::extract::State;
 use axum::{Extension, Json};
 
 use forkyard_wire::{
-    ApiError, DAY, DeleteQuery, KeepLastSnapshots, PageQuery, ResumeQuery, SandboxList, SandboxQuery,
-    SandboxReply, SandboxRequest, Source,
+    ApiError, DAY, DEFAULT_RUNTIME, DeleteQuery, KeepLastSnapshots, PageQuery, ResumeQuery, SandboxList,
+    SandboxQuery, SandboxReply, SandboxRequest, Source,
 };
 use utoipa_axum::routes;
 
@@ -14,8 +14,6 @@ use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path, Query};
-
-const DEFAULT_RUNTIME: &str = "node24";
 
 pub fn routes() -> Routes {
     let fork = Routes::new().routes(routes!(fork));

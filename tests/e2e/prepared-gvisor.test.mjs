@@ -1,0 +1,5 @@
+// A prepared sandbox under gVisor.
+
+import { testPrepared } from "./engines/prepared.mjs";
+
+await testPrepared("gvisor");
