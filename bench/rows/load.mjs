@@ -60,7 +60,6 @@ export const loadRows = {
       {
         work: `Create, run and delete, ${count(sizes.cycles)} times over`,
         peer: "`runc run`",
-        target: 5,
         ours: blocks.flat(),
         theirs,
       },
