@@ -23,7 +23,7 @@ export const FULL = {
 export const SHORT = {
   mostRounds: 1,
   mostWarmUps: 0,
-  mostRowSeconds: 180,
+  mostRowSeconds: 600,
   atOnce: 3,
   cycles: 10,
   running: 5,

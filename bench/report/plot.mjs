@@ -23,8 +23,9 @@ export function plot(results) {
   const bottom = TOP + rows.length * ROW;
 
   const grid = Array.from({ length: most - least + 1 }, (_, index) => least + index).flatMap((power) => {
-    const label =
-      power === 0 ? "as fast" : `${count(10 ** Math.abs(power))}× ${power < 0 ? "slower" : "faster"}`;
+    // Only the two beside the middle have room for a word.
+    const word = { [-1]: " slower", 1: " faster" }[power] ?? "";
+    const label = power === 0 ? "as fast" : `${count(10 ** Math.abs(power))}×${word}`;
     return [
       box(x(10 ** power), TOP, 1, bottom - TOP, power === 0 ? COLOURS.faint : COLOURS.grid),
       text(x(10 ** power), TOP - 8, label, { fill: COLOURS.faint, "text-anchor": "middle", "font-size": 11 }),
