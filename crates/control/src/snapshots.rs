@@ -11,7 +11,7 @@ use crate::error::{Error, Result, log_failure, refuse};
 use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
-use crate::locks::{Exclusive, Shared};
+use crate::locks::Exclusive;
 use crate::settings::DEFAULT_SNAPSHOT_LIFETIME;
 use crate::{Control, clock, view};
 
@@ -66,13 +66,8 @@ impl Control {
             .ok_or_else(|| gone(id))
     }
 
-    /// Restarts a snapshot's lifetime, and keeps it from being deleted while the lock is held.
-    pub(crate) async fn use_snapshot(
-        &self,
-        project: &ProjectId,
-        id: &SnapshotId,
-    ) -> Result<(SnapshotRecord, Shared)> {
-        let lock = self.snapshot_locks.shared(id.clone()).await;
+    /// Restarts a snapshot's lifetime. The caller shares its lock.
+    pub(crate) async fn use_snapshot(&self, project: &ProjectId, id: &SnapshotId) -> Result<SnapshotRecord> {
         // Users take turns at the record, so that only the first measures.
         let _turn = self.use_locks.exclusive(id.clone()).await;
         let mut snapshot = self.usable_snapshot(project, id).await?;
@@ -88,7 +83,7 @@ impl Control {
             snapshot.last_used_at = clock::now().max(snapshot.last_used_at);
         }
         self.store.put(&snapshot).await?;
-        Ok((snapshot, lock))
+        Ok(snapshot)
     }
 
     /// Applies the sandbox's `keepLastSnapshots` to those made at its stops. A recovered one may lack

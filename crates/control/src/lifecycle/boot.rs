@@ -33,7 +33,8 @@ const GRACE: u64 = 16 * MIB;
 impl Control {
     /// Boots sandboxes from the settings and the snapshot that they share, or their image if they have none,
     /// and records them with their new sessions. After a failure nothing is left of any of them.
-    /// `batch` is committed with them. The caller holds their locks.
+    /// `batch` is committed with them. The caller holds their locks, and shares the snapshot's until they
+    /// are on record, from when on eviction spares it for them.
     pub(super) async fn boot(
         self: &Arc<Self>,
         sandboxes: &mut [SandboxRecord],
@@ -44,12 +45,10 @@ impl Control {
         let Some(first) = sandboxes.first() else { return Ok(Vec::new()) };
         self.admit().await?;
         let rules = self.sandbox_rules(&first.project, &first.settings)?;
-        // Held until the sandboxes are on record, from when on eviction spares the snapshot for them.
-        let (source, _in_use) = match &first.current_snapshot {
+        let source = match &first.current_snapshot {
             Some(id) => Some(self.use_snapshot(&first.project, id).await?),
             None => None,
-        }
-        .unzip();
+        };
         let project = self.project_record(&first.project).await?;
         self.charge(&project, sandboxes)?;
         let (mut sessions, mut spares) = (Vec::new(), Vec::new());

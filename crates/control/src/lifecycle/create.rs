@@ -167,6 +167,10 @@ impl Control {
             }
             sandboxes.push(self.new_sandbox(project, &origin, name));
         }
+        let _in_use = match &origin.snapshot {
+            Some(id) => Some(self.snapshot_locks.shared(id.clone()).await),
+            None => None,
+        };
         let events = sandboxes.iter().fold(Batch::new(), Batch::sandbox_created);
         let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket, events).await?;
         Ok(sandboxes

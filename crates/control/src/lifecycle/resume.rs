@@ -27,7 +27,8 @@ impl Control {
                     );
                 };
                 control.require_resumable(&owned.sandbox, id).await?;
-                control.boot_owned(&mut owned).await?;
+                let in_use = control.snapshot_locks.shared(id.clone()).await;
+                control.boot_owned(&mut owned, in_use).await?;
             }
             Ok(SandboxReply { resumed: Some(resumed), ..control.config.reply(owned.sandbox, owned.session) })
         })
@@ -54,10 +55,13 @@ impl Control {
                 .store
                 .commit(Batch::new().put(&owned.sandbox).put(&owned.session), Durability::Disk)
                 .await?;
-            drop(in_use);
-            control.stop_owned(&mut owned, StopReason::Requested, None).await?;
             if was_running {
-                control.boot_owned(&mut owned).await?;
+                control.end_session(&mut owned, StopReason::Requested, None).await?;
+                let ended = owned.session.clone();
+                let booted = control.boot_owned(&mut owned, in_use).await;
+                // Only now, since evicting waits for the lock that the boot needed.
+                control.tidy_after(&owned.sandbox, &ended).await;
+                booted?;
             }
             Ok(control.config.reply(owned.sandbox, owned.session))
         })
@@ -96,7 +100,8 @@ impl Control {
         Ok(())
     }
 
-    async fn boot_owned(self: &Arc<Self>, owned: &mut Owned) -> Result<()> {
+    /// `_in_use` is the lock of the sandbox's current snapshot.
+    async fn boot_owned(self: &Arc<Self>, owned: &mut Owned, _in_use: Shared) -> Result<()> {
         owned.session = self
             .boot(std::slice::from_mut(&mut owned.sandbox), None, &Ticket::default(), Batch::new())
             .await?

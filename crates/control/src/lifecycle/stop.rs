@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use forkyard_store::{Batch, Durability, Keep, Project, SessionRecord, SnapshotRecord, Stop, Stopped};
+use forkyard_store::{
+    Batch, Durability, Keep, Project, SandboxRecord, SessionRecord, SnapshotRecord, Stop, Stopped,
+};
 use forkyard_wire::{
     Code, CreationMethod, NetworkTransfer, SandboxStatus, SessionId, SnapshotOrigin, SnapshotReply,
     StopReason, StopReply, check_expiration,
@@ -97,26 +99,31 @@ impl Control {
         reason: StopReason,
         keep: Option<Keep>,
     ) -> Result<()> {
-        if self.end_session(owned, reason, keep).await? {
-            log_failure(self.evict_snapshots(&owned.sandbox).await);
-            log_failure(
-                self.collect_transient(&owned.sandbox.project, owned.session.source_snapshot.clone()).await,
-            );
+        if owned.session.stopped.is_none() {
+            self.end_session(owned, reason, keep).await?;
+            self.tidy_after(&owned.sandbox, &owned.session).await;
         }
-        log_failure(self.expire_output(&owned.session.id).await);
         Ok(())
     }
 
-    /// Brings a session to its end from any state, and says whether that made a snapshot.
-    /// If a stop was begun before, its intent stands.
+    /// Removes the snapshots and the output that a session's end has made superfluous.
+    pub(super) async fn tidy_after(self: &Arc<Self>, sandbox: &SandboxRecord, ended: &SessionRecord) {
+        if ended.stopped.as_ref().is_some_and(|stopped| stopped.snapshot.is_some()) {
+            log_failure(self.evict_snapshots(sandbox).await);
+            log_failure(self.collect_transient(&sandbox.project, ended.source_snapshot.clone()).await);
+        }
+        log_failure(self.expire_output(&ended.id).await);
+    }
+
+    /// Brings a session to its end from any state. If a stop was begun before, its intent stands.
     pub(super) async fn end_session(
         self: &Arc<Self>,
         owned: &mut Owned,
         reason: StopReason,
         keep: Option<Keep>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         if owned.session.stopped.is_some() {
-            return Ok(false);
+            return Ok(());
         }
         let stop = match owned.session.stop {
             Some(stop) => stop,
@@ -145,13 +152,13 @@ impl Control {
         self.metrics.session_stopped(stop.reason);
         if snapshot.is_none() {
             self.discard(&owned.session).await;
-            return Ok(false);
+            return Ok(());
         }
         self.release_all_but_disk(&owned.session).await;
         // This takes as long as the disk has cached files. They are all in the snapshot, so nobody waits.
         let (control, session) = (Arc::clone(self), owned.session.id.clone());
         self.operations.spawn(async move { control.delete_disk(&session).await });
-        Ok(true)
+        Ok(())
     }
 
     async fn begin_stop(&self, owned: &mut Owned, reason: StopReason, keep: Option<Keep>) -> Stop {
