@@ -19,7 +19,8 @@ export const unpackedImage = shared(async (bench) => {
   const [root, partial] = [join(home, "root"), join(home, "partial")];
   if (!fs.existsSync(root)) {
     fs.mkdirSync(home, { recursive: true, mode: 0o700 });
-    fs.mkdirSync(partial, { recursive: true });
+    // The image need not have a /dev, and the peers cannot make one in a root that is read-only.
+    fs.mkdirSync(join(partial, "dev"), { recursive: true });
     for (const layer of manifest.layers) {
       const extract = ["tar", "--extract", "--numeric-owner", "--directory", partial];
       await bench.shell.run(`${quote(read(blob(layer)))} | ${quote(extract)}`);
