@@ -2,7 +2,7 @@
 
 import fs from "node:fs";
 
-import { memoryOf, openFilesOf } from "./processes.mjs";
+import { connectionsOf, memoryOf, openFilesOf } from "./processes.mjs";
 
 /** @import { Bench } from "../bench.mjs" */
 
@@ -14,13 +14,16 @@ import { memoryOf, openFilesOf } from "./processes.mjs";
 export async function footprint(bench) {
   await bench.settle();
   const { pid, keeperPid, pool } = bench.server;
+  const connections = connectionsOf(pid);
   const files = [pid, keeperPid].flatMap(openFilesOf);
+  // Connections, to the database and from our client, are pooled and opened as they are needed.
+  const isPooled = (/** @type {string} */ file) =>
+    file.startsWith(bench.server.records) || connections.includes(file);
   const volumes = await bench.shell.output(["btrfs", "subvolume", "list", pool]);
   return {
     server: memoryOf(pid, "VmRSS") / 1e6,
     keeper: memoryOf(keeperPid, "VmRSS") / 1e6,
-    // The database's connections are pooled, and opened as they are needed.
-    descriptors: files.filter((file) => !file.startsWith(bench.server.records)).length,
+    descriptors: files.filter((file) => !isPooled(file)).length,
     cgroups: await countCgroups(bench, files),
     volumes: volumes.split("\n").length - 1,
   };

@@ -2,6 +2,8 @@
 
 import fs from "node:fs";
 
+const ESTABLISHED = "01";
+
 /** @param {number} pid */
 export function childrenOf(pid) {
   const list = fs.readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8");
@@ -42,4 +44,15 @@ export function openFilesOf(pid) {
       throw error;
     }
   });
+}
+
+/**
+ * The sockets of the open TCP connections in its network namespace, as `openFilesOf` names them.
+ *
+ * @param {number} pid
+ */
+export function connectionsOf(pid) {
+  const lines = fs.readFileSync(`/proc/${pid}/net/tcp`, "utf8").split("\n");
+  const sockets = lines.map((line) => line.trim().split(/\s+/));
+  return sockets.filter((fields) => fields[3] === ESTABLISHED).map((fields) => `socket:[${fields[9]}]`);
 }
