@@ -1,14 +1,22 @@
 //! Moves bytes from a command's stdout or stderr to its log, never faster than the log has room.
 //!
 //! No buffer is held while waiting, so a silent command costs almost no memory.
+//!
+//! Programs write a few kilobytes at a time, and each piece that is passed on wakes the server and its client.
+//! So the pipe of a command that writes in bulk is widened, and left to fill for a moment whenever it runs dry.
 
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
 use forkyard_protocol::log::{Frame, MAX_PAYLOAD_BYTES};
 use rustix::buffer::spare_capacity;
 use tokio::net::unix::pipe::Receiver;
 
 use super::log::Log;
+
+/// A pipe that has carried this much is widened to hold as much.
+const BULK_BYTES: usize = 1024 * 1024;
+const FILLING_TIME: Duration = Duration::from_millis(1);
 
 pub struct Output {
     pipe: Receiver,
@@ -45,15 +53,28 @@ impl Output {
     }
 
     async fn pump(&self, room: impl AsyncFn() -> usize, take: impl Fn(&[u8])) {
+        let (mut until_bulk, mut wide) = (BULK_BYTES, false);
         while self.pipe.readable().await.is_ok() {
             let room = room().await;
-            match self.pipe.try_io(|| self.read(room)) {
-                Ok(bytes) if !bytes.is_empty() => take(&bytes),
+            let count = match self.pipe.try_io(|| self.read(room)) {
+                Ok(bytes) if !bytes.is_empty() => {
+                    take(&bytes);
+                    bytes.len()
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
                 _ => return,
+            };
+            if (1..=count).contains(&until_bulk) {
+                // The kernel refuses once the guest's pipes are too large together.
+                wide = rustix::pipe::fcntl_setpipe_size(&self.pipe, BULK_BYTES).is_ok();
             }
-            // A pipe that is never empty would keep the one thread to itself.
-            tokio::task::yield_now().await;
+            until_bulk = until_bulk.saturating_sub(count);
+            if wide && count < room {
+                tokio::time::sleep(FILLING_TIME).await;
+            } else {
+                // A pipe that is never empty would keep the one thread to itself.
+                tokio::task::yield_now().await;
+            }
         }
     }
 
