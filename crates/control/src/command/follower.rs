@@ -56,7 +56,8 @@ impl Control {
         stored: u64,
     ) -> CommandHandle {
         let path = self.spool_path(&live.id, &record.id);
-        let (progress, receiver) = watch::channel(Progress { record: record.clone(), stored });
+        let (progress, receiver) =
+            watch::channel(Progress { record: record.clone(), stored, latest: Bytes::new() });
         let handle = CommandHandle::new(receiver, args, Arc::clone(&path));
         lock(&live.commands).insert(record.id.clone(), handle.clone());
         let (control, spool) = (Arc::clone(self), Spool::new(path));
@@ -130,12 +131,13 @@ impl Follower {
         let allowed = self.stored < ALWAYS_KEPT_BYTES
             || (total <= self.control.config.output_limit && self.control.host_has_room());
         if !allowed
-            || log_failure(self.spool.write(self.stored, frames).await.during("spool output")).is_none()
+            || log_failure(self.spool.write(self.stored, frames.clone()).await.during("spool output"))
+                .is_none()
         {
             return false;
         }
         self.stored += size;
-        self.progress.send_modify(|progress| progress.stored = self.stored);
+        self.progress.send_modify(|progress| (progress.stored, progress.latest) = (self.stored, frames));
         true
     }
 

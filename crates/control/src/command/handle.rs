@@ -20,6 +20,16 @@ pub(super) struct Progress {
     pub record: CommandRecord,
     /// How much of the spool file holds whole frames.
     pub stored: u64,
+    /// The last of those frames, so that a reader that keeps up need not read the file.
+    pub latest: Bytes,
+}
+
+impl Progress {
+    /// The frames from `offset` on, if they are in memory.
+    fn held_from(&self, offset: u64) -> Option<Bytes> {
+        let wanted = usize::try_from(self.stored - offset).ok()?;
+        Some(self.latest.slice(self.latest.len().checked_sub(wanted)?..))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +56,7 @@ impl CommandHandle {
         if stored < record.stored_bytes {
             return refuse(Code::NotFound, format_args!("The output of {} is no longer kept.", record.id));
         }
-        Ok(Self::new(watch::channel(Progress { record, stored }).1, args, path))
+        Ok(Self::new(watch::channel(Progress { record, stored, latest: Bytes::new() }).1, args, path))
     }
 
     pub fn id(&self) -> CommandId {
@@ -116,13 +126,16 @@ impl Reader {
         let news =
             |now: &Progress| now.stored > self.offset || now.record.truncated || now.record.ending.is_some();
         drop(self.handle.progress.wait_for(news).await);
-        let (stored, truncated) = {
+        let (stored, truncated, held) = {
             let now = self.handle.progress.borrow();
-            (now.stored, now.record.truncated)
+            (now.stored, now.record.truncated, now.held_from(self.offset))
         };
         if stored > self.offset {
             let gone = |_| Code::SandboxStreamClosed.because("The output is no longer kept.");
-            let read = self.spool.read(self.offset, stored).await.map_err(gone)?;
+            let read = match held {
+                Some(held) => held,
+                None => self.spool.read(self.offset, stored).await.map_err(gone)?,
+            };
             // Nothing whole is left only after a write that failed, which marks the record as truncated.
             if !read.is_empty() {
                 self.offset += read.len() as u64;
