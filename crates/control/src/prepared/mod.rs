@@ -31,7 +31,7 @@ use crate::settings::MIB;
 use crate::{Config, Control};
 
 /// Leaves the processors to the first command of the sandbox that was just taken.
-const REFILL_DELAY: Duration = Duration::from_millis(25);
+const REFILL_DELAY: Duration = Duration::from_millis(100);
 /// What an idle guest takes outside its `work` cgroup: its agent, its namespaces and its link.
 const BASE_MEMORY: u64 = 2 * MIB;
 
@@ -75,35 +75,33 @@ impl Prepared {
 }
 
 impl Shelf {
-    fn take(&mut self, shape: &Shape) -> Option<Spare> {
-        let fits = |spare: &Spare| spare.shape == *shape && !spare.agent.closed().is_cancelled();
-        self.ready.iter().position(fits).map(|oldest| self.ready.remove(oldest))
+    /// Keeps one live spare for each wish. Gives the other spares, and the newest wish that is unmet.
+    fn match_wishes(&mut self) -> (Vec<Spare>, Option<Shape>) {
+        let (mut surplus, mut unmet) = (std::mem::take(&mut self.ready), None);
+        for shape in self.wishes.shapes() {
+            match take_oldest(&mut surplus, shape) {
+                Some(spare) => self.ready.push(spare),
+                None => unmet = unmet.or(Some(shape)),
+            }
+        }
+        (surplus, unmet.cloned())
     }
+}
 
-    /// Takes off those that are dead or no longer wished for.
-    fn take_surplus(&mut self) -> Vec<Spare> {
-        let wished: Vec<_> = self.wishes.shapes().cloned().collect();
-        let kept = wished.iter().filter_map(|shape| self.take(shape)).collect();
-        std::mem::replace(&mut self.ready, kept)
-    }
-
-    /// Chooses the newest wish that is unmet.
-    fn begin_making(&mut self) -> Option<Shape> {
-        let mut unclaimed: Vec<_> = self.ready.iter().map(|spare| &spare.shape).collect();
-        let mut is_met = |shape| {
-            unclaimed.iter().position(|ready| *ready == shape).map(|at| unclaimed.remove(at)).is_some()
-        };
-        self.making = self.wishes.shapes().find(|shape| !is_met(*shape)).cloned();
-        self.making.clone()
-    }
+fn take_oldest(spares: &mut Vec<Spare>, shape: &Shape) -> Option<Spare> {
+    let fits = |spare: &Spare| spare.shape == *shape && !spare.agent.closed().is_cancelled();
+    spares.iter().position(fits).map(|oldest| spares.remove(oldest))
 }
 
 impl Control {
     /// Gives a spare of this shape, if one is ready and the host has room for a new sandbox.
     pub(crate) async fn take_spare(&self, shape: Shape) -> Option<Spare> {
+        if self.config.prepared == 0 {
+            return None;
+        }
         let spare = {
             let mut shelf = lock(&self.prepared.shelf);
-            let spare = shelf.take(&shape);
+            let spare = take_oldest(&mut shelf.ready, &shape);
             if spare.is_some() {
                 shelf.wishes.hit(shape)
             } else {
@@ -165,8 +163,14 @@ impl Control {
     /// Says whether there was a spare to make.
     async fn restock(&self) -> bool {
         let _working = self.prepared.working.lock().await;
-        self.scrap_surplus().await;
-        let Some(shape) = lock(&self.prepared.shelf).begin_making() else { return false };
+        let (surplus, unmet) = {
+            let mut shelf = lock(&self.prepared.shelf);
+            let (surplus, unmet) = shelf.match_wishes();
+            shelf.making.clone_from(&unmet);
+            (surplus, unmet)
+        };
+        self.scrap_all(&surplus).await;
+        let Some(shape) = unmet else { return false };
         match self.prepare(&shape).await {
             Ok((spare, memory)) => {
                 let mut shelf = lock(&self.prepared.shelf);
@@ -187,8 +191,12 @@ impl Control {
     }
 
     async fn scrap_surplus(&self) {
-        let surplus = lock(&self.prepared.shelf).take_surplus();
-        join_all(surplus.iter().map(|spare| self.scrap(&spare.session, spare.slot))).await;
+        let (surplus, _) = lock(&self.prepared.shelf).match_wishes();
+        self.scrap_all(&surplus).await;
+    }
+
+    async fn scrap_all(&self, spares: &[Spare]) {
+        join_all(spares.iter().map(|spare| self.scrap(&spare.session, spare.slot))).await;
     }
 
     /// Gives the spare with the memory that it takes.
