@@ -74,6 +74,7 @@ impl Pool {
         let statistics = device.statistics().step(step)?;
         let pool = Self { layout, host_reserve, file, device, root, statistics };
         pool.fill_file()?;
+        pool.widen_metadata()?;
         Ok(pool)
     }
 

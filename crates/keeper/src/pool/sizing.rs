@@ -1,4 +1,8 @@
 //! How large a pool should be. This is arithmetic alone.
+//!
+//! Free space is not all that counts. btrfs allots the pool to data or to metadata in chunks, and a file that
+//! is not yet written out holds some hundreds of kilobytes of metadata in reserve. If metadata cannot get
+//! another chunk, those reservations wait for one another, however much is free in the chunks for data.
 
 use crate::host::{GIB, MIB};
 
@@ -14,12 +18,20 @@ pub const MIN_HOST_RESERVE: u64 = 128 * MIB;
 const FREE_SHARE: u64 = 8;
 /// A pool cannot grow while it shrinks, so it shrinks by no more than this at a time.
 const MAX_SHRINK_STEP: u64 = GIB;
+/// A chunk is at most one part in this many of the pool, and at most [`MAX_CHUNK`].
+const CHUNK_SHARE: u64 = 10;
+const MAX_CHUNK: u64 = GIB;
 
 /// A pool and its host at one moment, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub size: u64,
     pub free: u64,
+    /// What no chunk has taken.
+    pub unallotted: u64,
+    /// What is free in the chunks for metadata, and how much writers have reserved of it or beyond it.
+    pub metadata_free: u64,
+    pub metadata_reserved: u64,
     pub headroom: u64,
     pub host_free: u64,
     pub host_reserve: u64,
@@ -27,8 +39,9 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn growth(self) -> u64 {
-        let wanted = self.wanted_free();
-        if self.free >= wanted { 0 } else { affordable(wanted, self.host_free, self.host_reserve) }
+        let for_data = if self.free < self.wanted_free() { self.wanted_free() } else { 0 };
+        let for_metadata = self.wanted_unallotted().saturating_sub(self.unallotted).next_multiple_of(GRAIN);
+        affordable(for_data.max(for_metadata), self.host_free, self.host_reserve)
     }
 
     /// What can go without the pool growing straight back. A host that is short of its reserve gets
@@ -36,12 +49,23 @@ impl Sizes {
     pub fn surplus(self) -> u64 {
         let beyond = |kept: u64| self.free.saturating_sub(kept + GRAIN);
         let owed = self.host_reserve.saturating_sub(self.host_free).next_multiple_of(GRAIN);
-        let surplus = beyond(self.wanted_free()).max(beyond(MIN_FREE).min(owed));
+        let unwanted = match self.wanted_unallotted() {
+            // Shrinking also packs chunks together, so it can return more than is unallotted.
+            0 => beyond(self.wanted_free()),
+            wanted => beyond(self.wanted_free()).min(self.unallotted.saturating_sub(wanted)),
+        };
+        let surplus = unwanted.max(beyond(MIN_FREE).min(owed));
         surplus.min(self.size.saturating_sub(MIN_SIZE)).min(MAX_SHRINK_STEP) / GRAIN * GRAIN
     }
 
     fn wanted_free(self) -> u64 {
         self.headroom.max(self.size / FREE_SHARE)
+    }
+
+    /// While metadata is short, room for its next chunk, even if data takes one first.
+    fn wanted_unallotted(self) -> u64 {
+        let short = self.metadata_reserved > self.metadata_free / 2;
+        if short { 2 * (self.size / CHUNK_SHARE).min(MAX_CHUNK) } else { 0 }
     }
 }
 
@@ -54,18 +78,53 @@ pub fn affordable(wanted: u64, host_free: u64, host_reserve: u64) -> u64 {
 mod tests {
     use super::*;
 
+    /// Idle, with plenty free, and all of that in chunks for data.
+    const ALLOTTED: Sizes = Sizes {
+        size: 8 * GIB,
+        free: 6 * GIB,
+        unallotted: 0,
+        metadata_free: 8 * MIB,
+        metadata_reserved: 0,
+        headroom: 2 * GIB,
+        host_free: 100 * GIB,
+        host_reserve: 2 * GIB,
+    };
+
+    #[test]
+    fn a_pool_with_free_space_grows_only_while_metadata_is_short() {
+        let busy = Sizes { metadata_reserved: 8 * MIB, ..ALLOTTED };
+        assert_eq!((ALLOTTED.growth(), ALLOTTED.surplus()), (0, GIB));
+        assert_eq!((busy.growth(), busy.surplus()), (13 * GRAIN, 0));
+        assert_eq!(Sizes { metadata_free: 16 * MIB, ..busy }.growth(), 0);
+        assert_eq!(Sizes { host_free: busy.host_reserve, ..busy }.growth(), 0);
+    }
+
+    #[test]
+    fn no_amount_of_reserved_metadata_keeps_a_pool_growing() {
+        let unallotted = 2 * MAX_CHUNK;
+        let sizes = Sizes { unallotted, metadata_free: 0, metadata_reserved: 1000 * GIB, ..ALLOTTED };
+        assert_eq!(sizes.growth(), 0);
+    }
+
     #[test]
     fn a_pool_that_has_shrunk_still_takes_work_and_does_not_grow_back() {
         let amounts = || (0..60).map(|index: u64| index.pow(3) * 5 * MIB);
         for (used, free) in amounts().flat_map(|used| amounts().map(move |free| (used, free))) {
-            for host_free in [0, GIB, 2 * GIB - 1, 100 * GIB] {
-                let size = (used + free).next_multiple_of(GRAIN).max(MIN_SIZE);
-                let before = Sizes { size, free, headroom: 2 * GIB, host_free, host_reserve: 2 * GIB };
-                let step = before.surplus();
-                let after =
-                    Sizes { size: size - step, free: free - step, host_free: host_free + step, ..before };
-                let settled = after.size >= MIN_SIZE && after.free >= MIN_FREE && after.growth() == 0;
-                assert!(step == 0 || settled, "{before:?}");
+            let size = (used + free).next_multiple_of(GRAIN).max(MIN_SIZE);
+            for (unallotted, metadata_reserved) in [(0, 0), (free / 2, 20 * MIB), (free, GIB)] {
+                for host_free in [0, GIB, 2 * GIB - 1, 100 * GIB] {
+                    let before = Sizes { size, free, unallotted, metadata_reserved, host_free, ..ALLOTTED };
+                    let step = before.surplus();
+                    let after = Sizes {
+                        size: size - step,
+                        free: free - step,
+                        unallotted: unallotted.saturating_sub(step),
+                        host_free: host_free + step,
+                        ..before
+                    };
+                    let settled = after.size >= MIN_SIZE && after.free >= MIN_FREE && after.growth() == 0;
+                    assert!(step == 0 || settled, "{before:?}");
+                }
             }
         }
     }

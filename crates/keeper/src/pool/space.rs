@@ -22,6 +22,8 @@ use crate::wait;
 pub const SPARE: u64 = 128 * MIB;
 /// The spare is handed over in parts, since running guests take whatever a stop leaves of each.
 const SPARE_PART: u64 = 32 * MIB;
+/// The chunk that `mkfs.btrfs` makes for metadata.
+const FIRST_METADATA_CHUNK: u64 = 8 * MIB;
 /// How long to wait for the kernel to free what has been deleted.
 const CLEANING_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -107,6 +109,16 @@ impl Pool {
         self.extend_to(self.size()? - SPARE).map(drop)
     }
 
+    /// Moves a new pool's metadata to a chunk of full size. The first has room for the reservations of only
+    /// a few files, and the kernel adds no other until it is nearly full of metadata that has been written.
+    pub(super) fn widen_metadata(&self) -> Result<()> {
+        if self.allocation(&["metadata/total_bytes"])? <= FIRST_METADATA_CHUNK {
+            // A pool with no room for this is only slower, and must open so that it can be emptied.
+            let _ = host::run("btrfs", &["balance", "start", "-m", self.layout.mount_point]);
+        }
+        Ok(())
+    }
+
     fn take_spare(&self) -> Result<bool> {
         let _turn = self.take_turn()?;
         self.extend_to(self.size()?.min(self.filesystem_size()? + SPARE_PART))
@@ -141,9 +153,16 @@ impl Pool {
     }
 
     fn sizes(&self) -> Result<Sizes> {
+        let chunks = ["data/disk_total", "metadata/disk_total", "system/disk_total"];
+        // The kernel's own reserve is counted among the writers'.
+        let kernels = self.allocation(&["global_rsv_reserved"])?;
+        let metadata_used = self.allocation(&["metadata/bytes_used"])? + kernels;
         Ok(Sizes {
             size: self.size()?,
             free: self.free_bytes()?,
+            unallotted: self.filesystem_size()?.saturating_sub(self.allocation(&chunks)?),
+            metadata_free: self.allocation(&["metadata/total_bytes"])?.saturating_sub(metadata_used),
+            metadata_reserved: self.allocation(&["metadata/bytes_may_use"])?.saturating_sub(kernels),
             headroom: self.layout.headroom,
             host_free: host::free_bytes(&self.file)?,
             host_reserve: self.host_reserve,
@@ -152,9 +171,14 @@ impl Pool {
 
     /// `statfs` overlooks data that has been accepted but not yet written, which can be gigabytes.
     fn free_bytes(&self) -> Result<u64> {
-        let read = |name| host::read_number(self.statistics.join("allocation/data").join(name));
-        let promised = read("bytes_may_use")? + read("bytes_reserved")? + read("bytes_pinned")?;
+        let promised =
+            self.allocation(&["data/bytes_may_use", "data/bytes_reserved", "data/bytes_pinned"])?;
         Ok(host::free_bytes(&self.root)?.saturating_sub(promised))
+    }
+
+    /// The sum of some of the kernel's counters.
+    fn allocation(&self, names: &[&str]) -> Result<u64> {
+        names.iter().map(|name| host::read_number(self.statistics.join("allocation").join(name))).sum()
     }
 
     fn size(&self) -> Result<u64> {
