@@ -67,9 +67,9 @@ fn run() -> io::Result<()> {
             serve_line(process::VM_CGROUPS)
         }
         Invocation::Unpack => tools::unpack(),
-
+        Invocation::Replay => tools::replay(),
         Invocation::Browse => tools::browse(),
-        Invocation::Compare { same_image } => tools::compare(same_image),
+        Invocation::Compare(layering) => tools::compare(layering),
     }
 }
 

@@ -43,8 +43,8 @@ impl Control {
         Ok(ProcessList { processes: processes.collect(), truncated: census.truncated })
     }
 
-    pub async fn usage(&self, project: &Project, session: &SessionId) -> Result<UsageHistory> {
-        if self.output_has_expired(project, &self.session_record(project, session).await?).await? {
+    pub async fn usage(self: &Arc<Self>, project: &Project, session: &SessionId) -> Result<UsageHistory> {
+        if !self.has_output(project, &self.session_record(project, session).await?).await? {
             return refuse(Code::NotFound, "The session's usage is past the project's log retention.");
         }
         let path = self.usage_path(session);

@@ -58,10 +58,10 @@ impl Keeper {
         }
     }
 
-    pub async fn volumes(&self, kind: VolumeKind) -> Result<Vec<VolumeId>> {
+    pub async fn volumes(&self, kind: VolumeKind, sealed: bool) -> Result<Vec<VolumeId>> {
         let mut all: Vec<VolumeId> = Vec::new();
         loop {
-            let request = Request::ListVolumes { kind, after: all.last().cloned() };
+            let request = Request::ListVolumes { kind, after: all.last().cloned(), sealed };
             let (Reply::Volumes(page), _) = self.ask("list the volumes", request).await? else {
                 return unexpected();
             };
@@ -108,6 +108,23 @@ impl Keeper {
     /// Says how much is charged to the drive.
     pub async fn flush_drive(&self, drive: VolumeId) -> Result<u64> {
         written(self.ask("flush a drive", Request::FlushDrive { drive }).await?.0)
+    }
+
+    pub async fn open_version(&self, drive: VolumeId, version: Option<VolumeId>) -> Result<()> {
+        self.ask("open the drive", Request::OpenVersion { drive, version }).await.map(drop)
+    }
+
+    /// Says whether there is such a drive.
+    pub async fn take_version(
+        &self,
+        drive: VolumeId,
+        version: VolumeId,
+        freeze: Option<Slot>,
+    ) -> Result<bool> {
+        Ok(self
+            .ask_if_present("save the drive", Request::TakeVersion { drive, version, freeze })
+            .await?
+            .is_some())
     }
 
     pub async fn measure_pool(&self, pool: PoolKind) -> Result<PoolSpace> {

@@ -8,6 +8,7 @@ mod activity;
 mod agent;
 mod audit;
 mod clock;
+mod cluster;
 mod command;
 mod drives;
 mod egress;
@@ -22,6 +23,7 @@ mod ingress;
 mod inspect;
 mod keeper;
 mod launch;
+mod layers;
 mod lifecycle;
 mod lists;
 mod live;
@@ -54,17 +56,19 @@ use std::sync::{Arc, Mutex};
 
 pub use access::{Actor, Issuers, new_admin_key};
 pub use audit::{Attempt, OpenTrail, Trail};
+pub use cluster::{ClusterAccess, ClusterKey, Moved, NODE_FILE, NodeConfig, Peer};
 pub use command::{CommandHandle, Output};
 pub use error::{Error, Result};
 pub use events::Feed;
 use forkyard_gateway::Gateway;
 pub use forkyard_gateway::{Bypass, Caps, Config as GatewayConfig};
-pub use forkyard_store::Project;
+pub use forkyard_store::{Address as DatabaseAddress, Project};
 use forkyard_store::{Sealer, Store};
-use forkyard_wire::{ApiError, DriveId, ProjectId, SessionId, SnapshotId};
+use forkyard_wire::{ApiError, ProjectId, SessionId, SnapshotId};
 #[cfg(feature = "fuzz")]
 pub use inspect::fuzz;
 pub use inspect::{Download, Export};
+pub use layers::Bucket;
 pub use once::Idempotency;
 pub use previews::{Admission, Preview};
 pub use still::Subject;
@@ -74,16 +78,16 @@ use tracing::Instrument;
 
 use crate::access::Access;
 use crate::audit::Audit;
-use crate::drives::Writer;
+use crate::cluster::Cluster;
 use crate::egress::Egress;
 use crate::error::During;
 use crate::images::Images;
 use crate::keeper::Keeper;
 use crate::live::Live;
-use crate::locks::Locks;
+use crate::locks::{ClusterLocks, Locks};
 use crate::metrics::Metrics;
 use crate::prepared::Prepared;
-use crate::quota::Ledger;
+use crate::quota::ToolTurns;
 use crate::slots::Slots;
 use crate::webhooks::Couriers;
 
@@ -129,7 +133,9 @@ pub struct Control {
     directory: PathBuf,
     store: Store,
     sealer: Sealer,
-    keeper: Keeper,
+    keeper: Arc<Keeper>,
+    /// Absent on a single server.
+    cluster: Option<Cluster>,
     /// A session that was started in another epoch went down with the host.
     epoch: String,
     gateway: Gateway,
@@ -140,68 +146,88 @@ pub struct Control {
     access: Access,
     audit: Audit,
     couriers: Couriers,
-    ledger: Ledger,
+    tool_turns: ToolTurns,
     pub metrics: Metrics,
     /// Every session that has an agent, from its boot until its stop is on record.
     live: Mutex<HashMap<SessionId, Arc<Live>>>,
     // An operation that takes several kinds of lock takes them in the order in which they stand here.
-    receipt_locks: Locks<String>,
+    receipt_locks: ClusterLocks<String>,
     /// By a recipe's hash. It carries a failed build's refusal to those who waited for it.
-    build_locks: Locks<String, Option<ApiError>>,
-    template_locks: Locks<String>,
+    build_locks: ClusterLocks<String, Option<ApiError>>,
+    template_locks: ClusterLocks<String>,
     /// Held for each transition of a sandbox.
-    sandbox_locks: Locks<(ProjectId, String)>,
+    sandbox_locks: ClusterLocks<(ProjectId, String)>,
     /// Shared while a snapshot is copied, and exclusive while it is changed.
-    snapshot_locks: Locks<SnapshotId>,
+    snapshot_locks: ClusterLocks<SnapshotId>,
     /// Lets those who share a snapshot take turns at recording their use.
     use_locks: Locks<SnapshotId>,
     /// Shared while a tool reads a snapshot's volume, and exclusive while that is removed.
     volume_locks: Locks<SnapshotId>,
-    drive_locks: Locks<(ProjectId, String)>,
-    /// A drive is added only under its lock.
-    writers: Mutex<HashMap<DriveId, Writer>>,
+    drive_locks: ClusterLocks<(ProjectId, String)>,
+    quota_locks: ClusterLocks<ProjectId>,
     /// The operations that run on even if their caller hangs up.
     operations: TaskTracker,
 }
 
+/// Halts every sandbox, saving none, and has the keeper give back all that it holds on the host.
+pub async fn release_host(keeper: OwnedFd) -> Result<()> {
+    Keeper::new(keeper)?.release().await
+}
+
 impl Control {
     /// Opens the records, and finishes or undoes whatever the last server left.
-    pub async fn open(config: Config, directory: PathBuf, keeper: OwnedFd) -> Result<Arc<Self>> {
-        let store = Store::open(&directory.join(DATABASE_FILE)).await?;
-        let sealer = Sealer::open(&directory.join("sealing-key"))?;
-        let keeper = Keeper::new(keeper)?;
+    pub async fn open(
+        config: Config,
+        node: Option<(ClusterAccess, NodeConfig)>,
+        directory: PathBuf,
+        keeper: OwnedFd,
+    ) -> Result<Arc<Self>> {
+        let keeper = Arc::new(Keeper::new(keeper)?);
+        let (store, sealer, cluster) = match node {
+            Some((access, node)) => {
+                let (store, sealer, cluster) =
+                    Cluster::join(access, node, &directory, Arc::clone(&keeper)).await?;
+                (store, sealer, Some(cluster))
+            }
+            None => {
+                let store = Store::open(&directory.join(DATABASE_FILE)).await?;
+                (store, Sealer::open(&directory.join("sealing-key"))?, None)
+            }
+        };
         let (taken, epoch) = keeper.slots().await?;
         let [tun, listener] = keeper.open_gateway().await?;
         let gateway = Gateway::start(tun, listener, config.gateway.clone()).during("start the gateway")?;
         let control = Arc::new(Self {
-            access: Access::new(&config)?,
+            access: Access::new(&config, &store)?,
             audit: Audit::default(),
-            couriers: Couriers::default(),
-            ledger: Ledger::default(),
+            couriers: Couriers::new(&store),
+            tool_turns: ToolTurns::default(),
             prepared: Prepared::new(&config),
             metrics: Metrics::default(),
             config,
             directory,
-            store,
+            cluster,
             sealer,
             keeper,
             epoch,
             gateway,
-            egress: Egress::default(),
-            images: Images::default(),
+            egress: Egress::new(&store),
+            images: Images::new(&store),
             slots: Slots::new(),
             live: Mutex::default(),
-            sandbox_locks: Locks::default(),
-            snapshot_locks: Locks::default(),
-            receipt_locks: Locks::default(),
-            build_locks: Locks::default(),
-            template_locks: Locks::default(),
+            sandbox_locks: ClusterLocks::new("sandbox", &store),
+            snapshot_locks: ClusterLocks::new("snapshot", &store),
+            receipt_locks: ClusterLocks::new("receipt", &store),
+            build_locks: ClusterLocks::new("build", &store),
+            template_locks: ClusterLocks::new("template", &store),
             use_locks: Locks::default(),
             volume_locks: Locks::default(),
-            drive_locks: Locks::default(),
-            writers: Mutex::default(),
+            drive_locks: ClusterLocks::new("drive", &store),
+            quota_locks: ClusterLocks::new("quota", &store),
+            store,
             operations: TaskTracker::new(),
         });
+        control.attend_cluster();
         control.recover(taken).await?;
         Ok(control)
     }

@@ -53,8 +53,8 @@ impl Control {
         query: &HistoryQuery,
         page: &PageQuery,
     ) -> Result<SnapshotList> {
-        let (snapshots, pagination) = show(self.history(project, query, page).await?, view::snapshot);
-        Ok(SnapshotList { snapshots, pagination })
+        let (snapshots, pagination) = show(self.history(project, query, page).await?, |record| record);
+        Ok(SnapshotList { snapshots: self.show_snapshots(snapshots).await?, pagination })
     }
 
     /// Walks from a snapshot to its ancestors, or to its descendants by each one's newest child.
@@ -70,11 +70,11 @@ impl Control {
         let mut ahead = self.step(&anchor, page.sort_order).await?;
         while let Some(snapshot) = ahead.take_if(|_| snapshots.len() < size) {
             ahead = self.step(&snapshot, page.sort_order).await?;
-            snapshots.push(self.node(snapshot).await?);
+            snapshots.push(self.tree_node(snapshot).await?);
         }
         let next = ahead.and(snapshots.last()).map(|last| last.snapshot.id.to_string());
         let pagination = Pagination { count: snapshots.len(), next };
-        Ok(SnapshotTree { snapshots, anchor: self.node(anchor).await?, pagination })
+        Ok(SnapshotTree { snapshots, anchor: self.tree_node(anchor).await?, pagination })
     }
 
     async fn step(&self, from: &SnapshotRecord, order: SortOrder) -> Result<Option<SnapshotRecord>> {
@@ -85,7 +85,7 @@ impl Control {
         })
     }
 
-    async fn node(&self, snapshot: SnapshotRecord) -> Result<SnapshotNode> {
+    async fn tree_node(&self, snapshot: SnapshotRecord) -> Result<SnapshotNode> {
         let mut siblings = match &snapshot.parent {
             Some(parent) => self.store.newest_children(parent, MAX_SIBLINGS + 2).await?,
             None => Vec::new(),
@@ -94,9 +94,9 @@ impl Control {
         let capped = if siblings.len() > MAX_SIBLINGS as usize { "+" } else { "" };
         siblings.truncate(MAX_SIBLINGS as usize);
         Ok(SnapshotNode {
-            snapshot: view::snapshot(snapshot),
+            snapshot: self.show_snapshot(snapshot).await?,
             count: format!("{}{capped}", siblings.len() + 1),
-            siblings: siblings.into_iter().map(view::snapshot).collect(),
+            siblings: self.show_snapshots(siblings).await?,
         })
     }
 

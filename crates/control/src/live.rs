@@ -111,6 +111,7 @@ impl Control {
             return Ok(live);
         }
         let session = self.session_record(project, id).await?;
+        self.require_here(&session)?;
         let reason = session.stop.map(|stop| stop.reason);
         if session.stopped.is_none() {
             return Err(stopping(reason).into());
@@ -122,6 +123,15 @@ impl Control {
             _ => "",
         };
         refuse(Code::SandboxStopped, format_args!("The sandbox has stopped{why}."))
+    }
+
+    /// For calls that come with no project: the session if it is running. Another node's sends the request there.
+    pub(crate) async fn if_running(&self, id: &SessionId) -> Result<Option<Arc<Live>>> {
+        let live = self.live(id);
+        if live.is_none() && self.cluster.is_some() {
+            self.store.get(id).await?.iter().try_for_each(|session| self.require_here(session))?;
+        }
+        Ok(live.filter(|live| live.is_running()))
     }
 
     pub(crate) async fn session_record(&self, project: &Project, id: &SessionId) -> Result<SessionRecord> {

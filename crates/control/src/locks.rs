@@ -1,13 +1,66 @@
 //! A lock for each key, which exists only while someone holds it or waits for it.
+//!
+//! [`Locks`] are this process's own. [`ClusterLocks`] also keep other nodes out, if there are any.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use forkyard_store::{Claim, Store};
+use serde::Serialize;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 
-pub type Shared = OwnedRwLockReadGuard<()>;
-pub type Exclusive = OwnedRwLockWriteGuard<()>;
+pub type Reading = OwnedRwLockReadGuard<()>;
+pub type Shared = Held<Reading>;
+pub type Exclusive<T = ()> = Held<OwnedRwLockWriteGuard<T>>;
+
+#[derive(Debug)]
+pub struct Held<G> {
+    _claim: Claim,
+    pub guard: G,
+}
+
+#[derive(Debug)]
+pub struct ClusterLocks<K, T = ()> {
+    /// Nodes of different releases must agree on this, and on how a key is written.
+    kind: &'static str,
+    store: Store,
+    own: Locks<K, T>,
+}
+
+impl<K: Ord + Hash + Clone + Serialize, T: Default> ClusterLocks<K, T> {
+    pub fn new(kind: &'static str, store: &Store) -> Self {
+        Self { kind, store: store.clone(), own: Locks::default() }
+    }
+
+    pub async fn shared(&self, key: K) -> Held<OwnedRwLockReadGuard<T>> {
+        let guard = self.own.shared(key.clone()).await;
+        Held { _claim: self.store.claim(|| self.name(&key), false).await, guard }
+    }
+
+    pub async fn exclusive(&self, key: K) -> Exclusive<T> {
+        let guard = self.own.exclusive(key.clone()).await;
+        Held { _claim: self.store.claim(|| self.name(&key), true).await, guard }
+    }
+
+    /// Takes them in order, so that two such calls cannot wait for each other.
+    pub async fn exclusive_all(&self, keys: BTreeSet<K>) -> Vec<Exclusive<T>> {
+        let mut guards = Vec::new();
+        for key in keys {
+            guards.push(self.exclusive(key).await);
+        }
+        guards
+    }
+
+    pub async fn try_exclusive(&self, key: K) -> Option<Exclusive<T>> {
+        let guard = self.own.try_exclusive(key.clone())?;
+        Some(Held { _claim: self.store.try_claim(|| self.name(&key), true).await?, guard })
+    }
+
+    fn name(&self, key: &K) -> String {
+        serde_json::json!([self.kind, key]).to_string()
+    }
+}
 
 /// Each lock guards a `T`, in which its holder can leave word for those who wait.
 #[derive(Debug)]
@@ -26,15 +79,6 @@ impl<K: Ord + Hash, T: Default> Locks<K, T> {
 
     pub async fn exclusive(&self, key: K) -> OwnedRwLockWriteGuard<T> {
         self.entry(key).write_owned().await
-    }
-
-    /// Takes them in order, so that two such calls cannot wait for each other.
-    pub async fn exclusive_all(&self, keys: BTreeSet<K>) -> Vec<OwnedRwLockWriteGuard<T>> {
-        let mut guards = Vec::new();
-        for key in keys {
-            guards.push(self.exclusive(key).await);
-        }
-        guards
     }
 
     pub fn try_exclusive(&self, key: K) -> Option<OwnedRwLockWriteGuard<T>> {

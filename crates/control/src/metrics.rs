@@ -30,6 +30,7 @@ pub struct Metrics {
     prepared: Gauge,
     prepared_starts: Counter,
     free: Labelled<Gauge>,
+    load: Labelled<Gauge>,
 }
 
 impl Default for Metrics {
@@ -68,6 +69,7 @@ impl Default for Metrics {
                 Counter::default(),
             ),
             free: add(all, "free_bytes", "Space left for writing", Labelled::default()),
+            load: add(all, "node_load_percent", "How much of a node's capacity is used", Labelled::default()),
             registry,
         }
     }
@@ -112,7 +114,11 @@ fn label(name: &'static str, word: impl Serialize) -> (&'static str, String) {
 impl Control {
     /// In the OpenMetrics text format.
     pub async fn scrape(&self) -> Result<String> {
-        let Metrics { registry, running, prepared, free, .. } = &self.metrics;
+        let Metrics { registry, running, prepared, free, load, .. } = &self.metrics;
+        if let Some(cluster) = &self.cluster {
+            let own = self.own_record(cluster)?;
+            load.get_or_create(&vec![label("state", own.state)]).set(own.load.into());
+        }
         prepared.set(self.prepared.count().try_into().unwrap_or(i64::MAX));
         for engine in [Engine::Container, Engine::Gvisor, Engine::Microvm] {
             let count = lock(&self.live).values().filter(|live| live.engine == engine).count();

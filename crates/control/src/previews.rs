@@ -119,7 +119,7 @@ impl Control {
     ) -> Result<(impl AsyncRead + AsyncWrite + Unpin + use<>, BoxFuture<'static, ()>)> {
         let expiry = OptionFuture::from(admission.time_left().map(tokio::time::sleep));
         let Preview { record, session } = admission.preview;
-        let Some(live) = self.live(&session).filter(|live| live.is_running()) else {
+        let Some(live) = self.if_running(&session).await? else {
             return refuse(Code::SandboxStopped, "The sandbox has stopped.");
         };
         let Ok(permit) = live.ingress.visits.clone().try_acquire_owned() else {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use forkyard_store::{Batch, Durability, Project};
 use forkyard_wire::{ProjectId, ProjectReply, ProjectRequest};
 
+use crate::Control;
 use crate::error::{During, Result};
-use crate::{Control, clock};
 
 impl Control {
-    pub fn project(&self, record: Project) -> ProjectReply {
+    pub async fn project(&self, record: Project) -> Result<ProjectReply> {
         let project = forkyard_wire::Project {
             log_retention: record.log_retention(),
-            usage: self.ledger.usage(&record.id, clock::now()),
+            usage: self.project_usage(&record.id).await?,
             id: record.id,
             name: record.name,
             environment: record.environment,
@@ -22,7 +22,7 @@ impl Control {
             minimum_engine: record.minimum_engine,
             quotas: record.quotas,
         };
-        ProjectReply { project }
+        Ok(ProjectReply { project })
     }
 
     /// Output that is older than a shortened retention is gone when this returns. A lowered quota stops nothing.
@@ -33,7 +33,7 @@ impl Control {
     ) -> Result<ProjectReply> {
         request.check()?;
         self.to_the_end(|control| async move {
-            let changing = control.access.changing.lock().await;
+            let changing = control.access.changing.exclusive(()).await;
             let mut project = control.project_record(&id).await?;
             project.log_retention = request.log_retention.or(project.log_retention);
             control.choose_engines(&mut project, request).await?;
@@ -43,7 +43,7 @@ impl Control {
             if request.log_retention.is_some() {
                 control.sweep_output().await?;
             }
-            Ok(control.project(project))
+            control.project(project).await
         })
         .await
     }

@@ -11,6 +11,7 @@ use crate::error::{Error, Result, log_failure, refuse};
 use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
+use crate::layers::Loan;
 use crate::locks::Exclusive;
 use crate::settings::DEFAULT_SNAPSHOT_LIFETIME;
 use crate::{Control, clock, view};
@@ -24,7 +25,7 @@ pub fn gone(id: &SnapshotId) -> Error {
 
 impl Control {
     pub async fn get_snapshot(&self, project: &Project, id: &SnapshotId) -> Result<Snapshot> {
-        self.snapshot_record(&project.id, id).await.map(view::snapshot)
+        self.show_snapshot(self.snapshot_record(&project.id, id).await?).await
     }
 
     /// Sessions and snapshots that came from it are unharmed. Repeating it gives the same answer.
@@ -66,11 +67,16 @@ impl Control {
             .ok_or_else(|| gone(id))
     }
 
-    /// Restarts a snapshot's lifetime. The caller shares its lock.
-    pub(crate) async fn use_snapshot(&self, project: &ProjectId, id: &SnapshotId) -> Result<SnapshotRecord> {
+    /// Restarts a snapshot's lifetime, and has its files here. The caller shares its lock.
+    pub(crate) async fn use_snapshot(
+        self: &Arc<Self>,
+        project: &ProjectId,
+        id: &SnapshotId,
+    ) -> Result<(SnapshotRecord, [Loan; 2])> {
         // Users take turns at the record, so that only the first measures.
         let _turn = self.use_locks.exclusive(id.clone()).await;
         let mut snapshot = self.usable_snapshot(project, id).await?;
+        let copies = self.copies_of(&snapshot.machine.image, Some(id)).await?;
         // The size only ever grows, since btrfs credits a deleted file to the session that wrote it.
         // Measuring corrects that, which is worth its time only once the limit is near.
         if !snapshot.measured && snapshot.size_bytes > self.config.disk_limit / 2 {
@@ -83,19 +89,23 @@ impl Control {
             snapshot.last_used_at = clock::now().max(snapshot.last_used_at);
         }
         self.store.put(&snapshot).await?;
-        Ok(snapshot)
+        Ok((snapshot, copies))
     }
 
     /// Applies the sandbox's `keepLastSnapshots` to those made at its stops. A recovered one may lack
-    /// writes, so it does not take the place of a sound one.
+    /// writes, and one that is not safe may be lost, so neither takes the place of a sound one.
     pub(crate) async fn evict_snapshots(self: &Arc<Self>, sandbox: &SandboxRecord) -> Result<()> {
         let Some(keep) = sandbox.settings.keep_last_snapshots else { return Ok(()) };
         let lifetime = sandbox.settings.snapshot_expiration.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME);
         let mut snapshots = self.store.snapshots_of(&sandbox.id).await?;
         snapshots.retain(|snapshot| snapshot.origin == SnapshotOrigin::Stop);
-        let mut sound = snapshots.iter().enumerate().filter(|(_, snapshot)| !snapshot.recovered);
-        let Some((last_kept, _)) = sound.nth(keep.count as usize - 1) else { return Ok(()) };
-        for evicted in &snapshots[last_kept + 1..] {
+        let (mut newest_first, mut sound) = (snapshots.iter(), 0);
+        while sound < keep.count
+            && let Some(kept) = newest_first.next()
+        {
+            sound += u32::from(!kept.recovered && !self.is_at_risk(&kept.id).await?);
+        }
+        for evicted in newest_first {
             let (evicted, lock) = self.own_snapshot(&evicted.project, &evicted.id).await?;
             if keep.delete_evicted && !self.is_needed(&evicted).await? {
                 self.delete_and_collect(evicted, lock).await?;
@@ -123,6 +133,14 @@ impl Control {
             if !snapshot.deleted && !branches && !self.is_needed(&snapshot).await? {
                 candidates.extend(self.delete_owned_snapshot(snapshot).await?.parent);
             }
+        }
+        Ok(())
+    }
+
+    /// For those that a crash kept from being collected.
+    pub(crate) async fn collect_all_transient(self: &Arc<Self>) -> Result<()> {
+        for snapshot in self.store.kept_snapshots().await?.into_iter().filter(SnapshotRecord::is_transient) {
+            log_failure(self.collect_transient(&snapshot.project, [snapshot.id]).await);
         }
         Ok(())
     }

@@ -81,8 +81,8 @@ impl Control {
         Ok(token)
     }
 
-    pub fn take_seat(&self, session: &SessionId, token: &str) -> Result<Seat> {
-        let live = self.live(session).filter(|live| live.is_running());
+    pub async fn take_seat(&self, session: &SessionId, token: &str) -> Result<Seat> {
+        let live = self.if_running(session).await?;
         let holder = |live: &Live| {
             lock(&live.ingress.tickets)
                 .iter()

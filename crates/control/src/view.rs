@@ -66,6 +66,7 @@ pub fn session(record: SessionRecord) -> Session {
     let stopped = record.stopped.as_ref();
     Session {
         status: record.status(),
+        node_id: record.node,
         stop_reason: record.stop.map(|stop| stop.reason),
         requested_stop_at: record.stop.map(|stop| stop.requested_at),
         stopped_at: stopped.map(|stopped| stopped.at),
@@ -102,6 +103,7 @@ pub fn snapshot(record: SnapshotRecord) -> Snapshot {
         },
         expires_at: record.expires_at(),
         held: record.is_held().then_some(true),
+        safe: None,
         recovered: record.recovered.then_some(true),
         origin: record.origin,
         id: record.id,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use forkyard_control::DATABASE_FILE;
+use forkyard_control::{ClusterKey, DATABASE_FILE, NODE_FILE};
 
 /// Goes up, with a migration and a new fixture, whenever an older release could misread the directory.
 const FORMAT: u32 = 1;
@@ -38,6 +38,20 @@ pub fn check_format(directory: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Refuses to run a single server's directory as a node's, or the reverse. Either would sweep its files away.
+pub fn check_kind(directory: &Path, as_node: bool) -> anyhow::Result<()> {
+    let (server, shown) = (directory.join("server"), directory.display());
+    if as_node {
+        let advice = "copy its data with `forkyard move-to-cluster`, and give the node a new directory";
+        ensure!(!server.join(DATABASE_FILE).try_exists()?, "{shown} is a single server's; {advice}");
+    } else {
+        let advice =
+            "give the cluster's settings too, or end its sandboxes unsaved with `forkyard down --abandon`";
+        ensure!(!server.join(NODE_FILE).try_exists()?, "{shown} is a cluster's node's; {advice}");
+    }
+    Ok(())
+}
+
 pub fn mark_format(directory: &Path) -> io::Result<()> {
     if directory.join(FORMAT_FILE).try_exists()? {
         return Ok(());
@@ -46,15 +60,19 @@ pub fn mark_format(directory: &Path) -> io::Result<()> {
 }
 
 /// Writes the first key if the directory is new. The operator may remove the file afterwards.
-pub fn admin_key(directory: &Path) -> io::Result<Option<String>> {
+pub fn admin_key(directory: &Path, cluster: Option<&ClusterKey>) -> io::Result<Option<String>> {
     let file = directory.join(ADMIN_KEY_FILE);
     if file.try_exists()? {
         return fs::read_to_string(file).map(Some);
     }
-    if directory.join("server").join(DATABASE_FILE).try_exists()? {
+    if directory
+        .join("server")
+        .join(if cluster.is_some() { NODE_FILE } else { DATABASE_FILE })
+        .try_exists()?
+    {
         return Ok(None);
     }
-    let key = forkyard_control::new_admin_key();
+    let key = cluster.map_or_else(forkyard_control::new_admin_key, ClusterKey::admin_key);
     create(directory, ADMIN_KEY_FILE, &key)?;
     tracing::info!("the first key is in {}", file.display());
     Ok(Some(key))

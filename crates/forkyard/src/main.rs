@@ -2,6 +2,7 @@
 
 mod activity;
 mod client;
+mod cluster_settings;
 mod completions;
 mod data_dir;
 mod doctor;
@@ -13,6 +14,8 @@ mod ingress;
 mod inspect;
 mod mcp;
 mod network;
+mod nodes;
+mod offline;
 mod oidc;
 mod pool;
 mod ports;
@@ -23,6 +26,7 @@ mod sandbox;
 mod secret;
 mod serve;
 mod settings;
+mod start;
 mod state;
 mod traces;
 mod wrap;
@@ -53,7 +57,17 @@ enum Command {
     /// Run the server (as root). A signal ends it and leaves the sandboxes running
     Serve(Settings),
     /// End the server, stop its sandboxes and release all that it holds on the host (as root)
-    Down(Settings),
+    Down {
+        /// For a node that cannot reach its cluster: end its sandboxes without saving them
+        #[arg(long)]
+        abandon: bool,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// End a single server, stop its sandboxes, and copy all its data into a new cluster (as root)
+    MoveToCluster(Settings),
+    /// List a cluster's nodes
+    Nodes,
     /// Print a new key for the operator, if the last is lost (as root, while no server runs)
     RecoverKey(Settings),
     /// Check that this host can run sandboxes (as root)
@@ -115,8 +129,11 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
     match command {
         Command::Sandbox(command) => return command.run(report),
         Command::Serve(settings) => serve::serve(&settings.with_file()?, report)?,
-        Command::Down(settings) => serve::down(&settings.with_file()?, report)?,
-        Command::RecoverKey(settings) => serve::recover_key(&settings.with_file()?, report)?,
+        Command::Down { abandon: false, settings } => offline::down(&settings.with_file()?, report)?,
+        Command::Down { abandon: true, settings } => offline::abandon(&settings.with_file()?, report)?,
+        Command::MoveToCluster(settings) => offline::move_to_cluster(&settings.with_file()?, report)?,
+        Command::Nodes => nodes::list(report)?,
+        Command::RecoverKey(settings) => offline::recover_key(&settings.with_file()?, report)?,
         Command::Doctor { data_dir, engines } => return doctor::run(&data_dir, &engines.engines()?, report),
         Command::Engine(command) => command.run(report)?,
         Command::Image(command) => command.run(report)?,

@@ -11,6 +11,7 @@ use forkyard_control::Config;
 use jiff::SignedDuration;
 use toml::{Table, Value};
 
+use crate::cluster_settings::ClusterSettings;
 use crate::egress_settings::EgressSettings;
 use crate::engine::EngineSettings;
 use crate::ingress::Ingress;
@@ -90,6 +91,8 @@ pub struct Settings {
     oidc: OidcSettings,
     #[command(flatten)]
     egress: EgressSettings,
+    #[command(flatten)]
+    pub cluster: ClusterSettings,
 }
 
 impl Settings {
@@ -100,7 +103,7 @@ impl Settings {
         let reparse = || {
             let table: Table = fs::read_to_string(file)?.parse()?;
             let mut cli = Cli::command();
-            for name in ["serve", "down", "recover-key"] {
+            for name in ["serve", "down", "recover-key", "move-to-cluster"] {
                 let command = cli.find_subcommand_mut(name).context("a subcommand is missing")?;
                 *command = table
                     .iter()
@@ -108,9 +111,10 @@ impl Settings {
             }
             let matches = cli.try_get_matches().map_err(|error| anyhow!("{}", first_line(&error)))?;
             match Cli::from_arg_matches(&matches)?.command {
-                Command::Serve(settings) | Command::Down(settings) | Command::RecoverKey(settings) => {
-                    Ok(settings)
-                }
+                Command::Serve(settings)
+                | Command::Down { settings, .. }
+                | Command::RecoverKey(settings)
+                | Command::MoveToCluster(settings) => Ok(settings),
                 _ => bail!("this command takes no settings"),
             }
         };
@@ -145,7 +149,9 @@ impl Settings {
 
 fn set_default(command: clap::Command, key: &str, value: &Value) -> anyhow::Result<clap::Command> {
     let id = key.to_ascii_lowercase().replace('-', "_");
-    let argument = command.get_arguments().find(|argument| argument.get_id() == &id && id != "config");
+    let argument = command
+        .get_arguments()
+        .find(|argument| argument.get_id() == &id && !["config", "abandon"].contains(&id.as_str()));
     let is_list =
         argument.with_context(|| format!("there is no setting `{key}`"))?.get_value_delimiter().is_some();
     let values = match value {
@@ -173,7 +179,7 @@ pub fn size(least: u64) -> impl Fn(&str) -> Result<u64, String> + Clone {
     }
 }
 
-fn milliseconds(text: &str) -> Result<u64, &'static str> {
+pub fn milliseconds(text: &str) -> Result<u64, &'static str> {
     let duration: SignedDuration =
         text.trim().to_lowercase().parse().or(Err("write a duration such as 45m or 24h"))?;
     let milliseconds = u64::try_from(duration.as_millis()).ok();

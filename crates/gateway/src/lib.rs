@@ -73,6 +73,13 @@ pub struct Config {
     pub caps: Caps,
 }
 
+impl Config {
+    /// Trusts the host's CAs and the extra ones.
+    pub fn client_tls(&self) -> rustls::ClientConfig {
+        tls::client(Arc::new(intercept::roots(&self.extra_certificates)))
+    }
+}
+
 /// Why the gateway could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

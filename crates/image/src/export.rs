@@ -46,7 +46,8 @@ impl Tally {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blob {
-    hash: String,
+    /// Its SHA-256, in hexadecimal.
+    pub hash: String,
     pub size: u64,
 }
 

@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 use forkyard_protocol::Slot;
+use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::engine::{Accelerator, Machine};
 use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::storage::Mount;
@@ -40,8 +41,9 @@ pub enum Job<'a> {
         /// The engine that gives it a kernel of its own. The container is then that engine's jail.
         kit: Option<&'a Kit>,
     },
-    /// The tool that unpacks a layer: the image is its whole root, and a stream its input and output.
-    Unpack { image: PathBuf, stream: BorrowedFd<'a> },
+    /// A tool that applies layers: the volume, over `image` if there is one, is its whole root, and a stream
+    /// its input and output.
+    Fill { invocation: Invocation, volume: PathBuf, image: Option<PathBuf>, stream: BorrowedFd<'a> },
     /// A tool that reads files as a sandbox would see them.
     Inspect { views: &'a Views, stream: BorrowedFd<'a> },
 }

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use forkyard_protocol::Slot;
-
-use forkyard_protocol::keeper::{Launch, Limits, Reply, Request, Tool, VolumeKind};
+use forkyard_protocol::agent::Invocation;
+use forkyard_protocol::keeper::{Launch, Limits, Replica, Reply, Request, Tool, VolumeKind};
 
 use crate::claim::Claim;
 use crate::container::Container;
@@ -93,8 +93,8 @@ impl Keeper {
             Request::ListSlots => {
                 Reply::Slots { taken: self.claim.cgroups.slots()?, epoch: self.claim.cgroups.name() }.into()
             }
-            Request::ListVolumes { kind, after } => {
-                Reply::Volumes(volumes::list(kind, after.as_ref())?).into()
+            Request::ListVolumes { kind, after, sealed } => {
+                Reply::Volumes(volumes::list(kind, after.as_ref(), sealed)?).into()
             }
             Request::CreateImage { image, quota } => volumes.create_image(&image, quota).map(done)?,
             Request::SealImage { image } => volumes::seal_image(&image).map(done)?,
@@ -116,6 +116,12 @@ impl Keeper {
                 .into()
             }
             Request::FlushDrive { drive } => Reply::Snapshot { written: volumes.flush_drive(&drive)? }.into(),
+            Request::OpenVersion { drive, version } => {
+                volumes.open_version(&drive, version.as_ref()).map(done)?
+            }
+            Request::TakeVersion { drive, version, freeze } => {
+                self.holding_still(freeze, || volumes.take_version(&drive, &version)).map(done)?
+            }
             Request::MeasurePool { pool } => Reply::Space(volumes.pool_of_kind(pool).space()?).into(),
             Request::ShrinkPool { pool } => Reply::Returned(volumes.pool_of_kind(pool).shrink()?).into(),
             Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
@@ -184,13 +190,19 @@ impl Keeper {
     }
 
     fn run_tool(&self, slot: Slot, tool: &Tool) -> Result<OwnedFd> {
-        let image = match tool {
-            Tool::Unpack { image } => volumes::find(VolumeKind::Image, image)?,
+        let find_image = |image| volumes::find(VolumeKind::Image, image);
+        let (invocation, volume, image) = match tool {
+            Tool::Unpack { image } => (Invocation::Unpack, find_image(image)?, None),
+            Tool::Replay { replica, volume, quota } => {
+                let image =
+                    if let Replica::Disk { image, .. } = replica { Some(find_image(image)?) } else { None };
+                (Invocation::Replay, self.volumes.create_replica(replica, volume, *quota)?, image)
+            }
             Tool::Browse { view } => return self.inspect(slot, &Views::one(view)?),
             Tool::Compare { before, after } => return self.inspect(slot, &Views::two(before, after)?),
         };
         let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
-        let job = Job::Unpack { image, stream: theirs.as_fd() };
+        let job = Job::Fill { invocation, volume, image, stream: theirs.as_fd() };
         self.lock(slot)?.occupy(|locked| self.start(locked, TOOL_LIMITS, job))?;
         Ok(ours.into())
     }

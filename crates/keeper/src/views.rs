@@ -16,14 +16,14 @@ use crate::volumes;
 
 /// The paths of a view's volumes.
 pub struct Layers {
-    pub image: PathBuf,
+    pub image: Option<PathBuf>,
     pub snapshot: Option<PathBuf>,
 }
 
 impl Layers {
     fn find(View { image, snapshot }: &View) -> Result<Self> {
         Ok(Self {
-            image: volumes::find(VolumeKind::Image, image)?,
+            image: image.as_ref().map(|id| volumes::find(VolumeKind::Image, id)).transpose()?,
             snapshot: snapshot.as_ref().map(|id| volumes::find(VolumeKind::Snapshot, id)).transpose()?,
         })
     }

@@ -6,6 +6,7 @@
 //! whose layers share a filesystem takes those numbers to be unique: a new file and one of the image's
 //! would get the same device and inode, and `cp`, `tar` and the dynamic linker would take them for one.
 
+mod copies;
 mod drives;
 mod size;
 
@@ -17,6 +18,8 @@ use std::path::{Path, PathBuf};
 use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::{DiskUse, FailureKind, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
 use forkyard_protocol::storage::PoolKind;
+use rustix::fs::Access;
+use rustix::io::Errno;
 
 pub use self::size::measure;
 use crate::error::{Result, Step, Unless, after_undoing, failure};
@@ -196,13 +199,13 @@ pub fn delete(kind: VolumeKind, id: &VolumeId) -> Result<()> {
     remove().unless(ErrorKind::NotFound).map(drop).step(format_args!("delete {} {id}", noun(kind)))
 }
 
-pub fn list(kind: VolumeKind, after: Option<&VolumeId>) -> Result<Vec<VolumeId>> {
+pub fn list(kind: VolumeKind, after: Option<&VolumeId>, sealed: bool) -> Result<Vec<VolumeId>> {
     let names = host::names(shelf(kind)).step(format_args!("list the {}s", noun(kind)))?;
     let ids = names.into_iter().filter_map(|name| VolumeId::try_from(name).ok());
     let mut ids: Vec<_> = ids.filter(|id| Some(id) > after).collect();
     ids.sort_unstable();
-    ids.truncate(VOLUMES_PER_PAGE);
-    Ok(ids)
+    let is_sealed = |id: &VolumeId| rustix::fs::access(path(kind, id), Access::WRITE_OK) == Err(Errno::ROFS);
+    Ok(ids.into_iter().filter(|id| !sealed || is_sealed(id)).take(VOLUMES_PER_PAGE).collect())
 }
 
 /// The path of a volume that exists.

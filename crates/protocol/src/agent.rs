@@ -57,11 +57,12 @@ pub enum Invocation {
     /// Apply one OCI layer to `/`, and leave `/proc`, `/dev` and `/sys` as directories. The input is
     /// one line of JSON, a [`Layer`], and then the layer's bytes. Answers `()`.
     Unpack,
-
+    /// Apply a cluster's layers to `/`. The input is their bytes, one after another. Answers `()`.
+    Replay,
     /// Answer one [question](crate::inspect::Browse) about the files under `/`, in frames.
     Browse,
     /// Answer, in frames, [how two views differ](crate::inspect::Compare).
-    Compare { same_image: bool },
+    Compare(crate::inspect::Layering),
 }
 
 /// How the agent puts each command into a leaf of its own beneath the limited group.

@@ -35,11 +35,20 @@ pub struct Side {
 pub const BEFORE: Side = Side { view: "before", layer: "before-layer" };
 pub const AFTER: Side = Side { view: "after", layer: "after-layer" };
 
-/// An image, with a snapshot over it or without.
+/// An image, with a snapshot over it or without. With no image, the snapshot is a drive's version.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
-    pub image: VolumeId,
+    pub image: Option<VolumeId>,
     pub snapshot: Option<VolumeId>,
+}
+
+/// What lies beneath the layers of two views.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layering {
+    OneImage,
+    TwoImages,
+    /// The first view, at least, has no image. A snapshot is then all layer.
+    Bare,
 }
 
 /// The question for [`Invocation::Browse`](crate::agent::Invocation::Browse). Paths are absolute.
@@ -56,13 +65,18 @@ pub enum Browse {
     Layer { max_bytes: u64 },
 }
 
-/// The question for [`Invocation::Compare`](crate::agent::Invocation::Compare), which answers a line of
-/// JSON, a [`Change`], for each path that differs.
+/// The question for [`Invocation::Compare`](crate::agent::Invocation::Compare).
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Compare {
-    /// The names that lead from the root to the one path at and beneath which to look.
-    pub beneath: Vec<Name>,
-    pub patches: bool,
+pub enum Compare {
+    /// Answers a line of JSON, a [`Change`], for each path that differs.
+    Report {
+        /// The names that lead from the root to the one path at and beneath which to look.
+        beneath: Vec<Name>,
+        patches: bool,
+    },
+    /// Answers a cluster's layer, for [`Invocation::Replay`](crate::agent::Invocation::Replay), unless the
+    /// changes come to more than `max_bytes`.
+    Layer { max_bytes: u64 },
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -22,8 +22,9 @@ pub enum Request {
     OpenGateway,
     /// Answers [`Reply::Slots`]: every slot that has been launched and not yet halted.
     ListSlots,
-    /// Answers [`Reply::Volumes`]: the next ids in order, half-made volumes included.
-    ListVolumes { kind: VolumeKind, after: Option<VolumeId> },
+    /// Answers [`Reply::Volumes`]: the next ids in order, half-made volumes included. With `sealed`, only
+    /// those that are read-only, and so whole.
+    ListVolumes { kind: VolumeKind, after: Option<VolumeId>, sealed: bool },
 
     /// Makes an empty, writable image for [`Tool::Unpack`] to fill, up to `quota` bytes.
     CreateImage { image: VolumeId, quota: u64 },
@@ -37,6 +38,10 @@ pub enum Request {
     CreateDrive { drive: VolumeId, from: Option<VolumeId>, freeze: Option<Slot> },
     /// Makes a drive's files durable, and answers [`Reply::Snapshot`] for it.
     FlushDrive { drive: VolumeId },
+    /// Makes a drive from a version, or an empty one.
+    OpenVersion { drive: VolumeId, version: Option<VolumeId> },
+    /// Takes a durable snapshot of a drive, whose writer in the slot `freeze` is held still meanwhile.
+    TakeVersion { drive: VolumeId, version: VolumeId, freeze: Option<Slot> },
     /// Answers [`Reply::Space`].
     MeasurePool { pool: PoolKind },
     /// Gives some of a pool's free space back to the host, and answers [`Reply::Returned`].
@@ -102,6 +107,27 @@ pub enum Tool {
     Browse { view: View },
     /// Runs [`Invocation::Compare`](crate::agent::Invocation::Compare) on two views.
     Compare { before: View, after: View },
+    /// Makes a volume, and runs [`Invocation::Replay`](crate::agent::Invocation::Replay) on it.
+    /// The volume is the caller's to seal or delete.
+    Replay { replica: Replica, volume: VolumeId, quota: u64 },
+}
+
+/// What layers are applied to. `from` is the snapshot that it starts as, unless it starts empty.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Replica {
+    Image,
+    Disk { image: VolumeId, from: Option<VolumeId> },
+    Drive { from: Option<VolumeId> },
+}
+
+impl Replica {
+    pub fn kind(&self) -> VolumeKind {
+        match self {
+            Self::Image => VolumeKind::Image,
+            Self::Disk { .. } => VolumeKind::Disk,
+            Self::Drive { .. } => VolumeKind::Drive,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -183,7 +209,7 @@ pub enum VolumeKind {
     Image,
     /// One session's writable layer.
     Disk,
-    /// A read-only copy of a disk.
+    /// A read-only copy of a disk, or in a cluster of a drive.
     Snapshot,
     /// A drive, or a session's frozen copy of one.
     Drive,

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use self::revocable::revocable;
 use crate::error::Failure;
 use crate::extract::Query;
+use crate::link::Journey;
 use crate::{Shared, drain};
 
 /// The name that Vercel's clients use when they were given no project. It stands for the key's own.
@@ -74,7 +75,8 @@ pub async fn authenticate(
         actor.require(Role::Run)?;
     }
 
-    request.extensions_mut().insert(project);
+    let is_placed = request.extensions().get::<Journey>().is_some_and(|journey| journey.hops > 0);
+    request.extensions_mut().insert(Project { is_placed, ..project });
     request.extensions_mut().insert(actor.clone());
     tokio::select! {
         biased;

@@ -6,6 +6,8 @@ use axum::response::{IntoResponse, Response};
 use forkyard_control::Error;
 use forkyard_wire::{ApiError, Code, ErrorReply};
 
+use crate::link::Detour;
+
 /// Short enough that the JavaScript clients wait and try again by themselves.
 const RETRY_AFTER_SECONDS: u64 = 2;
 
@@ -29,12 +31,18 @@ impl From<Error> for Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let (code, wait) = (self.0.code, self.0.retry_after_seconds.unwrap_or(RETRY_AFTER_SECONDS));
+        let detour = self.0.elsewhere.clone().map(Detour);
         let mut response = (status(code), Json(ErrorReply { error: self.0 })).into_response();
         // For the audit log.
         response.extensions_mut().insert(code);
+        if let Some(detour) = detour {
+            response.extensions_mut().insert(detour);
+        }
         let headers = response.headers_mut();
         match code {
-            Code::NoCapacity | Code::QuotaExceeded => headers.insert(header::RETRY_AFTER, wait.into()),
+            Code::NoCapacity | Code::QuotaExceeded | Code::Unavailable => {
+                headers.insert(header::RETRY_AFTER, wait.into())
+            }
             Code::Unauthorized => {
                 headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }
@@ -78,6 +86,7 @@ fn status(code: Code) -> StatusCode {
         }
         Code::NoCapacity | Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
         Code::InternalError => StatusCode::INTERNAL_SERVER_ERROR,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         Code::CommandStdinTimeout => StatusCode::GATEWAY_TIMEOUT,
     }
 }

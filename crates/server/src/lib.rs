@@ -8,6 +8,7 @@ mod dashboard;
 mod drain;
 mod error;
 mod extract;
+mod link;
 mod listen;
 mod mcp;
 mod observe;
@@ -21,7 +22,7 @@ mod text;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::OriginalUri;
+use axum::extract::{OriginalUri, State};
 use axum::http::Method;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
@@ -29,32 +30,48 @@ use forkyard_control::Control;
 use forkyard_wire::{Code, Empty};
 use futures_util::future::OptionFuture;
 use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
 
 use crate::error::Failure;
+pub use crate::link::LinkTls;
+use crate::link::Links;
 pub use crate::listen::Listener;
 use crate::listen::Site;
 
 type Shared = Arc<Control>;
 
-/// Serves the API until the future is dropped. The first two listeners serve previews, and the second nothing else.
-pub async fn serve(
-    api: Listener,
-    previews: Option<Listener>,
-    metrics: Option<Listener>,
-    public_url: Option<&str>,
-    control: Arc<Control>,
-) -> Infallible {
+#[derive(Debug)]
+pub struct Listeners {
+    /// It serves previews too.
+    pub api: Listener,
+    pub previews: Option<Listener>,
+    pub metrics: Option<Listener>,
+    /// For the other nodes of a cluster.
+    pub link: Option<(TcpListener, LinkTls)>,
+}
+
+/// Takes new connections until the future is dropped.
+pub async fn serve(listeners: Listeners, public_url: Option<&str>, control: Arc<Control>) -> Infallible {
+    let links = listeners.link.as_ref().map(|(_, tls)| Arc::new(Links::new(Arc::clone(&control), tls)));
     let site = |router: Option<Router>, previews| Site {
         control: Arc::clone(&control),
         api: router.map(TowerToHyperService::new),
         previews,
         public_url: public_url.map(Arc::from),
+        links: links.clone(),
+        is_link: false,
     };
-    let previews = OptionFuture::from(previews.map(|listener| listener.serve(site(None, true))));
-    let metrics =
-        metrics.map(|listener| listener.serve(site(Some(observe::metrics(Arc::clone(&control))), false)));
-    let api = api.serve(site(Some(router(Arc::clone(&control))), true));
-    tokio::join!(api, previews, OptionFuture::from(metrics)).0
+    let routes = router(Arc::clone(&control));
+    let previews = listeners.previews.map(|listener| listener.serve(site(None, true)));
+    let metrics = listeners
+        .metrics
+        .map(|listener| listener.serve(site(Some(observe::metrics(Arc::clone(&control))), false)));
+    let link = listeners.link.map(|(socket, tls)| {
+        Listener { socket, tls: Some(tls.server) }
+            .serve(Site { is_link: true, ..site(Some(routes.clone()), true) })
+    });
+    let [previews, metrics, link] = [previews, metrics, link].map(OptionFuture::from);
+    tokio::join!(listeners.api.serve(site(Some(routes), true)), previews, metrics, link).0
 }
 
 fn router(control: Shared) -> Router {
@@ -69,6 +86,7 @@ fn router(control: Shared) -> Router {
         .route_layer(middleware::from_fn_with_state(Arc::clone(&control), audit::record))
         .merge(routes::well_known())
         .route("/healthz", get(Json(Empty {})))
+        .route("/readyz", get(ready))
         // Vercel's clients probe this before they open a terminal.
         .route("/health", get(Json(Empty {})))
         .route("/forkyard/v1/openapi.json", get(async move || Json(document.as_ref().clone())));
@@ -79,6 +97,14 @@ fn router(control: Shared) -> Router {
         .merge(dashboard::routes())
         .fallback(no_route);
     routes.layer(middleware::from_fn_with_state(Arc::clone(&control), observe::observe)).with_state(control)
+}
+
+async fn ready(State(control): State<Shared>) -> Result<Json<Empty>, Failure> {
+    if control.is_ready() {
+        Ok(Json(Empty {}))
+    } else {
+        Err(Code::Unavailable.because("The node is draining.").into())
+    }
 }
 
 async fn no_route(OriginalUri(uri): OriginalUri) -> Failure {

@@ -24,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::io::InspectReader;
 
 use crate::arrival::{self, Arrival};
+use crate::link::{Journey, Links};
 use crate::{Shared, preview};
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
@@ -31,8 +32,8 @@ const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 const HEADER_PATIENCE: Duration = Duration::from_secs(60);
 /// After this much silence the kernel probes a peer, so that one that has vanished gives up its place.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
-/// A listener's connections may hold one part in this many of the process's descriptors. With both listeners
-/// full and the gateway at its half, a quarter is left for sessions, logs and the database.
+/// A listener's connections may hold one part in this many of the process's descriptors. With the API's and the
+/// previews' full and the gateway at its half, a quarter is left for sessions, logs, links and the database.
 const DESCRIPTOR_PARTS: usize = 8;
 
 #[derive(Debug)]
@@ -48,6 +49,10 @@ pub struct Site {
     pub api: Option<TowerToHyperService<Router>>,
     pub previews: bool,
     pub public_url: Option<Arc<str>>,
+    /// In a cluster.
+    pub links: Option<Arc<Links>>,
+    /// Only other nodes get through its handshake.
+    pub is_link: bool,
 }
 
 impl Listener {
@@ -89,9 +94,8 @@ impl Site {
         peer: IpAddr,
         secure: bool,
     ) {
-        let service = service_fn(|request: Request<Incoming>| {
-            let authority = arrival::authority(&request);
-            self.answer(request, Arrival { authority, peer, secure, public_url: self.public_url.clone() })
+        let service = service_fn(|request: Request<Incoming>| async move {
+            Ok::<_, Infallible>(self.answer(request.map(Body::new), Journey { peer, secure, hops: 0 }).await)
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
@@ -99,16 +103,27 @@ impl Site {
         let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
     }
 
-    async fn answer(&self, mut request: Request<Incoming>, arrival: Arrival) -> Result<Response, Infallible> {
+    async fn answer(&self, mut request: Request, mut journey: Journey) -> Response {
+        if self.is_link {
+            journey = Journey::take(&mut request).unwrap_or(journey);
+        }
+        match &self.links {
+            Some(links) => links.answer(request, journey, |request| self.answer_here(request, journey)).await,
+            None => self.answer_here(request, journey).await,
+        }
+    }
+
+    async fn answer_here(&self, mut request: Request, journey: Journey) -> Response {
+        let (Journey { peer, secure, .. }, authority) = (journey, arrival::authority(&request));
+        let arrival = Arrival { authority, peer, secure, public_url: self.public_url.clone() };
         match (arrival.preview(&self.control.preview_origin().domain).filter(|_| self.previews), &self.api) {
-            (Some(name), _) => Ok(preview::answer(&self.control, &name, &arrival, request.map(Body::new))
-                .await
-                .into_response()),
+            (Some(name), _) => preview::answer(&self.control, &name, &arrival, request).await.into_response(),
             (None, Some(api)) => {
                 request.extensions_mut().insert(arrival);
-                api.call(request).await
+                request.extensions_mut().insert(journey);
+                api.call(request).await.into_response()
             }
-            (None, None) => Ok(preview::Problem::NotFound.into_response()),
+            (None, None) => preview::Problem::NotFound.into_response(),
         }
     }
 }

@@ -69,7 +69,7 @@ pub async fn upgrade(
     Query(Token { token }): Query<Token>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Failure> {
-    let seat = control.take_seat(&session, &token)?;
+    let seat = control.take_seat(&session, &token).await?;
     trail.by_holder_of(&seat).await?;
     let upgrade = upgrade.map_err(|_| Code::BadRequest.because("This route takes only a WebSocket."))?;
     Ok(upgrade.max_frame_size(MAX_JSON_BYTES).max_message_size(MAX_JSON_BYTES).on_upgrade(

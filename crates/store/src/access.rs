@@ -4,7 +4,7 @@ use forkyard_wire::{DAY, Engine, Environment, KeyId, ProjectId, Quotas, Role, So
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;
-use crate::{Error, Page, PageRequest, Record, SessionRecord, Store};
+use crate::{Error, Page, PageRequest, Record, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TeamRecord {
@@ -45,6 +45,9 @@ pub struct Project {
     /// Set for one request, and never stored.
     #[serde(skip)]
     pub aliases: Aliases,
+    /// Likewise: the request is to start its sandboxes on this node, if it can.
+    #[serde(skip)]
+    pub is_placed: bool,
 }
 
 /// What an outside issuer's token calls the team and the project. Clients send those names back.
@@ -152,11 +155,5 @@ impl Store {
         let managed =
             higher.fold(reached, |keys, other| keys.filter("role <> ?", [Value::Text(other.to_string())]));
         managed.page("created_at", page).await
-    }
-
-    /// Oldest first.
-    pub async fn sessions_since(&self, project: &ProjectId, time: u64) -> Result<Vec<SessionRecord>, Error> {
-        let recent = self.select().equal("project", project).filter("created_at > ?", [Value::number(time)]);
-        recent.sorted("created_at", SortOrder::Asc).all().await
     }
 }

@@ -6,6 +6,7 @@ use forkyard_wire::ProjectId;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::database::Database;
 use crate::statement::{Statement, Value};
 use crate::{Error, Store};
 
@@ -33,7 +34,7 @@ pub enum Durability {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Batch {
-    statements: Vec<Statement>,
+    pub(crate) statements: Vec<Statement>,
     /// The projects that it has events of.
     pub(crate) told: Vec<ProjectId>,
 }
@@ -45,9 +46,8 @@ impl Batch {
 
     /// Adds the record, or replaces the one with its id.
     pub fn put<R: Record>(self, record: &R) -> Self {
-        let json = serde_json::to_string(record).expect("a record has only text for keys");
         let (names, mut values): (Vec<_>, Vec<_>) =
-            record.columns().into_iter().chain([("record", Value::Text(json))]).unzip();
+            record.columns().into_iter().chain([("record", Value::json(record))]).unzip();
         values.push(Value::text(record.id()));
         let places: Vec<_> = (1..=values.len()).map(|place| format!("${place}")).collect();
         let updates: Vec<_> = names.iter().map(|name| format!("{name} = excluded.{name}")).collect();
@@ -67,6 +67,12 @@ impl Batch {
         self.with(Statement { sql, values: vec![Value::text(record.id())] })
     }
 
+    pub fn and(mut self, other: Self) -> Self {
+        self.statements.extend(other.statements);
+        self.told.extend(other.told);
+        self
+    }
+
     pub(crate) fn with(mut self, statement: Statement) -> Self {
         self.statements.push(statement);
         self
@@ -76,9 +82,19 @@ impl Batch {
 impl Store {
     /// If the caller is dropped, the batch either has no effect or is carried through, bells included.
     pub async fn commit(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
-        let bells = Arc::clone(&self.bells);
-        let ring = move || bells.ring(&batch.told);
-        self.database.commit(batch.statements, durability, ring).await.map_err(Error::Write)
+        let Batch { statements, mut told } = batch;
+        told.sort_unstable();
+        told.dedup();
+        let (bells, projects) = (Arc::clone(&self.bells), told.clone());
+        let ring = move || bells.ring(&projects);
+        let committed = match &*self.database {
+            Database::Sqlite(database) => database.commit(statements, durability, ring).await,
+            // The commits that number one project's events go one at a time.
+            Database::Postgres(database) => {
+                database.commit(told.iter().map(Statement::turn_at).chain(statements).collect(), ring).await
+            }
+        };
+        committed.map_err(Error::Write)
     }
 
     /// Commits one record with [`Durability::Process`].

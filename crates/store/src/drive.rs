@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::VolumeId;
 use forkyard_protocol::storage::{self, MountPath};
-use forkyard_wire::{DriveId, DriveQuery, DriveSort, Mount, ProjectId};
+use forkyard_wire::{DriveId, DriveQuery, DriveSort, Mount, NodeId, ProjectId, SessionId, SnapshotId};
 use serde::{Deserialize, Serialize};
 
-use crate::statement::Value;
-use crate::{Error, Page, PageRequest, Record, Store};
+use crate::statement::{Statement, Value};
+use crate::{Batch, Error, Page, PageRequest, Record, Store};
 
 /// What a sandbox mounts in each session.
 pub type Mounts = BTreeMap<MountPath, Mount>;
@@ -22,7 +23,10 @@ pub struct DriveRecord {
     pub max_bytes: u64,
     pub parent: Option<DriveId>,
     pub root: Option<DriveId>,
+    /// Holds its files on a single server.
     pub volume: VolumeId,
+    /// The layer that holds them in a cluster, once it has any.
+    pub version: Option<SnapshotId>,
     pub account: Account,
     /// Whether it, or what it was forked from, has ever had a writer.
     pub initialized: bool,
@@ -48,6 +52,17 @@ pub struct Attachment {
     pub mount: storage::Mount,
 }
 
+impl DriveRecord {
+    /// The drive once a version of `bytes` holds its files. Each writer's volume inherits them all.
+    pub fn at_version(self, version: SnapshotId, bytes: u64) -> Self {
+        Self {
+            version: Some(version),
+            account: Account { inherited_bytes: bytes, ..Account::default() },
+            ..self
+        }
+    }
+}
+
 impl Attachment {
     pub fn is_writable(&self) -> bool {
         self.mount.quota.is_some()
@@ -66,9 +81,40 @@ impl Record for DriveRecord {
         vec![
             ("project", Value::text(&self.project)),
             ("name", Value::text(&self.name)),
+            ("version", Value::optional(self.version.as_ref())),
             ("created_at", Value::number(self.created_at)),
             ("updated_at", Value::number(self.updated_at)),
         ]
+    }
+}
+
+/// The session that has a drive mounted `read-write`, from before its launch until its end is on record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WriterRecord {
+    pub drive: DriveId,
+    pub session: SessionId,
+    pub sandbox_name: String,
+    pub node: Option<NodeId>,
+    pub slot: Slot,
+    pub volume: VolumeId,
+}
+
+impl Record for WriterRecord {
+    const TABLE: &'static str = "writers";
+    type Id = DriveId;
+
+    fn id(&self) -> &DriveId {
+        &self.drive
+    }
+
+    fn columns(&self) -> Vec<(&'static str, Value)> {
+        vec![("session", Value::text(&self.session)), ("node", Value::optional(self.node.as_ref()))]
+    }
+}
+
+impl Batch {
+    pub fn free_drives_of(self, session: &SessionId) -> Self {
+        self.with(Statement::new("DELETE FROM writers WHERE session = $1", [Value::text(session)]))
     }
 }
 

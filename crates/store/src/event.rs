@@ -1,6 +1,6 @@
 //! Events, which are numbered inside the commit that they are part of.
 //!
-//! There is one writer, so whoever has seen an event can also see all of its project's earlier ones.
+//! A project's commits with events go one at a time, so whoever has seen one can see all the earlier ones.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use forkyard_wire::{Event, EventType, ProjectId, SortOrder};
 use tokio::sync::watch;
 
+use crate::database::Database;
 use crate::statement::{Row, Statement, Value};
 use crate::{Batch, Durability, Error, Store};
 
@@ -51,7 +52,7 @@ impl Batch {
             Value::number(event.at),
             Value::Text(event.kind.to_string()),
             Value::optional(event.sandbox.as_ref()),
-            Value::Text(serde_json::to_string(event).expect("an event has only text for keys")),
+            Value::json(event),
         ];
         self.with(Statement { sql, values })
     }
@@ -62,6 +63,31 @@ impl Store {
     pub fn event_bell(&self, project: &ProjectId) -> watch::Receiver<()> {
         let mut bells = self.bells.0.lock().unwrap_or_else(PoisonError::into_inner);
         bells.entry(project.clone()).or_default().subscribe()
+    }
+
+    /// Rings for the events that other nodes have committed since `heads` were noted, and notes them anew.
+    pub async fn hear_other_nodes(&self, heads: &mut HashMap<ProjectId, u64>) -> Result<(), Error> {
+        let followed: Vec<_> = {
+            let bells = self.bells.0.lock().unwrap_or_else(PoisonError::into_inner);
+            bells
+                .iter()
+                .filter(|(_, bell)| !bell.is_closed())
+                .map(|(project, _)| project.to_string())
+                .collect()
+        };
+        if followed.is_empty() {
+            return Ok(());
+        }
+        let sql = "SELECT to_json(followed)::TEXT, COALESCE((SELECT max(id) FROM events WHERE project = followed), 0)
+            FROM unnest(string_to_array($1, ' ')) AS followed";
+        let statement = Statement::new(sql, [Value::Text(followed.join(" "))]);
+        let head = |row: Row| Ok((row.record::<ProjectId>(0)?, row.number(1)?));
+        for (project, head) in self.database.list(TABLE, statement, head).await? {
+            if heads.insert(project.clone(), head) != Some(head) {
+                self.bells.ring(&[project]);
+            }
+        }
+        Ok(())
     }
 
     /// The id of the project's last event, or 0.
@@ -91,7 +117,9 @@ impl Store {
         let mut sql = "SELECT id, record FROM events WHERE project = $1 AND id > $2 AND id < $3".to_owned();
         if let Some(sandbox) = &filter.sandbox {
             // Left to itself, SQLite would rather walk all the project's events than use the index.
-            sql = sql.replace("FROM events", "FROM events INDEXED BY events_by_sandbox");
+            if let Database::Sqlite(_) = *self.database {
+                sql = sql.replace("FROM events", "FROM events INDEXED BY events_by_sandbox");
+            }
             sql += &format!(" AND sandbox = {}", parameter(Value::text(sandbox)));
         }
         if !filter.kinds.is_empty() {

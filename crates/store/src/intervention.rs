@@ -1,6 +1,6 @@
 //! What was done to a session from outside, which neither its own record nor its commands' would show.
 
-use forkyard_wire::{CommandId, SessionId};
+use forkyard_wire::{CommandId, SessionId, SnapshotId};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;
@@ -29,6 +29,17 @@ pub enum Act {
     Shutdown,
     /// A new server started, and found the session thus.
     Restart(Found),
+    /// Its node was drained.
+    Drain,
+    /// A node lost its lease, and with it this session or the snapshot that its sandbox was to resume from.
+    NodeLoss {
+        /// What the sandbox resumes from instead, and when that was taken.
+        fallback: Option<(SnapshotId, u64)>,
+    },
+    /// What it wrote to this drive could not be made into a layer, and was dropped.
+    DriveLoss {
+        drive: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +55,9 @@ impl Intervention {
     pub fn new(session: &SessionId, at: u64, act: Act) -> Self {
         let id = match &act {
             Act::Signal { command, signal, .. } => format!("{command}/{signal}"),
-            Act::Stop { .. } | Act::Shutdown => format!("{session}/stop"),
+            Act::Stop { .. } | Act::Shutdown | Act::Drain => format!("{session}/stop"),
+            Act::NodeLoss { .. } => format!("{session}/loss"),
+            Act::DriveLoss { drive } => format!("{session}/drive/{drive}"),
             Act::Restart(_) => format!("{session}/{at}"),
         };
         Self { id, session: session.clone(), at, act }

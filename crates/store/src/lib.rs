@@ -6,13 +6,17 @@
 mod access;
 mod audit;
 mod batch;
+mod cluster;
 mod command;
+mod database;
 mod drive;
 mod egress;
 mod event;
 mod image;
 mod intervention;
+mod migration;
 mod page;
+mod postgres;
 mod preview;
 mod pull;
 mod receipt;
@@ -22,6 +26,7 @@ mod select;
 mod session;
 mod snapshot;
 mod sqlite;
+mod start;
 mod statement;
 mod template;
 mod webhook;
@@ -32,13 +37,16 @@ use std::sync::Arc;
 pub use access::{Aliases, KeyRecord, Project, TeamRecord};
 pub use audit::AuditRecord;
 pub use batch::{Batch, Durability, Record};
+pub use cluster::{Claim, Content, LayerRecord, NodeRecord, Notice, NoticeId, Stored};
 pub use command::{CommandRecord, Ending, Evidence, Reading};
-pub use drive::{Account, Attachment, DriveRecord, Mounts};
+pub use database::Fault;
+pub use drive::{Account, Attachment, DriveRecord, Mounts, WriterRecord};
 pub use egress::{AuthorityRecord, CeilingRecord, SecretRecord, SigningKeyRecord};
 pub use event::EventFilter;
 pub use image::{Charge, ImageName, ImageRecord};
 pub use intervention::{Act, Found, Intervention};
 pub use page::{History, Page, PageRequest};
+pub use postgres::Address;
 pub use preview::PreviewRecord;
 pub use pull::{LoginRecord, PulledImage};
 pub use receipt::{Effect, Receipt};
@@ -46,12 +54,13 @@ pub use sandbox::{Lineage, Machine, SandboxRecord, Settings, Totals};
 pub use seal::{Sealed, Sealer};
 pub use session::{Keep, SessionRecord, Stop, Stopped};
 pub use snapshot::{Pin, SnapshotRecord};
-pub use sqlite::Fault;
+pub use start::StartRecord;
 pub use template::TemplateRecord;
+use tokio::task::{JoinError, JoinHandle};
 pub use webhook::{DeliveryRecord, WebhookRecord};
 
+use crate::database::Database;
 use crate::event::Bells;
-use crate::sqlite::Database;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -75,6 +84,10 @@ pub enum Error {
     SealingKey(#[source] std::io::Error),
     #[error("a sealed value does not open with this server's sealing key")]
     Unseal,
+    #[error("the database belongs to a cluster with another key; give every node the same --cluster-key")]
+    OtherCluster,
+    #[error("a cluster has already started in that database; move into an empty one")]
+    InUse,
 }
 
 impl Error {
@@ -83,20 +96,51 @@ impl Error {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Store {
-    database: Database,
+    database: Arc<Database>,
     bells: Arc<Bells>,
 }
 
 impl Store {
-    /// Opens or creates the database, and brings its schema up to date.
+    /// Opens or creates a single server's database, and brings its schema up to date.
     pub async fn open(file: &Path) -> Result<Self, Error> {
-        Ok(Self { database: Database::open(file).await?, bells: Arc::default() })
+        Ok(Self::around(Database::Sqlite(sqlite::Database::open(file).await?)))
+    }
+
+    /// The same for a cluster's. Nothing can be committed before [`Self::join`].
+    pub async fn connect(address: Address) -> Result<Self, Error> {
+        Ok(Self::around(Database::Postgres(postgres::Database::open(address).await?)))
+    }
+
+    fn around(database: Database) -> Self {
+        Self { database: Arc::new(database), bells: Arc::default() }
     }
 
     /// Sets room aside for when the disk is full, if it has run low. Call it before adding records.
     pub async fn renew_spare(&self) -> Result<(), Error> {
-        self.database.renew_spare().await.map_err(Error::Write)
+        match &*self.database {
+            Database::Sqlite(database) => database.renew_spare().await.map_err(Error::Write),
+            Database::Postgres(_) => Ok(()),
+        }
     }
+}
+
+async fn joined<T>(task: JoinHandle<T>) -> T {
+    match task.await.map_err(JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(payload)) => std::panic::resume_unwind(payload),
+        // Only a runtime that is shutting down cancels the work, and it drops the caller next.
+        Err(Err(_cancelled)) => std::future::pending().await,
+    }
+}
+
+fn random_bytes<const BYTES: usize>() -> [u8; BYTES] {
+    let mut bytes = [0; BYTES];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random bytes");
+    bytes
+}
+
+fn random_hex<const BYTES: usize>() -> String {
+    hex::encode(random_bytes::<BYTES>())
 }

@@ -9,6 +9,9 @@ use crate::select::Select;
 use crate::statement::Value;
 use crate::{Error, Record, Store};
 
+/// The columns of text that a list can be sorted by. The others hold numbers.
+const TEXT_ORDERS: [&str; 2] = ["name", "current_snapshot"];
+
 #[derive(Clone, Copy, Debug)]
 pub struct PageRequest<'a> {
     pub size: u32,
@@ -64,5 +67,6 @@ fn encode(record: &impl Record, column: &str) -> String {
 fn decode(cursor: &str, column: &str) -> Option<[Value; 2]> {
     let json = URL_SAFE_NO_PAD.decode(cursor).ok()?;
     let (sorted_by, value, id): (String, Value, String) = serde_json::from_slice(&json).ok()?;
-    (sorted_by == column).then_some([value, Value::Text(id)])
+    let is_typed = matches!(value, Value::Text(_)) == TEXT_ORDERS.contains(&column);
+    (sorted_by == column && is_typed).then_some([value, Value::Text(id)])
 }

@@ -6,7 +6,7 @@
 use forkyard_wire::SUBDOMAIN_PREFIX;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, SandboxRecord, Settings, Store};
+use crate::{Error, SandboxRecord, Settings, Store, random_hex};
 
 const STEM_RANDOM_BYTES: usize = 6;
 const STEM_LENGTH: usize = SUBDOMAIN_PREFIX.len() + 2 * STEM_RANDOM_BYTES;
@@ -53,12 +53,6 @@ impl Settings {
 
 pub(crate) fn shared_stem(previews: &[PreviewRecord]) -> Option<&str> {
     previews.first()?.subdomain.get(..STEM_LENGTH)
-}
-
-fn random_hex<const BYTES: usize>() -> String {
-    let mut bytes = [0; BYTES];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random bytes");
-    hex::encode(bytes)
 }
 
 impl Store {

@@ -202,6 +202,13 @@ impl Store {
         Ok(select.filter("id <> ?", [Value::optional(except)]).first().await?.is_some())
     }
 
+    pub async fn sandboxes_resuming_from(
+        &self,
+        snapshot: &SnapshotRecord,
+    ) -> Result<Vec<SandboxRecord>, Error> {
+        self.select().equal("project", &snapshot.project).equal("current_snapshot", &snapshot.id).all().await
+    }
+
     /// The sandboxes that stopped before `time` and have no snapshot to resume from.
     pub async fn abandoned_sandboxes(&self, time: u64) -> Result<Vec<SandboxRecord>, Error> {
         let abandoned = "status = 'stopped' AND status_updated_at < ?

@@ -1,11 +1,11 @@
 //! Sealing of secrets at rest, with AES-256-GCM.
 //!
-//! The key lives in a file beside the database, so that a dump or a stray copy of the database
-//! alone gives no secret away.
+//! The key lives in a file beside the database, or in a cluster under the cluster's key, so that a dump or a
+//! stray copy of the database alone gives no secret away.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
+use std::{fmt, fs};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::hmac;
@@ -14,7 +14,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, random_bytes};
 
 /// The nonce and then the ciphertext, in base64.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,24 +22,39 @@ pub struct Sealed(String);
 
 #[derive(Debug)]
 pub struct Sealer {
+    pub(crate) key: Key,
     cipher: RandomizedNonceKey,
     fingerprints: hmac::Key,
 }
 
+pub(crate) struct Key(pub [u8; 32]);
+
+impl fmt::Debug for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Key").finish_non_exhaustive()
+    }
+}
+
 impl Sealer {
+    pub fn new(key: [u8; 32]) -> Self {
+        let cipher = RandomizedNonceKey::new(&AES_256_GCM, &key).expect("the key has the cipher's size");
+        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), b"fingerprints");
+        Self { key: Key(key), cipher, fingerprints: hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()) }
+    }
+
+    pub(crate) fn random() -> Self {
+        Self::new(random_bytes())
+    }
+
     /// Loads the key, making it first if the file does not exist.
     pub fn open(file: &Path) -> Result<Self, Error> {
         let load = || {
             if !file.try_exists()? {
                 create_key(file)?;
             }
-            let key = fs::read(file)?;
-            let cipher = RandomizedNonceKey::new(&AES_256_GCM, &key)
-                .map_err(|_| io::Error::other("it is not 32 bytes"))?;
-            let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), b"fingerprints");
-            Ok(Self { cipher, fingerprints: hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()) })
+            fs::read(file)?.try_into().map_err(|_| io::Error::other("it is not 32 bytes"))
         };
-        load().map_err(Error::SealingKey)
+        load().map(Self::new).map_err(Error::SealingKey)
     }
 
     /// A hash of text that may hold secrets. It is keyed, so that they cannot be guessed from it.
@@ -70,11 +85,9 @@ impl Sealer {
 }
 
 fn create_key(file: &Path) -> io::Result<()> {
-    let mut key = [0; 32];
-    aws_lc_rs::rand::fill(&mut key).map_err(|_| io::Error::other("the system gave no random bytes"))?;
     let directory = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut draft = tempfile::NamedTempFile::new_in(directory)?;
-    draft.write_all(&key)?;
+    draft.write_all(&random_bytes::<32>())?;
     draft.as_file().sync_all()?;
     draft.persist_noclobber(file)?;
     fs::File::open(directory)?.sync_all()

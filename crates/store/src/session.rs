@@ -2,8 +2,8 @@
 
 use forkyard_protocol::Slot;
 use forkyard_wire::{
-    CreationMethod, Engine, NetworkPolicy, NetworkTransfer, ProjectId, SandboxId, SessionId, SessionStatus,
-    SnapshotId, StopReason,
+    CreationMethod, Engine, NetworkPolicy, NetworkTransfer, NodeId, ProjectId, SandboxId, SessionId,
+    SessionStatus, SnapshotId, StopReason,
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ pub struct SessionRecord {
     pub project: ProjectId,
     pub sandbox: SandboxId,
     pub sandbox_name: String,
+    /// Absent on a single server.
+    pub node: Option<NodeId>,
     pub slot: Slot,
     pub machine: Machine,
     #[serde(default)]
@@ -97,6 +99,8 @@ impl Record for SessionRecord {
         vec![
             ("project", Value::text(&self.project)),
             ("sandbox", Value::text(&self.sandbox)),
+            ("node", Value::optional(self.node.as_ref())),
+            ("vcpus", Value::number(self.vcpus)),
             ("created_at", Value::number(self.created_at)),
             ("stopped_at", Value::number(self.stopped.as_ref().map_or(0, |stopped| stopped.at))),
         ]
@@ -108,7 +112,11 @@ impl Store {
         self.select().equal("sandbox", sandbox).all().await
     }
 
-    pub async fn unfinished_sessions(&self) -> Result<Vec<SessionRecord>, Error> {
+    pub async fn unfinished_sessions(&self, node: Option<&NodeId>) -> Result<Vec<SessionRecord>, Error> {
+        self.select().filter("stopped_at = 0 AND node = ?", [Value::optional(node)]).all().await
+    }
+
+    pub async fn all_unfinished_sessions(&self) -> Result<Vec<SessionRecord>, Error> {
         self.select().filter("stopped_at = 0", []).all().await
     }
 }

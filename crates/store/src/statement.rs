@@ -22,6 +22,10 @@ impl Value {
         Self::Number(i64::try_from(number.into()).unwrap_or(i64::MAX))
     }
 
+    pub(crate) fn json(value: &impl Serialize) -> Self {
+        Self::Text(serde_json::to_string(value).expect("a record has only text for keys"))
+    }
+
     /// Absence is stored as empty text, which sorts and compares more simply than `NULL`.
     pub(crate) fn optional(text: Option<impl AsRef<str>>) -> Self {
         text.map_or(Self::Text(String::new()), Self::text)
@@ -36,6 +40,17 @@ impl Value {
 pub(crate) struct Statement {
     pub sql: String,
     pub values: Vec<Value>,
+}
+
+impl Statement {
+    pub fn new(sql: &str, values: impl IntoIterator<Item = Value>) -> Self {
+        Self { sql: sql.to_owned(), values: values.into_iter().collect() }
+    }
+
+    /// For PostgreSQL: transactions that have this with the same name go one after another from there on.
+    pub fn turn_at(name: impl AsRef<str>) -> Self {
+        Self::new("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", [Value::text(name)])
+    }
 }
 
 /// One row of a query's answer.

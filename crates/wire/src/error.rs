@@ -5,6 +5,8 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::NodeId;
+
 /// The body of every reply that is not a success.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ErrorReply {
@@ -23,6 +25,9 @@ pub struct ApiError {
     /// With `quota_exceeded`. It travels as the header `Retry-After`.
     #[serde(skip)]
     pub retry_after_seconds: Option<u64>,
+    /// With `unavailable`: the node that the request is for. The server sends it on, and the caller sees no error.
+    #[serde(skip)]
+    pub elsewhere: Option<NodeId>,
 }
 
 /// Vercel's clients act on these codes and their statuses: they resume after any 410, and repeat a
@@ -50,6 +55,8 @@ pub enum Code {
     /// The project has no room for another under its quotas.
     QuotaExceeded,
     InternalError,
+    /// A node of the cluster, or its bucket, cannot be reached just now.
+    Unavailable,
 
     SandboxStopped,
     SandboxStopping,
@@ -90,7 +97,13 @@ pub enum Code {
 
 impl Code {
     pub fn because(self, message: impl Display) -> ApiError {
-        ApiError { code: self, message: message.to_string(), bytes_written: None, retry_after_seconds: None }
+        ApiError {
+            code: self,
+            message: message.to_string(),
+            bytes_written: None,
+            retry_after_seconds: None,
+            elsewhere: None,
+        }
     }
 }
 

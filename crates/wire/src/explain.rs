@@ -85,6 +85,8 @@ pub enum FailureCause {
     ServerRestart,
     /// The sandbox died or broke its agent.
     SandboxDied,
+    /// Its node lost its lease, and what was only there is gone.
+    NodeLost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -126,7 +128,7 @@ impl FailureCause {
                 FailureClass::ResourceLimit
             }
             Self::ConnectionDenied | Self::LookupDenied => FailureClass::IsolationOrNetwork,
-            Self::ServerRestart | Self::SandboxDied => FailureClass::Platform,
+            Self::ServerRestart | Self::SandboxDied | Self::NodeLost => FailureClass::Platform,
         }
     }
 }

@@ -71,6 +71,8 @@ ids! {
     SnapshotId "snap_";
     ImageId "img_";
     DriveId "drv_";
+    /// A member of a cluster. A machine that has lost its lease comes back under a new one.
+    NodeId "node_";
     /// In each reply's `x-request-id`, and in what the request logs.
     RequestId "req_";
 }

@@ -72,7 +72,7 @@ pub struct Project {
 
 /// An absent quota is no limit.
 #[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Quotas {
     pub running_sandboxes: Option<u32>,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::{Engine, NetworkPolicy, Pagination, ProjectId, Sandbox, SessionId, Snapshot, SnapshotId};
+use crate::{Engine, NetworkPolicy, NodeId, Pagination, ProjectId, Sandbox, SessionId, Snapshot, SnapshotId};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -17,6 +17,8 @@ pub struct Session {
     pub status: SessionStatus,
     pub stop_reason: Option<StopReason>,
     pub engine: Engine,
+    /// Ours: in a cluster, the node that runs it or ran it.
+    pub node_id: Option<NodeId>,
     pub vcpus: u32,
     /// In MiB.
     pub memory: u64,

@@ -22,6 +22,8 @@ pub struct Snapshot {
     pub recovered: Option<bool>,
     /// Ours: present, and true, while it can only be read and forked.
     pub held: Option<bool>,
+    /// Ours: in a cluster, whether it is in the bucket and so would outlast its node.
+    pub safe: Option<bool>,
     pub region: String,
     /// An upper estimate of what it adds to its image.
     pub size_bytes: u64,

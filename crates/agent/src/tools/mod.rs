@@ -2,6 +2,7 @@
 //! in it can lead anywhere else.
 
 mod browse;
+mod delta;
 mod diff;
 mod frames;
 mod layer;
@@ -9,22 +10,35 @@ mod pack;
 mod tree;
 
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, BufWriter, Stdin, Write};
 use std::path::Path;
 
-use forkyard_protocol::agent::Layer;
-use forkyard_protocol::inspect::SEND_STREAM_DESCRIPTOR;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use forkyard_protocol::agent::{Layer, RefusalKind};
+use forkyard_protocol::inspect::{Compare, Ending, Layering, SEND_STREAM_DESCRIPTOR};
 
+use self::diff::Pair;
+use crate::archive::gunzip;
 use crate::message;
+use crate::refusal::{Result, cannot};
 
 const INPUT_BUFFER_BYTES: usize = 256 * 1024;
 
 pub fn unpack() -> io::Result<()> {
-    let root = Path::new("/");
+    consume(|input| {
+        let Layer { max_bytes } = message::read_line_blocking(input)?;
+        layer::apply(Path::new("/"), input, max_bytes)
+    })
+}
+
+pub fn replay() -> io::Result<()> {
+    consume(|input| delta::replay(Path::new("/"), gunzip(input)))
+}
+
+fn consume(work: impl FnOnce(&mut BufReader<Stdin>) -> Result<()>) -> io::Result<()> {
     let mut input = BufReader::with_capacity(INPUT_BUFFER_BYTES, io::stdin());
-    let outcome = message::read_line_blocking(&mut input)
-        .and_then(|Layer { max_bytes }| layer::apply(root, &mut input, max_bytes));
-    message::print(&outcome)?;
+    message::print(&work(&mut input))?;
     // Closing a socket with bytes unread would reset it, and the refusal might be lost.
     io::copy(&mut input, &mut io::sink()).map(drop)
 }
@@ -33,8 +47,21 @@ pub fn browse() -> io::Result<()> {
     frames::respond(browse::answer)
 }
 
-pub fn compare(same_image: bool) -> io::Result<()> {
+pub fn compare(layering: Layering) -> io::Result<()> {
     let stream = File::from(forkyard_linux::spawn::inherit(SEND_STREAM_DESCRIPTOR)?);
     let stream = BufReader::with_capacity(INPUT_BUFFER_BYTES, stream);
-    frames::respond(|question, output| diff::compare(Path::new("/"), same_image, stream, &question, output))
+    frames::respond(|question, output| {
+        let pair = Pair::open(Path::new("/"), layering, stream)?;
+        match question {
+            Compare::Report { beneath, patches } => diff::report(&pair, &beneath, patches, output),
+            Compare::Layer { max_bytes } => pack_layer(&pair, max_bytes, output).map(|()| Ending::default()),
+        }
+    })
+}
+
+fn pack_layer(pair: &Pair, max_bytes: u64, output: impl Write) -> Result<()> {
+    let mut steps = BufWriter::with_capacity(INPUT_BUFFER_BYTES, GzEncoder::new(output, Compression::fast()));
+    delta::pack(pair, max_bytes, &mut steps)?;
+    let finished = steps.into_inner().map_err(io::Error::from).and_then(GzEncoder::finish);
+    finished.map(drop).map_err(|cause| cannot(RefusalKind::File, "finish the layer", cause))
 }

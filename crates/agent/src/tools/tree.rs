@@ -87,7 +87,7 @@ pub struct Found {
     pub kind: FileType,
 }
 
-pub struct Status(Statx);
+pub struct Status(pub Statx);
 
 impl Status {
     pub fn kind(&self) -> FileType {
@@ -108,6 +108,10 @@ impl Status {
             FileType::Directory | FileType::CharacterDevice => 0,
             _ => self.0.stx_nlink.saturating_sub(1),
         }
+    }
+
+    pub fn changed(&self) -> (i64, u32) {
+        (self.0.stx_ctime.tv_sec, self.0.stx_ctime.tv_nsec)
     }
 
     pub fn modified_ms(&self) -> i64 {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use forkyard_store::{Batch, Durability, KeyRecord, Project, TeamRecord};
+use forkyard_store::{Batch, Durability, KeyRecord, Notice, Project, TeamRecord};
 use forkyard_wire::{
     ApiError, Code, Environment, Key, KeyId, KeyList, KeyRequest, NewKeyReply, PageQuery, Pagination, Role,
 };
@@ -33,6 +33,10 @@ impl Control {
         Ok((project, Actor { role, name, expires_at, key: Some(KeyInUse { id, revocation }) }))
     }
 
+    pub(crate) async fn cut_users_of(&self, hash: String) {
+        self.access.revocations.shared(hash).await.cancel();
+    }
+
     /// The record of a key, whether or not it is still valid.
     pub(crate) async fn key_of(&self, token: &str) -> Result<Option<KeyRecord>> {
         Ok(self.store.key_with_hash(&token::hash(token)).await?)
@@ -40,7 +44,13 @@ impl Control {
 
     /// On a server that has no team yet, records the operator's `key` with the team and project that it names.
     pub async fn adopt_admin_key(&self, key: &str) -> Result<()> {
-        if self.store.team_named(FIRST_NAME).await?.is_some() {
+        // Asked before the lock too, for which a start need not then wait.
+        let is_done = async || self.store.team_named(FIRST_NAME).await.map(|team| team.is_some());
+        if is_done().await? {
+            return Ok(());
+        }
+        let _changing = self.access.changing.exclusive(()).await;
+        if is_done().await? {
             return Ok(());
         }
         let claims: Claims =
@@ -108,15 +118,14 @@ impl Control {
             return refuse(Code::Conflict, "A key cannot revoke itself. Make its successor, and use that.");
         }
         self.to_the_end(|control| async move {
-            let _changing = control.access.changing.lock().await;
+            let _changing = control.access.changing.exclusive(()).await;
             let managed =
                 |key: &KeyRecord| key.role <= actor.role && actor.reaches(&home, &key.team, &key.project);
             let Some(mut key) = control.store.get(&id).await?.filter(managed) else {
                 return refuse(Code::NotFound, format_args!("There is no key {id} that this key manages."));
             };
             key.revoked_at.get_or_insert_with(clock::now);
-            control.store.commit(Batch::new().put(&key), Durability::Disk).await?;
-            control.access.revocations.shared(key.hash.clone()).await.cancel();
+            control.announce(Batch::new().put(&key), Notice::Revoked(key.hash.clone())).await?;
             tracing::info!("{} revoked {id}", actor.label());
             let project = control.project_record(&key.project).await?;
             Ok(view(key, project))

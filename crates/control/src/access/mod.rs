@@ -13,16 +13,16 @@ mod token;
 
 use std::sync::Arc;
 
-use forkyard_store::Project;
+use forkyard_store::{Project, Store};
 use forkyard_wire::{ApiError, Code, KeyId, ProjectId, Role, TeamId};
-use tokio::sync::{Mutex, OwnedRwLockReadGuard};
+use tokio::sync::OwnedRwLockReadGuard;
 use tokio_util::sync::CancellationToken;
 
 pub use self::issuer::Issuers;
 use self::oidc::Verifier;
-pub use self::token::new_admin_key;
+pub use self::token::{admin_key_from, new_admin_key};
 use crate::error::{Result, refuse};
-use crate::locks::Locks;
+use crate::locks::{ClusterLocks, Locks};
 use crate::{Config, Control};
 
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
@@ -31,18 +31,18 @@ const MAX_TOKEN_BYTES: usize = 16 * 1024;
 pub(crate) struct Access {
     verifiers: Vec<Verifier>,
     /// Held to read and then change a team, a project or a key.
-    pub changing: Mutex<()>,
+    pub changing: ClusterLocks<()>,
     /// By a key's hash, for as long as a request uses the key. Only ever shared.
     revocations: Locks<String, CancellationToken>,
 }
 
 impl Access {
-    pub fn new(config: &Config) -> Result<Self> {
+    pub fn new(config: &Config, store: &Store) -> Result<Self> {
         let verifiers =
             config.issuers.iter().map(|issuer| Verifier::new(issuer, &config.gateway.extra_certificates));
         Ok(Self {
             verifiers: verifiers.collect::<Result<_>>()?,
-            changing: Mutex::default(),
+            changing: ClusterLocks::new("access", store),
             revocations: Locks::default(),
         })
     }

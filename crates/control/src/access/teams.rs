@@ -27,7 +27,7 @@ impl Control {
     pub async fn create_team(self: &Arc<Self>, name: &str) -> Result<Team> {
         let team = TeamRecord { id: TeamId::random(), name: scope_name("name", name)? };
         self.to_the_end(|control| async move {
-            let _changing = control.access.changing.lock().await;
+            let _changing = control.access.changing.exclusive(()).await;
             if control.store.team_named(&team.name).await?.is_some() {
                 return refuse(Code::Conflict, format_args!("A team named '{}' already exists.", team.name));
             }
@@ -46,7 +46,7 @@ impl Control {
             _ => vec![home],
         };
         projects.sort_by_cached_key(|it| (it.team_slug.clone(), it.name.clone(), it.environment.to_string()));
-        Ok(self.project_list(projects))
+        self.project_list(projects).await
     }
 
     /// Makes a project with its three environments.
@@ -59,7 +59,7 @@ impl Control {
         let name = scope_name("name", &request.name)?;
         let team = self.team_within_reach(home, actor, request.team.as_deref()).await?;
         self.to_the_end(|control| async move {
-            let _changing = control.access.changing.lock().await;
+            let _changing = control.access.changing.exclusive(()).await;
             let existing = control.store.projects_of(&team.id).await?;
             if existing.iter().any(|project| project.name == name) {
                 return refuse(
@@ -76,13 +76,17 @@ impl Control {
             control.admit().await?;
             let projects = environments(&team, &name);
             control.store.commit(projects.iter().fold(Batch::new(), Batch::put), Durability::Disk).await?;
-            Ok(control.project_list(projects))
+            control.project_list(projects.into()).await
         })
         .await
     }
 
-    fn project_list(&self, projects: impl IntoIterator<Item = Project>) -> ProjectList {
-        ProjectList { projects: projects.into_iter().map(|project| self.project(project).project).collect() }
+    async fn project_list(&self, records: Vec<Project>) -> Result<ProjectList> {
+        let mut projects = Vec::new();
+        for record in records {
+            projects.push(self.project(record).await?.project);
+        }
+        Ok(ProjectList { projects })
     }
 
     pub async fn project_within_reach(
@@ -166,6 +170,7 @@ pub(super) fn environments(team: &TeamRecord, name: &str) -> [Project; 3] {
         minimum_engine: Engine::default(),
         quotas: Quotas::default(),
         aliases: Aliases::default(),
+        is_placed: false,
     })
 }
 

@@ -31,30 +31,40 @@ pub struct Claims {
 
 /// Makes the first key of a new server, which also chooses the ids of the first team and project.
 pub fn new_admin_key() -> String {
-    write(&Claims {
-        owner_id: TeamId::random(),
-        owner: FIRST_NAME.to_owned(),
-        project_id: ProjectId::random(),
-        project: FIRST_NAME.to_owned(),
-        environment: Environment::default(),
-        exp: DISTANT_EXPIRY,
-    })
+    admin_key_from(rand::random(), rand::random())
+}
+
+pub fn admin_key_from(ids: [u8; 32], secret: [u8; 32]) -> String {
+    let [team, project] = [&ids[..14], &ids[14..28]].map(hex::encode);
+    write(
+        secret,
+        &Claims {
+            owner_id: format!("team_{team}").parse().expect("it has the prefix, letters and digits"),
+            owner: FIRST_NAME.to_owned(),
+            project_id: format!("prj_{project}").parse().expect("it has the prefix, letters and digits"),
+            project: FIRST_NAME.to_owned(),
+            environment: Environment::default(),
+            exp: DISTANT_EXPIRY,
+        },
+    )
 }
 
 pub fn new_key(project: &Project) -> String {
-    write(&Claims {
-        owner_id: project.team.clone(),
-        owner: project.team_slug.clone(),
-        project_id: project.id.clone(),
-        project: project.name.clone(),
-        environment: project.environment,
-        exp: DISTANT_EXPIRY,
-    })
+    write(
+        rand::random(),
+        &Claims {
+            owner_id: project.team.clone(),
+            owner: project.team_slug.clone(),
+            project_id: project.id.clone(),
+            project: project.name.clone(),
+            environment: project.environment,
+            exp: DISTANT_EXPIRY,
+        },
+    )
 }
 
-fn write(claims: &Claims) -> String {
+fn write(secret: [u8; 32], claims: &Claims) -> String {
     let claims = serde_json::to_vec(claims).expect("claims are plain fields");
-    let secret: [u8; 32] = rand::random();
     [HEADER.as_bytes(), &claims, &secret].map(|part| URL_SAFE_NO_PAD.encode(part)).join(".")
 }
 

@@ -84,6 +84,11 @@ impl Trail {
         self.edit(|draft| (draft.entry.action, draft.routine) = (action, false));
     }
 
+    /// The request is for another node, which records it.
+    pub fn pass_on(&self) {
+        self.edit(|draft| draft.routine = true);
+    }
+
     /// Adds an object. Text that could be no object's name or id is left out.
     pub fn concerning(&self, kind: &str, name: &str) {
         if check_name(kind, name).is_err() && check_image_name(kind, name).is_err() {

@@ -115,7 +115,7 @@ impl Control {
     /// A command to wait for or to read. It needs a running session, unless it was a waited one: a client
     /// that lost that stream would take the refusal as its cue to resume and run the command again.
     pub async fn command(
-        &self,
+        self: &Arc<Self>,
         project: &Project,
         session: &SessionId,
         id: &CommandId,
@@ -131,12 +131,12 @@ impl Control {
 
     /// A command of any session, for as long as its output is kept.
     pub async fn logged_command(
-        &self,
+        self: &Arc<Self>,
         project: &Project,
         session: &SessionId,
         id: &CommandId,
     ) -> Result<CommandHandle> {
-        if self.output_has_expired(project, &self.session_record(project, session).await?).await? {
+        if !self.has_output(project, &self.session_record(project, session).await?).await? {
             return refuse(Code::NotFound, "The session's output is past the project's log retention.");
         }
         self.handle(session, id).await

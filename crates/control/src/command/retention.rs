@@ -16,12 +16,20 @@ use crate::{Control, clock};
 const TAIL_BYTES: usize = 64 * 1024;
 
 impl Control {
-    /// A held sandbox's output is evidence too, and stays.
-    pub(crate) async fn output_has_expired(
-        &self,
+    /// Whether the session's output is within its retention, in which case it can now be read on this node.
+    pub(crate) async fn has_output(
+        self: &Arc<Self>,
         project: &Project,
         session: &SessionRecord,
     ) -> Result<bool> {
+        if self.output_has_expired(project, session).await? {
+            return Ok(false);
+        }
+        self.reach_output(session).await.map(|()| true)
+    }
+
+    /// A held sandbox's output is evidence too, and stays.
+    async fn output_has_expired(&self, project: &Project, session: &SessionRecord) -> Result<bool> {
         let Some(stopped) = &session.stopped else { return Ok(false) };
         if clock::now().saturating_sub(stopped.at) < project.log_retention() {
             return Ok(false);
@@ -62,29 +70,35 @@ impl Control {
         or_absent(blocking(sum).await).during("measure a session's output")
     }
 
-    /// Removes a session's output if its time has come.
+    pub(crate) async fn keeps_output(&self, id: &SessionId) -> Result<bool> {
+        let Some(session) = self.store.get::<SessionRecord>(id).await? else { return Ok(false) };
+        Ok(!self.output_has_expired(&self.project_record(&session.project).await?, &session).await?)
+    }
+
+    /// Removes a session's output from this node if its time has come.
     pub(crate) async fn expire_output(&self, id: &SessionId) -> Result<()> {
-        if let Some(session) = self.store.get::<SessionRecord>(id).await?
-            && let Some(project) = self.store.get(&session.project).await?
-            && !self.output_has_expired(&project, &session).await?
-        {
-            return Ok(());
-        }
-        let directory = self.output_directory().join(id.as_ref());
+        if self.keeps_output(id).await? { Ok(()) } else { self.remove_output(id.as_ref()).await }
+    }
+
+    pub(crate) async fn remove_output(&self, session: &str) -> Result<()> {
+        let directory = self.output_directory().join(session);
         or_absent(tokio::fs::remove_dir_all(directory).await).during("remove a session's output")
     }
 
     pub(crate) async fn sweep_output(&self) -> Result<()> {
-        let directory = self.output_directory();
-        let entries = blocking(|| fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()).await;
-        for entry in or_absent(entries).during("list the spooled output")? {
+        for session in self.sessions_with_output().await? {
             // A session that is booting is not on record yet, and already has connections to record.
-            if let Ok(session) = entry.file_name().to_string_lossy().parse::<SessionId>()
-                && self.live(&session).is_none()
-            {
+            if self.live(&session).is_none() {
                 self.expire_output(&session).await?;
             }
         }
         Ok(())
+    }
+
+    pub(crate) async fn sessions_with_output(&self) -> Result<Vec<SessionId>> {
+        let directory = self.output_directory();
+        let entries = blocking(|| fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()).await;
+        let entries = or_absent(entries).during("list the spooled output")?;
+        Ok(entries.iter().filter_map(|entry| entry.file_name().to_string_lossy().parse().ok()).collect())
     }
 }

@@ -2,49 +2,45 @@
 //!
 //! As with sandboxes, a volume is made before its record and deleted after it, so a crash leaves
 //! only volumes that no record names. A drive's lock is taken after any sandbox's, and is held only
-//! for the change at hand. What keeps a second writer out for a whole session is its [`Writer`].
+//! for the change at hand. What keeps a second writer out for a whole session is its [`WriterRecord`].
 
 mod attach;
 mod limit;
 mod rules;
+mod versions;
 
 use std::sync::Arc;
 
-use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::{VolumeId, VolumeKind};
-use forkyard_store::{Account, Batch, DriveRecord, Durability, Project};
+use forkyard_store::{Account, Batch, DriveRecord, Durability, Project, WriterRecord};
 use forkyard_wire::{
     ApiError, Code, DRIVE_BLOCK_BYTES, Drive, DriveId, DriveList, DriveQuery, DriveRequest, PageQuery,
-    ProjectId, SessionId, check_name,
+    ProjectId, check_name,
 };
 
 use crate::error::{Result, log_failure, refuse};
 use crate::keeper::volume;
 use crate::lists::{page_request, show};
-use crate::locks::{Exclusive, lock};
+use crate::locks::Exclusive;
 use crate::settings::DEFAULT_REGION;
 use crate::{Control, clock};
 
 const DEFAULT_SIZE: u64 = 1 << 40;
 
-/// The session that has a drive mounted `read-write`, from before its launch until it is discarded.
-#[derive(Clone, Debug)]
-pub struct Writer {
-    session: SessionId,
-    sandbox_name: String,
-    slot: Slot,
-}
-
 impl Control {
     pub async fn drives(&self, project: &Project, query: &DriveQuery, page: &PageQuery) -> Result<DriveList> {
         query.check()?;
         let page = self.store.drives(&project.id, query, page_request(page)?).await?;
-        let (drives, pagination) = show(page, |drive| self.show_drive(drive));
+        let (records, pagination) = show(page, |drive| drive);
+        let mut drives = Vec::new();
+        for record in records {
+            drives.push(self.show_drive(record).await?);
+        }
         Ok(DriveList { drives, pagination })
     }
 
     pub async fn get_drive(&self, project: &Project, name_or_id: &str) -> Result<Drive> {
-        self.drive_record(&project.id, name_or_id).await.map(|drive| self.show_drive(drive))
+        self.show_drive(self.drive_record(&project.id, name_or_id).await?).await
     }
 
     /// Also says whether this call made it.
@@ -61,7 +57,7 @@ impl Control {
                 // The operator may have lowered the limit since.
                 request.check(control.largest_drive().max(drive.max_bytes))?;
                 check_agrees(&drive, &request)?;
-                return Ok((control.show_drive(drive), false));
+                return Ok((control.show_drive(drive).await?, false));
             }
             request.check(control.largest_drive())?;
             control.admit().await?;
@@ -73,6 +69,7 @@ impl Control {
                 name,
                 region: request.region.unwrap_or_else(|| DEFAULT_REGION.to_owned()),
                 max_bytes: request.max_size_bytes.unwrap_or(DEFAULT_SIZE.min(control.largest_drive())),
+                version: None,
                 parent: None,
                 root: None,
                 account: Account::default(),
@@ -80,9 +77,11 @@ impl Control {
                 created_at: now,
                 updated_at: now,
             };
-            control.keeper.create_drive(drive.volume.clone(), None, None).await?;
+            if control.cluster.is_none() {
+                control.keeper.create_drive(drive.volume.clone(), None, None).await?;
+            }
             control.record_new_volume(&drive, Batch::new()).await?;
-            Ok((control.show_drive(drive), true))
+            Ok((control.show_drive(drive).await?, true))
         })
         .await
     }
@@ -92,6 +91,7 @@ impl Control {
         check_drive_name(&name)?;
         let source = self.drive_record(&project.id, source).await?;
         self.to_the_end(|control| async move {
+            control.catch_up(&source).await?;
             let names = [&source.name, &name].map(|name| (project.id.clone(), name.clone()));
             let _locks = control.drive_locks.exclusive_all(names.into()).await;
             let mut source = control.drive_record(&project.id, source.id.as_ref()).await?;
@@ -104,7 +104,9 @@ impl Control {
             }
             control.admit().await?;
             let (id, now) = (DriveId::random(), clock::unique());
-            let charged = control.copy_drive(&source, volume(&id)).await?;
+            // In a cluster it shares the source's version.
+            let charged =
+                if control.cluster.is_some() { 0 } else { control.copy_drive(&source, volume(&id)).await? };
             let fork = DriveRecord {
                 volume: volume(&id),
                 id,
@@ -117,7 +119,7 @@ impl Control {
                 ..source.clone()
             };
             control.record_new_volume(&fork, Batch::new().put(&source)).await?;
-            Ok(control.show_drive(fork))
+            control.show_drive(fork).await
         })
         .await
     }
@@ -128,10 +130,10 @@ impl Control {
         self.to_the_end(|control| async move {
             let _lock = control.lock_drive(&project.id, &drive.name).await;
             let drive = control.drive_record(&project.id, drive.id.as_ref()).await?;
-            control.check_unattached(&drive)?;
+            control.check_unattached(&drive).await?;
             control.store.commit(Batch::new().remove(&drive), Durability::Disk).await?;
             control.delete_drive_volume(drive.volume.clone()).await;
-            Ok(control.show_drive(drive))
+            control.show_drive(drive).await
         })
         .await
     }
@@ -151,7 +153,7 @@ impl Control {
 
     /// Gives the bytes that are charged to `source`.
     async fn copy_drive(&self, source: &DriveRecord, copy: VolumeId) -> Result<u64> {
-        let writer = self.writer_of(source);
+        let writer = self.writer_of(source).await?;
         if let Some(writer) = &writer {
             self.flush(&writer.session).await?;
         }
@@ -171,12 +173,12 @@ impl Control {
         log_failure(self.keeper.delete(VolumeKind::Drive, volume).await);
     }
 
-    fn writer_of(&self, drive: &DriveRecord) -> Option<Writer> {
-        lock(&self.writers).get(&drive.id).cloned()
+    async fn writer_of(&self, drive: &DriveRecord) -> Result<Option<WriterRecord>> {
+        Ok(self.store.get(&drive.id).await?)
     }
 
-    fn check_unattached(&self, drive: &DriveRecord) -> Result<()> {
-        let Some(Writer { sandbox_name, .. }) = self.writer_of(drive) else { return Ok(()) };
+    async fn check_unattached(&self, drive: &DriveRecord) -> Result<()> {
+        let Some(WriterRecord { sandbox_name, .. }) = self.writer_of(drive).await? else { return Ok(()) };
         let name = &drive.name;
         let message = format!("The drive '{name}' is mounted `read-write` by the sandbox '{sandbox_name}'.");
         refuse(Code::DriveAttached, message)
@@ -186,10 +188,10 @@ impl Control {
         self.config.drive_limit / DRIVE_BLOCK_BYTES * DRIVE_BLOCK_BYTES
     }
 
-    fn show_drive(&self, drive: DriveRecord) -> Drive {
+    async fn show_drive(&self, drive: DriveRecord) -> Result<Drive> {
         let (current_session_id, current_sandbox_name) =
-            self.writer_of(&drive).map(|writer| (writer.session, writer.sandbox_name)).unzip();
-        Drive {
+            self.writer_of(&drive).await?.map(|writer| (writer.session, writer.sandbox_name)).unzip();
+        Ok(Drive {
             id: drive.id,
             name: drive.name,
             project_id: drive.project,
@@ -201,7 +203,7 @@ impl Control {
             current_sandbox_name,
             created_at: drive.created_at,
             updated_at: drive.updated_at,
-        }
+        })
     }
 }
 

@@ -82,6 +82,7 @@ impl Control {
 
     async fn signing_key(&self) -> Result<&KeyPair> {
         let load = async {
+            let _only_one = self.access.changing.exclusive(()).await;
             if let Some(record) = self.store.get::<SigningKeyRecord>(KEY_ID).await? {
                 let der: Vec<u8> = self.sealer.unseal(KEY_ID, &record.key)?;
                 return KeyPair::from_pkcs8(&der).during("read the signing key");

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use forkyard_gateway::{Authority, Owner, ProjectRules, SandboxRules};
-use forkyard_store::{AuthorityRecord, SessionRecord, Settings};
+use forkyard_store::{AuthorityRecord, SessionRecord, Settings, Store};
 use forkyard_wire::policy::Policy;
 use forkyard_wire::{ApiError, Connection, NetworkPolicy, PolicyRequest, ProjectId, SandboxRequest};
 use futures_util::future::BoxFuture;
@@ -23,15 +23,24 @@ use crate::Control;
 use crate::agent::Agent;
 use crate::error::{During, Result, log_failure};
 use crate::live::Live;
-use crate::locks::{Locks, lock};
+use crate::locks::{ClusterLocks, Locks, lock};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Egress {
     /// Those of every project that has a running session, and of others that have had one.
     projects: Mutex<HashMap<ProjectId, Arc<ProjectRules>>>,
-    /// Held while a project's rules are read from the records, or changed and put in force.
+    /// Held while a project's rules are changed, until they are in force everywhere.
+    changing: ClusterLocks<ProjectId>,
+    /// Held while they are read from the records, or put in force here.
     project_locks: Locks<ProjectId>,
     issuer: Issuer,
+}
+
+impl Egress {
+    pub fn new(store: &Store) -> Self {
+        let (projects, project_locks, issuer) = Default::default();
+        Self { projects, changing: ClusterLocks::new("rules", store), project_locks, issuer }
+    }
 }
 
 impl Control {

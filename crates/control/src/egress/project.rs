@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use forkyard_gateway::ProjectRules;
-use forkyard_store::{Batch, CeilingRecord, Durability, Project, SecretRecord};
+use forkyard_store::{Batch, CeilingRecord, Notice, Project, SecretRecord};
 use forkyard_wire::policy::Policy;
 use forkyard_wire::{
     ApiError, CeilingReply, Code, Credential, PolicyRequest, ProjectId, Secret, SecretRequest, check_name,
@@ -36,13 +36,13 @@ impl Control {
             );
         }
         self.to_the_end(|control| async move {
-            let _changing = control.egress.project_locks.exclusive(project.id.clone()).await;
+            let _changing = control.egress.changing.exclusive(project.id.clone()).await;
             let record = |policy| CeilingRecord { project: project.id.clone(), policy };
             let batch = match request {
                 Some(request) => Batch::new().put(&record(request)),
                 None => Batch::new().remove(&record(PolicyRequest::default())),
             };
-            control.put_in_force(&project.id, batch).await?;
+            control.announce(batch, Notice::Rules(project.id.clone())).await?;
             Ok(CeilingReply { ceiling: policy.as_ref().map(Policy::summary) })
         })
         .await
@@ -61,12 +61,10 @@ impl Control {
         check_name("name", &name)?;
         request.parse()?;
         self.to_the_end(|control| async move {
-            let _changing = control.egress.project_locks.exclusive(project.id.clone()).await;
+            let _changing = control.egress.changing.exclusive(project.id.clone()).await;
             let (id, now) = (SecretRecord::id_of(&project.id, &name), clock::now());
             let old = control.store.get::<SecretRecord>(&id).await?;
-            if old.is_none()
-                && control.project_rules_while_locked(&project.id).await?.secrets.len() >= MAX_SECRETS
-            {
+            if old.is_none() && control.project_rules(&project.id).await?.secrets.len() >= MAX_SECRETS {
                 return refuse(
                     Code::BadRequest,
                     format_args!("A project has at most {MAX_SECRETS} secrets."),
@@ -80,7 +78,7 @@ impl Control {
                 created_at: old.map_or(now, |old| old.created_at),
                 updated_at: now,
             };
-            control.put_in_force(&project.id, Batch::new().put(&record)).await?;
+            control.announce(Batch::new().put(&record), Notice::Rules(project.id.clone())).await?;
             control.show_secret(record)
         })
         .await
@@ -90,7 +88,7 @@ impl Control {
     pub async fn delete_secret(self: &Arc<Self>, project: Project, name: String) -> Result<Secret> {
         check_name("name", &name)?;
         self.to_the_end(|control| async move {
-            let _changing = control.egress.project_locks.exclusive(project.id.clone()).await;
+            let _changing = control.egress.changing.exclusive(project.id.clone()).await;
             let Some(record) =
                 control.store.get::<SecretRecord>(&SecretRecord::id_of(&project.id, &name)).await?
             else {
@@ -99,7 +97,7 @@ impl Control {
                     format_args!("There is no secret named '{name}' in this project."),
                 );
             };
-            control.put_in_force(&project.id, Batch::new().remove(&record)).await?;
+            control.announce(Batch::new().remove(&record), Notice::Rules(project.id.clone())).await?;
             control.show_secret(record)
         })
         .await
@@ -125,9 +123,8 @@ impl Control {
         Ok(rules)
     }
 
-    /// Commits durably, since a ceiling that a power cut undid would fail open. The caller holds the lock.
-    async fn put_in_force(&self, project: &ProjectId, change: Batch) -> Result<()> {
-        self.store.commit(change, Durability::Disk).await?;
+    pub(crate) async fn put_in_force(&self, project: &ProjectId) -> Result<()> {
+        let _turn = self.egress.project_locks.exclusive(project.clone()).await;
         lock(&self.egress.projects).remove(project);
         let rules = self.project_rules_while_locked(project).await?;
         let sessions: Vec<_> =

@@ -134,7 +134,7 @@ impl Control {
     }
 
     pub async fn connections(
-        &self,
+        self: &Arc<Self>,
         project: &Project,
         id: &SessionId,
         query: &ConnectionQuery,
@@ -142,7 +142,7 @@ impl Control {
         let (size, verdict) = (query.size()?, query.verdict);
         let offset = query.cursor.as_deref().map_or(Ok(0), str::parse::<u32>);
         let offset = offset.or(Err(ApiError::invalid("cursor", "it is not one that this list gave out")))?;
-        if self.output_has_expired(project, &self.session_record(project, id).await?).await? {
+        if !self.has_output(project, &self.session_record(project, id).await?).await? {
             return refuse(Code::NotFound, "The session's connections are past the project's log retention.");
         }
         let wanted =

@@ -34,10 +34,12 @@ pub fn inference(case: &Case, cause: Cause) -> &'static str {
         Cause::LookupDenied => "The command needed a name that the gateway refused to look up.",
         Cause::ServerRestart => match case.stopper() {
             Some(Act::Shutdown) => "The operator took the server down, and the session with it.",
+            Some(Act::Drain) => "The session's node was drained. A persistent sandbox keeps its files.",
             Some(Act::Restart(_)) => "The session did not survive a restart of the server or its host.",
             _ => "A restart of the server interrupted the command or its connections.",
         },
         Cause::SandboxDied => "The sandbox died, or broke its agent, while the server kept running.",
+        Cause::NodeLost => "The cluster lost a node, and with it all that was not yet in the bucket.",
     }
 }
 
@@ -72,6 +74,9 @@ pub fn next_step(case: &Case, cause: Cause) -> String {
         Cause::ProcessLimit => "End processes left behind, and run it once more with fewer jobs.".to_owned(),
         Cause::DiskFull => "Delete files that are not needed, and run it once more.".to_owned(),
         Cause::ConnectionDenied | Cause::LookupDenied => case.denials.last().map(open_up).unwrap_or_default(),
+        Cause::NodeLost => {
+            format!("{again}, and check what took effect outside it before redoing the lost work.")
+        }
         Cause::ServerRestart | Cause::SandboxDied if case.stop.is_some() => {
             format!("{again}, and check what took effect before repeating anything.")
         }

@@ -1,5 +1,7 @@
 //! A report to share. Each field is picked by name, so that nothing added to a record can leak into it.
 
+use std::sync::Arc;
+
 use forkyard_protocol::agent::VERSION;
 use forkyard_store::Project;
 use forkyard_wire::{BundleQuery, ExplainQuery};
@@ -10,7 +12,7 @@ use crate::{Control, clock};
 
 impl Control {
     pub async fn bundle(
-        &self,
+        self: &Arc<Self>,
         project: &Project,
         name: &str,
         query: &ExplainQuery,

@@ -35,6 +35,8 @@ pub struct Case {
     /// The host then counts the machine's memory and threads, not the commands'.
     pub in_virtual_machine: bool,
     pub session_timeout: u64,
+    /// Whether the session could write to a drive.
+    pub has_drives: bool,
     pub stop: Option<StopReason>,
     /// Why the sandbox cannot be resumed, if it is stopped and cannot.
     pub lost_snapshot: Option<LostSnapshot>,
@@ -105,9 +107,10 @@ impl Case {
     /// What ended the session from outside, if that is on record.
     pub fn stopper(&self) -> Option<&Act> {
         self.interventions.iter().map(|intervention| &intervention.act).rfind(|act| match act {
-            Act::Stop { .. } | Act::Shutdown => self.stop == Some(StopReason::Requested),
+            Act::Stop { .. } | Act::Shutdown | Act::Drain => self.stop == Some(StopReason::Requested),
             Act::Restart(Found::Dead | Found::LostWithHost) => self.stop == Some(StopReason::Exited),
-            Act::Restart(Found::Running) | Act::Signal { .. } => false,
+            Act::NodeLoss { .. } => self.stop.is_some(),
+            Act::Restart(Found::Running) | Act::Signal { .. } | Act::DriveLoss { .. } => false,
         })
     }
 

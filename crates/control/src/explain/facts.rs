@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use forkyard_protocol::Name;
-use forkyard_store::{Act, Ending, Found, Reading};
+use forkyard_store::{Act, Ending, Found, Intervention, Reading};
 use forkyard_wire::{Connection, EndReason, Fact, FactSource, FailureCause as Cause, Protocol, StopReason};
 
 use super::case::{Case, LostSnapshot, Run};
@@ -24,6 +24,7 @@ pub fn facts(case: &Case) -> Vec<Fact> {
     }
     facts.of_denials(&case.denials);
     facts.of_sandbox(case);
+    facts.of_losses(case);
     facts.0
 }
 
@@ -138,10 +139,35 @@ impl Facts {
         distinct.take(MAX_DENIALS_SHOWN).for_each(|sentence| self.host(sentence));
     }
 
+    fn of_losses(&mut self, case: &Case) {
+        for Intervention { at, act, .. } in &case.interventions {
+            match act {
+                Act::NodeLoss { fallback } => {
+                    self.host(fallback.as_ref().map_or("No snapshot was safe, so all its files are lost.".to_owned(), |(id, taken)| {
+                        let age = span(at.saturating_sub(*taken));
+                        format!("It resumes from {id}, taken {age} before the loss was settled. What it wrote after that is lost.")
+                    }));
+                    if case.stop == Some(StopReason::Exited) {
+                        let drives = if case.has_drives { ", and what it wrote to its drives since they were last stored" } else { "" };
+                        self.host(format!("The session's processes and output are lost{drives}."));
+                    }
+                }
+                Act::DriveLoss { drive } => self.host(format!(
+                    "What the session wrote to the drive {drive} is lost: it was beyond the limits of a layer."
+                )),
+                _ => {}
+            }
+        }
+    }
+
     fn of_sandbox(&mut self, case: &Case) {
         self.host(match (case.stop, case.stopper()) {
             (_, Some(Act::Stop { by })) => format!("The session was stopped by the key '{}'.", plain(by)),
             (_, Some(Act::Shutdown)) => "The session was stopped by `forkyard down`.".to_owned(),
+            (_, Some(Act::Drain)) => "The session was stopped to drain its node.".to_owned(),
+            (_, Some(Act::NodeLoss { .. })) => {
+                "The node that had the sandbox's files lost its lease.".to_owned()
+            }
             (_, Some(Act::Restart(Found::LostWithHost))) => {
                 "The host restarted under the session.".to_owned()
             }

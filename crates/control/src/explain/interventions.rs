@@ -23,12 +23,6 @@ impl Control {
         self.stop(project, id).await
     }
 
-    pub(crate) async fn note_shutdown(&self, sessions: &[SessionRecord]) {
-        for session in sessions.iter().filter(|session| session.stop.is_none()) {
-            self.note(&session.id, Act::Shutdown).await;
-        }
-    }
-
     /// For a session that a new server could not adopt.
     pub(crate) async fn note_loss(&self, session: &SessionRecord) {
         if session.stop.is_none() {

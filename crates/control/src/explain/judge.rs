@@ -46,7 +46,10 @@ fn of_sandbox(case: &Case) -> Finding {
 
 fn of_session(case: &Case) -> Finding {
     match (case.stop, case.stopper()) {
-        (_, Some(Act::Shutdown | Act::Restart(Found::LostWithHost))) => (Cause::ServerRestart, Certain),
+        (_, Some(Act::NodeLoss { .. })) => (Cause::NodeLost, Certain),
+        (_, Some(Act::Shutdown | Act::Drain | Act::Restart(Found::LostWithHost))) => {
+            (Cause::ServerRestart, Certain)
+        }
         (_, Some(Act::Restart(_))) => (Cause::ServerRestart, Likely),
         (Some(StopReason::Timeout), _) => (Cause::SessionTimeout, Certain),
         (Some(StopReason::Requested | StopReason::Snapshot), _) => (Cause::SessionStopped, Certain),

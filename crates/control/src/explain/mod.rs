@@ -12,10 +12,12 @@ mod judge;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use forkyard_store::{
-    CommandRecord, History, PageRequest, Project, Reading, SandboxRecord, SessionRecord, SnapshotRecord,
+    Act, Attachment, CommandRecord, History, PageRequest, Project, Reading, SandboxRecord, SessionRecord,
+    SnapshotRecord,
 };
 use forkyard_wire::{
     Code, CommandId, EndReason, Engine, ExplainQuery, Explanation, SessionId, SortOrder, StopReason,
@@ -67,7 +69,12 @@ impl Inquiry {
 
 impl Control {
     /// Neither resumes nor alters anything.
-    pub async fn explain(&self, project: &Project, name: &str, query: &ExplainQuery) -> Result<Explanation> {
+    pub async fn explain(
+        self: &Arc<Self>,
+        project: &Project,
+        name: &str,
+        query: &ExplainQuery,
+    ) -> Result<Explanation> {
         Ok(self.inquire(project, name, query).await?.explanation())
     }
 
@@ -81,7 +88,12 @@ impl Control {
         Ok(self.named_subject(&self.sandbox_record(&project.id, name).await?, id).await?.session.id)
     }
 
-    async fn inquire(&self, project: &Project, name: &str, query: &ExplainQuery) -> Result<Inquiry> {
+    async fn inquire(
+        self: &Arc<Self>,
+        project: &Project,
+        name: &str,
+        query: &ExplainQuery,
+    ) -> Result<Inquiry> {
         let sandbox = self.sandbox_record(&project.id, name).await?;
         let current = self.session_record(project, &sandbox.current_session).await?;
         let lost_snapshot =
@@ -90,6 +102,7 @@ impl Control {
             Some(id) => self.named_subject(&sandbox, id).await?,
             None => self.latest_subject(current, lost_snapshot.as_ref()).await?,
         };
+        self.has_output(project, &session).await?;
         let (run, output) = match &command {
             Some(command) => {
                 let output = self.output_tail(project, &session, command).await?;
@@ -110,6 +123,7 @@ impl Control {
             memory_bytes: session.memory_bytes,
             in_virtual_machine: session.engine == Engine::Microvm,
             session_timeout: session.timeout,
+            has_drives: session.drives.iter().any(Attachment::is_writable),
             stop: session.stop.map(|stop| stop.reason),
             lost_snapshot,
             command: run,
@@ -156,8 +170,11 @@ impl Control {
                 self.store.history::<SessionRecord>(earlier, newest(1)).await?.records.pop()
         {
             let commands = self.store.commands(&previous.id, newest(COMMANDS_SEARCHED)).await?.records;
+            let acts = self.store.interventions(&previous.id, None).await?;
             if let Some(subject) = trouble_in(&previous, &commands) {
                 return Ok(subject);
+            } else if acts.iter().any(|found| matches!(found.act, Act::NodeLoss { .. })) {
+                return Ok(Subject { session: previous, command: None, other_failure: None });
             }
         }
         let command = commands.into_iter().next().filter(|_| running);

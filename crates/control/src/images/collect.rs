@@ -10,7 +10,7 @@ use forkyard_wire::{Code, Image, ImageId, Reference};
 use super::shared_name;
 use crate::error::{Result, log_failure, refuse};
 use crate::keeper::volume;
-use crate::locks::Shared;
+use crate::locks::Reading;
 use crate::{Control, clock, view};
 
 impl Control {
@@ -61,7 +61,7 @@ impl Control {
     }
 
     /// Keeps an image from being collected.
-    pub(crate) async fn use_image(&self, id: &ImageId) -> Result<Shared> {
+    pub(crate) async fn use_image(&self, id: &ImageId) -> Result<Reading> {
         let using = self.images.using.shared(id.clone()).await;
         match self.store.get::<ImageRecord>(id).await? {
             Some(_) => Ok(using),
@@ -79,7 +79,7 @@ impl Control {
         self.scrap_prepared(|id| unused.iter().any(|image| image.id == *id)).await;
         let mut locks = HashMap::new();
         for image in unused {
-            let naming = self.images.naming.try_exclusive(image.digest);
+            let naming = self.images.naming.try_exclusive(image.digest).await;
             locks.extend(
                 naming.zip(self.images.using.try_exclusive(image.id.clone())).map(|held| (image.id, held)),
             );
@@ -93,8 +93,9 @@ impl Control {
     }
 
     async fn unused_images(&self) -> Result<Vec<ImageRecord>> {
-        let sessions = self.store.unfinished_sessions().await?;
         let mut unused = self.store.unused_images().await?;
+        let sessions =
+            if unused.is_empty() { Vec::new() } else { self.store.all_unfinished_sessions().await? };
         unused.retain(|image| !sessions.iter().any(|session| session.machine.image == image.id));
         Ok(unused)
     }

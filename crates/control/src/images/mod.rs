@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forkyard_image::Archive;
-use forkyard_store::{Batch, Durability, ImageName, ImageRecord, Project};
+use forkyard_store::{Batch, Durability, ImageName, ImageRecord, Project, Store};
 use forkyard_wire::{AliasRequest, ApiError, Code, Image, ImageId, ProjectId, check_image_name};
 use futures_util::{Stream, TryStreamExt};
 
@@ -26,20 +26,33 @@ pub use self::unpack::MAX_IMAGE_BYTES;
 use self::names::without_default_tag;
 use self::pull::Pulls;
 use crate::error::{During, Result, refuse};
-use crate::locks::Locks;
+use crate::locks::{ClusterLocks, Locks};
 use crate::{Control, view};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Images {
     /// By digest. Held while an image is unpacked, given a name, or removed.
-    naming: Locks<String>,
+    naming: ClusterLocks<String>,
     /// Shared by whatever needs an image that no record may name yet or still, and exclusive for removal.
+    /// Against another node's removal, the records' foreign keys stand instead.
     using: Locks<ImageId>,
     /// Held while a project's logins are counted and changed.
-    logins: Locks<ProjectId>,
+    logins: ClusterLocks<ProjectId>,
     /// Held while an image is unpacked at a project's cost.
-    charging: Locks<ProjectId>,
+    charging: ClusterLocks<ProjectId>,
     pulls: Pulls,
+}
+
+impl Images {
+    pub fn new(store: &Store) -> Self {
+        Self {
+            naming: ClusterLocks::new("image", store),
+            using: Locks::default(),
+            logins: ClusterLocks::new("logins", store),
+            charging: ClusterLocks::new("pulls", store),
+            pulls: Pulls::default(),
+        }
+    }
 }
 
 impl Control {

@@ -116,7 +116,7 @@ impl Control {
         Ok(state)
     }
 
-    async fn pull(&self, job: &Job, news: &watch::Sender<State>) -> Result<Pulled> {
+    async fn pull(self: &Arc<Self>, job: &Job, news: &watch::Sender<State>) -> Result<Pulled> {
         match self.pulled_image(&job.project, &job.reference).await? {
             Some(pulled) if job.for_create => return Ok(pulled),
             None if self.store.pulled_images(&job.project).await?.len() >= MAX_PULLED_IMAGES => {

@@ -2,13 +2,14 @@
 
 use std::io::SeekFrom;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
 use forkyard_image::{Archive, Extent};
 use forkyard_protocol::agent::Layer;
 use forkyard_protocol::keeper::{Tool, VolumeKind};
-use forkyard_store::{Charge, ImageRecord};
+use forkyard_store::{Batch, Charge, Durability, ImageRecord};
 use forkyard_wire::{ApiError, Code, ImageId, ProjectId};
 use futures_util::{Stream, TryStreamExt};
 use tokio::fs::File;
@@ -27,7 +28,7 @@ const CHUNK_BYTES: usize = 1024 * 1024;
 
 impl Control {
     /// Writes to a file that has no name, and so cannot be left behind.
-    pub(super) async fn spool(&self, chunks: impl Stream<Item = Result<Bytes, ApiError>>) -> Result<File> {
+    pub(crate) async fn spool(&self, chunks: impl Stream<Item = Result<Bytes, ApiError>>) -> Result<File> {
         let file = tempfile::tempfile_in(&self.directory).during("store the archive")?;
         let mut writer = BufWriter::with_capacity(CHUNK_BYTES, File::from_std(file));
         let (mut chunks, mut size) = (pin!(chunks), 0);
@@ -49,14 +50,19 @@ impl Control {
     }
 
     /// The caller holds the digest's lock, and records the image. Must not be dropped midway.
-    pub(super) async fn unpack(&self, archive: &Archive, file: File, max_bytes: u64) -> Result<ImageRecord> {
+    pub(super) async fn unpack(
+        self: &Arc<Self>,
+        archive: &Archive,
+        file: File,
+        max_bytes: u64,
+    ) -> Result<ImageRecord> {
         let id = ImageId::random();
         if let Err(error) = self.fill(&id, archive, file, max_bytes).await {
             log_failure(self.keeper.delete(VolumeKind::Image, volume(&id)).await);
             return Err(error);
         }
         let config = archive.config();
-        Ok(ImageRecord {
+        let image = ImageRecord {
             id,
             digest: archive.digest().to_owned(),
             user: config.user.clone().unwrap_or_else(|| "0".to_owned()),
@@ -66,12 +72,19 @@ impl Control {
             created_at: clock::now(),
             private: true,
             charge: None,
-        })
+        };
+        // So every image on record is in the bucket.
+        if let Some(cluster) = &self.cluster {
+            let record =
+                async |stored: Batch| Ok(self.store.commit(stored.put(&image), Durability::Disk).await?);
+            self.store_new(cluster, self.image_layer(&image.id).await?, record).await?;
+        }
+        Ok(image)
     }
 
     /// As [`Self::unpack`], within what is left of the project's limit. Also records the image, with its charge.
     pub(super) async fn unpack_for(
-        &self,
+        self: &Arc<Self>,
         project: &ProjectId,
         archive: &Archive,
         file: File,

@@ -45,7 +45,7 @@ impl Control {
         let layer = tally.finish();
         let Envelope { head, tail } = Envelope::new(&layer, &config, &reference);
         let size = layer.size + (head.len() + tail.len()) as u64;
-        let layer = verified(self.pack_layer(&still).await?, layer);
+        let layer = verified(self.pack_layer(&still).await?, layer, "export the snapshot");
         let [head, tail] = [head, tail].map(|bytes| stream::iter([Ok(Bytes::from(bytes))]));
         Ok(Export { size, bytes: head.chain(layer).chain(tail).boxed() })
     }
@@ -72,15 +72,15 @@ impl Control {
 }
 
 /// Fails unless the bytes are those that were measured, and never gives more of them.
-fn verified(layer: Download, expected: Blob) -> Download {
+pub fn verified(layer: Download, expected: Blob, action: &'static str) -> Download {
     let state = (layer, Tally::default(), expected);
-    let checked = stream::try_unfold(state, async |(mut layer, mut tally, expected)| {
+    let checked = stream::try_unfold(state, move |(mut layer, mut tally, expected)| async move {
         let bytes = layer.try_next().await?;
         bytes.iter().for_each(|bytes| tally.add(bytes));
         match bytes {
             Some(bytes) if tally.size() <= expected.size => Ok(Some((bytes, (layer, tally, expected)))),
             None if tally.finish() == expected => Ok(None),
-            _ => Err("the layer is not the one that was measured").during("export the snapshot"),
+            _ => Err("its bytes do not match their checksum").during(action),
         }
     });
     checked.boxed()
@@ -95,7 +95,7 @@ mod tests {
         for (second, whole) in [("layer", true), ("later", false), ("lay", false), ("layers", false)] {
             let mut first = Tally::default();
             first.add(b"layer");
-            let sent = verified(stream::iter([Ok(Bytes::from(second))]).boxed(), first.finish());
+            let sent = verified(stream::iter([Ok(Bytes::from(second))]).boxed(), first.finish(), "send it");
             assert_eq!(sent.try_collect::<Vec<_>>().await.is_ok(), whole, "{second}");
         }
     }

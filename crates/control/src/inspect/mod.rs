@@ -13,7 +13,7 @@ mod report;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use export::Export;
+pub use export::{Export, verified};
 use forkyard_protocol::Name;
 use forkyard_protocol::inspect::{Browse, Compare, View};
 use forkyard_protocol::keeper::Tool;
@@ -69,14 +69,15 @@ impl Control {
         let from = query.from.as_deref().map(|text| subject("from", text)).transpose()?;
         let to = subject("to", &query.to)?;
         let path = query.path.as_deref().map(path::parse).transpose()?;
-        let turn = self.ledger.tool_turn(&project.id).await;
+        let turn = self.tool_turns.take(&project.id).await;
         let after = self.still(project, &to).await?;
         let before = match &from {
-            Some(from) => Some(self.still(project, from).await?),
+            Some(from) => Some(self.still_from_anywhere(project, from).await?),
             None => None,
         };
         let beneath = path.map(|path| path::names(&path::resolve(&after.machine.cwd, Some(path))));
-        let question = Compare { beneath: beneath.unwrap_or_default(), patches: query.patch.unwrap_or(true) };
+        let question =
+            Compare::Report { beneath: beneath.unwrap_or_default(), patches: query.patch.unwrap_or(true) };
         let tool = Tool::Compare {
             before: before.as_ref().map_or_else(|| View { snapshot: None, ..view(&after) }, view),
             after: view(&after),
@@ -92,20 +93,20 @@ impl Control {
         question: impl FnOnce(Name) -> Browse,
     ) -> Result<Output> {
         let path = path.map(path::parse).transpose()?;
-        let turn = self.ledger.tool_turn(&project.id).await;
+        let turn = self.tool_turns.take(&project.id).await;
         let still = self.still(project, subject).await?;
         let question = question(path::resolve(&still.machine.cwd, path));
         Ok(self.start_tool(Tool::Browse { view: view(&still) }, &question, (still, turn)))
     }
 
     /// Only sparse files can add up to more.
-    fn max_download_bytes(&self) -> u64 {
+    pub(crate) fn max_download_bytes(&self) -> u64 {
         self.config.disk_limit.saturating_add(MAX_IMAGE_BYTES)
     }
 }
 
 fn view(still: &Still) -> View {
-    View { image: volume(&still.machine.image), snapshot: still.volume.clone() }
+    View { image: Some(volume(&still.machine.image)), snapshot: still.volume.clone() }
 }
 
 fn subject(field: &str, text: &str) -> Result<Subject, ApiError> {

@@ -56,11 +56,21 @@ impl Output {
 }
 
 impl Control {
+    pub(super) fn start_tool(
+        self: &Arc<Self>,
+        tool: Tool,
+        question: &impl Serialize,
+        volumes: impl Send + 'static,
+    ) -> Output {
+        self.start_tool_within(self.max_download_bytes(), tool, question, volumes)
+    }
+
     /// Starts a tool in a task of its own, which drops `volumes` once the tool has gone.
     ///
     /// The server does not wait for the task as it ends: the next one halts any slot that is left.
-    pub(super) fn start_tool(
+    pub(crate) fn start_tool_within(
         self: &Arc<Self>,
+        max_bytes: u64,
         tool: Tool,
         question: &impl Serialize,
         volumes: impl Send + 'static,
@@ -72,7 +82,7 @@ impl Control {
                 Ok(slot) => slot,
                 Err(error) => return drop(sender.try_send(Err(error))),
             };
-            if let Err(error) = control.relay(slot, tool, &question, &sender).await {
+            if let Err(error) = control.relay(slot, tool, &question, max_bytes, &sender).await {
                 let _ = sender.send_timeout(Err(error), PATIENCE).await;
             }
             drop(sender);
@@ -89,11 +99,12 @@ impl Control {
         slot: Slot,
         tool: Tool,
         question: &[u8],
+        max_bytes: u64,
         sender: &mpsc::Sender<Result<Frame>>,
     ) -> Result<()> {
         let mut socket = self.keeper.run_tool(slot, tool).await?;
         socket.write_all(question).await.during("ask a tool sandbox")?;
-        let (max_bytes, mut total) = (self.max_download_bytes(), 0);
+        let mut total = 0;
         loop {
             let frame = tokio::select! {
                 frame = tokio::time::timeout(PATIENCE, read_frame(&mut socket)) => frame.during(READING)??,

@@ -14,7 +14,7 @@ use tracing::Instrument;
 
 use crate::agent::Agent;
 use crate::egress::new_authority;
-use crate::error::{Result, log_failure};
+use crate::error::{During, Result, log_failure};
 use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
@@ -43,14 +43,17 @@ impl Control {
         batch: Batch,
     ) -> Result<Vec<SessionRecord>> {
         let Some(first) = sandboxes.first() else { return Ok(Vec::new()) };
+        let _open = self.enter_node().await?;
         self.admit().await?;
         let rules = self.sandbox_rules(&first.project, &first.settings)?;
-        let source = match &first.current_snapshot {
-            Some(id) => Some(self.use_snapshot(&first.project, id).await?),
-            None => None,
+        let (source, _copies) = match &first.current_snapshot {
+            Some(id) => {
+                self.use_snapshot(&first.project, id).await.map(|(source, copies)| (Some(source), copies))?
+            }
+            None => (None, self.copies_of(&first.machine.image, None).await?),
         };
         let project = self.project_record(&first.project).await?;
-        self.charge(&project, sandboxes)?;
+        let charged = self.charge(&project, sandboxes).await?;
         let (mut sessions, mut spares) = (Vec::new(), Vec::new());
         let booted = async {
             for sandbox in &*sandboxes {
@@ -67,7 +70,9 @@ impl Control {
             join_all(starts).await.into_iter().collect::<Result<()>>()?;
 
             fail_point("boot-before-commit");
-            let batch = sessions.iter().fold(sandboxes.iter().fold(batch, Batch::put), Batch::put);
+            let batch = sessions
+                .iter()
+                .fold(sandboxes.iter().fold(batch.and(charged.clone()), Batch::put), Batch::put);
             let batch = sessions.iter().fold(batch, Batch::session_started);
             let effect = Effect {
                 sessions: sessions.iter().map(|session| session.id.clone()).collect(),
@@ -77,7 +82,8 @@ impl Control {
         };
         if let Err(error) = booted.await {
             join_all(sessions.iter().map(|session| self.abandon(session))).await;
-            sandboxes.iter().for_each(|sandbox| self.ledger.release(&sandbox.project, &sandbox.id));
+            let undone = sessions.iter().fold(charged, |batch, session| batch.free_drives_of(&session.id));
+            log_failure(self.store.commit(undone, Durability::Process).await.during("undo a boot"));
             return Err(error);
         }
         fail_point("boot-after-commit");
@@ -110,6 +116,7 @@ impl Control {
             project: sandbox.project.clone(),
             sandbox: sandbox.id.clone(),
             sandbox_name: sandbox.name.clone(),
+            node: self.node().cloned(),
             slot,
             machine,
             engine,
@@ -209,7 +216,6 @@ impl Control {
     pub(super) async fn release_all_but_disk(&self, session: &SessionRecord) {
         lock(&self.live).remove(&session.id);
         self.release_drives(session).await;
-        self.ledger.release(&session.project, &session.sandbox);
         self.slots.give_back(session.slot);
     }
 }

@@ -11,7 +11,7 @@ use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
 use crate::settings::DEFAULT_SNAPSHOT_LIFETIME;
-use crate::{Control, clock, view};
+use crate::{Control, clock};
 
 impl Control {
     /// Snapshots a running sandbox without stopping it. The snapshot does not become current.
@@ -30,7 +30,9 @@ impl Control {
                     format_args!("'{name}' is not running, so it has no live disk."),
                 );
             }
-            control.snapshot_live(&owned, SnapshotOrigin::Checkpoint, lifetime).await.map(view::snapshot)
+            let snapshot = control.snapshot_live(&owned, SnapshotOrigin::Checkpoint, lifetime).await?;
+            drop(owned);
+            control.report_snapshot(snapshot).await
         })
         .await
     }
@@ -54,9 +56,11 @@ impl Control {
         let snapshot = snapshot.ok_or("it is missing").during("find the session's disk")?;
         fail_point("checkpoint-after-snapshot");
         let batch = Batch::new().put(&snapshot).snapshot_created(&owned.sandbox.name, &snapshot);
-        if let Err(error) = self.store.commit(batch, durability).await {
+        if let Err(error) =
+            self.commit_with_layers(batch, vec![self.snapshot_layer(&snapshot)], durability).await
+        {
             self.remove_snapshot_volume(&snapshot.id).await;
-            return Err(error.into());
+            return Err(error);
         }
         fail_point("checkpoint-after-commit");
         Ok(snapshot)

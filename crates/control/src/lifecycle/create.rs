@@ -52,6 +52,7 @@ impl Control {
         let (machine, snapshot) = self.base(&project, &request).await?;
         let settings = self.settings(&project.id, &request, self.config.default_settings(&project)).await?;
         let mounts = self.mounts(&project.id, &settings, &request).await?.unwrap_or_default();
+        self.place(&project, snapshot.as_ref()).await?;
         let fetch = request.source.map(Fetch::of).transpose()?.flatten();
         let env = request.env.unwrap_or_default();
         let origin = Origin { lineage: None, machine, snapshot, fetch, settings, mounts, env };
@@ -127,6 +128,9 @@ impl Control {
         let env =
             overrides.env.map_or_else(|| self.sealer.unseal(&source.sandbox.id, &source.sandbox.env), Ok)?;
         let lineage = Some(Lineage { parent: name.to_owned(), family: source.sandbox.family().clone() });
+        if source.session.stopped.is_some() {
+            self.place(project, source.sandbox.current_snapshot.as_ref()).await?;
+        }
         let (machine, snapshot) = match replacement {
             Some(machine) => (machine, None),
             None if live && source.session.stopped.is_none() => {

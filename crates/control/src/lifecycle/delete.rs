@@ -40,8 +40,12 @@ impl Control {
         let mut batch = Batch::new();
         if unfinished {
             session.stopped = Some(self.power_off(session).await?);
-            batch = batch.session_stopped(session);
-            log_failure(self.flush_drives(session).await);
+            batch = batch.session_stopped(session).free_drives_of(&session.id);
+            // In a cluster nothing else keeps what it wrote.
+            match self.flush_drives(session).await {
+                Err(error) if self.cluster.is_some() => return Err(error),
+                flushed => drop(log_failure(flushed)),
+            }
             sandbox.expires_at = None;
             sandbox.set_status(SandboxStatus::Stopped, clock::now());
         }

@@ -10,7 +10,7 @@ use crate::error::{Result, refuse};
 use crate::events::Tell;
 use crate::settings::{DEFAULT_SNAPSHOT_LIFETIME, snapshot_lifetime};
 use crate::snapshots::gone;
-use crate::{Control, clock, view};
+use crate::{Control, clock};
 
 impl Control {
     /// Holds or releases a sandbox with all its snapshots. A running one is stopped, and its disk is
@@ -31,6 +31,9 @@ impl Control {
                     snapshot_lifetime(&owned.sandbox.settings).unwrap_or(DEFAULT_SNAPSHOT_LIFETIME);
                 let keep = Keep { method: CreationMethod::Manual, lifetime };
                 control.end_session(&mut owned, StopReason::Snapshot, Some(keep)).await?;
+                if let Some(current) = &owned.sandbox.current_snapshot {
+                    control.await_safe(current).await?;
+                }
             }
             let sandbox = &mut owned.sandbox;
             let own = control.store.snapshots_of(&sandbox.id).await?.into_iter().map(|snapshot| snapshot.id);
@@ -58,13 +61,14 @@ impl Control {
         held: bool,
     ) -> Result<Snapshot> {
         self.to_the_end(move |control| async move {
+            control.await_safe(&control.snapshot_record(&project.id, &id).await?.id).await?;
             let (mut snapshot, _lock) = control.own_snapshot(&project.id, &id).await?;
             if !snapshot.is_usable(clock::now()) {
                 return Err(gone(&id));
             }
             snapshot.set_pin(Pin::Hold, held, clock::now());
             control.store.commit(Batch::new().put(&snapshot), Durability::Disk).await?;
-            Ok(view::snapshot(snapshot))
+            control.show_snapshot(snapshot).await
         })
         .await
     }

@@ -22,6 +22,7 @@ mod create;
 mod delete;
 mod hold;
 mod janitor;
+mod loss;
 mod recover;
 mod resume;
 mod stop;
@@ -33,6 +34,7 @@ use std::sync::Arc;
 use forkyard_store::{Project, SandboxRecord, SessionRecord};
 use forkyard_wire::{Code, ProjectId, SessionId, StopReason};
 
+pub(crate) use self::janitor::{TIDY_INTERVAL, every};
 use crate::Control;
 use crate::error::{During, Result, refuse};
 use crate::locks::Exclusive;
@@ -43,6 +45,12 @@ pub(crate) struct Owned {
     pub sandbox: SandboxRecord,
     pub session: SessionRecord,
     _lock: Exclusive,
+}
+
+impl Owned {
+    fn unlock(self) -> (SandboxRecord, SessionRecord) {
+        (self.sandbox, self.session)
+    }
 }
 
 impl Control {
@@ -56,6 +64,7 @@ impl Control {
         let sandbox = self.sandbox_record(project, name).await?;
         let session = self.store.get(&sandbox.current_session).await?;
         let session = session.ok_or("its record is missing").during("find the current session")?;
+        self.require_here(&session)?;
         Ok(Owned { sandbox, session, _lock: lock })
     }
 
@@ -69,13 +78,15 @@ impl Control {
     }
 
     async fn own_session(&self, project: &Project, id: &SessionId) -> Result<Owned> {
-        match self.own(&self.session_record(project, id).await?).await? {
+        let session = self.session_record(project, id).await?;
+        self.require_here(&session)?;
+        match self.own(&session).await? {
             Some(owned) => Ok(owned),
             None => refuse(Code::NotFound, format_args!("The sandbox of session {id} was deleted.")),
         }
     }
 
-    /// Takes a session as it now stands, with its sandbox, unless they have been deleted.
+    /// Takes a session as it now stands, with its sandbox, unless they have been deleted. It may be another node's.
     async fn own(&self, session: &SessionRecord) -> Result<Option<Owned>> {
         let lock = self.lock_name(&session.project, &session.sandbox_name).await;
         let records = self.store.get(&session.sandbox).await?.zip(self.store.get(&session.id).await?);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::VERSION;
 use forkyard_protocol::keeper::VolumeKind;
-use forkyard_store::{ImageRecord, SandboxRecord, SessionRecord};
+use forkyard_store::{Batch, Durability, ImageRecord, SandboxRecord, SessionRecord};
 
 use forkyard_wire::Engine;
 use futures_util::{StreamExt, stream};
@@ -28,7 +28,7 @@ impl Control {
     pub(crate) async fn recover(self: &Arc<Self>, taken: Vec<Slot>) -> Result<()> {
         // The database's spare room does not outlast a clean close.
         log_failure(self.admit().await);
-        let sessions = self.store.unfinished_sessions().await?;
+        let sessions = self.store.unfinished_sessions(self.node()).await?;
         let recorded: HashSet<_> = sessions.iter().map(|session| session.slot).collect();
         recorded.iter().for_each(|slot| self.slots.reserve(*slot));
         // What no record names goes: processes before the volumes that they may have open.
@@ -38,7 +38,12 @@ impl Control {
             }
         }
         self.sweep(&sessions).await?;
-        self.recover_ledger(&sessions).await?;
+        let abandoned = self.store.commit(Batch::new().abandon_boots(self.node()), Durability::Process).await;
+        log_failure(abandoned.during("undo the boots that were cut short"));
+        match &self.cluster {
+            Some(cluster) => self.resume_saving(cluster).await?,
+            None => self.collect_all_transient().await?,
+        }
 
         let adoptions = stream::iter(sessions).map(|session| async {
             let live = self.adopt(&session).await?;
@@ -65,11 +70,19 @@ impl Control {
     }
 
     async fn sweep(self: &Arc<Self>, sessions: &[SessionRecord]) -> Result<()> {
-        log_failure(self.collect_images().await);
-        let images = self.store.all::<ImageRecord>().await?.iter().map(|image| volume(&image.id)).collect();
+        let (images, snapshots) = match &self.cluster {
+            Some(cluster) => self.recover_cache(cluster).await.map(|copies| (copies.clone(), copies))?,
+            None => {
+                log_failure(self.collect_images().await);
+                let images =
+                    self.store.all::<ImageRecord>().await?.iter().map(|image| volume(&image.id)).collect();
+                (
+                    images,
+                    self.store.kept_snapshots().await?.iter().map(|snapshot| volume(&snapshot.id)).collect(),
+                )
+            }
+        };
         let disks = sessions.iter().map(|session| volume(&session.id)).collect();
-        let kept = self.store.kept_snapshots().await?;
-        let snapshots = kept.iter().map(|snapshot| volume(&snapshot.id)).collect();
         let drives = self.recover_drives(sessions).await?;
         let recorded: [(_, HashSet<_>); 4] = [
             (VolumeKind::Image, images),
@@ -78,13 +91,11 @@ impl Control {
             (VolumeKind::Drive, drives),
         ];
         for (kind, recorded) in recorded {
-            for id in self.keeper.volumes(kind).await?.into_iter().filter(|id| !recorded.contains(id)) {
+            for id in self.keeper.volumes(kind, false).await?.into_iter().filter(|id| !recorded.contains(id))
+            {
                 tracing::info!("removing the leftover volume {id}");
                 log_failure(self.keeper.delete(kind, id).await);
             }
-        }
-        for snapshot in kept.into_iter().filter(|snapshot| snapshot.is_transient()) {
-            log_failure(self.collect_transient(&snapshot.project, [snapshot.id]).await);
         }
         Ok(())
     }

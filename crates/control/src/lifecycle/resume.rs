@@ -27,6 +27,7 @@ impl Control {
                     );
                 };
                 control.require_resumable(&owned.sandbox, id).await?;
+                control.place(&project, Some(id)).await?;
                 let in_use = control.snapshot_locks.shared(id.clone()).await;
                 control.boot_owned(&mut owned, in_use).await?;
             }

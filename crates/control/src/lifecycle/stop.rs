@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forkyard_store::{
-    Batch, Durability, Keep, Project, SandboxRecord, SessionRecord, SnapshotRecord, Stop, Stopped,
+    Act, Batch, Durability, Keep, Project, SandboxRecord, SessionRecord, SnapshotRecord, Stop, Stopped,
 };
 use forkyard_wire::{
-    Code, CreationMethod, NetworkTransfer, SandboxStatus, SessionId, SnapshotOrigin, SnapshotReply,
+    Code, CreationMethod, NetworkTransfer, SandboxStatus, SessionId, Snapshot, SnapshotOrigin, SnapshotReply,
     StopReason, StopReply, check_expiration,
 };
 
@@ -28,10 +28,11 @@ impl Control {
         self.to_the_end(|control| async move {
             let mut owned = control.own_session(&project, &id).await?;
             control.stop_owned(&mut owned, StopReason::Requested, None).await?;
-            let snapshot = control.snapshot_made_by(&owned.session).await?.map(view::snapshot);
+            let (sandbox, session) = owned.unlock();
+            let snapshot = control.snapshot_made_by(&session).await?;
             Ok(StopReply {
-                session: view::session(owned.session),
-                sandbox: control.config.sandbox(owned.sandbox),
+                session: view::session(session),
+                sandbox: control.config.sandbox(sandbox),
                 snapshot,
             })
         })
@@ -58,32 +59,31 @@ impl Control {
                 lifetime: lifetime.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME),
             };
             control.stop_owned(&mut owned, StopReason::Snapshot, Some(keep)).await?;
-            let snapshot = control.snapshot_made_by(&owned.session).await?;
+            let (_, session) = owned.unlock();
+            let snapshot = control.snapshot_made_by(&session).await?;
             let snapshot =
                 snapshot.ok_or_else(|| Code::SandboxStopped.because("The session's disk is gone."))?;
-            Ok(SnapshotReply {
-                snapshot: view::snapshot(snapshot),
-                session: Some(view::session(owned.session)),
-            })
+            Ok(SnapshotReply { snapshot, session: Some(view::session(session)) })
         })
         .await
     }
 
-    /// Stops every session, then has the keeper give back all that it holds on the host.
-    pub async fn shut_down(self: &Arc<Self>) -> Result<usize> {
-        let sessions = self.store.unfinished_sessions().await?;
-        self.note_shutdown(&sessions).await;
+    /// Stops every session of this node, and says how many that was.
+    pub(crate) async fn stop_all(self: &Arc<Self>, why: Act) -> Result<usize> {
+        let sessions = self.store.unfinished_sessions(self.node()).await?;
+        for session in sessions.iter().filter(|session| session.stop.is_none()) {
+            self.note(&session.id, why.clone()).await;
+        }
         let stops = sessions.iter().map(|session| self.stop_if(session, |_| Some(StopReason::Requested)));
         let outcomes = futures_util::future::join_all(stops).await;
         self.idle().await;
-        self.keeper.release().await?;
         // A disk whose stop failed stays in the pool, and the next start-up tries again.
         outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         Ok(sessions.len())
     }
 
     /// Stops a session if `reason` finds one in its record as it then stands. Says whether it is over.
-    pub(super) async fn stop_if(
+    pub(crate) async fn stop_if(
         self: &Arc<Self>,
         session: &SessionRecord,
         reason: impl FnOnce(&SessionRecord) -> Option<StopReason>,
@@ -206,14 +206,14 @@ impl Control {
         Ok(Stopped { at: clock::now(), cpu_ms, transfer, snapshot: None })
     }
 
-    async fn record_stop(
-        &self,
+    pub(super) async fn record_stop(
+        self: &Arc<Self>,
         owned: &mut Owned,
         stopped: Stopped,
         snapshot: Option<&SnapshotRecord>,
     ) -> Result<()> {
         let Owned { sandbox, session, .. } = owned;
-        let mut batch = Batch::new();
+        let mut batch = Batch::new().free_drives_of(&session.id);
         for mut command in self.store.unfinished_commands(&session.id).await? {
             command.ending = Some(cut_short(&command, session.stop.map(|stop| stop.reason)));
             batch = batch.put(&command).command_ended(&sandbox.project, &sandbox.name, &command);
@@ -234,12 +234,18 @@ impl Control {
             (batch, durability) =
                 (batch.put(snapshot).snapshot_created(&sandbox.name, snapshot), Durability::Disk);
         }
-        Ok(self.store.commit(batch.put(sandbox).put(session).session_stopped(session), durability).await?)
+        let output = (session.node.as_ref() == self.node()).then(|| self.output_layer(session));
+        let layers =
+            snapshot.map(|snapshot| self.snapshot_layer(snapshot)).into_iter().chain(output).collect();
+        self.commit_with_layers(batch.put(sandbox).put(session).session_stopped(session), layers, durability)
+            .await
     }
 
-    async fn snapshot_made_by(&self, session: &SessionRecord) -> Result<Option<SnapshotRecord>> {
+    async fn snapshot_made_by(&self, session: &SessionRecord) -> Result<Option<Snapshot>> {
         match session.stopped.as_ref().and_then(|stopped| stopped.snapshot.as_ref()) {
-            Some(id) => Ok(self.store.get(id).await?),
+            Some(id) => {
+                self.report_snapshot(self.snapshot_record(&session.project, id).await?).await.map(Some)
+            }
             None => Ok(None),
         }
     }

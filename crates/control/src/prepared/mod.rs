@@ -161,7 +161,7 @@ impl Control {
     }
 
     /// Says whether there was a spare to make.
-    async fn restock(&self) -> bool {
+    async fn restock(self: &Arc<Self>) -> bool {
         let _working = self.prepared.working.lock().await;
         let (surplus, unmet) = {
             let mut shelf = lock(&self.prepared.shelf);
@@ -200,8 +200,8 @@ impl Control {
     }
 
     /// Gives the spare with the memory that it takes.
-    async fn prepare(&self, shape: &Shape) -> Result<(Spare, u64)> {
-        let _in_use = self.use_image(&shape.image).await?;
+    async fn prepare(self: &Arc<Self>, shape: &Shape) -> Result<(Spare, u64)> {
+        let _in_use = (self.use_image(&shape.image).await?, self.copy_of(&shape.image).await?);
         let image = self.image(&shape.image).await?;
         let authority = new_authority()?;
         let boot = Boot {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use forkyard_protocol::defuse;
-use forkyard_store::Project;
+use forkyard_store::{NodeRecord, Project};
 use forkyard_wire::{
     ApiError, Code, CommandRequest, Files, SandboxRequest, Session, Step, Template, TemplateReply,
     TemplateRequest, resolve_path,
@@ -40,8 +40,8 @@ impl Control {
         let sandbox = request.sandbox.unwrap_or_default();
         let (machine, _) = self.base(project, &sandbox).await?;
         let hash = self.sealer.fingerprint(&format!("{} {} {recipe}", project.id, machine.image));
-        let mut failure = self.build_locks.exclusive(hash.clone()).await;
-        if let Some(failure) = &*failure {
+        let mut turn = self.build_locks.exclusive(hash.clone()).await;
+        if let Some(failure) = &*turn.guard {
             return Err(failure.clone().into());
         }
         if let Some(built) = self.store.template_with_hash(&project.id, &hash).await? {
@@ -63,7 +63,7 @@ impl Control {
             deleted => drop(log_failure(deleted)),
         }
         if let Err(Error::Refused(refusal)) = &built {
-            *failure = Some(refusal.clone());
+            *turn.guard = Some(refusal.clone());
         }
         Ok(TemplateReply { template: built?, built: Some(true) })
     }
@@ -127,11 +127,18 @@ impl Control {
         self.write_files(project, &session.id, Some("/"), stream::iter([bytes])).await
     }
 
-    /// Deletes the sandboxes of the builds that the last server did not finish.
+    /// Deletes the sandboxes of the builds that the last server, or a lost node, did not finish.
     pub(crate) async fn remove_builders(self: &Arc<Self>) -> Result<()> {
         for project in self.store.all::<Project>().await? {
             for builder in self.store.sandboxes_with_prefix(&project.id, BUILDER_PREFIX).await? {
-                self.delete(project.clone(), builder.name, true).await?;
+                let node = self.session_record(&project, &builder.current_session).await?.node;
+                let is_anothers = match node.filter(|node| Some(node) != self.node()) {
+                    Some(node) => self.store.get::<NodeRecord>(&node).await?.is_some(),
+                    None => false,
+                };
+                if !is_anothers {
+                    self.delete(project.clone(), builder.name, true).await?;
+                }
             }
         }
         Ok(())

@@ -62,6 +62,7 @@ impl Control {
         snapshot: SnapshotId,
         hash: Option<String>,
     ) -> Result<Template> {
+        self.await_safe(&self.snapshot_record(&project.id, &snapshot).await?.id).await?;
         let id = TemplateRecord::id_of(&project.id, name);
         let _name = self.template_locks.exclusive(id.clone()).await;
         let before = match self.store.get::<TemplateRecord>(&id).await? {

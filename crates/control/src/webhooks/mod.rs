@@ -8,9 +8,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use forkyard_gateway::FetchError;
-use forkyard_store::{Batch, Durability, Project, WebhookRecord};
+use forkyard_store::{Batch, Notice, Project, Store, WebhookRecord};
 use forkyard_wire::{
-    ApiError, Code, DeliveryList, DeliveryQuery, NewWebhookReply, PageQuery, Webhook, WebhookId,
+    ApiError, Code, DeliveryList, DeliveryQuery, NewWebhookReply, PageQuery, ProjectId, Webhook, WebhookId,
     WebhookRequest,
 };
 use serde::{Deserialize, Serialize};
@@ -21,12 +21,24 @@ use self::courier::Courier;
 use self::signature::SigningKey;
 use crate::error::{Result, refuse};
 use crate::lists::{page_request, show};
+use crate::locks::ClusterLocks;
 use crate::{Control, clock};
 
 const MAX_WEBHOOKS: usize = 16;
 
-/// Also held while a webhook is made or deleted.
-pub(crate) type Couriers = Mutex<HashMap<WebhookId, AbortOnDropHandle<Infallible>>>;
+#[derive(Debug)]
+pub(crate) struct Couriers {
+    /// Absent while the deliveries are not this process's to make.
+    running: Mutex<Option<HashMap<WebhookId, AbortOnDropHandle<Infallible>>>>,
+    /// Held while a project's webhooks are counted and changed.
+    changing: ClusterLocks<ProjectId>,
+}
+
+impl Couriers {
+    pub fn new(store: &Store) -> Self {
+        Self { running: Mutex::default(), changing: ClusterLocks::new("webhooks", store) }
+    }
+}
 
 /// What a webhook's record keeps sealed.
 #[derive(Serialize, Deserialize)]
@@ -37,10 +49,20 @@ struct Target {
 
 impl Control {
     /// Carries on with the deliveries where the last server left them.
-    pub async fn start_webhooks(self: &Arc<Self>) -> Result<()> {
-        let mut couriers = self.couriers.lock().await;
-        for webhook in self.store.all::<WebhookRecord>().await? {
-            couriers.insert(webhook.id.clone(), Courier::start(self, webhook));
+    pub(crate) async fn start_webhooks(self: &Arc<Self>) -> Result<()> {
+        self.couriers.running.lock().await.get_or_insert_default();
+        self.muster_couriers().await
+    }
+
+    /// Has one courier for each webhook on record, and no other.
+    pub(crate) async fn muster_couriers(self: &Arc<Self>) -> Result<()> {
+        let Some(running) = &mut *self.couriers.running.lock().await else { return Ok(()) };
+        let webhooks = self.store.all::<WebhookRecord>().await?;
+        let mut former = std::mem::take(running);
+        for webhook in webhooks {
+            let id = webhook.id.clone();
+            let courier = former.remove(&id).unwrap_or_else(|| Courier::start(self, webhook));
+            running.insert(id, courier);
         }
         Ok(())
     }
@@ -59,7 +81,7 @@ impl Control {
         }
         self.admit().await?;
         self.to_the_end(|control| async move {
-            let mut couriers = control.couriers.lock().await;
+            let _changing = control.couriers.changing.exclusive(project.id.clone()).await;
             if control.store.webhooks(&project.id).await?.len() >= MAX_WEBHOOKS {
                 return refuse(
                     Code::BadRequest,
@@ -78,8 +100,7 @@ impl Control {
                 kinds,
                 created_at: clock::unique(),
             };
-            control.store.commit(Batch::new().put(&record), Durability::Disk).await?;
-            couriers.insert(record.id.clone(), Courier::start(&control, record.clone()));
+            control.announce(Batch::new().put(&record), Notice::Webhooks).await?;
             Ok(NewWebhookReply { webhook: control.show_webhook(record)?, secret: target.key.secret() })
         })
         .await
@@ -92,10 +113,9 @@ impl Control {
     /// Also cuts an attempt that is under way, and forgets its deliveries.
     pub async fn delete_webhook(self: &Arc<Self>, project: Project, id: WebhookId) -> Result<Webhook> {
         self.to_the_end(|control| async move {
-            let mut couriers = control.couriers.lock().await;
+            let _changing = control.couriers.changing.exclusive(project.id.clone()).await;
             let record = control.webhook_record(&project, &id).await?;
-            control.store.commit(Batch::new().remove(&record), Durability::Disk).await?;
-            couriers.remove(&id);
+            control.announce(Batch::new().remove(&record), Notice::Webhooks).await?;
             control.show_webhook(record)
         })
         .await

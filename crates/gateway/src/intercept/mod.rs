@@ -26,7 +26,7 @@ use tokio_rustls::TlsAcceptor;
 
 #[cfg(feature = "fuzz")]
 pub use self::message::{check, to_forwarder, to_origin};
-pub use self::upstream::Trust;
+pub use self::upstream::{Trust, roots};
 
 use self::exchange::Site;
 use self::socket::Metered;

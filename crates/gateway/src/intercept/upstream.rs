@@ -43,13 +43,16 @@ pub struct Trust {
     either: Arc<ClientConfig>,
 }
 
+pub fn roots(extra: &[String]) -> RootCertStore {
+    let extra = extra.iter().filter_map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()).ok());
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs.into_iter().chain(extra));
+    roots
+}
+
 impl Trust {
     pub fn load(extra: &[String]) -> Self {
-        let extra = extra.iter().filter_map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()).ok());
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            rustls_native_certs::load_native_certs().certs.into_iter().chain(extra),
-        );
+        let roots = roots(extra);
         if roots.is_empty() {
             tracing::warn!("the host trusts no certificate authority, so the gateway can verify no host");
         }

@@ -119,10 +119,18 @@ impl Container {
                 let descriptors = first.into_iter().chain(lent.into_iter().map(Ok));
                 Ok((invocation, descriptors.collect::<Result<_>>()?))
             }
-            Job::Unpack { image, stream } => {
+            Job::Fill { invocation, volume, image, stream } => {
                 let descriptors = vec![copy(*stream)?, copy(*stream)?, host::open_null()?.into()];
-                root::enter(root::data(image, identity)?)?;
-                Ok((Invocation::Unpack, descriptors))
+                let root = match image {
+                    Some(image) => {
+                        ids::assume_with_capabilities(plan.ids.root)?;
+                        let root = root::overlay(image, volume, false, identity)?;
+                        mounts::restrict(&root, mounts::INERT).map(|()| root)?
+                    }
+                    None => root::data(volume, identity)?,
+                };
+                root::enter(root)?;
+                Ok((invocation.clone(), descriptors))
             }
             Job::Inspect { views, stream } => views::furnish(views, *stream, plan.ids, identity),
         }
@@ -146,7 +154,7 @@ impl Container {
         plan.group.limit(limits)?;
         let identity = Identity::create(plan, || match plan.job {
             Job::Serve { make_disk, .. } => make_disk(),
-            Job::Unpack { .. } | Job::Inspect { .. } => Ok(()),
+            Job::Fill { .. } | Job::Inspect { .. } => Ok(()),
         })?;
         let place = if plan.kit().is_some() { Place::Work } else { Place::Agent };
         plan.group.divide(limits)?;
@@ -191,7 +199,7 @@ fn make_network(plan: &Plan<'_>, identity: &Identity) -> Result<Vec<OwnedFd>> {
             descriptors = vm::open_devices(network, plan.slot, accelerator)?;
             enter_empty()?;
         }
-        (Job::Unpack { .. } | Job::Inspect { .. }, _) => enter_empty()?,
+        (Job::Fill { .. } | Job::Inspect { .. }, _) => enter_empty()?,
     }
     descriptors.push(File::open("/proc/self/ns/net").step("open the network namespace")?.into());
     Ok(descriptors)

@@ -5,14 +5,14 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use forkyard_protocol::agent::Invocation;
-use forkyard_protocol::inspect::{AFTER, BEFORE, Side};
+use forkyard_protocol::inspect::{AFTER, BEFORE, Layering, Side};
 use rustix::fs::{CWD, Mode};
 use rustix::mount::MountAttrFlags;
 
 use super::identity::Identity;
 use super::mounts::{self, INERT, READ_ONLY};
 use super::root::{self, DISK, IMAGE, ROOT};
-use crate::error::{Result, Step};
+use crate::error::{Result, Step, other};
 use crate::host;
 use crate::ids::{self, SlotIds};
 use crate::views::{Layers, Views};
@@ -40,7 +40,12 @@ pub fn furnish(
             mount_side(&root, BEFORE, before, identity)?;
             mount_side(&root, AFTER, after, identity)?;
             mounts::restrict(&root, READ_ONLY)?;
-            (Invocation::Compare { same_image: before.image == after.image }, root)
+            let layering = match &before.image {
+                None => Layering::Bare,
+                image if *image == after.image => Layering::OneImage,
+                Some(_) => Layering::TwoImages,
+            };
+            (Invocation::Compare(layering), root)
         }
     };
     root::enter(root)?;
@@ -52,17 +57,24 @@ fn mount_side(root: &OwnedFd, side: Side, layers: &Layers, identity: &Identity) 
         rustix::fs::mkdirat(root, name, Mode::RWXU).step(format_args!("make the directory {name}"))?;
     }
     if let Some(snapshot) = &layers.snapshot {
-        root::mount_mapped(&snapshot.join(UPPER), &format!("{ROOT}/{}", side.layer), SEALED, identity)?;
+        let layer = if layers.image.is_some() { &snapshot.join(UPPER) } else { snapshot };
+        root::mount_mapped(layer, &format!("{ROOT}/{}", side.layer), SEALED, identity)?;
+    } else if layers.image.is_none() {
+        return Ok(());
     }
     mount_view(layers, &format!("{ROOT}/{}", side.view), identity).map(drop)
 }
 
 fn mount_view(layers: &Layers, target: &str, identity: &Identity) -> Result<OwnedFd> {
-    let Some(snapshot) = &layers.snapshot else {
-        return root::mount_mapped(&layers.image, target, SEALED, identity);
+    let (image, snapshot) = match (&layers.image, &layers.snapshot) {
+        (Some(image), Some(snapshot)) => (image, snapshot),
+        (Some(alone), None) | (None, Some(alone)) => {
+            return root::mount_mapped(alone, target, SEALED, identity);
+        }
+        (None, None) => return Err(other("the view is of nothing")),
     };
     // A second view's layers cover the first's, of which its overlay has its own copies by then.
-    root::mount_mapped(&layers.image, IMAGE, SEALED, identity)?;
+    root::mount_mapped(image, IMAGE, SEALED, identity)?;
     root::mount_mapped(snapshot, DISK, SEALED, identity)?;
     let options = [
         &format!("lowerdir={DISK}/{UPPER}:{IMAGE}"),

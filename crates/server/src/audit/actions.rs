@@ -31,7 +31,7 @@ fn shows_only_records(path: &[&str]) -> bool {
         path,
         ["sandboxes" | "sessions" | "snapshots" | "drives" | "templates" | "teams" | "projects"]
             | ["sandboxes" | "sessions" | "snapshots" | "drives" | "templates" | "teams" | "projects", _]
-            | ["user" | "project" | "keys" | "secrets" | "network-ceiling" | "pool" | "audit"]
+            | ["user" | "project" | "keys" | "secrets" | "network-ceiling" | "pool" | "audit" | "nodes"]
             | ["images" | "pulls" | "registry-logins"]
             | ["sessions", _, "cmd" | "ports" | "connections" | "processes" | "usage"]
             | ["sessions", _, "cmd" | "commands", _]

@@ -18,6 +18,7 @@ use http_body::Body as _;
 pub use self::actions::of_tool;
 use crate::Shared;
 use crate::arrival::Arrival;
+use crate::link::Detour;
 use crate::observe::method_of;
 
 pub async fn record(
@@ -49,6 +50,9 @@ pub async fn record(
     request.extensions_mut().insert(trail.clone());
 
     let response = next.run(request).await;
+    if response.extensions().get::<Detour>().is_some() {
+        trail.pass_on();
+    }
     let outcome = match response.status() {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => AuditOutcome::Denied,
         status if status.is_client_error() || status.is_server_error() => AuditOutcome::Failed,

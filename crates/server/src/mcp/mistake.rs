@@ -48,7 +48,9 @@ fn next_step(code: Code) -> &'static str {
         }
         Code::CommandNotFoundOrExited => "Call wait_command to see how it ended.",
         Code::ExecutableNotFound => "Set `shell` to one that the image has, such as sh.",
-        Code::InternalError => "Try once more, and then tell the user that the server has a fault.",
+        Code::InternalError | Code::Unavailable => {
+            "Try once more, and then tell the user that the server has a fault."
+        }
         _ => "Correct what the message names, and call again.",
     }
 }

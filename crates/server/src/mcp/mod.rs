@@ -33,6 +33,7 @@ use utoipa_axum::routes;
 
 use self::mistake::Mistake;
 use crate::auth::{Acting, Audited, Caller};
+use crate::error::Failure;
 use crate::extract::Body;
 use crate::{Shared, audit};
 
@@ -70,7 +71,16 @@ async fn serve(
     // Parsed here first, for the limits on size and structure that every body has.
     Body(message): Body<Value>,
 ) -> Response {
-    let tools = Tools { control, project, actor, trail };
+    // A tool's failure is text for the model, so the request must be on the right node before one is called.
+    let went = match message["params"]["arguments"]["sandbox"].as_str() {
+        _ if message["params"]["name"] == "create_sandbox" => control.place(&project, None).await,
+        Some(name) => control.go_to_sandbox(&project, name).await,
+        None => Ok(()),
+    };
+    if let Err(refusal) = went {
+        return Failure::from(refusal).into_response();
+    }
+    let tools = Tools { control, project: Project { is_placed: true, ..project }, actor, trail };
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)

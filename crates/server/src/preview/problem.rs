@@ -1,14 +1,17 @@
 //! Why a preview gives no page, in the form that Vercel gives it. No text of the guest's is in it.
 
+use axum::Extension;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderName, StatusCode};
 use axum::response::{IntoResponse, Response};
 use forkyard_control::Error;
-use forkyard_wire::Code;
+use forkyard_wire::{Code, NodeId};
+
+use crate::link::Detour;
 
 const ERROR_HEADER: HeaderName = HeaderName::from_static("x-vercel-error");
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Problem {
     NotFound,
     NeedsLink,
@@ -20,6 +23,7 @@ pub enum Problem {
     BadResponse,
     NoResponse,
     Internal,
+    Elsewhere(NodeId),
 }
 
 impl From<Error> for Problem {
@@ -28,6 +32,9 @@ impl From<Error> for Problem {
             tracing::error!("{}", error.chain());
             return Self::Internal;
         };
+        if let Some(node) = refusal.elsewhere {
+            return Self::Elsewhere(node);
+        }
         match refusal.code {
             Code::SandboxStopped | Code::SandboxStopping | Code::SandboxSnapshotting => Self::Stopped,
             Code::NoCapacity | Code::SandboxLimitReached => Self::Busy,
@@ -41,7 +48,7 @@ impl From<Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         use StatusCode as Status;
-        let (status, code, message) = match self {
+        let (status, code, message) = match &self {
             Self::NotFound => {
                 (Status::NOT_FOUND, "SANDBOX_NOT_FOUND", "There is no preview at this address.")
             }
@@ -73,12 +80,21 @@ impl IntoResponse for Problem {
             Self::NoResponse => {
                 (Status::GATEWAY_TIMEOUT, "SANDBOX_TIMEOUT", "The sandbox did not respond in time.")
             }
+            Self::Elsewhere(_) => {
+                (Status::SERVICE_UNAVAILABLE, "SANDBOX_UNREACHABLE", "The sandbox's node cannot be reached.")
+            }
             Self::Internal => {
                 (Status::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR", "The server failed. Its log has the cause.")
             }
         };
+        let detour = if let Self::Elsewhere(node) = self { Some(Extension(Detour(node))) } else { None };
         // Browsers would otherwise remember a 404 or a 410 after the sandbox has come back.
-        (status, [(ERROR_HEADER, code), (CACHE_CONTROL, "no-store")], format!("{message}\n\n{code}\n"))
+        (
+            status,
+            detour,
+            [(ERROR_HEADER, code), (CACHE_CONTROL, "no-store")],
+            format!("{message}\n\n{code}\n"),
+        )
             .into_response()
     }
 }

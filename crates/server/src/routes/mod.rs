@@ -8,6 +8,7 @@ mod explain;
 mod files;
 mod images;
 mod inspect;
+mod nodes;
 mod pool;
 mod ports;
 mod project;
@@ -50,6 +51,7 @@ pub fn all() -> Routes {
         .merge(state::routes())
         .merge(templates::routes())
         .merge(drives::routes())
+        .merge(nodes::routes())
         .merge(pool::routes())
         .merge(ports::routes())
         .merge(terminals::routes())

@@ -1,17 +1,10 @@
 //! Bringing the schema up to date.
 
-use aws_lc_rs::digest::{Digest, SHA384, digest};
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::Error;
+use crate::migration::{self, Applied, Migration, migrations};
 
-macro_rules! migrations {
-    ($($name:literal),* $(,)?) => {
-        [$(Migration { name: $name, sql: include_str!(concat!("../../migrations/", $name, ".sql")) }),*]
-    };
-}
-
-/// The first is version 1.
 const MIGRATIONS: &[Migration] = &migrations![
     "0001_records",
     "0002_state",
@@ -24,6 +17,7 @@ const MIGRATIONS: &[Migration] = &migrations![
     "0009_record",
     "0010_families",
     "0011_indexes",
+    "0012_claims",
 ];
 
 /// The table's name and shape are part of the format: by it every release knows a schema that is too new.
@@ -36,30 +30,12 @@ const HISTORY: &str = "CREATE TABLE IF NOT EXISTS _sqlx_migrations (
     execution_time BIGINT NOT NULL
 )";
 
-struct Migration {
-    name: &'static str,
-    sql: &'static str,
-}
-
-struct Applied {
-    version: i64,
-    success: bool,
-    checksum: Vec<u8>,
-}
-
 /// Changes nothing unless the database's history is a beginning of this release's.
 pub(super) fn run(connection: &mut Connection) -> Result<(), Error> {
     let failed = |error: rusqlite::Error| Error::Migrate(error.into());
     let history = history(connection).map_err(failed)?;
-    let mut known = (1..).zip(MIGRATIONS);
-    for applied in history {
-        let (version, migration) = known.next().ok_or(Error::Newer(applied.version))?;
-        if applied.version != version || !applied.success || applied.checksum != migration.checksum().as_ref()
-        {
-            return Err(Error::Diverged(version));
-        }
-    }
-    known.try_for_each(|(version, migration)| migration.apply(version, connection)).map_err(failed)
+    let due = migration::due(MIGRATIONS, history)?;
+    due.into_iter().try_for_each(|(version, migration)| migration.apply(version, connection)).map_err(failed)
 }
 
 fn history(connection: &Connection) -> rusqlite::Result<Vec<Applied>> {
@@ -73,10 +49,6 @@ fn history(connection: &Connection) -> rusqlite::Result<Vec<Applied>> {
 }
 
 impl Migration {
-    fn checksum(&self) -> Digest {
-        digest(&SHA384, self.sql.as_bytes())
-    }
-
     fn apply(&self, version: i64, connection: &mut Connection) -> rusqlite::Result<()> {
         let description = self.name.split_once('_').map_or(self.name, |(_, description)| description);
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -84,7 +56,7 @@ impl Migration {
         transaction.execute(
             "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
             VALUES (?, ?, TRUE, ?, -1)",
-            (version, description, self.checksum().as_ref()),
+            (version, description, self.checksum()),
         )?;
         transaction.commit()
     }

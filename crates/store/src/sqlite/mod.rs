@@ -1,4 +1,4 @@
-//! The database, in SQLite. Nothing outside this module knows the driver.
+//! The database, in SQLite. Nothing outside this module uses the driver.
 //!
 //! Waking another thread costs more than most statements do, so each kind of work goes no further
 //! from its caller than it must:
@@ -18,9 +18,9 @@ mod readers;
 mod spare;
 mod writer;
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::{io, panic};
 
 use rusqlite::ffi::{SQLITE_FULL, SQLITE_IOERR_SHMSIZE};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -32,18 +32,7 @@ use self::log::Log;
 use self::readers::Readers;
 use self::writer::Writer;
 use crate::statement::{Row, Statement};
-use crate::{Durability, Error};
-
-/// Why the database did not do as it was asked.
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("a column does not have the type that its query expects")]
-    Mistyped,
-}
+use crate::{Durability, Error, Fault};
 
 impl Fault {
     pub(crate) fn is_disk_full(&self) -> bool {
@@ -143,10 +132,5 @@ impl Database {
 }
 
 async fn on_blocking_pool<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match task::spawn_blocking(work).await.map_err(task::JoinError::try_into_panic) {
-        Ok(outcome) => outcome,
-        Err(Ok(payload)) => panic::resume_unwind(payload),
-        // Only a runtime that is shutting down cancels the work, and it drops the caller next.
-        Err(Err(_cancelled)) => std::future::pending().await,
-    }
+    crate::joined(task::spawn_blocking(work)).await
 }

@@ -70,13 +70,13 @@ async fn sessions_and_commands_are_unfinished_until_their_end_is_recorded() {
     let mut session = session(&sandbox);
     let (running, mut ended) = (command(&session), command(&session));
     fixture.commit(Batch::new().put(&sandbox).put(&session).put(&running).put(&ended)).await;
-    assert_eq!(ids(&store.unfinished_sessions().await.unwrap()), ids([&session]));
+    assert_eq!(ids(&store.unfinished_sessions(None).await.unwrap()), ids([&session]));
 
     ended.ending = from(json!({ "reason": "exit", "exit_code": 0, "duration_ms": 1 }));
     session.stopped = from(json!({ "at": 2, "cpu_ms": 0, "transfer": { "ingress": 0, "egress": 0 } }));
     fixture.commit(Batch::new().put(&ended).put(&session)).await;
     assert_eq!(ids(&store.unfinished_commands(&session.id).await.unwrap()), ids([&running]));
-    assert!(store.unfinished_sessions().await.unwrap().is_empty());
+    assert!(store.unfinished_sessions(None).await.unwrap().is_empty());
 }
 
 #[tokio::test]

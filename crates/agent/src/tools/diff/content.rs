@@ -31,7 +31,8 @@ pub fn is_same(before: &File, after: &File) -> io::Result<bool> {
     Ok(true)
 }
 
-fn next_data(file: &File, offset: u64, size: u64) -> io::Result<u64> {
+/// Where the next data is, or `size` if there is none.
+pub fn next_data(file: &File, offset: u64, size: u64) -> io::Result<u64> {
     match rustix::fs::seek(file, SeekFrom::Data(offset)) {
         Err(Errno::NXIO) => Ok(size),
         found => Ok(found?),

@@ -1,87 +1,42 @@
 //! Compares two views, at a cost that follows what differs.
-//!
-//! Only the views decide what is reported. Two things spare most of them from being looked at:
-//!
-//! - The [candidates], from a send stream, say where the two snapshots' layers may differ. Elsewhere the
-//!   layers are alike, and so are the views.
-//! - Within a candidate that is taken whole, an entry that neither layer has comes from the image. If it
-//!   is the same inode of the same image on both sides, all beneath it is alike too. In a directory that
-//!   was renamed or made opaque no entry is, so that one is walked whole.
 
 mod candidates;
 mod content;
 mod links;
+mod pair;
 mod patch;
 mod stream;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
 
-use forkyard_protocol::inspect::{AFTER, BEFORE, Change, Compare, Ending, Entry, Kind, Side};
+use forkyard_protocol::inspect::{Change, Ending, Entry, Kind};
 use forkyard_protocol::{MAX_PATH_BYTES, Name};
 
-use self::candidates::Candidates;
+pub use self::candidates::Candidates;
+pub use self::content::{is_same, next_data};
+pub use self::pair::{Both, Pair, Place, both};
 use self::patch::Patcher;
 use super::frames::Report;
-use super::tree::{Directory, cannot_do, join};
+use super::tree::{cannot_do, join};
 use crate::refusal::Result;
 
-/// Something of the first side, and the same of the second.
-type Both<T> = [T; 2];
-
-pub fn compare(
-    root: &Path,
-    same_image: bool,
-    send_stream: impl Read,
-    question: &Compare,
-    output: impl Write,
-) -> Result<Ending> {
-    let top = Name(b"/".to_vec());
-    let places = both([BEFORE, AFTER], |side| Place::top(root, side)).map_err(cannot_do("open", &top))?;
-    let mut candidates = stream::candidates(send_stream).unwrap_or(Candidates::Whole);
-    for layer in places.iter().flat_map(|place| &place.layer) {
-        links::add_other_names(layer, &mut candidates).map_err(cannot_do("find hard links in", &top))?;
-    }
-    let patcher = question.patches.then(Patcher::new);
-    let mut walk = Walk { same_image, patcher, report: Report::new(output), too_deep: false };
-    walk.visit(&places, &Name(b".".to_vec()), &top, &candidates, &question.beneath)?;
+pub fn report(pair: &Pair, beneath: &[Name], patches: bool, output: impl Write) -> Result<Ending> {
+    let mut walk =
+        Walk { pair, patcher: patches.then(Patcher::new), report: Report::new(output), too_deep: false };
+    walk.visit(&pair.tops, &Name(b".".to_vec()), &Name(b"/".to_vec()), &pair.candidates, beneath)?;
     Ok(Ending { truncated: walk.too_deep || walk.report.has_overflowed() })
 }
 
-/// One path in a view and in its layer, where those have a directory.
-struct Place {
-    view: Option<Directory>,
-    layer: Option<Directory>,
-}
-
-impl Place {
-    fn top(root: &Path, side: Side) -> io::Result<Self> {
-        let open = |name| Directory::open(&root.join(name)).map(Some);
-        Ok(Self { view: open(side.view)?, layer: open(side.layer)? })
-    }
-
-    fn enter(&self, name: &Name) -> io::Result<Self> {
-        let enter =
-            |parent: &Option<Directory>| parent.as_ref().map_or(Ok(None), |parent| parent.enter(name));
-        Ok(Self { view: enter(&self.view)?, layer: enter(&self.layer)? })
-    }
-
-    fn entry(&self, name: &Name) -> io::Result<Option<Entry>> {
-        let Some(view) = &self.view else { return Ok(None) };
-        view.status(name)?.map(|status| view.describe(name, &status)).transpose()
-    }
-}
-
-struct Walk<W> {
-    same_image: bool,
+struct Walk<'a, W> {
+    pair: &'a Pair,
     patcher: Option<Patcher>,
     report: Report<W>,
     /// A path was too long to be visited.
     too_deep: bool,
 }
 
-impl<W: Write> Walk<W> {
+impl<W: Write> Walk<'_, W> {
     /// Compares the entry `name` of two directories, and what is beneath it. Nothing is reported until
     /// the names in `ahead` have been followed.
     fn visit(
@@ -103,10 +58,9 @@ impl<W: Write> Walk<W> {
         }
         let candidates = if directories == 2 { candidates } else { &Candidates::Whole };
         let places = both(parents.each_ref(), |parent| parent.enter(name)).map_err(&failed)?;
-        let names = match (ahead.first(), candidates) {
-            (Some(next), _) => BTreeSet::from([next.clone()]),
-            (None, Candidates::Named(children)) => children.keys().cloned().collect(),
-            (None, Candidates::Whole) => self.names_that_may_differ(&places).map_err(&failed)?,
+        let names = match ahead.first() {
+            Some(next) => BTreeSet::from([next.clone()]),
+            None => self.pair.names_that_may_differ(&places, candidates).map_err(&failed)?,
         };
         for name in &names {
             let path = join(path, name);
@@ -121,19 +75,6 @@ impl<W: Write> Walk<W> {
         Ok(())
     }
 
-    fn names_that_may_differ(&self, places: &Both<Place>) -> io::Result<BTreeSet<Name>> {
-        let list =
-            |directory: &Option<Directory>| directory.as_ref().map_or(Ok(BTreeMap::new()), Directory::names);
-        let [before, after] = both(places.each_ref(), |place| list(&place.view))?;
-        let layers = both(places.each_ref(), |place| list(&place.layer))?;
-        let is_shared = |name: &Name| {
-            self.same_image
-                && before.get(name) == after.get(name)
-                && !layers.iter().any(|layer| layer.contains_key(name))
-        };
-        Ok(before.keys().chain(after.keys()).filter(|name| !is_shared(name)).cloned().collect())
-    }
-
     fn report_change(
         &mut self,
         parents: &Both<Place>,
@@ -146,7 +87,7 @@ impl<W: Write> Walk<W> {
             parents[side].view.as_ref().filter(|_| is_file).map(|view| view.file(name)).transpose()
         })?;
         let content_differs = match &files {
-            [Some(before), Some(after)] => !content::is_same(before, after)?,
+            [Some(before), Some(after)] => !is_same(before, after)?,
             [before, after] => before.is_some() || after.is_some(),
         };
         let [before, after] = entries;
@@ -159,8 +100,4 @@ impl<W: Write> Walk<W> {
         };
         self.report.add(&Change { path: path.clone(), before, after, patch })
     }
-}
-
-fn both<T, U>([before, after]: Both<T>, apply: impl Fn(T) -> io::Result<U>) -> io::Result<Both<U>> {
-    Ok([apply(before)?, apply(after)?])
 }

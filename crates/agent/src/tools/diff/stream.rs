@@ -7,7 +7,6 @@
 use std::io::Read;
 
 use forkyard_protocol::MAX_PATH_BYTES;
-use forkyard_protocol::inspect::LAYER_IN_SNAPSHOT;
 
 use super::candidates::Candidates;
 
@@ -39,7 +38,8 @@ mod attribute {
 const STEERING_ATTRIBUTES: [&[u8]; 2] = [b"trusted.overlay.opaque", b"trusted.overlay.redirect"];
 
 /// Gives `None` for a stream that is empty, cut short, malformed or too long to be of use.
-pub fn candidates(mut stream: impl Read) -> Option<Candidates> {
+/// `within` is the directory that holds the layer, unless the whole snapshot is one.
+pub fn candidates(mut stream: impl Read, within: Option<&str>) -> Option<Candidates> {
     take(&mut stream).filter(|header| header == HEADER)?;
     let (mut candidates, mut nodes, mut body) = (Candidates::ITSELF, 0, Vec::new());
     while nodes <= MAX_NODES {
@@ -52,14 +52,19 @@ pub fn candidates(mut stream: impl Read) -> Option<Candidates> {
         match command {
             command::END => return Some(candidates),
             command::SNAPSHOT => {}
-            _ => nodes += note(&mut candidates, command, &attributes(&body)?)?,
+            _ => nodes += note(&mut candidates, command, &attributes(&body)?, within)?,
         }
     }
     None
 }
 
 /// Adds the paths that a command touches, and says how many nodes that took.
-fn note(candidates: &mut Candidates, command: u16, attributes: &[(u16, &[u8])]) -> Option<usize> {
+fn note(
+    candidates: &mut Candidates,
+    command: u16,
+    attributes: &[(u16, &[u8])],
+    within: Option<&str>,
+) -> Option<usize> {
     let whole = match command {
         command::SET_XATTR | command::REMOVE_XATTR => {
             STEERING_ATTRIBUTES.iter().any(|name| attributes.contains(&(attribute::XATTR_NAME, name)))
@@ -78,8 +83,8 @@ fn note(candidates: &mut Candidates, command: u16, attributes: &[(u16, &[u8])]) 
         if path.len() > MAX_PATH_BYTES {
             return None;
         }
-        let mut names = path.split(|byte| *byte == b'/');
-        if names.next() == Some(LAYER_IN_SNAPSHOT.as_bytes()) {
+        let mut names = path.split(|byte| *byte == b'/').filter(|name| !name.is_empty());
+        if within.is_none_or(|layer| names.next() == Some(layer.as_bytes())) {
             nodes += candidates.add(names, whole);
         }
     }
@@ -125,6 +130,10 @@ mod tests {
             stream.extend([&command.to_le_bytes()[..], &[0; 4], &body].concat());
         }
         stream
+    }
+
+    fn candidates(stream: &[u8]) -> Option<Candidates> {
+        super::candidates(stream, Some("upper"))
     }
 
     fn sample() -> Vec<u8> {

@@ -28,8 +28,8 @@ pub fn routes() -> Routes {
 
 /// Get the key's own project, with its settings, quotas and usage.
 #[utoipa::path(get, path = "/forkyard/v1/project", responses((status = OK, body = ProjectReply)))]
-async fn get(State(control): State<Shared>, Extension(project): Caller) -> Json<ProjectReply> {
-    Json(control.project(project))
+async fn get(State(control): State<Shared>, Extension(project): Caller) -> Answer<ProjectReply> {
+    Ok(Json(control.project(project).await?))
 }
 
 /// Change the settings and quotas of the key's own project.

@@ -1,0 +1,139 @@
+//! Carries out the steps of one layer after another. The tool's root is the tree, so no name leads out of it.
+
+use std::fs::File;
+use std::io::{self, BufRead, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use forkyard_protocol::Name;
+use forkyard_protocol::agent::RefusalKind;
+use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
+use rustix::io::Errno;
+
+use super::{Rights, Step, attributes};
+use crate::message;
+use crate::refusal::{Result, cannot};
+use crate::tools::tree::Directory;
+
+const PRIVATE: Mode = Mode::RWXU;
+
+pub fn replay(root: &Path, mut input: impl BufRead) -> Result<()> {
+    let failed = |cause: io::Error| cannot(RefusalKind::File, "apply a layer", cause);
+    while !input.fill_buf().map_err(failed)?.is_empty() {
+        let mut tree = Tree { entered: vec![Directory::open(root).map_err(failed)?], file: None };
+        while !tree.entered.is_empty() {
+            tree.take(message::read_line_blocking(&mut input)?, &mut input).map_err(failed)?;
+        }
+    }
+    Ok(())
+}
+
+struct Tree {
+    /// From the top down to the current directory.
+    entered: Vec<Directory>,
+    file: Option<File>,
+}
+
+impl Tree {
+    fn take(&mut self, step: Step, input: &mut impl Read) -> io::Result<()> {
+        let here = self.entered.last().ok_or(ErrorKind::InvalidData)?;
+        match step {
+            Step::Enter(name) => {
+                if here.enter(&name)?.is_none() {
+                    remove(here, &name)?;
+                    rustix::fs::mkdirat(here, name.as_path(), PRIVATE)?;
+                }
+                self.entered.push(enter(here, &name)?);
+            }
+            Step::Leave(rights) => {
+                set_rights(&File::from(here.as_fd().try_clone_to_owned()?), &rights)?;
+                self.entered.pop();
+            }
+            Step::Remove(name) => remove(here, &name)?,
+            Step::Open { name, kept, size } => {
+                let mut flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                if !kept {
+                    remove(here, &name)?;
+                    flags |= OFlags::CREATE | OFlags::EXCL;
+                }
+                self.file
+                    .insert(rustix::fs::openat(here, name.as_path(), flags, PRIVATE)?.into())
+                    .set_len(size)?;
+            }
+            Step::Write { offset, length } => {
+                // One that is cut short shows when the next step cannot be read.
+                let mut block = Vec::new();
+                input.take(length).read_to_end(&mut block)?;
+                self.file.as_ref().ok_or(ErrorKind::InvalidData)?.write_all_at(&block, offset)?;
+            }
+            Step::Close(rights) => set_rights(&self.file.take().ok_or(ErrorKind::InvalidData)?, &rights)?,
+            Step::Link { name, to } => {
+                let (target, parents) = to.split_last().ok_or(ErrorKind::InvalidData)?;
+                let top = enter(&self.entered[0], &Name(b".".to_vec()))?;
+                let parent = parents.iter().try_fold(top, |directory, name| enter(&directory, name))?;
+                remove(here, &name)?;
+                rustix::fs::linkat(parent, target.as_path(), here, name.as_path(), AtFlags::empty())?;
+            }
+            Step::Symlink { name, target, rights } => {
+                remove(here, &name)?;
+                rustix::fs::symlinkat(target.as_path(), here, name.as_path())?;
+                set_owner_and_time(here, &name, &rights)?;
+            }
+            Step::Special { name, rights } => {
+                remove(here, &name)?;
+                rustix::fs::mknodat(
+                    here,
+                    name.as_path(),
+                    FileType::from_raw_mode(rights.mode.into()),
+                    PRIVATE,
+                    0,
+                )?;
+                set_owner_and_time(here, &name, &rights)?;
+                rustix::fs::chmodat(here, name.as_path(), rights.permissions(), AtFlags::empty())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Rights {
+    fn permissions(&self) -> Mode {
+        Mode::from_raw_mode(self.mode.into())
+    }
+
+    fn times(&self) -> Timestamps {
+        let time = Timespec { tv_sec: self.modified.0, tv_nsec: self.modified.1.into() };
+        Timestamps { last_access: time, last_modification: time }
+    }
+}
+
+fn enter(directory: &Directory, name: &Name) -> io::Result<Directory> {
+    directory.enter(name)?.ok_or_else(|| ErrorKind::NotADirectory.into())
+}
+
+fn remove(directory: &Directory, name: &Name) -> io::Result<()> {
+    match rustix::fs::unlinkat(directory, name.as_path(), AtFlags::empty()) {
+        Err(Errno::NOENT) => Ok(()),
+        Err(Errno::ISDIR) => {
+            let inner = enter(directory, name)?;
+            inner.names()?.keys().try_for_each(|name| remove(&inner, name))?;
+            Ok(rustix::fs::unlinkat(directory, name.as_path(), AtFlags::REMOVEDIR)?)
+        }
+        outcome => Ok(outcome?),
+    }
+}
+
+/// A change of owner clears setuid bits and file capabilities, so it comes first.
+fn set_rights(file: &File, rights: &Rights) -> io::Result<()> {
+    std::os::unix::fs::fchown(file, Some(rights.uid), Some(rights.gid))?;
+    attributes::write(file, &rights.attributes)?;
+    rustix::fs::fchmod(file, rights.permissions())?;
+    Ok(rustix::fs::futimens(file, &rights.times())?)
+}
+
+fn set_owner_and_time(directory: &Directory, name: &Name, rights: &Rights) -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(rights.uid), Gid::from_raw(rights.gid));
+    rustix::fs::chownat(directory, name.as_path(), Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+    rustix::fs::utimensat(directory, name.as_path(), &rights.times(), AtFlags::SYMLINK_NOFOLLOW)
+}

@@ -1,0 +1,146 @@
+//! Holding a lease, and ending when that is no longer sure.
+//!
+//! The others may take a lease away once its whole length has passed since its last renewal. Its holder
+//! gives up after three quarters of that, counted from before it asked. The database refuses its commits
+//! in any case, so no record depends on the two clocks agreeing.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use forkyard_store::{NodeRecord, Store};
+use forkyard_wire::{NodeId, NodeState};
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::NodeConfig;
+use crate::command::or_absent;
+use crate::error::{During, Result, log_failure};
+use crate::keeper::Keeper;
+use crate::locks::lock;
+
+/// In the server's directory: the id under which it last joined.
+pub const NODE_FILE: &str = "node";
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+const HALT_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct Lease {
+    store: Store,
+    length: Duration,
+    record: Mutex<NodeRecord>,
+    /// Since when every renewal has succeeded.
+    steady_since: Mutex<Instant>,
+    given_up: CancellationToken,
+}
+
+impl Lease {
+    /// Keeps the node's last id if it has not been expelled, and with that its sessions.
+    pub async fn take(
+        store: &Store,
+        config: &NodeConfig,
+        directory: &Path,
+        keeper: Arc<Keeper>,
+    ) -> Result<Arc<Self>> {
+        let last = or_absent(fs::read_to_string(directory.join(NODE_FILE))).during("read the node's id")?;
+        let (name, address, asked) = (config.name.clone(), config.address, Instant::now());
+        let id = last.trim().parse().unwrap_or_else(|_| NodeId::random());
+        let mut record = NodeRecord { id, name, address, state: NodeState::Starting, running: 0, load: 0 };
+        if !store.join(&record, config.lease, true).await? {
+            record.id = NodeId::random();
+            remember(directory, &record.id).during("write the node's id")?;
+            store.join(&record, config.lease, false).await?;
+        }
+        tracing::info!("this is {} of the cluster", record.id);
+        let lease = Arc::new(Self {
+            store: store.clone(),
+            length: config.lease,
+            record: record.into(),
+            steady_since: asked.into(),
+            given_up: CancellationToken::new(),
+        });
+        let held = Arc::clone(&lease);
+        tokio::spawn(async move {
+            if held.given_up.run_until_cancelled(held.hold(asked)).await.is_some() {
+                held.fence(&keeper).await;
+            }
+        });
+        Ok(lease)
+    }
+
+    pub fn record(&self) -> NodeRecord {
+        lock(&self.record).clone()
+    }
+
+    /// The others learn of it at the next renewal.
+    pub fn note_load(&self, running: u32, load: u32) {
+        let mut record = lock(&self.record);
+        (record.running, record.load) = (running, load);
+    }
+
+    pub async fn enter_state(&self, state: NodeState) {
+        lock(&self.record).state = state;
+        // If this fails, the next renewal says it.
+        let _ = timeout(self.length / 4, self.store.renew(&self.record(), self.length)).await;
+    }
+
+    /// Whether the database has been within reach for so long that every live node has renewed since.
+    pub fn is_steady(&self) -> bool {
+        lock(&self.steady_since).elapsed() > self.length
+    }
+
+    pub async fn give_up(&self) -> Result<()> {
+        self.given_up.cancel();
+        Ok(self.store.leave().await?)
+    }
+
+    /// Returns when the lease is lost, or may be.
+    async fn hold(&self, mut renewed: Instant) {
+        loop {
+            let (asked, sure_until) = (Instant::now(), renewed + self.length * 3 / 4);
+            if asked >= sure_until {
+                return;
+            }
+            match timeout_at(
+                sure_until.min(asked + self.length / 4),
+                self.store.renew(&self.record(), self.length),
+            )
+            .await
+            {
+                Ok(Ok(true)) => {
+                    renewed = asked;
+                    sleep(self.length / 10).await;
+                }
+                Ok(Ok(false)) => return,
+                Ok(Err(_)) | Err(_) => {
+                    *lock(&self.steady_since) = Instant::now();
+                    sleep(RETRY_AFTER).await;
+                }
+            }
+        }
+    }
+
+    /// Ends the process from here, since whatever else it is doing may be waiting for the database.
+    /// What that leaves is what a crash leaves, and the disks stay for the next start.
+    async fn fence(&self, keeper: &Keeper) -> ! {
+        self.store.renounce();
+        tracing::error!("this node could not renew its lease, so it stops its sandboxes and ends");
+        let halt_all = async {
+            let (taken, _) = log_failure(keeper.slots().await).unwrap_or_default();
+            join_all(taken.into_iter().map(async |slot| log_failure(keeper.halt(slot).await))).await;
+        };
+        let _ = timeout(HALT_PATIENCE, halt_all).await;
+        std::process::exit(1)
+    }
+}
+
+fn remember(directory: &Path, id: &NodeId) -> std::io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+    writeln!(draft, "{id}")?;
+    draft.as_file().sync_all()?;
+    draft.persist(directory.join(NODE_FILE))?;
+    fs::File::open(directory)?.sync_all()
+}

@@ -1,0 +1,128 @@
+//! Being one node of several.
+//!
+//! PostgreSQL holds the records, the leases and the locks, and the bucket holds the [layers](crate::layers).
+//! A node owns only its unfinished sessions, and the layers that it has yet to store. A call that needs
+//! another node's fails with that node's name, before it has had any effect, and the server sends it there.
+
+mod chores;
+mod drain;
+mod key;
+mod lease;
+mod members;
+mod notices;
+mod placement;
+mod relocate;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forkyard_store::{Address, Sealer, SessionRecord, Store};
+use forkyard_wire::{ApiError, Code, NodeId};
+use tokio::sync::RwLock;
+
+pub use self::key::ClusterKey;
+use self::lease::Lease;
+pub use self::lease::NODE_FILE;
+use self::members::Members;
+pub use self::members::Peer;
+pub use self::relocate::Moved;
+use crate::Control;
+use crate::error::{Error, Result, log_failure};
+use crate::keeper::Keeper;
+use crate::layers::{Bucket, Layers};
+
+/// What all of a cluster's nodes are given alike.
+#[derive(Debug)]
+pub struct ClusterAccess {
+    pub database: Address,
+    pub bucket: Bucket,
+    pub key: ClusterKey,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeConfig {
+    pub name: String,
+    pub address: SocketAddr,
+    pub lease: Duration,
+    /// How many running sandboxes make it full.
+    pub capacity: u32,
+    pub cache_budget: u64,
+    /// Whether a stop answers only once its snapshot is in the bucket.
+    pub stops_wait: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Cluster {
+    pub node: NodeId,
+    pub config: NodeConfig,
+    pub layers: Layers,
+    lease: Arc<Lease>,
+    members: Members,
+    /// Shared by boots. True once a drain has come to its last stops.
+    is_closed: RwLock<bool>,
+}
+
+impl Cluster {
+    pub async fn join(
+        ClusterAccess { database, bucket, key }: ClusterAccess,
+        config: NodeConfig,
+        directory: &Path,
+        keeper: Arc<Keeper>,
+    ) -> Result<(Store, Sealer, Self)> {
+        let store = Store::connect(database).await?;
+        let sealer = store.cluster_sealer(&key.sealer()).await?;
+        // A node that has been here before may have sandboxes to take up, for which it needs no bucket.
+        let is_new = !directory.join(NODE_FILE).exists();
+        if is_new {
+            bucket.claim(&sealer).await?;
+        }
+        let lease = Lease::take(&store, &config, directory, keeper).await?;
+        if !is_new {
+            match bucket.claim(&sealer).await {
+                Err(unreachable @ Error::Refused(_)) => drop(log_failure::<()>(Err(unreachable))),
+                claimed => claimed?,
+            }
+        }
+        let (node, layers) = (lease.record().id, Layers::new(bucket));
+        Ok((
+            store,
+            sealer,
+            Self { node, config, layers, lease, members: Members::default(), is_closed: false.into() },
+        ))
+    }
+}
+
+impl Control {
+    /// Absent on a single server.
+    pub fn node(&self) -> Option<&NodeId> {
+        self.cluster.as_ref().map(|cluster| &cluster.node)
+    }
+
+    /// Sends the request to the session's node, unless the session has finished.
+    pub(crate) fn require_here(&self, session: &SessionRecord) -> Result<()> {
+        match &session.node {
+            Some(node) if session.stopped.is_none() && Some(node) != self.node() => Err(elsewhere(node)),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn elsewhere(node: &NodeId) -> Error {
+    let refusal =
+        Code::Unavailable.because(format_args!("The request is for {node}, which cannot be reached."));
+    ApiError { elsewhere: Some(node.clone()), ..refusal }.into()
+}
+
+/// Asks until there is an answer: at once, and then less and less often.
+pub(crate) async fn poll<T, F: Future<Output = Result<Option<T>>>>(ask: impl Fn() -> F) -> Result<T> {
+    let mut pause = Duration::from_millis(5);
+    loop {
+        if let Some(answer) = ask().await? {
+            return Ok(answer);
+        }
+        tokio::time::sleep(pause).await;
+        pause = Duration::from_millis(200).min(pause * 3 / 2);
+    }
+}

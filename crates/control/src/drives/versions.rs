@@ -1,0 +1,88 @@
+//! Drives in a cluster. A drive is its latest version, which is a layer. Each session mounts a volume of its
+//! own that starts as that version, and a writer's volume becomes the next version when the session ends.
+
+use std::sync::Arc;
+
+use forkyard_protocol::Slot;
+use forkyard_protocol::keeper::{VolumeId, VolumeKind};
+use forkyard_store::{Act, Content, DriveRecord, Durability, Notice, WriterRecord};
+use forkyard_wire::{Code, DriveId, SnapshotId};
+
+use crate::Control;
+use crate::cluster::Cluster;
+use crate::error::{Result, refuse};
+use crate::keeper::volume;
+use crate::layers::is_hopeless;
+
+impl Control {
+    /// Brings the drive's version up to what its writer, if it has one, has written by now.
+    /// The caller must not hold the drive's lock.
+    pub(super) async fn catch_up(&self, drive: &DriveRecord) -> Result<()> {
+        match self.writer_of(drive).await?.and_then(|writer| writer.node) {
+            Some(node) => self.ask(&node, Notice::SaveDrive(drive.id.clone())).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Makes a volume for one session.
+    pub(super) async fn check_out(self: &Arc<Self>, drive: &DriveRecord) -> Result<VolumeId> {
+        let _here = match &drive.version {
+            Some(version) => Some(self.copy_of(version).await?),
+            None => None,
+        };
+        let own = volume(DriveId::random());
+        self.keeper.open_version(own.clone(), drive.version.as_ref().map(volume)).await.map(|()| own)
+    }
+
+    pub(crate) async fn save_drive_in_use(self: &Arc<Self>, drive: &DriveId) -> Result<()> {
+        let writer =
+            self.store.get::<WriterRecord>(drive).await?.filter(|writer| writer.node.as_ref() == self.node());
+        let Some((cluster, writer)) = self.cluster.as_ref().zip(writer) else { return Ok(()) };
+        self.flush(&writer.session).await?;
+        self.save_version(cluster, &writer, Some(writer.slot)).await
+    }
+
+    /// For a writer that is powered off. Files that can never be stored must not keep its session from ending.
+    pub(super) async fn check_in(self: &Arc<Self>, cluster: &Cluster, writer: &WriterRecord) -> Result<()> {
+        match self.save_version(cluster, writer, None).await {
+            Err(error) if is_hopeless(&error) => {
+                tracing::error!(
+                    "what {} wrote to {} is lost: {}",
+                    writer.session,
+                    writer.drive,
+                    error.chain()
+                );
+                self.note(&writer.session, Act::DriveLoss { drive: writer.drive.to_string() }).await;
+                Ok(())
+            }
+            saved => saved,
+        }
+    }
+
+    async fn save_version(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        writer: &WriterRecord,
+        freeze: Option<Slot>,
+    ) -> Result<()> {
+        let _turn = cluster.layers.saving.exclusive(writer.drive.to_string()).await;
+        let Some(drive) = self.store.get::<DriveRecord>(&writer.drive).await? else { return Ok(()) };
+        let version = SnapshotId::random();
+        // A power cut can take a new volume before it is ever written out.
+        if !self.keeper.take_version(writer.volume.clone(), volume(&version), freeze).await? {
+            return Ok(());
+        }
+        let bytes = self.keeper.measure(VolumeKind::Snapshot, volume(&version)).await?;
+        let content = Content::Version { parent: drive.version.clone(), max_bytes: drive.max_bytes };
+        self.store_new(cluster, self.new_layer(&version, content, bytes), |stored| async move {
+            let _lock = self.lock_drive(&drive.project, &drive.name).await;
+            if self.writer_of(&drive).await?.is_none_or(|now| now.session != writer.session) {
+                return refuse(Code::Conflict, "The session no longer has the drive.");
+            }
+            let drive =
+                self.drive_record(&drive.project, drive.id.as_ref()).await?.at_version(version, bytes);
+            Ok(self.store.commit(stored.put(&drive), Durability::Disk).await?)
+        })
+        .await
+    }
+}

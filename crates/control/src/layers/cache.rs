@@ -1,0 +1,163 @@
+//! The copies that this node has, and removing those that it can do without.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use forkyard_protocol::keeper::{VolumeId, VolumeKind};
+use forkyard_store::{Content, DriveRecord, LayerRecord};
+
+use crate::Control;
+use crate::cluster::Cluster;
+use crate::error::Result;
+use crate::keeper::volume;
+use crate::locks::lock;
+
+#[derive(Debug, Default)]
+pub struct Cache(Mutex<HashMap<String, Copy>>);
+
+#[derive(Debug)]
+struct Copy {
+    /// Absent for output, which is a directory of the server's.
+    kind: Option<VolumeKind>,
+    bytes: u64,
+    /// Each loan shares this.
+    last_used: Arc<Mutex<Instant>>,
+}
+
+/// Keeps a copy from being removed. On a single server it stands for nothing.
+#[derive(Debug, Default)]
+pub struct Loan(Option<Arc<Mutex<Instant>>>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|last_used| *lock(last_used) = Instant::now());
+    }
+}
+
+impl Copy {
+    fn idle_since(&self) -> Option<Instant> {
+        (Arc::strong_count(&self.last_used) == 1).then(|| *lock(&self.last_used))
+    }
+}
+
+impl Cache {
+    pub fn add(&self, layer: &LayerRecord) -> Loan {
+        let kind = match layer.content {
+            Content::Image => Some(VolumeKind::Image),
+            Content::Snapshot { .. } | Content::Version { .. } => Some(VolumeKind::Snapshot),
+            Content::Output { .. } => None,
+        };
+        let mut copies = lock(&self.0);
+        let fresh = Copy { kind, bytes: 0, last_used: Arc::new(Instant::now().into()) };
+        let copy = copies.entry(layer.id.clone()).or_insert(fresh);
+        copy.bytes = layer.bytes;
+        Loan(Some(Arc::clone(&copy.last_used)))
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        lock(&self.0).contains_key(id)
+    }
+
+    pub fn lend(&self, id: &str) -> Option<Loan> {
+        lock(&self.0).get(id).map(|copy| Loan(Some(Arc::clone(&copy.last_used))))
+    }
+
+    fn bytes(&self) -> u64 {
+        lock(&self.0).values().map(|copy| copy.bytes).sum()
+    }
+
+    /// Those that have had no loan for that long, the least lately used first.
+    fn idle(&self, duration: Duration) -> Vec<(Instant, String)> {
+        let copies = lock(&self.0);
+        let idle = copies.iter().filter_map(|(id, copy)| Some((copy.idle_since()?, id.clone())));
+        let mut idle: Vec<_> = idle.filter(|(since, _)| since.elapsed() > duration).collect();
+        idle.sort_unstable();
+        idle
+    }
+
+    fn take_if_idle_since(&self, id: &str, since: Instant) -> Option<Copy> {
+        let mut copies = lock(&self.0);
+        (copies.get(id)?.idle_since() == Some(since)).then(|| copies.remove(id))?
+    }
+}
+
+impl Control {
+    /// At start-up: notes the whole copies that are of a layer, and gives their ids.
+    pub(crate) async fn recover_cache(&self, cluster: &Cluster) -> Result<HashSet<VolumeId>> {
+        let mut ids: Vec<_> = self.sessions_with_output().await?.iter().map(ToString::to_string).collect();
+        for kind in [VolumeKind::Image, VolumeKind::Snapshot] {
+            ids.extend(self.keeper.volumes(kind, true).await?.iter().map(ToString::to_string));
+        }
+        let layers = self.store.layers(&ids.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        layers.iter().for_each(|layer| drop(cluster.layers.cache.add(layer)));
+        self.clear_incoming_output().await?;
+        Ok(layers.iter().map(|layer| volume(&layer.id)).collect())
+    }
+
+    /// Once nothing is left to sweep, since these start tools.
+    pub(crate) async fn resume_saving(self: &Arc<Self>, cluster: &Cluster) -> Result<()> {
+        self.store
+            .unstored_layers(&cluster.node)
+            .await?
+            .into_iter()
+            .for_each(|layer| self.start_saving(cluster, layer));
+        Ok(())
+    }
+
+    /// Removes the copies of what has been deleted, and then the least lately used while there are more than
+    /// the budget. A copy stays for a lease's length after its last use, and while a record of this node needs it.
+    pub(crate) async fn trim_cache(&self, cluster: &Cluster) -> Result<()> {
+        let cache = &cluster.layers.cache;
+        let mut idle = cache.idle(cluster.config.lease);
+        let wanted =
+            self.store.wanted_layers(&idle.iter().map(|(_, id)| id.as_str()).collect::<Vec<_>>()).await?;
+        let mut excess = cache.bytes().saturating_sub(cluster.config.cache_budget);
+        if excess == 0 && wanted.len() == idle.len() {
+            return Ok(());
+        }
+        let needed = self.needed_copies(cluster).await?;
+        idle.retain(|(_, id)| !needed.contains(id));
+        idle.sort_by_key(|(_, id)| wanted.contains(id));
+        for (since, id) in idle {
+            if excess == 0 && wanted.contains(&id) {
+                break;
+            }
+            excess = excess.saturating_sub(self.evict(cluster, &id, since).await?);
+        }
+        Ok(())
+    }
+
+    /// Sessions are read before layers, since a stop hands a copy over from the one to the other.
+    async fn needed_copies(&self, cluster: &Cluster) -> Result<HashSet<String>> {
+        let mut needed = HashSet::new();
+        for session in self.store.unfinished_sessions(Some(&cluster.node)).await? {
+            needed.insert(session.machine.image.to_string());
+            needed.extend(session.source_snapshot.map(|id| id.to_string()));
+            for attachment in session.drives.iter().filter(|attachment| attachment.is_writable()) {
+                let drive = self.store.get::<DriveRecord>(&attachment.drive).await?;
+                needed.extend(drive.and_then(|drive| drive.version).map(|id| id.to_string()));
+            }
+        }
+        for layer in self.store.unstored_layers(&cluster.node).await? {
+            needed.extend(layer.parent().map(ToString::to_string));
+            if let Content::Snapshot { image, .. } = &layer.content {
+                needed.insert(image.to_string());
+            }
+            needed.insert(layer.id);
+        }
+        Ok(needed)
+    }
+
+    /// Says how many bytes that freed.
+    async fn evict(&self, cluster: &Cluster, id: &str, idle_since: Instant) -> Result<u64> {
+        self.scrap_prepared(|image| image.as_ref() == id).await;
+        let _turn = cluster.layers.fetching.exclusive(id.to_owned()).await;
+        let Some(copy) = cluster.layers.cache.take_if_idle_since(id, idle_since) else { return Ok(0) };
+        match copy.kind {
+            Some(kind) => self.keeper.delete(kind, volume(id)).await?,
+            None => self.remove_output(id).await?,
+        }
+        Ok(copy.bytes)
+    }
+}

@@ -1,0 +1,126 @@
+//! Making a copy from layers. It takes its id only once every byte has been checked.
+
+use std::io;
+use std::sync::Arc;
+
+use forkyard_image::Blob;
+use forkyard_protocol::keeper::{Replica, Tool, VolumeId, VolumeKind};
+use forkyard_store::{Content, LayerRecord};
+use forkyard_wire::{Code, ImageId, SessionId, SnapshotId};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio_util::io::StreamReader;
+
+use super::Loan;
+use crate::Control;
+use crate::cluster::Cluster;
+use crate::error::{During, Error, Result, log_failure, refuse};
+use crate::inspect::Download;
+use crate::keeper::volume;
+
+impl Control {
+    /// Has an image, and a snapshot over it, on this node for as long as the loans are kept.
+    pub(crate) async fn copies_of(
+        self: &Arc<Self>,
+        image: &ImageId,
+        snapshot: Option<&SnapshotId>,
+    ) -> Result<[Loan; 2]> {
+        let image = self.copy_of(image).await?;
+        match snapshot {
+            Some(id) => Ok([image, self.copy_of(id).await?]),
+            None => Ok([image, Loan::default()]),
+        }
+    }
+
+    /// The same for any one layer. A snapshot's image must be here.
+    pub(crate) async fn copy_of(self: &Arc<Self>, id: impl AsRef<str>) -> Result<Loan> {
+        let Some(cluster) = &self.cluster else { return Ok(Loan::default()) };
+        let id = id.as_ref().to_owned();
+        match cluster.layers.cache.lend(&id) {
+            Some(loan) => Ok(loan),
+            None => self.to_the_end(|control| Box::pin(async move { control.fetch(id).await })).await,
+        }
+    }
+
+    async fn fetch(&self, id: String) -> Result<Loan> {
+        let Some(cluster) = &self.cluster else { return Ok(Loan::default()) };
+        let _turn = cluster.layers.fetching.exclusive(id.clone()).await;
+        if let Some(loan) = cluster.layers.cache.lend(&id) {
+            return Ok(loan);
+        }
+        let Some(layer) = self.stored_layer(&id).await? else {
+            // Never a 404 or a 410, on which clients would delete the sandbox.
+            return refuse(Code::Unavailable, format_args!("The files of {id} have just been removed."));
+        };
+        let (bytes, from, _loan) = self.layers_to(cluster, &layer).await?;
+        let (target, scratch) = (volume(&id), volume(SessionId::random()));
+        let replica = match &layer.content {
+            Content::Image => Replica::Image,
+            Content::Snapshot { image, .. } => Replica::Disk { image: volume(image), from },
+            Content::Version { .. } => Replica::Drive { from },
+            Content::Output { .. } => {
+                return self.unpack_output(&id, bytes).await.map(|()| cluster.layers.cache.add(&layer));
+            }
+        };
+        let kind = replica.kind();
+        let work = if kind == VolumeKind::Image { target.clone() } else { scratch };
+        let made = async {
+            self.replay(
+                Tool::Replay { replica, volume: work.clone(), quota: self.max_layer_bytes(&layer) },
+                bytes,
+            )
+            .await?;
+            match kind {
+                VolumeKind::Image => self.keeper.seal_image(target).await,
+                VolumeKind::Drive => self.keeper.take_version(work.clone(), target, None).await.map(drop),
+                _ => self.keeper.snapshot(work.clone(), target, None).await.map(drop),
+            }
+        };
+        let made = made.await;
+        if made.is_err() || kind != VolumeKind::Image {
+            log_failure(self.keeper.delete(kind, work).await);
+        }
+        made.map(|()| cluster.layers.cache.add(&layer))
+    }
+
+    /// The bytes of the layer and of those beneath it, down to the nearest that has a copy here, and that copy.
+    async fn layers_to(
+        &self,
+        cluster: &Cluster,
+        top: &LayerRecord,
+    ) -> Result<(Download, Option<VolumeId>, Loan)> {
+        let (mut downloads, mut layer) = (Vec::new(), top.clone());
+        let (from, loan) = loop {
+            let stored = layer.stored.ok_or("it is not stored").during("find a layer's base")?;
+            downloads
+                .push(cluster.layers.bucket.get(&layer.id, Blob { size: stored.size, hash: stored.sha256 }));
+            let Some(base) = stored.base else { break (None, Loan::default()) };
+            if let Some(loan) = cluster.layers.cache.lend(&base) {
+                break (Some(volume(base)), loan);
+            }
+            layer = self
+                .store
+                .get(base.as_str())
+                .await?
+                .ok_or("its record is missing")
+                .during("find a layer's base")?;
+        };
+        downloads.reverse();
+        Ok((stream::iter(downloads).flatten().boxed(), from, loan))
+    }
+
+    async fn replay(&self, tool: Tool, bytes: Download) -> Result<()> {
+        let mut broken = None;
+        let input = bytes.map_err(|error| {
+            broken = Some(error);
+            io::Error::from(io::ErrorKind::UnexpectedEof)
+        });
+        let applied = self.run_tool::<()>(tool, StreamReader::new(input)).await;
+        match broken.map_or(applied, Err) {
+            // What the tool refuses is no mistake of the caller's.
+            Err(Error::Refused(refusal)) if !matches!(refusal.code, Code::NoCapacity | Code::Unavailable) => {
+                Err(refusal).during("apply a layer")
+            }
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Putting layers in the bucket.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use forkyard_protocol::inspect::{Compare, View};
+use forkyard_protocol::keeper::Tool;
+use forkyard_store::{Batch, Content, Durability, LayerRecord, SandboxRecord, SnapshotRecord, Stored};
+use forkyard_wire::Code;
+
+use super::{Bucket, Loan};
+use crate::cluster::Cluster;
+use crate::error::{Error, Result, log_failure};
+use crate::inspect::Download;
+use crate::keeper::volume;
+use crate::{Control, clock};
+
+/// A layer with this many beneath it is no base, so that fetching one has a bounded cost.
+const MAX_DEPTH: u32 = 31;
+const RETRY_AFTER: Duration = Duration::from_secs(3);
+
+/// Whether the files themselves are the cause, so that trying again would not help.
+pub fn is_hopeless(error: &Error) -> bool {
+    matches!(error, Error::Refused(refusal) if matches!(refusal.code, Code::FileError | Code::PayloadTooLarge))
+}
+
+impl Control {
+    /// Commits `batch`. In a cluster the layers, whose files are here, go on record with it and are then stored.
+    pub(crate) async fn commit_with_layers(
+        self: &Arc<Self>,
+        batch: Batch,
+        layers: Vec<LayerRecord>,
+        durability: Durability,
+    ) -> Result<()> {
+        let Some(cluster) = &self.cluster else { return Ok(self.store.commit(batch, durability).await?) };
+        let _loans: Vec<_> = layers.iter().map(|layer| cluster.layers.cache.add(layer)).collect();
+        self.store.commit(layers.iter().fold(batch, Batch::put), durability).await?;
+        layers.into_iter().for_each(|layer| self.start_saving(cluster, layer));
+        Ok(())
+    }
+
+    /// Stores a layer that nothing names yet. `finish` commits the batch that says so, with whatever names it.
+    pub(crate) async fn store_new<F: Future<Output = Result<()>>>(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        layer: LayerRecord,
+        finish: impl FnOnce(Batch) -> F,
+    ) -> Result<()> {
+        let _loan = cluster.layers.cache.add(&layer);
+        self.store.put(&layer).await?;
+        let outcome =
+            async { finish(Batch::new().put(&self.upload_changes(cluster, layer.clone()).await?)).await };
+        let outcome = outcome.await;
+        if outcome.is_err() {
+            log_failure(self.remove_layer(cluster, &layer).await);
+        }
+        outcome
+    }
+
+    /// Tries until the layer is stored, or no longer needed.
+    pub(super) fn start_saving(self: &Arc<Self>, cluster: &Cluster, layer: LayerRecord) {
+        let control = Arc::clone(self);
+        cluster.layers.savers.spawn(async move {
+            let Some(cluster) = &control.cluster else { return };
+            while let Err(error) = control.save(cluster, &layer).await {
+                tracing::error!("{} is not safe: {}", layer.id, error.chain());
+                if is_hopeless(&error) {
+                    return;
+                }
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        });
+    }
+
+    async fn save(self: &Arc<Self>, cluster: &Cluster, layer: &LayerRecord) -> Result<()> {
+        let turn = cluster.layers.saving.exclusive(layer.id.clone()).await;
+        let snapshot = match layer.id.parse() {
+            Ok(id) => self.store.get::<SnapshotRecord>(&id).await?.filter(|snapshot| !snapshot.deleted),
+            Err(_) => None,
+        };
+        if snapshot.is_none() && !self.is_kept_output(layer).await? {
+            return self.remove_layer(cluster, layer).await;
+        }
+        let stored = self.upload_changes(cluster, layer.clone()).await?;
+        drop(cluster.layers.cache.add(&stored));
+        self.store.put(&stored).await?;
+        drop(turn);
+        // Until now its sandbox's older snapshots were spared.
+        if let Some(snapshot) = snapshot
+            && let Some(sandbox) = self.store.get::<SandboxRecord>(&snapshot.sandbox).await?
+        {
+            log_failure(self.evict_snapshots(&sandbox).await);
+        }
+        Ok(())
+    }
+
+    /// Builds on the layer's parent if that is stored and here.
+    async fn upload_changes(self: &Arc<Self>, cluster: &Cluster, layer: LayerRecord) -> Result<LayerRecord> {
+        let mut base: Option<(LayerRecord, Loan)> = None;
+        if let Some(parent) = layer.parent().map(AsRef::as_ref) {
+            drop(cluster.layers.saving.shared(parent.to_owned()).await);
+            base = self.store.get(parent).await?.zip(cluster.layers.cache.lend(parent));
+        }
+        let _image = match &layer.content {
+            Content::Snapshot { image, .. } => self.copy_of(image).await?,
+            _ => Loan::default(),
+        };
+        let _turn = cluster.layers.uploads.acquire().await;
+        self.upload(&cluster.layers.bucket, layer, base.as_ref().map(|(base, _)| base)).await
+    }
+
+    /// Gives the layer as stored, and records nothing.
+    pub(crate) async fn upload(
+        self: &Arc<Self>,
+        bucket: &Bucket,
+        mut layer: LayerRecord,
+        base: Option<&LayerRecord>,
+    ) -> Result<LayerRecord> {
+        let beneath = base.and_then(|base| Some((base.id.clone(), base.stored.as_ref()?.depth)));
+        let (base, depth) = beneath.filter(|(_, depth)| *depth < MAX_DEPTH).unzip();
+        let (before, after) = (base.as_ref().map(volume), Some(volume(&layer.id)));
+        let over = |image: Option<_>| {
+            [View { image: image.clone(), snapshot: before }, View { image, snapshot: after }]
+        };
+        let bytes = match &layer.content {
+            Content::Image => {
+                let whole = View { image: Some(volume(&layer.id)), snapshot: None };
+                self.pack([View { image: None, snapshot: None }, whole], &layer).await?
+            }
+            Content::Snapshot { image, .. } => self.pack(over(Some(volume(image))), &layer).await?,
+            Content::Version { .. } => self.pack(over(None), &layer).await?,
+            Content::Output { .. } => {
+                let (archive, bytes) = self.pack_output(&layer.id).await?;
+                layer.bytes = bytes;
+                archive
+            }
+        };
+        let blob = bucket.put(&layer.id, bytes, layer.bytes).await?;
+        let stored =
+            Stored { base, depth: depth.map_or(0, |depth| depth + 1), size: blob.size, sha256: blob.hash };
+        Ok(LayerRecord { stored: Some(stored), updated_at: clock::now(), ..layer })
+    }
+
+    async fn pack(self: &Arc<Self>, [before, after]: [View; 2], layer: &LayerRecord) -> Result<Download> {
+        let max_bytes = self.max_layer_bytes(layer);
+        self.start_tool_within(max_bytes, Tool::Compare { before, after }, &Compare::Layer { max_bytes }, ())
+            .download()
+            .await
+    }
+
+    /// Only files that are clones of one another can come to more.
+    pub(super) fn max_layer_bytes(&self, layer: &LayerRecord) -> u64 {
+        let drive = if let Content::Version { max_bytes, .. } = layer.content { max_bytes } else { 0 };
+        self.max_download_bytes().saturating_add(drive).saturating_add(layer.bytes)
+    }
+}

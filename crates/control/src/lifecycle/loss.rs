@@ -1,0 +1,102 @@
+//! Settling what a node took along when it lost its lease. It can commit nothing by now, and each step
+//! here can be repeated.
+
+use std::sync::Arc;
+
+use forkyard_store::{
+    Act, Batch, Durability, LayerRecord, SandboxRecord, SessionRecord, SnapshotRecord, Stop, Stopped,
+};
+use forkyard_wire::{NetworkTransfer, NodeId, SnapshotId, StopReason};
+
+use super::Owned;
+use crate::cluster::Cluster;
+use crate::error::Result;
+use crate::events::Tell;
+use crate::{Control, clock};
+
+impl Control {
+    pub(crate) async fn settle_losses(self: &Arc<Self>, cluster: &Cluster) -> Result<()> {
+        for node in self.store.lost_nodes().await? {
+            for session in self.store.unfinished_sessions(Some(&node)).await? {
+                self.lose_session(&session, &node).await?;
+            }
+            // Newest first, so that a sandbox that falls back passes over them all at once.
+            for layer in self.store.unstored_layers(&node).await?.into_iter().rev() {
+                if let Ok(id) = layer.id.parse() {
+                    self.lose_snapshot(&id, &node).await?;
+                }
+                self.remove_layer(cluster, &layer).await?;
+            }
+            self.store.commit(Batch::new().abandon_boots(Some(&node)), Durability::Process).await?;
+            self.remove_builders().await?;
+        }
+        Ok(())
+    }
+
+    async fn lose_session(self: &Arc<Self>, session: &SessionRecord, node: &NodeId) -> Result<()> {
+        let owned = self.own(session).await?;
+        let Some(mut owned) = owned.filter(|owned| owned.session.stopped.is_none()) else { return Ok(()) };
+        let Owned { sandbox, session, .. } = &mut owned;
+        if sandbox.settings.persistent && !session.superseded {
+            for own in self.store.snapshots_of(&sandbox.id).await? {
+                if own.session == session.id
+                    && own.is_usable(clock::now())
+                    && !self.is_at_risk(&own.id).await?
+                {
+                    sandbox.current_snapshot = Some(own.id);
+                    break;
+                }
+            }
+        }
+        self.fall_back(sandbox, node).await?;
+        let now = clock::now();
+        session.stop = Some(Stop { reason: StopReason::Exited, requested_at: now, keep: None });
+        sandbox.expires_at = None;
+        let stopped = Stopped { at: now, cpu_ms: 0, transfer: NetworkTransfer::default(), snapshot: None };
+        self.record_stop(&mut owned, stopped, None).await
+    }
+
+    /// It is marked as deleted last, since clients delete a sandbox whose snapshot is.
+    async fn lose_snapshot(&self, id: &SnapshotId, node: &NodeId) -> Result<()> {
+        let Some(snapshot) = self.store.get::<SnapshotRecord>(id).await?.filter(|it| !it.deleted) else {
+            return Ok(());
+        };
+        for sandbox in self.store.sandboxes_resuming_from(&snapshot).await? {
+            let _lock = self.lock_name(&sandbox.project, &sandbox.name).await;
+            if let Some(mut sandbox) = self.store.get::<SandboxRecord>(&sandbox.id).await?
+                && sandbox.current_snapshot.as_ref() == Some(id)
+            {
+                self.fall_back(&mut sandbox, node).await?;
+                self.store.put(&sandbox).await?;
+            }
+        }
+        let (mut snapshot, _lock) = self.own_snapshot(&snapshot.project, id).await?;
+        (snapshot.deleted, snapshot.updated_at) = (true, clock::now());
+        snapshot.pins.clear();
+        let name = self.store.get::<SandboxRecord>(&snapshot.sandbox).await?.map(|sandbox| sandbox.name);
+        let batch = Batch::new().put(&snapshot).snapshot_deleted(name.as_deref(), &snapshot);
+        Ok(self.store.commit(batch, Durability::Disk).await?)
+    }
+
+    /// If the sandbox's snapshot went with the node, gives it the nearest ancestor that is left. Either way,
+    /// notes for `explain` what it resumes from.
+    async fn fall_back(&self, sandbox: &mut SandboxRecord, node: &NodeId) -> Result<()> {
+        let (mut next, mut fallback, mut has_lost_one) = (sandbox.current_snapshot.take(), None, false);
+        while let Some(id) = next {
+            let snapshot = self.snapshot_record(&sandbox.project, &id).await?;
+            let layer = self.store.get::<LayerRecord>(id.as_ref()).await?;
+            let is_lost =
+                layer.is_some_and(|layer| layer.stored.is_none() && layer.node.as_ref() == Some(node));
+            has_lost_one |= is_lost;
+            if !has_lost_one || (!is_lost && snapshot.is_usable(clock::now())) {
+                fallback = Some((id.clone(), snapshot.created_at));
+                (sandbox.machine, sandbox.current_snapshot) = (snapshot.machine, Some(id));
+                break;
+            }
+            next = snapshot.parent;
+        }
+        sandbox.updated_at = clock::now();
+        self.note(&sandbox.current_session, Act::NodeLoss { fallback }).await;
+        Ok(())
+    }
+}

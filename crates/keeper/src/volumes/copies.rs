@@ -1,0 +1,37 @@
+//! A cluster's copies: volumes that are rebuilt from layers, and the versions of drives.
+
+use std::path::PathBuf;
+
+use forkyard_protocol::keeper::{Replica, VolumeId, VolumeKind};
+
+use super::{Volumes, find, open, set_quota, take_snapshot};
+use crate::error::Result;
+
+impl Volumes {
+    /// Makes the volume that a replay writes to, and gives its path.
+    pub fn create_replica(&self, replica: &Replica, id: &VolumeId, quota: u64) -> Result<PathBuf> {
+        let kind = replica.kind();
+        match replica {
+            Replica::Image => self.create_image(id, quota)?,
+            Replica::Disk { from, .. } => {
+                self.admit(kind).and_then(|()| self.create_disk(id, from.as_ref()))?
+            }
+            Replica::Drive { from } => self.open_version(id, from.as_ref())?,
+        }
+        set_quota(kind, id, quota)?;
+        find(kind, id)
+    }
+
+    /// Makes a drive, empty or with a version's files, that takes no writes until it is given a quota.
+    pub fn open_version(&self, drive: &VolumeId, version: Option<&VolumeId>) -> Result<()> {
+        self.admit(VolumeKind::Drive)?;
+        let source = version.map(|version| open(VolumeKind::Snapshot, version)).transpose()?;
+        self.create(VolumeKind::Drive, drive, source, 0, |_| Ok(()))
+    }
+
+    pub fn take_version(&self, drive: &VolumeId, version: &VolumeId) -> Result<()> {
+        let source = open(VolumeKind::Drive, drive)?;
+        let _creating = self.disks.hold_off_sweeps()?;
+        self.disks.insist(|| take_snapshot(&source, version))
+    }
+}

@@ -1,0 +1,133 @@
+//! Links between nodes, and sending a request on to the node that it is for.
+//!
+//! Every request is first tried where it arrives. If the answer is a [`Detour`], the request goes as it came,
+//! key and all, to the other node, which judges it afresh. So a link vouches only for where a request arrived.
+
+mod pool;
+mod replay;
+mod tls;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Version};
+use axum::response::{IntoResponse, Response};
+use forkyard_control::Control;
+use forkyard_wire::{Code, NodeId, hop};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use serde::{Deserialize, Serialize};
+
+use self::pool::{Pool, Undelivered};
+use self::replay::Replay;
+pub use self::tls::LinkTls;
+use crate::error::Failure;
+
+const JOURNEY: HeaderName = HeaderName::from_static("forkyard-journey");
+/// A sandbox can move while its request is on the way, but not this often.
+const MAX_HOPS: u8 = 4;
+
+/// In a response: it stands only if the request cannot be sent to this node.
+#[derive(Clone, Debug)]
+pub struct Detour(pub NodeId);
+
+/// How a request reached the cluster, and how many links it has crossed since.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Journey {
+    pub peer: IpAddr,
+    pub secure: bool,
+    pub hops: u8,
+}
+
+#[derive(Debug)]
+pub struct Links {
+    control: Arc<Control>,
+    pool: Pool,
+}
+
+impl Journey {
+    /// Only for a request that came over a link.
+    pub fn take(request: &mut Request) -> Option<Self> {
+        serde_json::from_slice(request.headers_mut().remove(JOURNEY)?.as_bytes()).ok()
+    }
+}
+
+impl Links {
+    pub fn new(control: Arc<Control>, tls: &LinkTls) -> Self {
+        Self { control, pool: Pool::new(Arc::clone(&tls.client)) }
+    }
+
+    pub async fn answer<F: Future<Output = Response>>(
+        &self,
+        request: Request,
+        journey: Journey,
+        here: impl Fn(Request) -> F,
+    ) -> Response {
+        let (head, body) = request.into_parts();
+        let (replay, mut unreachable) = (Replay::new(body), None);
+        let mut response = here(Request::from_parts(head.clone(), replay.body())).await;
+        while let Some(Detour(node)) = response.extensions().get().cloned()
+            && journey.hops < MAX_HOPS
+            && unreachable.as_ref() != Some(&node)
+            && replay.is_whole()
+        {
+            match self.send(&node, Request::from_parts(head.clone(), replay.body()), journey, &replay).await {
+                Ok(answer) => return answer,
+                Err(Undelivered::Cut) if runs_a_command(&head) => {
+                    let message =
+                        "The sandbox's node did not answer, so the command may or may not have run.";
+                    return Failure(Code::SandboxUnresponsive.because(message)).into_response();
+                }
+                Err(Undelivered::Cut) => break,
+                // A sandbox that was only to be placed there can start somewhere else.
+                Err(Undelivered::Unsent) if unreachable.is_none() => {
+                    unreachable = Some(node);
+                    response = here(Request::from_parts(head.clone(), replay.body())).await;
+                }
+                Err(Undelivered::Unsent) => break,
+            }
+        }
+        replay.forget();
+        response
+    }
+
+    async fn send(
+        &self,
+        node: &NodeId,
+        mut request: Request,
+        journey: Journey,
+        replay: &Replay,
+    ) -> Result<Response, Undelivered> {
+        let peer = self.control.peer(node).await.ok_or(Undelivered::Unsent)?;
+        let is_websocket = hop::is_websocket(request.headers());
+        let caller_side = request.extensions_mut().remove::<OnUpgrade>().filter(|_| is_websocket);
+        let onward = serde_json::json!(Journey { hops: journey.hops + 1, ..journey }).to_string();
+        hop::end(request.headers_mut(), caller_side.is_some());
+        request.headers_mut().insert(JOURNEY, HeaderValue::try_from(onward).expect("it is ASCII"));
+        *request.version_mut() = Version::HTTP_11;
+
+        let sent = self.pool.send(node, &peer, request).await;
+        let mut response = sent.inspect_err(|_| self.control.avoid(node))?;
+        replay.forget();
+        let caller_side = caller_side.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
+        hop::end(response.headers_mut(), caller_side.is_some());
+        if let Some(caller_side) = caller_side {
+            let owner_side = hyper::upgrade::on(&mut response);
+            tokio::spawn(peer.gone.run_until_cancelled_owned(async {
+                let (caller, owner) = tokio::try_join!(caller_side, owner_side).ok()?;
+                tokio::io::copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(owner)).await.ok()
+            }));
+        }
+        Ok(response.map(Body::new))
+    }
+}
+
+/// Whether a client that repeated the request, as it does after a 503, could run a command twice.
+fn runs_a_command(head: &axum::http::request::Parts) -> bool {
+    let path = head.uri.path();
+    head.method == Method::POST
+        && (path.ends_with("/mcp")
+            || (path.ends_with("/cmd") && !head.headers.contains_key("idempotency-key")))
+}

@@ -1,0 +1,126 @@
+//! A request's body that can be read again from its start, if no more than a JSON body's worth has been read.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+
+use axum::body::Body;
+use bytes::Bytes;
+use forkyard_wire::MAX_JSON_BYTES;
+use http_body::Frame;
+
+pub struct Replay(Arc<Mutex<Tape>>);
+
+struct Tape {
+    rest: Body,
+    /// All that has been read, while `is_whole`.
+    chunks: Vec<Bytes>,
+    bytes: usize,
+    is_whole: bool,
+    /// Only the latest reader gets anything.
+    readers: u32,
+}
+
+struct Reader {
+    tape: Arc<Mutex<Tape>>,
+    number: u32,
+    next_chunk: usize,
+}
+
+impl Replay {
+    pub fn new(rest: Body) -> Self {
+        Self(Arc::new(Mutex::new(Tape { rest, chunks: Vec::new(), bytes: 0, is_whole: true, readers: 0 })))
+    }
+
+    pub fn is_whole(&self) -> bool {
+        lock(&self.0).is_whole
+    }
+
+    /// Reading it fails if the start has been forgotten.
+    pub fn body(&self) -> Body {
+        let mut tape = lock(&self.0);
+        tape.readers += 1;
+        let number = if tape.is_whole { tape.readers } else { 0 };
+        Body::new(Reader { tape: Arc::clone(&self.0), number, next_chunk: 0 })
+    }
+
+    /// There will be no further reader.
+    pub fn forget(&self) {
+        lock(&self.0).is_whole = false;
+    }
+}
+
+impl http_body::Body for Reader {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let Self { tape, number, next_chunk } = self.get_mut();
+        let mut tape = lock(tape);
+        if *number != tape.readers {
+            return Poll::Ready(Some(Err(axum::Error::new("the body has gone to another node"))));
+        }
+        if let Some(chunk) = tape.chunks.get(*next_chunk) {
+            *next_chunk += 1;
+            return Poll::Ready(Some(Ok(Frame::data(chunk.clone()))));
+        }
+        let frame = ready!(Pin::new(&mut tape.rest).poll_frame(context));
+        let chunk = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
+        tape.bytes += chunk.map_or(0, Bytes::len);
+        tape.is_whole &= tape.bytes <= MAX_JSON_BYTES && !matches!(frame, Some(Err(_)));
+        if tape.is_whole {
+            tape.chunks.extend(chunk.cloned());
+        } else {
+            tape.chunks.clear();
+        }
+        *next_chunk = tape.chunks.len();
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        let tape = lock(&self.tape);
+        self.number == tape.readers && self.next_chunk == tape.chunks.len() && tape.rest.is_end_stream()
+    }
+}
+
+fn lock(tape: &Mutex<Tape>) -> MutexGuard<'_, Tape> {
+    tape.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use http_body_util::BodyExt;
+
+    use super::*;
+
+    fn replay(chunks: Vec<Bytes>) -> Replay {
+        Replay::new(Body::from_stream(stream::iter(chunks.into_iter().map(Ok::<_, axum::Error>))))
+    }
+
+    #[tokio::test]
+    async fn a_second_reader_gets_it_all_wherever_the_first_had_come_to() {
+        for read in 0..=3 {
+            let replay = replay(["a", "b", "c"].map(Bytes::from).into());
+            let mut first = replay.body();
+            for _ in 0..read {
+                first.frame().await.unwrap().unwrap();
+            }
+            let second = replay.body();
+            assert!(first.frame().await.unwrap().is_err());
+            replay.forget();
+            assert_eq!(second.collect().await.unwrap().to_bytes(), "abc");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_body_that_has_been_read_past_the_limit_is_never_sent_without_its_start() {
+        let replay = replay(vec![vec![0; MAX_JSON_BYTES].into(), "a".into()]);
+        assert_eq!(replay.body().collect().await.unwrap().to_bytes().len(), MAX_JSON_BYTES + 1);
+        assert!(!replay.is_whole());
+        assert!(replay.body().collect().await.is_err());
+    }
+}

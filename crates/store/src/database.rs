@@ -1,0 +1,61 @@
+//! The one seam between the queries and the two databases.
+
+use std::io;
+
+use crate::statement::{Row, Statement};
+use crate::{Error, postgres, sqlite};
+
+/// Why the database did not do as it was asked.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Postgres(#[from] tokio_postgres::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a column does not have the type that its query expects")]
+    Mistyped,
+    #[error("this node has no lease")]
+    NoLease,
+    #[error("only a cluster's database can do that")]
+    NoCluster,
+}
+
+#[derive(Debug)]
+pub(crate) enum Database {
+    Sqlite(sqlite::Database),
+    Postgres(postgres::Database),
+}
+
+impl Database {
+    /// The row, if any, of a query that an index answers at once.
+    pub async fn find(&self, table: &'static str, statement: Statement) -> Result<Option<Row>, Error> {
+        match self {
+            Self::Sqlite(database) => database.find(table, statement).await,
+            Self::Postgres(database) => Ok(database.query(table, statement).await?.pop()),
+        }
+    }
+
+    /// The rows of a query that may take any time, each passed through `decode`.
+    pub async fn list<T: Send + 'static>(
+        &self,
+        table: &'static str,
+        statement: Statement,
+        decode: fn(Row) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        match self {
+            Self::Sqlite(database) => database.list(table, statement, decode).await,
+            Self::Postgres(database) => {
+                database.query(table, statement).await?.into_iter().map(decode).collect()
+            }
+        }
+    }
+
+    pub fn cluster(&self) -> Result<&postgres::Database, Error> {
+        match self {
+            Self::Sqlite(_) => Err(Error::Open(Fault::NoCluster)),
+            Self::Postgres(database) => Ok(database),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Opening a connection, and running statements on it.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::task::AbortHandle;
+use tokio_postgres::config::TargetSessionAttrs;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::Fault;
+use crate::statement::{Statement, Value};
+
+/// How long PostgreSQL may leave a packet unanswered before another connection is tried.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// A node that is cut off in mid-transaction must not keep its rows locked.
+const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '3s';
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// Where PostgreSQL is, and how to log in.
+#[derive(Clone)]
+pub struct Address {
+    config: Config,
+    tls: MakeRustlsConnect,
+}
+
+pub(crate) struct Connection {
+    pub(super) client: Client,
+    prepared: HashMap<String, tokio_postgres::Statement>,
+    driver: AbortHandle,
+}
+
+impl Address {
+    /// Whenever TLS is used, the server's certificate is checked as `tls` says.
+    pub fn new(url: &str, tls: rustls::ClientConfig) -> Result<Self, Fault> {
+        let mut config: Config = url.parse()?;
+        config.application_name("forkyard").connect_timeout(PATIENCE).tcp_user_timeout(PATIENCE);
+        config.keepalives_idle(PATIENCE).keepalives_interval(PATIENCE / 3);
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection, Fault> {
+        let (client, driver) = self.config.connect(self.tls.clone()).await?;
+        let connection =
+            Connection { client, prepared: HashMap::new(), driver: tokio::spawn(driver).abort_handle() };
+        connection.client.batch_execute(SETTINGS).await?;
+        Ok(connection)
+    }
+
+    /// Gives the connection that is kept in `place`, making one if need be.
+    pub(super) async fn keep<'a>(
+        &self,
+        place: &'a mut Option<Connection>,
+    ) -> Result<&'a mut Connection, Fault> {
+        let connection = match place.take().filter(|kept| !kept.client.is_closed()) {
+            Some(kept) => kept,
+            None => self.connect().await?,
+        };
+        Ok(place.insert(connection))
+    }
+}
+
+impl Connection {
+    pub async fn query(&mut self, statement: &Statement) -> Result<Vec<Vec<Value>>, Fault> {
+        let (prepared, parameters) = (self.prepare(statement).await?, parameters(statement));
+        let parameters: Vec<_> = parameters.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
+        let rows = self.client.query(&prepared, &parameters).await?;
+        rows.iter().map(|row| (0..row.len()).map(|column| value(row, column)).collect()).collect()
+    }
+
+    /// Runs the statements as one transaction, in two round trips.
+    pub async fn transact(&mut self, statements: &[Statement]) -> Result<(), Fault> {
+        let begun = [Statement::new("BEGIN", [])];
+        let outcome = self.pipeline(begun.iter().chain(statements).collect()).await;
+        self.client.batch_execute(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+        outcome
+    }
+
+    /// Sends them in order without waiting for one another, and gives the first failure.
+    pub async fn pipeline(&mut self, statements: Vec<&Statement>) -> Result<(), Fault> {
+        let mut calls = Vec::new();
+        for statement in statements {
+            calls.push((self.prepare(statement).await?, parameters(statement)));
+        }
+        let mut runs = Vec::new();
+        for (prepared, parameters) in &calls {
+            let parameters: Vec<_> = parameters.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
+            let client = &self.client;
+            runs.push(async move { client.execute(prepared, &parameters).await });
+        }
+        Ok(join_all(runs).await.into_iter().try_for_each(|outcome| outcome.map(drop))?)
+    }
+
+    async fn prepare(&mut self, statement: &Statement) -> Result<tokio_postgres::Statement, Fault> {
+        if let Some(prepared) = self.prepared.get(&statement.sql) {
+            return Ok(prepared.clone());
+        }
+        let kind = |value: &Value| if let Value::Number(_) = value { Type::INT8 } else { Type::TEXT };
+        let kinds: Vec<_> = statement.values.iter().map(kind).collect();
+        let prepared = self.client.prepare_typed(&statement.sql, &kinds).await?;
+        self.prepared.insert(statement.sql.clone(), prepared.clone());
+        Ok(prepared)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}
+
+/// PostgreSQL takes no NUL in text. Records escape theirs, and no name that is looked up has one.
+fn parameters(statement: &Statement) -> Vec<Box<dyn ToSql + Send + Sync>> {
+    let parameter = |value: &Value| -> Box<dyn ToSql + Send + Sync> {
+        match value {
+            Value::Number(number) => Box::new(*number),
+            Value::Text(text) => Box::new(text.replace('\0', "\u{fffd}")),
+        }
+    };
+    statement.values.iter().map(parameter).collect()
+}
+
+fn value(row: &tokio_postgres::Row, column: usize) -> Result<Value, Fault> {
+    match *row.columns()[column].type_() {
+        Type::INT8 => row.try_get(column).map(Value::Number),
+        _ => row.try_get(column).map(Value::Text),
+    }
+    .or(Err(Fault::Mistyped))
+}
+
+pub(super) fn has_code(fault: &Fault, wanted: &str) -> bool {
+    matches!(fault, Fault::Postgres(error) if error.code().is_some_and(|code| code.code() == wanted))
+}
+
+/// Whether the same call may succeed on a new connection.
+pub(super) fn is_passing(fault: &Fault) -> bool {
+    // The classes are: connection, deadlock, shutdown. The rest: too many connections, a standby, our timeout.
+    const CODES: [&str; 6] = ["08", "40", "57P", "53300", "25006", "25P03"];
+    let Fault::Postgres(error) = fault else { return false };
+    match error.code() {
+        Some(code) => CODES.iter().any(|start| code.code().starts_with(start)),
+        None => {
+            error.is_closed()
+                || std::error::Error::source(error).is_some_and(|cause| cause.is::<std::io::Error>())
+        }
+    }
+}
+
+// The first holds a password.
+impl fmt::Debug for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Address").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Connection").finish_non_exhaustive()
+    }
+}
