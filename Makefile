@@ -14,13 +14,14 @@ AGENT_MODULES := $(foreach agent,claude-code pi,tests/agents/$(agent)/$(NODE_MOD
 PYTHON := target/tools/python/bin/python
 PYTHON_PACKAGES := target/tools/python/requirements.txt
 CARGO_DENY := target/tools/cargo-deny/bin/cargo-deny
+SEAWEEDFS := target/tools/seaweedfs/bin/weed
 MACHINE := target/slow/root.img
 RESULTS := target/bench
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
-TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libcap2-bin openssl podman procps runc \
-	shellcheck xz-utils
+TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libcap2-bin openssl podman postgresql \
+	procps runc shellcheck xz-utils
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
@@ -135,6 +136,9 @@ $(RELEASE_KEY):
 
 $(CARGO_DENY): | packages
 	scripts/install-cargo-deny target/tools/cargo-deny
+
+$(SEAWEEDFS):
+	scripts/install-conda target/tools/seaweedfs seaweedfs=4.18
 
 $(NODE): | packages
 	images/install-node target/tools/node
