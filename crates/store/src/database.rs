@@ -16,6 +16,8 @@ pub enum Fault {
     Io(#[from] io::Error),
     #[error("a column does not have the type that its query expects")]
     Mistyped,
+    #[error("its encoding is {0}; create it with the encoding UTF8")]
+    Encoding(String),
     #[error("this node has no lease")]
     NoLease,
     #[error("only a cluster's database can do that")]

@@ -139,7 +139,8 @@ impl Store {
         let oldest = "SELECT COALESCE(max(id), 0)
             FROM (SELECT id, at FROM events WHERE project = $1 ORDER BY id LIMIT $2) AS oldest WHERE at < $3";
         let removals = [
-            "INSERT INTO event_horizons VALUES ($1, $2) ON CONFLICT (project) DO UPDATE SET event = excluded.event",
+            "INSERT INTO event_horizons VALUES ($1, $2) ON CONFLICT (project)
+                DO UPDATE SET event = excluded.event WHERE excluded.event > event_horizons.event",
             "DELETE FROM events WHERE project = $1 AND id <= $2",
             "DELETE FROM deliveries WHERE webhook IN (SELECT id FROM webhooks WHERE project = $1) AND event <= $2",
         ];

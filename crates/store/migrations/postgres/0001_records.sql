@@ -147,7 +147,10 @@ CREATE INDEX ON audit (project, at, id);
 CREATE FUNCTION refuse_audit_change() RETURNS TRIGGER LANGUAGE plpgsql AS $$
 BEGIN RAISE 'the audit log is append-only'; END $$;
 
-CREATE TRIGGER is_not_changed BEFORE UPDATE OR TRUNCATE ON audit EXECUTE FUNCTION refuse_audit_change();
+-- For each row, since one for the statement would also fire on an `INSERT … ON CONFLICT` that only inserts.
+CREATE TRIGGER is_not_changed BEFORE UPDATE ON audit FOR EACH ROW EXECUTE FUNCTION refuse_audit_change();
+
+CREATE TRIGGER is_not_emptied BEFORE TRUNCATE ON audit EXECUTE FUNCTION refuse_audit_change();
 
 CREATE TRIGGER is_not_deleted_early BEFORE DELETE ON audit
 FOR EACH ROW WHEN (OLD.kept_until > milliseconds()) EXECUTE FUNCTION refuse_audit_change();

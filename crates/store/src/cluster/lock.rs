@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA256, digest};
+
 use crate::statement::{Statement, Value};
 use crate::{Store, postgres, random_hex};
 
 const TABLE: &str = "locks";
+/// Well within what an entry of an index can hold.
+const LONGEST_KEY: usize = 512;
 /// The pause between two tries doubles from the first of these to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -35,7 +39,7 @@ impl Store {
 
     pub async fn try_claim(&self, key: impl Fn() -> String, exclusive: bool) -> Option<Claim> {
         let Ok(database) = self.database.cluster().cloned() else { return Some(Claim(None)) };
-        let key_and_holder = [Value::Text(key()), Value::Text(random_hex::<12>())];
+        let key_and_holder = [Value::Text(shortened(key())), Value::Text(random_hex::<12>())];
         let values = key_and_holder.iter().cloned().chain([database.term(), Value::number(exclusive)]);
         let tried = database.query(TABLE, Statement::new("SELECT try_lock($1, $2, $3, $4)", values));
         // A task of its own, so that a lock whose caller has gone meanwhile is given back.
@@ -46,6 +50,10 @@ impl Store {
         });
         crate::joined(attempt).await
     }
+}
+
+fn shortened(key: String) -> String {
+    if key.len() > LONGEST_KEY { hex::encode(digest(&SHA256, key.as_bytes())) } else { key }
 }
 
 impl Drop for Claim {

@@ -66,6 +66,13 @@ impl Address {
 }
 
 impl Connection {
+    /// In any other encoding, some records would be refused for their characters.
+    pub(super) async fn require_unicode(&self) -> Result<(), Fault> {
+        let encoding: String = self.client.query_one("SHOW server_encoding", &[]).await?.try_get(0)?;
+        // `SQL_ASCII` keeps bytes as they come.
+        if ["UTF8", "SQL_ASCII"].contains(&&*encoding) { Ok(()) } else { Err(Fault::Encoding(encoding)) }
+    }
+
     pub async fn query(&mut self, statement: &Statement) -> Result<Vec<Vec<Value>>, Fault> {
         let (prepared, parameters) = (self.prepare(statement).await?, parameters(statement));
         let parameters: Vec<_> = parameters.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
@@ -114,12 +121,13 @@ impl Drop for Connection {
     }
 }
 
-/// PostgreSQL takes no NUL in text. Records escape theirs, and no name that is looked up has one.
+/// PostgreSQL takes no NUL in text, so it is escaped in a way that keeps texts distinct and in order.
+/// Nothing needs unescaping: what is read back is JSON, which has neither character.
 fn parameters(statement: &Statement) -> Vec<Box<dyn ToSql + Send + Sync>> {
     let parameter = |value: &Value| -> Box<dyn ToSql + Send + Sync> {
         match value {
             Value::Number(number) => Box::new(*number),
-            Value::Text(text) => Box::new(text.replace('\0', "\u{fffd}")),
+            Value::Text(text) => Box::new(text.replace('\x01', "\x01\x02").replace('\0', "\x01\x01")),
         }
     };
     statement.values.iter().map(parameter).collect()

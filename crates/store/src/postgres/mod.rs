@@ -53,6 +53,7 @@ impl Database {
     /// Fails at once if PostgreSQL cannot be reached. Brings the schema up to date.
     pub async fn open(address: Address) -> Result<Self, Error> {
         let mut connection = address.connect().await.map_err(Error::Open)?;
+        connection.require_unicode().await.map_err(Error::Open)?;
         migrate::run(&mut connection).await?;
         Ok(Self(Arc::new(Pool {
             address,
@@ -148,8 +149,16 @@ impl Pool {
     async fn commit_once(&self, lane: &mut Lane, statements: &[Statement]) -> Result<(), Fault> {
         let mut is_in_doubt = false;
         while !self.has_renounced.load(Ordering::SeqCst) {
-            let attempt = async { self.address.keep(&mut lane.connection).await?.transact(statements).await };
-            match attempt.await {
+            let connection = match self.address.keep(&mut lane.connection).await {
+                Ok(connection) => connection,
+                // Even a refused login says nothing about an earlier attempt.
+                Err(fault) if is_in_doubt || is_passing(&fault) => {
+                    lane.recover().await;
+                    continue;
+                }
+                Err(fault) => return Err(fault),
+            };
+            match connection.transact(statements).await {
                 Err(fault) if is_passing(&fault) => {
                     is_in_doubt = true;
                     lane.recover().await;
