@@ -1,36 +1,32 @@
 //! A fresh store, and records to put in it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use forkyard_store::{
-    Batch, CommandRecord, Durability, ImageRecord, PageRequest, Project, Receipt, Record, SandboxRecord,
-    SessionRecord, SnapshotRecord, Store,
+    Batch, CommandRecord, DriveRecord, Durability, ImageRecord, PageRequest, Project, Receipt, Record,
+    SandboxRecord, SessionRecord, SnapshotRecord, Store, WriterRecord,
 };
 use forkyard_wire::{
-    CommandId, Event, EventType, ImageId, ProjectId, SandboxId, SessionId, SnapshotId, SortOrder, TeamId,
+    CommandId, DriveId, Event, EventType, ImageId, ProjectId, SandboxId, SessionId, SnapshotId, SortOrder,
+    TeamId,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 pub const FIRST_PAGE: PageRequest = PageRequest { size: 1000, order: SortOrder::Asc, cursor: None };
 
-/// A store with one project and one image.
-pub struct Fixture {
+/// A store with one project and one image. `home` is where its database lives.
+pub struct Fixture<H> {
     pub store: Arc<Store>,
     pub project: Project,
     pub image: ImageRecord,
-    pub file: PathBuf,
-    pub directory: TempDir,
+    pub home: H,
 }
 
-impl Fixture {
-    pub async fn new() -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        let file = directory.path().join("records.db");
-        let store = Arc::new(Store::open(&file).await.unwrap());
-        let fixture = Self { store, project: project(), image: image(), file, directory };
+impl<H> Fixture<H> {
+    pub async fn around(store: Store, home: H) -> Self {
+        let fixture = Self { store: Arc::new(store), project: project(), image: image(), home };
         fixture.commit(Batch::new().put(&fixture.project).put(&fixture.image)).await;
         fixture
     }
@@ -53,6 +49,17 @@ impl Fixture {
             "created_at": 1, "updated_at": 1, "status_updated_at": 1,
         }))
     }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let poll = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), poll)
+        .await
+        .unwrap_or_else(|_| panic!("waited for {what}"));
 }
 
 pub fn from<T: DeserializeOwned>(json: Value) -> T {
@@ -97,6 +104,27 @@ pub fn snapshot(sandbox: &SandboxRecord) -> SnapshotRecord {
         "recovered": false, "region": "here", "size_bytes": 1, "measured": true, "lifetime": 0, "pins": [],
         "orphaned": false, "deleted": false, "created_at": 1, "updated_at": 1, "last_used_at": 1,
     }))
+}
+
+pub fn drive(project: &Project, name: &str) -> DriveRecord {
+    let id = DriveId::random();
+    from(json!({
+        "id": id, "project": project.id, "name": name, "region": "here", "max_bytes": 1, "volume": id,
+        "account": { "inherited_bytes": 0, "lent": false, "borrowed": false }, "initialized": true,
+        "created_at": 1, "updated_at": 1,
+    }))
+}
+
+pub fn writer(drive: &DriveRecord, session: &SessionRecord) -> WriterRecord {
+    from(json!({
+        "drive": drive.id, "session": session.id, "sandbox_name": session.sandbox_name, "node": session.node,
+        "slot": session.slot, "volume": drive.volume,
+    }))
+}
+
+pub fn stopped(session: &SessionRecord) -> SessionRecord {
+    let stopped = from(json!({ "at": 2, "cpu_ms": 0, "transfer": { "ingress": 0, "egress": 0 } }));
+    SessionRecord { stopped, ..session.clone() }
 }
 
 /// The simplest record, since it refers to no other.

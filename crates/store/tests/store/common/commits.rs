@@ -8,7 +8,8 @@ use forkyard_store::{Batch, Durability, Receipt};
 use forkyard_wire::EventType::SandboxCreated;
 use tokio::task::JoinSet;
 
-use crate::support::{Fixture, event, receipt, session};
+use super::Fixture;
+use crate::support::{event, receipt, session, until};
 
 const DURABILITIES: [Durability; 2] = [Durability::Process, Durability::Disk];
 
@@ -88,11 +89,13 @@ async fn dropped_calls_leave_no_part_of_a_batch_and_hold_nothing() {
         poll_once(store.all::<Receipt>()).await;
         poll_once(store.renew_spare()).await;
     }
-    // This one queues behind any that are still under way.
-    fixture.commit(Batch::new()).await;
-    let committed = store.all::<Receipt>().await.unwrap().len() as u64;
-    assert!(committed > 0);
-    assert_eq!(store.event_head(project).await.unwrap(), committed);
+    // This one needs whatever they might hold.
+    fixture.commit(Batch::new().tell(project, &event(SandboxCreated, "a", 1))).await;
+    until("as many events as receipts", async || {
+        let committed = store.all::<Receipt>().await.unwrap().len() as u64;
+        committed > 0 && store.event_head(project).await.unwrap() == committed + 1
+    })
+    .await;
 }
 
 async fn poll_once(future: impl Future) {

@@ -8,7 +8,8 @@ use aws_lc_rs::digest::{SHA384, digest};
 use forkyard_store::{Batch, Error, Receipt, Store};
 use rusqlite::Connection;
 
-use crate::support::{Fixture, receipt};
+use super::{Fixture, Home};
+use crate::support::receipt;
 
 const MIB: u64 = 1024 * 1024;
 
@@ -17,7 +18,7 @@ fn number(file: &Path, sql: &str) -> u64 {
 }
 
 fn log_bytes(fixture: &Fixture) -> u64 {
-    fixture.file.with_extension("db-wal").metadata().unwrap().len()
+    fixture.home.file.with_extension("db-wal").metadata().unwrap().len()
 }
 
 #[tokio::test]
@@ -26,6 +27,7 @@ async fn every_file_of_migrations_is_applied_and_recorded_with_its_checksum() {
     let directory = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations")).unwrap();
     let mut files: Vec<_> = directory
         .map(|entry| entry.unwrap())
+        .filter(|entry| entry.file_name() != "postgres")
         .map(|entry| {
             let checksum = digest(&SHA384, &fs::read(entry.path()).unwrap());
             format!("{} {}", entry.file_name().display(), hex::encode_upper(checksum))
@@ -33,7 +35,7 @@ async fn every_file_of_migrations_is_applied_and_recorded_with_its_checksum() {
         .collect();
     files.sort();
 
-    let connection = Connection::open(&fixture.file).unwrap();
+    let connection = Connection::open(&fixture.home.file).unwrap();
     let sql = "SELECT format('%04d_%s.sql %s', version, description, hex(checksum)) FROM _sqlx_migrations ORDER BY 1";
     let mut history = connection.prepare(sql).unwrap();
     let history: Vec<String> = history.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
@@ -48,7 +50,7 @@ async fn a_history_that_is_not_this_releases_is_refused() {
         ("UPDATE _sqlx_migrations SET success = FALSE WHERE version = 4", "Diverged(4)"),
         ("DELETE FROM _sqlx_migrations WHERE version = 5", "Diverged(5)"),
     ] {
-        let Fixture { store, file, directory: _directory, .. } = Fixture::new().await;
+        let Fixture { store, home: Home { file, directory: _directory }, .. } = Fixture::new().await;
         drop(store);
         Connection::open(&file).unwrap().execute_batch(change).unwrap();
         assert_eq!(format!("{:?}", Store::open(&file).await.unwrap_err()), refusal);
@@ -71,7 +73,7 @@ async fn a_migration_that_fails_leaves_nothing_and_is_tried_again() {
 
 #[tokio::test]
 async fn closing_leaves_one_file_with_every_record() {
-    let Fixture { store, file, directory, .. } = Fixture::new().await;
+    let Fixture { store, home: Home { file, directory }, .. } = Fixture::new().await;
     store.put(&receipt("a", "kept")).await.unwrap();
     drop(store);
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
@@ -83,7 +85,7 @@ async fn closing_leaves_one_file_with_every_record() {
 async fn a_record_that_is_damaged_is_an_error_and_not_an_absence() {
     let fixture = Fixture::new().await;
     let damage = "INSERT INTO receipts VALUES ('text', 1, '{'), ('bytes', 1, x'00')";
-    Connection::open(&fixture.file).unwrap().execute_batch(damage).unwrap();
+    Connection::open(&fixture.home.file).unwrap().execute_batch(damage).unwrap();
     assert!(matches!(
         fixture.store.get::<Receipt>("text").await,
         Err(Error::Decode { table: "receipts", .. })
@@ -112,10 +114,12 @@ async fn the_spare_room_is_in_both_files_and_is_renewed_once_half_is_used() {
     let use_and_renew = async |id, bytes: usize| {
         fixture.store.put(&receipt(id, "x".repeat(bytes))).await.unwrap();
         fixture.store.renew_spare().await.unwrap();
-        number(&fixture.file, free) / MIB
+        number(&fixture.home.file, free) / MIB
     };
     assert_eq!(use_and_renew("a", 0).await, 8);
-    assert!(fixture.file.metadata().unwrap().blocks() * 512 >= 8 * MIB && log_bytes(&fixture) >= 8 * MIB);
+    assert!(
+        fixture.home.file.metadata().unwrap().blocks() * 512 >= 8 * MIB && log_bytes(&fixture) >= 8 * MIB
+    );
     assert_eq!(use_and_renew("b", 5 << 19).await, 5);
     assert_eq!(use_and_renew("c", 5 << 19).await, 8);
 }

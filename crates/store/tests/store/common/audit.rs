@@ -1,10 +1,11 @@
 //! The audit log: who sees an entry, and that nobody changes it.
 
-use forkyard_store::{AuditRecord, Batch, Durability, Project};
-use forkyard_wire::{AuditQuery, ProjectId, Role};
+use forkyard_store::{AuditRecord, Batch, Durability, PageRequest, Project};
+use forkyard_wire::{AuditQuery, ProjectId, Role, SortOrder};
 use serde_json::json;
 
-use crate::support::{FIRST_PAGE, Fixture, from, ids, project};
+use super::Fixture;
+use crate::support::{FIRST_PAGE, from, ids, project};
 
 /// A time in the 23rd century.
 const FAR_AHEAD: u64 = 8_000_000_000_000;
@@ -62,5 +63,35 @@ async fn a_role_sees_no_further_than_it_manages() {
     {
         let page = fixture.store.audit_under(role, home, &AuditQuery::default(), FIRST_PAGE).await.unwrap();
         assert_eq!(ids(&page.records).concat(), seen, "{role}");
+    }
+}
+
+#[tokio::test]
+async fn entries_are_found_by_action_outcome_and_time_a_page_at_a_time() {
+    let fixture = Fixture::new().await;
+    let home = &fixture.project;
+    let entries =
+        [("a", 1, "file.read"), ("b", 2, "file.write"), ("c", 3, "files.list")].map(|(id, at, action)| {
+            let mut record = entry(id, Role::Run, home, "sandbox:a");
+            (record.entry.at, record.entry.action) = (at, action.to_owned());
+            record
+        });
+    fixture.commit(entries.iter().fold(Batch::new(), Batch::put)).await;
+    let find = async |query, page: PageRequest<'_>| {
+        let page = fixture.store.audit_under(Role::Admin, home, &from(query), page).await.unwrap();
+        (ids(&page.records).concat(), page.next)
+    };
+    for (query, expected) in [
+        (json!({ "action": "File" }), "ab"),
+        (json!({ "action": "file.write" }), "b"),
+        (json!({ "outcome": "succeeded", "since": 2, "until": 3 }), "b"),
+        (json!({ "outcome": "failed" }), ""),
+    ] {
+        assert_eq!(find(query, FIRST_PAGE).await.0, expected);
+    }
+    for (order, expected) in [(SortOrder::Asc, ["ab", "c"]), (SortOrder::Desc, ["cb", "a"])] {
+        let (first, cursor) = find(json!({}), PageRequest { size: 2, order, cursor: None }).await;
+        let (second, _) = find(json!({}), PageRequest { size: 2, order, cursor: cursor.as_deref() }).await;
+        assert_eq!([first, second], expected);
     }
 }

@@ -4,7 +4,8 @@ use forkyard_store::{Batch, EventFilter};
 use forkyard_wire::EventType::{self, CommandEnded, SandboxCreated, SandboxDeleted};
 use forkyard_wire::{ProjectId, SortOrder};
 
-use crate::support::{Fixture, event};
+use super::Fixture;
+use crate::support::event;
 
 #[tokio::test]
 async fn each_project_counts_from_one_and_has_its_own_bell() {

@@ -4,7 +4,8 @@ use forkyard_store::{Batch, Error, PageRequest, SandboxRecord};
 use forkyard_wire::SortOrder;
 use serde_json::{Value, json};
 
-use crate::support::{FIRST_PAGE, Fixture, from, project};
+use super::Fixture;
+use crate::support::{FIRST_PAGE, from, project};
 
 async fn list(
     fixture: &Fixture,

@@ -6,7 +6,8 @@ use forkyard_store::{
 use forkyard_wire::SandboxStatus;
 use serde_json::json;
 
-use crate::support::{Fixture, command, from, ids, image, project, receipt, session, snapshot};
+use super::Fixture;
+use crate::support::{command, from, ids, image, project, receipt, session, snapshot, stopped};
 
 #[tokio::test]
 async fn a_record_reads_back_until_it_is_replaced_or_removed() {
@@ -67,14 +68,13 @@ async fn a_sandbox_takes_its_sessions_and_commands_along_but_not_its_snapshots()
 async fn sessions_and_commands_are_unfinished_until_their_end_is_recorded() {
     let fixture = Fixture::new().await;
     let (store, sandbox) = (&fixture.store, fixture.sandbox("a"));
-    let mut session = session(&sandbox);
+    let session = session(&sandbox);
     let (running, mut ended) = (command(&session), command(&session));
     fixture.commit(Batch::new().put(&sandbox).put(&session).put(&running).put(&ended)).await;
     assert_eq!(ids(&store.unfinished_sessions(None).await.unwrap()), ids([&session]));
 
     ended.ending = from(json!({ "reason": "exit", "exit_code": 0, "duration_ms": 1 }));
-    session.stopped = from(json!({ "at": 2, "cpu_ms": 0, "transfer": { "ingress": 0, "egress": 0 } }));
-    fixture.commit(Batch::new().put(&ended).put(&session)).await;
+    fixture.commit(Batch::new().put(&ended).put(&stopped(&session))).await;
     assert_eq!(ids(&store.unfinished_commands(&session.id).await.unwrap()), ids([&running]));
     assert!(store.unfinished_sessions(None).await.unwrap().is_empty());
 }

@@ -1,0 +1,13 @@
+//! What holds on either database.
+
+mod access;
+mod audit;
+mod claims;
+mod commits;
+mod events;
+mod lookups;
+mod pages;
+mod records;
+mod text;
+
+use super::Fixture;
