@@ -59,10 +59,15 @@ async fn sessions_of_schema_11_keep_their_drives_and_count_against_the_quotas() 
         );
         old.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?)", row).unwrap();
     }
+    let mut record = json!(written);
+    record.as_object_mut().unwrap().remove("version");
+    let row = (written.id.as_ref(), written.project.as_ref(), record.to_string());
+    old.execute("INSERT INTO drives VALUES (?, ?, 'a', 1, 1, ?)", row).unwrap();
     drop(old);
 
     let store = Store::open(&file).await.unwrap();
     assert_eq!(json!(store.all::<WriterRecord>().await.unwrap()), json!([writer(&written, &running)]));
+    assert_eq!(json!(store.drive_named(&written.project, "a").await.unwrap()), json!(written));
     assert_eq!(store.running(&fixture.project.id, None).await.unwrap(), [2, 4]);
     let mut unfinished = store.unfinished_sessions(None).await.unwrap();
     unfinished.sort_by_key(|session| session.created_at);
