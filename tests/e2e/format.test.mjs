@@ -127,7 +127,7 @@ test("events, audit entries, webhooks and families of schema 10 read back", asyn
 });
 
 for (const [what, format, message] of [
-  ["a newer format", "2\n", /format\D+2\b.*upgrade/is],
+  ["a newer format", "3\n", /format\D+3\b.*upgrade/is],
   ["a format that is no number", "second\n", /format/],
 ]) {
   test(`${what} is refused by name, and nothing in the directory is touched`, async (context) => {

@@ -8,7 +8,8 @@ use anyhow::{Context, ensure};
 use forkyard_control::{ClusterKey, DATABASE_FILE, NODE_FILE};
 
 /// Goes up, with a migration and a new fixture, whenever an older release could misread the directory.
-const FORMAT: u32 = 1;
+/// A directory of format 2 may be a node's, which a release of format 1 would take for an empty server's.
+const FORMAT: u32 = 2;
 const FORMAT_FILE: &str = "format";
 pub const ADMIN_KEY_FILE: &str = "admin-token";
 
