@@ -5,14 +5,14 @@ import fs from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
 
-import { apiOf, keptSnapshots, listAll } from "./support/api.mjs";
+import { assertDriveAndOutput, assertState } from "../fixtures/expect.mjs";
+import { apiOf } from "./support/api.mjs";
 import { restore } from "./support/backups.mjs";
 import { FORKYARD_BIN, REPOSITORY, execute, succeed } from "./support/programs.mjs";
 import { auditOf, eventsOf } from "./support/record.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { emptyServer } from "./support/server.mjs";
-import { assertVolumesMatchRecords, fileInSnapshot, noteIn } from "./support/state.mjs";
-import { REPORTER, buildReporter } from "./support/reporter.mjs";
+import { assertVolumesMatchRecords, noteIn } from "./support/state.mjs";
 import { OURS, holderOf } from "./support/teams.mjs";
 import "./support/unprepared.mjs";
 
@@ -23,52 +23,20 @@ async function serverOnFixture(context, format) {
   return server;
 }
 
-test("a directory of format 1 opens, and everything in it reads back", async (context) => {
-  const server = await serverOnFixture(context, 1);
-  await server.start();
-  const api = apiOf(server);
-  assert.partialDeepStrictEqual(await server.listSandboxes(), [
-    { name: "evidence", status: "stopped", persistent: false, held: true },
-    { name: "worker", status: "stopped", persistent: true, vcpus: 1, tags: { team: "blue" }, cwd: "/" },
-  ]);
-  assert.equal((await api.project()).project.logRetention, 0);
-  await assertVolumesMatchRecords(server);
-
-  const [current, checkpoint, first] = await keptSnapshots(server, "worker");
-  assert.partialDeepStrictEqual(
-    [current, checkpoint, first],
-    [
-      { origin: "stop", creationMethod: "automatic", parentId: first.id },
-      { origin: "checkpoint", parentId: first.id },
-      { origin: "stop", creationMethod: "manual" },
-    ],
-  );
-  assert.equal(await fileInSnapshot(server, checkpoint.id), "at the checkpoint");
-  assert.equal(await fileInSnapshot(server, (await api.template("base")).template.snapshotId), "first");
-  assertRefusal(await api.attempt.deleteSnapshot(first.id), 409, "conflict");
-
-  assertRefusal(await api.attempt.resume("evidence"), 409, "held");
-  await api.fork("evidence", { name: "copy" });
-  assert.equal(await noteIn(server, "copy"), "failed here");
-
-  const [, earliest] = await listAll(server, "sessions", { name: "worker" });
-  assert.equal(earliest.stopReason, "snapshot");
-  const commandId = await fileInSnapshot(server, current.id, "/command-id");
-  assert.partialDeepStrictEqual((await api.command(earliest.id, commandId)).command, {
-    name: REPORTER,
-    args: ["GREETING"],
-    exitCode: 7,
-    endReason: "exit",
+for (const fixture of ["1", "1-schema-7", "1-schema-10", "2-schema-12"]) {
+  test(`the sandboxes, snapshots and commands of format-${fixture} read back`, async (context) => {
+    const server = await serverOnFixture(context, fixture);
+    await server.start();
+    // The later ones also have volumes of a project that this key does not see.
+    if (fixture === "1") await assertVolumesMatchRecords(server);
+    await assertState(server);
   });
+}
 
-  const { session } = await api.resume("worker");
-  assert.equal(await api.read(session.id, "/note"), "last");
-  assert.equal(await api.read(session.id, "/etc/greeting"), "Hello from the image.\n");
-  await api.write(session.id, REPORTER, await buildReporter(), 0o755);
-  const run = { command: REPORTER, args: ["GREETING"], wait: true, logs: true };
-  assert.match(await api.run(session.id, run), /sealed at rest/);
-  await api.stop(session.id);
-  assert.equal((await api.create({ image: "tiny" })).session.status, "running");
+test("drives and held output of schema 12 read back", async (context) => {
+  const server = await serverOnFixture(context, "2-schema-12");
+  await server.start();
+  await assertDriveAndOutput(server);
 });
 
 test("teams, keys, policies, secrets and previews of schema 7 read back", async (context) => {
