@@ -117,6 +117,7 @@ impl Control {
         let Metrics { registry, running, prepared, free, load, .. } = &self.metrics;
         if let Some(cluster) = &self.cluster {
             let own = self.own_record(cluster)?;
+            load.clear();
             load.get_or_create(&vec![label("state", own.state)]).set(own.load.into());
         }
         prepared.set(self.prepared.count().try_into().unwrap_or(i64::MAX));

@@ -55,7 +55,7 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
             () = control.keeper_lost() => bail!("the keeper has died; the sandboxes run on, so start the server again"),
             ended = ended => ended?,
         }
-        let finish = async { tokio::join!(control.idle(), control.scrap_prepared(|_| true)) };
+        let finish = async { tokio::join!(control.idle(), control.relays_end(), control.scrap_prepared(|_| true)) };
         let _ = tokio::time::timeout(GRACE, finish).await;
         Ok(())
     });

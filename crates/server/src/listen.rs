@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::io::InspectReader;
+use tokio_util::sync::CancellationToken;
 
 use crate::arrival::{self, Arrival};
 use crate::link::{Journey, Links};
@@ -56,8 +58,10 @@ pub struct Site {
 }
 
 impl Listener {
+    /// Once this is dropped its connections take no further request, which the process's end could cut.
     pub(crate) async fn serve(mut self, site: Site) -> Infallible {
-        let site = Arc::new(site);
+        let (site, closing) = (Arc::new(site), CancellationToken::new());
+        let _close = closing.drop_guard_ref();
         let descriptors = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
         let places = Arc::new(Semaphore::new(descriptors.unwrap_or(usize::MAX) / DESCRIPTOR_PARTS));
         loop {
@@ -74,13 +78,14 @@ impl Listener {
                 let _place = &place;
             });
             let (site, tls, peer) = (Arc::clone(&site), self.tls.clone(), peer.ip().to_canonical());
+            let closing = closing.child_token();
             // The handshake is in the connection's own task, so one that stalls holds up no other.
             tokio::spawn(async move {
-                let Some(tls) = tls else { return site.converse(socket, peer, false).await };
+                let Some(tls) = tls else { return site.converse(socket, peer, false, closing).await };
                 if let Ok(Ok(stream)) =
                     timeout(HANDSHAKE_PATIENCE, TlsAcceptor::from(tls).accept(socket)).await
                 {
-                    site.converse(stream, peer, true).await;
+                    site.converse(stream, peer, true, closing).await;
                 }
             });
         }
@@ -93,6 +98,7 @@ impl Site {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: IpAddr,
         secure: bool,
+        closing: CancellationToken,
     ) {
         let service = service_fn(|request: Request<Incoming>| async move {
             Ok::<_, Infallible>(self.answer(request.map(Body::new), Journey { peer, secure, hops: 0 }).await)
@@ -100,7 +106,11 @@ impl Site {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
         // A connection's failure is its client's own affair.
-        let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
     }
 
     async fn answer(&self, mut request: Request, mut journey: Journey) -> Response {

@@ -6,10 +6,11 @@ use std::time::Duration;
 use forkyard_store::{Act, SandboxRecord, SessionRecord};
 use forkyard_wire::{NodeState, StopReason};
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::Control;
-use crate::error::{Result, log_failure};
+use crate::error::{During, Result, log_failure};
 use crate::locks::lock;
 use crate::terminals::MAX_TERMINALS;
 
@@ -17,7 +18,8 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 impl Control {
     /// Takes no new sandbox, and gives those that are busy or not persistent up to `patience` to finish.
-    /// Then stops them all, says how many that was, and returns when their layers are stored.
+    /// Then stops them all, says how many that was, and returns when their layers are stored. Requests that
+    /// it is passing on to other nodes have what is left of `patience`.
     pub async fn drain(self: &Arc<Self>, patience: Duration) -> Result<usize> {
         let Some(cluster) = &self.cluster else { return self.stop_all(Act::Shutdown).await };
         cluster.lease.enter_state(NodeState::Draining).await;
@@ -32,9 +34,30 @@ impl Control {
             sleep(LOOK_AGAIN_AFTER).await;
         }
         *cluster.is_closed.write().await = true;
-        let stopped = self.stop_all(Act::Drain).await;
+        let stopped = self.store.unfinished_sessions(self.node()).await?.len();
+        // Giving up would lose the disks, and the bucket may be back before the node is ended.
+        while log_failure(self.stop_all(Act::Drain).await).is_none() {
+            sleep(LOOK_AGAIN_AFTER).await;
+        }
         cluster.layers.await_savers().await;
-        stopped
+        let _ = timeout_at(deadline, self.relays_end()).await;
+        let unstored: Vec<_> = self.store.unstored_layers(&cluster.node).await?;
+        match unstored.into_iter().map(|layer| layer.id).collect::<Vec<_>>().join(", ").as_str() {
+            "" => Ok(stopped),
+            ids => Err(format!("these could not be stored: {ids}")).during("drain the node"),
+        }
+    }
+
+    /// Held while a request or its answer is being passed on.
+    pub fn begin_relay(&self) -> Option<TaskTrackerToken> {
+        self.cluster.as_ref().map(|cluster| cluster.relays.token())
+    }
+
+    pub async fn relays_end(&self) {
+        if let Some(cluster) = &self.cluster {
+            cluster.relays.close();
+            cluster.relays.wait().await;
+        }
     }
 
     /// Gives back the lease, and all that the keeper holds on the host. No session may be running.

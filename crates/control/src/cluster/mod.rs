@@ -21,6 +21,7 @@ use std::time::Duration;
 use forkyard_store::{Address, Sealer, SessionRecord, Store};
 use forkyard_wire::{ApiError, Code, NodeId};
 use tokio::sync::RwLock;
+use tokio_util::task::TaskTracker;
 
 pub use self::key::ClusterKey;
 use self::lease::Lease;
@@ -62,6 +63,7 @@ pub(crate) struct Cluster {
     members: Members,
     /// Shared by boots. True once a drain has come to its last stops.
     is_closed: RwLock<bool>,
+    relays: TaskTracker,
 }
 
 impl Cluster {
@@ -71,26 +73,27 @@ impl Cluster {
         directory: &Path,
         keeper: Arc<Keeper>,
     ) -> Result<(Store, Sealer, Self)> {
+        // A node that has been here before may have sandboxes to take up, for which it needs no bucket. It
+        // waits for the database, since it loses their disks if it is not back within a lease of the others.
+        let is_new = !directory.join(NODE_FILE).exists();
+        if !is_new {
+            database.await_answer().await;
+        }
         let store = Store::connect(database).await?;
         let sealer = store.cluster_sealer(&key.sealer()).await?;
-        // A node that has been here before may have sandboxes to take up, for which it needs no bucket.
-        let is_new = !directory.join(NODE_FILE).exists();
         if is_new {
-            bucket.claim(&sealer).await?;
+            bucket.claim(&store).await?;
         }
         let lease = Lease::take(&store, &config, directory, keeper).await?;
         if !is_new {
-            match bucket.claim(&sealer).await {
+            match bucket.claim(&store).await {
                 Err(unreachable @ Error::Refused(_)) => drop(log_failure::<()>(Err(unreachable))),
                 claimed => claimed?,
             }
         }
         let (node, layers) = (lease.record().id, Layers::new(bucket));
-        Ok((
-            store,
-            sealer,
-            Self { node, config, layers, lease, members: Members::default(), is_closed: false.into() },
-        ))
+        let (members, is_closed, relays) = Default::default();
+        Ok((store, sealer, Self { node, config, layers, lease, members, is_closed, relays }))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use forkyard_protocol::log::End;
@@ -22,6 +23,7 @@ use crate::{Control, clock};
 /// At least this much of every command's log is kept even past the session's limit, so that a sandbox that
 /// has hit the limit can still be looked into.
 const ALWAYS_KEPT_BYTES: u64 = 64 * 1024;
+const SILENCE: Duration = Duration::from_secs(1);
 
 struct Follower {
     control: Arc<Control>,
@@ -108,7 +110,7 @@ impl Follower {
     async fn copy(&mut self) -> Result<(End, Log), Trouble> {
         let mut log = Log::open(&self.live.agent, &self.record.id, self.stored).await?;
         loop {
-            let (frames, end) = log.next().await?;
+            let (frames, end) = self.next(&mut log).await?;
             if !frames.is_empty() && !self.record.truncated && !self.keep(frames).await {
                 self.record.truncated = true;
                 // It fails only if the command or the agent is gone, which the log will show.
@@ -122,6 +124,16 @@ impl Follower {
                 None => log.acknowledge(),
             }
         }
+    }
+
+    /// A command that falls silent holds none of the server's memory for its earlier output.
+    async fn next(&self, log: &mut Log) -> Result<(Bytes, Option<End>), Trouble> {
+        if let Ok(arrived) = tokio::time::timeout(SILENCE, log.next()).await {
+            return arrived;
+        }
+        log.shrink();
+        self.progress.send_modify(|progress| progress.latest = Bytes::new());
+        log.next().await
     }
 
     /// Spools frames unless the session's limit or the host's disk forbids it.

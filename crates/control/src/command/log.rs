@@ -30,7 +30,7 @@ impl Log {
         Ok(Self { chunks, buffer: BytesMut::new(), offset, acknowledged, broken: None })
     }
 
-    /// The next output frames, still encoded, and the command's end if it follows them.
+    /// The next output frames, still encoded, and the command's end if it follows them. Cancelling loses none.
     pub async fn next(&mut self) -> Result<(Bytes, Option<End>), Trouble> {
         loop {
             let (output, end) = scan(&self.buffer).map_err(Trouble::silent)?;
@@ -51,6 +51,11 @@ impl Log {
     /// Lets the agent forget all that has been given out.
     pub fn acknowledge(&self) {
         self.acknowledged.send_replace(self.offset);
+    }
+
+    /// Gives up the memory in which earlier frames arrived.
+    pub fn shrink(&mut self) {
+        self.buffer = BytesMut::from(&*self.buffer);
     }
 
     async fn receive(&mut self) {

@@ -72,10 +72,10 @@ impl Control {
     /// Waits for no image's lock: one that is busy is left for the next time.
     pub(crate) async fn collect_images(&self) -> Result<()> {
         self.store.commit(Batch::new().remove_pulls_expired_by(clock::now()), Durability::Process).await?;
-        let unused = self.unused_images().await?;
-        if unused.is_empty() {
+        if self.store.unused_images().await?.is_empty() {
             return Ok(());
         }
+        let unused = self.unused_images().await?;
         self.scrap_prepared(|id| unused.iter().any(|image| image.id == *id)).await;
         let mut locks = HashMap::new();
         for image in unused {
@@ -92,10 +92,10 @@ impl Control {
         Ok(())
     }
 
+    /// Sessions are read first, since a stop hands an image over from a session to a snapshot.
     async fn unused_images(&self) -> Result<Vec<ImageRecord>> {
+        let sessions = self.store.all_unfinished_sessions().await?;
         let mut unused = self.store.unused_images().await?;
-        let sessions =
-            if unused.is_empty() { Vec::new() } else { self.store.all_unfinished_sessions().await? };
         unused.retain(|image| !sessions.iter().any(|session| session.machine.image == image.id));
         Ok(unused)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forkyard_image::{Blob, Tally};
-use forkyard_store::Sealer;
+use forkyard_store::Store;
 use forkyard_wire::Code;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -59,8 +59,8 @@ impl Bucket {
     }
 
     /// Marks the bucket as this cluster's. Another's is a fault, since its layers would be taken for garbage.
-    pub(crate) async fn claim(&self, sealer: &Sealer) -> Result<()> {
-        let (path, ours) = (self.prefix.clone().join("cluster"), sealer.fingerprint("cluster"));
+    pub(crate) async fn claim(&self, store: &Store) -> Result<()> {
+        let (path, ours) = (self.prefix.clone().join("cluster"), store.cluster_id().await?);
         let mark = match self.client.get(&path).await {
             Err(object_store::Error::NotFound { .. }) => {
                 return self.client.put(&path, ours.into()).await.map(drop).map_err(unreachable);

@@ -49,7 +49,7 @@ impl Control {
     /// Removes the objects that have no record, which a crash or a lost node leaves.
     pub(crate) async fn remove_stray_objects(&self, cluster: &Cluster) -> Result<()> {
         let bucket = &cluster.layers.bucket;
-        bucket.claim(&self.sealer).await?;
+        bucket.claim(&self.store).await?;
         let mut pages = bucket.ids().try_chunks(AT_ONCE as usize);
         while let Some(page) = pages.next().await {
             let ids = page.map_err(|broken| broken.1)?;

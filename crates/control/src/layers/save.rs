@@ -18,6 +18,8 @@ use crate::{Control, clock};
 /// A layer with this many beneath it is no base, so that fetching one has a bounded cost.
 const MAX_DEPTH: u32 = 31;
 const RETRY_AFTER: Duration = Duration::from_secs(3);
+/// A tool that fails this often is taken to fail on the files, and not for want of memory on the host.
+const TRIES: u32 = 3;
 
 /// Whether the files themselves are the cause, so that trying again would not help.
 pub fn is_hopeless(error: &Error) -> bool {
@@ -106,7 +108,15 @@ impl Control {
             _ => Loan::default(),
         };
         let _turn = cluster.layers.uploads.acquire().await;
-        self.upload(&cluster.layers.bucket, layer, base.as_ref().map(|(base, _)| base)).await
+        let upload =
+            || self.upload(&cluster.layers.bucket, layer.clone(), base.as_ref().map(|(base, _)| base));
+        for _ in 1..TRIES {
+            match upload().await {
+                Err(error) if is_hopeless(&error) => tokio::time::sleep(RETRY_AFTER).await,
+                outcome => return outcome,
+            }
+        }
+        upload().await
     }
 
     /// Gives the layer as stored, and records nothing.

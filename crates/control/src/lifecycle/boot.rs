@@ -81,8 +81,8 @@ impl Control {
             Ok(self.store.commit(ticket.record(batch, effect), Durability::Process).await?)
         };
         if let Err(error) = booted.await {
-            join_all(sessions.iter().map(|session| self.abandon(session))).await;
-            let undone = sessions.iter().fold(charged, |batch, session| batch.free_drives_of(&session.id));
+            let halted = join_all(sessions.iter().map(|session| self.abandon(session))).await;
+            let undone = halted.into_iter().flatten().fold(charged, Batch::free_drives_of);
             log_failure(self.store.commit(undone, Durability::Process).await.during("undo a boot"));
             return Err(error);
         }
@@ -200,11 +200,11 @@ impl Control {
         }
     }
 
-    /// Undoes a boot. A slot that will not halt stays taken, for the next start-up to sweep.
-    async fn abandon(&self, session: &SessionRecord) {
-        if log_failure(self.power_off(session).await).is_some() {
-            self.discard(session).await;
-        }
+    /// Undoes a boot, and gives its id. One that will not halt keeps its slot and drives until the next start-up.
+    async fn abandon<'a>(&self, session: &'a SessionRecord) -> Option<&'a SessionId> {
+        log_failure(self.power_off(session).await)?;
+        self.discard(session).await;
+        Some(&session.id)
     }
 
     /// Frees what a session held. It must be powered off, and on record as stopped or not at all.

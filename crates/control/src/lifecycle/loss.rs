@@ -6,7 +6,7 @@ use std::sync::Arc;
 use forkyard_store::{
     Act, Batch, Durability, LayerRecord, SandboxRecord, SessionRecord, SnapshotRecord, Stop, Stopped,
 };
-use forkyard_wire::{NetworkTransfer, NodeId, SnapshotId, StopReason};
+use forkyard_wire::{NetworkTransfer, NodeId, SandboxId, SessionId, SnapshotId, StopReason};
 
 use super::Owned;
 use crate::cluster::Cluster;
@@ -28,7 +28,7 @@ impl Control {
                 self.remove_layer(cluster, &layer).await?;
             }
             self.store.commit(Batch::new().abandon_boots(Some(&node)), Durability::Process).await?;
-            self.remove_builders().await?;
+            self.remove_builders(Some(&node)).await?;
         }
         Ok(())
     }
@@ -37,16 +37,11 @@ impl Control {
         let owned = self.own(session).await?;
         let Some(mut owned) = owned.filter(|owned| owned.session.stopped.is_none()) else { return Ok(()) };
         let Owned { sandbox, session, .. } = &mut owned;
-        if sandbox.settings.persistent && !session.superseded {
-            for own in self.store.snapshots_of(&sandbox.id).await? {
-                if own.session == session.id
-                    && own.is_usable(clock::now())
-                    && !self.is_at_risk(&own.id).await?
-                {
-                    sandbox.current_snapshot = Some(own.id);
-                    break;
-                }
-            }
+        if sandbox.settings.persistent
+            && !session.superseded
+            && let Some(checkpoint) = self.last_safe_snapshot(&sandbox.id, &session.id).await?
+        {
+            sandbox.current_snapshot = Some(checkpoint);
         }
         self.fall_back(sandbox, node).await?;
         let now = clock::now();
@@ -78,8 +73,8 @@ impl Control {
         Ok(self.store.commit(batch, Durability::Disk).await?)
     }
 
-    /// If the sandbox's snapshot went with the node, gives it the nearest ancestor that is left. Either way,
-    /// notes for `explain` what it resumes from.
+    /// If the sandbox's snapshot went with the node, gives it the latest that is left of its line. Either
+    /// way, notes for `explain` what it resumes from.
     async fn fall_back(&self, sandbox: &mut SandboxRecord, node: &NodeId) -> Result<()> {
         let (mut next, mut fallback, mut has_lost_one) = (sandbox.current_snapshot.take(), None, false);
         while let Some(id) = next {
@@ -93,10 +88,25 @@ impl Control {
                 (sandbox.machine, sandbox.current_snapshot) = (snapshot.machine, Some(id));
                 break;
             }
-            next = snapshot.parent;
+            let is_own = is_lost && snapshot.sandbox == sandbox.id;
+            let earlier = self.last_safe_snapshot(&sandbox.id, &snapshot.session).await?.filter(|_| is_own);
+            next = earlier.or(snapshot.parent);
         }
         sandbox.updated_at = clock::now();
         self.note(&sandbox.current_session, Act::NodeLoss { fallback }).await;
         Ok(())
+    }
+
+    async fn last_safe_snapshot(
+        &self,
+        sandbox: &SandboxId,
+        session: &SessionId,
+    ) -> Result<Option<SnapshotId>> {
+        for own in self.store.snapshots_of(sandbox).await? {
+            if own.session == *session && own.is_usable(clock::now()) && !self.is_at_risk(&own.id).await? {
+                return Ok(Some(own.id));
+            }
+        }
+        Ok(None)
     }
 }

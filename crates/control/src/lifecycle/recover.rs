@@ -65,7 +65,7 @@ impl Control {
             .await
             .into_iter()
             .collect::<Result<()>>()?;
-        log_failure(self.remove_builders().await);
+        log_failure(self.remove_builders(self.node()).await);
         Ok(())
     }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use forkyard_protocol::defuse;
-use forkyard_store::{NodeRecord, Project};
+use forkyard_store::Project;
 use forkyard_wire::{
-    ApiError, Code, CommandRequest, Files, SandboxRequest, Session, Step, Template, TemplateReply,
+    ApiError, Code, CommandRequest, Files, NodeId, SandboxRequest, Session, Step, Template, TemplateReply,
     TemplateRequest, resolve_path,
 };
 use futures_util::{StreamExt, stream};
@@ -127,16 +127,11 @@ impl Control {
         self.write_files(project, &session.id, Some("/"), stream::iter([bytes])).await
     }
 
-    /// Deletes the sandboxes of the builds that the last server, or a lost node, did not finish.
-    pub(crate) async fn remove_builders(self: &Arc<Self>) -> Result<()> {
+    /// Deletes the sandboxes of the builds that a node's last server did not finish.
+    pub(crate) async fn remove_builders(self: &Arc<Self>, node: Option<&NodeId>) -> Result<()> {
         for project in self.store.all::<Project>().await? {
             for builder in self.store.sandboxes_with_prefix(&project.id, BUILDER_PREFIX).await? {
-                let node = self.session_record(&project, &builder.current_session).await?.node;
-                let is_anothers = match node.filter(|node| Some(node) != self.node()) {
-                    Some(node) => self.store.get::<NodeRecord>(&node).await?.is_some(),
-                    None => false,
-                };
-                if !is_anothers {
+                if self.session_record(&project, &builder.current_session).await?.node.as_ref() == node {
                     self.delete(project.clone(), builder.name, true).await?;
                 }
             }

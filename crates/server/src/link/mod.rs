@@ -16,6 +16,7 @@ use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use forkyard_control::Control;
 use forkyard_wire::{Code, NodeId, hop};
+use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
@@ -75,14 +76,15 @@ impl Links {
         {
             match self.send(&node, Request::from_parts(head.clone(), replay.body()), journey, &replay).await {
                 Ok(answer) => return answer,
-                Err(Undelivered::Cut) if runs_a_command(&head) => {
+                Err(Undelivered::Cut) if reaches_a_command(&head) => {
                     let message =
-                        "The sandbox's node did not answer, so the command may or may not have run.";
+                        "The sandbox's node did not answer, so this may or may not have taken effect.";
                     return Failure(Code::SandboxUnresponsive.because(message)).into_response();
                 }
                 Err(Undelivered::Cut) => break,
                 // A sandbox that was only to be placed there can start somewhere else.
                 Err(Undelivered::Unsent) if unreachable.is_none() => {
+                    self.control.avoid(&node);
                     unreachable = Some(node);
                     response = here(Request::from_parts(head.clone(), replay.body())).await;
                 }
@@ -108,26 +110,33 @@ impl Links {
         request.headers_mut().insert(JOURNEY, HeaderValue::try_from(onward).expect("it is ASCII"));
         *request.version_mut() = Version::HTTP_11;
 
-        let sent = self.pool.send(node, &peer, request).await;
-        let mut response = sent.inspect_err(|_| self.control.avoid(node))?;
+        let relay = self.control.begin_relay();
+        let mut response = self.pool.send(node, &peer, request).await?;
         replay.forget();
         let caller_side = caller_side.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
         hop::end(response.headers_mut(), caller_side.is_some());
         if let Some(caller_side) = caller_side {
             let owner_side = hyper::upgrade::on(&mut response);
-            tokio::spawn(peer.gone.run_until_cancelled_owned(async {
+            let relay = relay.clone();
+            tokio::spawn(peer.gone.run_until_cancelled_owned(async move {
+                let _relay = relay;
                 let (caller, owner) = tokio::try_join!(caller_side, owner_side).ok()?;
                 tokio::io::copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(owner)).await.ok()
             }));
         }
-        Ok(response.map(Body::new))
+        let held = move |error| {
+            let _relay = &relay;
+            error
+        };
+        Ok(response.map(|body| Body::new(body.map_err(held))))
     }
 }
 
-/// Whether a client that repeated the request, as it does after a 503, could run a command twice.
-fn runs_a_command(head: &axum::http::request::Parts) -> bool {
+/// Whether a client that repeated the request, as it does after a 503, could run a command, or feed it, twice.
+fn reaches_a_command(head: &axum::http::request::Parts) -> bool {
     let path = head.uri.path();
     head.method == Method::POST
         && (path.ends_with("/mcp")
+            || path.ends_with("/stdin")
             || (path.ends_with("/cmd") && !head.headers.contains_key("idempotency-key")))
 }

@@ -22,6 +22,8 @@ use tokio_rustls::TlsConnector;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 /// A peer that has its lease and cannot be reached is found out by probes, this far apart.
 const PROBE_AFTER: Duration = Duration::from_secs(2);
+/// No probe is sent while data is unacknowledged, or waits for the peer to read it. This bounds both.
+const MAX_STALL_MS: u32 = 30_000;
 /// Well within the time after which the other side closes an idle connection.
 const IDLE_FOR: Duration = Duration::from_secs(20);
 const MAX_IDLE_FOR_EACH: usize = 32;
@@ -97,6 +99,7 @@ impl Pool {
         sockopt::set_tcp_keepidle(&socket, PROBE_AFTER)?;
         sockopt::set_tcp_keepintvl(&socket, PROBE_AFTER)?;
         sockopt::set_socket_keepalive(&socket, true)?;
+        sockopt::set_tcp_user_timeout(&socket, MAX_STALL_MS)?;
         let name = node.to_string().try_into().map_err(io::Error::other)?;
         let stream = TlsConnector::from(Arc::clone(&self.tls)).connect(name, socket).await?;
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;

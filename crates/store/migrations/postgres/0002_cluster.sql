@@ -1,3 +1,6 @@
+-- The bucket bears this too, so that no other cluster takes its layers for garbage.
+CREATE TABLE identity AS SELECT gen_random_uuid()::TEXT AS id;
+
 -- A row is a lease. `term` is new each time that the node's server starts.
 CREATE TABLE nodes (id word PRIMARY KEY, term word UNIQUE, expires_at number, record word);
 

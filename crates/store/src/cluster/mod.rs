@@ -16,6 +16,12 @@ use crate::{Error, Sealer, SigningKeyRecord, Store};
 const SEALING_KEY: &str = "sealing-key";
 
 impl Store {
+    pub async fn cluster_id(&self) -> Result<String, Error> {
+        let statement = Statement::new("SELECT to_json(id)::TEXT FROM identity", []);
+        let ids: Vec<String> = self.database.list("identity", statement, |row| row.record(0)).await?;
+        Ok(ids.concat())
+    }
+
     /// The cluster's sealer, whose key is on record sealed by `outer`. The first node to ask makes it.
     pub async fn cluster_sealer(&self, outer: &Sealer) -> Result<Sealer, Error> {
         let sql = "INSERT INTO signing_keys VALUES ($1, $2) ON CONFLICT DO NOTHING";

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::task::AbortHandle;
-use tokio_postgres::config::TargetSessionAttrs;
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -35,13 +35,27 @@ pub(crate) struct Connection {
 }
 
 impl Address {
-    /// Whenever TLS is used, the server's certificate is checked as `tls` says.
+    /// Over TCP, TLS is required unless the URL disables it, and the certificate is checked as `tls` says.
     pub fn new(url: &str, tls: rustls::ClientConfig) -> Result<Self, Fault> {
         let mut config: Config = url.parse()?;
+        let is_remote = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
+        if config.get_ssl_mode() == SslMode::Prefer && (is_remote || !config.get_hostaddrs().is_empty()) {
+            config.ssl_mode(SslMode::Require);
+        }
         config.application_name("forkyard").connect_timeout(PATIENCE).tcp_user_timeout(PATIENCE);
         config.keepalives_idle(PATIENCE).keepalives_interval(PATIENCE / 3);
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+    }
+
+    /// Returns once PostgreSQL has answered, if only with a refusal.
+    pub async fn await_answer(&self) {
+        while let Err(fault) = self.connect().await
+            && is_passing(&fault)
+        {
+            tracing::warn!("waiting for PostgreSQL: {fault}");
+            tokio::time::sleep(PATIENCE / 3).await;
+        }
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Fault> {
