@@ -29,7 +29,10 @@ export async function startHttpsHost(listener) {
     chmod a+rX . authority.pem`;
   await succeed(["sh", "-ec", script], { cwd });
   const [key, cert] = ["key.pem", "certificate.pem"].map((file) => fs.readFileSync(join(cwd, file)));
-  const sockets = [https.createServer({ key, cert }, listener).listen(443), ...serveNames(() => [ADDRESS])];
+  const sockets = [
+    https.createServer({ key, cert }, listener).listen(443),
+    ...serveNames(() => [ADDRESS], ADDRESS),
+  ];
   await Promise.all(sockets.map((socket) => once(socket, "listening")));
   return {
     resolvConf: `nameserver ${ADDRESS}\n`,

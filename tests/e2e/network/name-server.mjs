@@ -37,7 +37,7 @@ function respond(query, lookUp, limit) {
 }
 
 /** `lookUp` gives a name's addresses, or nothing if there is no such name. Returns the two sockets. */
-export function serveNames(lookUp) {
+export function serveNames(lookUp, address) {
   const udp = dgram.createSocket("udp4", (query, from) =>
     udp.send(respond(query, lookUp, UDP_LIMIT), from.port, from.address),
   );
@@ -53,5 +53,5 @@ export function serveNames(lookUp) {
       }
     });
   });
-  return [udp.bind(53), tcp.listen(53)];
+  return [udp.bind(53, address), tcp.listen(53, address)];
 }

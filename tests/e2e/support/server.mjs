@@ -25,8 +25,8 @@ const LOG_LINES_SHOWN = 40;
  */
 export async function startServer({ resolvConf, keepRecords, ...settings } = {}) {
   const home = join(E2E_ROOT, "shared");
-  if (!keepRecords) await resetRecords(home);
-  const Kind = process.env.E2E_UNIT ? (await import("../../slow/unit.mjs")).Unit : Server;
+  const Kind = await kindOfServer();
+  if (!keepRecords) await Kind.resetRecords(home);
   const server = new Kind(home, settings);
   test.afterEach((context) => server.reportLog(context));
   test.after(() => server.dispose());
@@ -36,26 +36,15 @@ export async function startServer({ resolvConf, keepRecords, ...settings } = {})
   return server;
 }
 
+async function kindOfServer() {
+  if (process.env.E2E_UNIT) return (await import("../../slow/unit.mjs")).Unit;
+  if (process.env.E2E_CLUSTER) return (await import("../../cluster/support/cluster.mjs")).Cluster;
+  return Server;
+}
+
 /** The flags with which sandboxes trust the host's extra CAs, to reach the package registries. */
 export function hostAuthorityFlags() {
   return fs.globSync("/usr/local/share/ca-certificates/**/*.crt").flatMap((file) => ["--extra-ca", file]);
-}
-
-/** At its next start the server deletes the volumes that these records do not name. */
-async function resetRecords(home) {
-  const [records, saved] = [join(home, "data", "server"), join(home, "records")];
-  if (!fs.existsSync(saved)) {
-    const server = new Server(home);
-    try {
-      await server.start();
-      await server.importDefaultImageOnce();
-    } finally {
-      await server.dispose();
-    }
-    fs.renameSync(records, saved);
-  }
-  fs.rmSync(records, { recursive: true, force: true });
-  await succeed(["cp", "--archive", saved, records]);
 }
 
 /**
@@ -81,6 +70,23 @@ export class Server {
   #exit;
   #namespaceHolder;
   #logReported = 0;
+
+  /** At its next start the server deletes the volumes that these records do not name. */
+  static async resetRecords(home) {
+    const [records, saved] = [join(home, "data", "server"), join(home, "records")];
+    if (!fs.existsSync(saved)) {
+      const server = new Server(home);
+      try {
+        await server.start();
+        await server.importDefaultImageOnce();
+      } finally {
+        await server.dispose();
+      }
+      fs.renameSync(records, saved);
+    }
+    fs.rmSync(records, { recursive: true, force: true });
+    await succeed(["cp", "--archive", saved, records]);
+  }
 
   constructor(home, { flags = [], env = {}, binary = FORKYARD_BIN } = {}) {
     this.binary = binary;
@@ -158,8 +164,13 @@ export class Server {
   }
 
   /** Ends the server alone, and returns its exit code. Sandboxes keep running. */
-  async kill(signal = "SIGTERM") {
+  kill(signal = "SIGTERM") {
     this.#child.kill(signal);
+    return this.ended();
+  }
+
+  /** Waits for the server to end, and returns its exit code. */
+  async ended() {
     const [code] = await this.#exit;
     return code;
   }
@@ -171,8 +182,8 @@ export class Server {
   }
 
   /** Runs `forkyard down`, and waits for the server to end. */
-  async down() {
-    await succeed([...this.prefix, this.binary, "down", "--data-dir", this.dataDir]);
+  async down(...flags) {
+    await succeed([...this.prefix, this.binary, "down", "--data-dir", this.dataDir, ...flags]);
     await this.#exit;
   }
 
