@@ -181,6 +181,10 @@ test("an image is pulled over TLS, named and removed, and logins are kept", asyn
   assert.deepEqual(await forkyard.deleteImage(alias.name), alias);
 });
 
+test("a single server has no nodes", async () => {
+  assert.deepEqual(await forkyard.listNodes(), []);
+});
+
 test("the pools are shown and shrunk", async () => {
   const { disks } = await forkyard.getPool();
   assert.ok(disks.freeBytes > 0 && disks.freeBytes < disks.sizeBytes);

@@ -148,6 +148,10 @@ async def test_client_shows_and_shrinks_the_pool(client):
     assert 0 < (await client.shrink_pool())["disks"]["sizeBytes"] <= before["disks"]["sizeBytes"]
 
 
+async def test_client_finds_no_nodes_on_a_single_server(client):
+    assert await client.list_nodes() == []
+
+
 async def test_client_reports_refusals(client):
     with pytest.raises(ForkyardError, match="missing") as raised:
         await client.checkpoint("missing")

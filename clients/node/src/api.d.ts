@@ -3,6 +3,7 @@
 import type { ProcessList, UsageSample } from "./activity.js";
 import type { Readable } from "node:stream";
 
+import type { ClusterNode } from "./cluster.js";
 import type { BundleOptions, ExplainOptions, Explanation } from "./explanation.js";
 import type {
   AuditEntry,
@@ -44,6 +45,7 @@ import type {
 import type { Key, KeySettings, Project, ProjectSettings, Team } from "./teams.js";
 
 export type * from "./activity.js";
+export type * from "./cluster.js";
 export type * from "./explanation.js";
 export type * from "./history.js";
 export type * from "./network.js";
@@ -117,7 +119,7 @@ export class ForkyardError extends Error {
   status: number;
   /** Such as `not_found`, `held` or `template_failed`. */
   code: string;
-  /** How long to wait before trying again, after a 429. */
+  /** How long to wait before trying again, after a 429 or a 503. */
   retryAfter?: number;
 }
 
@@ -212,6 +214,8 @@ export class Forkyard {
   getPool(): Promise<Pool>;
   /** Returns the pools' unused space to the host. */
   shrinkPool(): Promise<Pool & { returnedBytes: number }>;
+  /** The nodes that hold a lease. A single server has none. */
+  listNodes(): Promise<ClusterNode[]>;
 
   /** Applies at once to all the project's sandboxes, whatever their own policies allow. */
   setNetworkCeiling(ceiling: Ceiling): Promise<CeilingRecord>;

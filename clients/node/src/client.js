@@ -292,6 +292,11 @@ export class Forkyard {
     return { ...pool, returnedBytes };
   }
 
+  /** @type {api.Forkyard["listNodes"]} */
+  async listNodes() {
+    return (await this.#connection.call("GET", route("nodes"))).nodes;
+  }
+
   /** @type {api.Forkyard["setNetworkCeiling"]} */
   async setNetworkCeiling(body) {
     return (await this.#connection.call("PUT", route("network-ceiling"), { body })).ceiling;

@@ -30,7 +30,8 @@ export interface Explanation {
     | "connection_denied"
     | "lookup_denied"
     | "server_restart"
-    | "sandbox_died";
+    | "sandbox_died"
+    | "node_lost";
   confidence: "certain" | "likely" | "possible";
   /** What the facts are taken to mean. */
   inference: string;

@@ -38,6 +38,8 @@ export interface SnapshotRecord {
   /** Its disk was found after the host went down, so the last writes may be missing. */
   recovered?: boolean;
   held?: boolean;
+  /** In a cluster, whether it is in the bucket and so would outlast its node. */
+  safe?: boolean;
   sizeBytes: number;
   createdAt: number;
   /** Absent if it never expires. */

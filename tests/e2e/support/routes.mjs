@@ -94,7 +94,7 @@ const TABLE = [
   ],
   [`POST ${OURS}/projects`, "owner", ({ teamId }) => ({ json: { name: "a", team: teamId } })],
   [`POST ${OURS}/teams`, "operator", () => ({ json: { name: "a" } })],
-  [`(GET ${OURS}/pool|POST ${OURS}/pool/shrink)`, "operator"],
+  [`(GET ${OURS}/(pool|nodes)|POST ${OURS}/pool/shrink)`, "operator"],
   [`(PUT|DELETE) ${OURS}/(images|image-aliases)/{name}`, "operator"],
 ];
 

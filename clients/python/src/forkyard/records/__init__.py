@@ -1,6 +1,7 @@
 """What the server takes and gives: dictionaries, with the HTTP API's names and times in milliseconds."""
 
 from .activity import *  # noqa: F403
+from .cluster import *  # noqa: F403
 from .explanation import *  # noqa: F403
 from .history import *  # noqa: F403
 from .inspecting import *  # noqa: F403

@@ -28,6 +28,7 @@ Cause = Literal[
     "lookup_denied",
     "server_restart",
     "sandbox_died",
+    "node_lost",
 ]
 
 

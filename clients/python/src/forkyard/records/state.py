@@ -42,6 +42,8 @@ class SnapshotRecord(TypedDict):
     recovered: NotRequired[bool]
     """Its disk was found after the host went down, so the last writes may be missing."""
     held: NotRequired[bool]
+    safe: NotRequired[bool]
+    """In a cluster, whether it is in the bucket and so would outlast its node."""
     sizeBytes: int
     createdAt: int
     expiresAt: NotRequired[int]
