@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use forkyard_linux::loop_device;
+use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 
 use crate::error::Unless;
@@ -32,7 +33,7 @@ impl Device {
         }
         let control = File::open(CONTROL)?;
         loop {
-            let path = PathBuf::from(format!("/dev/loop{}", loop_device::find_free(&control)?));
+            let path = node(&format!("loop{}", loop_device::find_free(&control)?))?;
             let writable = File::options().read(true).write(true).open(&path)?;
             // Another process may have taken the same free device.
             if loop_device::attach(&writable, backing, BLOCK_SIZE).unless(ErrorKind::ResourceBusy)?.is_some()
@@ -62,7 +63,7 @@ impl Device {
     fn find(backing: &File) -> io::Result<Option<Self>> {
         for name in host::names("/sys/block")? {
             if fs::exists(format!("/sys/block/{name}/loop"))?
-                && let Some(device) = Self::open_if_backed_by(format!("/dev/{name}").into(), backing)?
+                && let Some(device) = Self::open_if_backed_by(node(&name)?, backing)?
             {
                 return Ok(Some(device));
             }
@@ -79,4 +80,19 @@ impl Device {
             Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", path.display()))),
         }
     }
+}
+
+/// A block device's path. A container's `/dev` is a copy from when it started, so a newer device is added.
+fn node(name: &str) -> io::Result<PathBuf> {
+    let path = Path::new("/dev").join(name);
+    if !fs::exists(&path)? {
+        let numbers = fs::read_to_string(format!("/sys/block/{name}/dev"))?;
+        let parse = |(major, minor): (&str, &str)| major.parse().ok().zip(minor.parse().ok());
+        let unreadable = || io::Error::other(format!("sysfs has no device number for {name}"));
+        let (major, minor) = numbers.trim().split_once(':').and_then(parse).ok_or_else(unreadable)?;
+        let (mode, device) = (Mode::RUSR | Mode::WUSR, rustix::fs::makedev(major, minor));
+        rustix::fs::mknodat(CWD, &path, FileType::BlockDevice, mode, device)
+            .unless(ErrorKind::AlreadyExists)?;
+    }
+    Ok(path)
 }
