@@ -12,6 +12,9 @@ import { certifyUpstream } from "./upstream.mjs";
 /** @import { Sizes } from "./sizes.mjs" */
 
 export class Bench {
+  /** @type {(() => Promise<void>)[]} */
+  #deferred = [];
+
   /**
    * @param {string} binary
    * @param {string} work
@@ -56,8 +59,14 @@ export class Bench {
     await this.flush();
   }
 
+  /** @param {() => Promise<void>} work For the end of the group. */
+  defer(work) {
+    this.#deferred.push(work);
+  }
+
   /** Removes what a group of rows has left. */
   async clear() {
+    for (const work of this.#deferred.splice(0)) await work();
     await this.server.keepPrepared(0);
     await this.forkyard.removeAll();
     // Its contents only, since it may be mounted elsewhere.

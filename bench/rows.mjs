@@ -1,5 +1,6 @@
 /** What is measured, in order. To add a row, put it in a group; docs/performance.md describes each. */
 
+import { clusterRows } from "./rows/cluster.mjs";
 import { crowdRows } from "./rows/crowd.mjs";
 import { egressRows } from "./rows/egress.mjs";
 import { fileRows } from "./rows/files.mjs";
@@ -26,4 +27,5 @@ export const GROUPS = [
   egressRows,
   treeRows,
   resumeRows,
+  clusterRows,
 ];

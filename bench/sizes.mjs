@@ -15,6 +15,7 @@ export const FULL = {
   outputBytes: 1e9,
   downloadBytes: 256 << 20,
   floodMebibytes: 512,
+  idleSeconds: 30,
 };
 
 /** @typedef {typeof FULL} Sizes */
@@ -35,4 +36,5 @@ export const SHORT = {
   outputBytes: 1e6,
   downloadBytes: 4 << 20,
   floodMebibytes: 4,
+  idleSeconds: 1,
 };

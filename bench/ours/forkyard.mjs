@@ -16,8 +16,8 @@ export class Forkyard {
   #names = new Set();
 
   /** @param {string} token */
-  constructor(token) {
-    this.#http = new HttpClient(API_PORT, [`authorization: Bearer ${token}`]);
+  constructor(token, port = API_PORT) {
+    this.#http = new HttpClient(port, [`authorization: Bearer ${token}`]);
   }
 
   /** The least that a request can cost. */
@@ -44,9 +44,17 @@ export class Forkyard {
     return forks.map(this.#own, this);
   }
 
-  /** @param {Sandbox} sandbox */
-  async stop(sandbox) {
-    await this.#call("POST", `${sessionOf(sandbox)}/stop`, {});
+  /**
+   * @param {Sandbox} sandbox
+   * @returns {Promise<{ session: { nodeId?: string }, snapshot: { id: string } }>}
+   */
+  stop(sandbox) {
+    return this.#call("POST", `${sessionOf(sandbox)}/stop`, {});
+  }
+
+  /** @param {string} snapshotId */
+  async isSafe(snapshotId) {
+    return (await this.#call("GET", `/v2/sandboxes/snapshots/${snapshotId}`)).snapshot.safe;
   }
 
   /** @param {string} name */

@@ -22,7 +22,6 @@ export class Server {
   pid = 0;
   keeperPid = 0;
   #prepared = 0;
-  #binary;
   #dataDir;
   #authority;
   /** The records as they were when the image had just been imported. */
@@ -37,7 +36,7 @@ export class Server {
    * @param {string} authority The file of a CA for the gateway to trust.
    */
   constructor(binary, work, authority) {
-    this.#binary = binary;
+    this.binary = binary;
     this.#dataDir = join(work, "data");
     this.#firstRecords = join(work, "first-records");
     this.#authority = authority;
@@ -58,7 +57,7 @@ export class Server {
     if (!fs.existsSync(this.#firstRecords)) {
       await this.start();
       const env = { FORKYARD_URL: API_URL, FORKYARD_TOKEN: this.token };
-      await promisify(execFile)(this.#binary, ["image", "import", "default", IMAGE], { env });
+      await promisify(execFile)(this.binary, ["image", "import", "default", IMAGE], { env });
       await this.stop();
       copyDatabase(this.records, this.#firstRecords);
     }
@@ -90,7 +89,7 @@ export class Server {
     ];
     // Not --extra-ca, which would add to what every start writes.
     const env = { ...process.env, SSL_CERT_FILE: this.#authority };
-    const server = spawn(this.#binary, ["serve", ...flags], { env, stdio: ["ignore", "pipe", "pipe"] });
+    const server = spawn(this.binary, ["serve", ...flags], { env, stdio: ["ignore", "pipe", "pipe"] });
     createInterface(server.stderr).on("line", (line) => line.includes(" INFO ") || console.error(line));
     const exit = once(server, "exit");
     const { done } = await createInterface(server.stdout)[Symbol.asyncIterator]().next();
