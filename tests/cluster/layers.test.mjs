@@ -63,6 +63,27 @@ test("a finished session's output outlasts its node", async () => {
   await cluster.start();
 });
 
+test("with no retention, output reaches the bucket only if its sandbox is held", async (t) => {
+  const { logRetention } = (await api.project()).project;
+  t.after(() => api.updateProject({ logRetention }));
+  await api.updateProject({ logRetention: 0 });
+  const { session: passing } = await apiOf(nodes[0]).create(SMALL);
+  await run(cluster, passing, "echo fleeting");
+  await stopSafely(cluster, passing);
+  const { session } = await apiOf(nodes[0]).create({ ...SMALL, name: "evidence" });
+  const { command } = await api.run(session.id, { command: "echo", args: ["for the record"] });
+  await api.logs(session.id, command.id);
+  await api.hold("evidence");
+
+  await nodes[0].down();
+  await nodes[0].destroy();
+  assert.match(await api.logs(session.id, command.id), /for the record/);
+  assert.equal((await s3.layers()).has(passing.id), false);
+  await api.release("evidence");
+  await until("the output to go", async () => !(await s3.layers()).has(session.id));
+  await cluster.start();
+});
+
 test("a layer that was altered is never used, and its sandbox is not given up", async () => {
   const [snapshot, other] = [
     await snapshotAfter(nodes[0], "altered", "echo ours >/note"),

@@ -35,12 +35,16 @@ impl Control {
         }
     }
 
-    /// Whether the layer is a session's output that is within its retention.
+    /// Whether the layer is a session's output that is within its retention, or held.
     pub(super) async fn is_kept_output(&self, layer: &LayerRecord) -> Result<bool> {
-        match layer.id.parse() {
-            Ok(session) => self.keeps_output(&session).await,
-            Err(_) => Ok(false),
+        let Ok(id) = layer.id.parse() else { return Ok(false) };
+        if self.keeps_output(&id).await? {
+            return Ok(true);
         }
+        let Some(session) = self.store.get::<SessionRecord>(&id).await? else { return Ok(false) };
+        // A hold first ends the session, and only then marks its sandbox, all under this lock.
+        let _owned = self.own(&session).await?;
+        self.keeps_output(&id).await
     }
 
     /// Also gives the size of the files.

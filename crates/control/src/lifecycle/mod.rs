@@ -87,7 +87,7 @@ impl Control {
     }
 
     /// Takes a session as it now stands, with its sandbox, unless they have been deleted. It may be another node's.
-    async fn own(&self, session: &SessionRecord) -> Result<Option<Owned>> {
+    pub(crate) async fn own(&self, session: &SessionRecord) -> Result<Option<Owned>> {
         let lock = self.lock_name(&session.project, &session.sandbox_name).await;
         let records = self.store.get(&session.sandbox).await?.zip(self.store.get(&session.id).await?);
         Ok(records.map(|(sandbox, session)| Owned { sandbox, session, _lock: lock }))

@@ -34,9 +34,11 @@ struct Packer<'a, W> {
     room: u64,
     /// The names that lead to the entry at hand.
     path: Vec<Name>,
-    /// By device and inode: the first path of each file that has several, and whether that was left as it is.
-    linked: HashMap<((u32, u32), u64), (Vec<Name>, bool)>,
+    /// The first path of each file that has several, and whether that was left as it is.
+    linked: HashMap<DeviceAndInode, (Vec<Name>, bool)>,
 }
+
+type DeviceAndInode = ((u32, u32), u64);
 
 /// An entry that is no directory.
 struct Leaf {
