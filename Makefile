@@ -25,6 +25,9 @@ TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libc
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
+# The end-to-end files that also run on a cluster: those that do not look at the server's host.
+ON_A_CLUSTER := sdk
+
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 
 # What a step that runs as root keeps of the caller's environment.
@@ -38,10 +41,11 @@ UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
 .PHONY: help demo setup packages build build-tests image install dist release format lint clippy \
-	test test-client test-slow test-installed test-machine test-microvm test-chromium bench bench-short bench-report fuzz
+	test test-client test-slow test-installed test-machine test-microvm test-chromium test-cluster \
+	bench bench-short bench-report fuzz
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-15s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: packages $(UNDER_TEST) ## Run an example through the official SDK on a temporary server
 	@$(AS_ROOT) scripts/demo
@@ -87,7 +91,7 @@ test: setup $(UNDER_TEST) $(KITS)/gvisor build-tests dist test-client ## Run the
 test-client: setup ## Run only the Node client's tests
 	@$(AS_ROOT) clients/node/test/run
 
-test-slow: test-installed test-machine test-microvm test-chromium ## Run all four of the following
+test-slow: test-installed test-machine test-microvm test-chromium test-cluster test-chart test-kubelet ## Run every other test-* suite
 
 # cargo installs the last commit. Its target directory starts as a copy of ours, for the dependencies.
 test-installed: build dist $(NODE_MODULES) ## Build the image with the .deb and with a `cargo install --git`
@@ -105,10 +109,15 @@ test-microvm: setup $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm ## Test the mic
 test-chromium: $(UNDER_TEST) ## Install Chromium in a container, and take a screenshot
 	@$(AS_ROOT) tests/run tests/slow/chromium.online.test.mjs
 
-bench: setup $(UNDER_TEST) $(KITS)/gvisor | $(RESULTS) ## Measure every row of docs/performance.md beside its peer
+test-cluster: setup $(UNDER_TEST) $(SEAWEEDFS) ## Test three nodes on PostgreSQL and S3
+	@scripts/install-packages busybox-static
+	@$(AS_ROOT) env E2E_CLUSTER=1 tests/run tests/cluster/*.test.mjs tests/fixtures/cluster.test.mjs \
+		$(ON_A_CLUSTER:%=tests/e2e/%.test.mjs)
+
+bench: setup $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Measure every row of docs/performance.md beside its peer
 	@$(AS_ROOT) bench/run
 
-bench-short: setup $(UNDER_TEST) $(KITS)/gvisor | $(RESULTS) ## Run every row once at a tiny size, to see that it works
+bench-short: setup $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Run every row once at a tiny size, to see that it works
 	@$(AS_ROOT) bench/run --short
 
 bench-report: $(NODE) ## Draw docs/performance.svg and print the tables, from the last `make bench`
@@ -177,3 +186,5 @@ $(MACHINE): tests/slow/build-machine | packages
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@mkdir -p $(@D)
 	@$(AS_ROOT) tests/slow/build-machine $(@D)
+
+include tests/kubernetes/targets.mk
