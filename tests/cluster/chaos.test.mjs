@@ -43,12 +43,12 @@ const api = apiOf(cluster);
 const refusals = new Map();
 
 /** As a client does, it repeats a call after a 5xx or a lost connection. Gives the first other reply. */
-function persist(call) {
+function persist(call, isFinal = ({ status }) => status < 500) {
   return until("a call to be answered", async () => {
     const reply = await call().catch((error) => (assert.match(error.message, /fetch failed|terminated/), {}));
     const kind = [reply.status ?? "cut", reply.json?.error?.code].join(" ").trim();
     if (reply.status !== 200) refusals.set(kind, (refusals.get(kind) ?? 0) + 1);
-    return reply.status < 500 ? reply : sleep(200);
+    return isFinal(reply) ? reply : sleep(200);
   });
 }
 
@@ -61,6 +61,7 @@ class Worker {
 
   constructor(number) {
     this.name = `worker-${number}`;
+    this.hasKeys = number % 2 === 0;
     this.drive = number < 2 * DRIVES ? `drive-${number % DRIVES}` : "";
   }
 
@@ -79,7 +80,7 @@ class Worker {
     });
   }
 
-  /** As the SDKs do, it runs the command in a new session after a 410 or a 422. Gives the session and the log. */
+  /** As the SDKs do, it runs the command in a new session if that has stopped. Gives the session and the log. */
   async run(token) {
     for (;;) {
       const session = await this.resume();
@@ -88,8 +89,18 @@ class Worker {
       const script = `${report(token)}; echo ${token} | tee -a /data/log >>/log; cat /log
         while ${report("")}; sleep 0.2; do :; done >/dev/null 2>&1 &`;
       const keyed = apiOf(cluster, { "idempotency-key": randomUUID() });
-      const { status, text } = await persist(() => keyed.attempt.run(session.id, waited(script)));
+      // With no key, only a node's own 503 says that the command did not run.
+      const { status, text, json } = await (this.hasKeys
+        ? persist(() => keyed.attempt.run(session.id, waited(script)))
+        : persist(
+            () => api.attempt.run(session.id, waited(script)),
+            ({ status }) => status !== 503,
+          ));
       if (status === 200) return { session, log: text.includes('"exitCode":0') ? text : undefined };
+      if (!/^sandbox_stopp/.test(json?.error?.code)) {
+        assert.ok(!this.hasKeys, `a command with a key got ${status}: ${text}`);
+        return { session };
+      }
     }
   }
 
@@ -177,7 +188,9 @@ test("no safe snapshot is lost, nothing has two writers, no command runs twice, 
   assert.deepEqual(tokens, [...new Set(tokens)]);
   assertOneAtATime("sandbox");
   assertOneAtATime("drive");
-  const allowed = /^(cut|502|503 unavailable|410 sandbox_stopped|422 sandbox_stopping|409 drive_attached)$/;
+  // Clients resume after a 410 or `sandbox_stopping`, and the 409 is the fight over a drive.
+  const allowed =
+    /^(cut|502|503 unavailable|410 sandbox_stopped|422 sandbox_(stopping|unresponsive)|409 drive_attached)$/;
   for (const kind of refusals.keys()) assert.match(kind, allowed);
   assert.ok(refusals.has("503 unavailable"));
 

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import test from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { apiOf } from "../e2e/support/api.mjs";
 import { footprint } from "../e2e/support/host.mjs";
@@ -138,4 +139,17 @@ test("with --stop-waits-for bucket, a stop and a checkpoint answer only with a s
   assert.equal(await Promise.race([stop, stopped]), true);
   await node.machine.heal();
   assert.equal((await stop).snapshot.safe, true);
+});
+
+test("a template's build outlasts a bucket that is away for longer than a request waits", async () => {
+  const node = nodes[1];
+  await node.machine.cut(S3_PORT);
+  const steps = [{ command: "sh", args: ["-c", "echo built >/note"] }];
+  const building = apiOf(node).putTemplate("slow", { sandbox: { image: SMALL.image }, steps });
+  assert.equal(await Promise.race([building, sleep(65_000, "waiting")]), "waiting");
+  await node.machine.heal();
+  assert.equal(
+    await fileInSnapshot(nodes[2], { id: (await building).template.snapshotId }, "/note"),
+    "built\n",
+  );
 });

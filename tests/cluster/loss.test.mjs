@@ -103,6 +103,22 @@ test("a snapshot that was not safe goes with its node, and the sandbox falls bac
   await assertLossExplained("unlucky", new RegExp(`resumes from ${checkpoint.id}`));
 });
 
+test("a deleted sandbox's snapshot stays until its fork has a safe one of its own", async () => {
+  const origin = await stopSafely(victim, await createNoted("parent", "safe"));
+  const { session } = await apiOf(victim).fork("parent", { name: "child" });
+  const query = { projectId: cluster.projectId, deleteOrphanSnapshots: true };
+  await survivor.call("DELETE", "/v2/sandboxes/parent", { query });
+  await victim.machine.cut(S3_PORT);
+  const { snapshot } = await api.stop(session.id);
+
+  await victim.destroy();
+  const status = async ({ id }) => (await api.getSnapshot(id)).snapshot.status;
+  await untilEqual(() => status(snapshot), "deleted");
+  assert.equal(await runIn(survivor, "child", "cat /note"), "safe\n");
+  await stopSafely(survivor, (await api.resume("child")).session);
+  await untilEqual(() => status(origin), "deleted");
+});
+
 test("a node that is cut off ends its sandboxes before they resume elsewhere, and commits nothing", async () => {
   const session = await createNoted("cut-off", "safe");
   await checkpointSafely("cut-off");

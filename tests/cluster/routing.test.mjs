@@ -12,6 +12,7 @@ import { until } from "../e2e/support/poll.mjs";
 import { auditOf, follow } from "../e2e/support/record.mjs";
 import { assertRefusal } from "../e2e/support/refusals.mjs";
 import { OURS, holderOf, newHolder, newProject } from "../e2e/support/teams.mjs";
+import { S3_PORT } from "./services/s3.mjs";
 import { API_PORT, LINK_PORT } from "./support/node.mjs";
 import { SMALL, createDrive, run, startSmallCluster, stopSafely, waited } from "./support/small.mjs";
 
@@ -137,6 +138,12 @@ test("a link takes no caller without the cluster's certificate, and no caller ca
   assert.match(entries[0], /"198\.51\.100\.1"/);
 });
 
+test("a request for a preview stays one, even if a link drops its host's name", async () => {
+  const { routes } = await apiOf(nodes[0]).create({ ...SMALL, ports: [3000] });
+  const headers = { host: new URL(routes[0].url).host, connection: "host" };
+  assert.equal((await visit(`${nodes[1].url}/healthz`, { headers })).status, 404);
+});
+
 test("a sandbox resumes on the node that has its snapshot", async () => {
   const { session } = await apiOf(nodes[0]).create({ ...SMALL, name: "staying" });
   await stopSafely(cluster, session);
@@ -156,4 +163,27 @@ test("a full node sends new sandboxes to others, and also those whose snapshots 
   const { session: moved } = await apiOf(small).resume("moving");
   assert.notEqual(moved.nodeId, small.id);
   assert.equal(await run(cluster, moved, "cat /note"), "kept\n");
+});
+
+test("a snapshot that is not safe yet resumes on its node, even a full one", async (t) => {
+  const [small] = nodes;
+  await cluster.deleteSandboxes();
+  const { session } = await apiOf(small).create({ ...SMALL, name: "tied" });
+  await small.machine.cut(S3_PORT);
+  t.after(() => small.machine.heal());
+  await apiOf(small).stop(session.id);
+  assert.equal((await apiOf(small).create(SMALL)).session.nodeId, small.id);
+  assert.equal((await apiOf(small).resume("tied")).session.nodeId, small.id);
+});
+
+test("a node that is short of disk is full", async () => {
+  const [, node] = nodes;
+  await node.restart({ flags: ["--host-reserve", "1000TiB"] });
+  const { session } = await apiOf(node).create({ ...SMALL, persistent: false });
+  assert.equal(session.nodeId, node.id);
+  const { pool } = await node.call("GET", `${OURS}/pool`);
+  await run(node, session, `fallocate -l ${pool.disks.freeBytes - (800 << 20)} /ballast`);
+  const load = async () => (await node.call("GET", `${OURS}/nodes`)).nodes.find(({ id }) => id === node.id);
+  await until("the node to be full", async () => (await load()).loadPercent === 100);
+  assert.notEqual((await apiOf(node).create(SMALL)).session.nodeId, node.id);
 });

@@ -130,7 +130,11 @@ impl Control {
             }
             let (snapshot, _lock) = self.own_snapshot(project, &id).await?;
             let branches = !snapshot.orphaned && self.store.has_kept_child(&id).await?;
-            if !snapshot.deleted && !branches && !self.is_needed(&snapshot).await? {
+            if !snapshot.deleted
+                && !branches
+                && !self.is_needed(&snapshot).await?
+                && !self.is_fallback(&id).await?
+            {
                 candidates.extend(self.delete_owned_snapshot(snapshot).await?.parent);
             }
         }

@@ -9,6 +9,8 @@ use crate::settings::MIB;
 
 /// With less than this free on the host's disk, nothing new is put on record.
 const MIN_HOST_FREE: u64 = 32 * MIB;
+/// A cluster's node that has less room than this for disks is full.
+const NODE_ROOM: u64 = 1024 * MIB;
 
 impl Control {
     pub async fn pool_status(&self) -> Result<PoolStatus> {
@@ -45,6 +47,15 @@ impl Control {
             return Err(disk_full().into());
         }
         Ok(self.store.renew_spare().await?)
+    }
+
+    /// By how much a node's room for disks, in the pool and for the pool to grow into, is too small.
+    pub(crate) async fn disk_shortage(&self) -> Result<u64> {
+        let growth = self.host_space()?.free_bytes.saturating_sub(self.config.host_reserve);
+        Ok(match NODE_ROOM.saturating_sub(growth) {
+            0 => 0,
+            lacking => lacking.saturating_sub(self.keeper.measure_pool(PoolKind::Disks).await?.free),
+        })
     }
 
     pub(crate) fn host_space(&self) -> Result<Space> {

@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
-use crate::arrival::{self, Arrival};
+use crate::arrival::{self, Arrival, PreviewName};
 use crate::link::{Journey, Links};
 use crate::{Shared, preview};
 
@@ -101,7 +101,7 @@ impl Site {
         closing: CancellationToken,
     ) {
         let service = service_fn(|request: Request<Incoming>| async move {
-            Ok::<_, Infallible>(self.answer(request.map(Body::new), Journey { peer, secure, hops: 0 }).await)
+            Ok::<_, Infallible>(self.answer(request.map(Body::new), peer, secure).await)
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
@@ -113,10 +113,11 @@ impl Site {
         }
     }
 
-    async fn answer(&self, mut request: Request, mut journey: Journey) -> Response {
-        if self.is_link {
-            journey = Journey::take(&mut request).unwrap_or(journey);
-        }
+    async fn answer(&self, mut request: Request, peer: IpAddr, secure: bool) -> Response {
+        let journey = self.is_link.then(|| Journey::take(&mut request)).flatten().unwrap_or_else(|| {
+            let is_preview = self.previews && self.preview(&self.arrival(&request, peer, secure)).is_some();
+            Journey { peer, secure, is_preview, hops: 0 }
+        });
         match &self.links {
             Some(links) => links.answer(request, journey, |request| self.answer_here(request, journey)).await,
             None => self.answer_here(request, journey).await,
@@ -124,16 +125,25 @@ impl Site {
     }
 
     async fn answer_here(&self, mut request: Request, journey: Journey) -> Response {
-        let (Journey { peer, secure, .. }, authority) = (journey, arrival::authority(&request));
-        let arrival = Arrival { authority, peer, secure, public_url: self.public_url.clone() };
-        match (arrival.preview(&self.control.preview_origin().domain).filter(|_| self.previews), &self.api) {
-            (Some(name), _) => preview::answer(&self.control, &name, &arrival, request).await.into_response(),
+        let arrival = self.arrival(&request, journey.peer, journey.secure);
+        match (journey.is_preview.then(|| self.preview(&arrival)), &self.api) {
+            (Some(Some(name)), _) => {
+                preview::answer(&self.control, &name, &arrival, request).await.into_response()
+            }
             (None, Some(api)) => {
                 request.extensions_mut().insert(arrival);
                 request.extensions_mut().insert(journey);
                 api.call(request).await.into_response()
             }
-            (None, None) => preview::Problem::NotFound.into_response(),
+            (Some(None), _) | (None, None) => preview::Problem::NotFound.into_response(),
         }
+    }
+
+    fn arrival(&self, request: &Request, peer: IpAddr, secure: bool) -> Arrival {
+        Arrival { authority: arrival::authority(request), peer, secure, public_url: self.public_url.clone() }
+    }
+
+    fn preview(&self, arrival: &Arrival) -> Option<PreviewName> {
+        arrival.preview(&self.control.preview_origin().domain)
     }
 }

@@ -122,6 +122,10 @@ impl Store {
             .is_some())
     }
 
+    pub async fn kept_children(&self, parent: &SnapshotId) -> Result<Vec<SnapshotRecord>, Error> {
+        self.select().equal("parent", parent).filter("deleted = 0", []).all().await
+    }
+
     pub async fn kept_snapshots(&self) -> Result<Vec<SnapshotRecord>, Error> {
         self.select().filter("deleted = 0", []).all().await
     }

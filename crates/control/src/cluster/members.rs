@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use forkyard_wire::{Node, NodeId, NodeList, NodeState};
 use tokio_util::sync::CancellationToken;
 
 use super::Cluster;
+use super::placement::FULL;
 use crate::Control;
 use crate::error::{During, Result, log_failure};
 use crate::locks::lock;
@@ -24,6 +26,7 @@ pub(super) struct Members {
     known: Mutex<HashMap<NodeId, Member>>,
     /// Keeps an older list from replacing a newer one.
     refreshing: tokio::sync::Mutex<()>,
+    is_own_disk_short: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -105,11 +108,12 @@ impl Control {
 
     async fn watch_once(&self, cluster: &Cluster) -> Result<()> {
         if cluster.lease.is_steady() {
-            for NodeRecord { id, name, .. } in self.store.expel_lapsed().await? {
+            for NodeRecord { id, name, .. } in self.store.expel_lapsed(cluster.config.lease / 2).await? {
                 tracing::warn!("{id} on {name} has lost its lease");
             }
         }
         self.refresh_members(cluster).await?;
+        cluster.members.is_own_disk_short.store(self.disk_shortage().await? > 0, Ordering::Relaxed);
         self.own_record(cluster).map(drop)
     }
 
@@ -133,7 +137,10 @@ impl Control {
     pub(crate) fn own_record(&self, cluster: &Cluster) -> Result<NodeRecord> {
         let running = u32::try_from(lock(&self.live).len()).unwrap_or(u32::MAX);
         let by_memory = u32::try_from(memory_in_use()? * 100 / FULL_MEMORY).unwrap_or(u32::MAX);
-        cluster.lease.note_load(running, by_memory.max(running * 100 / cluster.config.capacity));
+        let by_disk = if cluster.members.is_own_disk_short.load(Ordering::Relaxed) { FULL } else { 0 };
+        cluster
+            .lease
+            .note_load(running, (running * 100 / cluster.config.capacity).max(by_memory).max(by_disk));
         Ok(cluster.lease.record())
     }
 }

@@ -9,7 +9,7 @@ use super::elsewhere;
 use crate::Control;
 use crate::error::{Result, refuse};
 
-const FULL: u32 = 100;
+pub(super) const FULL: u32 = 100;
 /// Nodes whose loads differ by no more than this are as good as one another.
 const EVEN: u32 = 20;
 
@@ -21,12 +21,20 @@ impl Control {
         if project.is_placed && own.state == NodeState::Ready {
             return Ok(());
         }
-        let holder = match snapshot {
-            Some(id) if cluster.layers.has_copy(id) => Some(own.id.clone()),
-            Some(id) => self.store.get::<LayerRecord>(id.as_ref()).await?.and_then(|layer| layer.node),
+        let layer = match snapshot {
+            Some(id) => self.store.get::<LayerRecord>(id.as_ref()).await?,
             None => None,
         };
-        let nodes: Vec<_> = cluster.reachable_others().into_iter().chain([own]).collect();
+        let is_only_copy = layer.as_ref().is_some_and(|layer| layer.stored.is_none());
+        let holder = layer.and_then(|layer| {
+            if cluster.layers.has_copy(&layer.id) { Some(own.id.clone()) } else { layer.node }
+        });
+        let mut nodes: Vec<_> = cluster.reachable_others().into_iter().chain([own]).collect();
+        let is_ready_holder =
+            |node: &NodeRecord| Some(&node.id) == holder.as_ref() && node.state == NodeState::Ready;
+        if is_only_copy && nodes.iter().any(is_ready_holder) {
+            nodes.retain(is_ready_holder);
+        }
         match choose(&nodes, &cluster.node, holder.as_ref()) {
             Some(node) if *node == cluster.node => Ok(()),
             Some(node) => Err(elsewhere(node)),

@@ -97,22 +97,21 @@ impl Control {
 
     /// Once nothing is left to sweep, since these start tools.
     pub(crate) async fn resume_saving(self: &Arc<Self>, cluster: &Cluster) -> Result<()> {
-        self.store
-            .unstored_layers(&cluster.node)
-            .await?
-            .into_iter()
-            .for_each(|layer| self.start_saving(cluster, layer));
+        for layer in self.store.unstored_layers(&cluster.node).await? {
+            self.start_saving(cluster, layer).await;
+        }
         Ok(())
     }
 
     /// Removes the copies of what has been deleted, and then the least lately used while there are more than
-    /// the budget. A copy stays for a lease's length after its last use, and while a record of this node needs it.
+    /// the budget, or the disk is short. A copy stays for a lease's length after its last use, and while a record of this node needs it.
     pub(crate) async fn trim_cache(&self, cluster: &Cluster) -> Result<()> {
         let cache = &cluster.layers.cache;
         let mut idle = cache.idle(cluster.config.lease);
         let wanted =
             self.store.wanted_layers(&idle.iter().map(|(_, id)| id.as_str()).collect::<Vec<_>>()).await?;
-        let mut excess = cache.bytes().saturating_sub(cluster.config.cache_budget);
+        let mut excess =
+            cache.bytes().saturating_sub(cluster.config.cache_budget).max(self.disk_shortage().await?);
         if excess == 0 && wanted.len() == idle.len() {
             return Ok(());
         }

@@ -42,7 +42,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Layers {
     bucket: Bucket,
     cache: Cache,
-    /// By a layer's id while it is uploaded, and by a drive's while a version of it is made.
+    /// By a layer's id until its saver ends, and by a drive's while a version of it is made.
     pub saving: Locks<String>,
     /// Held while a copy is made or removed.
     fetching: Locks<String>,
@@ -117,6 +117,18 @@ impl Control {
     pub(crate) async fn is_at_risk(&self, id: &SnapshotId) -> Result<bool> {
         Ok(self.cluster.is_some()
             && self.store.get::<LayerRecord>(id.as_ref()).await?.is_some_and(|it| it.stored.is_none()))
+    }
+
+    /// Whether a snapshot that is at risk was made from this one, to which its sandbox would then fall back.
+    pub(crate) async fn is_fallback(&self, id: &SnapshotId) -> Result<bool> {
+        if self.cluster.is_some() {
+            for child in self.store.kept_children(id).await? {
+                if self.is_at_risk(&child.id).await? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     pub(crate) async fn show_snapshots(&self, records: Vec<SnapshotRecord>) -> Result<Vec<Snapshot>> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use forkyard_protocol::inspect::{Compare, View};
 use forkyard_protocol::keeper::Tool;
 use forkyard_store::{Batch, Content, Durability, LayerRecord, SandboxRecord, SnapshotRecord, Stored};
-use forkyard_wire::Code;
+use forkyard_wire::{Code, SnapshotId};
 
 use super::{Bucket, Loan};
 use crate::cluster::Cluster;
@@ -37,7 +37,9 @@ impl Control {
         let Some(cluster) = &self.cluster else { return Ok(self.store.commit(batch, durability).await?) };
         let _loans: Vec<_> = layers.iter().map(|layer| cluster.layers.cache.add(layer)).collect();
         self.store.commit(layers.iter().fold(batch, Batch::put), durability).await?;
-        layers.into_iter().for_each(|layer| self.start_saving(cluster, layer));
+        for layer in layers {
+            self.start_saving(cluster, layer).await;
+        }
         Ok(())
     }
 
@@ -59,49 +61,72 @@ impl Control {
         outcome
     }
 
-    /// Tries until the layer is stored, or no longer needed.
-    pub(super) fn start_saving(self: &Arc<Self>, cluster: &Cluster, layer: LayerRecord) {
-        let control = Arc::clone(self);
+    /// Tries until the layer is stored, is no longer needed, or proves hopeless.
+    pub(super) async fn start_saving(self: &Arc<Self>, cluster: &Cluster, layer: LayerRecord) {
+        let (control, turn) = (Arc::clone(self), cluster.layers.saving.exclusive(layer.id.clone()).await);
         cluster.layers.savers.spawn(async move {
             let Some(cluster) = &control.cluster else { return };
-            while let Err(error) = control.save(cluster, &layer).await {
-                tracing::error!("{} is not safe: {}", layer.id, error.chain());
-                if is_hopeless(&error) {
-                    return;
+            loop {
+                match control.save(cluster, &layer).await {
+                    Ok(snapshot) => {
+                        drop(turn);
+                        if let Some(snapshot) = snapshot {
+                            log_failure(control.remove_fallbacks_of(snapshot).await);
+                        }
+                        return;
+                    }
+                    Err(error) => {
+                        tracing::error!("{} is not safe: {}", layer.id, error.chain());
+                        if is_hopeless(&error) {
+                            return;
+                        }
+                    }
                 }
                 tokio::time::sleep(RETRY_AFTER).await;
             }
         });
     }
 
-    async fn save(self: &Arc<Self>, cluster: &Cluster, layer: &LayerRecord) -> Result<()> {
-        let turn = cluster.layers.saving.exclusive(layer.id.clone()).await;
+    /// Returns when this node has stopped trying to store the snapshot, however long that takes.
+    pub(crate) async fn await_saver(&self, id: &SnapshotId) {
+        if let Some(cluster) = &self.cluster {
+            drop(cluster.layers.saving.shared(id.to_string()).await);
+        }
+    }
+
+    /// Gives the snapshot that this has made safe, if the layer is one.
+    async fn save(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        layer: &LayerRecord,
+    ) -> Result<Option<SnapshotRecord>> {
         let snapshot = match layer.id.parse() {
             Ok(id) => self.store.get::<SnapshotRecord>(&id).await?.filter(|snapshot| !snapshot.deleted),
             Err(_) => None,
         };
         if snapshot.is_none() && !self.is_kept_output(layer).await? {
-            return self.remove_layer(cluster, layer).await;
+            return self.remove_layer(cluster, layer).await.map(|()| None);
         }
         let stored = self.upload_changes(cluster, layer.clone()).await?;
         drop(cluster.layers.cache.add(&stored));
         self.store.put(&stored).await?;
-        drop(turn);
-        // Until now its sandbox's older snapshots were spared.
-        if let Some(snapshot) = snapshot
-            && let Some(sandbox) = self.store.get::<SandboxRecord>(&snapshot.sandbox).await?
-        {
-            log_failure(self.evict_snapshots(&sandbox).await);
+        Ok(snapshot)
+    }
+
+    /// Removes the older snapshots that were spared only because this one was not safe.
+    async fn remove_fallbacks_of(self: &Arc<Self>, snapshot: SnapshotRecord) -> Result<()> {
+        if let Some(sandbox) = self.store.get::<SandboxRecord>(&snapshot.sandbox).await? {
+            self.evict_snapshots(&sandbox).await?;
         }
-        Ok(())
+        self.collect_transient(&snapshot.project, snapshot.parent).await
     }
 
     /// Builds on the layer's parent if that is stored and here.
     async fn upload_changes(self: &Arc<Self>, cluster: &Cluster, layer: LayerRecord) -> Result<LayerRecord> {
         let mut base: Option<(LayerRecord, Loan)> = None;
-        if let Some(parent) = layer.parent().map(AsRef::as_ref) {
-            drop(cluster.layers.saving.shared(parent.to_owned()).await);
-            base = self.store.get(parent).await?.zip(cluster.layers.cache.lend(parent));
+        if let Some(parent) = layer.parent() {
+            self.await_saver(parent).await;
+            base = self.store.get(parent.as_ref()).await?.zip(cluster.layers.cache.lend(parent.as_ref()));
         }
         let _image = match &layer.content {
             Content::Snapshot { image, .. } => self.copy_of(image).await?,

@@ -7,8 +7,8 @@ use forkyard_store::{
     Act, Batch, Durability, Keep, Project, SandboxRecord, SessionRecord, SnapshotRecord, Stop, Stopped,
 };
 use forkyard_wire::{
-    Code, CreationMethod, NetworkTransfer, SandboxStatus, SessionId, Snapshot, SnapshotOrigin, SnapshotReply,
-    StopReason, StopReply, check_expiration,
+    Code, CreationMethod, NetworkTransfer, SandboxStatus, SessionId, Snapshot, SnapshotId, SnapshotOrigin,
+    SnapshotReply, StopReason, StopReply, check_expiration,
 };
 
 use super::Owned;
@@ -51,21 +51,30 @@ impl Control {
     ) -> Result<SnapshotReply> {
         check_expiration("expiration", lifetime)?;
         self.to_the_end(|control| async move {
-            let mut owned = control.own_session(&project, &id).await?;
-            control.running(&project, &id).await?;
-            let lifetime = lifetime.or(snapshot_lifetime(&owned.sandbox.settings)).or(fallback);
-            let keep = Keep {
-                method: CreationMethod::Manual,
-                lifetime: lifetime.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME),
-            };
-            control.stop_owned(&mut owned, StopReason::Snapshot, Some(keep)).await?;
-            let (_, session) = owned.unlock();
-            let snapshot = control.snapshot_made_by(&session).await?;
-            let snapshot =
-                snapshot.ok_or_else(|| Code::SandboxStopped.because("The session's disk is gone."))?;
-            Ok(SnapshotReply { snapshot, session: Some(view::session(session)) })
+            let (session, snapshot) = control.stop_and_keep(&project, &id, lifetime, fallback).await?;
+            let snapshot = control.report_snapshot(control.snapshot_record(&project.id, &snapshot).await?);
+            Ok(SnapshotReply { snapshot: snapshot.await?, session: Some(view::session(session)) })
         })
         .await
+    }
+
+    /// As [`Self::snapshot`], but it never waits for the snapshot to be safe.
+    pub(crate) async fn stop_and_keep(
+        self: &Arc<Self>,
+        project: &Project,
+        id: &SessionId,
+        lifetime: Option<u64>,
+        fallback: Option<u64>,
+    ) -> Result<(SessionRecord, SnapshotId)> {
+        let mut owned = self.own_session(project, id).await?;
+        self.running(project, id).await?;
+        let lifetime = lifetime.or(snapshot_lifetime(&owned.sandbox.settings)).or(fallback);
+        let keep =
+            Keep { method: CreationMethod::Manual, lifetime: lifetime.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME) };
+        self.stop_owned(&mut owned, StopReason::Snapshot, Some(keep)).await?;
+        let (_, session) = owned.unlock();
+        let snapshot = session.stopped.as_ref().and_then(|stopped| stopped.snapshot.clone());
+        Ok((session, snapshot.ok_or_else(|| Code::SandboxStopped.because("The session's disk is gone."))?))
     }
 
     /// Stops every session of this node, and says how many that was.

@@ -87,8 +87,10 @@ impl Control {
             }
             done?;
         }
-        let snapshot = self.snapshot(project.clone(), session.id, None, None).await?.snapshot;
-        self.name_snapshot(project, name, snapshot.id, Some(hash)).await
+        let (_, snapshot) = self.stop_and_keep(project, &session.id, None, None).await?;
+        // Giving up sooner would throw the build away, and a retry would be no faster.
+        self.await_saver(&snapshot).await;
+        self.name_snapshot(project, name, snapshot, Some(hash)).await
     }
 
     async fn run_step(

@@ -39,6 +39,8 @@ pub struct Detour(pub NodeId);
 pub struct Journey {
     pub peer: IpAddr,
     pub secure: bool,
+    /// Decided where it arrived, since only that listener knows what it may serve.
+    pub is_preview: bool,
     pub hops: u8,
 }
 

@@ -89,9 +89,13 @@ impl Store {
     }
 
     /// Takes away the leases that have run out, with their locks. Those nodes commit nothing after this.
-    pub async fn expel_lapsed(&self) -> Result<Vec<NodeRecord>, Error> {
-        let statement =
-            Statement::new("DELETE FROM nodes WHERE expires_at < milliseconds() RETURNING record", []);
+    ///
+    /// It takes none unless this node's own has `margin` left. Otherwise a call that had waited out the
+    /// database's absence would expel every node.
+    pub async fn expel_lapsed(&self, margin: Duration) -> Result<Vec<NodeRecord>, Error> {
+        let sql = "DELETE FROM nodes WHERE expires_at < milliseconds()
+            AND EXISTS (SELECT FROM nodes WHERE term = $1 AND expires_at > milliseconds() + $2) RETURNING record";
+        let statement = Statement::new(sql, [self.database.cluster()?.term(), milliseconds(margin)]);
         self.database.list(NodeRecord::TABLE, statement, |row| row.record(0)).await
     }
 

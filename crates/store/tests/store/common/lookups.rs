@@ -26,6 +26,7 @@ async fn snapshots_are_found_by_sandbox_parent_time_and_expiry() {
     assert_eq!(store.kept_snapshots().await.unwrap().len(), 2);
     assert_eq!(ids(&store.newest_children(&kept.id, 5).await.unwrap()), ids([&deleted]));
     assert!(store.has_kept_child(&root.id).await.unwrap() && !store.has_kept_child(&kept.id).await.unwrap());
+    assert_eq!(ids(&store.kept_children(&root.id).await.unwrap()), ids([&kept]));
     assert!(store.expired_snapshots(9).await.unwrap().is_empty());
     assert_eq!(ids(&store.expired_snapshots(10).await.unwrap()), ids([&root]));
     assert!(store.is_current_snapshot(&kept, None).await.unwrap());

@@ -38,12 +38,24 @@ async fn nothing_is_committed_before_joining_or_after_leaving() {
 async fn a_node_that_has_lost_its_lease_commits_nothing_and_cannot_return_under_its_id() {
     let fixture = Fixture::new().await;
     let (store, node) = fixture.other_node().await;
-    assert!(fixture.store.expel_lapsed().await.unwrap().is_empty());
+    assert!(fixture.store.expel_lapsed(Duration::ZERO).await.unwrap().is_empty());
 
     fixture.expel(&store, &node).await;
     assert_shut_out(&store, &node).await;
     assert!(!fixture.home.database.open().await.unwrap().join(&node, LEASE, true).await.unwrap());
     fixture.store.put(&receipt("a", "")).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_node_that_has_not_renewed_lately_expels_nobody() {
+    let fixture = Fixture::new().await;
+    let (store, node) = fixture.other_node().await;
+    assert!(store.renew(&node, Duration::ZERO).await.unwrap());
+    tokio::time::sleep(Duration::from_millis(5)).await;
+
+    assert!(store.expel_lapsed(Duration::ZERO).await.unwrap().is_empty());
+    assert!(fixture.store.expel_lapsed(LEASE).await.unwrap().is_empty());
+    assert_eq!(ids(&fixture.store.expel_lapsed(Duration::ZERO).await.unwrap()), ids([&node]));
 }
 
 #[tokio::test]
@@ -53,7 +65,7 @@ async fn a_renewal_saves_a_lease_that_nobody_has_taken_and_tells_the_nodes_state
     assert!(store.renew(&node, Duration::ZERO).await.unwrap());
     assert!(store.renew(&NodeRecord { state: NodeState::Draining, ..node.clone() }, LEASE).await.unwrap());
 
-    assert!(fixture.store.expel_lapsed().await.unwrap().is_empty());
+    assert!(fixture.store.expel_lapsed(Duration::ZERO).await.unwrap().is_empty());
     assert_eq!(fixture.store.get::<NodeRecord>(&node.id).await.unwrap().unwrap().state, NodeState::Draining);
 }
 

@@ -50,7 +50,7 @@ impl Fixture {
     async fn expel(&self, store: &Store, node: &NodeRecord) {
         assert!(store.renew(node, Duration::ZERO).await.unwrap());
         crate::support::until("the lease to run out", async || {
-            self.store.expel_lapsed().await.unwrap().iter().any(|lapsed| lapsed.id == node.id)
+            self.store.expel_lapsed(Duration::ZERO).await.unwrap().iter().any(|lapsed| lapsed.id == node.id)
         })
         .await;
     }
