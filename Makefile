@@ -25,8 +25,9 @@ TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libc
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
-# The end-to-end files that also run on a cluster: those that do not look at the server's host.
-ON_A_CLUSTER := sdk
+# The end-to-end files that also run on a cluster. The others look into a single server, or take long.
+ON_A_CLUSTER := sdk commands events fork idempotency lifecycle live-fork mcp node-client official-cli \
+	preview-links previews quotas resume snapshot-races snapshots stdin update
 
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 

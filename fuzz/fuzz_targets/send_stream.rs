@@ -11,9 +11,11 @@ mod refusal;
 mod stream;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let mut rest = data;
-    if stream::candidates(&mut rest).is_some() {
-        let cut_short = &data[..data.len() - rest.len() - 1];
-        assert_eq!(stream::candidates(cut_short), None, "a part of a stream was taken for the whole");
+    for within in [Some("upper"), None] {
+        let mut rest = data;
+        if stream::candidates(&mut rest, within).is_some() {
+            let cut_short = &data[..data.len() - rest.len() - 1];
+            assert_eq!(stream::candidates(cut_short, within), None, "a part was taken for the whole");
+        }
     }
 });

@@ -11,7 +11,7 @@ import { startServer } from "../e2e/support/server.mjs";
 
 const SEED = process.env.E2E_SEED ?? "1";
 const MOVES = 9;
-const ROOTS = ["/usr/lib/python3.13/xml", "/data"];
+const ROOTS = ["/usr/lib/python3.13/xml", "/data/tree"];
 /** What `walk` leaves out: times, and how many names a file has. */
 const DETAILS = `find ${ROOTS.join(" ")} -mindepth 1 ! -type d -printf '%p %T@ %n\\n' | sort`;
 
@@ -22,7 +22,7 @@ test(`edits to an image's files and to a drive reach other nodes whole (E2E_SEED
   const mounts = { "/data": await Drive.getOrCreate({ name: "edited" }) };
   const sandbox = await Sandbox.create({ timeout: 3_600_000, mounts });
   const state = async () => [await walk(sandbox, ...ROOTS), await shell(sandbox, DETAILS, { sudo: true })];
-  await shell(sandbox, `cp -a ${ROOTS[0]}/. /data`, { sudo: true });
+  await shell(sandbox, `cp -a ${ROOTS.join(" ")}`, { sudo: true });
 
   for (let move = 0; move < MOVES; move++) {
     for (const root of ROOTS) await runTree(sandbox, "edit", root, `${SEED}-${move}`, 25);

@@ -1,13 +1,12 @@
 // The official MCP client uses the tools, over HTTP and through `forkyard mcp`.
 
 import assert from "node:assert/strict";
-import { spawnSync } from "node:child_process";
 import test from "node:test";
 
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 
-import { FORKYARD_BIN } from "./support/programs.mjs";
+import { FORKYARD_BIN, succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { gate } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
@@ -218,19 +217,18 @@ test("the route needs a key, serves no web page, keeps no session and limits its
   assert.equal((await post({ headers: { ...headers, origin: "https://page.example" } })).status, 403);
 });
 
-test("the relay answers bad lines and a bad key, and ends with its input", () => {
-  const relay = (token, input) => {
+test("the relay answers bad lines and a bad key, and ends with its input", async () => {
+  const relay = async (token, input) => {
     const env = { ...server.clientEnv, FORKYARD_TOKEN: token };
-    const { status, stdout } = spawnSync(FORKYARD_BIN, ["mcp"], { env, input, encoding: "utf8" });
-    assert.equal(status, 0);
+    const stdout = await succeed([FORKYARD_BIN, "mcp"], { env, input });
     return stdout.trimEnd().split("\n").map(JSON.parse);
   };
   const ping = JSON.stringify({ jsonrpc: "2.0", id: "a", method: "ping" });
-  assert.partialDeepStrictEqual(relay(`${server.token}\n`, `{nonsense\n\r\n${ping}\r\n`), [
+  assert.partialDeepStrictEqual(await relay(`${server.token}\n`, `{nonsense\n\r\n${ping}\r\n`), [
     { id: null, error: { code: -32700 } },
     { id: "a", result: {} },
   ]);
-  const [refusal] = relay("wrong", ping);
+  const [refusal] = await relay("wrong", ping);
   assert.equal(refusal.id, "a");
   assert.match(refusal.error.message, /key/);
 });

@@ -181,8 +181,9 @@ test("an image is pulled over TLS, named and removed, and logins are kept", asyn
   assert.deepEqual(await forkyard.deleteImage(alias.name), alias);
 });
 
-test("a single server has no nodes", async () => {
-  assert.deepEqual(await forkyard.listNodes(), []);
+test("the nodes are listed, of which a single server has none", async () => {
+  const ids = (nodes) => nodes.map(({ id }) => id).sort();
+  assert.deepEqual(ids(await forkyard.listNodes()), ids(server.nodes ?? []));
 });
 
 test("the pools are shown and shrunk", async () => {

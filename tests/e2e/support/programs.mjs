@@ -12,12 +12,13 @@ export const REPOSITORY = fileURLToPath(new URL("../../..", import.meta.url));
 export const { FORKYARD_BIN, E2E_IMAGE, E2E_ROOT } = process.env;
 
 /** Runs a program to its end, with `env` laid over our own environment. */
-export async function execute([program, ...args], { env, cwd = REPOSITORY } = {}) {
+export async function execute([program, ...args], { env, cwd = REPOSITORY, input } = {}) {
   const child = spawn(program, args, {
     cwd,
     env: { ...process.env, ...env },
-    stdio: ["ignore", "pipe", "pipe"],
+    stdio: [input === undefined ? "ignore" : "pipe", "pipe", "pipe"],
   });
+  child.stdin?.end(input);
   const [stdout, stderr, [status]] = await Promise.all([
     text(child.stdout),
     text(child.stderr),

@@ -91,6 +91,15 @@ export async function fileInSnapshot(server, snapshotId, path = "/note") {
   return content;
 }
 
+function onEachHost(server, look) {
+  return Promise.all((server.nodes ?? [server]).map(look));
+}
+
+/** A cluster's nodes keep copies of layers for a while. `tests/cluster/layers` sees them go. */
+function isCached(server, path) {
+  return server.nodes !== undefined && /\b(snapshot|image|output|incoming)\b/.test(path);
+}
+
 /** Waits until the pool has a volume for each running session and each kept snapshot, and no other. */
 export async function assertVolumesMatchRecords(server) {
   const differences = async () => {
@@ -99,9 +108,10 @@ export async function assertVolumesMatchRecords(server) {
       ...running.map(({ currentSessionId }) => `disk/${currentSessionId}/volume`),
       ...idsOf(await keptSnapshots(server)).map((id) => `snapshot/${id}/volume`),
     ]);
-    const { subvolumes } = await footprint(server);
+    const subvolumes = (await onEachHost(server, footprint)).flatMap(({ subvolumes }) => subvolumes);
     const present = new Set(subvolumes.filter((path) => /^(disk|snapshot)\//.test(path)));
-    return { leaked: [...present.difference(recorded)], missing: [...recorded.difference(present)] };
+    const leaked = [...present.difference(recorded)].filter((path) => !isCached(server, path));
+    return { leaked, missing: [...recorded.difference(present)] };
   };
   await untilEqual(differences, { leaked: [], missing: [] });
 }
@@ -112,11 +122,11 @@ export async function noteIdle(server) {
     processes,
     cgroups,
     links,
-    subvolumes,
-    files,
+    subvolumes: subvolumes.filter((path) => !isCached(server, path)),
+    files: files.filter((path) => !isCached(server, path)),
   });
-  const idle = held(await idleFootprint(server));
-  return () => untilEqual(async () => held(await footprint(server)), idle);
+  const idle = (await onEachHost(server, idleFootprint)).map(held);
+  return () => untilEqual(async () => (await onEachHost(server, footprint)).map(held), idle);
 }
 
 /** The pool of disks and snapshots, by a path that leads into the keeper's mount namespace. */
