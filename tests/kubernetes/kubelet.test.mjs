@@ -194,13 +194,15 @@ test("deleting a pod lets a command finish, and hands the sandbox over with its 
   const sandbox = await Sandbox.get({ ...through(other), name: "kept" });
   const script = "until [ -e /tmp/gate ]; do sleep 1; done; echo two >>/tmp/notes";
   const command = await sandbox.runCommand({ cmd: "sh", args: ["-c", script], detached: true });
+  // Asked now, since a stopped session answers for no command.
+  const ended = command.wait();
 
   await kubernetes.kubectl("delete", "pod", owner.metadata.name, "--wait=false");
   await eventually("the node to drain", async () => (await fetch(`${urlOf(owner)}/readyz`)).status === 503);
   await sandbox.writeFiles([{ path: "/tmp/gate", content: Buffer.alloc(0) }]);
   await kubernetes.kubectl("wait", "--for=delete", "--timeout=10m", `pod/${owner.metadata.name}`);
 
-  assert.equal((await command.wait()).exitCode, 0);
+  assert.equal((await ended).exitCode, 0);
   const { nodes } = await call(other, "GET", "/forkyard/v1/nodes");
   assert.ok(nodes.every(({ name }) => name !== owner.metadata.name));
   assert.equal(await shell(other, "kept", "cat /tmp/notes"), "one\ntwo");
