@@ -33,6 +33,8 @@ export const crowdRows = {
       assert.equal(await forkyard.statusOf(copy), "stopped");
     } finally {
       await forkyard.removeAll();
+      // Mounting the pool with their volumes still in it would slow later rows: see docs/storage.md.
+      await bench.settle();
       await server.reset();
     }
     const theirs = [...before, ...(await timeStarts(Math.floor(rounds / 2)))];
