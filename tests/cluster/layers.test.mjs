@@ -9,7 +9,15 @@ import { footprint } from "../e2e/support/host.mjs";
 import { until, untilEqual } from "../e2e/support/poll.mjs";
 import { assertRefusal } from "../e2e/support/refusals.mjs";
 import { S3_PORT } from "./services/s3.mjs";
-import { SMALL, fileInSnapshot, run, runIn, startSmallCluster, stopSafely } from "./support/small.mjs";
+import {
+  SMALL,
+  createDrive,
+  fileInSnapshot,
+  run,
+  runIn,
+  startSmallCluster,
+  stopSafely,
+} from "./support/small.mjs";
 
 const MIB = 1 << 20;
 const cluster = await startSmallCluster();
@@ -152,4 +160,21 @@ test("a template's build outlasts a bucket that is away for longer than a reques
     await fileInSnapshot(nodes[2], { id: (await building).template.snapshotId }, "/note"),
     "built\n",
   );
+});
+
+test("a tree too deep to store still resumes on its node, and a drive that gets one stays as it was", async () => {
+  const [node] = nodes;
+  await node.restart({ flags: [] });
+  await createDrive(cluster, "deep");
+  const mounts = { "/data": { drive: "deep" } };
+  const { session } = await apiOf(node).create({ ...SMALL, name: "deep", mounts });
+  const dig = (top) => `cd ${top}; echo new >note; for _ in $(seq 2100); do mkdir d; cd -P d; done`;
+  await run(node, session, `${dig("/")}; ${dig("/data")}`);
+  const { snapshot } = await api.stop(session.id);
+  await until("the node to give up", () => node.log.includes(`${snapshot.id} is not safe`));
+
+  const explanation = await node.call("GET", "/forkyard/v1/sandboxes/deep/explanation");
+  assert.match(JSON.stringify(explanation), /drive.*lost|lost.*drive/);
+  assert.equal((await api.getSnapshot(snapshot.id)).snapshot.safe, false);
+  assert.equal(await runIn(nodes[1], "deep", "cat /note; ls /data"), "new\n");
 });
