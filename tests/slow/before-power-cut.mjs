@@ -9,6 +9,7 @@ import { apiOf } from "../e2e/support/api.mjs";
 import { succeed } from "../e2e/support/programs.mjs";
 import { startServer } from "../e2e/support/server.mjs";
 import { poolPath } from "../e2e/support/state.mjs";
+import "../e2e/support/unprepared.mjs";
 
 const HOUR = 60 * 60 * 1000;
 

@@ -7,7 +7,6 @@ import test from "node:test";
 import { apiOf, idsOf, keptSnapshots } from "../e2e/support/api.mjs";
 import { assertVolumesMatchRecords, fileInSnapshot } from "../e2e/support/state.mjs";
 import { Unit, unitProperty } from "./unit.mjs";
-import "../e2e/support/unprepared.mjs";
 
 const NOTE = "/tmp/note";
 
