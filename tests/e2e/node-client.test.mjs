@@ -294,11 +294,12 @@ test("events are listed and followed, audited, and sent to a webhook", async (co
     (await forkyard.listDeliveries(webhook, { state: "delivered" })).deliveries[0];
   assert.deepEqual((await until("the delivery", delivered)).event, event);
   assert.equal((await forkyard.deleteWebhook(webhook)).id, webhook.id);
-  const entries = await until("both entries, which other nodes may still hold", async () => {
-    const { entries } = await forkyard.listAudit({ object: name, sortOrder: "asc" });
-    return entries.length >= 2 && entries;
-  });
-  assert.deepEqual(entries.map(({ action }) => action).sort(), ["sandbox.create", "snapshot.create"]);
+  const audited = async () => (await forkyard.listAudit({ object: name, sortOrder: "asc" })).entries;
+  // Only a cluster may show its entries late, or out of order.
+  if (server.nodes) await until("both entries", async () => (await audited()).length >= 2);
+  const entries = await audited();
+  const actions = entries.map(({ action }) => action);
+  assert.deepEqual(server.nodes ? actions.sort() : actions, ["sandbox.create", "snapshot.create"]);
   assert.deepEqual(await Array.fromAsync(forkyard.exportAudit({ object: name })), entries);
 });
 
