@@ -5,9 +5,12 @@
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{self, AssertUnwindSafe};
-use std::{io, ptr};
+use std::{fs, io, ptr};
 
-use linux_raw_sys::general::{CLONE_INTO_CGROUP, CLONE_PIDFD, CLONE_THREAD, SIGCHLD, clone_args};
+use linux_raw_sys::general::{
+    CLONE_CHILD_SETTID, CLONE_INTO_CGROUP, CLONE_PIDFD, CLONE_THREAD, SIGCHLD, clone_args,
+};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 use rustix::thread::UnshareFlags;
 
@@ -35,22 +38,27 @@ pub struct ForkOptions<'a> {
     pub namespaces: Option<UnshareFlags>,
     /// The version 2 cgroup that it is born in.
     pub cgroup: Option<BorrowedFd<'a>>,
-    /// A descriptor that is closed in the child, such as the parent's end of a socket between them.
+    /// A file that the child does not hold, such as the parent's end of a socket between them.
     pub closed: Option<BorrowedFd<'a>>,
-    /// If set, every descriptor but these and the standard streams is closed in the child, so its
-    /// closure must capture no other.
+    /// If set, the child holds no files but these and the standard streams.
     pub keep_only: Option<&'a [RawFd]>,
 }
 
 /// Runs `body` in a new process, which then exits without returning to the caller's frames.
 ///
 /// The parent drops `body` unrun, and with it whatever it owns.
+///
+/// `body` may do whatever safe code can. It can start threads, because the C library learns the child's
+/// thread id, as after its own `fork`. And it can use or drop a descriptor whose file the child does not
+/// hold, because that stays open, as a placeholder on which reading and writing fail with `EBADF`.
 pub fn fork(options: ForkOptions<'_>, body: impl FnOnce()) -> io::Result<Child> {
     ensure_single_thread()?;
+    let withheld = Withheld::list(options)?;
     let mut pidfd: RawFd = -1;
     // SAFETY: `clone_args` holds only integers, and zero means "not used" for each.
     let mut arguments: clone_args = unsafe { std::mem::zeroed() };
-    arguments.flags = u64::from(CLONE_PIDFD | only_namespaces(options.namespaces));
+    arguments.flags = u64::from(CLONE_PIDFD | CLONE_CHILD_SETTID | only_namespaces(options.namespaces));
+    arguments.child_tid = cached_thread_id()?.expose_provenance() as u64;
     arguments.pidfd = (&raw mut pidfd).expose_provenance() as u64;
     arguments.exit_signal = SIGCHLD.into();
     if let Some(cgroup) = options.cgroup {
@@ -58,17 +66,14 @@ pub fn fork(options: ForkOptions<'_>, body: impl FnOnce()) -> io::Result<Child> 
         arguments.cgroup = cgroup.as_raw_fd().cast_unsigned().into();
     }
     // SAFETY: no flag shares memory or descriptors, so the child works on copies, and with one
-    // thread no lock was held in them. `pidfd` outlives the call.
+    // thread no lock was held in them. `pidfd` outlives the call, and `child_tid` is written only in
+    // the child, where it is the place for that id.
     let pid = check(unsafe { libc::syscall(libc::SYS_clone3, &raw mut arguments, size_of::<clone_args>()) })?;
     if let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) {
         // SAFETY: the kernel has just opened this descriptor, and nothing else knows it.
         return Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } });
     }
-    if let Some(descriptor) = options.closed {
-        // SAFETY: its owner lives in a frame that the child never returns to.
-        unsafe { libc::close(descriptor.as_raw_fd()) };
-    }
-    let finished = options.keep_only.map_or(Ok(()), close_all_but).is_ok()
+    let finished = withheld.map_or(Ok(()), Withheld::release).is_ok()
         && panic::catch_unwind(AssertUnwindSafe(body)).is_ok();
     // SAFETY: `_exit` touches no state, so the parent's buffers and destructors run only in the parent.
     unsafe { libc::_exit(i32::from(!finished)) }
@@ -123,19 +128,61 @@ pub fn execute(
     Err(io::Error::last_os_error())
 }
 
-/// Only for a child of [`fork`], in which the owners of the closed descriptors never run again.
-fn close_all_but(kept: &[RawFd]) -> io::Result<()> {
-    let mut kept: Vec<u32> = kept.iter().map(|descriptor| descriptor.cast_unsigned()).collect();
-    kept.sort_unstable();
-    let mut first = 3;
-    for next in kept.into_iter().chain([u32::MAX]) {
-        if first < next {
-            // SAFETY: the owners live in frames that the child never returns to.
-            check(unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) })?;
+/// The descriptors whose files a child lets go of.
+struct Withheld {
+    descriptors: Vec<RawFd>,
+    placeholder: OwnedFd,
+}
+
+impl Withheld {
+    fn list(options: ForkOptions<'_>) -> io::Result<Option<Self>> {
+        if options.closed.is_none() && options.keep_only.is_none() {
+            return Ok(None);
         }
-        first = first.max(next.saturating_add(1));
+        let placeholder = rustix::fs::open(c"/dev/null", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let mut descriptors = Vec::from_iter(options.closed.map(|closed| closed.as_raw_fd()));
+        if let Some(kept) = options.keep_only {
+            for entry in fs::read_dir("/proc/self/fd")? {
+                let number = entry?.file_name().to_string_lossy().parse().map_err(io::Error::other)?;
+                if number > libc::STDERR_FILENO
+                    && number != placeholder.as_raw_fd()
+                    && !kept.contains(&number)
+                {
+                    descriptors.push(number);
+                }
+            }
+            // The listing's own descriptor is among them, and has been closed since.
+            // SAFETY: `F_GETFD` takes no pointer and changes nothing.
+            descriptors.retain(|number| unsafe { libc::fcntl(*number, libc::F_GETFD) } != -1);
+        }
+        Ok(Some(Self { descriptors, placeholder }))
     }
-    Ok(())
+
+    fn release(self) -> io::Result<()> {
+        for descriptor in self.descriptors {
+            // SAFETY: the number stays open, so no later file can get it while its owner lives.
+            check(unsafe { libc::dup3(self.placeholder.as_raw_fd(), descriptor, libc::O_CLOEXEC) })?;
+        }
+        Ok(())
+    }
+}
+
+/// Where glibc keeps the calling thread's id, by which its locks know their owners.
+///
+/// It has no `fork` that takes a cgroup or namespaces, but it does describe this field, for debuggers.
+fn cached_thread_id() -> io::Result<*const libc::pid_t> {
+    let unknown = || io::Error::other("the C library is not glibc 2.34 or later");
+    // SAFETY: the name is a C string. The symbol is the field's size in bits, its count and its offset.
+    let field = unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, c"_thread_db_pthread_tid".as_ptr()).cast::<[u32; 3]>().as_ref()
+    };
+    let Some(&[libc::pid_t::BITS, 1, offset]) = field else { return Err(unknown()) };
+    // SAFETY: `pthread_self` has no conditions. In glibc it is the address of the thread's structure.
+    let thread = usize::try_from(unsafe { libc::pthread_self() }).map_err(io::Error::other)?;
+    let place = ptr::with_exposed_provenance::<libc::pid_t>(thread + offset as usize);
+    // SAFETY: the field lies within that structure, which lives as long as this thread.
+    let is_current = unsafe { place.read() } == rustix::thread::gettid().as_raw_pid();
+    is_current.then_some(place).ok_or_else(unknown)
 }
 
 fn only_namespaces(flags: Option<UnshareFlags>) -> u32 {
