@@ -21,7 +21,7 @@ RESULTS := target/bench
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
 TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libcap2-bin openssl podman postgresql \
-	procps runc shellcheck xz-utils
+	procps runc shellcheck strace xz-utils
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
@@ -179,8 +179,9 @@ $(IMAGE): $(wildcard images/*) | packages
 	@mkdir -p $(@D)
 	@$(AS_ROOT) images/build $@
 
+# The server refuses kits in a directory that is not root's.
 $(KITS)/%: engines/% engines/build | packages
-	@mkdir -p $(@D)
+	@mkdir -p target
 	@$(AS_ROOT) engines/build $* $(@D)
 
 $(MACHINE): tests/slow/build-machine | packages

@@ -115,7 +115,7 @@ test("gVisor's kernel and file server are filtered, in a jail that has only runs
   const rootOf = (pid) => fs.readdirSync(`/proc/${pid}/root`);
   const [monitor, kernel, files] = await processesNamed("forkyard-agent", "runsc-sandbox", "runsc-gofer");
 
-  assert.deepEqual(rootOf(monitor), ["dev", "guest", "proc", "run", "sys", "tmp", "usr", "whole-proc"]);
+  assert.deepEqual(rootOf(monitor), ["dev", "guest", "proc", "run", "sys", "tmp", "usr"]);
   assert.deepEqual(fs.readdirSync(`/proc/${monitor}/root/usr`, { recursive: true }), ["bin", "bin/runsc"]);
   assert.deepEqual(rootOf(kernel), ["etc", "proc"]);
   assert.ok(rootOf(files).includes("vercel") && !rootOf(files).includes("guest"));
@@ -125,6 +125,46 @@ test("gVisor's kernel and file server are filtered, in a jail that has only runs
   for (const kind of ["user", "mnt", "pid", "net", "ipc"]) {
     assert.notEqual(fs.readlinkSync(`/proc/${monitor}/ns/${kind}`), fs.readlinkSync(`/proc/self/ns/${kind}`));
   }
+});
+
+test("no path in gVisor's jail leads to what its /proc masks", async () => {
+  install();
+  await api.create({ __engine: "gvisor" });
+  const mountsOf = (pid) => fs.readFileSync(`/proc/${pid}/mounts`, "utf8").split("\n");
+  const procs = (await processesNamed("forkyard-agent", "runsc-sandbox", "runsc-gofer")).flatMap((pid) =>
+    mountsOf(pid)
+      .map((line) => line.split(" "))
+      .flatMap(([, path, type]) => (type === "proc" ? [`/proc/${pid}/root${path}`] : [])),
+  );
+  const shown = procs
+    .map((proc) => fs.statSync(`${proc}/interrupts`, { throwIfNoEntry: false }))
+    .filter(Boolean);
+  // The jail's own /proc, in which the file is /dev/null.
+  assert.deepEqual(
+    shown.map((file) => file.isCharacterDevice()),
+    [true],
+  );
+});
+
+test("a kit that others than root can change is refused, by the name of the file", async () => {
+  const [kit, program] = [join(kits, "gvisor"), join(kits, "gvisor/usr/bin/runsc")];
+  fs.cpSync(join(KITS, "gvisor"), kit, { recursive: true, dereference: true });
+  for (const path of [kits, kit, join(kit, "usr/bin"), program]) {
+    const { mode } = fs.statSync(path);
+    for (const [owner, extra] of [
+      [1000, 0],
+      [0, 0o020],
+      [0, 0o002],
+    ]) {
+      fs.chownSync(path, owner, 0);
+      fs.chmodSync(path, mode | extra);
+      const reply = await api.attempt.create({ __engine: "gvisor" });
+      fs.chownSync(path, 0, 0);
+      fs.chmodSync(path, mode);
+      assertRefusal(reply, 400, "not_supported", `others than root can change ${path};`);
+    }
+  }
+  assert.deepEqual(enginesOf(await api.create({ __engine: "gvisor" })), ["gvisor", "gvisor"]);
 });
 
 test("a guest that freezes its agent holds up neither a restart nor, for long, its own stop", async () => {

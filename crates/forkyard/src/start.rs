@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use forkyard_control::{Config, Control};
-use tokio::runtime::Runtime;
+use forkyard_keeper::Spawned;
+use tokio::runtime::{self, Runtime};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -36,6 +37,10 @@ pub fn require_root(command: &str) -> anyhow::Result<()> {
 }
 
 pub fn spawn_keeper(settings: &Settings, data_dir: &Path) -> anyhow::Result<OwnedFd> {
+    Ok(spawn(settings, data_dir)?.control)
+}
+
+fn spawn(settings: &Settings, data_dir: &Path) -> anyhow::Result<Spawned> {
     let (host_reserve, engines) = (settings.host_reserve, settings.engines.engines()?);
     Ok(forkyard_keeper::spawn(forkyard_keeper::Config {
         data_dir: data_dir.to_owned(),
@@ -58,7 +63,7 @@ pub fn start<T>(
     let data_dir = std::path::absolute(&settings.data_dir)?;
     check_format(&data_dir)?;
     check_kind(&data_dir, link.is_some())?;
-    let keeper = spawn_keeper(settings, &data_dir)?;
+    let Spawned { control: keeper, server_root } = spawn(settings, &data_dir)?;
     // The libraries would log several lines for each message or retry, and the first would quote the caller.
     let ours = Targets::new().with_default(LevelFilter::INFO);
     let ours = ours
@@ -77,9 +82,11 @@ pub fn start<T>(
     let link_seed = cluster_key.map(|key| key.link_seed());
     mark_format(&data_dir).context("could not write the format version")?;
     let admin_key = admin_key(&data_dir, cluster_key).context("could not prepare the first key")?;
-    let directory = forkyard_keeper::confine_server(&data_dir)?;
+    // This reads the cgroup's limit, which the server's own root does not show.
+    let workers = std::thread::available_parallelism().map_or(1, usize::from);
+    let directory = forkyard_keeper::confine_server(&data_dir, server_root, &[])?;
 
-    let runtime = Runtime::new()?;
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     if let Some(export) = export {
         runtime.spawn(async {
             export.await.inspect_err(|error| tracing::error!("cannot send traces: {error}"))

@@ -17,6 +17,7 @@ use rustix::fs::Mode;
 use crate::engines::Engines;
 use crate::error::{Error, Result, Step, other};
 use crate::requests::{Answer, Keeper};
+use crate::server_root::{Mirror, ServerRoot};
 use crate::{data_dir, host, report, wait};
 
 /// How often the pools' free space is looked at.
@@ -40,9 +41,17 @@ impl std::fmt::Debug for Config {
     }
 }
 
+/// A keeper that is ready.
+#[derive(Debug)]
+pub struct Spawned {
+    pub control: OwnedFd,
+    /// For [`confine_server`](crate::confine_server). The keeper keeps its files up to date.
+    pub server_root: ServerRoot,
+}
+
 /// Locks the data directory for the calling process, which must be root and have one thread, and
-/// forks the keeper. Returns the control socket once the keeper is ready.
-pub fn spawn(config: Config) -> Result<OwnedFd, Error> {
+/// forks the keeper.
+pub fn spawn(config: Config) -> Result<Spawned, Error> {
     if !rustix::process::geteuid().is_root() {
         return Err(other("Forkyard must start as root; run it with sudo"));
     }
@@ -50,15 +59,18 @@ pub fn spawn(config: Config) -> Result<OwnedFd, Error> {
     data_dir::lock(&directory, &config.data_dir)?;
     let home = data_dir::subdirectory(&directory, "keeper")?;
 
+    let server_root = ServerRoot::create()?;
+    let mirror = Mirror::new(&server_root)?;
+
     let (control, keeper_end) = datagram::pair().step("make the control socket")?;
-    let keep_only = [home.as_raw_fd(), keeper_end.as_raw_fd()];
+    let keep_only = [home.as_raw_fd(), keeper_end.as_raw_fd(), mirror.as_fd().as_raw_fd()];
     let options = ForkOptions { keep_only: Some(&keep_only), ..ForkOptions::default() };
-    process::fork(options, move || live(&config, home, keeper_end)).step("fork the keeper")?;
+    process::fork(options, move || live(&config, home, keeper_end, mirror)).step("fork the keeper")?;
     report::receive(&control, "the keeper")?;
-    Ok(control)
+    Ok(Spawned { control, server_root })
 }
 
-fn live(config: &Config, home: OwnedFd, control: OwnedFd) {
+fn live(config: &Config, home: OwnedFd, control: OwnedFd, mirror: Mirror) {
     let started = detach(home).and_then(|()| {
         // Children inherit the lock, so this also waits for whatever a killed keeper had begun.
         let lock = host::open_private("lock")?;
@@ -68,7 +80,7 @@ fn live(config: &Config, home: OwnedFd, control: OwnedFd) {
     });
     report::send(&control, &started);
     if let Ok((_lock, keeper)) = started {
-        complain_of(Daemon::new(keeper, control).and_then(Daemon::serve));
+        complain_of(Daemon::new(keeper, control, mirror).and_then(Daemon::serve));
     }
 }
 
@@ -91,6 +103,7 @@ fn detach(home: OwnedFd) -> Result<()> {
 struct Daemon {
     keeper: Keeper,
     control: OwnedFd,
+    mirror: Mirror,
     /// Every child holds the writing end, so the reading end tells when all have finished.
     children: (PipeReader, PipeWriter),
     growth: Option<Child>,
@@ -99,10 +112,10 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn new(keeper: Keeper, control: OwnedFd) -> Result<Self> {
+    fn new(keeper: Keeper, control: OwnedFd, mirror: Mirror) -> Result<Self> {
         let children = io::pipe().step("make a pipe")?;
         let now = Instant::now();
-        Ok(Self { keeper, control, children, growth: None, next_tick: now, next_sweep: now })
+        Ok(Self { keeper, control, mirror, children, growth: None, next_tick: now, next_sweep: now })
     }
 
     fn serve(mut self) -> Result<()> {
@@ -134,6 +147,7 @@ impl Daemon {
     }
 
     fn do_chores(&mut self) -> Result<()> {
+        complain_of(self.mirror.refresh());
         let ended = |child: &Child| wait::is_ready(&child.pidfd, Duration::ZERO).unwrap_or(true);
         if self.growth.as_ref().is_none_or(ended) && self.keeper.volumes.should_grow() {
             self.growth = Some(self.fork(|keeper| {

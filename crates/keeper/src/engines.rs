@@ -11,6 +11,7 @@ use forkyard_protocol::vm;
 
 use crate::error::{Result, failure};
 use crate::host::MIB;
+use crate::kit_owner::CheckedKit;
 
 /// What the operator chose.
 #[derive(Clone, Debug)]
@@ -36,6 +37,7 @@ impl Engines {
             );
             return Err(failure(FailureKind::NoEngine, message));
         }
+        CheckedKit::open(&root).map_err(|error| failure(FailureKind::NoEngine, error))?;
         if kernel == Kernel::Microvm {
             self.accelerator()?;
         }

@@ -13,6 +13,7 @@ use super::system::{self, make_directory, mount_on_new};
 use crate::engines::Kit;
 use crate::error::{Result, Step};
 use crate::host;
+use crate::kit_owner::CheckedKit;
 
 /// Where the engine's programs may write. It is memory, which the slot's limit covers.
 const SCRATCH: [&str; 2] = ["run", "tmp"];
@@ -24,19 +25,25 @@ pub fn build(kit: &Kit, guest: OwnedFd) -> Result<OwnedFd> {
     // No mount point lies in the kit, whose replacement would otherwise detach it from running jails.
     let root = mounts::create("tmpfs", &["mode=755", "size=64k"], INERT)?;
     mounts::attach(&root, CWD, JAIL)?;
-    for name in host::names(&kit.root).step("list the engine's kit")? {
+    // It is opened again, since only a descriptor of this namespace's can be mounted from.
+    let programs = CheckedKit::open(&kit.root)?;
+    for name in host::names(programs.path()).step("list the engine's kit")? {
         if !SCRATCH.iter().chain(&SYSTEM).any(|ours| *ours == name) {
-            copy_entry(&kit.root.join(&name), &root, &name)?;
+            copy_entry(&programs.path().join(&name), &root, &name)?;
         }
     }
     SYSTEM.iter().try_for_each(|name| make_directory(&root, name))?;
+    SCRATCH.iter().try_for_each(|name| make_directory(&root, name))?;
+    if kit.confines_itself() {
+        // The kernel lets `runsc` mount a procfs only if its namespace has one that is not masked, as `/proc`
+        // is. No path need lead to it, so the next step covers it; and all of `runsc`'s are then read-only too.
+        mount_on_new(mounts::create("proc", &[], INERT | READ_ONLY)?, &root, "run/proc")?;
+    }
     for name in SCRATCH {
-        mount_on_new(mounts::create("tmpfs", &["mode=1777"], INERT)?, &root, name)?;
+        mounts::attach(mounts::create("tmpfs", &["mode=1777"], INERT)?, &root, name)?;
     }
     mount_on_new(&guest, &root, GUEST_ROOT.trim_start_matches('/'))?;
     if kit.confines_itself() {
-        // The kernel lets a user namespace mount a procfs only if it has one in full view, as `/proc` is not.
-        mount_on_new(mounts::create("proc", &[], INERT)?, &root, "whole-proc")?;
         // The monitor puts the agent's executable here, so that neither it nor its mount point is on the disk.
         mounts::attach(mounts::create("tmpfs", &["mode=755"], NO_SETUID | NO_DEVICES)?, &guest, "dev")?;
     }
@@ -51,7 +58,7 @@ pub fn hide_socket_settings() -> Result<()> {
 }
 
 fn copy_entry(source: &Path, root: &OwnedFd, name: &str) -> Result<()> {
-    let action = format_args!("put {} into the jail", source.display());
+    let action = format_args!("put the kit's {name} into the jail");
     let kind = fs::symlink_metadata(source).step(action)?.file_type();
     if kind.is_symlink() {
         return rustix::fs::symlinkat(fs::read_link(source).step(action)?, root, name).step(action);

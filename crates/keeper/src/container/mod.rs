@@ -9,9 +9,9 @@
 mod drives;
 mod identity;
 mod jail;
-mod mounts;
+pub mod mounts;
 mod restrictions;
-mod root;
+pub mod root;
 mod system;
 mod views;
 mod vm;

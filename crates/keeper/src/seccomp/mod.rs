@@ -1,10 +1,12 @@
-//! The system calls that a guest may make: [`calls`] and [`policy`] say which, and this compiles them.
+//! The system calls that a guest may make, which [`calls`] and [`policy`] name, and those of the [`server`].
+//! This compiles them.
 //!
 //! The filter is a binary search over runs of call numbers that share a rule. The kernel installs
 //! that ten times as fast as a plain list, and it is installed at every launch.
 
 mod calls;
 mod policy;
+mod server;
 #[cfg(test)]
 mod tests;
 
@@ -77,15 +79,24 @@ impl Test {
     }
 }
 
-/// Compiles the policy. With a `clone_pass`, `clone3` is allowed to those who present it.
+/// Compiles the guests' policy. With a `clone_pass`, `clone3` is allowed to those who present it.
 pub fn compile(clone_pass: Option<u64>) -> Vec<Instruction> {
+    assemble(policy::rules(clone_pass))
+}
+
+/// Compiles the policy of the server whose process id is `pid`.
+pub fn compile_for_server(pid: u32, unix_sockets: bool) -> Vec<Instruction> {
+    assemble(server::rules(pid, unix_sockets))
+}
+
+fn assemble(rules: Vec<(u32, Rule)>) -> Vec<Instruction> {
     let mut filter = vec![
         statement(LOAD, ARCHITECTURE),
         jump(JUMP_IF_EQUAL, NATIVE_ARCHITECTURE, 1, 0),
         decide(UNKNOWN),
         statement(LOAD, NUMBER),
     ];
-    filter.extend(search(&runs(policy::rules(clone_pass).into_iter().collect())));
+    filter.extend(search(&runs(rules.into_iter().collect())));
     filter
 }
 

@@ -16,10 +16,13 @@ use rustix::io::Errno;
 use super::Verdict::{self, Allow, Fail, Skip};
 use super::{Rule, Test, UNKNOWN, calls};
 
-const FORBID: Verdict = Fail(Errno::PERM);
+pub(super) const FORBID: Verdict = Fail(Errno::PERM);
 
-const NAMESPACES: u32 =
+pub(super) const NAMESPACES: u32 =
     CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWUTS;
+
+/// The rest of a socket's type is flags.
+pub(super) const SOCKET_TYPE_MASK: u32 = 0xf;
 
 pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
     let lists = [(calls::ALLOWED, Allow), (calls::FORBIDDEN, FORBID), (calls::SKIPPED, Skip)];
@@ -42,7 +45,7 @@ pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
     plain.chain(conditional).collect()
 }
 
-fn only(test: Test, otherwise: Verdict) -> Rule {
+pub(super) fn only(test: Test, otherwise: Verdict) -> Rule {
     Rule { cases: vec![(vec![test], Allow)], otherwise }
 }
 
@@ -110,17 +113,16 @@ fn prlimit() -> Rule {
 
 /// `TCP_ULP` attaches the kernel's TLS and the like, which have a record of exploits. Libraries take
 /// this error to mean a kernel without them, and do the work themselves.
-fn setsockopt() -> Rule {
+pub(super) fn setsockopt() -> Rule {
     let upper_layer = vec![Test::argument(1, &[IPPROTO_TCP.cast_unsigned()]), Test::argument(2, &[TCP_ULP])];
     Rule { cases: vec![(upper_layer, Fail(Errno::NOENT))], otherwise: Allow }
 }
 
 /// Any other family or protocol would have the kernel load rarely used code for the guest.
-fn socket() -> Rule {
-    const TYPE_MASK: u32 = 0xf;
+pub(super) fn socket() -> Rule {
     let family = |values: &[u32]| Test::argument(0, values);
     let internet = || family(&[AF_INET, AF_INET6]);
-    let kind = |values: &[u32]| Test::argument(1, values).masked(TYPE_MASK);
+    let kind = |values: &[u32]| Test::argument(1, values).masked(SOCKET_TYPE_MASK);
     let protocols =
         [IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6].map(i32::cast_unsigned);
     let cases = vec![

@@ -9,6 +9,7 @@ use super::Verdict::{Allow, Fail, Skip};
 use super::*;
 
 const PASS: u64 = 0x0123_4567_89ab_cdef;
+const SERVER: u32 = 4321;
 
 /// The kernel's `seccomp_data`.
 struct Call(Vec<u8>);
@@ -84,8 +85,9 @@ proptest! {
 
 #[test]
 fn no_call_has_two_rules() {
-    let rules = policy::rules(None);
-    assert_eq!(rules.len(), BTreeMap::from_iter(rules).len());
+    for rules in [policy::rules(None), server::rules(SERVER, true)] {
+        assert_eq!(rules.len(), BTreeMap::from_iter(rules).len());
+    }
 }
 
 #[test]
@@ -154,4 +156,51 @@ fn only_everyday_sockets_can_be_made() {
     assert_eq!(socket([libc::AF_INET, libc::SOCK_STREAM, libc::IPPROTO_SCTP]), Fail(Errno::PROTONOSUPPORT));
     assert_eq!(socket([libc::AF_INET, libc::SOCK_SEQPACKET, 0]), Fail(Errno::PROTONOSUPPORT));
     assert_eq!(socket([libc::AF_VSOCK, libc::SOCK_STREAM, 0]), Fail(Errno::AFNOSUPPORT));
+}
+
+fn verdict_on_server(number: u32, arguments: [u32; 3]) -> Verdict {
+    run(&compile_for_server(SERVER, false), &Call::new(NATIVE_ARCHITECTURE, number, arguments.map(u64::from)))
+}
+
+#[test]
+fn the_server_starts_threads_but_no_process_or_program() {
+    let thread = CLONE_VM | CLONE_SIGHAND | CLONE_THREAD;
+    assert_eq!(verdict_on_server(__NR_clone, [thread, 0, 0]), Allow);
+    for flags in [SIGCHLD, CLONE_VM | CLONE_VFORK, thread | CLONE_NEWNET] {
+        assert_eq!(verdict_on_server(__NR_clone, [flags, 0, 0]), Fail(Errno::PERM));
+    }
+    for number in [__NR_clone3, __NR_execve, __NR_execveat, __NR_unshare, __NR_ptrace, __NR_io_uring_setup] {
+        assert_eq!(verdict_on_server(number, [0; 3]), UNKNOWN);
+    }
+    for number in [__NR_mmap, __NR_mprotect] {
+        assert_eq!(verdict_on_server(number, [0, 0, PROT_READ | PROT_WRITE]), Allow);
+        assert_eq!(verdict_on_server(number, [0, 0, PROT_READ | PROT_EXEC]), Fail(Errno::PERM));
+    }
+}
+
+#[test]
+fn the_server_reaches_no_other_process() {
+    for number in [__NR_kill, __NR_tgkill, __NR_prlimit64] {
+        assert_eq!(verdict_on_server(number, [SERVER, 0, 0]), Allow);
+        for other in [SERVER + 1, u32::MAX] {
+            assert_eq!(verdict_on_server(number, [other, 0, 0]), Fail(Errno::PERM));
+        }
+    }
+    assert_eq!(verdict_on_server(__NR_kill, [0; 3]), Fail(Errno::PERM));
+    assert_eq!(verdict_on_server(__NR_fcntl, [3, F_SETOWN, SERVER + 1]), Fail(Errno::PERM));
+    assert_eq!(verdict_on_server(__NR_ioctl, [2, TIOCSTI, 0]), Fail(Errno::PERM));
+
+    let [unix, stream, datagram] =
+        [libc::AF_UNIX, libc::SOCK_STREAM, libc::SOCK_DGRAM].map(i32::cast_unsigned);
+    assert_eq!(verdict_on_server(__NR_socket, [unix, stream, 0]), Fail(Errno::PERM));
+    assert_eq!(verdict_on_server(__NR_socketpair, [unix, datagram, 0]), Fail(Errno::PERM));
+    let socket = Call::new(NATIVE_ARCHITECTURE, __NR_socket, [unix, stream, 0].map(u64::from));
+    assert_eq!(run(&compile_for_server(SERVER, true), &socket), Allow);
+}
+
+#[test]
+fn no_call_of_the_servers_is_skipped_in_silence() {
+    for (number, Rule { cases, otherwise }) in server::rules(SERVER, true) {
+        assert!(otherwise != Skip && cases.iter().all(|(_, verdict)| *verdict != Skip), "call {number}");
+    }
 }
