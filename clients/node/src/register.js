@@ -1,6 +1,7 @@
 /** `node --import forkyard/register app.js` gives the Vercel SDK and CLI a Forkyard server and its key. */
 
 import { withholding } from "./ai-gateway.js";
+import { setKeyForThisThread } from "./children.js";
 import { useServersDomains } from "./domains.js";
 import { wrapFetches } from "./fetches.js";
 import { withIdempotencyKeys } from "./idempotency.js";
@@ -17,10 +18,9 @@ wrapFetches(withIdempotencyKeys);
 if (!isVercelsOwn(token)) wrapFetches(withholding(token));
 useServersDomains();
 
-// The SDK reads the first, and programs that pass credentials themselves usually read the rest.
+// The SDK reads VERCEL_OIDC_TOKEN, and programs that pass credentials themselves usually read the others.
 // Any that were set are Vercel's own, which the server should never see.
-process.env.VERCEL_OIDC_TOKEN = token;
-process.env.VERCEL_TOKEN = token;
+setKeyForThisThread(token);
 process.env.VERCEL_TEAM_ID = teamId;
 process.env.VERCEL_PROJECT_ID = projectId;
 delete process.env.VERCEL_OIDC_TOKEN_FILE;

@@ -68,7 +68,7 @@ impl Preloads {
         for (path, contents) in files {
             restore(&directory.join(path), contents)?;
         }
-        let node = Url::from_file_path(directory.join("node/wrapped.js")).expect("the path is absolute");
+        let node = Url::from_file_path(directory.join("node/register.js")).expect("the path is absolute");
         Ok(Self { node, python: directory.join("python") })
     }
 }

@@ -1,0 +1,114 @@
+/**
+ * Gives this thread the key under Vercel's names, and no other thread or process.
+ *
+ * One that has the preload sets its own from `FORKYARD_TOKEN`. Any other would send an inherited key to Vercel.
+ *
+ * The key shows in `process.env` and its copies, since Jest gives its tests a copy. So it is kept out of the
+ * real environment, and is taken out of each copy that a child is given.
+ */
+
+import childProcess from "node:child_process";
+import { createRequire, syncBuiltinESMExports } from "node:module";
+import threads from "node:worker_threads";
+
+const NAMES = ["VERCEL_OIDC_TOKEN", "VERCEL_TOKEN"];
+const PTY_ADDON = /pty[^\\/]*\.node$/;
+
+/** @param {string} token */
+export function setKeyForThisThread(token) {
+  overlayEnvironment(token);
+  withholdFromChildren(token);
+  syncBuiltinESMExports();
+}
+
+/** @param {string} token */
+function overlayEnvironment(token) {
+  /** @type {Set<string | symbol>} */
+  const overlaid = new Set(NAMES);
+  for (const name of NAMES) delete process.env[name];
+  const descriptor = { value: token, writable: true, enumerable: true, configurable: true };
+  /** @type {NodeJS.ProcessEnv} */
+  const env = new Proxy(process.env, {
+    get: (real, name) => (overlaid.has(name) ? token : Reflect.get(real, name)),
+    has: (real, name) => overlaid.has(name) || Reflect.has(real, name),
+    ownKeys: (real) => [...new Set([...Reflect.ownKeys(real), ...overlaid])],
+    getOwnPropertyDescriptor: (real, name) =>
+      overlaid.has(name) ? descriptor : Reflect.getOwnPropertyDescriptor(real, name),
+    set(real, name, value, receiver) {
+      // An object that only inherits from the environment keeps its own values.
+      if (receiver !== env) return Reflect.defineProperty(receiver, name, { ...descriptor, value });
+      if (value === token && NAMES.includes(String(name))) {
+        overlaid.add(name);
+        return Reflect.deleteProperty(real, name);
+      }
+      overlaid.delete(name);
+      return Reflect.set(real, name, value);
+    },
+    deleteProperty(real, name) {
+      overlaid.delete(name);
+      return Reflect.deleteProperty(real, name);
+    },
+  });
+  process.env = env;
+}
+
+/**
+ * A token of Vercel's own that the program gives a child, say for `vercel deploy`, passes.
+ *
+ * @param {string} token
+ */
+function withholdFromChildren(token) {
+  const isKey = (/** @type {unknown} */ pair) => /^VERCEL_\w+=(.*)/.exec(String(pair))?.[1] === token;
+  const fromPairs = (/** @type {unknown[]} */ pairs) => pairs.filter((pair) => !isKey(pair));
+  const fromObject = (/** @type {any} */ env) => {
+    const kept = Object.create(null);
+    // Node also passes on what the object inherits.
+    for (const name in env) if (!isKey(`${name}=${env[name]}`)) kept[name] = env[name];
+    return kept;
+  };
+
+  // Every asynchronous way to start a child ends here.
+  changeArguments(childProcess.ChildProcess.prototype, "spawn", ([options]) => [
+    { ...options, envPairs: options.envPairs && fromPairs(options.envPairs) },
+  ]);
+  for (const name of ["execFileSync", "execSync", "spawnSync"]) {
+    changeArguments(childProcess, name, ([program, ...rest]) => {
+      const options = rest.find((given) => given && !Array.isArray(given));
+      const env = fromObject(options?.env ?? process.env);
+      return [program, ...rest.filter(Array.isArray), { ...options, env }];
+    });
+  }
+  changeArguments(process, "execve", ([file, args, env]) => [file, args, fromObject(env ?? process.env)]);
+  changeArguments(threads, "Worker", ([file, options]) => [
+    file,
+    options?.env && typeof options.env === "object" ? { ...options, env: fromObject(options.env) } : options,
+  ]);
+
+  // node-pty and its forks hand their addon a copy of the environment, as a list.
+  const { extensions } = createRequire(import.meta.url);
+  const load = extensions[".node"];
+  extensions[".node"] = (module, filename) => {
+    load(module, filename);
+    if (!PTY_ADDON.test(filename)) return;
+    for (const name of ["fork", "connect"]) {
+      changeArguments(module.exports, name, (args) =>
+        args.map((given) => (Array.isArray(given) ? fromPairs(given) : given)),
+      );
+    }
+  };
+}
+
+/**
+ * Has the function or class `owner[name]`, if there is one, called with other arguments.
+ *
+ * @param {any} owner
+ * @param {string} name
+ * @param {(args: any[]) => any[]} change
+ */
+function changeArguments(owner, name, change) {
+  if (typeof owner[name] !== "function") return;
+  owner[name] = new Proxy(owner[name], {
+    apply: (target, self, args) => Reflect.apply(target, self, change(args)),
+    construct: (target, args, kind) => Reflect.construct(target, change(args), kind),
+  });
+}
