@@ -5,10 +5,23 @@ import { button, empty, fill, h, problem } from "../lib/dom.js";
 
 /** @import { Tab } from "../lib/types.js" */
 
+/** A history file would put what was typed on the sandbox's disk, where any key that can read would find it. */
+const NO_HISTORY = [
+  "HISTFILE=",
+  "NODE_REPL_HISTORY=",
+  ...[
+    "PYTHON_HISTORY",
+    "PSQL_HISTORY",
+    "MYSQL_HISTFILE",
+    "SQLITE_HISTORY",
+    "REDISCLI_HISTFILE",
+    "LESSHISTFILE",
+  ].map((name) => `${name}=/dev/null`),
+];
 const SHELL = {
   command: "sh",
   args: ["-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"],
-  env: ["TERM=xterm-256color"],
+  env: ["TERM=xterm-256color", ...NO_HISTORY],
 };
 
 /** @param {Tab} tab */

@@ -186,6 +186,22 @@ test("the terminal runs a shell that follows the window's size, and a build with
   await see(page, "This build has no terminal");
 });
 
+test("what is typed in the terminal is left in no file, by its shell or by those that it starts", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  const page = await visit(context, { sandbox: sandbox.name, tab: "terminal" });
+  const screen = await openShell(page);
+  for (const [round, start] of ["true", "bash", "sudo -i"].entries()) {
+    await page.keyboard.type(`${start}\nKEY=hunter2; echo typed$((${round} + 40))\n`);
+    await see(screen, `typed4${round}`);
+  }
+  await page.keyboard.type("exit\nexit\nexit 7\n");
+  await see(page, "The shell ended with code 7");
+  const { changes } = await server.call("GET", "/forkyard/v1/diff", {
+    query: { to: `sandbox:${sandbox.name}` },
+  });
+  assert.doesNotMatch(JSON.stringify(changes), /hunter2|_history/);
+});
+
 /** Puts copies of a stopped sandbox on record as its forks, named `copy-00001` and so on. */
 async function recordCopies(name, count) {
   await server.kill();

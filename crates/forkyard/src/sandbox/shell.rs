@@ -116,6 +116,8 @@ fn start(program: &Program, mut env: BTreeMap<String, String>) -> Message {
     words.extend(program.command.iter().map(String::as_str));
     env.entry("TERM".to_owned())
         .or_insert_with(|| env::var("TERM").unwrap_or_else(|_| DEFAULT_TERM.to_owned()));
+    // A history file would put what was typed on the sandbox's disk, where any key that can read would find it.
+    env.entry("HISTFILE".to_owned()).or_default();
     let TerminalSize { cols, rows } = terminal::size();
     text(&TerminalRequest::Start(TerminalStart {
         command: words.remove(0).to_owned(),
