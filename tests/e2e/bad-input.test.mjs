@@ -68,7 +68,6 @@ testRefusals("a create", "/v2/sandboxes", { projectId: server.projectId }, "bad_
 ]);
 
 testRefusals("a create", "/v3/sandboxes", { projectId: server.projectId }, "not_supported", [
-  ["networkPolicy", { networkPolicy: { mode: "default-allow" } }],
   ["networkId", { networkId: "network" }],
   ["credentials", { credentials: { npm: true } }],
   ["__engine", { __engine: "microvm" }],

@@ -48,6 +48,27 @@ for (const [version, Sandbox] of [
   });
 }
 
+test("the REST API's modes default-allow and default-deny hold, and the SDK reads them back", async (context) => {
+  const { sandbox, setPolicy } = await startGuest(context, "deny-all");
+  const reaches = async (host) => (await attempt(sandbox, `curl -fsS https://${host}`)).exitCode === 0;
+  const injectionRules = [{ domain: API, headers: { authorization: SECRET } }];
+  const redacted = [{ transform: [{ headers: { authorization: "<redacted>" } }] }];
+  const site = ["203.0.113.0/24"];
+  for (const [policy, readBack, reached] of [
+    [{ mode: "default-allow" }, "allow-all", [true, true]],
+    [{ mode: "default-deny" }, "deny-all", [false, false]],
+    [{ mode: "default-deny", allowedDomains: [API] }, { allow: [API] }, [true, false]],
+    [{ mode: "default-allow", deniedCIDRs: site }, { allow: ["*"], subnets: { deny: site } }, [false, false]],
+    [{ mode: "default-allow", injectionRules }, { allow: { [API]: redacted, "*": [] } }, [true, true]],
+  ]) {
+    await setPolicy(policy);
+    assert.deepEqual((await Sandbox5.get({ name: sandbox.name })).networkPolicy, readBack);
+    assert.deepEqual([await reaches(API), await reaches(WWW)], reached, JSON.stringify(policy));
+  }
+  const keys = sites.requests().map(({ headers }) => headers.authorization);
+  assert.deepEqual(keys.slice(-2), [SECRET, undefined]);
+});
+
 test("every kind of rule reads back by name and dimension only", async (context) => {
   const secretly = [{ key: { exact: "key" }, value: { exact: SECRET } }];
   const match = {
@@ -166,7 +187,7 @@ const BAD_POLICIES = [
   [responding({ statusCode: 200, body: "x".repeat((256 << 10) + 1), contentType: "text/plain" }), "body"],
   [responding({ statusCode: 200, headers: { "Transfer-Encoding": "chunked" } }), /transfer-encoding/i],
   [responding({ statusCode: 200, headers: { "x-twice": SECRET, "X-Twice": SECRET } }), /x-twice/i],
-  [{ mode: "default-allow" }, "mode", "not_supported"],
+  [{ mode: "default" }, "mode"],
   [{ mode: "deny-all", allow: [API] }, "allow"],
   [{ alow: [API] }, "alow"],
   [{ allow: domainsUpTo(1001) }, /1,?000/],

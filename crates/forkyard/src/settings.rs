@@ -35,7 +35,7 @@ pub struct Settings {
     /// An address at which anyone can read /metrics, for Prometheus
     #[arg(long, env = "FORKYARD_METRICS_LISTEN", value_name = "ADDR")]
     pub metrics_listen: Option<SocketAddr>,
-    /// An OpenTelemetry collector to send traces to, such as http://localhost:4318
+    /// An OpenTelemetry collector to send traces to, such as http://localhost:4318 [default: by the OTEL_* variables]
     #[arg(long, env = "FORKYARD_OTLP_ENDPOINT", value_name = "URL")]
     pub otlp_endpoint: Option<reqwest::Url>,
     #[command(flatten)]
@@ -50,7 +50,7 @@ pub struct Settings {
     #[arg(long, env = "FORKYARD_MAX_PROCESSES", value_name = "N", default_value = "4096", value_parser = value_parser!(u32).range(8..=1_000_000))]
     max_processes: u32,
     /// The most that a sandbox may add to its image
-    #[arg(long, env = "FORKYARD_DISK_LIMIT", value_name = "SIZE", default_value = "32GiB", value_parser = size(16 * MIB))]
+    #[arg(long, env = "FORKYARD_DISK_LIMIT", value_name = "SIZE", default_value = "64GiB", value_parser = size(16 * MIB))]
     disk_limit: u64,
     /// The largest drive. A drive's default size is 1 TiB, or this if it is less
     #[arg(long, env = "FORKYARD_DRIVE_LIMIT", value_name = "SIZE", default_value = "16TiB", value_parser = size(MIB))]

@@ -18,11 +18,11 @@ use crate::check::{Checked, quoted, require};
 
 const FIELD: &str = "networkPolicy";
 
-/// A `mode` alone; or `allow` and `subnets` with no mode; or the mode `custom` with the other fields.
+/// A `mode` alone; or `allow` and `subnets` with no mode; or a mode that takes the other fields.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PolicyRequest {
-    /// `allow-all`, `deny-all` or `custom`.
+    /// `allow-all` or `deny-all`, which stand alone; or `custom`, `default-allow` or `default-deny`.
     mode: Option<String>,
     allow: Option<AllowRequest>,
     subnets: Option<SubnetsRequest>,
@@ -68,14 +68,21 @@ impl PolicyRequest {
         ];
         let mode = self.mode.as_deref();
         refuse_unless(mode.is_none(), &current, "it cannot stand beside a `mode`")?;
-        refuse_unless(mode == Some("custom"), &legacy, "it needs the mode `custom`")?;
-        const MODES: &str = "the modes are `allow-all`, `deny-all` and `custom`";
+        let takes_lists = matches!(mode, Some("custom" | "default-allow" | "default-deny"));
+        refuse_unless(takes_lists, &legacy, "it needs the mode `custom`")?;
+        const MODES: &str =
+            "the modes are `allow-all`, `deny-all`, `custom`, `default-allow` and `default-deny`";
         match mode {
             Some("allow-all") => Ok(Policy::AllowAll),
             Some("deny-all") => Ok(Policy::DenyAll),
             None => self.current_form().map(Policy::Custom),
             Some("custom") => self.legacy_form().map(Policy::Custom),
-            Some("default-allow" | "default-deny") => Err(ApiError::unsupported("networkPolicy.mode", MODES)),
+            Some("default-allow") => allow_the_rest(self.legacy_form()?),
+            Some("default-deny") => {
+                let custom = self.legacy_form()?;
+                let allows_nothing = custom.domains.is_empty() && custom.allowed_subnets.is_empty();
+                Ok(if allows_nothing { Policy::DenyAll } else { Policy::Custom(custom) })
+            }
             Some(_) => Err(ApiError::invalid("networkPolicy.mode", MODES)),
         }
     }
@@ -118,6 +125,17 @@ impl PolicyRequest {
         draft.custom.denied_subnets = draft.subnets("deniedCIDRs", self.denied_cidrs.as_deref())?;
         Ok(draft.custom)
     }
+}
+
+/// No client can read the mode `default-allow` back, so it becomes what it means in the other modes.
+fn allow_the_rest(mut custom: Custom) -> Result<Policy, ApiError> {
+    if custom.denied_subnets.is_empty() && custom.domains.iter().all(|domain| domain.rules.is_empty()) {
+        return Ok(Policy::AllowAll);
+    }
+    if !custom.domains.iter().any(|domain| domain.pattern.is_everything()) {
+        custom.domains.push(Domain { pattern: parse_pattern(FIELD, "*")?, rules: Vec::new() });
+    }
+    Ok(Policy::Custom(custom))
 }
 
 fn refuse_unless(fitting: bool, fields: &[(&str, bool)], problem: &str) -> Checked {
