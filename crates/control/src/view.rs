@@ -96,7 +96,7 @@ pub fn session(record: SessionRecord) -> Session {
 
 pub fn snapshot(record: SnapshotRecord) -> Snapshot {
     Snapshot {
-        status: if record.is_usable(clock::now()) {
+        status: if record.is_usable(clock::for_expiry()) {
             SnapshotStatus::Created
         } else {
             SnapshotStatus::Deleted

@@ -97,14 +97,17 @@ impl Store {
     }
 
     /// Removes the entries from before `time`, but for those that were promised a life beyond `now`.
-    pub async fn remove_audit_before(&self, time: u64, now: u64) -> Result<(), Error> {
+    /// Gives their number.
+    pub async fn remove_audit_before(&self, time: u64, now: u64) -> Result<usize, Error> {
+        let mut removed = 0;
         loop {
             let select = self.select().filter("at < ? AND kept_until < ?", [time, now].map(Value::number));
             let old: Vec<AuditRecord> =
                 select.sorted("at", SortOrder::Asc).limit(REMOVED_AT_ONCE).all().await?;
             if old.is_empty() {
-                return Ok(());
+                return Ok(removed);
             }
+            removed += old.len();
             self.commit(old.iter().fold(Batch::new(), Batch::remove), Durability::Process).await?;
         }
     }

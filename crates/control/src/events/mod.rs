@@ -62,9 +62,13 @@ impl Control {
     }
 
     pub(crate) async fn expire_events(&self) -> Result<()> {
-        let time = clock::now().saturating_sub(self.config.event_retention);
+        let time = clock::for_expiry().saturating_sub(self.config.event_retention);
         for project in self.store.all::<Project>().await? {
+            let before = self.store.event_horizon(&project.id).await?;
             self.store.remove_events_before(&project.id, time).await?;
+            if let count @ 1.. = self.store.event_horizon(&project.id).await?.saturating_sub(before) {
+                tracing::info!("{count} events of {} have expired", project.id);
+            }
         }
         Ok(())
     }

@@ -137,7 +137,7 @@ impl Control {
     async fn lost_snapshot(&self, sandbox: &SandboxRecord) -> Result<Option<LostSnapshot>> {
         let Some(id) = &sandbox.current_snapshot else { return Ok(Some(LostSnapshot::NeverMade)) };
         let snapshot = self.store.get::<SnapshotRecord>(id).await?;
-        let usable = snapshot.is_some_and(|snapshot| snapshot.is_usable(clock::now()));
+        let usable = snapshot.is_some_and(|snapshot| snapshot.is_usable(clock::for_expiry()));
         Ok((!usable).then(|| LostSnapshot::DeletedOrExpired(id.clone())))
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use forkyard_protocol::keeper::VolumeKind;
-use forkyard_store::{Batch, Durability, ImageName, ImageRecord, Project};
+use forkyard_store::{Batch, Durability, ImageName, ImageRecord, Project, PulledImage, Store};
 use forkyard_wire::{Code, Image, ImageId, Reference};
 
 use super::shared_name;
@@ -71,7 +71,7 @@ impl Control {
 
     /// Waits for no image's lock: one that is busy is left for the next time.
     pub(crate) async fn collect_images(&self) -> Result<()> {
-        self.store.commit(Batch::new().remove_pulls_expired_by(clock::now()), Durability::Process).await?;
+        expire_pulls(&self.store).await?;
         if self.store.unused_images().await?.is_empty() {
             return Ok(());
         }
@@ -87,6 +87,7 @@ impl Control {
         // Only under their locks do the records stay as they are read.
         for image in self.unused_images().await?.into_iter().filter(|image| locks.contains_key(&image.id)) {
             self.store.commit(Batch::new().remove(&image), Durability::Disk).await?;
+            tracing::info!("removing the image {}, which nothing uses", image.digest);
             log_failure(self.keeper.delete(VolumeKind::Image, volume(&image.id)).await);
         }
         Ok(())
@@ -99,4 +100,17 @@ impl Control {
         unused.retain(|image| !sessions.iter().any(|session| session.machine.image == image.id));
         Ok(unused)
     }
+}
+
+async fn expire_pulls(store: &Store) -> Result<()> {
+    let time = clock::for_expiry();
+    let mut due = store.all::<PulledImage>().await?;
+    due.retain(|pulled| pulled.expires_at.is_some_and(|expiry| expiry <= time));
+    store.commit(Batch::new().remove_pulls_expired_by(time), Durability::Process).await?;
+    for PulledImage { id, project, reference, .. } in due {
+        if store.get::<PulledImage>(&id).await?.is_none() {
+            tracing::info!("the pulled image {reference} of {project} has expired");
+        }
+    }
+    Ok(())
 }

@@ -40,7 +40,7 @@ impl Control {
             let (mut snapshots, _locks) =
                 control.own_snapshots(&project.id, own.chain(sandbox.current_snapshot.clone())).await?;
             let now = clock::now();
-            snapshots.retain(|snapshot| snapshot.is_usable(now));
+            snapshots.retain(|snapshot| snapshot.is_usable(clock::for_expiry()));
             snapshots
                 .iter_mut()
                 .for_each(|snapshot| snapshot.set_pin(Pin::Sandbox(sandbox.id.clone()), held, now));
@@ -63,7 +63,7 @@ impl Control {
         self.to_the_end(move |control| async move {
             control.await_safe(&control.snapshot_record(&project.id, &id).await?.id).await?;
             let (mut snapshot, _lock) = control.own_snapshot(&project.id, &id).await?;
-            if !snapshot.is_usable(clock::now()) {
+            if !snapshot.is_usable(clock::for_expiry()) {
                 return Err(gone(&id));
             }
             snapshot.set_pin(Pin::Hold, held, clock::now());

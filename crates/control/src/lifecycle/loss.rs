@@ -83,7 +83,7 @@ impl Control {
             let is_lost =
                 layer.is_some_and(|layer| layer.stored.is_none() && layer.node.as_ref() == Some(node));
             has_lost_one |= is_lost;
-            if !has_lost_one || (!is_lost && snapshot.is_usable(clock::now())) {
+            if !has_lost_one || (!is_lost && snapshot.is_usable(clock::for_expiry())) {
                 fallback = Some((id.clone(), snapshot.created_at));
                 (sandbox.machine, sandbox.current_snapshot) = (snapshot.machine, Some(id));
                 break;
@@ -103,7 +103,10 @@ impl Control {
         session: &SessionId,
     ) -> Result<Option<SnapshotId>> {
         for own in self.store.snapshots_of(sandbox).await? {
-            if own.session == *session && own.is_usable(clock::now()) && !self.is_at_risk(&own.id).await? {
+            if own.session == *session
+                && own.is_usable(clock::for_expiry())
+                && !self.is_at_risk(&own.id).await?
+            {
                 return Ok(Some(own.id));
             }
         }

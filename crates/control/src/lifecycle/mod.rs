@@ -18,6 +18,7 @@
 
 mod boot;
 mod checkpoint;
+mod clock_watch;
 mod create;
 mod delete;
 mod hold;

@@ -13,6 +13,8 @@ use crate::{Control, clock};
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// Deadlines are by the wall clock, which a suspended host or a time step moves away from timers.
 const LONGEST_SLEEP: u64 = 60_000;
+/// For the deadlines to be moved after the clock was set.
+const STEP_PAUSE: u64 = 1000;
 
 impl Control {
     /// Stops the session at its deadline or when its agent dies, and retries a stop that failed.
@@ -37,9 +39,9 @@ impl Control {
 /// Why the session should stop now, if it should. An extension may have come since the timer fired.
 pub(super) fn due(session: &SessionRecord, live: Option<&Live>) -> Option<StopReason> {
     match live {
-        Some(live) if live.is_running() => {
-            (session.deadline() <= clock::now()).then_some(StopReason::Timeout)
-        }
+        Some(live) if live.is_running() => (session.deadline() <= clock::now()
+            && clock::pending_step().is_none())
+        .then_some(StopReason::Timeout),
         // A stop that could not be recorded is remembered in memory.
         Some(live) => Some(live.stop.get().copied().unwrap_or(StopReason::Exited)),
         None => Some(StopReason::Exited),
@@ -48,10 +50,11 @@ pub(super) fn due(session: &SessionRecord, live: Option<&Live>) -> Option<StopRe
 
 async fn deadline(live: &Live) {
     loop {
-        let left = live.deadline().saturating_sub(clock::now());
-        if left == 0 {
-            return;
-        }
+        let left = match live.deadline().saturating_sub(clock::now()) {
+            0 if clock::pending_step().is_some() => STEP_PAUSE,
+            0 => return,
+            left => left,
+        };
         tokio::time::sleep(Duration::from_millis(left.min(LONGEST_SLEEP))).await;
     }
 }

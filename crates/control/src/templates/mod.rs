@@ -75,7 +75,7 @@ impl Control {
             self.own_snapshots(&project.id, before.into_iter().chain([snapshot.clone()])).await?;
         let now = clock::now();
         for record in &mut snapshots {
-            if !record.is_usable(now) {
+            if !record.is_usable(clock::for_expiry()) {
                 return Err(ApiError::invalid("snapshotId", "the snapshot was deleted or has expired").into());
             }
             record.set_pin(Pin::Template(name.to_owned()), record.id == snapshot, now);
