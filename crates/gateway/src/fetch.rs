@@ -85,9 +85,9 @@ impl Fetcher {
         Err(FetchError::Redirects)
     }
 
-    /// Follows no redirect, and reads nothing of the answer's body.
-    pub async fn post(&self, url: Url, headers: HeaderMap, body: String) -> Result<StatusCode, FetchError> {
-        Ok(client_for(self, &url).await?.post(url).headers(headers).body(body).send().await?.status())
+    /// Follows no redirect.
+    pub async fn post(&self, url: Url, headers: HeaderMap, body: String) -> Result<Response, FetchError> {
+        Ok(client_for(self, &url).await?.post(url).headers(headers).body(body).send().await?)
     }
 
     /// Whether the URL could be dialled now.

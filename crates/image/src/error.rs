@@ -1,11 +1,12 @@
 //! Why an image was refused, in words for whoever uploaded or pulled it.
 
 use std::io;
+use std::time::Duration;
 
 use reqwest::StatusCode;
 
 use crate::documents::{ARCHITECTURE, MAX_SETTINGS, MAX_SETTINGS_BYTES};
-use crate::{MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS};
+use crate::{MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS, Reason};
 
 /// Each message is complete by itself. All but [`Error::Read`] are faults of the archive or the registry.
 #[derive(Debug, thiserror::Error)]
@@ -57,22 +58,39 @@ pub enum Error {
     #[error("the archive has {actual} layers, not the {declared} declared")]
     LayerCount { declared: usize, actual: usize },
 
+    /// The request may not be made.
+    #[error("{0}")]
+    Forbidden(String),
     #[error("{0}")]
     Transport(String),
     #[error("the registry took too long")]
     Timeout,
     #[error("the download broke off")]
     BrokeOff,
-    #[error("the registry answered {0}")]
-    Status(StatusCode),
-    #[error("the registry has no such image")]
-    Unknown,
-    #[error("it needs a login, or does not exist; see `forkyard image login {0}`")]
-    LoginNeeded(String),
-    #[error("the registry refused the login of {0:?}, or has no such image")]
-    LoginRefused(String),
+    #[error("the registry answered {status}{reason}")]
+    Status { status: StatusCode, reason: Reason, retry_after: Option<Duration> },
+    #[error("the registry has no such image{0}")]
+    Unknown(Reason),
+    #[error("it needs a login, or does not exist{1}; see `forkyard image login {0}`")]
+    LoginNeeded(String, Reason),
+    #[error("the registry refused the login of {0:?}, or has no such image{1}")]
+    LoginRefused(String, Reason),
     #[error("the registry asks for a login over a connection without TLS")]
     Realm,
     #[error("the registry's token service gave no token")]
     Token,
+}
+
+impl Error {
+    /// Whether the same request may succeed a little later.
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            Self::Status { status, .. } => matches!(status.as_u16(), 408 | 429 | 500 | 502..=504),
+            other => matches!(other, Self::Transport(_) | Self::Timeout | Self::BrokeOff),
+        }
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        if let Self::Status { retry_after, .. } = self { *retry_after } else { None }
+    }
 }

@@ -18,7 +18,7 @@ use blobs::Blobs;
 use documents::{Descriptor, ImageConfig, Index, Manifest, Media};
 pub use error::Error;
 pub use export::{Blob, Envelope, Tally};
-pub use registry::{Remote, Transport};
+pub use registry::{Reason, Remote, Transport};
 
 /// The most entries in an archive's tar.
 pub const MAX_ENTRIES: usize = 10_000;

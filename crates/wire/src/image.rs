@@ -70,6 +70,7 @@ pub struct PullList {
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Login {
+    /// `<token>` if the password is one of Docker's identity tokens.
     pub username: String,
     pub password: String,
 }
@@ -81,6 +82,9 @@ pub struct RegistryLogin {
     pub registry: String,
     pub username: String,
     pub updated_at: u64,
+    /// Given if the password is of a kind that stops working, such as Amazon ECR's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -94,6 +98,9 @@ pub struct RegistryLoginList {
 }
 
 impl Login {
+    /// The user name by which Docker's credential helpers mark an OAuth refresh token.
+    pub const IDENTITY_TOKEN: &str = "<token>";
+
     pub fn check(&self) -> Result<(), ApiError> {
         for (field, text) in [("username", &self.username), ("password", &self.password)] {
             let fits = (1..=MAX_LOGIN_BYTES).contains(&text.len());

@@ -1,8 +1,9 @@
 //! A project's logins to registries. A password leaves only for its registry and that registry's token service.
 
-use forkyard_store::{Batch, Durability, LoginRecord, Project};
+use forkyard_store::{Batch, Durability, LoginRecord, Project, Sealer};
 use forkyard_wire::{Code, Login, ProjectId, RegistryLogin, registry_name};
 
+use super::login_expiry;
 use crate::error::{Result, refuse};
 use crate::{Control, clock};
 
@@ -38,14 +39,24 @@ impl Control {
         self.show_login(record)
     }
 
-    pub(super) async fn login(&self, project: &ProjectId, registry: &str) -> Result<Option<Login>> {
-        let id = LoginRecord::id_of(project, registry);
-        let record = self.store.get::<LoginRecord>(&id).await?;
-        Ok(record.map(|record| self.sealer.unseal(&id, &record.login)).transpose()?)
+    /// With when it expires, if that is known.
+    pub(super) async fn login(
+        &self,
+        project: &ProjectId,
+        registry: &str,
+    ) -> Result<Option<(Login, Option<u64>)>> {
+        let record = self.store.get::<LoginRecord>(&LoginRecord::id_of(project, registry)).await?;
+        record.map(|record| unseal(&self.sealer, &record)).transpose()
     }
 
     fn show_login(&self, record: LoginRecord) -> Result<RegistryLogin> {
-        let Login { username, .. } = self.sealer.unseal(&record.id, &record.login)?;
-        Ok(RegistryLogin { registry: record.registry, username, updated_at: record.updated_at })
+        let (Login { username, .. }, expires_at) = unseal(&self.sealer, &record)?;
+        Ok(RegistryLogin { registry: record.registry, username, updated_at: record.updated_at, expires_at })
     }
+}
+
+fn unseal(sealer: &Sealer, record: &LoginRecord) -> Result<(Login, Option<u64>)> {
+    let login = sealer.unseal(&record.id, &record.login)?;
+    let expires_at = login_expiry::expires_at(&login, record.updated_at);
+    Ok((login, expires_at))
 }

@@ -6,6 +6,7 @@
 
 mod aliases;
 mod collect;
+mod login_expiry;
 mod logins;
 mod names;
 mod pull;

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use forkyard_gateway::Fetcher;
-use forkyard_image::{Remote, Transport};
+use forkyard_gateway::{FetchError, Fetcher};
+use forkyard_image::{Error as ImageError, Remote, Transport};
 use forkyard_store::{Batch, Durability, ImageRecord, Project, PulledImage};
 use forkyard_wire::{ApiError, Code, DAY, Image, Login, ProjectId, Pull, PullRequest, Reference};
 use futures_util::TryStreamExt;
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
+use reqwest::Response;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use url::Url;
@@ -23,6 +24,8 @@ use crate::{Control, clock, view};
 const CREATE_PATIENCE: Duration = Duration::from_secs(240);
 const MANIFEST_PATIENCE: Duration = Duration::from_secs(5 * 60);
 const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(60 * 60);
+/// What a caller is told to wait if a registry that limits it does not say.
+const RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
 /// How long an image that a create pulled stays at least.
 const LIFETIME: u64 = 14 * DAY;
 // Both are for each project.
@@ -54,8 +57,23 @@ type Pulled = (PulledImage, ImageRecord);
 struct Vetted(Fetcher);
 
 impl Transport for Vetted {
-    async fn get(&self, url: Url, headers: HeaderMap) -> Result<reqwest::Response, String> {
-        self.0.get(url, headers).await.map_err(|error| error.to_string())
+    async fn get(&self, url: Url, headers: HeaderMap) -> Result<Response, ImageError> {
+        self.0.get(url, headers).await.map_err(image_error)
+    }
+
+    async fn post(&self, url: Url, headers: HeaderMap, body: String) -> Result<Response, ImageError> {
+        self.0.post(url, headers, body).await.map_err(image_error)
+    }
+
+    fn retry_after(response: &Response) -> Option<Duration> {
+        clock::retry_after(response.headers())
+    }
+}
+
+fn image_error(error: FetchError) -> ImageError {
+    match error {
+        FetchError::Transport(_) | FetchError::Timeout => ImageError::Transport(error.to_string()),
+        _ => ImageError::Forbidden(error.to_string()),
     }
 }
 
@@ -137,11 +155,11 @@ impl Control {
 
         // Even if another project has this image: only fetching every layer shows a right to them.
         news.send_modify(|state| state.progress.size_bytes = archive.size());
-        let layers = remote.download().map_err(|error| job.refusal(error)).inspect_ok(|chunk| {
+        let layers = remote.download().map_err(|error| job.refusal(&error)).inspect_ok(|chunk| {
             news.send_modify(|state| state.progress.downloaded_bytes += chunk.len() as u64);
         });
         let file = timeout(DOWNLOAD_PATIENCE, self.spool(layers)).await;
-        let file = file.map_err(|_| job.refusal(forkyard_image::Error::Timeout))??;
+        let file = file.map_err(|_| job.refusal(&ImageError::Timeout))??;
         let _naming = self.images.naming.exclusive(archive.digest().to_owned()).await;
         let image = match self.store.image_with_digest(archive.digest()).await? {
             Some(image) => image,
@@ -151,14 +169,20 @@ impl Control {
     }
 
     async fn find_remote(&self, job: &Job) -> Result<Remote<Vetted>> {
-        let login = match &job.login {
-            Some(login) => Some(login.clone()),
-            None => self.login(&job.project, job.reference.registry()).await?,
+        let (login, expires_at) = match &job.login {
+            Some(login) => (Some(login.clone()), None),
+            None => self.login(&job.project, job.reference.registry()).await?.unzip(),
         };
         let transport = Vetted(self.gateway.fetcher(self.project_rules(&job.project).await?).requiring_tls());
         let remote = timeout(MANIFEST_PATIENCE, Remote::find(transport, job.reference.clone(), login)).await;
-        let remote =
-            remote.unwrap_or(Err(forkyard_image::Error::Timeout)).map_err(|error| job.refusal(error))?;
+        let remote = remote.unwrap_or(Err(ImageError::Timeout)).map_err(|error| {
+            let mut refusal = job.refusal(&error);
+            if expires_at.flatten().is_some_and(|expiry| expiry <= clock::now()) {
+                refusal.message +=
+                    " The project's login has expired: store a new one with `forkyard image login`.";
+            }
+            refusal
+        })?;
         if remote.archive().size() > MAX_IMAGE_BYTES {
             let message = format_args!("The layers of '{}' are over {MAX_IMAGE_BYTES} bytes.", job.reference);
             return refuse(Code::PayloadTooLarge, message);
@@ -188,12 +212,15 @@ impl Control {
 }
 
 impl Job {
-    fn refusal(&self, error: forkyard_image::Error) -> ApiError {
-        let code = if matches!(error, forkyard_image::Error::Unknown) {
-            Code::NotFound
-        } else {
-            Code::ImagePullFailed
+    fn refusal(&self, error: &ImageError) -> ApiError {
+        let code = match error {
+            ImageError::Unknown(_) => Code::NotFound,
+            ImageError::Status { status: StatusCode::TOO_MANY_REQUESTS, .. } => Code::RateLimited,
+            _ => Code::ImagePullFailed,
         };
-        code.because(format_args!("Could not pull the `image` '{}': {error}.", self.reference))
+        ApiError {
+            retry_after_seconds: Some(error.retry_after().unwrap_or(RATE_LIMIT_WAIT).as_secs()),
+            ..code.because(format_args!("Could not pull the `image` '{}': {error}.", self.reference))
+        }
     }
 }

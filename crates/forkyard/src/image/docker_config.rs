@@ -9,10 +9,14 @@ use std::{env, fs};
 use anyhow::{Context, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use forkyard_wire::{Login, registry_name};
+use forkyard_wire::{DOCKER_HUB, Login, registry_name};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::report::remark;
+
+/// The name under which Docker stores its own registry's login.
+const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 /// What a helper prints when it has no login.
 const NOT_FOUND: &str = "credentials not found";
 
@@ -30,6 +34,9 @@ struct Config {
 struct Entry {
     /// `USERNAME:PASSWORD` in base 64.
     auth: String,
+    identitytoken: String,
+    username: String,
+    password: String,
 }
 
 #[derive(Deserialize)]
@@ -54,15 +61,35 @@ fn login_in(text: &str, registry: &str) -> anyhow::Result<Option<Login>> {
     let text = text.trim_start_matches('\u{feff}').trim();
     let config: Config = if text.is_empty() { Config::default() } else { parse(text.as_bytes())? };
     let is_wanted = |key: &str| registry_name("registry", key).is_ok_and(|name| name == registry);
-    if let Some((key, helper)) = config.cred_helpers.iter().find(|(key, _)| is_wanted(key)) {
-        return ask_helper(helper, key);
+    let entry = config.auths.iter().find(|(key, _)| is_wanted(key));
+    let in_file = entry.map(|(_, entry)| entry.login()).transpose()?.flatten();
+    match config.cred_helpers.iter().find(|(key, _)| is_wanted(key)) {
+        Some((key, helper)) if !helper.is_empty() => return ask_helper(helper, key),
+        None if !config.creds_store.is_empty() => {}
+        _ => return Ok(in_file),
     }
-    match config.auths.iter().find(|(key, _)| is_wanted(key)) {
-        Some((_, entry)) if !entry.auth.is_empty() => {
-            decode(&entry.auth).context("its `auth` is not USERNAME:PASSWORD in base 64").map(Some)
+    let usual_key = if registry == DOCKER_HUB { DOCKER_HUB_KEY } else { registry };
+    match ask_helper(&config.creds_store, entry.map_or(usual_key, |(key, _)| key)) {
+        // Nothing says that the store has this login, so one that is out of reach, as under sudo, stops no pull.
+        Err(error) if entry.is_none() || in_file.is_some() => {
+            remark("warning", format_args!("Docker's credential store was not read: {error:#}"));
+            Ok(in_file)
         }
-        Some((key, _)) if !config.creds_store.is_empty() => ask_helper(&config.creds_store, key),
-        _ => Ok(None),
+        stored => Ok(stored?.or(in_file)),
+    }
+}
+
+impl Entry {
+    fn login(&self) -> anyhow::Result<Option<Login>> {
+        let login =
+            |username: &str, password: &str| Login { username: username.into(), password: password.into() };
+        if !self.identitytoken.is_empty() {
+            Ok(Some(login(Login::IDENTITY_TOKEN, &self.identitytoken)))
+        } else if !self.auth.is_empty() {
+            decode(&self.auth).context("its `auth` is not USERNAME:PASSWORD in base 64").map(Some)
+        } else {
+            Ok((!self.password.is_empty()).then(|| login(&self.username, &self.password)))
+        }
     }
 }
 
@@ -85,7 +112,8 @@ fn ask_helper(helper: &str, key: &str) -> anyhow::Result<Option<Login>> {
     }
     ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stdout).trim());
     let Credentials { username, secret } = parse(&output.stdout).context(program)?;
-    Ok(Some(Login { username, password: secret }))
+    // Some helpers answer with empty fields where they have no login.
+    Ok((!secret.is_empty()).then_some(Login { username, password: secret }))
 }
 
 /// The parser's own message could quote a password.

@@ -20,7 +20,7 @@ pub use self::pull::create_from;
 
 use crate::client::Client;
 use crate::recipe::Recipes;
-use crate::report::{Report, progress};
+use crate::report::{Report, progress, remark};
 use crate::secret::read_piped;
 use crate::state::table::{table, time};
 
@@ -149,16 +149,27 @@ async fn log_in(
     };
     let reply: RegistryLoginReply =
         client.send(request(client, Method::PUT, &["registry-logins", &registry]).json(&login)).await?;
+    if let Some(expiry) = reply.login.expires_at {
+        let advice = "store a new one before then, or use a password that lasts";
+        remark(
+            "warning",
+            format_args!("this login expires by {}, and pulls then fail; {advice}", time(expiry)),
+        );
+    }
     report.result(&reply, format_args!("The project now pulls from {registry} as {}.", login.username))
 }
 
 async fn list_logins(client: &Client, report: Report) -> anyhow::Result<()> {
     let reply: RegistryLoginList = client.send(request(client, Method::GET, &["registry-logins"])).await?;
-    let rows = reply
-        .logins
-        .iter()
-        .map(|login| [login.registry.clone(), login.username.clone(), time(login.updated_at)]);
-    report.result(&reply, table(["REGISTRY", "USERNAME", "UPDATED"], rows))
+    let rows = reply.logins.iter().map(|login| {
+        [
+            login.registry.clone(),
+            login.username.clone(),
+            time(login.updated_at),
+            login.expires_at.map(time).unwrap_or_default(),
+        ]
+    });
+    report.result(&reply, table(["REGISTRY", "USERNAME", "UPDATED", "EXPIRES"], rows))
 }
 
 async fn log_out(client: &Client, report: Report, registry: &str) -> anyhow::Result<()> {

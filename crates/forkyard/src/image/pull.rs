@@ -39,7 +39,9 @@ pub async fn create_from<T>(
         let outcome = watching(client, &reference, &spinner, create()).await;
         match outcome.as_ref().err().and_then(code_of) {
             Some(Code::ImageNotReady) => {}
-            Some(Code::ImagePullFailed) if find_login(reference.registry())?.is_some() => {
+            Some(Code::ImagePullFailed | Code::RateLimited)
+                if find_login(reference.registry())?.is_some() =>
+            {
                 spinner.finish_and_clear();
                 pull(client, &reference.to_string()).await?;
                 return create().await;

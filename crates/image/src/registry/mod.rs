@@ -3,25 +3,43 @@
 //! The registry is the caller's choice, so it is trusted no more than an uploaded archive is.
 
 mod challenge;
+mod download;
+mod reason;
+mod retry;
 mod session;
+
+use std::time::Duration;
 
 use bytes::Bytes;
 use forkyard_wire::{Login, Reference};
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use reqwest::Response;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use url::Url;
 
-use self::session::{Session, next_chunk, read_document};
+use self::download::download;
+pub use self::reason::Reason;
+use self::session::Session;
 use crate::documents::{Descriptor, ImageConfig, Index, Manifest, digest_of, parse};
-use crate::{Archive, Error, Extent, MAX_INDEX_DEPTH, Tally};
+use crate::{Archive, Error, Extent, MAX_INDEX_DEPTH};
 
 /// Makes the requests, and decides which addresses may be reached.
 pub trait Transport: Send + Sync {
-    /// Follows redirects, but gives `Authorization` to no other origin. Fails with words for the caller.
-    fn get(&self, url: Url, headers: HeaderMap) -> impl Future<Output = Result<Response, String>> + Send;
+    /// Follows redirects, but gives `Authorization` to no other origin.
+    fn get(&self, url: Url, headers: HeaderMap) -> impl Future<Output = Result<Response, Error>> + Send;
+
+    /// Follows no redirect.
+    fn post(
+        &self,
+        url: Url,
+        headers: HeaderMap,
+        body: String,
+    ) -> impl Future<Output = Result<Response, Error>> + Send;
+
+    /// How long the response asks its caller to wait.
+    fn retry_after(response: &Response) -> Option<Duration>;
 }
 
 /// This machine's image in a registry, with its layers still there.
@@ -44,7 +62,7 @@ impl<T: Transport> Remote<T> {
         let session = Session::new(transport, reference, login);
         let (digest, manifest) = find_manifest(&session).await?;
         manifest.check()?;
-        let config = read_document(session.get("blobs", manifest.config.digest()?).await?).await?;
+        let config = session.document("blobs", manifest.config.digest()?).await?;
         check_digest(&config, manifest.config.digest()?)?;
         let config = parse::<ImageConfig>("the image's configuration", &config)?.for_this_machine()?;
         let extents = manifest.layers.iter().scan(0, |end: &mut u64, layer| {
@@ -62,10 +80,7 @@ impl<T: Transport> Remote<T> {
 
     /// The layers, end to end. Only a stream that ends without an error has been verified.
     pub fn download(&self) -> impl Stream<Item = Result<Bytes, Error>> + Send {
-        stream::iter(self.layers.clone())
-            .then(|layer| async { Ok(verified(self.session.get("blobs", layer.digest()?).await?, layer)) })
-            .try_flatten()
-            .boxed()
+        stream::iter(self.layers.clone()).flat_map(|layer| download(&self.session, layer)).boxed()
     }
 }
 
@@ -74,7 +89,7 @@ async fn find_manifest(session: &Session<impl Transport>) -> Result<(String, Man
     let mut pinned = session.reference.digest().map(str::to_owned);
     for _ in 0..=MAX_INDEX_DEPTH {
         let version = pinned.as_deref().unwrap_or(session.reference.version());
-        let json = read_document(session.get("manifests", version).await?).await?;
+        let json = session.document("manifests", version).await?;
         pinned.iter().try_for_each(|digest| check_digest(&json, digest))?;
         match parse(NAME, &json)? {
             Shape { manifests: None, layers: Some(_) } => return Ok((digest_of(&json), parse(NAME, &json)?)),
@@ -89,19 +104,4 @@ async fn find_manifest(session: &Session<impl Transport>) -> Result<(String, Man
 
 fn check_digest(bytes: &[u8], digest: &str) -> Result<(), Error> {
     if digest_of(bytes) == digest { Ok(()) } else { Err(Error::Damaged(digest.to_owned())) }
-}
-
-/// Fails as soon as the body passes the declared size, and at its end unless it has the declared digest.
-fn verified(response: Response, layer: Descriptor) -> impl Stream<Item = Result<Bytes, Error>> {
-    stream::try_unfold((response, Tally::default(), layer), |(mut response, mut tally, layer)| async move {
-        if let Some(chunk) = next_chunk(&mut response).await? {
-            tally.add(&chunk);
-            if tally.size() <= layer.size {
-                return Ok(Some((chunk, (response, tally, layer))));
-            }
-        }
-        let digest = layer.digest()?;
-        let is_whole = tally.size() == layer.size && tally.finish().digest() == digest;
-        if is_whole { Ok(None) } else { Err(Error::Damaged(digest.to_owned())) }
-    })
 }

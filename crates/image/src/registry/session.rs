@@ -4,14 +4,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use forkyard_wire::{DOCKER_HUB, Login, Reference};
-use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RANGE, WWW_AUTHENTICATE};
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
 use tokio::sync::Mutex;
-use url::{Host, Url};
+use url::{Host, Url, form_urlencoded};
 
-use super::Transport;
 use super::challenge::Challenge;
+use super::retry::Backoff;
+use super::{Reason, Transport};
 use crate::{Error, MAX_DOCUMENT_BYTES};
 
 const DOCKER_HUB_API: &str = "registry-1.docker.io";
@@ -40,70 +41,121 @@ impl<T: Transport> Session<T> {
         Self { transport, reference, login, headers: Mutex::new(headers) }
     }
 
-    /// Gives a success unread. `kind` is `manifests` or `blobs`, and `name` a checked tag or digest.
-    pub async fn get(&self, kind: &str, name: &str) -> Result<Response, Error> {
-        let url = url_of(&self.reference, kind, name);
-        let mut headers = self.headers.lock().await;
-        let mut response = self.send(&url, headers.clone()).await?;
-        // A host that the registry redirects to has no say in where the login goes.
-        if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == url.origin() {
-            headers.insert(AUTHORIZATION, self.answer(&url, response.headers()).await?);
-            response = self.send(&url, headers.clone()).await?;
-        }
-        match response.status() {
-            StatusCode::NOT_FOUND if kind == "manifests" => Err(Error::Unknown),
-            _ => self.success(response),
+    /// A manifest or a configuration. `kind` is `manifests` or `blobs`, and `name` a checked tag or digest.
+    pub async fn document(&self, kind: &str, name: &str) -> Result<Vec<u8>, Error> {
+        let mut backoff = Backoff::brief();
+        loop {
+            match async { read_document(self.get(kind, name, 0).await?).await }.await {
+                Err(error) => backoff.wait_after(error).await?,
+                document => return document,
+            }
         }
     }
 
-    async fn answer(&self, url: &Url, refusal: &HeaderMap) -> Result<HeaderValue, Error> {
+    /// Asks once, for the bytes from `offset` on, and gives a success unread.
+    pub async fn get(&self, kind: &str, name: &str, offset: u64) -> Result<Response, Error> {
+        let url = url_of(&self.reference, kind, name);
+        let send = |mut headers: HeaderMap| {
+            if offset > 0 {
+                headers
+                    .insert(RANGE, HeaderValue::try_from(format!("bytes={offset}-")).expect("it is ASCII"));
+            }
+            self.transport.get(url.clone(), headers)
+        };
+        let mut headers = self.headers.lock().await;
+        let mut response = send(headers.clone()).await?;
+        // A host that the registry redirects to has no say in where the login goes.
+        if response.status() == StatusCode::UNAUTHORIZED
+            && response.url().origin() == url.origin()
+            && let Some(answer) = self.answer(&url, response.headers()).await?
+        {
+            headers.insert(AUTHORIZATION, answer);
+            response = send(headers.clone()).await?;
+        }
+        let sent = headers.get(AUTHORIZATION);
+        match response.status() {
+            StatusCode::NOT_FOUND if kind == "manifests" => {
+                Err(Error::Unknown(self.reason(response, sent).await))
+            }
+            _ => self.success(response, sent).await,
+        }
+    }
+
+    async fn answer(&self, url: &Url, refusal: &HeaderMap) -> Result<Option<HeaderValue>, Error> {
         let challenges = refusal.get_all(WWW_AUTHENTICATE);
         let challenge = challenges.iter().find_map(|header| Challenge::parse(header.to_str().ok()?));
-        match challenge.ok_or_else(|| self.denied())? {
-            Challenge::Basic => self.basic().ok_or_else(|| self.denied()),
-            Challenge::Bearer { realm, service } if ["https", url.scheme()].contains(&realm.scheme()) => {
-                self.token(realm, service).await
+        match challenge {
+            None => Ok(None),
+            Some(Challenge::Basic) => Ok(self.basic()),
+            Some(Challenge::Bearer { realm, service })
+                if ["https", url.scheme()].contains(&realm.scheme()) =>
+            {
+                self.token(realm, service).await.map(Some)
             }
-            Challenge::Bearer { .. } => Err(Error::Realm),
+            Some(Challenge::Bearer { .. }) => Err(Error::Realm),
         }
     }
 
     /// Asks only to read this repository, whatever scope the registry suggests.
     async fn token(&self, mut realm: Url, service: Option<String>) -> Result<HeaderValue, Error> {
-        realm
-            .query_pairs_mut()
-            .extend_pairs(service.map(|service| ("service", service)))
-            .append_pair("scope", &format!("repository:{}:pull", self.reference.repository()));
-        let headers = self.basic().into_iter().map(|login| (AUTHORIZATION, login)).collect();
-        let json = read_document(self.success(self.send(&realm, headers).await?)?).await?;
+        let scope = format!("repository:{}:pull", self.reference.repository());
+        let mut fields: Vec<_> = service.as_deref().map(|service| ("service", service)).into_iter().collect();
+        fields.push(("scope", &scope));
+        let basic = self.basic();
+        let response = match &self.login {
+            Some(Login { username, password }) if username == Login::IDENTITY_TOKEN => {
+                fields.extend([
+                    ("grant_type", "refresh_token"),
+                    ("refresh_token", password),
+                    ("client_id", "forkyard"),
+                ]);
+                let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+                let kind = (CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+                self.transport.post(realm, HeaderMap::from_iter([kind]), form).await?
+            }
+            _ => {
+                realm.query_pairs_mut().extend_pairs(fields);
+                let headers = basic.iter().map(|login| (AUTHORIZATION, login.clone())).collect();
+                self.transport.get(realm, headers).await?
+            }
+        };
+        let json = read_document(self.success(response, basic.as_ref()).await?).await?;
         // The parser's message could quote the token.
         let grant: Grant = serde_json::from_slice(&json).map_err(|_| Error::Token)?;
         let token = [grant.token, grant.access_token].into_iter().flatten().find(|token| !token.is_empty());
         token.and_then(|token| secret(format!("Bearer {token}"))).ok_or(Error::Token)
     }
 
+    /// An identity token is only for a token service.
     fn basic(&self) -> Option<HeaderValue> {
-        let Login { username, password } = self.login.as_ref()?;
+        let Login { username, password } =
+            self.login.as_ref().filter(|login| login.username != Login::IDENTITY_TOKEN)?;
         secret(format!("Basic {}", STANDARD.encode(format!("{username}:{password}"))))
     }
 
-    async fn send(&self, url: &Url, headers: HeaderMap) -> Result<Response, Error> {
-        self.transport.get(url.clone(), headers).await.map_err(Error::Transport)
+    /// `sent` is the request's `Authorization`.
+    async fn success(&self, response: Response, sent: Option<&HeaderValue>) -> Result<Response, Error> {
+        let (status, retry_after) = (response.status(), T::retry_after(&response));
+        if status.is_success() {
+            return Ok(response);
+        }
+        let reason = self.reason(response, sent).await;
+        Err(match (status, &self.login) {
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, Some(login)) => {
+                Error::LoginRefused(login.username.clone(), reason)
+            }
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, None) => {
+                Error::LoginNeeded(self.reference.registry().to_owned(), reason)
+            }
+            _ => Error::Status { status, reason, retry_after },
+        })
     }
 
-    fn success(&self, response: Response) -> Result<Response, Error> {
-        match response.status() {
-            status if status.is_success() => Ok(response),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(self.denied()),
-            status => Err(Error::Status(status)),
-        }
-    }
-
-    fn denied(&self) -> Error {
-        match &self.login {
-            Some(login) => Error::LoginRefused(login.username.clone()),
-            None => Error::LoginNeeded(self.reference.registry().to_owned()),
-        }
+    async fn reason(&self, response: Response, sent: Option<&HeaderValue>) -> Reason {
+        let sent = sent.and_then(|header| Some(header.to_str().ok()?.split_once(' ')?.1.to_owned()));
+        let secrets: Vec<_> =
+            sent.into_iter().chain(self.login.iter().map(|login| login.password.clone())).collect();
+        Reason::read(response, &secrets).await
     }
 }
 
@@ -127,7 +179,7 @@ fn secret(text: String) -> Option<HeaderValue> {
     Some(value)
 }
 
-pub async fn read_document(mut response: Response) -> Result<Vec<u8>, Error> {
+async fn read_document(mut response: Response) -> Result<Vec<u8>, Error> {
     let mut document = Vec::new();
     while let Some(chunk) = next_chunk(&mut response).await? {
         document.extend_from_slice(&chunk);
