@@ -123,6 +123,44 @@ test("retries back off, outlast a crash and come to an end, and a redirect is no
   assert.equal((await cut.settled("delivered")).event.type, "sandbox.deleted");
 });
 
+test("a 410 disables the webhook for good, and ends its retries", async () => {
+  const holder = await newcomer();
+  const gone = await subscribe(holder, (response, count) => response.writeHead(count > 1 ? 410 : 500).end());
+  const witness = await subscribe(holder);
+  await comeAndGo(holder);
+  const states = async () => [...new Set((await gone.deliveries()).map(({ state }) => state))];
+  await untilEqual(states, ["failed"]);
+  const count = gone.arrivals.length;
+  await server.restart();
+  await comeAndGo(holder);
+  await until("the other webhook's deliveries", () => witness.arrivals.length >= 8);
+  assert.equal(gone.arrivals.length, count);
+  assert.ok((await gone.deliveries()).some(({ status }) => status === 410));
+  const { webhooks } = await holder.call("GET", WEBHOOKS);
+  assert.deepEqual(
+    webhooks.map(({ disabledAt }) => typeof disabledAt),
+    ["number", "undefined"],
+  );
+});
+
+test("Retry-After, or an answer that means load, pauses all of a webhook's deliveries", async () => {
+  const holder = await newcomer();
+  const pausing = (status, retryAfter) =>
+    subscribe(holder, (response, count) =>
+      response.writeHead(count > 1 ? 204 : status, retryAfter?.()).end(),
+    );
+  const paused = [
+    [await pausing(503, () => ({ "retry-after": "4" })), 4000],
+    [await pausing(429, () => ({ "retry-after": new Date(Date.now() + 5000).toUTCString() })), 3900],
+    [await pausing(502), 1000],
+  ];
+  await comeAndGo(holder);
+  for (const [{ deliveries, arrivals }, pause] of paused) {
+    await untilEqual(async () => (await deliveries({ state: "delivered" })).length, 4);
+    assert.ok(arrivals[1].at - arrivals[0].at >= pause - 10);
+  }
+});
+
 test("a denied range and the ceiling refuse a webhook, and stop one that was made before", async () => {
   const holder = await newcomer();
   const create = (json) => holder.request("POST", WEBHOOKS, { json });

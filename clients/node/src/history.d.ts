@@ -93,6 +93,8 @@ export interface Webhook {
   /** Absent if it is sent all. */
   types?: EventType[];
   createdAt: number;
+  /** When its receiver answered 410, after which it is sent nothing. */
+  disabledAt?: number;
 }
 
 export interface Delivery {

@@ -17,6 +17,10 @@ pub struct WebhookRecord {
     /// The project's last event before it was made.
     pub after: u64,
     pub created_at: u64,
+    /// When its receiver answered 410.
+    pub disabled_at: Option<u64>,
+    /// Its receiver has asked to be left alone until then.
+    pub paused_until: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

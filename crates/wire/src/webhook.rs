@@ -44,6 +44,8 @@ pub struct Webhook {
     /// Absent if it is sent all.
     pub types: Option<Vec<EventType>>,
     pub created_at: u64,
+    /// When its receiver answered 410, after which it is sent nothing.
+    pub disabled_at: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -86,7 +88,7 @@ pub struct Delivery {
 pub enum DeliveryState {
     Delivered,
     Retrying,
-    /// Its last attempt has failed.
+    /// Its last attempt has failed, or its webhook is disabled.
     Failed,
 }
 

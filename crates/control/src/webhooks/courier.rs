@@ -3,38 +3,56 @@
 //! One loop makes each event's first attempt, in order, and another makes the retries that are due. Both
 //! find their place in the records of the attempts. An attempt is recorded after it is made, so one that
 //! a restart cuts is made again.
+//!
+//! As Standard Webhooks advises, a 410 disables the webhook, and a receiver that is under load gets a pause.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use forkyard_gateway::FetchError;
 use forkyard_store::{DeliveryRecord, EventFilter, WebhookRecord};
-use forkyard_wire::{Delivery, DeliveryState, Event};
+use forkyard_wire::{DAY, Delivery, DeliveryState, Event};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use reqwest::Response;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Target;
 use crate::error::{During, Result, log_failure};
+use crate::locks::lock;
 use crate::{Control, clock};
 
 /// From the lookup to the answer's headers.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// After a failure of the server's own, such as a full disk.
 const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(30);
+/// The longest that `Retry-After` puts a webhook off, in milliseconds like the next.
+const MAX_PAUSE: u64 = DAY;
+/// The longest pause for a receiver that is under load and does not say how long to wait.
+const MAX_THROTTLE: u64 = 60_000;
 
 pub struct Courier {
     control: Arc<Control>,
     webhook: WebhookRecord,
+    /// What the receiver has asked for, which `webhook` has only as of the start.
+    wishes: Mutex<Wishes>,
     retry_planned: Notify,
+}
+
+#[derive(Clone, Copy)]
+struct Wishes {
+    disabled_at: Option<u64>,
+    paused_until: Option<u64>,
 }
 
 impl Courier {
     pub fn start(control: &Arc<Control>, webhook: WebhookRecord) -> AbortOnDropHandle<Infallible> {
-        let courier = Self { control: Arc::clone(control), webhook, retry_planned: Notify::new() };
+        let wishes =
+            Mutex::new(Wishes { disabled_at: webhook.disabled_at, paused_until: webhook.paused_until });
+        let courier = Self { control: Arc::clone(control), webhook, wishes, retry_planned: Notify::new() };
         AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::join!(persevere(|| courier.send_new()), persevere(|| courier.send_again())).0
         }))
@@ -48,6 +66,9 @@ impl Courier {
         let mut feed = self.control.feed(filter, position);
         loop {
             for event in feed.next().await? {
+                if !self.await_turn().await {
+                    return std::future::pending().await;
+                }
                 self.attempt(event, 1).await?;
             }
         }
@@ -61,9 +82,28 @@ impl Courier {
                 self.retry_planned.notified().await;
                 continue;
             };
-            match delivery.next_attempt_at.unwrap_or(0).saturating_sub(clock::now()) {
-                0 => self.attempt(delivery.event, delivery.attempts + 1).await?,
+            if lock(&self.wishes).disabled_at.is_some() {
+                self.record(Delivery { state: DeliveryState::Failed, next_attempt_at: None, ..delivery })
+                    .await?;
+                continue;
+            }
+            let now = clock::now();
+            // An attempt that lies in the future was timed by a wrong clock.
+            let due = delivery.next_attempt_at.filter(|_| delivery.last_attempt_at <= now + MAX_PAUSE);
+            match due.unwrap_or(0).saturating_sub(now) {
+                0 if self.await_turn().await => self.attempt(delivery.event, delivery.attempts + 1).await?,
                 wait => drop(timeout(Duration::from_millis(wait), self.retry_planned.notified()).await),
+            }
+        }
+    }
+
+    /// Waits out a pause. Gives false if the webhook is disabled.
+    async fn await_turn(&self) -> bool {
+        loop {
+            let Wishes { disabled_at, paused_until } = *lock(&self.wishes);
+            match paused_until.unwrap_or(0).saturating_sub(clock::now()) {
+                wait @ 1..=MAX_PAUSE if disabled_at.is_none() => sleep(Duration::from_millis(wait)).await,
+                _ => return disabled_at.is_none(),
             }
         }
     }
@@ -76,27 +116,58 @@ impl Courier {
         let id = format!("{}_{}_{}", self.webhook.id, event.id, event.at);
         let last_attempt_at = clock::now();
         let answer = self.post(&id, last_attempt_at, &event).await?;
-        let delay = self.control.config.webhook_retries.get(attempts as usize - 1);
-        let (state, next_attempt_at) = match delay {
-            _ if answer.as_ref().is_ok_and(StatusCode::is_success) => (DeliveryState::Delivered, None),
+        let delay = self.control.config.webhook_retries.get(attempts as usize - 1).copied();
+        let (now, status) = (clock::now(), answer.as_ref().ok().map(Response::status));
+        let pause = answer.as_ref().ok().and_then(|response| pause_after(response, delay));
+        let error = answer.err();
+        let is_gone = status == Some(StatusCode::GONE);
+        if is_gone || pause.is_some() {
+            self.heed(Wishes {
+                disabled_at: is_gone.then_some(now),
+                paused_until: pause.map(|pause| now + pause),
+            })
+            .await?;
+        }
+        let (state, next_attempt_at) = match delay.map(|delay| delay.max(pause.unwrap_or(0))) {
+            _ if status.is_some_and(|status| status.is_success()) => (DeliveryState::Delivered, None),
             // A little later at random, so that those that failed together do not return together.
-            Some(delay) => {
-                (DeliveryState::Retrying, Some(clock::now() + delay + rand::random_range(0..=delay / 10)))
+            Some(delay) if !is_gone => {
+                (DeliveryState::Retrying, Some(now + delay + rand::random_range(0..=delay / 10)))
             }
-            None => (DeliveryState::Failed, None),
+            _ => (DeliveryState::Failed, None),
         };
-        let (status, error) = (answer.as_ref().ok().map(StatusCode::as_u16), answer.err());
-        let delivery =
-            Delivery { id, event, state, attempts, last_attempt_at, next_attempt_at, status, error };
-        self.control.store.put(&DeliveryRecord { webhook: self.webhook.id.clone(), delivery }).await?;
-        if next_attempt_at.is_some() {
+        let status = status.map(|status| status.as_u16());
+        self.record(Delivery { id, event, state, attempts, last_attempt_at, next_attempt_at, status, error })
+            .await?;
+        if next_attempt_at.is_some() || is_gone {
             self.retry_planned.notify_one();
         }
         Ok(())
     }
 
+    async fn record(&self, delivery: Delivery) -> Result<()> {
+        Ok(self.control.store.put(&DeliveryRecord { webhook: self.webhook.id.clone(), delivery }).await?)
+    }
+
+    async fn heed(&self, new: Wishes) -> Result<()> {
+        {
+            let mut wishes = lock(&self.wishes);
+            *wishes = Wishes { disabled_at: wishes.disabled_at.or(new.disabled_at), ..new };
+        }
+        // Under the lock, so that a webhook that is just being deleted is not put back.
+        let _changing = self.control.couriers.changing.exclusive(self.webhook.project.clone()).await;
+        let Some(record) = self.control.store.get::<WebhookRecord>(&self.webhook.id).await? else {
+            return Ok(());
+        };
+        if new.disabled_at.is_some() {
+            tracing::info!("the webhook {} is disabled, since its receiver answered 410", record.id);
+        }
+        let Wishes { disabled_at, paused_until } = *lock(&self.wishes);
+        Ok(self.control.store.put(&WebhookRecord { disabled_at, paused_until, ..record }).await?)
+    }
+
     /// The receiver's answer, or why there was none.
-    async fn post(&self, id: &str, now: u64, event: &Event) -> Result<Result<StatusCode, String>> {
+    async fn post(&self, id: &str, now: u64, event: &Event) -> Result<Result<Response, String>> {
         let Target { url, key } = self.control.sealer.unseal(&self.webhook.id, &self.webhook.target)?;
         let url = url.parse().during("read a webhook's URL")?;
         let (body, seconds) = (serde_json::to_string(event).during("write an event")?, now / 1000);
@@ -109,13 +180,27 @@ impl Courier {
         ]);
         let fetcher = self.control.gateway.fetcher(self.control.project_rules(&self.webhook.project).await?);
         Ok(match timeout(PATIENCE, fetcher.post(url, headers, body)).await {
-            Ok(Ok(status)) => Ok(status),
+            Ok(Ok(response)) => Ok(response),
             Ok(Err(FetchError::Transport(cause))) => Err(cause),
             Ok(Err(FetchError::Timeout)) | Err(_) => {
                 Err(format!("no answer within {} s", PATIENCE.as_secs()))
             }
             Ok(Err(refusal)) => Err(refusal.to_string()),
         })
+    }
+}
+
+/// For how many milliseconds the receiver is sent nothing. `delay` is the schedule's for this delivery.
+fn pause_after(response: &Response, delay: Option<u64>) -> Option<u64> {
+    if response.status().is_success() {
+        return None;
+    }
+    match clock::retry_after(response.headers()) {
+        Some(wait) => Some(u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).min(MAX_PAUSE)),
+        None if matches!(response.status().as_u16(), 429 | 502 | 504) => {
+            Some(delay.unwrap_or(MAX_THROTTLE).min(MAX_THROTTLE))
+        }
+        None => None,
     }
 }
 

@@ -99,6 +99,8 @@ impl Control {
                 project: project.id,
                 kinds,
                 created_at: clock::unique(),
+                disabled_at: None,
+                paused_until: None,
             };
             control.announce(Batch::new().put(&record), Notice::Webhooks).await?;
             Ok(NewWebhookReply { webhook: control.show_webhook(record)?, secret: target.key.secret() })
@@ -144,6 +146,12 @@ impl Control {
     fn show_webhook(&self, record: WebhookRecord) -> Result<Webhook> {
         let Target { url, .. } = self.sealer.unseal(&record.id, &record.target)?;
         let types = Some(record.kinds).filter(|kinds| !kinds.is_empty());
-        Ok(Webhook { id: record.id, url, types, created_at: record.created_at })
+        Ok(Webhook {
+            id: record.id,
+            url,
+            types,
+            created_at: record.created_at,
+            disabled_at: record.disabled_at,
+        })
     }
 }

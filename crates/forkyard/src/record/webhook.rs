@@ -60,8 +60,10 @@ impl Command {
             }
             Self::List => {
                 let reply: WebhookList = client.send(request(Method::GET, &[])).await?;
-                report
-                    .result(&reply, table(["ID", "URL", "TYPES", "CREATED"], reply.webhooks.iter().map(row)))
+                report.result(
+                    &reply,
+                    table(["ID", "URL", "TYPES", "CREATED", "DISABLED"], reply.webhooks.iter().map(row)),
+                )
             }
             Self::Deliveries { id, state, limit } => {
                 let list =
@@ -81,10 +83,16 @@ impl Command {
     }
 }
 
-fn row(webhook: &Webhook) -> [String; 4] {
+fn row(webhook: &Webhook) -> [String; 5] {
     let types: Vec<_> = webhook.types.iter().flatten().map(EventType::to_string).collect();
     let types = if types.is_empty() { "all".to_owned() } else { types.join(", ") };
-    [webhook.id.to_string(), webhook.url.clone(), types, time(webhook.created_at)]
+    [
+        webhook.id.to_string(),
+        webhook.url.clone(),
+        types,
+        time(webhook.created_at),
+        webhook.disabled_at.map(time).unwrap_or_default(),
+    ]
 }
 
 fn delivery_row(delivery: &Delivery) -> [String; 7] {

@@ -98,6 +98,8 @@ class Webhook(TypedDict):
     types: NotRequired[list[EventType]]
     """Absent if it is sent all."""
     createdAt: int
+    disabledAt: NotRequired[int]
+    """When its receiver answered 410, after which it is sent nothing."""
 
 
 class NewWebhook(Webhook):
