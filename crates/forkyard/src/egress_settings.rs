@@ -73,7 +73,7 @@ fn range(text: &str) -> Result<IpNet, &'static str> {
 }
 
 /// Takes the certificates alone, so that a private key in the same file never reaches a sandbox.
-fn certificates(file: &Path) -> anyhow::Result<Vec<String>> {
+pub fn certificates(file: &Path) -> anyhow::Result<Vec<String>> {
     let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     let blocks = pem::parse_many(fs::read(file)?)?;
     let found: Vec<_> = blocks

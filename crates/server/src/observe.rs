@@ -5,13 +5,15 @@ use std::time::Instant;
 use axum::Router;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderName, HeaderValue};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use forkyard_wire::RequestId;
+use opentelemetry::propagation::Extractor;
 use tracing::Instrument;
 use tracing::field::Empty;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::Shared;
 use crate::error::Failure;
@@ -30,6 +32,10 @@ pub async fn observe(State(control): State<Shared>, mut request: Request, next: 
     let route = route.strip_prefix("/api").unwrap_or(route).to_owned();
     let method = method_of(&request);
     let span = tracing::info_span!("request", %id, method, route, status = Empty);
+    // Both do nothing unless traces are sent.
+    let caller =
+        opentelemetry::global::get_text_map_propagator(|format| format.extract(&Headers(request.headers())));
+    let _ = span.set_parent(caller);
     let header = HeaderValue::from_str(id.as_ref()).expect("an id is letters and digits");
     request.extensions_mut().insert(id);
 
@@ -41,6 +47,18 @@ pub async fn observe(State(control): State<Shared>, mut request: Request, next: 
     }
     response.headers_mut().insert(REQUEST_ID, header);
     response
+}
+
+struct Headers<'a>(&'a HeaderMap);
+
+impl Extractor for Headers<'_> {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.to_str().ok()
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        self.0.keys().map(HeaderName::as_str).collect()
+    }
 }
 
 pub fn method_of(request: &Request) -> &'static str {
