@@ -20,8 +20,8 @@ RESULTS := target/bench
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
-TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libcap2-bin openssl podman postgresql \
-	procps runc shellcheck strace xz-utils
+TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libcap2-bin libfaketime openssl podman \
+	postgresql procps runc shellcheck sqlite3 strace xz-utils
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 

@@ -177,6 +177,8 @@ export interface RegistryLogin {
   registry: string;
   username: string;
   updatedAt: number;
+  /** Given if the password is of a kind that stops working. */
+  expiresAt?: number;
 }
 
 export interface Space {

@@ -76,6 +76,10 @@ impl Live {
         self.deadline.fetch_max(deadline, Ordering::Relaxed);
     }
 
+    pub fn set_deadline(&self, deadline: u64) {
+        self.deadline.store(deadline, Ordering::Relaxed);
+    }
+
     pub fn is_running(&self) -> bool {
         self.stop.get().is_none() && !self.agent.closed().is_cancelled()
     }

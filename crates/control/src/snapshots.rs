@@ -63,7 +63,7 @@ impl Control {
         id: &SnapshotId,
     ) -> Result<SnapshotRecord> {
         Some(self.snapshot_record(project, id).await?)
-            .filter(|snapshot| snapshot.is_usable(clock::now()))
+            .filter(|snapshot| snapshot.is_usable(clock::for_expiry()))
             .ok_or_else(|| gone(id))
     }
 
@@ -154,8 +154,9 @@ impl Control {
         snapshot: &SnapshotRecord,
     ) -> Result<()> {
         let (snapshot, lock) = self.own_snapshot(&snapshot.project, &snapshot.id).await?;
-        if !snapshot.is_usable(clock::now()) {
-            self.delete_and_collect(snapshot, lock).await?;
+        if !snapshot.is_usable(clock::for_expiry()) {
+            let snapshot = self.delete_and_collect(snapshot, lock).await?;
+            tracing::info!("the snapshot {} of {} has expired", snapshot.id, snapshot.project);
         }
         Ok(())
     }

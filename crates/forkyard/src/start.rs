@@ -1,7 +1,6 @@
 //! From root, through the keeper, to a server with no privileges: what `serve` and the commands that act
 //! in its stead share.
 
-use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -11,12 +10,10 @@ use anyhow::{Context, ensure};
 use forkyard_control::{Config, Control};
 use forkyard_keeper::Spawned;
 use tokio::runtime::{self, Runtime};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use crate::data_dir::{admin_key, check_format, check_kind, mark_format};
 use crate::settings::Settings;
-use crate::traces::Traces;
+use crate::traces::Telemetry;
 
 static AGENT: &[u8] = include_bytes!(env!("AGENT_EXECUTABLE"));
 
@@ -64,18 +61,7 @@ pub fn start<T>(
     check_format(&data_dir)?;
     check_kind(&data_dir, link.is_some())?;
     let Spawned { control: keeper, server_root } = spawn(settings, &data_dir)?;
-    // The libraries would log several lines for each message or retry, and the first would quote the caller.
-    let ours = Targets::new().with_default(LevelFilter::INFO);
-    let ours = ours
-        .with_targets(["rmcp", "object_store", "tokio_postgres"].map(|library| (library, LevelFilter::OFF)));
-    let (traces, export) = settings.otlp_endpoint.as_ref().map(Traces::new).unzip();
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .finish()
-        .with(traces)
-        .with(ours)
-        .init();
+    let telemetry = Telemetry::prepare(settings.otlp_endpoint.as_ref(), &config.gateway);
     let secrets = read_secrets(&config)?;
     let access = link.map(|_| settings.cluster.access(&config.gateway)).transpose()?;
     let cluster_key = access.as_ref().map(|access| &access.key);
@@ -86,12 +72,8 @@ pub fn start<T>(
     let workers = std::thread::available_parallelism().map_or(1, usize::from);
     let directory = forkyard_keeper::confine_server(&data_dir, server_root, &[])?;
 
+    telemetry.start();
     let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    if let Some(export) = export {
-        runtime.spawn(async {
-            export.await.inspect_err(|error| tracing::error!("cannot send traces: {error}"))
-        });
-    }
     let node = access.zip(link.map(|address| settings.cluster.node(address)));
     let control = runtime.block_on(async {
         let control = Control::open(config, node, directory, keeper).await?;

@@ -40,7 +40,7 @@ impl IntoResponse for Failure {
         }
         let headers = response.headers_mut();
         match code {
-            Code::NoCapacity | Code::QuotaExceeded | Code::Unavailable => {
+            Code::NoCapacity | Code::QuotaExceeded | Code::RateLimited | Code::Unavailable => {
                 headers.insert(header::RETRY_AFTER, wait.into())
             }
             Code::Unauthorized => {
@@ -84,7 +84,7 @@ fn status(code: Code) -> StatusCode {
         Code::SandboxStopping | Code::SandboxSnapshotting | Code::SandboxUnresponsive => {
             StatusCode::UNPROCESSABLE_ENTITY
         }
-        Code::NoCapacity | Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
+        Code::NoCapacity | Code::QuotaExceeded | Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
         Code::InternalError => StatusCode::INTERNAL_SERVER_ERROR,
         Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         Code::CommandStdinTimeout => StatusCode::GATEWAY_TIMEOUT,

@@ -6,6 +6,7 @@
 mod access;
 mod audit;
 mod batch;
+mod clock;
 mod cluster;
 mod command;
 mod database;
@@ -37,6 +38,7 @@ use std::sync::Arc;
 pub use access::{Aliases, KeyRecord, Project, TeamRecord};
 pub use audit::AuditRecord;
 pub use batch::{Batch, Durability, Record};
+pub use clock::{ClockRecord, Leap};
 pub use cluster::{Claim, Content, LayerRecord, NodeRecord, Notice, NoticeId, Stored};
 pub use command::{CommandRecord, Ending, Evidence, Reading};
 pub use database::Fault;

@@ -22,7 +22,7 @@ pub struct ApiError {
     /// With `command_stdin_timeout`: how much of the whole input the process has accepted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_written: Option<u64>,
-    /// With `quota_exceeded`. It travels as the header `Retry-After`.
+    /// With `quota_exceeded` or `rate_limited`. It travels as the header `Retry-After`.
     #[serde(skip)]
     pub retry_after_seconds: Option<u64>,
     /// With `unavailable`: the node that the request is for. The server sends it on, and the caller sees no error.
@@ -54,6 +54,8 @@ pub enum Code {
     NoCapacity,
     /// The project has no room for another under its quotas.
     QuotaExceeded,
+    /// A registry that the request needs is limiting its callers.
+    RateLimited,
     InternalError,
     /// A node of the cluster, or its bucket, cannot be reached just now.
     Unavailable,

@@ -90,11 +90,6 @@ impl Control {
         self.write_waiting(Durability::Disk).await
     }
 
-    pub(crate) async fn expire_audit(&self) -> Result<()> {
-        let now = clock::now();
-        Ok(self.store.remove_audit_before(now.saturating_sub(self.config.audit_retention), now).await?)
-    }
-
     async fn write_audit(self: &Arc<Self>) -> Result<()> {
         if lock(&self.audit.queue).settle(stamp, Instant::now()) == 0 {
             return Ok(());

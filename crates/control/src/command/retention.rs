@@ -31,7 +31,7 @@ impl Control {
     /// A held sandbox's output is evidence too, and stays.
     async fn output_has_expired(&self, project: &Project, session: &SessionRecord) -> Result<bool> {
         let Some(stopped) = &session.stopped else { return Ok(false) };
-        if clock::now().saturating_sub(stopped.at) < project.log_retention() {
+        if clock::for_expiry().saturating_sub(stopped.at) < project.log_retention() {
             return Ok(false);
         }
         Ok(!self.store.get::<SandboxRecord>(&session.sandbox).await?.is_some_and(|sandbox| sandbox.held))
@@ -88,8 +88,9 @@ impl Control {
     pub(crate) async fn sweep_output(&self) -> Result<()> {
         for session in self.sessions_with_output().await? {
             // A session that is booting is not on record yet, and already has connections to record.
-            if self.live(&session).is_none() {
-                self.expire_output(&session).await?;
+            if self.live(&session).is_none() && !self.keeps_output(&session).await? {
+                self.remove_output(session.as_ref()).await?;
+                tracing::info!("the output of the session {session} has expired");
             }
         }
         Ok(())

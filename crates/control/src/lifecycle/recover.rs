@@ -26,6 +26,7 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(2);
 impl Control {
     /// `taken` are the slots that the keeper has found in use.
     pub(crate) async fn recover(self: &Arc<Self>, taken: Vec<Slot>) -> Result<()> {
+        super::clock_watch::ClockWatch(self).start().await?;
         // The database's spare room does not outlast a clean close.
         log_failure(self.admit().await);
         let sessions = self.store.unfinished_sessions(self.node()).await?;

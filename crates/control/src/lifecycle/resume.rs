@@ -79,7 +79,7 @@ impl Control {
         let Owned { sandbox, session, .. } = owned;
         let in_use = self.snapshot_locks.shared(id.clone()).await;
         let snapshot = self.snapshot_record(&sandbox.project, &id).await?;
-        if !snapshot.is_usable(clock::now()) {
+        if !snapshot.is_usable(clock::for_expiry()) {
             // Not a 410, on which `getOrCreate` would delete the sandbox.
             return Err(ApiError::invalid(field, "the snapshot was deleted or has expired").into());
         }

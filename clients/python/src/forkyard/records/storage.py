@@ -1,6 +1,6 @@
 """Images and disk space."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class Image(TypedDict):
@@ -28,6 +28,8 @@ class RegistryLogin(TypedDict):
     registry: str
     username: str
     updatedAt: int
+    expiresAt: NotRequired[int]
+    """Given if the password is of a kind that stops working."""
 
 
 class Space(TypedDict):
