@@ -94,13 +94,11 @@ test-client: setup ## Run only the Node client's tests
 
 test-slow: test-installed test-machine test-microvm test-chromium test-cluster test-chart test-kubelet ## Run every other test-* suite
 
-# cargo installs the last commit. Its target directory starts as a copy of ours, for the dependencies.
 test-installed: build dist $(NODE_MODULES) ## Build the image with the .deb and with a `cargo install --git`
-	test -d target/install || { mkdir target/install && cp -a target/release target/guest target/install; }
-	cargo install --locked --force --git "file://$(CURDIR)" --root target/install --target-dir target/install forkyard
+	scripts/install-commit .
 	@$(AS_ROOT) tests/run tests/slow/installed.online.test.mjs
 
-test-machine: setup $(UNDER_TEST) dist $(MACHINE) ## Test the .deb in an emulated Debian 13, with a power cut
+test-machine: setup $(UNDER_TEST) $(KITS)/gvisor dist $(MACHINE) ## Test the .deb in an emulated Debian 13, with reboots and a power cut
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/slow/run
 
