@@ -3,11 +3,11 @@
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use forkyard_control::{Config, Control};
+use forkyard_control::{ClusterAccess, Config, Control};
 use forkyard_keeper::Spawned;
 use tokio::runtime::{self, Runtime};
 
@@ -47,6 +47,21 @@ fn spawn(settings: &Settings, data_dir: &Path) -> anyhow::Result<Spawned> {
     })?)
 }
 
+/// The directories of PostgreSQL's Unix sockets. A single server needs them too while it moves to a cluster.
+fn database_sockets(
+    settings: &Settings,
+    config: &Config,
+    access: Option<&ClusterAccess>,
+) -> anyhow::Result<Vec<PathBuf>> {
+    Ok(match access {
+        Some(access) => access.database.socket_directories(),
+        None if settings.cluster.is_cluster()? => {
+            settings.cluster.access(&config.gateway)?.database.socket_directories()
+        }
+        None => Vec::new(),
+    })
+}
+
 /// With `link`, it starts as the cluster's node at that address.
 ///
 /// The order matters. The keeper is forked while there is one thread and no key in memory; the
@@ -70,7 +85,8 @@ pub fn start<T>(
     let admin_key = admin_key(&data_dir, cluster_key).context("could not prepare the first key")?;
     // This reads the cgroup's limit, which the server's own root does not show.
     let workers = std::thread::available_parallelism().map_or(1, usize::from);
-    let directory = forkyard_keeper::confine_server(&data_dir, server_root, &[])?;
+    let sockets = database_sockets(settings, &config, access.as_ref())?;
+    let directory = forkyard_keeper::confine_server(&data_dir, server_root, &sockets)?;
 
     telemetry.start();
     let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
