@@ -13,6 +13,7 @@ use crate::cgroup::{Cgroups, Version};
 use crate::engines::Engines;
 use crate::error::{Result, Step, other};
 use crate::host::{self, GIB, MIB};
+use crate::kit_owner::CheckedKit;
 use crate::{data_dir, network, pool, report, volumes};
 
 const OLDEST_KERNEL: (u32, u32) = (6, 8);
@@ -84,7 +85,11 @@ pub fn doctor(data_dir: Option<&Path>, engines: &Engines) -> Vec<Check> {
 fn engine(engines: &Engines, kernel: Kernel) -> Result<String> {
     let kit = match engines.find(kernel) {
         Ok(kit) => kit,
-        Err(absence) => return Ok(format!("optional: {absence}")),
+        Err(absence) => {
+            let root = engines.directory.join(kernel.to_string());
+            root.is_dir().then(|| CheckedKit::open(&root)).transpose()?;
+            return Ok(format!("optional: {absence}"));
+        }
     };
     Ok(match (kernel, engines.accelerator) {
         (Kernel::Gvisor, _) if kit.join(ALLOW_SUID).exists() => "installed",

@@ -94,7 +94,10 @@ impl Cgroups {
     /// Removes the server's groups, in which no sandbox may be running.
     pub fn remove(&self) -> Result<()> {
         match &self.unit {
-            Some(unit) if self.exist() => host::run("systemctl", &["stop", unit]),
+            // It is ordered to stop after the server's own unit, which may be waiting for this very call.
+            Some(unit) if self.exist() => {
+                host::run("systemctl", &["stop", "--job-mode=ignore-dependencies", unit])
+            }
             _ => self.paths().try_for_each(remove_tree),
         }
     }

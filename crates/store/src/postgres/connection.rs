@@ -66,6 +66,12 @@ impl Address {
         Ok(connection)
     }
 
+    /// Where its Unix sockets are, if it is not reached over TCP.
+    pub fn socket_directories(&self) -> Vec<std::path::PathBuf> {
+        let directory = |host: &Host| if let Host::Unix(path) = host { Some(path.clone()) } else { None };
+        self.config.get_hosts().iter().filter_map(directory).collect()
+    }
+
     /// Gives the connection that is kept in `place`, making one if need be.
     pub(super) async fn keep<'a>(
         &self,
