@@ -212,6 +212,20 @@ test("a stopped session reports the bytes that it sent and received", async (con
   assert.deepEqual(sandbox.networkTransfer, { egress: 1_000_002, ingress: 1_000_005 });
 });
 
+test("a session's byte counts carry on after the server ends or is killed", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  const exchange = () => assertOutcomes(sandbox, { "len(finish(connect(), bytes(1000)))": 1003 });
+  await exchange();
+  await server.restart();
+  await exchange();
+  // Counts that have been shown are never lost.
+  await server.call("GET", `/forkyard/v1/sessions/${sandbox.currentSession().sessionId}/usage`);
+  await server.restart({ signal: "SIGKILL" });
+  await exchange();
+  await sandbox.stop();
+  assert.deepEqual(sandbox.networkTransfer, { egress: 3000, ingress: 3009 });
+});
+
 for (const signal of ["SIGTERM", "SIGKILL"]) {
   test(`a restart by ${signal} resets connections, and each sandbox gets its policy back`, async (context) => {
     const open = await createSandbox(context, server);

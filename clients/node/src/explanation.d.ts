@@ -27,6 +27,7 @@ export interface Explanation {
     | "process_limit"
     | "disk_full"
     | "cpu_throttled"
+    | "host_shortage"
     | "connection_denied"
     | "lookup_denied"
     | "server_restart"

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::engine::Kernel;
-use forkyard_store::Project;
+use forkyard_protocol::sharing::Resource;
+use forkyard_store::{Act, Project};
 use forkyard_wire::{ApiError, Engine, ProjectId, ProjectRequest, SessionId, StopReason};
 
 use crate::Control;
 use crate::agent::Trouble;
-use crate::error::Result;
+use crate::error::{Result, log_failure};
+use crate::locks::lock;
 
 /// The longest that a guest can put off its own stop or snapshot.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(30);
@@ -67,6 +69,17 @@ impl Control {
 
     /// Why a session's agent went away unasked. The slot must not have been halted yet.
     pub(crate) async fn cause_of_death(&self, engine: Engine, slot: Slot) -> StopReason {
+        if let Some(eviction) = log_failure(self.keeper.eviction(slot).await).flatten() {
+            let live = lock(&self.live).values().find(|live| live.slot == slot).cloned();
+            if let Some(live) = live {
+                self.note(&live.id, Act::Eviction(eviction)).await;
+            }
+            return if eviction.resource == Resource::Memory {
+                StopReason::Memory
+            } else {
+                StopReason::Exited
+            };
+        }
         let starved =
             engine != Engine::Container && self.keeper.memory_kills(slot).await.is_ok_and(|kills| kills > 0);
         if starved { StopReason::Memory } else { StopReason::Exited }

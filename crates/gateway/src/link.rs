@@ -54,7 +54,13 @@ impl Link {
         self.0.close().finish().await;
     }
 
-    /// What has passed since the link was attached.
+    /// Adds what passed over the sandbox's earlier links.
+    pub fn carry_over(&self, earlier: Transfer) {
+        self.0.ingress.carry_over(earlier.ingress);
+        self.0.egress.carry_over(earlier.egress);
+    }
+
+    /// What has passed since the link was attached, and what was carried over.
     pub fn transfer(&self) -> Transfer {
         Transfer { ingress: self.0.ingress.total(), egress: self.0.egress.total() }
     }

@@ -82,6 +82,11 @@ impl Lane {
     pub fn total(&self) -> u64 {
         self.total.load(Ordering::Relaxed)
     }
+
+    /// Counts bytes that passed long ago, and so cost nothing under the rate.
+    pub fn carry_over(&self, bytes: u64) {
+        self.total.fetch_add(bytes, Ordering::Relaxed);
+    }
 }
 
 /// One direction of one flow.

@@ -32,6 +32,12 @@ struct Record {
     cgroups: Cgroups,
 }
 
+impl Record {
+    fn write(&self, file: &File) -> Result<()> {
+        file.write_all_at(&serde_json::to_vec(self).step("encode the claim")?, 0).step("record the claim")
+    }
+}
+
 impl Claim {
     /// Finds this directory's claim again, or makes a new one. The cgroups are yet to be prepared.
     pub fn take() -> Result<Self> {
@@ -52,10 +58,14 @@ impl Claim {
         for block in Block::all() {
             // A record can outlast its cgroups on a host that keeps `/run` across a reboot.
             let ours = |record: &Record| record.holder == holder && record.cgroups.exist();
-            if let Some(Record { cgroups, .. }) = read(block)?.filter(ours) {
+            if let Some(mut record) = read(block)?.filter(ours) {
                 let file = host::open_private(path(block))?;
                 wait::lock(&file).step("lock the id block")?;
-                return Ok(Some(Self { block, cgroups, _locked: file }));
+                if record.cgroups.extend()? {
+                    // It only grows, so it is never empty or cut short.
+                    record.write(&file)?;
+                }
+                return Ok(Some(Self { block, cgroups: record.cgroups, _locked: file }));
             }
         }
         Ok(None)
@@ -76,8 +86,8 @@ impl Claim {
             }
             // The record comes before the cgroups, so that a crash cannot lose track of them.
             let record = Record { holder, cgroups: Cgroups::locate(&unique_name(block)?)? };
-            let text = serde_json::to_vec(&record).step("encode the claim")?;
-            file.set_len(0).and_then(|()| file.write_all_at(&text, 0)).step("record the claim")?;
+            file.set_len(0).step("clear the stale claim")?;
+            record.write(&file)?;
             return Ok(Self { block, cgroups: record.cgroups, _locked: file });
         }
         Err(other(

@@ -9,14 +9,16 @@ use forkyard_protocol::engine::{ALLOW_SUID, Accelerator, Kernel};
 use rustix::thread::UnshareFlags;
 use serde::Serialize;
 
-use crate::cgroup::{Cgroups, Version};
+use crate::cgroup::{Cgroups, Version, kvm_hinders_freezing};
 use crate::engines::Engines;
 use crate::error::{Result, Step, other};
 use crate::host::{self, GIB, MIB};
 use crate::kit_owner::CheckedKit;
 use crate::{data_dir, network, pool, report, volumes};
 
-const OLDEST_KERNEL: (u32, u32) = (6, 8);
+const OLDEST_KERNEL: [u32; 3] = [6, 8, 0];
+/// The least memory that an open file takes, which counts against its sandbox.
+const OPEN_FILE_BYTES: u64 = 192;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
@@ -51,6 +53,11 @@ pub fn doctor(data_dir: Option<&Path>, engines: &Engines) -> Vec<Check> {
             cgroups(),
             "Mount cgroups at /sys/fs/cgroup, and take any cgroup_disable= off the kernel's command line.",
         ),
+        check(
+            "open files",
+            open_files(),
+            "As root, run `sysctl fs.file-max=9223372036854775807`, as systemd does.",
+        ),
         check("mkfs.btrfs", program("mkfs.btrfs"), "Run `apt-get install btrfs-progs`."),
         check("nft", program("nft"), "Run `apt-get install nftables`."),
         check(
@@ -78,6 +85,10 @@ pub fn doctor(data_dir: Option<&Path>, engines: &Engines) -> Vec<Check> {
         engine(engines, Kernel::Microvm),
         "Run `modprobe kvm`, or choose `--microvm-accelerator tcg`.",
     ));
+    if engines.accelerator == Some(Accelerator::Kvm) {
+        let fix = "Install Linux 6.12.2 or later, or boot with kvm.nx_huge_pages=never.";
+        checks.push(check("live snapshots", kvm_snapshots(), fix));
+    }
     checks
 }
 
@@ -121,13 +132,24 @@ fn root() -> Result<String> {
 }
 
 fn kernel() -> Result<String> {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    judge(version(&release) >= Some(OLDEST_KERNEL), format!("Linux {release}"))
+    let release = host::kernel_release();
+    judge(host::kernel_version(&release) >= OLDEST_KERNEL, format!("Linux {release}"))
 }
 
-fn version(release: &str) -> Option<(u32, u32)> {
-    let mut numbers = release.split(|character: char| !character.is_ascii_digit()).map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+/// No cgroup counts open files, so the host's table must outlast its memory, which is shared out.
+fn open_files() -> Result<String> {
+    let most = host::read_number("/proc/sys/fs/file-max")?;
+    let memory = host::field(&host::read("/proc/meminfo")?, "MemTotal:").unwrap_or(0) * 1024;
+    let enough = most >= memory / OPEN_FILE_BYTES;
+    judge(
+        enough,
+        if enough { "limited only by memory".to_owned() } else { format!("sandboxes could take all {most}") },
+    )
+}
+
+fn kvm_snapshots() -> Result<String> {
+    let hindered = kvm_hinders_freezing(&Cgroups::locate("forkyard")?);
+    judge(!hindered, format!("a running machine {} be frozen", if hindered { "cannot" } else { "can" }))
 }
 
 fn filesystem(name: &str) -> Result<String> {
@@ -191,10 +213,11 @@ mod tests {
     #[test]
     fn kernel_releases_compare_by_number() {
         for release in ["6.8.0-31-generic", "6.12.48+deb13-amd64", "7.0-rc1"] {
-            assert!(version(release) >= Some(OLDEST_KERNEL), "{release}");
+            assert!(host::kernel_version(release) >= OLDEST_KERNEL, "{release}");
         }
         for release in ["6.1.0-40-amd64", "5.15.0", "unknown"] {
-            assert!(version(release) < Some(OLDEST_KERNEL), "{release}");
+            assert!(host::kernel_version(release) < OLDEST_KERNEL, "{release}");
         }
+        assert_eq!(["6.12.48+deb13", "6.12-rc7"].map(host::kernel_version), [[6, 12, 48], [6, 12, 0]]);
     }
 }

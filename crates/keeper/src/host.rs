@@ -120,6 +120,17 @@ pub fn keep_capabilities(kept: CapabilitySet) -> Result<()> {
     rustix::thread::set_capabilities(None, sets).step("drop capabilities")
 }
 
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+/// The numbers that a release begins with. Those that it lacks are zero.
+pub fn kernel_version(release: &str) -> [u32; 3] {
+    let numbered = release.split(|character: char| !character.is_ascii_digit() && character != '.').next();
+    let mut numbers = numbered.unwrap_or_default().split('.').map(|number| number.parse().unwrap_or(0));
+    std::array::from_fn(|_| numbers.next().unwrap_or(0))
+}
+
 pub fn random() -> Result<u64> {
     let mut bytes = [0; 8];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())

@@ -12,6 +12,7 @@ pub mod keeper;
 pub mod log;
 mod name;
 pub mod packet;
+pub mod sharing;
 mod slot;
 pub mod storage;
 pub mod vm;

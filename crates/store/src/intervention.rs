@@ -1,5 +1,6 @@
 //! What was done to a session from outside, which neither its own record nor its commands' would show.
 
+use forkyard_protocol::sharing::Eviction;
 use forkyard_wire::{CommandId, SessionId, SnapshotId};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,8 @@ pub enum Act {
     DriveLoss {
         drive: String,
     },
+    /// The keeper ended it, because the host was short and its project held the most.
+    Eviction(Eviction),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +61,7 @@ impl Intervention {
             Act::Stop { .. } | Act::Shutdown | Act::Drain => format!("{session}/stop"),
             Act::NodeLoss { .. } => format!("{session}/loss"),
             Act::DriveLoss { drive } => format!("{session}/drive/{drive}"),
+            Act::Eviction(_) => format!("{session}/eviction"),
             Act::Restart(_) => format!("{session}/{at}"),
         };
         Self { id, session: session.clone(), at, act }

@@ -80,6 +80,8 @@ pub enum FailureCause {
     ProcessLimit,
     DiskFull,
     CpuThrottled,
+    /// The host ran short of something, of which the sandbox's project held the most.
+    HostShortage,
     ConnectionDenied,
     LookupDenied,
     ServerRestart,
@@ -124,7 +126,7 @@ impl FailureCause {
                 FailureClass::Lifecycle
             }
             Self::SnapshotMissing => FailureClass::PersistenceOrRetry,
-            Self::Memory | Self::ProcessLimit | Self::DiskFull | Self::CpuThrottled => {
+            Self::Memory | Self::ProcessLimit | Self::DiskFull | Self::CpuThrottled | Self::HostShortage => {
                 FailureClass::ResourceLimit
             }
             Self::ConnectionDenied | Self::LookupDenied => FailureClass::IsolationOrNetwork,

@@ -58,7 +58,7 @@ pub enum StopReason {
     Timeout,
     /// The sandbox's processes died without being asked to.
     Exited,
-    /// The host ended a sandbox with a kernel of its own, which had reached its memory limit.
+    /// The host ended it for want of memory: at its limit if it has a kernel of its own, or when the host ran short.
     Memory,
 }
 

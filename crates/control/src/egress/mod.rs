@@ -6,22 +6,30 @@
 mod issuer;
 mod project;
 mod record;
+mod transfer;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Once, Weak};
 
 use forkyard_gateway::{Authority, Owner, ProjectRules, SandboxRules};
+use forkyard_protocol::sharing::Tenant;
 use forkyard_store::{AuthorityRecord, SessionRecord, Settings, Store};
 use forkyard_wire::policy::Policy;
-use forkyard_wire::{ApiError, Connection, NetworkPolicy, PolicyRequest, ProjectId, SandboxRequest};
+use forkyard_wire::{
+    ApiError, Connection, NetworkPolicy, NetworkTransfer, PolicyRequest, ProjectId, SandboxRequest,
+};
 use futures_util::future::BoxFuture;
 
 pub use self::record::{Journal, append};
+pub use self::transfer::save_transfers;
 
 use self::issuer::{Issuer, Subject};
+use self::transfer::TransferFile;
 use crate::Control;
 use crate::agent::Agent;
-use crate::error::{During, Result, log_failure};
+use crate::error::{During, Error, Result, log_failure};
 use crate::live::Live;
 use crate::locks::{ClusterLocks, Locks, lock};
 
@@ -34,12 +42,17 @@ pub struct Egress {
     /// Held while they are read from the records, or put in force here.
     project_locks: Locks<ProjectId>,
     issuer: Issuer,
+    /// Gives each project the number by which the keeper knows it.
+    tenants: RandomState,
+    /// The task that saves the byte counts.
+    saver: Once,
 }
 
 impl Egress {
     pub fn new(store: &Store) -> Self {
-        let (projects, project_locks, issuer) = Default::default();
-        Self { projects, changing: ClusterLocks::new("rules", store), project_locks, issuer }
+        let (projects, project_locks, issuer, tenants) = Default::default();
+        let changing = ClusterLocks::new("rules", store);
+        Self { projects, changing, project_locks, issuer, tenants, saver: Once::new() }
     }
 }
 
@@ -99,19 +112,25 @@ impl Control {
         }
     }
 
-    /// Opens the session's way out under its rules, and makes it known to calls.
+    /// Counts the session as its project's, opens its way out under its rules, and makes it known to calls.
     pub(crate) async fn attach(
         self: &Arc<Self>,
         session: &SessionRecord,
         rules: SandboxRules,
         agent: Agent,
     ) -> Result<Arc<Live>> {
+        match self.keeper.assign(session.slot, Tenant(self.egress.tenants.hash_one(&session.project))).await {
+            // Only a new session is refused. A fault must not cost a running one its life.
+            Err(refusal @ Error::Refused(_)) => return Err(refusal),
+            assigned => log_failure(assigned),
+        };
         let authority = session.machine.authority.as_ref().map(|record| -> Result<_> {
             let key = self.sealer.unseal(&session.project, &record.key)?;
             Ok(Authority { certificate: record.certificate.clone(), key })
         });
         let authority = authority.transpose()?;
-        let journal = Arc::new(Journal::at(self.journal_path(&session.id)));
+        let (transfer, earlier) = TransferFile::open(transfer_path(self, session));
+        let journal = Arc::new(Journal::at(self.journal_path(&session.id), transfer));
         let owner = SessionOwner {
             control: Arc::downgrade(self),
             journal: Arc::clone(&journal),
@@ -122,11 +141,23 @@ impl Control {
         let _unchanging = self.egress.project_locks.shared(session.project.clone()).await;
         let project = self.project_rules_while_locked(&session.project).await?;
         let link = self.gateway.attach(session.slot, rules, project, authority, Arc::new(owner));
+        link.carry_over(earlier);
+        self.egress.saver.call_once(|| drop(tokio::spawn(transfer::keep_saving(Arc::downgrade(self)))));
         let live = Arc::new(Live::new(session, agent, link, journal));
         lock(&self.live).insert(session.id.clone(), Arc::clone(&live));
         live.followers.spawn(Arc::clone(self).keep_sampling(Arc::clone(&live), session.started_at));
         Ok(live)
     }
+}
+
+fn transfer_path(control: &Control, session: &SessionRecord) -> PathBuf {
+    control.output_directory().join(session.id.as_ref()).join("transfer")
+}
+
+/// What a session had passed when its counts were last saved.
+pub fn saved_transfer(control: &Control, session: &SessionRecord) -> NetworkTransfer {
+    let saved = transfer::read(&transfer_path(control, session));
+    NetworkTransfer { ingress: saved.ingress, egress: saved.egress }
 }
 
 pub fn new_authority() -> Result<Authority> {

@@ -14,6 +14,7 @@ use forkyard_wire::{
     ApiError, Code, Connection, ConnectionList, ConnectionQuery, Pagination, Protocol, SessionId, Verdict,
 };
 
+use super::transfer::TransferFile;
 use crate::Control;
 use crate::command::{blocking, or_absent};
 use crate::error::{During, Result, refuse};
@@ -33,6 +34,7 @@ pub struct Journal {
     path: Arc<Path>,
     state: Mutex<State>,
     writing: tokio::sync::Mutex<()>,
+    pub transfer: TransferFile,
 }
 
 #[derive(Debug, Default)]
@@ -45,8 +47,8 @@ struct State {
 }
 
 impl Journal {
-    pub fn at(path: PathBuf) -> Self {
-        Self { path: path.into(), state: Mutex::default(), writing: tokio::sync::Mutex::default() }
+    pub fn at(path: PathBuf, transfer: TransferFile) -> Self {
+        Self { path: path.into(), state: Mutex::default(), writing: tokio::sync::Mutex::default(), transfer }
     }
 
     pub fn add(self: &Arc<Self>, connection: &Connection) {
@@ -70,6 +72,7 @@ impl Journal {
     /// Writes what is left, and takes no more.
     pub async fn close(&self) {
         lock(&self.state).is_closed = true;
+        self.transfer.close().await;
         self.flush().await;
     }
 

@@ -30,6 +30,7 @@ pub fn inference(case: &Case, cause: Cause) -> &'static str {
             "The command outran its timeout while the sandbox wanted more CPU than it has."
         }
         Cause::CpuThrottled => "The command has not failed, but the sandbox's CPU limit slowed it.",
+        Cause::HostShortage => "The host ran short, and ended a sandbox of the project that held the most.",
         Cause::ConnectionDenied => "The command needed a connection that the gateway denied.",
         Cause::LookupDenied => "The command needed a name that the gateway refused to look up.",
         Cause::ServerRestart => match case.stopper() {
@@ -71,6 +72,7 @@ pub fn next_step(case: &Case, cause: Cause) -> String {
         },
         Cause::Memory => format!("Memory comes with vCPUs: {more_vcpus}."),
         Cause::CpuThrottled => format!("Limit its parallel jobs to {}, or {more_vcpus}.", case.vcpus),
+        Cause::HostShortage => format!("{again}, and run less at once across the project's sandboxes."),
         Cause::ProcessLimit => "End processes left behind, and run it once more with fewer jobs.".to_owned(),
         Cause::DiskFull => "Delete files that are not needed, and run it once more.".to_owned(),
         Cause::ConnectionDenied | Cause::LookupDenied => case.denials.last().map(open_up).unwrap_or_default(),

@@ -109,7 +109,7 @@ impl Case {
         self.interventions.iter().map(|intervention| &intervention.act).rfind(|act| match act {
             Act::Stop { .. } | Act::Shutdown | Act::Drain => self.stop == Some(StopReason::Requested),
             Act::Restart(Found::Dead | Found::LostWithHost) => self.stop == Some(StopReason::Exited),
-            Act::NodeLoss { .. } => self.stop.is_some(),
+            Act::NodeLoss { .. } | Act::Eviction(_) => self.stop.is_some(),
             Act::Restart(Found::Running) | Act::Signal { .. } | Act::DriveLoss { .. } => false,
         })
     }

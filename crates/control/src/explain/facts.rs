@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use forkyard_protocol::Name;
+use forkyard_protocol::sharing::Eviction;
 use forkyard_store::{Act, Ending, Found, Intervention, Reading};
 use forkyard_wire::{Connection, EndReason, Fact, FactSource, FailureCause as Cause, Protocol, StopReason};
 
@@ -48,7 +49,9 @@ impl Facts {
                 self.host(format!("The command had run for {after} when its session ended."));
             }
             (EndReason::Memory, _) if run.evidence.memory_kills.is_none() => {
-                self.host(format!("The command had run for {after} when its sandbox ran out of memory."));
+                self.host(format!(
+                    "The command had run for {after} when its session was ended for want of memory."
+                ));
             }
             (EndReason::Lost, _) => self.host("The sandbox's agent never reported the command's end."),
             (EndReason::CommandTimeout, _) => {
@@ -171,6 +174,11 @@ impl Facts {
             (_, Some(Act::Restart(Found::LostWithHost))) => {
                 "The host restarted under the session.".to_owned()
             }
+            (_, Some(Act::Eviction(Eviction { resource, held_by_project, held_by_sandbox }))) => format!(
+                "The host was short of {resource}, and ended the session. Its project held the most, {}, of which it held {}.",
+                resource.amount(*held_by_project),
+                resource.amount(*held_by_sandbox),
+            ),
             (_, Some(_)) => "When the server restarted, the session's agent no longer answered.".to_owned(),
             (Some(StopReason::Timeout), _) => {
                 format!("The session was stopped at its timeout of {}.", span(case.session_timeout))

@@ -17,6 +17,12 @@ pub fn judge(case: &Case) -> Finding {
     let Some(run) = &case.command else { return of_sandbox(case) };
     let Some(ending) = run.ending else { return slowed(case, run).unwrap_or((Cause::None, Certain)) };
     match ending.reason {
+        // Its agent never saw it end, so it went with the session.
+        EndReason::Memory | EndReason::Lost
+            if run.evidence.memory_kills.is_none() && matches!(case.stopper(), Some(Act::Eviction(_))) =>
+        {
+            of_session(case)
+        }
         EndReason::SessionTimeout | EndReason::SessionStopped => of_session(case),
         EndReason::Lost if case.stop == Some(StopReason::Exited) => of_session(case),
         EndReason::Lost if case.restart_during(run).is_some() => (Cause::ServerRestart, Likely),
@@ -47,6 +53,7 @@ fn of_sandbox(case: &Case) -> Finding {
 fn of_session(case: &Case) -> Finding {
     match (case.stop, case.stopper()) {
         (_, Some(Act::NodeLoss { .. })) => (Cause::NodeLost, Certain),
+        (_, Some(Act::Eviction(_))) => (Cause::HostShortage, Certain),
         (_, Some(Act::Shutdown | Act::Drain | Act::Restart(Found::LostWithHost))) => {
             (Cause::ServerRestart, Certain)
         }

@@ -2,19 +2,60 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Controller, SlotGroup, Version};
+use super::{Cgroups, Controller, SlotGroup, Version, WORK};
 use crate::error::{Result, Step, Unless, after_undoing};
 use crate::{host, wait};
 
 /// A process freezes only once its system call has returned, and a write can take this long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// Before this release KVM keeps a kernel thread in each machine's cgroup. The version 2 freezer waits for
+/// it, though it never freezes one.
+const KVM_FREEZES_SINCE: [u32; 3] = [6, 12, 2];
+/// Beside the slots: where such threads are moved. They only tidy page tables, and end with their machine.
+const KERNEL_THREADS: &str = "kernel-threads";
+/// `PF_KTHREAD`, among a process's flags.
+const KERNEL_THREAD_FLAG: u32 = 0x0020_0000;
+
+/// Whether KVM's threads would have to be moved, and cannot be seen from this PID namespace.
+pub fn kvm_hinders_freezing(cgroups: &Cgroups) -> bool {
+    let setting = fs::read_to_string("/sys/module/kvm/parameters/nx_huge_pages").unwrap_or_default();
+    waits_for_kvm(cgroups) && setting.trim() != "never" && !is_kernel_thread(Path::new("/proc"), "2")
+}
+
+fn waits_for_kvm(cgroups: &Cgroups) -> bool {
+    cgroups.version == Version::Unified && host::kernel_version(&host::kernel_release()) < KVM_FREEZES_SINCE
+}
+
+/// A jail's processes are in `work` itself, and a container has none there.
+fn move_kernel_threads(work: &Path, destination: &Path, proc: &Path) -> Result<()> {
+    let members = fs::read_to_string(work.join("cgroup.procs")).unwrap_or_default();
+    for pid in members.lines().filter(|pid| is_kernel_thread(proc, pid)) {
+        host::ensure_directory(destination, 0o755)?;
+        host::set(destination.join("cgroup.procs"), pid)?;
+    }
+    Ok(())
+}
+
+/// The flags are the seventh field after the name, which a guest may have chosen.
+fn is_kernel_thread(proc: &Path, pid: &str) -> bool {
+    let stat = fs::read(proc.join(pid).join("stat")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    let flags =
+        stat.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(6)?.parse::<u32>().ok());
+    flags.is_some_and(|flags| flags & KERNEL_THREAD_FLAG != 0)
+}
+
 impl SlotGroup<'_> {
     /// The caller holds the slot's lock, so that nobody else thaws it meanwhile.
     pub fn while_frozen<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if waits_for_kvm(self.cgroups) {
+            let destination = self.cgroups.first().join(KERNEL_THREADS);
+            move_kernel_threads(&self.first().join(WORK), &destination, Path::new("/proc"))?;
+        }
         let frozen = self.set_frozen(true).and_then(|()| wait::until(PATIENCE, || self.is_frozen()));
         // A slot that is not taken has nothing to hold still.
         let frozen = frozen.unless(ErrorKind::NotFound).step(format_args!("freeze slot {}", self.slot));
@@ -47,5 +88,27 @@ impl SlotGroup<'_> {
 
     fn freezer(self) -> io::Result<PathBuf> {
         self.with_controller(Controller::Freezer).ok_or_else(|| io::Error::other("there is no freezer"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_kernels_threads_leave_a_slot() {
+        let root = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            ("work/cgroup.procs", "7\n8\n9\n"),
+            ("moved/cgroup.procs", ""),
+            ("7/stat", "7 (kvm-nx-lpage-recovery-8) S 2 0 0 0 -1 2129984 0 0"),
+            ("8/stat", "8 () S 2 0 0 0 -1 2129984 ) S 1 8 8 0 -1 4194560 0 0"),
+        ] {
+            let path = root.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
+        }
+        let moved = root.path().join("moved");
+        move_kernel_threads(&root.path().join("work"), &moved, root.path()).unwrap();
+        assert_eq!(host::read(moved.join("cgroup.procs")).unwrap(), "7");
     }
 }

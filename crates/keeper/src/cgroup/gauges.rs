@@ -54,8 +54,7 @@ impl SlotGroup<'_> {
     }
 
     fn work(self, controller: Controller) -> Result<PathBuf> {
-        let group = self.with_controller(controller).map(|group| group.join(WORK));
-        group.ok_or_else(|| other(format_args!("no cgroup hierarchy has the {controller:?} controller")))
+        Ok(self.cgroups.require(controller)?.join(self.slot.to_string()).join(WORK))
     }
 }
 

@@ -9,15 +9,27 @@ use crate::error::{Result, other};
 pub(super) fn locate(name: &str, membership: &str, mounts: &str) -> Result<Vec<Hierarchy>> {
     let mut hierarchies: Vec<Hierarchy> = Vec::new();
     for controller in CONTROLLERS {
-        let option = option(controller);
-        let missing = || other(format_args!("the {option} cgroup controller is not mounted"));
-        let path = own_group(option, membership, mounts).ok_or_else(missing)?.join(name);
-        match hierarchies.iter_mut().find(|hierarchy| hierarchy.path == path) {
-            Some(shared) => shared.controllers.push(controller),
-            None => hierarchies.push(Hierarchy { path, controllers: vec![controller] }),
-        }
+        let missing = || other(format_args!("the {} cgroup controller is not mounted", option(controller)));
+        add(&mut hierarchies, controller, name, membership, mounts).ok_or_else(missing)?;
     }
+    add(&mut hierarchies, Controller::BlockIo, name, membership, mounts);
     Ok(hierarchies)
+}
+
+/// Gives nothing if the controller is not mounted.
+pub(super) fn add(
+    hierarchies: &mut Vec<Hierarchy>,
+    controller: Controller,
+    name: &str,
+    membership: &str,
+    mounts: &str,
+) -> Option<()> {
+    let path = own_group(option(controller), membership, mounts)?.join(name);
+    match hierarchies.iter_mut().find(|hierarchy| hierarchy.path == path) {
+        Some(shared) => shared.controllers.push(controller),
+        None => hierarchies.push(Hierarchy { path, controllers: vec![controller] }),
+    }
+    Some(())
 }
 
 fn option(controller: Controller) -> &'static str {
@@ -27,6 +39,7 @@ fn option(controller: Controller) -> &'static str {
         Controller::Cpu => "cpu",
         Controller::CpuAccounting => "cpuacct",
         Controller::Freezer => "freezer",
+        Controller::BlockIo => "blkio",
     }
 }
 

@@ -12,13 +12,13 @@ use crate::host::{self, MIB};
 /// What a slot has for its agent, beyond the limits of its commands. Most of the memory is for when
 /// every visitor of its previews stalls at once, which takes about 215 MB.
 const AGENT_MEMORY: u64 = 320 * MIB;
-const AGENT_PROCESSES: u64 = 128;
+pub const AGENT_PROCESSES: u64 = 128;
 const AGENT_CPU_MICROSECONDS: u64 = CPU_PERIOD_MICROSECONDS / 2;
 
 /// The kernel's default period, in which each vCPU may run throughout.
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
 /// The kernel accepts no higher limit on processes.
-const MAX_PROCESSES: u64 = 1 << 22;
+pub const MAX_PROCESSES: u64 = 1 << 22;
 
 #[derive(Clone, Copy)]
 pub(super) struct Ceilings {
@@ -45,6 +45,8 @@ impl Ceilings {
     pub fn apply(self, group: &Path, version: Version, controller: Controller) -> Result<()> {
         match (controller, version) {
             (Controller::Memory, Version::Legacy) => {
+                // A new group inherits this from the one that holds all slots, at whose limit nothing is killed.
+                host::set(group.join("memory.oom_control"), 0)?;
                 host::set(group.join("memory.limit_in_bytes"), self.memory)?;
                 limit_swap(&group.join("memory.memsw.limit_in_bytes"), self.memory)
             }
@@ -59,7 +61,7 @@ impl Ceilings {
                 set.unless(ErrorKind::InvalidInput).map(drop).step("set the CPU quota")
             }
             (Controller::Cpu, Version::Unified) => host::set(group.join("cpu.max"), self.cpu_microseconds),
-            (Controller::CpuAccounting | Controller::Freezer, _) => Ok(()),
+            (Controller::CpuAccounting | Controller::Freezer | Controller::BlockIo, _) => Ok(()),
         }
     }
 }

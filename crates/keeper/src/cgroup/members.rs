@@ -1,6 +1,7 @@
 //! Listing and killing the processes in a group and beneath it.
 
 use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::{fs, io};
 
@@ -35,6 +36,11 @@ pub(super) fn kill(group: &Path) -> io::Result<()> {
 }
 
 fn kill_batch(group: &Path, members: BTreeSet<i32>) -> io::Result<()> {
+    signal_batch(group, members)?.iter().try_for_each(wait::ready)
+}
+
+/// Gives the processes that it has sent `SIGKILL`.
+pub(super) fn signal_batch(group: &Path, members: BTreeSet<i32>) -> io::Result<Vec<OwnedFd>> {
     let mut victims = Vec::new();
     for pid in members.into_iter().filter_map(Pid::from_raw).take(BATCH) {
         victims.extend(pidfd::open(pid)?.map(|process| (pid, process)));
@@ -43,5 +49,5 @@ fn kill_batch(group: &Path, members: BTreeSet<i32>) -> io::Result<()> {
     let members = list(group)?;
     victims.retain(|(pid, _)| members.contains(&pid.as_raw_pid()));
     victims.iter().try_for_each(|(_, process)| pidfd::signal(process, Signal::KILL))?;
-    victims.iter().try_for_each(|(_, process)| wait::ready(process))
+    Ok(victims.into_iter().map(|(_, process)| process).collect())
 }

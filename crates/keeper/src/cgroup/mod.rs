@@ -1,7 +1,7 @@
 //! A server's cgroups, on version 1 or 2.
 //!
 //! ```text
-//! forkyard-BLOCK-RANDOM/
+//! forkyard-BLOCK-RANDOM/    limits that leave the host a reserve
 //!     SLOT/         the limits plus the agent's allowance; usage is read here
 //!         agent/    PID 1, which so survives whatever the commands use up
 //!         work/     the limits; the agent makes a leaf in it for each command
@@ -15,18 +15,25 @@ mod members;
 mod slot;
 mod unified;
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use forkyard_protocol::Slot;
 use serde::{Deserialize, Serialize};
 
-pub use self::slot::{Place, SlotGroup};
-use crate::error::{Result, Step, Unless};
+pub use self::freezer::kvm_hinders_freezing;
+pub use self::limits::{AGENT_PROCESSES, MAX_PROCESSES};
+pub use self::slot::{Place, SPARE_LEAVES, SlotGroup, WORK};
+use crate::error::{Result, Step, Unless, other};
 use crate::{host, wait};
 
 const MOUNT_POINT: &str = "/sys/fs/cgroup";
+/// Leaves room for the names of a child and its files, within the longest path that the kernel takes.
+const LONG_PATH_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
@@ -35,12 +42,14 @@ pub enum Version {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Controller {
+pub enum Controller {
     Memory,
     Pids,
     Cpu,
     CpuAccounting,
     Freezer,
+    /// Optional, and listed only on version 1.
+    BlockIo,
 }
 
 /// Memory comes first, as the agent expects.
@@ -48,7 +57,7 @@ const CONTROLLERS: [Controller; 5] =
     [Controller::Memory, Controller::Pids, Controller::Cpu, Controller::CpuAccounting, Controller::Freezer];
 
 /// The server's group in one hierarchy.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Hierarchy {
     path: PathBuf,
     controllers: Vec<Controller>,
@@ -62,7 +71,7 @@ impl Hierarchy {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cgroups {
     pub version: Version,
     /// Never empty. A slot is taken while it has a group in the first.
@@ -81,6 +90,16 @@ impl Cgroups {
         }
         let hierarchies = legacy::locate(name, &membership, &host::read("/proc/self/mountinfo")?)?;
         Ok(Self { version: Version::Legacy, hierarchies, unit: None })
+    }
+
+    /// Adds the optional hierarchy if the host has it and these groups do not. Says whether it did.
+    pub fn extend(&mut self) -> Result<bool> {
+        if self.version == Version::Unified || self.group(Controller::BlockIo).is_some() {
+            return Ok(false);
+        }
+        let (membership, mounts) = (host::read("/proc/self/cgroup")?, host::read("/proc/self/mountinfo")?);
+        let name = self.name();
+        Ok(legacy::add(&mut self.hierarchies, Controller::BlockIo, &name, &membership, &mounts).is_some())
     }
 
     /// Makes whatever is missing of the server's groups.
@@ -117,11 +136,37 @@ impl Cgroups {
 
     /// The slots that are taken, in order.
     pub fn slots(&self) -> Result<Vec<Slot>> {
-        let names = host::names(self.first()).unless(ErrorKind::NotFound).step("list the slots")?;
-        let slot = |name: String| Slot::try_from(name.parse::<u16>().ok()?).ok();
-        let mut slots: Vec<_> = names.into_iter().flatten().filter_map(slot).collect();
-        slots.sort_unstable();
+        Ok(self.inodes()?.into_keys().collect())
+    }
+
+    /// The slots that are taken, each with [its group's number](SlotGroup::inode).
+    pub fn inodes(&self) -> Result<BTreeMap<Slot, u64>> {
+        let step = "list the slots";
+        let mut slots = BTreeMap::new();
+        for entry in fs::read_dir(self.first()).unless(ErrorKind::NotFound).step(step)?.into_iter().flatten()
+        {
+            let entry = entry.step(step)?;
+            let number = entry.file_name().to_str().and_then(|name| name.parse::<u16>().ok());
+            slots.extend(
+                number.and_then(|number| Slot::try_from(number).ok()).map(|slot| (slot, entry.ino())),
+            );
+        }
         Ok(slots)
+    }
+
+    /// The group that holds all slots, in the hierarchy of a controller that every host has.
+    pub fn require(&self, controller: Controller) -> Result<&Path> {
+        let missing = || other(format_args!("no cgroup hierarchy has the {controller:?} controller"));
+        self.group(controller).ok_or_else(missing)
+    }
+
+    /// The group that holds all slots, if the kernel can throttle their use of a disk.
+    pub fn throttled_group(&self) -> Option<&Path> {
+        let (group, file) = match self.version {
+            Version::Legacy => (self.group(Controller::BlockIo)?, "blkio.throttle.read_bps_device"),
+            Version::Unified => (self.first(), "io.max"),
+        };
+        group.join(file).exists().then_some(group)
     }
 
     pub fn have_sandboxes(&self) -> Result<bool> {
@@ -131,6 +176,11 @@ impl Cgroups {
             }
         }
         Ok(false)
+    }
+
+    fn group(&self, controller: Controller) -> Option<&Path> {
+        let found = self.hierarchies.iter().find(|hierarchy| hierarchy.controllers.contains(&controller));
+        found.map(|hierarchy| hierarchy.path.as_path())
     }
 
     fn first(&self) -> &Path {
@@ -144,11 +194,19 @@ impl Cgroups {
 
 /// Visits a group and all beneath it, deepest first. Those that vanish meanwhile are passed over.
 fn walk(group: &Path, visit: &mut impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
-    for entry in fs::read_dir(group).unless(ErrorKind::NotFound)?.into_iter().flatten() {
+    // On version 1 a broken agent can nest groups deeper than a path can name.
+    let is_long = group.as_os_str().len() > LONG_PATH_BYTES;
+    let anchor = is_long.then(|| File::open(group)).transpose().unless(ErrorKind::NotFound)?.flatten();
+    let short = anchor.as_ref().map(|anchor| PathBuf::from(format!("/proc/self/fd/{}", anchor.as_raw_fd())));
+    let mut children = Vec::new();
+    for entry in
+        fs::read_dir(short.as_deref().unwrap_or(group)).unless(ErrorKind::NotFound)?.into_iter().flatten()
+    {
         let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            walk(&entry.path(), visit)?;
-        }
+        children.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+    }
+    for child in children {
+        walk(&child, visit)?;
     }
     visit(group).unless(ErrorKind::NotFound).map(drop)
 }

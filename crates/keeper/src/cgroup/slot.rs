@@ -5,14 +5,15 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use forkyard_linux::process::{self, Child, ForkOptions};
 use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::{Limits, Usage};
+use rustix::io::Errno;
 
 use super::limits::Ceilings;
 use super::{Cgroups, Controller, Hierarchy, Version, members, remove_tree, retry_while_busy, unified};
@@ -20,10 +21,10 @@ use crate::error::{Result, Step, Unless, other};
 use crate::host;
 
 const AGENT: &str = "agent";
-pub(super) const WORK: &str = "work";
+pub const WORK: &str = "work";
 
 /// How many leaves the agent may have beyond one for each process.
-const SPARE_LEAVES: u64 = 1024;
+pub const SPARE_LEAVES: u64 = 1024;
 
 #[derive(Clone, Copy)]
 pub struct SlotGroup<'a> {
@@ -131,6 +132,33 @@ impl SlotGroup<'_> {
         killed.step(format_args!("kill the processes in slot {}", self.slot))
     }
 
+    /// Has the slot's PID 1 killed, and so all the rest, without waiting. The slot stays taken.
+    pub fn kill_init(self) -> Result<()> {
+        let signal = |group: &Path| members::signal_batch(group, members::list(group)?);
+        let kill = || {
+            // A jail's is in `work`, and cannot outlive any of the engine's programs.
+            if signal(&self.first().join(AGENT))?.is_empty() {
+                signal(&self.first())?;
+            }
+            io::Result::Ok(())
+        };
+        kill().step(format_args!("kill the first process in slot {}", self.slot))
+    }
+
+    /// Opens the root directory of the slot's agent. Fails with `ESRCH` if the host runs none for it.
+    pub fn open_agent_root(self) -> io::Result<File> {
+        let group = self.first().join(AGENT);
+        let pid = *members::list(&group)?.first().ok_or(Errno::SRCH)?;
+        let root = File::open(format!("/proc/{pid}/root"))?;
+        // A number that is still listed had not passed to a stranger when it was opened.
+        if members::list(&group)?.contains(&pid) { Ok(root) } else { Err(Errno::SRCH.into()) }
+    }
+
+    /// A number that differs each time the slot is taken.
+    pub fn inode(self) -> Option<u64> {
+        fs::metadata(self.first()).ok().map(|group| group.ino())
+    }
+
     pub fn usage(self) -> Result<Usage> {
         let Some(group) = self.with_controller(Controller::CpuAccounting).filter(|group| group.exists())
         else {
@@ -162,12 +190,10 @@ impl SlotGroup<'_> {
     }
 
     pub(super) fn with_controller(self, controller: Controller) -> Option<PathBuf> {
-        self.hierarchies()
-            .find(|(hierarchy, _)| hierarchy.controllers.contains(&controller))
-            .map(|(_, group)| group)
+        self.cgroups.group(controller).map(|group| group.join(self.slot.to_string()))
     }
 
-    fn first(self) -> PathBuf {
+    pub(super) fn first(self) -> PathBuf {
         self.cgroups.first().join(self.slot.to_string())
     }
 

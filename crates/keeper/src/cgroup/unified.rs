@@ -41,11 +41,19 @@ pub(super) fn prepare(group: &Path, unit: Option<&str>) -> Result<()> {
         }
         (None, Some(own)) if !group.exists() => {
             open_up(own)?;
+            enable_io(own)?;
             fs::create_dir(group).step(format_args!("make the cgroup {}", group.display()))?;
         }
         (None, _) => {}
     }
-    host::set(group.join("cgroup.subtree_control"), DELEGATED)
+    host::set(group.join("cgroup.subtree_control"), DELEGATED)?;
+    enable_io(group)
+}
+
+/// A group that was not given this controller does without.
+fn enable_io(group: &Path) -> Result<()> {
+    let enabled = host::try_set(group.join("cgroup.subtree_control"), "+io").unless(ErrorKind::NotFound);
+    enabled.map(drop).step(format_args!("enable the io controller in {}", group.display()))
 }
 
 fn ensure_controllers(group: &Path) -> Result<()> {

@@ -11,6 +11,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode};
 
 use super::mounts::{self, INERT, NO_DEVICES, NO_PROGRAMS, NO_SETUID, READ_ONLY};
 use crate::error::{Result, Step};
+use crate::sharing::{MAX_TERMINALS, terminal_options};
 
 /// Names with their major and minor numbers.
 const DEVICES: [(&str, u32, u32); 6] =
@@ -23,11 +24,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("stdout", "/proc/self/fd/1"),
     ("stderr", "/proc/self/fd/2"),
 ];
-
-/// The host has 4,096 terminals for everyone, unless it was told otherwise.
-const MAX_TERMINALS: u32 = 256;
-/// The `tty` group of every common distribution.
-const TERMINAL_GROUP: u32 = 5;
 
 pub const EMPTY_DIRECTORY: &str = "/sys/fs";
 const PROCESSORS: &str = "devices/system/cpu";
@@ -89,8 +85,8 @@ fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
         rustix::fs::symlinkat(target, &dev, name).step(format_args!("make /dev/{name}"))?;
     }
 
-    let (group, maximum) = (format!("gid={}", guest_root + TERMINAL_GROUP), format!("max={MAX_TERMINALS}"));
-    let terminals = mounts::create("devpts", &["ptmxmode=666", "mode=620", &group, &maximum], NO_PROGRAMS)?;
+    let options = terminal_options(guest_root, MAX_TERMINALS).map(|(name, value)| format!("{name}={value}"));
+    let terminals = mounts::create("devpts", &options.each_ref().map(String::as_str), NO_PROGRAMS)?;
     mount_on_new(terminals, &dev, "pts")?;
     // A size of zero would mean no limit.
     let size = format!("size={}", (limits.memory_bytes / 2).max(1));

@@ -24,6 +24,7 @@ Cause = Literal[
     "process_limit",
     "disk_full",
     "cpu_throttled",
+    "host_shortage",
     "connection_denied",
     "lookup_denied",
     "server_restart",

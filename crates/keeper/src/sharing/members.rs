@@ -1,0 +1,137 @@
+//! Which slot is whose, and what each project's slots hold together.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use forkyard_protocol::Slot;
+use forkyard_protocol::keeper::FailureKind;
+use forkyard_protocol::sharing::{Eviction, Resource, Tenant};
+
+use super::budget::headroom;
+use super::{bandwidth, processes, terminals};
+use crate::cgroup::Cgroups;
+use crate::error::{Result, failure};
+
+#[derive(Default)]
+pub struct Member {
+    /// Tells this use of the slot from the next.
+    inode: u64,
+    /// Absent for tools and prepared sandboxes, which count as one project.
+    pub tenant: Option<Tenant>,
+    eviction: Option<Eviction>,
+    pub processes: Option<processes::Limits>,
+    pub terminals: Option<terminals::Table>,
+    pub disks: [bandwidth::Flow; bandwidth::DISKS],
+}
+
+pub struct Members {
+    pub cgroups: Cgroups,
+    pub slots: BTreeMap<Slot, Member>,
+    /// Counts the assignments, each of which changes how a project's room is divided.
+    pub generation: u64,
+}
+
+impl Members {
+    pub fn new(cgroups: Cgroups) -> Self {
+        Self { cgroups, slots: BTreeMap::new(), generation: 0 }
+    }
+
+    pub fn assign(&mut self, slot: Slot, tenant: Tenant) -> Result<()> {
+        let missing = || failure(FailureKind::Missing, format_args!("slot {slot} is not taken"));
+        let inode = self.cgroups.slot(slot).inode().ok_or_else(missing)?;
+        self.slots.insert(slot, Member { inode, tenant: Some(tenant), ..Member::default() });
+        self.generation += 1;
+        Ok(())
+    }
+
+    /// Catches up with launches and halts, which happen in other processes.
+    pub fn refresh(&mut self) -> Result<()> {
+        let taken = self.cgroups.inodes()?;
+        self.slots.retain(|slot, member| taken.get(slot) == Some(&member.inode));
+        for (slot, inode) in taken {
+            self.slots.entry(slot).or_insert_with(|| Member { inode, ..Member::default() });
+        }
+        Ok(())
+    }
+
+    /// Leaves out the slots that are gone, and those that have been evicted and soon will be.
+    pub fn measure(
+        &mut self,
+        mut held: impl FnMut(Slot, &mut Member) -> Result<Option<u64>>,
+    ) -> Result<Holdings> {
+        self.refresh()?;
+        let mut holdings = Holdings::default();
+        for (slot, member) in self.slots.iter_mut().filter(|(_, member)| member.eviction.is_none()) {
+            if let Some(held) = held(*slot, member)? {
+                holdings.add(member.tenant, *slot, held);
+            }
+        }
+        Ok(holdings)
+    }
+
+    /// Ends the largest sandbox of the project that holds the most. The server then stops its session.
+    pub fn evict_largest(&mut self, resource: Resource, holdings: &Holdings) -> Result<()> {
+        let Some(project) = holdings.largest() else { return Ok(()) };
+        let Some(&(slot, held)) = project.slots.iter().max_by_key(|(_, held)| *held) else { return Ok(()) };
+        self.end(slot, format_args!("the host is short of {resource}, and its project holds the most"))?;
+        let eviction = Eviction { resource, held_by_project: project.held, held_by_sandbox: held };
+        self.slots.entry(slot).and_modify(|member| member.eviction = Some(eviction));
+        Ok(())
+    }
+
+    pub fn end(&self, slot: Slot, reason: std::fmt::Arguments<'_>) -> Result<()> {
+        // Standard error may be a pipe that died with the server.
+        let _ = writeln!(io::stderr(), "forkyard-keeper: ending the sandbox in slot {slot}: {reason}");
+        self.cgroups.slot(slot).kill_init()
+    }
+
+    pub fn eviction(&self, slot: Slot) -> Option<Eviction> {
+        let member = self.slots.get(&slot)?;
+        // Until the slot is taken again, the answer also outlasts a halt.
+        member.eviction.filter(|_| self.cgroups.slot(slot).inode().is_none_or(|inode| inode == member.inode))
+    }
+}
+
+#[derive(Default)]
+pub struct Holdings(BTreeMap<Option<Tenant>, Project>);
+
+#[derive(Default)]
+pub struct Project {
+    pub held: u64,
+    pub slots: Vec<(Slot, u64)>,
+}
+
+impl Holdings {
+    fn add(&mut self, tenant: Option<Tenant>, slot: Slot, held: u64) {
+        let project = self.0.entry(tenant).or_default();
+        project.held += held;
+        project.slots.push((slot, held));
+    }
+
+    pub fn of(&self, tenant: Option<Tenant>) -> u64 {
+        self.0.get(&tenant).map_or(0, |project| project.held)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.values().map(|project| project.held).sum()
+    }
+
+    pub fn largest(&self) -> Option<&Project> {
+        self.0.values().max_by_key(|project| project.held)
+    }
+
+    /// Each slot that has a project, with that project and what the slot holds.
+    pub fn assigned(&self) -> impl Iterator<Item = (Slot, u64, &Project)> {
+        let projects = self.0.iter().filter(|(tenant, _)| tenant.is_some());
+        projects
+            .flat_map(|(_, project)| project.slots.iter().map(move |(slot, held)| (*slot, *held, project)))
+    }
+}
+
+impl Project {
+    /// The part of `room` for a slot that holds `held`. Beyond `max_parts` sandboxes the parts overlap,
+    /// since smaller ones would refuse ordinary bursts.
+    pub fn headroom(&self, room: u64, held: u64, max_parts: u64) -> u64 {
+        headroom(room, max_parts.min(self.slots.len() as u64), held, self.held)
+    }
+}

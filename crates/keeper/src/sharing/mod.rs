@@ -1,0 +1,134 @@
+//! Sharing the kernel's resources among projects, by [the rule](forkyard_share).
+//!
+//! A project can have no cgroup of its own: a prepared sandbox runs before it has a project, and a group
+//! cannot move. So there are two lines of defence. The group that holds all slots has limits that leave a
+//! reserve to the server, the keeper and the host, and the kernel enforces those at all times. Within them
+//! the keeper adds up each project's slots between requests, and moves the limits of single slots.
+//!
+//! All this runs in the keeper's main process, which a shortage cannot keep from forking. So nothing here
+//! waits for a guest, and each job takes at most a twentieth of that process's time.
+
+mod bandwidth;
+mod budget;
+mod files;
+mod leaves;
+mod members;
+mod memory;
+mod pace;
+mod processes;
+mod terminals;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use forkyard_protocol::Slot;
+use forkyard_protocol::keeper::FailureKind;
+use forkyard_protocol::sharing::{Eviction, Resource, Tenant};
+use forkyard_share::room;
+
+use self::bandwidth::Bandwidth;
+use self::budget::Budget;
+use self::leaves::Leaves;
+use self::members::{Holdings, Members};
+use self::memory::Memory;
+use self::pace::Pace;
+use self::processes::Processes;
+use self::terminals::Terminals;
+pub use self::terminals::{MAX_TERMINALS, terminal_options};
+use crate::cgroup::Controller;
+use crate::claim::Claim;
+use crate::error::{Result, failure};
+use crate::host::MIB;
+
+/// How often the host's totals are read. Slots are read only if those call for it.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// The room that a project needs to start a sandbox: enough for a first small command.
+const MEMORY_TO_START: u64 = 16 * MIB;
+const PROCESSES_TO_START: u64 = 8;
+
+pub struct Sharing {
+    members: Members,
+    /// The slots that ran before this keeper, and have yet to be assigned again.
+    inherited: BTreeSet<Slot>,
+    memory: (Pace, Memory),
+    processes: (Pace, Processes),
+    terminals: (Pace, Terminals),
+    bandwidth: (Pace, Bandwidth),
+    leaves: (Pace, Leaves),
+}
+
+impl Sharing {
+    /// `devices` are the pools' loop devices.
+    pub fn open(claim: &Claim, devices: &[&Path]) -> Result<Self> {
+        let cgroups = &claim.cgroups;
+        let (version, proc) = (cgroups.version, Path::new("/proc"));
+        Ok(Self {
+            members: Members::new(cgroups.clone()),
+            inherited: cgroups.slots()?.into_iter().collect(),
+            memory: (Pace::new(), Memory::open(version, cgroups.require(Controller::Memory)?, proc)?),
+            processes: (Pace::new(), Processes::open(cgroups.require(Controller::Pids)?, proc)?),
+            terminals: (Pace::new(), Terminals::new(claim.block)),
+            bandwidth: (Pace::new(), Bandwidth::open(cgroups, devices)?),
+            leaves: (Pace::new(), Leaves::default()),
+        })
+    }
+
+    /// Counts a slot as the tenant's from now on. Refuses a new one if the tenant has no room for it.
+    pub fn assign(&mut self, slot: Slot, tenant: Tenant) -> Result<()> {
+        self.members.assign(slot, tenant)?;
+        // These run as soon as this request is answered, and so ahead of the sandbox's first command.
+        self.processes.0.hurry();
+        self.terminals.0.hurry();
+        if self.inherited.remove(&slot) {
+            return self.bandwidth.1.lift(slot);
+        }
+        let (memory, processes, members) = (&self.memory.1, &self.processes.1, &mut self.members);
+        admit(tenant, Resource::Memory, MEMORY_TO_START, memory.budget, || memory.holdings(members))?;
+        admit(tenant, Resource::ProcessIds, PROCESSES_TO_START, processes.budget, || {
+            processes.holdings(members)
+        })
+    }
+
+    pub fn eviction(&self, slot: Slot) -> Option<Eviction> {
+        self.members.eviction(slot)
+    }
+
+    /// Does the jobs that are due, and says how long it is until the next one.
+    pub fn balance(&mut self, complain: impl Fn(Result<()>)) -> Duration {
+        let members = &mut self.members;
+        let next = [
+            self.memory.0.run(&complain, || self.memory.1.balance(members)),
+            self.processes.0.run(&complain, || self.processes.1.balance(members).map(|()| INTERVAL)),
+            self.terminals.0.run(&complain, || self.terminals.1.balance(members).map(|()| INTERVAL)),
+            self.bandwidth.0.run(&complain, || self.bandwidth.1.balance(members).map(|()| 5 * INTERVAL)),
+            self.leaves.0.run(&complain, || self.leaves.1.audit(members).map(|()| INTERVAL)),
+        ];
+        next.into_iter().min().map_or(INTERVAL, |next| next.saturating_duration_since(Instant::now()))
+    }
+}
+
+fn admit(
+    tenant: Tenant,
+    resource: Resource,
+    needed: u64,
+    budget: Budget,
+    measure: impl FnOnce() -> Result<Holdings>,
+) -> Result<()> {
+    // No project holds more than all of them, so most starts measure nothing.
+    if room(budget.held, budget.free()) >= needed {
+        return Ok(());
+    }
+    let held = measure()?.of(Some(tenant));
+    if room(held, budget.free()) >= needed {
+        return Ok(());
+    }
+    let message = format_args!(
+        "the host is short of {resource}: this project's sandboxes hold {}, with {} left for all; \
+         stop some of them, or try again later",
+        resource.amount(held),
+        resource.amount(budget.free()),
+    );
+    Err(failure(FailureKind::NoRoom, message))
+}
