@@ -78,6 +78,7 @@ impl Control {
 
     async fn sample(&self, live: &Live) -> Option<UsageSample> {
         let (Reading { at, load, disk }, transfer) = (self.take_reading(live).await?, live.link.transfer());
+        live.journal.transfer.save(transfer).await;
         Some(UsageSample {
             at,
             cpu_ms: load.cpu_ms,

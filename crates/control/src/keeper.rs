@@ -8,6 +8,7 @@ use forkyard_protocol::keeper::{
     DiskUse, Failure, FailureKind, Launch, Load, Reply, Request, Tool, Usage, VOLUMES_PER_PAGE, VolumeId,
     VolumeKind,
 };
+use forkyard_protocol::sharing::{Eviction, Tenant};
 use forkyard_protocol::storage::{PoolKind, PoolSpace};
 use forkyard_protocol::{Slot, datagram};
 use forkyard_wire::{ApiError, Code};
@@ -165,6 +166,18 @@ impl Keeper {
     /// Refuses if the host has no room for a new sandbox. Otherwise says what the slot has used so far.
     pub async fn admit(&self, slot: Slot) -> Result<Usage> {
         usage(self.ask("take a prepared sandbox", Request::Admit { slot }).await?.0)
+    }
+
+    /// Refuses a new sandbox whose project has had its share of the host's memory or process ids.
+    pub async fn assign(&self, slot: Slot, tenant: Tenant) -> Result<()> {
+        self.ask("start the sandbox", Request::Assign { slot, tenant }).await.map(drop)
+    }
+
+    pub async fn eviction(&self, slot: Slot) -> Result<Option<Eviction>> {
+        match self.ask("ask why a sandbox ended", Request::FindEviction { slot }).await? {
+            (Reply::Eviction(eviction), _) => Ok(eviction),
+            _ => unexpected(),
+        }
     }
 
     pub async fn run_tool(&self, slot: Slot, tool: Tool) -> Result<UnixStream> {

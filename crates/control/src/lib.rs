@@ -58,6 +58,7 @@ pub use access::{Actor, Issuers, new_admin_key};
 pub use audit::{Attempt, OpenTrail, Trail};
 pub use cluster::{ClusterAccess, ClusterKey, Moved, NODE_FILE, NodeConfig, Peer};
 pub use command::{CommandHandle, Output};
+pub use egress::save_transfers;
 pub use error::{Error, Result};
 pub use events::Feed;
 use forkyard_gateway::Gateway;

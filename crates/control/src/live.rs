@@ -123,7 +123,7 @@ impl Control {
         let why = match reason {
             Some(StopReason::Timeout) => " at its timeout",
             Some(StopReason::Exited) => " because its processes died",
-            Some(StopReason::Memory) => " at its memory limit",
+            Some(StopReason::Memory) => " for want of memory",
             _ => "",
         };
         refuse(Code::SandboxStopped, format_args!("The sandbox has stopped{why}."))

@@ -59,6 +59,7 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
         let _ = tokio::time::timeout(GRACE, finish).await;
         Ok(())
     });
+    runtime.block_on(forkyard_control::save_transfers(&control));
     let audited = runtime.block_on(control.close_audit());
     let outcome = outcome.and(audited.map_err(Into::into)).and_then(|()| {
         if settings.cluster.drain_timeout().is_some() {

@@ -121,7 +121,8 @@ impl Daemon {
     fn serve(mut self) -> Result<()> {
         signal::reap_automatically(true).step("ignore SIGCHLD")?;
         loop {
-            if wait::is_ready(&self.control, TICK).step("wait for a request")? {
+            let pause = self.keeper.sharing.get_mut().balance(complain_of);
+            if wait::is_ready(&self.control, pause.min(TICK)).step("wait for a request")? {
                 match datagram::receive(&self.control).map(|datagram| datagram.map(parse)) {
                     Ok(Some(Ok((Request::Release, reply)))) => return self.release(&reply),
                     Ok(Some(Ok((request, reply)))) => self.dispatch(request, &reply),

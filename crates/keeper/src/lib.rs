@@ -27,6 +27,7 @@ mod report;
 mod requests;
 mod seccomp;
 mod server_root;
+mod sharing;
 mod slots;
 mod views;
 mod volumes;

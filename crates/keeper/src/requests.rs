@@ -1,5 +1,6 @@
 //! What the keeper holds, and what it does for each request.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -18,6 +19,7 @@ use crate::error::{Error, Result, Step, after_undoing, other};
 use crate::host::{self, MIB};
 use crate::network::Network;
 use crate::plan::{Job, Plan};
+use crate::sharing::Sharing;
 use crate::slots::{self, LockedSlot};
 use crate::views::Views;
 use crate::volumes::{self, Volumes};
@@ -30,6 +32,8 @@ pub struct Keeper {
     pub volumes: Volumes,
     containers: Container,
     engines: Engines,
+    /// Used only by the keeper's main process.
+    pub sharing: RefCell<Sharing>,
 }
 
 pub struct Answer {
@@ -69,11 +73,13 @@ impl Keeper {
             slots::prepare()?;
             // A crash may have come between a freeze and its thaw.
             claim.cgroups.slots()?.into_iter().try_for_each(|slot| claim.cgroups.slot(slot).thaw())?;
-            Ok((Volumes::open(config.host_reserve)?, Container::new(config.agent, claim.cgroups.version)?))
+            let volumes = Volumes::open(config.host_reserve)?;
+            let sharing = RefCell::new(Sharing::open(&claim, &volumes.devices())?);
+            Ok((volumes, sharing, Container::new(config.agent, claim.cgroups.version)?))
         };
         match rest() {
-            Ok((volumes, containers)) => {
-                Ok(Self { claim, network, volumes, containers, engines: config.engines.clone() })
+            Ok((volumes, sharing, containers)) => {
+                Ok(Self { claim, network, volumes, containers, sharing, engines: config.engines.clone() })
             }
             Err(error) => Err(abandon(claim, Some(network), error)),
         }
@@ -82,6 +88,7 @@ impl Keeper {
     /// Whether a request only reads a few of the kernel's figures, and so takes less time than a fork.
     pub fn is_instant(request: &Request) -> bool {
         matches!(request, Request::Admit { .. } | Request::FindEngine { .. })
+            || matches!(request, Request::Assign { .. } | Request::FindEviction { .. })
     }
 
     /// Serves one request: in a process of its own, unless it [is instant](Self::is_instant).
@@ -132,6 +139,8 @@ impl Keeper {
                 volumes.admit_at_once()?;
                 Reply::Usage(self.claim.cgroups.slot(slot).usage()?).into()
             }
+            Request::Assign { slot, tenant } => self.sharing.borrow_mut().assign(slot, tenant).map(done)?,
+            Request::FindEviction { slot } => Reply::Eviction(self.sharing.borrow().eviction(slot)).into(),
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
             Request::Connect { slot } => Answer::handing([slots::connect(slot)?]),
             Request::Gauge { slot, disk } => {

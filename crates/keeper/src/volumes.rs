@@ -83,6 +83,10 @@ impl Volumes {
         }
     }
 
+    pub fn devices(&self) -> [&Path; 2] {
+        [self.disks.device(), self.images.device()]
+    }
+
     /// Refuses new work if the host is short of memory, or the pool for `kind` of space.
     pub fn admit(&self, kind: VolumeKind) -> Result<()> {
         host::ensure_memory()?;

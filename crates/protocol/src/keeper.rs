@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Slot;
 use crate::engine::Kernel;
 use crate::inspect::View;
+use crate::sharing::{Eviction, Tenant};
 use crate::storage::{Mount, PoolKind, PoolSpace};
 
 /// The most ids in one [`Reply::Volumes`].
@@ -58,6 +59,11 @@ pub enum Request {
     Launch(Launch),
     /// For a sandbox that was launched in advance: answers [`Reply::Usage`], or fails if a launch might find no room.
     Admit { slot: Slot },
+    /// Counts a running slot as the tenant's. Fails with [`FailureKind::NoRoom`] if the tenant has had its
+    /// share, unless the slot ran before this keeper.
+    Assign { slot: Slot, tenant: Tenant },
+    /// Answers [`Reply::Eviction`]: why the keeper ended the slot's sandbox, if it did.
+    FindEviction { slot: Slot },
     /// Starts a tool sandbox, and answers [`Reply::Done`] with the stream that is its input and output.
     /// The slot stays taken until [`Request::Halt`].
     RunTool { slot: Slot, tool: Tool },
@@ -146,6 +152,7 @@ pub enum Reply {
     Size(u64),
     Count(u64),
     Usage(Usage),
+    Eviction(Option<Eviction>),
     Gauges(Load, DiskUse),
     Space(PoolSpace),
     /// Bytes. Zero if the pool can shrink no further.

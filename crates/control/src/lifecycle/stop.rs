@@ -201,7 +201,7 @@ impl Control {
             log_failure(self.flush(&session.id).await);
         }
         let usage = self.keeper.halt(session.slot).await?;
-        let mut transfer = NetworkTransfer::default();
+        let mut transfer = crate::egress::saved_transfer(self, session);
         if let Some(live) = &live {
             live.link.close().await;
             live.journal.close().await;

@@ -11,7 +11,7 @@ mod space;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::{DiskUse, FailureKind};
@@ -84,6 +84,10 @@ impl Pool {
         let step = format_args!("unmount {}", self.layout.file);
         rustix::mount::unmount(self.layout.mount_point, UnmountFlags::empty()).step(step)?;
         self.device.release(&self.file).step(format_args!("detach {}", self.layout.file))
+    }
+
+    pub fn device(&self) -> &Path {
+        &self.device.path
     }
 
     /// What a subvolume had written by the last commit.
