@@ -1,9 +1,11 @@
 //! What a running session keeps for those who come in from outside.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
+use forkyard_share::Shares;
 use forkyard_store::PreviewRecord;
 use tokio::sync::{Semaphore, watch};
 
@@ -15,7 +17,8 @@ pub struct Ingress {
     /// Oldest first.
     pub tickets: Mutex<VecDeque<Ticket>>,
     pub terminals: Arc<Semaphore>,
-    pub visits: Arc<Semaphore>,
+    /// By the visitor's address.
+    pub visits: Shares<IpAddr>,
     /// How many visits there have been, ended or not.
     pub visits_ever: AtomicU64,
     /// The sandbox's previews as of the last update in this session, if there was one.
@@ -24,11 +27,10 @@ pub struct Ingress {
 
 impl Default for Ingress {
     fn default() -> Self {
-        let semaphore = |permits| Arc::new(Semaphore::new(permits));
         Self {
             tickets: Mutex::default(),
-            terminals: semaphore(MAX_TERMINALS),
-            visits: semaphore(MAX_VISITS),
+            terminals: Arc::new(Semaphore::new(MAX_TERMINALS)),
+            visits: Shares::new("connections to the sandbox's previews", MAX_VISITS),
             visits_ever: AtomicU64::default(),
             updated: watch::Sender::default(),
         }

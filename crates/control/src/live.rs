@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use forkyard_gateway::Link;
 use forkyard_protocol::Slot;
-use forkyard_store::{Project, SessionRecord};
+use forkyard_share::{Account, Charge};
+use forkyard_store::{Project, Reading, SessionRecord};
 use forkyard_wire::{ApiError, Code, CommandId, Engine, ProjectId, SessionId, StopReason};
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio_util::task::TaskTracker;
@@ -14,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use crate::Control;
 use crate::agent::{Agent, Trouble};
 use crate::command::CommandHandle;
+use crate::costs::{self, no_capacity};
 use crate::egress::Journal;
 use crate::error::{Error, Result, refuse};
 use crate::ingress::Ingress;
@@ -43,10 +46,20 @@ pub struct Live {
     pub followers: TaskTracker,
     pub output_bytes: AtomicU64,
     pub ingress: Ingress,
+    /// Pays for the commands.
+    account: Account,
+    /// With the time at which it was begun. Locked while the next is taken.
+    last_reading: tokio::sync::Mutex<Option<(Instant, Option<Reading>)>>,
 }
 
 impl Live {
-    pub fn new(session: &SessionRecord, agent: Agent, link: Link, journal: Arc<Journal>) -> Self {
+    pub fn new(
+        session: &SessionRecord,
+        agent: Agent,
+        link: Link,
+        journal: Arc<Journal>,
+        project: &Account,
+    ) -> Self {
         Self {
             id: session.id.clone(),
             project: session.project.clone(),
@@ -65,7 +78,34 @@ impl Live {
             followers: TaskTracker::new(),
             output_bytes: AtomicU64::new(0),
             ingress: Ingress::default(),
+            account: project.part("commands"),
+            last_reading: tokio::sync::Mutex::default(),
         }
+    }
+
+    /// Refuses a command if the project is at its share, or else holds its room while it starts.
+    pub fn admit_command(&self, args: &[String]) -> Result<Charge> {
+        Ok(self.account.take(costs::command(args)).map_err(no_capacity)?)
+    }
+
+    /// Counts a command that runs.
+    pub fn count_command(&self, args: &[String]) -> Charge {
+        self.account.assume(costs::command(args))
+    }
+
+    /// Gives a reading that was begun at most `max_age` before this call, and runs `take` only if there is none.
+    /// So a session asks the keeper for one at a time, however many commands it runs.
+    pub async fn shared_reading(
+        &self,
+        max_age: Duration,
+        take: impl Future<Output = Option<Reading>>,
+    ) -> Option<Reading> {
+        let asked = Instant::now();
+        let mut last = self.last_reading.lock().await;
+        if last.is_none_or(|(begun, _)| begun + max_age < asked) {
+            *last = Some((Instant::now(), take.await));
+        }
+        last.and_then(|(_, reading)| reading)
     }
 
     pub fn deadline(&self) -> u64 {

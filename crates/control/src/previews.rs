@@ -1,12 +1,13 @@
 //! Previews: the addresses of a sandbox's declared ports, who may use them, and the way through to a port.
 
+use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use forkyard_store::{PreviewRecord, Project, SandboxRecord};
 use forkyard_wire::{
-    ApiError, Code, PREVIEW_ENTRANCE, PreviewLink, PreviewLinkRequest, PreviewOrigin, Route, Session,
-    SessionId, SessionReply,
+    ApiError, Code, PREVIEW_ENTRANCE, PreviewLink, PreviewLinkRequest, PreviewOrigin, ProjectId, Route,
+    Session, SessionId, SessionReply,
 };
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -14,11 +15,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::StreamReader;
 
 use crate::agent::Tunnel;
+use crate::costs::no_capacity;
 use crate::error::{Result, refuse};
 use crate::{Control, clock, pass};
 
-/// How many requests and WebSockets may be under way to a session's previews.
-pub const MAX_VISITS: usize = 256;
+/// How many requests and WebSockets may be under way to a session's previews. One visitor's share is 256.
+pub const MAX_VISITS: u64 = 285;
 /// How many a session takes in its life. Each uses up two of the 2³⁰ streams that its agent's connection
 /// has, and the session would end with the last.
 const MAX_VISITS_EVER: u64 = 500_000_000;
@@ -28,6 +30,7 @@ const MAX_VISITS_EVER: u64 = 500_000_000;
 pub struct Preview {
     record: PreviewRecord,
     session: SessionId,
+    project: ProjectId,
 }
 
 /// A preview that the visitor may use.
@@ -45,6 +48,10 @@ impl Preview {
 }
 
 impl Admission {
+    pub fn project(&self) -> &ProjectId {
+        &self.preview.project
+    }
+
     pub fn time_left(&self) -> Option<Duration> {
         self.expires_at.map(|at| Duration::from_millis(at.saturating_sub(clock::now())))
     }
@@ -94,7 +101,11 @@ impl Control {
 
     pub async fn preview(&self, subdomain: &str) -> Result<Option<Preview>> {
         let found = self.store.preview(subdomain).await?;
-        Ok(found.map(|(sandbox, record)| Preview { record, session: sandbox.current_session }))
+        Ok(found.map(|(sandbox, record)| Preview {
+            record,
+            session: sandbox.current_session,
+            project: sandbox.project,
+        }))
     }
 
     /// A private preview takes the longest-lived of the passes that open it.
@@ -116,18 +127,14 @@ impl Control {
     pub async fn visit(
         &self,
         admission: Admission,
+        visitor: IpAddr,
     ) -> Result<(impl AsyncRead + AsyncWrite + Unpin + use<>, BoxFuture<'static, ()>)> {
         let expiry = OptionFuture::from(admission.time_left().map(tokio::time::sleep));
-        let Preview { record, session } = admission.preview;
+        let Preview { record, session, .. } = admission.preview;
         let Some(live) = self.if_running(&session).await? else {
             return refuse(Code::SandboxStopped, "The sandbox has stopped.");
         };
-        let Ok(permit) = live.ingress.visits.clone().try_acquire_owned() else {
-            return refuse(
-                Code::NoCapacity,
-                format_args!("The sandbox already has {MAX_VISITS} connections."),
-            );
-        };
+        let permit = live.ingress.visits.take(&visitor, 1).map_err(no_capacity)?;
         if live.ingress.visits_ever.fetch_add(1, Ordering::Relaxed) >= MAX_VISITS_EVER {
             return refuse(
                 Code::NoCapacity,

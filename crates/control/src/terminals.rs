@@ -121,6 +121,10 @@ impl fmt::Debug for Ticket {
 }
 
 impl Seat {
+    pub fn project(&self) -> &ProjectId {
+        &self.project
+    }
+
     pub async fn start(&self, start: TerminalStart) -> Result<(Keyboard<'_>, Screen), ApiError> {
         let size = window(TerminalSize { cols: start.cols, rows: start.rows });
         let command = start.into_command()?;

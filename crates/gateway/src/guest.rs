@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use forkyard_share::Account;
 use forkyard_wire::Connection;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -61,12 +62,13 @@ impl Guest {
         rules: Rules,
         authority: Option<Authority>,
         owner: Arc<dyn Owner>,
+        account: Account,
     ) -> Self {
         let lane = || Arc::new(Lane::new(shared.caps.bytes_per_second));
         Self {
             owner,
             authority,
-            allowance: Allowance::new(&shared.caps, &shared.descriptors),
+            allowance: Allowance::new(&shared.caps, account),
             names: Names::default(),
             handshakes: tcp::Handshakes::default(),
             udp_flows: udp::Flows::default(),

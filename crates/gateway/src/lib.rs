@@ -40,6 +40,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use forkyard_protocol::Slot;
+use forkyard_share::Account;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::net::NetError;
 use ipnet::IpNet;
@@ -55,7 +56,6 @@ pub use crate::proxy::{Bypass, Proxy};
 
 use crate::guest::Guest;
 use crate::intercept::Trust;
-use crate::limits::Descriptors;
 use crate::policy::Rules;
 use crate::ranges::Ranges;
 use crate::switch::Switch;
@@ -109,13 +109,12 @@ struct Shared {
     proxy: Option<Proxy>,
     no_proxy: Vec<Bypass>,
     caps: Caps,
-    descriptors: Descriptors,
 }
 
 impl Gateway {
     /// Starts serving on the keeper's two descriptors.
     ///
-    /// The host's resolver settings, hosts file and trust store, and the limit of open files, are read now.
+    /// The host's resolver settings, hosts file and trust store are read now.
     pub fn start(tun: OwnedFd, listener: OwnedFd, config: Config) -> Result<Self, Error> {
         let listener = std::net::TcpListener::from(listener);
         listener.set_nonblocking(true).map_err(Error::Listener)?;
@@ -128,7 +127,6 @@ impl Gateway {
             no_proxy: config.no_proxy,
             caps: config.caps,
             resolver: dns::host_resolver().map_err(Error::Resolver)?,
-            descriptors: Descriptors::of_this_process(),
         });
         let switch = Arc::new(Switch::default());
         let tasks = [
@@ -139,6 +137,7 @@ impl Gateway {
     }
 
     /// Serves the guest in `slot` until the link is closed or dropped. Other slots' traffic is refused.
+    /// Its flows are charged to its project's `account`.
     pub fn attach(
         &self,
         slot: Slot,
@@ -146,9 +145,11 @@ impl Gateway {
         project: Arc<ProjectRules>,
         authority: Option<Authority>,
         owner: Arc<dyn Owner>,
+        account: &Account,
     ) -> Link {
+        let account = account.part(format!("slot {}", slot.number()));
         let rules = Rules { sandbox, project, source: None };
-        let guest = Arc::new(Guest::new(Arc::clone(&self.shared), rules, authority, owner));
+        let guest = Arc::new(Guest::new(Arc::clone(&self.shared), rules, authority, owner, account));
         self.switch.connect(slot, &guest);
         Link::new(guest)
     }

@@ -1,9 +1,9 @@
-//! How much of the server one sandbox may hold.
+//! How much of the server one sandbox may hold: caps of its own, and its project's share of the budget.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use rustix::process::Resource;
+use forkyard_share::{Account, Charge, Cost};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
@@ -39,28 +39,14 @@ const MAX_QUEUED_BYTES: usize = 4 << 20;
 /// What a waiting packet is charged beyond its length, for its place in a queue.
 const PACKET_OVERHEAD: usize = 128;
 
-/// Two sockets, and a pipe in each direction while data is moving.
-const DESCRIPTORS_PER_CONNECTION: u32 = 6;
+/// Two sockets, a pipe in each direction while data is moving, and a small buffer that has filled.
+const CONNECTION: Cost = Cost { descriptors: 6, bytes: 512 << 10 };
+/// The gateway's own connection on a guest's behalf, or a flow of UDP.
+const SOCKET: Cost = Cost { descriptors: 1, bytes: 256 << 10 };
 /// The guest's connection, and a socket for each of the resolver's three tries at two name servers.
-const DESCRIPTORS_PER_DNS_CLIENT: u32 = 7;
-
-/// The gateway's share of the process's descriptors: half, of which one sandbox may hold half.
-#[derive(Debug)]
-pub struct Descriptors {
-    shared: Arc<Semaphore>,
-    per_sandbox: usize,
-}
-
-impl Descriptors {
-    pub fn of_this_process() -> Self {
-        let limit = rustix::process::getrlimit(Resource::Nofile).current;
-        Self::out_of(limit.and_then(|limit| limit.try_into().ok()).unwrap_or(Semaphore::MAX_PERMITS))
-    }
-
-    fn out_of(limit: usize) -> Self {
-        Self { shared: semaphore(limit / 2), per_sandbox: limit / 4 }
-    }
-}
+const DNS_CLIENT: Cost = Cost { descriptors: 7, bytes: 64 << 10 };
+/// The buffers of a connection whose TLS is opened, or of a request on one.
+const BUFFERS: Cost = Cost { descriptors: 0, bytes: 256 << 10 };
 
 /// What one sandbox has left.
 #[derive(Debug)]
@@ -74,21 +60,21 @@ pub struct Allowance {
     udp_flows: Arc<Semaphore>,
     dns_clients: Arc<Semaphore>,
     queued_bytes: Arc<Semaphore>,
-    own_descriptors: Arc<Semaphore>,
-    shared_descriptors: Arc<Semaphore>,
+    account: Account,
 }
 
 /// A part of an allowance, given back when dropped.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Share {
-    _permits: Vec<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
+    _charge: Charge,
 }
 
 /// Bytes in a queue. Their share is what bounds it.
 pub type Queued = (Vec<u8>, Share);
 
 impl Allowance {
-    pub fn new(caps: &Caps, descriptors: &Descriptors) -> Self {
+    pub fn new(caps: &Caps, account: Account) -> Self {
         Self {
             max_connections: caps.connections,
             connections: semaphore(caps.connections),
@@ -99,40 +85,46 @@ impl Allowance {
             udp_flows: semaphore(MAX_UDP_FLOWS),
             dns_clients: semaphore(MAX_DNS_CLIENTS),
             queued_bytes: semaphore(MAX_QUEUED_BYTES),
-            own_descriptors: semaphore(descriptors.per_sandbox),
-            shared_descriptors: Arc::clone(&descriptors.shared),
+            account,
         }
     }
 
-    /// Reserves the most that a flow can come to hold.
     pub fn for_flow(&self, purpose: &Purpose) -> Result<Share, Basis> {
-        let (flows, descriptors) = match purpose {
+        match purpose {
             Purpose::Opening(_) | Purpose::Tunnel(..) | Purpose::Interception(_) => {
-                (&self.connections, DESCRIPTORS_PER_CONNECTION)
+                self.take(&self.connections, CONNECTION)
             }
-            Purpose::Origin(_) | Purpose::Forward(_) => (&self.connections, 1),
-            Purpose::Request(..) => (&self.requests, 0),
-            Purpose::Datagrams(_) => (&self.udp_flows, 1),
-            Purpose::NameService => (&self.dns_clients, DESCRIPTORS_PER_DNS_CLIENT),
+            Purpose::Origin(_) | Purpose::Forward(_) => self.take(&self.connections, SOCKET),
+            Purpose::Request(..) => self.take(&self.requests, BUFFERS),
+            Purpose::Datagrams(_) => self.take(&self.udp_flows, SOCKET),
+            Purpose::NameService => self.take(&self.dns_clients, DNS_CLIENT),
             // Each client makes one lookup at a time, and has paid for its descriptors.
             Purpose::Lookup(_) => {
-                return take(&[]).filter(|_| self.lookups.admit(Instant::now())).ok_or(Basis::LookupCap);
+                self.lookups.admit(Instant::now()).then(Share::default).ok_or(Basis::LookupCap)
             }
-        };
-        take(&[(flows, 1), (&self.own_descriptors, descriptors), (&self.shared_descriptors, descriptors)])
-            .ok_or(Basis::ConnectionCap)
+        }
     }
 
     pub fn for_interception(&self) -> Result<Share, Basis> {
-        take(&[(&self.interceptions, 1)]).ok_or(Basis::ConnectionCap)
+        self.take(&self.interceptions, BUFFERS)
     }
 
+    /// Whether its next connection must do with small buffers.
     pub fn has_many_connections(&self) -> bool {
         self.max_connections - self.connections.available_permits() > MAX_ROOMY_CONNECTIONS
+            || self.account.holds_many_buffers()
     }
 
     pub fn for_packet(&self, packet: &[u8]) -> Option<Share> {
-        take(&[(&self.queued_bytes, (packet.len() + PACKET_OVERHEAD).try_into().ok()?)])
+        let bytes = (packet.len() + PACKET_OVERHEAD).try_into().ok()?;
+        let permit = Arc::clone(&self.queued_bytes).try_acquire_many_owned(bytes).ok()?;
+        Some(Share { _permit: Some(permit), _charge: Charge::default() })
+    }
+
+    fn take(&self, cap: &Arc<Semaphore>, cost: Cost) -> Result<Share, Basis> {
+        let permit = Arc::clone(cap).try_acquire_owned().or(Err(Basis::ConnectionCap))?;
+        let charge = self.account.take(cost).map_err(|shortage| Basis::Shortage(shortage.resource))?;
+        Ok(Share { _permit: Some(permit), _charge: charge })
     }
 }
 
@@ -140,16 +132,12 @@ fn semaphore(permits: usize) -> Arc<Semaphore> {
     Arc::new(Semaphore::new(permits))
 }
 
-/// Takes all of the amounts or none.
-fn take(amounts: &[(&Arc<Semaphore>, u32)]) -> Option<Share> {
-    let permits = amounts.iter().map(|&(pool, amount)| Arc::clone(pool).try_acquire_many_owned(amount).ok());
-    Some(Share { _permits: permits.collect::<Option<_>>()? })
-}
-
 #[cfg(test)]
 mod tests {
     use std::iter;
     use std::net::{Ipv4Addr, SocketAddrV4};
+
+    use forkyard_share::Budget;
 
     use super::*;
     use crate::policy::Route;
@@ -158,13 +146,17 @@ mod tests {
         Caps { connections: 2048, lookups_per_second: NonZeroU64::MIN, bytes_per_second: None };
     const DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(203, 0, 113, 7), 443);
 
+    fn ample() -> Allowance {
+        Allowance::new(&CAPS, Budget::new(1 << 20, 1 << 40).account("project"))
+    }
+
     fn exhaust(allowance: &Allowance, purpose: &Purpose) -> Vec<Share> {
         iter::from_fn(|| allowance.for_flow(purpose).ok()).collect()
     }
 
     #[test]
     fn each_kind_of_flow_has_its_own_cap_and_gets_its_share_back() {
-        let allowance = Allowance::new(&CAPS, &Descriptors::out_of(1 << 20));
+        let allowance = ample();
         let purposes = [
             Purpose::Opening(Route::to(DESTINATION)),
             Purpose::Datagrams(Route::to(DESTINATION)),
@@ -177,17 +169,22 @@ mod tests {
     }
 
     #[test]
-    fn with_few_descriptors_one_sandbox_leaves_some_for_others_and_all_leave_some_for_the_server() {
-        let descriptors = Descriptors::out_of(1200);
-        let held = [(); 3].map(|()| {
-            exhaust(&Allowance::new(&CAPS, &descriptors), &Purpose::Opening(Route::to(DESTINATION)))
-        });
-        assert_eq!(held.each_ref().map(Vec::len), [50, 50, 0]);
+    fn however_many_sandboxes_a_project_has_their_connections_leave_some_for_another() {
+        let opening = Purpose::Opening(Route::to(DESTINATION));
+        let short = [(2048, 1 << 40, "file descriptors"), (1 << 20, 1 << 30, "bytes of memory for buffers")];
+        for (open_files, memory, resource) in short {
+            let budget = Budget::new(open_files, memory);
+            let sandbox =
+                |project, name: u8| Allowance::new(&CAPS, budget.account(project).part(name.to_string()));
+            let _held: Vec<_> = (0..10).map(|name| exhaust(&sandbox("hog", name), &opening)).collect();
+            assert_eq!(sandbox("hog", 10).for_flow(&opening).unwrap_err(), Basis::Shortage(resource));
+            assert!(exhaust(&sandbox("victim", 0), &opening).len() > 10);
+        }
     }
 
     #[test]
     fn even_empty_packets_fill_the_queue() {
-        let allowance = Allowance::new(&CAPS, &Descriptors::out_of(1024));
+        let allowance = ample();
         let held: Vec<_> = iter::from_fn(|| allowance.for_packet(&[])).collect();
         assert_eq!(held.len(), MAX_QUEUED_BYTES / PACKET_OVERHEAD);
     }

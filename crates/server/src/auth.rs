@@ -13,10 +13,11 @@ use forkyard_wire::{ApiError, Code, Role};
 use serde::Deserialize;
 
 use self::revocable::revocable;
+use crate::connection::Connection;
 use crate::error::Failure;
 use crate::extract::Query;
 use crate::link::Journey;
-use crate::{Shared, drain};
+use crate::{Shared, body};
 
 /// The name that Vercel's clients use when they were given no project. It stands for the key's own.
 const ANY_PROJECT: &str = "vercel-sandbox-default-project";
@@ -45,6 +46,7 @@ pub struct Scope {
 pub async fn authenticate(
     State(control): State<Shared>,
     Extension(trail): Audited,
+    Extension(connection): Extension<Connection>,
     scope: Result<Query<Scope>, Failure>,
     request: Request,
     next: Next,
@@ -63,7 +65,8 @@ pub async fn authenticate(
     };
     trail.by(&project, &actor);
     // From here on, a refusal reaches even a caller who is still uploading.
-    let mut request = request.map(|body| drain::when_dropped(revocable(body, &actor)));
+    let account = control.budget.account(&project.id);
+    let (mut request, guard) = body::limit(request.map(|body| revocable(body, &actor)), &account);
 
     let Query(scope) = scope?;
     check_team(&project, "teamId", scope.team_id.as_deref())?;
@@ -75,14 +78,42 @@ pub async fn authenticate(
         actor.require(Role::Run)?;
     }
 
+    if gives_back(&request) {
+        connection.charge_or_use_reserve(&account)?;
+    } else {
+        connection.charge(&account)?;
+    }
+    if body::upload_timeout(&request).is_some() {
+        connection.charge_upload()?;
+    }
+
     let is_placed = request.extensions().get::<Journey>().is_some_and(|journey| journey.hops > 0);
     request.extensions_mut().insert(Project { is_placed, ..project });
     request.extensions_mut().insert(actor.clone());
     tokio::select! {
         biased;
         refusal = actor.revoked() => Err(refusal.into()),
-        response = next.run(request) => Ok(response.map(|body| revocable(body, &actor))),
+        response = next.run(request) => match guard.refusal() {
+            Some(refusal) => Err(refusal.into()),
+            None => Ok(response.map(|body| revocable(body, &actor))),
+        },
     }
+}
+
+/// Whether the request stops or deletes something, or is one by which clients find a sandbox in order to.
+fn gives_back(request: &Request) -> bool {
+    let path: Vec<_> = request.uri().path().split('/').skip(2).collect();
+    matches!(
+        (request.method().as_str(), path.as_slice()),
+        ("DELETE", _)
+            | ("POST", [.., "stop" | "kill"])
+            | (
+                "GET",
+                ["user" | "sandboxes"]
+                    | ["teams" | "projects" | "sandboxes", _]
+                    | ["sandboxes", "sessions", _]
+            )
+    )
 }
 
 pub fn check_team(project: &Project, field: &str, given: Option<&str>) -> Result<(), ApiError> {

@@ -81,6 +81,7 @@ fn status(code: Code) -> StatusCode {
         Code::SandboxStopped | Code::SandboxStreamClosed | Code::SnapshotNotFound => StatusCode::GONE,
         Code::CursorExpired => StatusCode::GONE,
         Code::PayloadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         Code::SandboxStopping | Code::SandboxSnapshotting | Code::SandboxUnresponsive => {
             StatusCode::UNPROCESSABLE_ENTITY
         }

@@ -9,11 +9,11 @@ use bytes::Bytes;
 use forkyard_control::Idempotency;
 use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
 use futures_util::{Stream, StreamExt};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
+use crate::body::declared_length;
 use crate::error::Failure;
 
 /// The private fields that mean something here. The clients' own are dropped.
@@ -32,14 +32,18 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
-        let bytes = match Limited::new(request.into_body(), MAX_JSON_BYTES).collect().await {
-            Ok(collected) => collected.to_bytes(),
-            Err(error) if error.is::<LengthLimitError>() => {
+        // Copied as it comes, since each small piece would otherwise keep a whole buffer alive.
+        let (declared, mut bytes) = (declared_length(request.headers()), Vec::new());
+        let mut chunks = request.into_body().into_data_stream();
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|error| ApiError::invalid("body", error))?;
+            if bytes.len() + chunk.len() > MAX_JSON_BYTES {
                 let message = format_args!("The `body` is larger than {MAX_JSON_BYTES} bytes.");
                 return Err(Code::PayloadTooLarge.because(message).into());
             }
-            Err(error) => return Err(ApiError::invalid("body", error).into()),
-        };
+            bytes.reserve_exact(declared.saturating_sub(bytes.len()));
+            bytes.extend_from_slice(&chunk);
+        }
         Ok(Self(parse(&bytes)?))
     }
 }

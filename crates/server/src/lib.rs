@@ -4,10 +4,13 @@
 mod arrival;
 mod audit;
 mod auth;
+mod body;
+mod connection;
 mod dashboard;
 mod drain;
 mod error;
 mod extract;
+mod idle;
 mod link;
 mod listen;
 mod mcp;
@@ -20,7 +23,7 @@ mod terminal;
 mod text;
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::extract::{OriginalUri, State};
 use axum::http::Method;
@@ -29,10 +32,12 @@ use axum::{Json, Router, middleware};
 use forkyard_control::Control;
 use forkyard_wire::{Code, Empty};
 use futures_util::future::OptionFuture;
+use http_body_util::BodyExt;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
 use crate::error::Failure;
+use crate::idle::IdleConnections;
 pub use crate::link::LinkTls;
 use crate::link::Links;
 pub use crate::listen::Listener;
@@ -53,6 +58,9 @@ pub struct Listeners {
 /// Takes new connections until the future is dropped.
 pub async fn serve(listeners: Listeners, public_url: Option<&str>, control: Arc<Control>) -> Infallible {
     let links = listeners.link.as_ref().map(|(_, tls)| Arc::new(Links::new(Arc::clone(&control), tls)));
+    // Each listener has its own part, so that a flood at one address closes no connection at another.
+    let others = [listeners.previews.is_some(), listeners.metrics.is_some(), listeners.link.is_some()];
+    let (count, division) = (1 + others.map(u64::from).iter().sum::<u64>(), control.budget.division());
     let site = |router: Option<Router>, previews| Site {
         control: Arc::clone(&control),
         api: router.map(TowerToHyperService::new),
@@ -60,6 +68,10 @@ pub async fn serve(listeners: Listeners, public_url: Option<&str>, control: Arc<
         public_url: public_url.map(Arc::from),
         links: links.clone(),
         is_link: false,
+        idle: Arc::new(IdleConnections::new(
+            division.new_connections / count,
+            division.idle_connections / count,
+        )),
     };
     let routes = router(Arc::clone(&control));
     let previews = listeners.previews.map(|listener| listener.serve(site(None, true)));
@@ -113,4 +125,20 @@ async fn no_route(OriginalUri(uri): OriginalUri) -> Failure {
 
 async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> Failure {
     Code::MethodNotAllowed.because(format_args!("The route {} does not take {method}.", uri.path())).into()
+}
+
+/// Ties the life of `kept` to the body's.
+fn keeping<B: http_body::Body>(
+    body: B,
+    kept: impl Send,
+) -> impl http_body::Body<Data = B::Data, Error = B::Error> {
+    body.map_err(move |error| {
+        let _kept = &kept;
+        error
+    })
+}
+
+/// Every lock here guards plain values that no panic leaves half-changed, so poison means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,7 +9,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use forkyard_control::{Keyboard, Screen, Seat, Shown};
 use forkyard_protocol::defuse;
@@ -21,8 +21,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::Shared;
 use crate::auth::Audited;
+use crate::connection::Connection;
 use crate::error::Failure;
 use crate::extract::{self, Path, Query};
+use crate::link;
 
 pub const ROUTE: &str = "/forkyard/v1/sessions/{sessionId}/terminal";
 
@@ -31,6 +33,8 @@ const START_PATIENCE: Duration = Duration::from_secs(60);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// How long a client has to answer a close, or to read the last output once its seat is lost.
 const LINGER: Duration = Duration::from_secs(10);
+
+const READ_BUFFER_BYTES: usize = 16 * 1024;
 
 const EXIT_NOT_FOUND: u8 = 127;
 const EXIT_KILLED: u8 = 137;
@@ -65,6 +69,7 @@ pub struct Token {
 pub async fn upgrade(
     State(control): State<Shared>,
     Extension(trail): Audited,
+    Extension(connection): Extension<Connection>,
     Path(session): Path<SessionId>,
     Query(Token { token }): Query<Token>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
@@ -72,14 +77,19 @@ pub async fn upgrade(
     let seat = control.take_seat(&session, &token).await?;
     trail.by_holder_of(&seat).await?;
     let upgrade = upgrade.map_err(|_| Code::BadRequest.because("This route takes only a WebSocket."))?;
-    Ok(upgrade.max_frame_size(MAX_JSON_BYTES).max_message_size(MAX_JSON_BYTES).on_upgrade(
+    connection.charge(&control.budget.account(seat.project()).part("terminals"))?;
+    connection.expect_messages();
+    let project = [(link::PROJECT, seat.project().to_string())];
+    let upgrade = upgrade.read_buffer_size(READ_BUFFER_BYTES);
+    let response = upgrade.max_frame_size(MAX_JSON_BYTES).max_message_size(MAX_JSON_BYTES).on_upgrade(
         |socket| async move {
             tokio::select! {
                 _ = converse(socket, &seat) => {}
                 () = async { seat.lost().await; sleep(LINGER).await } => {}
             }
         },
-    ))
+    );
+    Ok((project, response).into_response())
 }
 
 async fn converse(socket: WebSocket, seat: &Seat) -> Result<(), axum::Error> {

@@ -5,11 +5,15 @@
 //! settings. Packet switches divide their buffers in the same way, with what they call a dynamic threshold.
 //!
 //! [`room`] is the rule, for what is measured, such as bytes on a disk. [`Shares`] applies it to what is
-//! counted as it is taken, such as descriptors.
+//! counted as it is taken, such as slots. [`Budget`] divides the server's own descriptors and memory.
+
+mod budget;
 
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use crate::budget::{Account, Budget, Charge, Cost, Division};
 
 const WEIGHT: u64 = 9;
 
@@ -71,6 +75,16 @@ impl<K: Clone + Eq + Hash> Shares<K> {
         self.ledger().held_by(holder)
     }
 
+    /// How much more the holder may take just now.
+    pub fn room(&self, holder: &K) -> u64 {
+        let Shortage { held, free, .. } = self.shortage(holder);
+        room(held, free)
+    }
+
+    fn shortage(&self, holder: &K) -> Shortage {
+        self.ledger().shortage(holder)
+    }
+
     fn ledger(&self) -> MutexGuard<'_, Ledger<K>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -79,6 +93,12 @@ impl<K: Clone + Eq + Hash> Shares<K> {
 impl<K: Clone + Eq + Hash> Ledger<K> {
     fn held_by(&self, holder: &K) -> u64 {
         self.held.get(holder).copied().unwrap_or(0)
+    }
+
+    /// What a refusal of the holder would say.
+    fn shortage(&self, holder: &K) -> Shortage {
+        let free = self.capacity.saturating_sub(self.total);
+        Shortage { resource: self.resource, held: self.held_by(holder), free }
     }
 
     fn add(&mut self, holder: &K, amount: u64) {
@@ -100,9 +120,9 @@ impl<K: Clone + Eq + Hash> Ledger<K> {
 impl<K: Clone + Eq + Hash> Share<K> {
     pub fn grow(&mut self, amount: u64) -> Result<(), Shortage> {
         let mut ledger = self.shares.ledger();
-        let (held, free) = (ledger.held_by(&self.holder), ledger.capacity.saturating_sub(ledger.total));
-        if amount > room(held, free) {
-            return Err(Shortage { resource: ledger.resource, held, free });
+        let shortage = ledger.shortage(&self.holder);
+        if amount > room(shortage.held, shortage.free) {
+            return Err(shortage);
         }
         ledger.add(&self.holder, amount);
         self.amount += amount;

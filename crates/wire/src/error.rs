@@ -39,6 +39,7 @@ pub enum Code {
     /// A field or route of Vercel's that this server does not provide.
     NotSupported,
     PayloadTooLarge,
+    RequestTimeout,
     Unauthorized,
     Forbidden,
     NotFound,

@@ -38,23 +38,23 @@ impl Control {
         let reference = format!("{REPOSITORY}:{id}");
         let still = Arc::new(self.still(project, &Subject::Snapshot(id)).await?);
         let config = self.image_config(&still.machine).await?;
-        let (mut rehearsal, mut tally) = (self.pack_layer(&still).await?, Tally::default());
+        let (mut rehearsal, mut tally) = (self.pack_layer(project, &still).await?, Tally::default());
         while let Some(bytes) = rehearsal.try_next().await? {
             tally.add(&bytes);
         }
         let layer = tally.finish();
         let Envelope { head, tail } = Envelope::new(&layer, &config, &reference);
         let size = layer.size + (head.len() + tail.len()) as u64;
-        let layer = verified(self.pack_layer(&still).await?, layer, "export the snapshot");
+        let layer = verified(self.pack_layer(project, &still).await?, layer, "export the snapshot");
         let [head, tail] = [head, tail].map(|bytes| stream::iter([Ok(Bytes::from(bytes))]));
         Ok(Export { size, bytes: head.chain(layer).chain(tail).boxed() })
     }
 
-    async fn pack_layer(self: &Arc<Self>, still: &Arc<Still>) -> Result<Download> {
+    async fn pack_layer(self: &Arc<Self>, project: &Project, still: &Arc<Still>) -> Result<Download> {
         self.start_tool(
             Tool::Browse { view: view(still) },
             &Browse::Layer { max_bytes: self.max_download_bytes() },
-            Arc::clone(still),
+            (Arc::clone(still), self.slots.permit(&project.id)?),
         )
         .download()
         .await

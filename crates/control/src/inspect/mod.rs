@@ -69,7 +69,7 @@ impl Control {
         let from = query.from.as_deref().map(|text| subject("from", text)).transpose()?;
         let to = subject("to", &query.to)?;
         let path = query.path.as_deref().map(path::parse).transpose()?;
-        let turn = self.tool_turns.take(&project.id).await;
+        let turn = (self.tool_turns.take(&project.id).await, self.slots.permit(&project.id)?);
         let after = self.still(project, &to).await?;
         let before = match &from {
             Some(from) => Some(self.still_from_anywhere(project, from).await?),
@@ -93,7 +93,7 @@ impl Control {
         question: impl FnOnce(Name) -> Browse,
     ) -> Result<Output> {
         let path = path.map(path::parse).transpose()?;
-        let turn = self.tool_turns.take(&project.id).await;
+        let turn = (self.tool_turns.take(&project.id).await, self.slots.permit(&project.id)?);
         let still = self.still(project, subject).await?;
         let question = question(path::resolve(&still.machine.cwd, path));
         Ok(self.start_tool(Tool::Browse { view: view(&still) }, &question, (still, turn)))

@@ -137,6 +137,7 @@ impl Site {
 fn unavailable(basis: Basis) -> Refusal {
     let problem = match basis {
         Basis::ConnectionCap => "The sandbox has too many requests under way.",
+        Basis::Shortage(_) => "The project is at its share of the server's memory for buffers.",
         _ => "The rules have just changed. Send the request again.",
     };
     Refusal(StatusCode::SERVICE_UNAVAILABLE, problem.to_owned())

@@ -24,6 +24,8 @@ pub enum Basis {
     DeniedRange,
     ConnectionCap,
     LookupCap,
+    /// The project is at its share of this resource of the server's.
+    Shortage(&'static str),
 }
 
 /// Whether traffic may go to `address`. `name` is given only if the traffic and the address are both its.
@@ -77,6 +79,7 @@ impl fmt::Display for Basis {
             Self::Domain(pattern) => return write!(formatter, "domain {pattern}"),
             Self::Subnet(subnet) => return write!(formatter, "subnet {subnet}"),
             Self::DeniedSubnet(subnet) => return write!(formatter, "denied subnet {subnet}"),
+            Self::Shortage(resource) => return write!(formatter, "project's share of {resource}"),
             Self::AllowAll => "allow-all",
             Self::DenyAll => "deny-all",
             Self::Unlisted => "not in the policy",

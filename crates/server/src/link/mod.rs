@@ -2,6 +2,8 @@
 //!
 //! Every request is first tried where it arrives. If the answer is a [`Detour`], the request goes as it came,
 //! key and all, to the other node, which judges it afresh. So a link vouches only for where a request arrived.
+//!
+//! Both nodes charge the request to its project, so a link is no way around a project's share.
 
 mod pool;
 mod replay;
@@ -16,17 +18,23 @@ use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use forkyard_control::Control;
 use forkyard_wire::{Code, NodeId, hop};
-use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use self::pool::{Pool, Undelivered};
-use self::replay::Replay;
+pub use self::replay::Replay;
 pub use self::tls::LinkTls;
+use crate::connection::Connection;
 use crate::error::Failure;
+use crate::keeping;
 
 const JOURNEY: HeaderName = HeaderName::from_static("forkyard-journey");
+/// In the reply that opens a terminal. Only the sandbox's node can tell whose a token is.
+pub const PROJECT: HeaderName = HeaderName::from_static("forkyard-project");
+/// How many requests whose project is not known yet may be on their way to other nodes.
+const MAX_UNCHARGED: usize = 32;
 /// A sandbox can move while its request is on the way, but not this often.
 const MAX_HOPS: u8 = 4;
 
@@ -48,6 +56,7 @@ pub struct Journey {
 pub struct Links {
     control: Arc<Control>,
     pool: Pool,
+    uncharged: Semaphore,
 }
 
 impl Journey {
@@ -59,24 +68,31 @@ impl Journey {
 
 impl Links {
     pub fn new(control: Arc<Control>, tls: &LinkTls) -> Self {
-        Self { control, pool: Pool::new(Arc::clone(&tls.client)) }
+        Self { control, pool: Pool::new(Arc::clone(&tls.client)), uncharged: Semaphore::new(MAX_UNCHARGED) }
     }
 
     pub async fn answer<F: Future<Output = Response>>(
         &self,
         request: Request,
+        connection: &Connection,
         journey: Journey,
         here: impl Fn(Request) -> F,
     ) -> Response {
         let (head, body) = request.into_parts();
         let (replay, mut unreachable) = (Replay::new(body), None);
-        let mut response = here(Request::from_parts(head.clone(), replay.body())).await;
+        let again = || Request::from_parts(head.clone(), replay.body());
+        let try_here = || {
+            let mut request = again();
+            request.extensions_mut().insert(replay.clone());
+            here(request)
+        };
+        let mut response = try_here().await;
         while let Some(Detour(node)) = response.extensions().get().cloned()
             && journey.hops < MAX_HOPS
             && unreachable.as_ref() != Some(&node)
             && replay.is_whole()
         {
-            match self.send(&node, Request::from_parts(head.clone(), replay.body()), journey, &replay).await {
+            match self.send(&node, again(), connection, journey, &replay).await {
                 Ok(answer) => return answer,
                 Err(Undelivered::Cut) if reaches_a_command(&head) => {
                     let message =
@@ -88,7 +104,7 @@ impl Links {
                 Err(Undelivered::Unsent) if unreachable.is_none() => {
                     self.control.avoid(&node);
                     unreachable = Some(node);
-                    response = here(Request::from_parts(head.clone(), replay.body())).await;
+                    response = try_here().await;
                 }
                 Err(Undelivered::Unsent) => break,
             }
@@ -101,6 +117,7 @@ impl Links {
         &self,
         node: &NodeId,
         mut request: Request,
+        connection: &Connection,
         journey: Journey,
         replay: &Replay,
     ) -> Result<Response, Undelivered> {
@@ -113,8 +130,14 @@ impl Links {
         *request.version_mut() = Version::HTTP_11;
 
         let relay = self.control.begin_relay();
+        let _turn = if connection.is_charged() { None } else { self.uncharged.acquire().await.ok() };
         let mut response = self.pool.send(node, &peer, request).await?;
         replay.forget();
+        if let Some(project) = response.headers().get(PROJECT).and_then(|project| project.to_str().ok())
+            && let Err(refusal) = connection.charge(&self.control.budget.account(project).part("terminals"))
+        {
+            return Ok(Failure(refusal).into_response());
+        }
         let caller_side = caller_side.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
         hop::end(response.headers_mut(), caller_side.is_some());
         if let Some(caller_side) = caller_side {
@@ -126,11 +149,7 @@ impl Links {
                 tokio::io::copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(owner)).await.ok()
             }));
         }
-        let held = move |error| {
-            let _relay = &relay;
-            error
-        };
-        Ok(response.map(|body| Body::new(body.map_err(held))))
+        Ok(response.map(|body| Body::new(keeping(body, relay))))
     }
 }
 

@@ -1,7 +1,7 @@
 //! A request's body that can be read again from its start, if no more than a JSON body's worth has been read.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use axum::body::Body;
@@ -9,13 +9,15 @@ use bytes::Bytes;
 use forkyard_wire::MAX_JSON_BYTES;
 use http_body::Frame;
 
+use crate::lock;
+
+#[derive(Clone)]
 pub struct Replay(Arc<Mutex<Tape>>);
 
 struct Tape {
     rest: Body,
-    /// All that has been read, while `is_whole`.
-    chunks: Vec<Bytes>,
-    bytes: usize,
+    /// All that has been read, while `is_whole`. It is a copy, since each small piece would keep a whole buffer alive.
+    read: Vec<u8>,
     is_whole: bool,
     /// Only the latest reader gets anything.
     readers: u32,
@@ -24,12 +26,12 @@ struct Tape {
 struct Reader {
     tape: Arc<Mutex<Tape>>,
     number: u32,
-    next_chunk: usize,
+    offset: usize,
 }
 
 impl Replay {
     pub fn new(rest: Body) -> Self {
-        Self(Arc::new(Mutex::new(Tape { rest, chunks: Vec::new(), bytes: 0, is_whole: true, readers: 0 })))
+        Self(Arc::new(Mutex::new(Tape { rest, read: Vec::new(), is_whole: true, readers: 0 })))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -41,7 +43,7 @@ impl Replay {
         let mut tape = lock(&self.0);
         tape.readers += 1;
         let number = if tape.is_whole { tape.readers } else { 0 };
-        Body::new(Reader { tape: Arc::clone(&self.0), number, next_chunk: 0 })
+        Body::new(Reader { tape: Arc::clone(&self.0), number, offset: 0 })
     }
 
     /// There will be no further reader.
@@ -58,36 +60,33 @@ impl http_body::Body for Reader {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let Self { tape, number, next_chunk } = self.get_mut();
+        let Self { tape, number, offset } = self.get_mut();
         let mut tape = lock(tape);
         if *number != tape.readers {
             return Poll::Ready(Some(Err(axum::Error::new("the body has gone to another node"))));
         }
-        if let Some(chunk) = tape.chunks.get(*next_chunk) {
-            *next_chunk += 1;
-            return Poll::Ready(Some(Ok(Frame::data(chunk.clone()))));
+        if *offset < tape.read.len() {
+            let missed = Bytes::copy_from_slice(&tape.read[*offset..]);
+            *offset = tape.read.len();
+            return Poll::Ready(Some(Ok(Frame::data(missed))));
         }
         let frame = ready!(Pin::new(&mut tape.rest).poll_frame(context));
         let chunk = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
-        tape.bytes += chunk.map_or(0, Bytes::len);
-        tape.is_whole &= tape.bytes <= MAX_JSON_BYTES && !matches!(frame, Some(Err(_)));
+        let chunk = chunk.map_or(&[][..], Bytes::as_ref);
+        tape.is_whole &= tape.read.len() + chunk.len() <= MAX_JSON_BYTES && !matches!(frame, Some(Err(_)));
         if tape.is_whole {
-            tape.chunks.extend(chunk.cloned());
+            tape.read.extend_from_slice(chunk);
         } else {
-            tape.chunks.clear();
+            tape.read = Vec::new();
         }
-        *next_chunk = tape.chunks.len();
+        *offset = tape.read.len();
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
         let tape = lock(&self.tape);
-        self.number == tape.readers && self.next_chunk == tape.chunks.len() && tape.rest.is_end_stream()
+        self.number == tape.readers && self.offset == tape.read.len() && tape.rest.is_end_stream()
     }
-}
-
-fn lock(tape: &Mutex<Tape>) -> MutexGuard<'_, Tape> {
-    tape.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -5,22 +5,28 @@ mod headers;
 mod problem;
 mod relay;
 
+use std::net::{IpAddr, Ipv6Addr};
+
 use axum::extract::Request;
 use axum::http::header::{CACHE_CONTROL, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, Method};
 use axum::response::{IntoResponse, Redirect, Response};
 use forkyard_control::{Control, Preview};
 use forkyard_wire::PREVIEW_ENTRANCE;
+use http_body::Body as _;
 
 use self::headers::Visitor;
 pub use self::problem::Problem;
 use crate::arrival::{Arrival, PreviewName};
+use crate::connection::Connection;
 use crate::drain;
+use crate::link::Replay;
 
 pub async fn answer(
     control: &Control,
     name: &PreviewName,
     arrival: &Arrival,
+    connection: &Connection,
     request: Request,
 ) -> Result<Response, Problem> {
     let mut request = request.map(drain::when_dropped);
@@ -42,8 +48,23 @@ pub async fn answer(
     let passes = cookies::take_passes(request.headers_mut());
     let admission =
         control.admit_visitor(preview, passes.iter().map(String::as_str)).ok_or(Problem::NeedsLink)?;
-    let (guest, over) = control.visit(admission).await?;
+    let network = network_of(arrival.peer);
+    let account = control.budget.account(admission.project()).part(network.to_string());
+    connection.charge(&account).or(Err(Problem::Busy))?;
+    if !request.body().is_end_stream() {
+        connection.charge_upload().or(Err(Problem::Busy))?;
+    }
+    let (guest, over) = control.visit(admission, network).await?;
+    request.extensions_mut().remove().iter().for_each(Replay::forget);
     relay::exchange(request, &visitor, guest, over).await
+}
+
+/// What tells visitors apart. One with IPv6 can choose the second half of its address.
+fn network_of(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(_) => address,
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+    }
 }
 
 /// Trades a link for a cookie, and leaves the link's address at once, so that no page can read it.

@@ -61,9 +61,11 @@ impl IntoResponse for Problem {
                 (Status::FORBIDDEN, "SANDBOX_PRIVATE", "This preview answers only its own pages.")
             }
             Self::Stopped => (Status::GONE, "SANDBOX_STOPPED", "The sandbox has stopped."),
-            Self::Busy => {
-                (Status::TOO_MANY_REQUESTS, "SANDBOX_BUSY", "The sandbox has too many connections.")
-            }
+            Self::Busy => (
+                Status::TOO_MANY_REQUESTS,
+                "SANDBOX_BUSY",
+                "The sandbox or its project has too many connections.",
+            ),
             Self::NotListening => (
                 Status::BAD_GATEWAY,
                 "SANDBOX_NOT_LISTENING",

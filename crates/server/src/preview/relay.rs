@@ -11,7 +11,6 @@ use axum::http::{StatusCode, Uri, Version};
 use axum::response::Response;
 use forkyard_wire::hop;
 use futures_util::future::BoxFuture;
-use http_body_util::BodyExt;
 use hyper::client::conn::http1;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -22,6 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Problem;
 use super::headers::{self, Visitor};
+use crate::keeping;
 
 /// The most for a response's status line and headers together, and the most headers.
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -78,17 +78,6 @@ pub async fn exchange(
     carrier.detach();
     headers::towards_visitor(response.headers_mut(), true);
     Ok(response.map(|_| Body::empty()))
-}
-
-/// Ties the life of `kept` to the body's.
-fn keeping<B: http_body::Body>(
-    body: B,
-    kept: impl Send,
-) -> impl http_body::Body<Data = B::Data, Error = B::Error> {
-    body.map_err(move |error| {
-        let _kept = &kept;
-        error
-    })
 }
 
 /// Copies both ways between the two sides of a WebSocket.

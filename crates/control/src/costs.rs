@@ -1,0 +1,24 @@
+//! What the things that a project keeps open cost the server, and how much the server has.
+
+use forkyard_share::{Budget, Cost, Shortage};
+use forkyard_wire::{ApiError, Code};
+use rustix::process::{Resource, getrlimit};
+
+/// Its socket, and a file or a download at a time.
+pub const SANDBOX: Cost = Cost { descriptors: 2, bytes: 64 << 10 };
+
+/// Its spool file, the output that is on its way there, and its arguments.
+pub fn command(args: &[String]) -> Cost {
+    let args: usize = args.iter().map(|arg| size_of::<String>() + arg.len()).sum();
+    Cost { descriptors: 1, bytes: (256 << 10) + args as u64 }
+}
+
+pub fn budget() -> Budget {
+    let host = rustix::system::sysinfo();
+    let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Budget::new(open_files, host.totalram.saturating_mul(host.mem_unit.into()))
+}
+
+pub fn no_capacity(shortage: Shortage) -> ApiError {
+    Code::NoCapacity.because(shortage)
+}
