@@ -10,6 +10,7 @@ mod audit;
 mod clock;
 mod cluster;
 mod command;
+mod costs;
 mod drives;
 mod egress;
 mod engines;
@@ -58,6 +59,7 @@ pub use access::{Actor, Issuers, new_admin_key};
 pub use audit::{Attempt, OpenTrail, Trail};
 pub use cluster::{ClusterAccess, ClusterKey, Moved, NODE_FILE, NodeConfig, Peer};
 pub use command::{CommandHandle, Output};
+pub use costs::no_capacity;
 pub use egress::save_transfers;
 pub use error::{Error, Result};
 pub use events::Feed;
@@ -142,6 +144,7 @@ pub struct Control {
     gateway: Gateway,
     egress: Egress,
     images: Images,
+    pub budget: forkyard_share::Budget,
     slots: Slots,
     prepared: Prepared,
     access: Access,
@@ -198,7 +201,10 @@ impl Control {
         let (taken, epoch) = keeper.slots().await?;
         let [tun, listener] = keeper.open_gateway().await?;
         let gateway = Gateway::start(tun, listener, config.gateway.clone()).during("start the gateway")?;
+        let budget = costs::budget();
         let control = Arc::new(Self {
+            slots: Slots::new(budget.clone(), config.prepared),
+            budget,
             access: Access::new(&config, &store)?,
             audit: Audit::default(),
             couriers: Couriers::new(&store),
@@ -214,7 +220,6 @@ impl Control {
             gateway,
             egress: Egress::new(&store),
             images: Images::new(&store),
-            slots: Slots::new(),
             live: Mutex::default(),
             sandbox_locks: ClusterLocks::new("sandbox", &store),
             snapshot_locks: ClusterLocks::new("snapshot", &store),

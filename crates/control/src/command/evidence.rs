@@ -22,6 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(5);
 impl Control {
     /// Gives nothing once the session has begun to stop.
     pub(crate) async fn take_reading(&self, live: &Live) -> Option<Reading> {
+        live.shared_reading(Duration::ZERO, self.read_gauges(live)).await
+    }
+
+    async fn read_gauges(&self, live: &Live) -> Option<Reading> {
         let gauges = timeout(PATIENCE, self.keeper.gauge(live.slot, volume(&live.id))).await.ok()?;
         let (load, disk) = live.is_running().then(|| log_failure(gauges))??;
         let load = Load { cpu_ms: load.cpu_ms.saturating_sub(live.idle_cpu_ms), ..load };
@@ -34,7 +38,7 @@ impl Control {
             let pause = age.max(FIRST_READING);
             sleep(pause).await;
             age += pause;
-            readings.extend(self.take_reading(live).await);
+            readings.extend(live.shared_reading(pause / 4, self.read_gauges(live)).await);
         }
     }
 }

@@ -60,17 +60,18 @@ impl Control {
         let path = self.spool_path(&live.id, &record.id);
         let (progress, receiver) =
             watch::channel(Progress { record: record.clone(), stored, latest: Bytes::new() });
+        let charge = live.count_command(&args);
         let handle = CommandHandle::new(receiver, args, Arc::clone(&path));
         lock(&live.commands).insert(record.id.clone(), handle.clone());
         let (control, spool) = (Arc::clone(self), Spool::new(path));
         live.followers
-            .spawn(Follower { control, live: Arc::clone(live), record, spool, stored, progress }.run());
+            .spawn(Follower { control, live: Arc::clone(live), record, spool, stored, progress }.run(charge));
         handle
     }
 }
 
 impl Follower {
-    async fn run(mut self) {
+    async fn run(mut self, _charge: forkyard_share::Charge) {
         let (control, live, mut readings) = (Arc::clone(&self.control), Arc::clone(&self.live), Vec::new());
         let copied = tokio::select! {
             copied = self.copy() => copied,

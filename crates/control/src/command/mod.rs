@@ -84,6 +84,7 @@ impl Control {
         };
         self.to_the_end(|control| async move {
             let _pass = live.enter().await?;
+            let _room = live.admit_command(&spawn.args)?;
             // On record first, so that no command runs that a restarted server would not know of.
             let effect = Effect { sessions: Vec::new(), command: Some(record.id.clone()) };
             control

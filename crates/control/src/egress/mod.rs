@@ -140,10 +140,12 @@ impl Control {
         // A change to the project's rules either comes before this, or finds the session among the live.
         let _unchanging = self.egress.project_locks.shared(session.project.clone()).await;
         let project = self.project_rules_while_locked(&session.project).await?;
-        let link = self.gateway.attach(session.slot, rules, project, authority, Arc::new(owner));
+        self.slots.count(session.slot, &session.project);
+        let account = self.budget.account(&session.project);
+        let link = self.gateway.attach(session.slot, rules, project, authority, Arc::new(owner), &account);
         link.carry_over(earlier);
         self.egress.saver.call_once(|| drop(tokio::spawn(transfer::keep_saving(Arc::downgrade(self)))));
-        let live = Arc::new(Live::new(session, agent, link, journal));
+        let live = Arc::new(Live::new(session, agent, link, journal, &account));
         lock(&self.live).insert(session.id.clone(), Arc::clone(&live));
         live.followers.spawn(Arc::clone(self).keep_sampling(Arc::clone(&live), session.started_at));
         Ok(live)

@@ -94,6 +94,9 @@ fn open_up(denial: &Connection) -> String {
         "connection cap" | "lookup cap" => {
             return "Run it once more with fewer requests at a time.".to_owned();
         }
+        rule if rule.starts_with("project's share") => {
+            return "Run it once more when the project has fewer connections and commands open.".to_owned();
+        }
         "ceiling" => "ask an admin to add it to the project's network ceiling",
         "denied range" => "ask the operator to open its range with --egress-allow",
         _ => "allow it in the sandbox's network policy",

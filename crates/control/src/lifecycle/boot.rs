@@ -101,6 +101,7 @@ impl Control {
     ) -> Result<(SessionRecord, Option<Agent>)> {
         let mut machine = source.map_or(&sandbox.machine, |source| &source.machine).clone();
         let (engine, vcpus) = (sandbox.settings.engine.max(project.minimum_engine), sandbox.settings.vcpus);
+        let permit = self.slots.permit(&project.id)?;
         let is_blank = source.is_none() && machine.authority.is_none() && sandbox.mounts.is_empty();
         let spare = if is_blank { self.take_spare(Shape::of(&machine, engine, vcpus)).await } else { None };
         if let Some(spare) = &spare {
@@ -110,6 +111,7 @@ impl Control {
             Some(spare) => (spare.session.clone(), spare.slot),
             None => (SessionId::random(), self.slots.take()?),
         };
+        self.slots.assign(slot, permit);
         let now = clock::unique();
         let session = SessionRecord {
             id,
