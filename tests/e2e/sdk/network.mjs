@@ -45,6 +45,7 @@ export function testNetwork({ test, major, sandbox: shared, runners }) {
   test("terminals", async () => {
     for (const session of await sessions()) {
       const { url, token } = await session.openInteractive();
+      assert.equal(new URL(url).host, new URL(process.env.FORKYARD_URL).host);
       const socket = new WebSocket(`${url}?token=${encodeURIComponent(token)}`);
       let screen = "";
       socket.on("message", (data) => (screen += data));
