@@ -44,6 +44,16 @@ test("keys, Ctrl-C and changes of size reach the guest's shell", async () => {
   assert.equal(await status(), 6);
 });
 
+test("the shell writes a history file only if it is given one", async () => {
+  for (const words of ["shell box", "shell box -e HISTFILE=/tmp/asked_history"]) {
+    const { type, printed, status } = await open(words);
+    await printed(/\$ $/);
+    type("KEY=hunter2; exit 3\r");
+    assert.equal(await status(), 3);
+  }
+  assert.equal(await text("exec", "box", "sh", "-c", "grep -rl hunter2 ~ /tmp"), "/tmp/asked_history");
+});
+
 test("a signal hangs up, and a stop under it is a failure", async () => {
   const script = `sh -c 'trap "touch /tmp/hung-up; exit" HUP; echo ready; while sleep 0.05; do :; done; sleep 600'`;
   const signalled = await open(`shell box ${script}`);

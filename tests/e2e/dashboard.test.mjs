@@ -190,7 +190,7 @@ test("what is typed in the terminal is left in no file, by its shell or by those
   const sandbox = await createSandbox(context, server);
   const page = await visit(context, { sandbox: sandbox.name, tab: "terminal" });
   const screen = await openShell(page);
-  for (const [round, start] of ["true", "bash", "sudo -i"].entries()) {
+  for (const [round, start] of ["true", "bash", "sudo su -"].entries()) {
     await page.keyboard.type(`${start}\nKEY=hunter2; echo typed$((${round} + 40))\n`);
     await see(screen, `typed4${round}`);
   }
@@ -199,7 +199,8 @@ test("what is typed in the terminal is left in no file, by its shell or by those
   const { changes } = await server.call("GET", "/forkyard/v1/diff", {
     query: { to: `sandbox:${sandbox.name}` },
   });
-  assert.doesNotMatch(JSON.stringify(changes), /hunter2|_history/);
+  const telling = changes.filter(({ path, patch }) => path.includes("history") || patch?.includes("hunter2"));
+  assert.deepEqual(telling, []);
 });
 
 /** Puts copies of a stopped sandbox on record as its forks, named `copy-00001` and so on. */
