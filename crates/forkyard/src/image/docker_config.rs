@@ -61,12 +61,15 @@ fn login_in(text: &str, registry: &str) -> anyhow::Result<Option<Login>> {
     let text = text.trim_start_matches('\u{feff}').trim();
     let config: Config = if text.is_empty() { Config::default() } else { parse(text.as_bytes())? };
     let is_wanted = |key: &str| registry_name("registry", key).is_ok_and(|name| name == registry);
+    let helper = config.cred_helpers.iter().find(|(key, _)| is_wanted(key));
+    if let Some((key, helper)) = helper.filter(|(_, helper)| !helper.is_empty()) {
+        return ask_helper(helper, key);
+    }
     let entry = config.auths.iter().find(|(key, _)| is_wanted(key));
     let in_file = entry.map(|(_, entry)| entry.login()).transpose()?.flatten();
-    match config.cred_helpers.iter().find(|(key, _)| is_wanted(key)) {
-        Some((key, helper)) if !helper.is_empty() => return ask_helper(helper, key),
-        None if !config.creds_store.is_empty() => {}
-        _ => return Ok(in_file),
+    // A helper without a name stands for the file.
+    if helper.is_some() || config.creds_store.is_empty() {
+        return Ok(in_file);
     }
     let usual_key = if registry == DOCKER_HUB { DOCKER_HUB_KEY } else { registry };
     match ask_helper(&config.creds_store, entry.map_or(usual_key, |(key, _)| key)) {
