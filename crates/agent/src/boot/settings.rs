@@ -5,6 +5,7 @@ use std::path::Path;
 
 use forkyard_protocol::{GATEWAY_ADDRESS, HOSTNAME};
 use memchr::memmem;
+use rustix::fs::Advice;
 
 use crate::root::Root;
 
@@ -77,7 +78,12 @@ fn current(root: &Root, path: &str) -> Option<Vec<u8>> {
 
 /// A sandbox with a stale setting is of more use than one that does not start, so this cannot fail.
 fn store(root: &Root, path: &str, parts: &[&[u8]]) {
-    let _ = root.replace_file(Path::new(path), |file| parts.iter().try_for_each(|part| file.write_all(part)));
+    let _ = root.replace_file(Path::new(path), |file| {
+        parts.iter().try_for_each(|part| file.write_all(part))?;
+        // This starts writing it out, so that the disk does not get its name half a minute before its bytes.
+        let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
+        Ok(())
+    });
 }
 
 fn has_host(hosts: &str, address: &str, name: &str) -> bool {

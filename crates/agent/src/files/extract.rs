@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use forkyard_protocol::agent::{Extract, RefusalKind};
 
-use super::place;
+use super::place::Batch;
 use crate::archive::{Archive, Kind, Member, gunzip};
 use crate::refusal::{Result, cannot_file, invalid, refuse};
 
@@ -22,15 +22,22 @@ const SETGID: u32 = 0o2000;
 pub fn extract(request: &Extract, input: impl BufRead) -> Result<()> {
     let mut archive = Archive::new(gunzip(input), request.max_bytes);
     let mut extraction = Extraction { directory: PathBuf::from(&request.directory), ..Extraction::default() };
-    while let Some(member) = archive.next_member()? {
-        extraction.add(&member, &mut archive)?;
-    }
+    let mut add_all = || {
+        while let Some(member) = archive.next_member()? {
+            extraction.add(&member, &mut archive)?;
+        }
+        Ok(())
+    };
+    let added = add_all();
+    // The files before a failure are whole.
+    extraction.batch.publish().and(added)?;
     extraction.lock_directories()
 }
 
 #[derive(Default)]
 struct Extraction {
     directory: PathBuf,
+    batch: Batch,
     /// The directory of the last entry, which is known to exist.
     last_parent: PathBuf,
     /// New directories whose modes would keep us from filling them.
@@ -49,12 +56,13 @@ impl Extraction {
             |what| invalid(format_args!("{} is {what}, which cannot be uploaded", member.path.display()));
         match &member.kind {
             Kind::File { size } => {
-                place::file(&path, *size, member.mode, |file| archive.copy_to(file, &path))
+                self.batch.file(&path, *size, member.mode, |file| archive.copy_to(file, &path))
             }
             Kind::Directory => self.add_directory(path, member.mode),
-            Kind::Symlink(target) => place::link(&path, |link| symlink(target, link)),
+            Kind::Symlink(target) => self.batch.link(&path, |link| symlink(target, link)),
             Kind::HardLink(target) => {
-                place::link(&path, |link| fs::hard_link(self.directory.join(target), link))
+                self.batch.publish()?;
+                self.batch.link(&path, |link| fs::hard_link(self.directory.join(target), link))
             }
             Kind::Fifo => Err(unsupported("a FIFO")),
             Kind::Device => Err(unsupported("a device node")),

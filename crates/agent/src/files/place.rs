@@ -1,9 +1,12 @@
 //! Puts files and links in place so that a failure midway leaves what was there before.
+//!
+//! A power cut is such a failure too. A filesystem may write a name to the disk long before the bytes that go
+//! with it, so a file takes its name only once it has been synced. Files are synced in batches.
 
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Seek};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
@@ -11,8 +14,12 @@ use rustix::io::Errno;
 
 use crate::refusal::{Result, cannot_file};
 
-/// A new file up to this size is written under its own name, which saves a rename for most of a source tree.
-const SMALL_FILE_BYTES: u64 = 64 * 1024;
+/// Each file of a batch stays open, within the usual limit of 1,024 descriptors.
+const BATCH_FILES: usize = 900;
+/// Until a batch is published, the files that it replaces take room too.
+const BATCH_BYTES: u64 = 16 * 1024 * 1024;
+/// More files than this are synced sooner together, although that waits for other sandboxes' writes.
+const MOST_SYNCED_SINGLY: usize = 32;
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
 
@@ -27,56 +34,118 @@ pub fn open_regular(path: &Path, flags: OFlags) -> io::Result<File> {
     }
 }
 
-/// Makes `path`, or the target of a link there, a file of `size` bytes that `fill` writes.
-pub fn file(path: &Path, size: u64, mode: u32, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    let failed = cannot_file("write", path);
-    let mode = Permissions::from_mode(mode);
-    if size <= SMALL_FILE_BYTES
-        && let Ok((mut file, draft)) = Draft::file(path.to_owned())
-    {
-        fill(&mut file)?;
-        return file.set_permissions(mode).map(|()| draft.keep()).map_err(failed);
-    }
-
-    let target = follow_links(path).map_err(&failed)?;
-    // A file may be writable although its directory is not, or is sticky. Its mode is then not ours to set.
-    let overwrite = |denied: io::Error| match denied.kind() {
-        ErrorKind::PermissionDenied if target.exists() => {
-            open_regular(&target, OFlags::WRONLY | OFlags::TRUNC)
-        }
-        _ => Err(denied),
-    };
-    let (mut file, draft) = match Draft::file(beside(&target)) {
-        Ok(drafted) => drafted,
-        Err(error) => {
-            let mut file = overwrite(error).map_err(failed)?;
-            fill(&mut file)?;
-            let _ = file.set_permissions(mode);
-            return Ok(());
-        }
-    };
-    fill(&mut file)?;
-    file.set_permissions(mode).map_err(&failed)?;
-    let installed = fs::rename(&draft.0, &target).or_else(|error| {
-        let mut existing = overwrite(error)?;
-        file.rewind()?;
-        io::copy(&mut file, &mut existing).map(drop)
-    });
-    installed.map_err(failed)
+/// Files that are whole, and have yet to take their names.
+#[derive(Default)]
+pub struct Batch {
+    staged: Vec<Staged>,
+    bytes: u64,
 }
 
-/// Makes `path` the link that `create` makes, in place of anything there but a directory.
-pub fn link(path: &Path, create: impl Fn(&Path) -> io::Result<()>) -> Result<()> {
-    let replace = || {
-        let name = beside(path);
-        create(&name)?;
-        fs::rename(&Draft(name).0, path)
-    };
-    match create(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => replace(),
-        result => result,
+struct Staged {
+    file: File,
+    draft: Draft,
+    target: PathBuf,
+    /// As the caller named it.
+    path: PathBuf,
+}
+
+impl Batch {
+    /// Makes `path`, or the target of a link there, a file of `size` bytes that `fill` writes.
+    pub fn file(
+        &mut self,
+        path: &Path,
+        size: u64,
+        mode: u32,
+        fill: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<()> {
+        if self.staged.len() == BATCH_FILES || self.bytes.saturating_add(size) > BATCH_BYTES {
+            self.publish()?;
+        }
+        let (failed, mode) = (cannot_file("write", path), Permissions::from_mode(mode));
+        let target = follow_links(path).map_err(&failed)?;
+        match Draft::file(beside(&target)) {
+            Ok((mut file, draft)) => {
+                fill(&mut file)?;
+                file.set_permissions(mode).map_err(failed)?;
+                self.bytes += size;
+                self.staged.push(Staged { file, draft, target, path: path.to_owned() });
+                Ok(())
+            }
+            Err(error) => {
+                let mut file = overwrite(&target, error).map_err(&failed)?;
+                fill(&mut file)?;
+                // Its mode may not be ours to set.
+                let _ = file.set_permissions(mode);
+                file.sync_all().map_err(failed)
+            }
+        }
     }
-    .map_err(cannot_file("create the link", path))
+
+    /// Makes `path` the link that `create` makes, in place of anything there but a directory.
+    pub fn link(&mut self, path: &Path, create: impl Fn(&Path) -> io::Result<()>) -> Result<()> {
+        if self.staged.iter().any(|staged| staged.target.as_os_str() == path.as_os_str()) || path.is_symlink()
+        {
+            self.publish()?;
+        }
+        let replace = || {
+            let name = beside(path);
+            create(&name)?;
+            fs::rename(&Draft(name).0, path)
+        };
+        match create(path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => replace(),
+            result => result,
+        }
+        .map_err(cannot_file("create the link", path))
+    }
+
+    /// Gives the files their names. Both are on the disk when this returns.
+    pub fn publish(&mut self) -> Result<()> {
+        let mut staged = std::mem::take(self).staged;
+        sync(&staged)?;
+        staged
+            .iter_mut()
+            .try_for_each(|staged| staged.install().map_err(cannot_file("write", &staged.path)))?;
+        sync(&staged)
+    }
+}
+
+impl Staged {
+    fn install(&mut self) -> io::Result<()> {
+        let Err(error) = fs::rename(&self.draft.0, &self.target) else {
+            self.draft.0.clear();
+            return Ok(());
+        };
+        let mut existing = overwrite(&self.target, error)?;
+        self.file.rewind()?;
+        io::copy(&mut self.file, &mut existing).and_then(|_| existing.sync_all())
+    }
+}
+
+fn sync(staged: &[Staged]) -> Result<()> {
+    let mut synced_devices = Vec::new();
+    let mut sync = |file: &File| -> io::Result<()> {
+        if staged.len() <= MOST_SYNCED_SINGLY {
+            return file.sync_all();
+        }
+        let device = file.metadata()?.dev();
+        if !synced_devices.contains(&device) {
+            synced_devices.push(device);
+            rustix::fs::syncfs(file)?;
+        }
+        Ok(())
+    };
+    staged.iter().try_for_each(|staged| sync(&staged.file).map_err(cannot_file("write", &staged.path)))
+}
+
+/// A file may be writable although its directory is not, or is sticky.
+fn overwrite(target: &Path, denied: io::Error) -> io::Result<File> {
+    match denied.kind() {
+        ErrorKind::PermissionDenied if target.exists() => {
+            open_regular(target, OFlags::WRONLY | OFlags::TRUNC)
+        }
+        _ => Err(denied),
+    }
 }
 
 /// Unlike `canonicalize`, this also finds where a dangling link leads.
@@ -94,17 +163,13 @@ fn beside(path: &Path) -> PathBuf {
     path.with_file_name(format!(".forkyard-{:016x}", RandomState::new().hash_one(())))
 }
 
-/// A name that we made, and remove again unless told to keep it.
+/// A name that we made, and remove again unless it has been cleared.
 struct Draft(PathBuf);
 
 impl Draft {
     fn file(path: PathBuf) -> io::Result<(File, Self)> {
         let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
         Ok((file, Self(path)))
-    }
-
-    fn keep(mut self) {
-        self.0.clear();
     }
 }
 
