@@ -1,6 +1,7 @@
 // A data directory of an earlier release opens with everything in it. One of a later release is refused.
 
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
@@ -8,6 +9,7 @@ import test from "node:test";
 import { assertDriveAndOutput, assertState } from "../fixtures/expect.mjs";
 import { apiOf } from "./support/api.mjs";
 import { restore } from "./support/backups.mjs";
+import { assertRefused, setAside } from "./support/integrity.mjs";
 import { FORKYARD_BIN, REPOSITORY, execute, succeed } from "./support/programs.mjs";
 import { auditOf, eventsOf } from "./support/record.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
@@ -94,8 +96,38 @@ test("events, audit entries, webhooks and families of schema 10 read back", asyn
   assert.deepEqual(family.map(({ forkedFrom }) => forkedFrom).sort(), ["site", undefined]);
 });
 
+for (const fixture of ["1", "2-schema-12"]) {
+  test(`format-${fixture} is protected from its first start on, at which it takes its identity`, async (context) => {
+    const server = await serverOnFixture(context, fixture);
+    const [records, key, format] = ["server/records.db", "server/sealing-key", "format"].map((file) =>
+      join(server.dataDir, file),
+    );
+    const [original, rightKey] = [fs.readFileSync(records), fs.readFileSync(key)];
+    for (const [file, content, problem] of [
+      [records, "", /records\.db is missing or empty/],
+      [key, randomBytes(32), /sealing-key is not the key/],
+    ]) {
+      fs.writeFileSync(file, content);
+      await assertRefused(server, problem, ["serve"]);
+      fs.writeFileSync(records, original);
+      fs.writeFileSync(key, rightKey);
+    }
+    assert.equal(fs.readFileSync(format, "utf8"), `${fixture[0]}\n`);
+
+    await server.start();
+    assert.equal(fs.readFileSync(format, "utf8"), "3\n");
+    await assertState(server);
+    assert.deepEqual(await setAside(server), []);
+    await server.down();
+    fs.writeFileSync(records, original);
+    for (const suffix of ["-wal", "-shm"]) fs.rmSync(records + suffix, { force: true });
+    await assertRefused(server, /records\.db is older than the pools/, ["serve"]);
+    fs.rmSync(server.dataDir, { recursive: true });
+  });
+}
+
 for (const [what, format, message] of [
-  ["a newer format", "3\n", /format\D+3\b.*upgrade/is],
+  ["a newer format", "4\n", /format\D+4\b.*upgrade/is],
   ["a format that is no number", "second\n", /format/],
 ]) {
   test(`${what} is refused by name, and nothing in the directory is touched`, async (context) => {

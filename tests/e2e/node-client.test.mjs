@@ -191,6 +191,8 @@ test("the pools are shown and shrunk", async () => {
   assert.ok(disks.freeBytes > 0 && disks.freeBytes < disks.sizeBytes);
   const shrunk = await forkyard.shrinkPool();
   assert.ok(shrunk.returnedBytes >= 0 && shrunk.disks.sizeBytes <= disks.sizeBytes);
+  assert.deepEqual(await forkyard.listSetAsideVolumes(), []);
+  await assert.rejects(forkyard.deleteSetAsideVolume("snap_none"), { code: "not_found" });
 });
 
 test("a ceiling is set, denies a connection on the record, and is removed", async (context) => {

@@ -7,12 +7,17 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
+import { gzipSync } from "node:zlib";
 
 import { apiOf, keptSnapshots } from "./support/api.mjs";
+import { tar } from "./support/archives.mjs";
+import { until } from "./support/poll.mjs";
+import { imageOf } from "./support/program-image.mjs";
 import { E2E_ROOT, succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { emptyServer } from "./support/server.mjs";
 import {
+  TINY,
   assertVolumesMatchRecords,
   clear,
   createNoted,
@@ -163,6 +168,57 @@ test("an interrupted disk becomes a recovered snapshot, unless its sandbox was e
   await assertVolumesMatchRecords(survivor);
   assert.equal(await noteIn(survivor, "busy"), "written out");
   assert.equal(await fileInSnapshot(survivor, earlier.id), "earlier");
+});
+
+test("an upload holds, though another sandbox's stop comes between", async (context) => {
+  const { session: other } = await createNoted(server, "other", "stopping");
+  const { session } = await createNoted(server, "busy", "replaced");
+  const files = (count) =>
+    Array.from({ length: count }, (_, number) => ({
+      name: `${count}/${number}`,
+      content: `${number} `.repeat(5000),
+    }));
+  const upload = (entries) =>
+    server.request("POST", `/v2/sandboxes/sessions/${session.id}/fs/write`, {
+      body: gzipSync(tar(entries)),
+      headers: { "content-type": "application/gzip", "x-cwd": "/" },
+    });
+  const [many, few] = [files(100), [...files(3), { name: "note", content: "new" }]];
+  for (const entries of [many, few]) assert.equal((await upload(entries)).status, 200);
+  await api.stop(other.id);
+  await api.write(session.id, "/last", "after the stop");
+
+  const after = apiOf(await cutPower(context));
+  const { id } = (await after.resume("busy")).session;
+  for (const { name, content } of [...many, ...few, { name: "last", content: "after the stop" }]) {
+    assert.equal(await after.read(id, `/${name}`), content);
+  }
+});
+
+test("SQLite loses no commit of a sandbox that has only just started", async (context) => {
+  await server.call("PUT", "/forkyard/v1/images/sqlite", { body: await imageOf(["bash", "sqlite3"]) });
+  const { session } = await api.create({ ...TINY, image: "sqlite", name: "database" });
+  const sql =
+    "PRAGMA journal_mode = $1; CREATE TABLE IF NOT EXISTS t (n INTEGER PRIMARY KEY, pad); INSERT INTO t VALUES (NULL, randomblob(9000))";
+  const script = `commit() { sqlite3 /$1.db "${sql}" >/dev/null; }; for ((n = 1; ; n++)); do commit wal && commit truncate && echo $n >>/acknowledged || exit; done`;
+  await api.run(session.id, { command: "bash", args: ["-c", script] });
+  const acknowledged = await until("some commits", async () => {
+    const { status, text } = await api.attempt.read(session.id, "/acknowledged");
+    const count = status === 200 ? text.split("\n").length - 1 : 0;
+    return count >= 20 && count;
+  });
+
+  const survivor = await cutPower(context);
+  const { id } = (await apiOf(survivor).resume("database")).session;
+  for (const mode of ["wal", "truncate"]) {
+    const query = `PRAGMA integrity_check; SELECT count(*) >= ${acknowledged} AND count(*) = max(n) FROM t`;
+    const { command } = await apiOf(survivor).run(id, {
+      command: "bash",
+      args: ["-c", `sqlite3 /${mode}.db "$0" &>/${mode}`, query],
+    });
+    await survivor.call("GET", `/v2/sandboxes/sessions/${id}/cmd/${command.id}`, { query: { wait: true } });
+    assert.equal(await apiOf(survivor).read(id, `/${mode}`), "ok\n1\n");
+  }
 });
 
 test("keepLastSnapshots does not give up the last sound snapshot for a recovered one", async (context) => {

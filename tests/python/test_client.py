@@ -148,6 +148,12 @@ async def test_client_shows_and_shrinks_the_pool(client):
     assert 0 < (await client.shrink_pool())["disks"]["sizeBytes"] <= before["disks"]["sizeBytes"]
 
 
+async def test_client_finds_nothing_set_aside(client):
+    assert await client.list_set_aside_volumes() == []
+    with pytest.raises(ForkyardError, match="has been set aside"):
+        await client.delete_set_aside_volume("snap_none")
+
+
 async def test_client_finds_no_nodes_on_a_single_server(client):
     assert await client.list_nodes() == []
 

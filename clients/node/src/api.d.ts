@@ -34,6 +34,7 @@ import type {
   Login,
   OutputItem,
   Pool,
+  SetAsideVolume,
   Pull,
   Recipe,
   RegistryLogin,
@@ -214,6 +215,8 @@ export class Forkyard {
   getPool(): Promise<Pool>;
   /** Returns the pools' unused space to the host. */
   shrinkPool(): Promise<Pool & { returnedBytes: number }>;
+  listSetAsideVolumes(): Promise<SetAsideVolume[]>;
+  deleteSetAsideVolume(id: string): Promise<SetAsideVolume>;
   /** The nodes that hold a lease. A single server has none. */
   listNodes(): Promise<ClusterNode[]>;
 

@@ -292,6 +292,16 @@ export class Forkyard {
     return { ...pool, returnedBytes };
   }
 
+  /** @type {api.Forkyard["listSetAsideVolumes"]} */
+  async listSetAsideVolumes() {
+    return (await this.#connection.call("GET", route("pool", "volumes"))).volumes;
+  }
+
+  /** @type {api.Forkyard["deleteSetAsideVolume"]} */
+  async deleteSetAsideVolume(id) {
+    return (await this.#connection.call("DELETE", route("pool", "volumes", id))).volume;
+  }
+
   /** @type {api.Forkyard["listNodes"]} */
   async listNodes() {
     return (await this.#connection.call("GET", route("nodes"))).nodes;

@@ -186,6 +186,13 @@ export interface Space {
   freeBytes: number;
 }
 
+/** A volume that start-up found in a pool, and that no record names and no crash explains. */
+export interface SetAsideVolume {
+  id: string;
+  kind: "image" | "disk" | "snapshot" | "drive" | "version";
+  sizeBytes: number;
+}
+
 export interface Pool {
   /** Sandboxes' disks, snapshots and drives. */
   disks: Space;

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use forkyard_wire::{ApiError, Code};
 
+use crate::integrity::Mismatch;
 use crate::storage::disk_full;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,6 +30,19 @@ impl Error {
     pub fn chain(&self) -> String {
         let causes = std::iter::successors(Some(self as &dyn std::error::Error), |error| error.source());
         causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    }
+
+    pub fn is_corruption(&self) -> bool {
+        matches!(self, Self::Fault { cause, .. } if cause.downcast_ref().is_some_and(forkyard_store::Error::is_corruption))
+    }
+
+    /// What is wrong with the data directory, if that is the cause.
+    pub fn damage(&self) -> Option<String> {
+        match self {
+            _ if self.is_corruption() => Some(format!("server/records.db is corrupt ({})", self.chain())),
+            Self::Fault { cause, .. } => cause.downcast_ref::<Mismatch>().map(Mismatch::to_string),
+            Self::Refused(_) => None,
+        }
     }
 }
 

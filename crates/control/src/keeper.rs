@@ -2,30 +2,38 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use forkyard_protocol::engine::Kernel;
 use forkyard_protocol::keeper::{
-    DiskUse, Failure, FailureKind, Launch, Load, Reply, Request, Tool, Usage, VOLUMES_PER_PAGE, VolumeId,
-    VolumeKind,
+    DiskUse, Failure, FailureKind, Filter, Launch, Load, MAX_REQUESTS_AT_ONCE, Reply, Request, Tool, Usage,
+    VOLUMES_PER_PAGE, VolumeId, VolumeKind,
 };
 use forkyard_protocol::sharing::{Eviction, Tenant};
-use forkyard_protocol::storage::{PoolKind, PoolSpace};
+use forkyard_protocol::storage::{PoolKind, PoolSpace, Stamp};
 use forkyard_protocol::{Slot, datagram};
+use forkyard_store::{Batch, Durability, Store};
 use forkyard_wire::{ApiError, Code};
 use tokio::io::Interest;
 use tokio::net::{UnixDatagram, UnixStream};
 use tokio::sync::Semaphore;
 use tracing::{Instrument, Span};
 
-use crate::error::{During, Error, Result};
+use crate::clock;
+use crate::error::{During, Error, Result, log_failure, refuse};
 
-/// Each request is a root process on the host, so a burst queues here.
-const MAX_REQUESTS_AT_ONCE: usize = 128;
+/// How much longer than the keeper the server waits, for a process that the kernel will not let die.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct Keeper {
     socket: UnixDatagram,
+    /// Each request is a root process on the host, so a burst queues here.
     requests: Semaphore,
+    halts: Semaphore,
+    /// A single server's.
+    records: OnceLock<Store>,
 }
 
 type Answer = Result<(Reply, Vec<OwnedFd>), Failure>;
@@ -38,7 +46,19 @@ pub fn volume(id: impl AsRef<str>) -> VolumeId {
 impl Keeper {
     pub fn new(socket: OwnedFd) -> Result<Self> {
         let socket = register(socket).during("reach the keeper")?;
-        Ok(Self { socket, requests: Semaphore::new(MAX_REQUESTS_AT_ONCE) })
+        let [requests, halts] = [MAX_REQUESTS_AT_ONCE; 2].map(Semaphore::new);
+        Ok(Self { socket, requests, halts, records: OnceLock::new() })
+    }
+
+    /// From now on, a volume is on record as unclaimed before it is made. So the sweep can tell one that a
+    /// crash has left from one whose record has been lost.
+    pub fn announce_volumes_in(&self, records: Store) {
+        self.records.get_or_init(|| records);
+    }
+
+    /// The same for a volume whose record the batch removes.
+    pub fn unclaim(&self, batch: Batch, volume: &VolumeId) -> Batch {
+        if self.records.get().is_some() { batch.unclaim(volume, clock::now()) } else { batch }
     }
 
     /// Resolves when the keeper has gone. It sends nothing on this socket, so readable means closed.
@@ -59,10 +79,10 @@ impl Keeper {
         }
     }
 
-    pub async fn volumes(&self, kind: VolumeKind, sealed: bool) -> Result<Vec<VolumeId>> {
+    pub async fn volumes(&self, kind: VolumeKind, filter: Filter) -> Result<Vec<VolumeId>> {
         let mut all: Vec<VolumeId> = Vec::new();
         loop {
-            let request = Request::ListVolumes { kind, after: all.last().cloned(), sealed };
+            let request = Request::ListVolumes { kind, after: all.last().cloned(), filter };
             let (Reply::Volumes(page), _) = self.ask("list the volumes", request).await? else {
                 return unexpected();
             };
@@ -72,6 +92,22 @@ impl Keeper {
                 return Ok(all);
             }
         }
+    }
+
+    /// Says whether there is such a volume.
+    pub async fn set_aside(&self, kind: VolumeKind, id: VolumeId, aside: bool) -> Result<bool> {
+        Ok(self.ask_if_present("set a volume aside", Request::SetAside { kind, id, aside }).await?.is_some())
+    }
+
+    pub async fn read_stamp(&self, pool: PoolKind) -> Result<Option<Stamp>> {
+        match self.ask("read a pool's stamp", Request::ReadStamp { pool }).await? {
+            (Reply::Stamp(stamp), _) => Ok(stamp),
+            _ => unexpected(),
+        }
+    }
+
+    pub async fn write_stamp(&self, pool: PoolKind, stamp: Stamp) -> Result<()> {
+        self.ask("stamp a pool", Request::WriteStamp { pool, stamp }).await.map(drop)
     }
 
     pub async fn create_image(&self, image: VolumeId, quota: u64) -> Result<()> {
@@ -160,7 +196,7 @@ impl Keeper {
     }
 
     pub async fn launch(&self, launch: Launch) -> Result<UnixStream> {
-        stream(self.ask("start the sandbox", Request::Launch(launch)).await?.1)
+        self.start("start the sandbox", Request::Launch(launch)).await
     }
 
     /// Refuses if the host has no room for a new sandbox. Otherwise says what the slot has used so far.
@@ -181,7 +217,7 @@ impl Keeper {
     }
 
     pub async fn run_tool(&self, slot: Slot, tool: Tool) -> Result<UnixStream> {
-        stream(self.ask("start a tool sandbox", Request::RunTool { slot, tool }).await?.1)
+        self.start("start a tool sandbox", Request::RunTool { slot, tool }).await
     }
 
     /// Dials the slot's agent, if it is alive.
@@ -214,6 +250,16 @@ impl Keeper {
         Ok(())
     }
 
+    async fn start(&self, action: &'static str, request: Request) -> Result<UnixStream> {
+        match self.exchange(action, &request).await? {
+            Err(Failure { kind: FailureKind::Missing, message }) => {
+                let advice = "If that is an image, importing or pulling it again restores it";
+                refuse(Code::Conflict, format_args!("Could not {action}: {message} in the pools. {advice}."))
+            }
+            answer => stream(answer.map_err(|failure| failed(action, failure))?.1),
+        }
+    }
+
     async fn ask(&self, action: &'static str, request: Request) -> Result<(Reply, Vec<OwnedFd>)> {
         self.exchange(action, &request).await?.map_err(|failure| failed(action, failure))
     }
@@ -234,17 +280,30 @@ impl Keeper {
         let span = Span::current()
             .id()
             .map_or_else(Span::none, |_| tracing::info_span!("keeper", otel.name = action));
+        if let Some(records) = self.records.get()
+            && let Request::CreateImage { image: id, .. }
+            | Request::Snapshot { snapshot: id, .. }
+            | Request::CreateDrive { drive: id, .. } = request
+        {
+            // Without it, a crash would at worst leave the volume to be set aside.
+            let announced = records.commit(Batch::new().unclaim(id, clock::now()), Durability::Process).await;
+            log_failure(announced.during("announce a volume"));
+        }
         self.round_trip(request).instrument(span).await.during(action)
     }
 
     async fn round_trip(&self, request: &Request) -> io::Result<Answer> {
-        let _turn = self.requests.acquire().await.map_err(io::Error::other)?;
-        let (ours, theirs) = datagram::pair()?;
-        let send = || datagram::send(&self.socket, request, &[theirs.as_fd()]);
-        self.socket.async_io(Interest::WRITABLE, send).await?;
-        drop(theirs);
-        let ours = register(ours)?;
-        let received = ours.async_io(Interest::READABLE, || datagram::receive(&ours)).await?;
+        let lane = if matches!(request, Request::Halt { .. }) { &self.halts } else { &self.requests };
+        let _turn = lane.acquire().await.map_err(io::Error::other)?;
+        let exchange = async {
+            let (ours, theirs) = datagram::pair()?;
+            let send = || datagram::send(&self.socket, request, &[theirs.as_fd()]);
+            self.socket.async_io(Interest::WRITABLE, send).await?;
+            drop(theirs);
+            let ours = register(ours)?;
+            ours.async_io(Interest::READABLE, || datagram::receive(&ours)).await
+        };
+        let received = tokio::time::timeout(request.timeout() + TIMEOUT_MARGIN, exchange).await??;
         let datagram = received.ok_or_else(|| io::Error::other("the keeper did not answer"))?;
         Ok(datagram.decode::<Result<Reply, Failure>>()?.map(|reply| (reply, datagram.descriptors)))
     }
@@ -280,6 +339,9 @@ fn failed(action: &'static str, failure: Failure) -> Error {
         }
         FailureKind::Invalid => ApiError::invalid("mounts", failure).into(),
         FailureKind::NoEngine => ApiError::unsupported("__engine", failure).into(),
+        FailureKind::OverLimit => {
+            Code::BadRequest.because(format_args!("Could not {action}: {failure}.")).into()
+        }
         FailureKind::Missing | FailureKind::Other => Error::Fault { action, cause: failure.into() },
     }
 }

@@ -22,6 +22,7 @@ mod files;
 mod images;
 mod ingress;
 mod inspect;
+mod integrity;
 mod keeper;
 mod launch;
 mod layers;
@@ -68,9 +69,11 @@ pub use forkyard_gateway::{Bypass, Caps, Config as GatewayConfig};
 pub use forkyard_store::{Address as DatabaseAddress, Project};
 use forkyard_store::{Sealer, Store};
 use forkyard_wire::{ApiError, ProjectId, SessionId, SnapshotId};
+pub use images::MAX_IMAGE_BYTES;
 #[cfg(feature = "fuzz")]
 pub use inspect::fuzz;
 pub use inspect::{Download, Export};
+pub use integrity::{DATABASE_FILE, Mode, Opening, SEALING_KEY_FILE, SetAside};
 pub use layers::Bucket;
 pub use once::Idempotency;
 pub use previews::{Admission, Preview};
@@ -85,6 +88,7 @@ use crate::cluster::Cluster;
 use crate::egress::Egress;
 use crate::error::During;
 use crate::images::Images;
+use crate::integrity::Verified;
 use crate::keeper::Keeper;
 use crate::live::Live;
 use crate::locks::{ClusterLocks, Locks};
@@ -93,9 +97,6 @@ use crate::prepared::Prepared;
 use crate::quota::ToolTurns;
 use crate::slots::Slots;
 use crate::webhooks::Couriers;
-
-/// The database's name in the server's directory.
-pub const DATABASE_FILE: &str = "records.db";
 
 /// What the operator chose. Sizes are in bytes.
 #[derive(Clone, Debug)]
@@ -152,6 +153,7 @@ pub struct Control {
     couriers: Couriers,
     tool_turns: ToolTurns,
     pub metrics: Metrics,
+    pub set_aside: SetAside,
     /// Every session that has an agent, from its boot until its stop is on record.
     live: Mutex<HashMap<SessionId, Arc<Live>>>,
     // An operation that takes several kinds of lock takes them in the order in which they stand here.
@@ -178,24 +180,31 @@ pub async fn release_host(keeper: OwnedFd) -> Result<()> {
     Keeper::new(keeper)?.release().await
 }
 
+/// The same, unless a sandbox is running.
+pub async fn release_idle_host(keeper: OwnedFd) -> Result<()> {
+    let keeper = Keeper::new(keeper)?;
+    if keeper.slots().await?.0.is_empty() { keeper.release().await } else { Ok(()) }
+}
+
 impl Control {
     /// Opens the records, and finishes or undoes whatever the last server left.
     pub async fn open(
         config: Config,
         node: Option<(ClusterAccess, NodeConfig)>,
-        directory: PathBuf,
+        opening: Opening,
         keeper: OwnedFd,
     ) -> Result<Arc<Self>> {
         let keeper = Arc::new(Keeper::new(keeper)?);
-        let (store, sealer, cluster) = match node {
+        let (store, sealer, cluster, unknown, identity) = match node {
             Some((access, node)) => {
-                let (store, sealer, cluster) =
-                    Cluster::join(access, node, &directory, Arc::clone(&keeper)).await?;
-                (store, sealer, Some(cluster))
+                let (store, sealer, cluster, unknown) =
+                    Cluster::join(access, node, &opening, Arc::clone(&keeper)).await?;
+                (store, sealer, Some(cluster), unknown, None)
             }
             None => {
-                let store = Store::open(&directory.join(DATABASE_FILE)).await?;
-                (store, Sealer::open(&directory.join("sealing-key"))?, None)
+                let Verified { store, sealer, unknown, identity } = opening.records(&keeper).await?;
+                keeper.announce_volumes_in(store.clone());
+                (store, sealer, None, unknown, Some(identity))
             }
         };
         let (taken, epoch) = keeper.slots().await?;
@@ -211,8 +220,9 @@ impl Control {
             tool_turns: ToolTurns::default(),
             prepared: Prepared::new(&config),
             metrics: Metrics::default(),
+            set_aside: SetAside(Arc::clone(&keeper)),
             config,
-            directory,
+            directory: opening.directory.clone(),
             cluster,
             sealer,
             keeper,
@@ -234,7 +244,10 @@ impl Control {
             operations: TaskTracker::new(),
         });
         control.attend_cluster();
-        control.recover(taken).await?;
+        control.recover(taken, unknown).await?;
+        if let Some(identity) = identity {
+            opening.advance(identity, &control.store, &control.sealer, &control.keeper).await;
+        }
         Ok(control)
     }
 

@@ -58,9 +58,18 @@ enum Command {
     Serve(Settings),
     /// End the server, stop its sandboxes and release all that it holds on the host (as root)
     Down {
-        /// For a node that cannot reach its cluster: end its sandboxes without saving them
+        /// Halt the sandboxes without reading the records, or reaching a cluster. Their disks stay as they are
         #[arg(long)]
         abandon: bool,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Make a data directory usable although a part is missing, corrupt or from another time (as root, while no
+    /// server runs). Volumes that the records do not name are set aside
+    Repair {
+        /// Delete those volumes instead
+        #[arg(long)]
+        delete_unknown: bool,
         #[command(flatten)]
         settings: Settings,
     },
@@ -131,6 +140,9 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Serve(settings) => serve::serve(&settings.with_file()?, report)?,
         Command::Down { abandon: false, settings } => offline::down(&settings.with_file()?, report)?,
         Command::Down { abandon: true, settings } => offline::abandon(&settings.with_file()?, report)?,
+        Command::Repair { delete_unknown, settings } => {
+            offline::repair(&settings.with_file()?, delete_unknown, report)?
+        }
         Command::MoveToCluster(settings) => offline::move_to_cluster(&settings.with_file()?, report)?,
         Command::Nodes => nodes::list(report)?,
         Command::RecoverKey(settings) => offline::recover_key(&settings.with_file()?, report)?,

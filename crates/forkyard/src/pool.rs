@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use clap::Subcommand;
-use forkyard_wire::{PoolReply, PoolStatus, ShrinkReply, Space};
+use forkyard_wire::{PoolReply, PoolStatus, SetAsideList, SetAsideReply, ShrinkReply, Space};
 use reqwest::Method;
 
 use crate::client::Client;
@@ -14,6 +14,13 @@ pub enum Command {
     Status,
     /// Return the pools' unused space to the host. Sandboxes keep running
     Shrink,
+    /// List the volumes that start-up has set aside, because no record names them
+    SetAside,
+    /// Delete volumes that have been set aside
+    Rm {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
 }
 
 impl Command {
@@ -31,6 +38,22 @@ impl Command {
                 let reply: ShrinkReply = client.send(request).await?;
                 let returned = ByteSize(reply.returned_bytes);
                 report.result(&reply, format_args!("Returned {returned} to the host.\n{}", table(reply.pool)))
+            }
+            Self::SetAside => {
+                let request = client.request(Method::GET, &["forkyard", "v1", "pool", "volumes"]);
+                let reply: SetAsideList = client.send(request).await?;
+                let rows = reply.volumes.iter().map(|volume| {
+                    [volume.id.clone(), volume.kind.clone(), ByteSize(volume.size_bytes).to_string()]
+                });
+                report.result(&reply, crate::state::table::table(["ID", "KIND", "SIZE"], rows))
+            }
+            Self::Rm { ids } => {
+                for id in &ids {
+                    let request = client.request(Method::DELETE, &["forkyard", "v1", "pool", "volumes", id]);
+                    let reply: SetAsideReply = client.send(request).await?;
+                    report.result(&reply, format_args!("Deleted {} {id}.", reply.volume.kind))?;
+                }
+                Ok(())
             }
         }
     }

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::data_dir::ADMIN_KEY_FILE;
 use crate::report::Report;
 use crate::settings::Settings;
-use crate::start::{Started, require_root, start};
+use crate::start::{Purpose, Started, require_root, start};
 
 /// How long a signal waits for operations under way. The next start finishes any that it cuts.
 const GRACE: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
     let link_address = link.as_ref().map(TcpListener::local_addr).transpose()?;
 
     let Started { runtime, control, link_seed, secrets: tls } =
-        start(settings, config, link_address, |_| ingress.read_tls())?;
+        start(settings, config, link_address, Purpose::Run, |_| ingress.read_tls())?;
     let link_tls = link_seed.zip(control.node()).map(|(seed, node)| LinkTls::new(&seed, node)).transpose();
     let link_tls = link_tls.map_err(|cause| anyhow!("could not make the node's certificate: {cause}"))?;
     let outcome = runtime.block_on(async {

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow, bail};
 use bytesize::ByteSize;
 use clap::{Args, CommandFactory, FromArgMatches, value_parser};
-use forkyard_control::Config;
+use forkyard_control::{Config, MAX_IMAGE_BYTES};
+use forkyard_keeper::Ceilings;
 use jiff::SignedDuration;
 use toml::{Table, Value};
 
@@ -103,7 +104,7 @@ impl Settings {
         let reparse = || {
             let table: Table = fs::read_to_string(file)?.parse()?;
             let mut cli = Cli::command();
-            for name in ["serve", "down", "recover-key", "move-to-cluster"] {
+            for name in ["serve", "down", "repair", "recover-key", "move-to-cluster"] {
                 let command = cli.find_subcommand_mut(name).context("a subcommand is missing")?;
                 *command = table
                     .iter()
@@ -113,12 +114,25 @@ impl Settings {
             match Cli::from_arg_matches(&matches)?.command {
                 Command::Serve(settings)
                 | Command::Down { settings, .. }
+                | Command::Repair { settings, .. }
                 | Command::RecoverKey(settings)
                 | Command::MoveToCluster(settings) => Ok(settings),
                 _ => bail!("this command takes no settings"),
             }
         };
         reparse().with_context(|| format!("could not use the settings in {}", file.display()))
+    }
+
+    /// What the keeper allows, whatever the server asks of it.
+    pub fn ceilings(&self) -> Ceilings {
+        Ceilings {
+            vcpus: self.max_vcpus,
+            memory_per_vcpu: self.memory_per_vcpu,
+            processes: self.max_processes,
+            disk_bytes: self.disk_limit,
+            drive_bytes: self.drive_limit,
+            image_bytes: MAX_IMAGE_BYTES,
+        }
     }
 
     /// The addresses are those of the listeners, whose ports may have been chosen only now.
@@ -149,9 +163,9 @@ impl Settings {
 
 fn set_default(command: clap::Command, key: &str, value: &Value) -> anyhow::Result<clap::Command> {
     let id = key.to_ascii_lowercase().replace('-', "_");
-    let argument = command
-        .get_arguments()
-        .find(|argument| argument.get_id() == &id && !["config", "abandon"].contains(&id.as_str()));
+    let argument = command.get_arguments().find(|argument| {
+        argument.get_id() == &id && !["config", "abandon", "delete_unknown"].contains(&id.as_str())
+    });
     let is_list =
         argument.with_context(|| format!("there is no setting `{key}`"))?.get_value_delimiter().is_some();
     let values = match value {

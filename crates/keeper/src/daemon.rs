@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 use forkyard_linux::process::{self, Child, ForkOptions};
 use forkyard_linux::signal;
 use forkyard_protocol::datagram::{self, Datagram};
-use forkyard_protocol::keeper::{Reply, Request};
+use forkyard_protocol::keeper::{FailureKind, Reply, Request};
 use rustix::fs::Mode;
 
+use crate::ceilings::Ceilings;
 use crate::engines::Engines;
-use crate::error::{Error, Result, Step, other};
+use crate::error::{Error, Result, Step, failure, other};
 use crate::requests::{Answer, Keeper};
 use crate::server_root::{Mirror, ServerRoot};
+use crate::workers::{Lane, Task, Workers};
 use crate::{data_dir, host, report, wait};
 
 /// How often the pools' free space is looked at.
@@ -25,12 +27,16 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long to leave a pool alone after it failed to grow.
 const GROWTH_RETRY: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// How long halted guests' roots gather, to be [unmounted](crate::unmounts) together.
+const UNMOUNT_INTERVAL: Duration = Duration::from_secs(1);
+const UNMOUNT: Task = Task { lane: Lane::Unmounts, timeout: Duration::from_secs(15 * 60), freezes: None };
 
 pub struct Config {
     pub data_dir: PathBuf,
     /// The bytes that the pools leave free on the host's filesystem.
     pub host_reserve: u64,
     pub engines: Engines,
+    pub ceilings: Ceilings,
     /// The agent's static executable.
     pub agent: &'static [u8],
 }
@@ -49,15 +55,9 @@ pub struct Spawned {
     pub server_root: ServerRoot,
 }
 
-/// Locks the data directory for the calling process, which must be root and have one thread, and
-/// forks the keeper.
+/// Forks the keeper from a process that is root, has one thread and has [locked](data_dir::lock) the data directory.
 pub fn spawn(config: Config) -> Result<Spawned, Error> {
-    if !rustix::process::geteuid().is_root() {
-        return Err(other("Forkyard must start as root; run it with sudo"));
-    }
-    let directory = data_dir::create(&config.data_dir)?;
-    data_dir::lock(&directory, &config.data_dir)?;
-    let home = data_dir::subdirectory(&directory, "keeper")?;
+    let home = data_dir::subdirectory(&data_dir::open(&config.data_dir)?, "keeper")?;
 
     let server_root = ServerRoot::create()?;
     let mirror = Mirror::new(&server_root)?;
@@ -106,29 +106,44 @@ struct Daemon {
     mirror: Mirror,
     /// Every child holds the writing end, so the reading end tells when all have finished.
     children: (PipeReader, PipeWriter),
+    workers: Workers,
     growth: Option<Child>,
     next_tick: Instant,
     next_sweep: Instant,
+    next_unmount: Instant,
 }
 
 impl Daemon {
     fn new(keeper: Keeper, control: OwnedFd, mirror: Mirror) -> Result<Self> {
         let children = io::pipe().step("make a pipe")?;
         let now = Instant::now();
-        Ok(Self { keeper, control, mirror, children, growth: None, next_tick: now, next_sweep: now })
+        Ok(Self {
+            keeper,
+            control,
+            mirror,
+            children,
+            workers: Workers::default(),
+            growth: None,
+            next_tick: now,
+            next_sweep: now,
+            next_unmount: now,
+        })
     }
 
     fn serve(mut self) -> Result<()> {
         signal::reap_automatically(true).step("ignore SIGCHLD")?;
         loop {
             let pause = self.keeper.sharing.get_mut().balance(complain_of);
-            if wait::is_ready(&self.control, pause.min(TICK)).step("wait for a request")? {
+            if self.workers.wait_for(&self.control, pause.min(TICK)).step("wait for a request")? {
                 match datagram::receive(&self.control).map(|datagram| datagram.map(parse)) {
                     Ok(Some(Ok((Request::Release, reply)))) => return self.release(&reply),
                     Ok(Some(Ok((request, reply)))) => self.dispatch(request, &reply),
                     Ok(Some(Err(error))) => complain_of(Err(error)),
                     Ok(None) => return Ok(()),
                     Err(error) if error.kind() == ErrorKind::ConnectionReset => return Ok(()),
+                    Err(error) if error.kind() == ErrorKind::InvalidData => {
+                        complain_of(Err(error).step("read a request"))
+                    }
                     Err(error) => return Err(error).step("read a request"),
                 }
             }
@@ -139,16 +154,40 @@ impl Daemon {
         }
     }
 
-    fn dispatch(&self, request: Request, reply: &OwnedFd) {
+    fn dispatch(&mut self, request: Request, reply: &OwnedFd) {
+        let task = Task::of(&request);
         if Keeper::is_instant(&request) {
-            answer(reply, self.keeper.handle(request));
-        } else if let Err(error) = self.fork(|keeper| answer(reply, keeper.handle(request))) {
-            answer(reply, Err(error));
+            return answer(reply, self.keeper.handle(request));
+        }
+        if !self.workers.has_room(task.lane) {
+            return answer(
+                reply,
+                Err(failure(FailureKind::NoRoom, "the keeper has too many requests under way")),
+            );
+        }
+        match self.fork(|keeper| answer(reply, keeper.handle(request))) {
+            Ok(worker) => self.workers.add(worker.pidfd, task),
+            Err(error) => answer(reply, Err(error)),
         }
     }
 
     fn do_chores(&mut self) -> Result<()> {
         complain_of(self.mirror.refresh());
+        for task in self.workers.kill_overdue(Instant::now()).step("end a request")? {
+            complain_of(Err(other(format_args!(
+                "a request was given up after {} s",
+                task.timeout.as_secs()
+            ))));
+            complain_of(task.freezes.map_or(Ok(()), |slot| self.keeper.thaw(slot)));
+        }
+        if Instant::now() >= self.next_unmount
+            && self.workers.count(Lane::Unmounts) == 0
+            && self.keeper.unmounts.are_waiting()
+        {
+            self.next_unmount = Instant::now() + UNMOUNT_INTERVAL;
+            let worker = self.fork(|keeper| complain_of(keeper.unmounts.finish()))?;
+            self.workers.add(worker.pidfd, UNMOUNT);
+        }
         let ended = |child: &Child| wait::is_ready(&child.pidfd, Duration::ZERO).unwrap_or(true);
         if self.growth.as_ref().is_none_or(ended) && self.keeper.volumes.should_grow() {
             self.growth = Some(self.fork(|keeper| {

@@ -1,11 +1,12 @@
 //! The data directory, and the lock by which a running server is known.
 //!
 //! The lock is a POSIX one: it belongs to the server's process alone, is not inherited by the keeper,
-//! and the kernel names its holder. So there is no process id on disk to go stale.
+//! and the kernel names its holder. So there is no process id on disk to go stale. It is taken on two
+//! files, since people remove a file named `lock` that seems to be in their way.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{IntoRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
@@ -17,13 +18,15 @@ use crate::error::{Error, Result, Step, Unless, other};
 use crate::{host, pidfd, wait};
 
 const LOCK_FILE: &str = "lock";
+/// Where the server notes how far its records have come, outside the directory that holds them.
+pub const WITNESS_FILE: &str = "keeper/witness";
 /// A server that has just been killed takes a moment to lose its lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a server has between `SIGTERM` and `SIGKILL`.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Makes the directory if it is missing, and opens it.
-pub fn create(path: &Path) -> Result<File> {
+fn create(path: &Path) -> Result<File> {
     if let Some(parent) = path.parent() {
         host::ensure_directory(parent, 0o755)?;
     }
@@ -55,25 +58,32 @@ pub fn subdirectory(parent: &File, name: &str) -> Result<OwnedFd> {
     rustix::fs::openat(parent, name, flags, Mode::empty()).step(step)
 }
 
-/// Locks the directory for the rest of this process's life.
-pub fn lock(directory: &File, path: &Path) -> Result<()> {
+/// Makes the directory if it is missing, and locks it for the rest of this process's life.
+/// Returns the [witness](WITNESS_FILE), open for writing.
+pub fn lock(path: &Path) -> Result<&'static File, Error> {
+    let directory = create(path)?;
+    lock_file(&directory, LOCK_FILE, path)?;
+    subdirectory(&directory, "keeper")?;
+    lock_file(&directory, WITNESS_FILE, path)
+}
+
+fn lock_file(directory: &File, name: &str, path: &Path) -> Result<&'static File> {
     let step = format_args!("lock {}", path.display());
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let file = rustix::fs::openat(directory, LOCK_FILE, flags, Mode::RUSR | Mode::WUSR).step(step)?;
+    let file = rustix::fs::openat(directory, name, flags, Mode::RUSR | Mode::WUSR).step(step)?;
     let attempt = || rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive);
     let locked = wait::until(LOCK_PATIENCE, || Ok(attempt().unless(ErrorKind::WouldBlock)?.is_some()));
     if locked.unless(ErrorKind::TimedOut).step(step)?.is_none() {
         return Err(other(format_args!("a server is already running on {}", path.display())));
     }
     // Closing the file would give the lock up.
-    let _never_closed = file.into_raw_fd();
-    Ok(())
+    Ok(Box::leak(Box::new(file.into())))
 }
 
 /// Ends the server that runs on `data_dir`, if one does, and waits until it has gone.
 pub fn end_server(data_dir: &Path) -> Result<(), Error> {
-    let end = || -> io::Result<()> {
-        let Some(lock) = File::open(data_dir.join(LOCK_FILE)).unless(ErrorKind::NotFound)? else {
+    let end = |name| -> io::Result<()> {
+        let Some(lock) = File::open(data_dir.join(name)).unless(ErrorKind::NotFound)? else {
             return Ok(());
         };
         let Some(server) = holder(&lock)? else { return Ok(()) };
@@ -85,7 +95,10 @@ pub fn end_server(data_dir: &Path) -> Result<(), Error> {
         }
         Err(ErrorKind::TimedOut.into())
     };
-    end().step(format_args!("end the server on {}", data_dir.display()))
+    [LOCK_FILE, WITNESS_FILE]
+        .into_iter()
+        .try_for_each(end)
+        .step(format_args!("end the server on {}", data_dir.display()))
 }
 
 /// A pidfd of the process that holds the lock.

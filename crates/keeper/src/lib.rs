@@ -1,12 +1,13 @@
 //! The one process that keeps root: pool, cgroups, links and launching.
 //!
-//! A server begins as root with one thread. It calls [`spawn`], which forks the keeper, and then
+//! A server begins as root with one thread. It calls [`lock`], then [`spawn`], which forks the keeper, and then
 //! [`confine_server`], after which the control socket is its only way to anything privileged.
 //!
 //! The keeper remembers nothing: what exists is read from the pools and the cgroups. So it can be
 //! killed at any moment, and sandboxes carry on without it. Its working directory is `DIR/keeper`,
 //! and every relative path in this crate starts there.
 
+mod ceilings;
 mod cgroup;
 mod claim;
 mod confine;
@@ -29,13 +30,16 @@ mod seccomp;
 mod server_root;
 mod sharing;
 mod slots;
+mod unmounts;
 mod views;
 mod volumes;
 mod wait;
+mod workers;
 
+pub use ceilings::Ceilings;
 pub use confine::confine_server;
 pub use daemon::{Config, Spawned, spawn};
-pub use data_dir::end_server;
+pub use data_dir::{WITNESS_FILE, end_server, lock};
 pub use doctor::{Check, doctor};
 pub use engines::Engines;
 pub use error::Error;

@@ -1,7 +1,6 @@
 //! What the keeper holds, and what it does for each request.
 
 use std::cell::RefCell;
-use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -10,6 +9,7 @@ use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::keeper::{Launch, Limits, Replica, Reply, Request, Tool, VolumeKind};
 
+use crate::ceilings::Ceilings;
 use crate::claim::Claim;
 use crate::container::Container;
 use crate::daemon::Config;
@@ -21,6 +21,7 @@ use crate::network::Network;
 use crate::plan::{Job, Plan};
 use crate::sharing::Sharing;
 use crate::slots::{self, LockedSlot};
+use crate::unmounts::{self, Unmounts};
 use crate::views::Views;
 use crate::volumes::{self, Volumes};
 
@@ -34,18 +35,20 @@ pub struct Keeper {
     engines: Engines,
     /// Used only by the keeper's main process.
     pub sharing: RefCell<Sharing>,
+    ceilings: Ceilings,
+    pub unmounts: Unmounts,
 }
 
 pub struct Answer {
     pub reply: Reply,
     pub descriptors: Vec<OwnedFd>,
     /// Closed only once the answer has been sent, since that can take long.
-    _mounts: Option<File>,
+    _root: Option<OwnedFd>,
 }
 
 impl From<Reply> for Answer {
     fn from(reply: Reply) -> Self {
-        Self { reply, descriptors: Vec::new(), _mounts: None }
+        Self { reply, descriptors: Vec::new(), _root: None }
     }
 }
 
@@ -75,11 +78,12 @@ impl Keeper {
             claim.cgroups.slots()?.into_iter().try_for_each(|slot| claim.cgroups.slot(slot).thaw())?;
             let volumes = Volumes::open(config.host_reserve)?;
             let sharing = RefCell::new(Sharing::open(&claim, &volumes.devices())?);
-            Ok((volumes, sharing, Container::new(config.agent, claim.cgroups.version)?))
+            Ok((volumes, sharing, Container::new(config.agent, claim.cgroups.version)?, Unmounts::new()?))
         };
         match rest() {
-            Ok((volumes, sharing, containers)) => {
-                Ok(Self { claim, network, volumes, containers, sharing, engines: config.engines.clone() })
+            Ok((volumes, sharing, containers, unmounts)) => {
+                let (engines, ceilings) = (config.engines.clone(), config.ceilings);
+                Ok(Self { claim, network, volumes, containers, sharing, engines, ceilings, unmounts })
             }
             Err(error) => Err(abandon(claim, Some(network), error)),
         }
@@ -92,7 +96,8 @@ impl Keeper {
     }
 
     /// Serves one request: in a process of its own, unless it [is instant](Self::is_instant).
-    pub fn handle(&self, request: Request) -> Result<Answer> {
+    pub fn handle(&self, mut request: Request) -> Result<Answer> {
+        self.ceilings.apply(&mut request)?;
         let done = |()| Answer::from(Reply::Done);
         let volumes = &self.volumes;
         Ok(match request {
@@ -100,9 +105,12 @@ impl Keeper {
             Request::ListSlots => {
                 Reply::Slots { taken: self.claim.cgroups.slots()?, epoch: self.claim.cgroups.name() }.into()
             }
-            Request::ListVolumes { kind, after, sealed } => {
-                Reply::Volumes(volumes::list(kind, after.as_ref(), sealed)?).into()
+            Request::ListVolumes { kind, after, filter } => {
+                Reply::Volumes(volumes::list(kind, after.as_ref(), filter)?).into()
             }
+            Request::SetAside { kind, id, aside } => volumes::set_aside(kind, &id, aside).map(done)?,
+            Request::ReadStamp { pool } => Reply::Stamp(volumes::read_stamp(pool)?).into(),
+            Request::WriteStamp { pool, stamp } => volumes::write_stamp(pool, stamp).map(done)?,
             Request::CreateImage { image, quota } => volumes.create_image(&image, quota).map(done)?,
             Request::SealImage { image } => volumes::seal_image(&image).map(done)?,
 
@@ -151,11 +159,20 @@ impl Keeper {
             }
             Request::Halt { slot } => {
                 let locked = self.lock(slot)?;
-                let mounts = locked.group.hold_mounts();
-                Answer { _mounts: mounts, ..Reply::Usage(locked.halt()?).into() }
+                let root = unmounts::hold_root(locked.group.processes().unwrap_or_default());
+                let usage = locked.halt()?;
+                Answer {
+                    _root: root.and_then(|root| self.unmounts.defer(root)),
+                    ..Reply::Usage(usage).into()
+                }
             }
             Request::Release => return Err(other("only the keeper itself can release the host")),
         })
+    }
+
+    /// For a slot whose snapshot has been given up.
+    pub fn thaw(&self, slot: Slot) -> Result<()> {
+        self.claim.cgroups.slot(slot).thaw()
     }
 
     /// Gives everything back, users before what they use. After a failure a new keeper can try again.
@@ -163,6 +180,7 @@ impl Keeper {
         for slot in self.claim.cgroups.slots()? {
             self.lock(slot)?.halt()?;
         }
+        self.unmounts.finish()?;
         // Stopping a systemd unit means waiting for a child.
         forkyard_linux::signal::reap_automatically(false).step("restore SIGCHLD")?;
         self.network.release().step("release the gateway's network")?;
@@ -173,7 +191,7 @@ impl Keeper {
     fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
         let &Launch { slot, kernel, ref image, ref disk, ref from, quota, limits, ref mounts } = launch;
         let kit = kernel.map(|kernel| self.engines.kit(kernel, slot, limits)).transpose()?;
-        let image = volumes::find(VolumeKind::Image, image)?;
+        let image = volumes::find_image(image)?;
         self.volumes.admit(VolumeKind::Disk)?;
         mounts.iter().try_for_each(|mount| self.volumes.limit_drive(mount))?;
         self.lock(slot)?.occupy(|locked| {
@@ -199,12 +217,14 @@ impl Keeper {
     }
 
     fn run_tool(&self, slot: Slot, tool: &Tool) -> Result<OwnedFd> {
-        let find_image = |image| volumes::find(VolumeKind::Image, image);
         let (invocation, volume, image) = match tool {
-            Tool::Unpack { image } => (Invocation::Unpack, find_image(image)?, None),
+            Tool::Unpack { image } => (Invocation::Unpack, volumes::find(VolumeKind::Image, image)?, None),
             Tool::Replay { replica, volume, quota } => {
-                let image =
-                    if let Replica::Disk { image, .. } = replica { Some(find_image(image)?) } else { None };
+                let image = if let Replica::Disk { image, .. } = replica {
+                    Some(volumes::find_image(image)?)
+                } else {
+                    None
+                };
                 (Invocation::Replay, self.volumes.create_replica(replica, volume, *quota)?, image)
             }
             Tool::Browse { view } => return self.inspect(slot, &Views::one(view)?),
@@ -233,7 +253,7 @@ impl Keeper {
 
     fn holding_still<T>(&self, slot: Option<Slot>, work: impl FnOnce() -> Result<T>) -> Result<T> {
         match slot {
-            Some(slot) => self.lock(slot)?.group.while_frozen(work),
+            Some(slot) => slots::while_frozen(self.claim.cgroups.slot(slot), work),
             None => work(),
         }
     }

@@ -1,6 +1,7 @@
 //! Taking and freeing slots, and the sockets that agents listen on.
 //!
-//! A slot is taken while its cgroup exists. Its lock makes a launch and a halt take turns.
+//! A slot is taken while its cgroup exists. Its lock makes a launch and a halt take turns. Snapshots have
+//! a lock of their own, so that no halt waits for one.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -29,9 +30,7 @@ pub struct LockedSlot<'a> {
 
 impl<'a> LockedSlot<'a> {
     pub fn new(group: SlotGroup<'a>) -> Result<Self> {
-        let lock = host::open_private(format!("{DIRECTORY}/{}.lock", group.slot))?;
-        wait::lock(&lock).step(format_args!("lock slot {}", group.slot))?;
-        Ok(Self { group, _lock: lock })
+        Ok(Self { group, _lock: lock(group.slot, "lock")? })
     }
 
     /// Takes the slot for `start`, and frees it again if that fails.
@@ -48,8 +47,7 @@ impl<'a> LockedSlot<'a> {
     }
 
     pub fn halt(&self) -> Result<Usage> {
-        // On cgroup version 1 a frozen process cannot die.
-        self.group.thaw()?;
+        self.group.thaw_to_kill()?;
         self.group.kill()?;
         let usage = self.group.usage()?;
         self.remove_socket()?;
@@ -61,6 +59,17 @@ impl<'a> LockedSlot<'a> {
         let removed = fs::remove_file(socket_path(self.group.slot)).unless(ErrorKind::NotFound);
         removed.map(drop).step("remove the agent's socket")
     }
+}
+
+pub fn while_frozen<T>(group: SlotGroup<'_>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _turn = lock(group.slot, "freeze.lock")?;
+    group.while_frozen(work)
+}
+
+fn lock(slot: Slot, extension: &str) -> Result<File> {
+    let lock = host::open_private(format!("{DIRECTORY}/{slot}.{extension}"))?;
+    wait::lock(&lock).step(format_args!("lock slot {slot}"))?;
+    Ok(lock)
 }
 
 pub fn connect(slot: Slot) -> Result<OwnedFd> {

@@ -22,10 +22,13 @@ pub struct Layers {
 
 impl Layers {
     fn find(View { image, snapshot }: &View) -> Result<Self> {
-        Ok(Self {
-            image: image.as_ref().map(|id| volumes::find(VolumeKind::Image, id)).transpose()?,
-            snapshot: snapshot.as_ref().map(|id| volumes::find(VolumeKind::Snapshot, id)).transpose()?,
-        })
+        let Some(image) = image else {
+            let version = snapshot.as_ref().map(|id| volumes::find(VolumeKind::Version, id)).transpose()?;
+            return Ok(Self { image: None, snapshot: version });
+        };
+        let snapshot = snapshot.as_ref().map(|id| volumes::find(VolumeKind::Snapshot, id)).transpose()?;
+        snapshot.iter().try_for_each(|snapshot| volumes::require_directory(snapshot, volumes::UPPER))?;
+        Ok(Self { image: Some(volumes::find_image(image)?), snapshot })
     }
 }
 

@@ -6,8 +6,10 @@
 //! whose layers share a filesystem takes those numbers to be unique: a new file and one of the image's
 //! would get the same device and inode, and `cp`, `tar` and the dynamic linker would take them for one.
 
+mod beneath;
 mod copies;
 mod drives;
+mod marks;
 mod size;
 
 use std::ffi::CStr;
@@ -16,11 +18,13 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use forkyard_linux::btrfs;
-use forkyard_protocol::keeper::{DiskUse, FailureKind, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
+use forkyard_protocol::keeper::{DiskUse, FailureKind, Filter, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
 use forkyard_protocol::storage::PoolKind;
 use rustix::fs::Access;
 use rustix::io::Errno;
 
+pub use self::beneath::{open_beneath, require_directory};
+pub use self::marks::{read_stamp, set_aside, write_stamp};
 pub use self::size::measure;
 use crate::error::{Result, Step, Unless, after_undoing, failure};
 use crate::host::{self, GIB, MIB};
@@ -52,7 +56,7 @@ impl Volumes {
     pub fn open(host_reserve: u64) -> Result<Self> {
         let images = Pool::open(IMAGES, host_reserve)?;
         let disks = Pool::open(DISKS, host_reserve)?;
-        for kind in [VolumeKind::Image, VolumeKind::Disk, VolumeKind::Snapshot, VolumeKind::Drive] {
+        for kind in VolumeKind::ALL {
             host::ensure_directory(shelf(kind), 0o700)?;
         }
         Ok(Self { disks, images })
@@ -107,7 +111,7 @@ impl Volumes {
     pub fn create_disk(&self, disk: &VolumeId, from: Option<&VolumeId>) -> Result<()> {
         let source = from.map(|snapshot| open(VolumeKind::Snapshot, snapshot)).transpose()?;
         self.create(VolumeKind::Disk, disk, source, MOUNT_ALLOWANCE, |volume| {
-            // A volatile overlay leaves a mark here that forbids mounting it again.
+            // An overlay leaves marks here that can forbid mounting it again.
             let cleared = fs::remove_dir_all(volume.join(WORK)).unless(ErrorKind::NotFound);
             cleared.step("clear the overlay's work directory")?;
             host::ensure_directory(volume.join(WORK), 0o700)?;
@@ -119,7 +123,7 @@ impl Volumes {
     pub fn snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
         let source = open(VolumeKind::Disk, disk)?;
         let _creating = self.disks.hold_off_sweeps()?;
-        take_snapshot(&source, snapshot)?;
+        take_snapshot(&source, VolumeKind::Snapshot, snapshot)?;
         self.disks.charged_bytes(&source)
     }
 
@@ -141,7 +145,7 @@ impl Volumes {
         quota: u64,
         furnish: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
-        let step = format_args!("create {} {id}", noun(kind));
+        let step = format_args!("create {} {id}", kind.noun());
         let _creating = self.pool(kind).hold_off_sweeps()?;
         fs::create_dir(home(kind, id)).step(step)?;
         let fill = || {
@@ -174,9 +178,9 @@ fn set_quota(kind: VolumeKind, id: &VolumeId, quota: u64) -> Result<()> {
     btrfs::set_quota(File::open(home(kind, id)).step(step)?, subvolume, quota.min(u64::MAX - 1)).step(step)
 }
 
-fn take_snapshot(disk: &File, snapshot: &VolumeId) -> Result<()> {
-    let home = home(VolumeKind::Snapshot, snapshot);
-    let step = format_args!("create snapshot {snapshot}");
+fn take_snapshot(disk: &File, kind: VolumeKind, snapshot: &VolumeId) -> Result<()> {
+    let home = home(kind, snapshot);
+    let step = format_args!("create {} {snapshot}", kind.noun());
     host::ensure_directory(&home, 0o700)?;
     match btrfs::snapshot(disk, File::open(&home).step(step)?, SUBVOLUME, true) {
         // An earlier attempt may not have lived to see it reach the disk.
@@ -198,18 +202,33 @@ pub fn delete(kind: VolumeKind, id: &VolumeId) -> Result<()> {
         for name in [SCRATCH, SUBVOLUME] {
             btrfs::delete_subvolume(File::open(&home)?, name).unless(ErrorKind::NotFound)?;
         }
+        fs::remove_file(home.join(marks::SET_ASIDE)).unless(ErrorKind::NotFound)?;
         fs::remove_dir(&home)
     };
-    remove().unless(ErrorKind::NotFound).map(drop).step(format_args!("delete {} {id}", noun(kind)))
+    remove().unless(ErrorKind::NotFound).map(drop).step(format_args!("delete {} {id}", kind.noun()))
 }
 
-pub fn list(kind: VolumeKind, after: Option<&VolumeId>, sealed: bool) -> Result<Vec<VolumeId>> {
-    let names = host::names(shelf(kind)).step(format_args!("list the {}s", noun(kind)))?;
+pub fn list(kind: VolumeKind, after: Option<&VolumeId>, filter: Filter) -> Result<Vec<VolumeId>> {
+    let names = host::names(shelf(kind)).step(format_args!("list the {}s", kind.noun()))?;
     let ids = names.into_iter().filter_map(|name| VolumeId::try_from(name).ok());
     let mut ids: Vec<_> = ids.filter(|id| Some(id) > after).collect();
     ids.sort_unstable();
-    let is_sealed = |id: &VolumeId| rustix::fs::access(path(kind, id), Access::WRITE_OK) == Err(Errno::ROFS);
-    Ok(ids.into_iter().filter(|id| !sealed || is_sealed(id)).take(VOLUMES_PER_PAGE).collect())
+    let passes = |id: &VolumeId| match filter {
+        Filter::All => true,
+        Filter::Sealed => is_sealed(kind, id),
+        Filter::SetAside => home(kind, id).join(marks::SET_ASIDE).exists(),
+    };
+    Ok(ids.into_iter().filter(passes).take(VOLUMES_PER_PAGE).collect())
+}
+
+fn is_sealed(kind: VolumeKind, id: &VolumeId) -> bool {
+    rustix::fs::access(path(kind, id), Access::WRITE_OK) == Err(Errno::ROFS)
+}
+
+/// The path of an image that is whole, and that no tool can write to any more.
+pub fn find_image(image: &VolumeId) -> Result<PathBuf> {
+    let missing = || failure(FailureKind::Missing, format_args!("there is no image {image}"));
+    is_sealed(VolumeKind::Image, image).then(|| path(VolumeKind::Image, image)).ok_or_else(missing)
 }
 
 /// The path of a volume that exists.
@@ -218,7 +237,7 @@ pub fn find(kind: VolumeKind, id: &VolumeId) -> Result<PathBuf> {
 }
 
 fn open(kind: VolumeKind, id: &VolumeId) -> Result<File> {
-    let name = format_args!("{} {id}", noun(kind));
+    let name = format_args!("{} {id}", kind.noun());
     let volume = File::open(path(kind, id)).unless(ErrorKind::NotFound).step(format_args!("open {name}"))?;
     volume.ok_or_else(|| failure(FailureKind::Missing, format_args!("there is no {name}")))
 }
@@ -233,14 +252,5 @@ fn home(kind: VolumeKind, id: &VolumeId) -> PathBuf {
 
 fn shelf(kind: VolumeKind) -> PathBuf {
     let pool = if kind == VolumeKind::Image { IMAGES } else { DISKS };
-    Path::new(pool.mount_point).join(noun(kind))
-}
-
-fn noun(kind: VolumeKind) -> &'static str {
-    match kind {
-        VolumeKind::Image => "image",
-        VolumeKind::Disk => "disk",
-        VolumeKind::Snapshot => "snapshot",
-        VolumeKind::Drive => "drive",
-    }
+    Path::new(pool.mount_point).join(kind.noun())
 }

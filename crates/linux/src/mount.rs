@@ -20,6 +20,17 @@ pub fn set_attributes(
         propagation: 0,
         userns_fd: id_mapping.map_or(0, |namespace| namespace.as_raw_fd().cast_unsigned().into()),
     };
+    change(mount, request)
+}
+
+pub fn clear_attributes(mount: impl AsFd, attributes: MountAttrFlags) -> io::Result<()> {
+    change(
+        mount,
+        mount_attr { attr_set: 0, attr_clr: attributes.bits().into(), propagation: 0, userns_fd: 0 },
+    )
+}
+
+fn change(mount: impl AsFd, request: mount_attr) -> io::Result<()> {
     let (mount, path, size) = (mount.as_fd().as_raw_fd(), c"".as_ptr(), size_of_val(&request));
     // SAFETY: the kernel only reads the terminated path and `size` bytes of the request.
     check(unsafe {

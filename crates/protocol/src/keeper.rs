@@ -5,6 +5,7 @@
 //! No request holds a path on the host, and no reply holds a descriptor into the pool.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +13,10 @@ use crate::Slot;
 use crate::engine::Kernel;
 use crate::inspect::View;
 use crate::sharing::{Eviction, Tenant};
-use crate::storage::{Mount, PoolKind, PoolSpace};
+use crate::storage::{Mount, PoolKind, PoolSpace, Stamp};
 
+/// The most requests that are served at once. Halts are counted apart, so that none waits for anything else.
+pub const MAX_REQUESTS_AT_ONCE: usize = 128;
 /// The most ids in one [`Reply::Volumes`].
 pub const VOLUMES_PER_PAGE: usize = 1000;
 
@@ -23,9 +26,14 @@ pub enum Request {
     OpenGateway,
     /// Answers [`Reply::Slots`]: every slot that has been launched and not yet halted.
     ListSlots,
-    /// Answers [`Reply::Volumes`]: the next ids in order, half-made volumes included. With `sealed`, only
-    /// those that are read-only, and so whole.
-    ListVolumes { kind: VolumeKind, after: Option<VolumeId>, sealed: bool },
+    /// Answers [`Reply::Volumes`]: the next ids in order, of those that `filter` lets through.
+    ListVolumes { kind: VolumeKind, after: Option<VolumeId>, filter: Filter },
+    /// Marks a volume as one for the operator to decide on, or takes the mark away.
+    SetAside { kind: VolumeKind, id: VolumeId, aside: bool },
+    /// Answers [`Reply::Stamp`].
+    ReadStamp { pool: PoolKind },
+    /// Replaces a pool's stamp, durably.
+    WriteStamp { pool: PoolKind, stamp: Stamp },
 
     /// Makes an empty, writable image for [`Tool::Unpack`] to fill, up to `quota` bytes.
     CreateImage { image: VolumeId, quota: u64 },
@@ -80,6 +88,43 @@ pub enum Request {
     Release,
 }
 
+impl Request {
+    /// How long the keeper works on this before it gives up.
+    pub fn timeout(&self) -> Duration {
+        match self {
+            // These flush, move or read whole volumes.
+            Self::SealImage { .. }
+            | Self::Snapshot { .. }
+            | Self::CreateDrive { .. }
+            | Self::FlushDrive { .. }
+            | Self::TakeVersion { .. }
+            | Self::ShrinkPool { .. }
+            | Self::Measure { .. }
+            | Self::Release => Duration::from_secs(15 * 60),
+            _ => Duration::from_secs(3 * 60),
+        }
+    }
+
+    /// The slot that this holds still while it is served.
+    pub fn freezes(&self) -> Option<Slot> {
+        match self {
+            Self::Snapshot { freeze, .. }
+            | Self::CreateDrive { freeze, .. }
+            | Self::TakeVersion { freeze, .. } => *freeze,
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Filter {
+    /// Half-made volumes too.
+    All,
+    /// Those that are read-only, and so whole.
+    Sealed,
+    SetAside,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub slot: Slot,
@@ -118,7 +163,7 @@ pub enum Tool {
     Replay { replica: Replica, volume: VolumeId, quota: u64 },
 }
 
-/// What layers are applied to. `from` is the snapshot that it starts as, unless it starts empty.
+/// What layers are applied to. `from` is the snapshot or version that it starts as, unless it starts empty.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Replica {
     Image,
@@ -155,6 +200,8 @@ pub enum Reply {
     Eviction(Option<Eviction>),
     Gauges(Load, DiskUse),
     Space(PoolSpace),
+    /// Absent in a pool that has never had one.
+    Stamp(Option<Stamp>),
     /// Bytes. Zero if the pool can shrink no further.
     Returned(u64),
 }
@@ -207,6 +254,8 @@ pub enum FailureKind {
     Invalid,
     /// The engine is not set up on this host.
     NoEngine,
+    /// The request asks for more than the operator's settings allow.
+    OverLimit,
     Other,
 }
 
@@ -216,10 +265,26 @@ pub enum VolumeKind {
     Image,
     /// One session's writable layer.
     Disk,
-    /// A read-only copy of a disk, or in a cluster of a drive.
+    /// A read-only copy of a disk. Only the keeper has written its top directory.
     Snapshot,
     /// A drive, or a session's frozen copy of one.
     Drive,
+    /// In a cluster, a read-only copy of a drive. A guest has written all of it.
+    Version,
+}
+
+impl VolumeKind {
+    pub const ALL: [Self; 5] = [Self::Image, Self::Disk, Self::Snapshot, Self::Drive, Self::Version];
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Image => "image",
+            Self::Disk => "disk",
+            Self::Snapshot => "snapshot",
+            Self::Drive => "drive",
+            Self::Version => "version",
+        }
+    }
 }
 
 /// The name of a subvolume: 1 to 80 letters, digits and underscores, so it is one safe path component.

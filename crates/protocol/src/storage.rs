@@ -93,6 +93,17 @@ pub enum PoolKind {
     Images,
 }
 
+/// What the records and both pools each hold a copy of, to show that they belong together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// A fingerprint of the sealing key.
+    pub identity: u64,
+    /// Goes up at each start of a single server.
+    pub generation: u64,
+    /// Tells apart the equal generations of a directory and its copy.
+    pub nonce: u64,
+}
+
 /// In bytes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PoolSpace {

@@ -13,6 +13,7 @@ mod database;
 mod drive;
 mod egress;
 mod event;
+mod identity;
 mod image;
 mod intervention;
 mod migration;
@@ -32,6 +33,7 @@ mod statement;
 mod template;
 mod webhook;
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -45,6 +47,7 @@ pub use database::Fault;
 pub use drive::{Account, Attachment, DriveRecord, Mounts, WriterRecord};
 pub use egress::{AuthorityRecord, CeilingRecord, SecretRecord, SigningKeyRecord};
 pub use event::EventFilter;
+pub use identity::IdentityRecord;
 pub use image::{Charge, ImageName, ImageRecord};
 pub use intervention::{Act, Found, Intervention};
 pub use page::{History, Page, PageRequest};
@@ -56,6 +59,7 @@ pub use sandbox::{Lineage, Machine, SandboxRecord, Settings, Totals};
 pub use seal::{Sealed, Sealer};
 pub use session::{Keep, SessionRecord, Stop, Stopped};
 pub use snapshot::{Pin, SnapshotRecord};
+pub use sqlite::Inspection;
 pub use start::StartRecord;
 pub use template::TemplateRecord;
 use tokio::task::{JoinError, JoinHandle};
@@ -72,6 +76,8 @@ pub enum Error {
     Newer(i64),
     #[error("the database's migration {0} is not the one that this release has")]
     Diverged(i64),
+    #[error("the database's file is older than the log beside it")]
+    ForeignLog,
     #[error("could not migrate the database")]
     Migrate(#[source] Fault),
     #[error("could not read from {table}")]
@@ -96,6 +102,16 @@ impl Error {
     pub fn is_disk_full(&self) -> bool {
         matches!(self, Self::Open(cause) | Self::Write(cause) if cause.is_disk_full())
     }
+
+    pub fn is_corruption(&self) -> bool {
+        match self {
+            Self::Open(cause)
+            | Self::Migrate(cause)
+            | Self::Write(cause)
+            | Self::Read { source: cause, .. } => cause.is_corruption(),
+            other => matches!(other, Self::Decode { .. } | Self::ForeignLog),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -117,6 +133,13 @@ impl Store {
 
     fn around(database: Database) -> Self {
         Self { database: Arc::new(database), bells: Arc::default() }
+    }
+
+    /// From now on, notes in `file` how far a single server's database has come, for an [`Inspection`].
+    pub fn witness_to(&self, file: &'static File) {
+        if let Database::Sqlite(database) = &*self.database {
+            database.witness_to(file);
+        }
     }
 
     /// Sets room aside for when the disk is full, if it has run low. Call it before adding records.

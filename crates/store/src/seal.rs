@@ -62,6 +62,12 @@ impl Sealer {
         hex::encode(hmac::sign(&self.fingerprints, text.as_bytes()))
     }
 
+    /// Stands for the key, and gives nothing of it away.
+    pub fn identity(&self) -> u64 {
+        let tag = hmac::sign(&self.fingerprints, b"identity");
+        u64::from_be_bytes(*tag.as_ref().first_chunk().expect("a tag has 32 bytes"))
+    }
+
     /// Seals a value so that it opens only for the same `owner`, the id of the record that holds it.
     pub fn seal(&self, owner: impl AsRef<str>, value: &impl Serialize) -> Sealed {
         let mut bytes = serde_json::to_vec(value).expect("a secret has only text for keys");

@@ -34,3 +34,24 @@ pub struct Space {
     pub size_bytes: u64,
     pub free_bytes: u64,
 }
+
+/// A volume that start-up found in a pool, and that no record names and no crash explains.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SetAsideVolume {
+    pub id: String,
+    /// `image`, `disk`, `snapshot`, `drive` or `version`.
+    pub kind: String,
+    /// Some of this may be shared with other volumes.
+    pub size_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SetAsideList {
+    pub volumes: Vec<SetAsideVolume>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SetAsideReply {
+    pub volume: SetAsideVolume,
+}

@@ -183,7 +183,7 @@ async function subvolumesOf(server, keeper) {
 function filesOf(server) {
   const files = fs.readdirSync(server.dataDir, { recursive: true });
   // These are made at their first use, and stay.
-  return files.filter((file) => !/^(keeper\/slots\/\d+\.lock|server\/output)$/.test(file)).sort();
+  return files.filter((file) => !/^(keeper\/slots\/\d+(\.freeze)?\.lock|server\/output)$/.test(file)).sort();
 }
 
 /** Everything that a server holds on the host. */

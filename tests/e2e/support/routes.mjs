@@ -95,6 +95,7 @@ const TABLE = [
   [`POST ${OURS}/projects`, "owner", ({ teamId }) => ({ json: { name: "a", team: teamId } })],
   [`POST ${OURS}/teams`, "operator", () => ({ json: { name: "a" } })],
   [`(GET ${OURS}/(pool|nodes)|POST ${OURS}/pool/shrink)`, "operator"],
+  [`(GET ${OURS}/pool/volumes|DELETE ${OURS}/pool/volumes/{volumeId})`, "operator"],
   [`(PUT|DELETE) ${OURS}/(images|image-aliases)/{name}`, "operator"],
 ];
 
@@ -124,7 +125,9 @@ function describe(method, template) {
   const [, role, request] = row;
   const about = (objects) => {
     const path = template.replace(/(?<=([^/]+)\/){(\w+)}/g, (_, before, parameter) => {
-      const value = { port: 3000, ...objects }[parameter === "name" ? NAMED[before] : parameter];
+      const value = { port: 3000, volumeId: "snap_none", ...objects }[
+        parameter === "name" ? NAMED[before] : parameter
+      ];
       assert.ok(value, `there is no object for {${parameter}} in ${route}`);
       return encodeURIComponent(value);
     });

@@ -71,7 +71,7 @@ export class Server {
   #namespaceHolder;
   #logReported = 0;
 
-  /** At its next start the server deletes the volumes that these records do not name. */
+  /** Puts the records back as they were after the import, and deletes the volumes that they do not name. */
   static async resetRecords(home) {
     const [records, saved] = [join(home, "data", "server"), join(home, "records")];
     if (!fs.existsSync(saved)) {
@@ -86,6 +86,7 @@ export class Server {
     }
     fs.rmSync(records, { recursive: true, force: true });
     await succeed(["cp", "--archive", saved, records]);
+    await succeed([FORKYARD_BIN, "repair", "--delete-unknown", "--data-dir", join(home, "data")]);
   }
 
   constructor(home, { flags = [], env = {}, binary = FORKYARD_BIN } = {}) {

@@ -6,24 +6,12 @@ import { once } from "node:events";
 import fs from "node:fs";
 import { join } from "node:path";
 
-import { imageEntries, tar } from "./archives.mjs";
 import { keepersOf } from "./host.mjs";
+import { imageOf } from "./program-image.mjs";
 import { FORKYARD_BIN, execute, succeed } from "./programs.mjs";
 import { emptyServer } from "./server.mjs";
 
 const PROGRAMS = ["bash", "cat", "cmp", "fallocate", "head", "rm", "sleep", "tee"];
-
-/** Some of the host's own programs, with their libraries. */
-async function tinyImage() {
-  const programs = PROGRAMS.map((name) => `/usr/bin/${name}`);
-  const files = new Set((await succeed(["ldd", ...programs])).match(/\/[^\s:]+/g));
-  const entries = [...files].map((path) => ({
-    name: path.slice(1),
-    content: fs.readFileSync(path),
-    mode: 0o755,
-  }));
-  return tar(imageEntries([tar(entries)]));
-}
 
 /**
  * Starts a server on a new ext4 filesystem that only its own mount namespace sees. The filesystem's
@@ -52,7 +40,7 @@ export async function startOnSmallDisk(context, size, flags) {
     start(["--data-dir", dataDir, "--listen", `127.0.0.1:${server.port}`, ...server.flags]);
   server.down = () => succeed([...server.prefix, FORKYARD_BIN, "down", "--data-dir", dataDir]);
   await server.start();
-  await server.call("PUT", "/forkyard/v1/images/default", { body: await tinyImage() });
+  await server.call("PUT", "/forkyard/v1/images/default", { body: await imageOf(PROGRAMS) });
 
   return {
     server,

@@ -14,7 +14,6 @@ mod placement;
 mod relocate;
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +30,7 @@ pub use self::members::Peer;
 pub use self::relocate::Moved;
 use crate::Control;
 use crate::error::{Error, Result, log_failure};
+use crate::integrity::{Opening, Unknown};
 use crate::keeper::Keeper;
 use crate::layers::{Bucket, Layers};
 
@@ -70,9 +70,10 @@ impl Cluster {
     pub async fn join(
         ClusterAccess { database, bucket, key }: ClusterAccess,
         config: NodeConfig,
-        directory: &Path,
+        opening: &Opening,
         keeper: Arc<Keeper>,
-    ) -> Result<(Store, Sealer, Self)> {
+    ) -> Result<(Store, Sealer, Self, Unknown)> {
+        let directory = &opening.directory;
         // A node that has been here before may have sandboxes to take up, for which it needs no bucket. It
         // waits for the database, since it loses their disks if it is not back within a lease of the others.
         let is_new = !directory.join(NODE_FILE).exists();
@@ -81,6 +82,7 @@ impl Cluster {
         }
         let store = Store::connect(database).await?;
         let sealer = store.cluster_sealer(&key.sealer()).await?;
+        let unknown = opening.node(&sealer, &keeper).await?;
         if is_new {
             bucket.claim(&store).await?;
         }
@@ -93,7 +95,7 @@ impl Cluster {
         }
         let (node, layers) = (lease.record().id, Layers::new(bucket));
         let (members, is_closed, relays) = Default::default();
-        Ok((store, sealer, Self { node, config, layers, lease, members, is_closed, relays }))
+        Ok((store, sealer, Self { node, config, layers, lease, members, is_closed, relays }, unknown))
     }
 }
 

@@ -45,7 +45,7 @@ impl Control {
         for drive in self.store.all::<DriveRecord>().await?.into_iter().filter(|drive| drive.initialized) {
             let version = SnapshotId::random();
             let layer = self.upload_drive(&bucket, &drive, &version).await;
-            self.keeper.delete(VolumeKind::Snapshot, volume(&version)).await?;
+            self.keeper.delete(VolumeKind::Version, volume(&version)).await?;
             let layer = layer?;
             batch = batch.put(&layer).put(&drive.at_version(version, layer.bytes));
             stored.insert(layer.id.clone(), layer);
@@ -79,7 +79,7 @@ impl Control {
         version: &SnapshotId,
     ) -> Result<LayerRecord> {
         self.keeper.take_version(drive.volume.clone(), volume(version), None).await?;
-        let bytes = self.keeper.measure(VolumeKind::Snapshot, volume(version)).await?;
+        let bytes = self.keeper.measure(VolumeKind::Version, volume(version)).await?;
         let content = Content::Version { parent: None, max_bytes: drive.max_bytes };
         self.upload(bucket, self.new_layer(version, content, bytes), None).await
     }

@@ -131,7 +131,10 @@ impl Control {
             let _lock = control.lock_drive(&project.id, &drive.name).await;
             let drive = control.drive_record(&project.id, drive.id.as_ref()).await?;
             control.check_unattached(&drive).await?;
-            control.store.commit(Batch::new().remove(&drive), Durability::Disk).await?;
+            control
+                .store
+                .commit(control.keeper.unclaim(Batch::new().remove(&drive), &drive.volume), Durability::Disk)
+                .await?;
             control.delete_drive_volume(drive.volume.clone()).await;
             control.show_drive(drive).await
         })

@@ -72,7 +72,7 @@ impl Control {
         if !self.keeper.take_version(writer.volume.clone(), volume(&version), freeze).await? {
             return Ok(());
         }
-        let bytes = self.keeper.measure(VolumeKind::Snapshot, volume(&version)).await?;
+        let bytes = self.keeper.measure(VolumeKind::Version, volume(&version)).await?;
         let content = Content::Version { parent: drive.version.clone(), max_bytes: drive.max_bytes };
         self.store_new(cluster, self.new_layer(&version, content, bytes), |stored| async move {
             let _lock = self.lock_drive(&drive.project, &drive.name).await;

@@ -86,7 +86,8 @@ impl Control {
         }
         // Only under their locks do the records stay as they are read.
         for image in self.unused_images().await?.into_iter().filter(|image| locks.contains_key(&image.id)) {
-            self.store.commit(Batch::new().remove(&image), Durability::Disk).await?;
+            let removal = self.keeper.unclaim(Batch::new().remove(&image), &volume(&image.id));
+            self.store.commit(removal, Durability::Disk).await?;
             tracing::info!("removing the image {}, which nothing uses", image.digest);
             log_failure(self.keeper.delete(VolumeKind::Image, volume(&image.id)).await);
         }

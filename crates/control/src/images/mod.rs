@@ -79,7 +79,7 @@ impl Control {
     ) -> Result<Image> {
         let name = shared_name(&name)?;
         let broke_off = |error| Code::BadRequest.because(format_args!("The upload broke off: {error}."));
-        let file = self.spool(upload.map_err(broke_off)).await?;
+        let mut file = self.spool(upload.map_err(broke_off)).await?;
         let copy = file.try_clone().await.during("read the archive")?.into_std().await;
         let archive = tokio::task::spawn_blocking(|| Archive::open(copy)).await.during("read the archive")?;
         let archive = match archive {
@@ -88,7 +88,7 @@ impl Control {
         };
         self.to_the_end(|control| async move {
             let _naming = control.images.naming.exclusive(archive.digest().to_owned()).await;
-            let image = match control.store.image_with_digest(archive.digest()).await? {
+            let image = match control.known_image(&archive, &mut file).await? {
                 Some(image) => image,
                 None => control.unpack(&archive, file, MAX_IMAGE_BYTES).await?,
             };

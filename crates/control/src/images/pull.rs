@@ -149,6 +149,7 @@ impl Control {
         let archive = remote.archive();
         if let Some(image) = self.usable_image(&job.project, archive.digest()).await?
             && let Ok(_using) = self.use_image(&image.id).await
+            && !self.is_lost(&image).await?
         {
             return self.record_pull(job, image).await;
         }
@@ -159,9 +160,9 @@ impl Control {
             news.send_modify(|state| state.progress.downloaded_bytes += chunk.len() as u64);
         });
         let file = timeout(DOWNLOAD_PATIENCE, self.spool(layers)).await;
-        let file = file.map_err(|_| job.refusal(&ImageError::Timeout))??;
+        let mut file = file.map_err(|_| job.refusal(&ImageError::Timeout))??;
         let _naming = self.images.naming.exclusive(archive.digest().to_owned()).await;
-        let image = match self.store.image_with_digest(archive.digest()).await? {
+        let image = match self.known_image(archive, &mut file).await? {
             Some(image) => image,
             None => self.unpack_for(&job.project, archive, file).await?,
         };

@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use forkyard_image::{Archive, Extent};
 use forkyard_protocol::agent::Layer;
-use forkyard_protocol::keeper::{Tool, VolumeKind};
+use forkyard_protocol::keeper::{Filter, Tool, VolumeKind};
 use forkyard_store::{Batch, Charge, Durability, ImageRecord};
 use forkyard_wire::{ApiError, Code, ImageId, ProjectId};
 use futures_util::{Stream, TryStreamExt};
@@ -53,11 +53,11 @@ impl Control {
     pub(super) async fn unpack(
         self: &Arc<Self>,
         archive: &Archive,
-        file: File,
+        mut file: File,
         max_bytes: u64,
     ) -> Result<ImageRecord> {
         let id = ImageId::random();
-        if let Err(error) = self.fill(&id, archive, file, max_bytes).await {
+        if let Err(error) = self.fill(&id, archive, &mut file, max_bytes).await {
             log_failure(self.keeper.delete(VolumeKind::Image, volume(&id)).await);
             return Err(error);
         }
@@ -112,7 +112,28 @@ impl Control {
         Ok(image)
     }
 
-    async fn fill(&self, id: &ImageId, archive: &Archive, mut file: File, max_bytes: u64) -> Result<()> {
+    /// Whether the image is on record and its files are gone. A cluster's are in its bucket.
+    pub(super) async fn is_lost(&self, image: &ImageRecord) -> Result<bool> {
+        Ok(self.cluster.is_none()
+            && !self.keeper.volumes(VolumeKind::Image, Filter::Sealed).await?.contains(&volume(&image.id)))
+    }
+
+    /// The image with the archive's digest, if one is on record. If its files are gone, it gets them back under
+    /// the same id, so its snapshots open again. The caller holds the digest's lock.
+    pub(super) async fn known_image(
+        &self,
+        archive: &Archive,
+        file: &mut File,
+    ) -> Result<Option<ImageRecord>> {
+        let Some(image) = self.store.image_with_digest(archive.digest()).await? else { return Ok(None) };
+        if self.is_lost(&image).await? {
+            self.keeper.delete(VolumeKind::Image, volume(&image.id)).await?;
+            self.fill(&image.id, archive, file, MAX_IMAGE_BYTES).await?;
+        }
+        Ok(Some(image))
+    }
+
+    async fn fill(&self, id: &ImageId, archive: &Archive, file: &mut File, max_bytes: u64) -> Result<()> {
         self.keeper.create_image(volume(id), max_bytes).await?;
         let started = Instant::now();
         // Applying a layer also makes the mount points, so an image without any gets an empty one.
@@ -123,7 +144,7 @@ impl Control {
             }
             file.seek(SeekFrom::Start(layer.offset)).await.during("read the archive")?;
             let header = line(&Layer { max_bytes });
-            let input = header.as_slice().chain((&mut file).take(layer.size));
+            let input = header.as_slice().chain((&mut *file).take(layer.size));
             self.run_tool::<()>(Tool::Unpack { image: volume(id) }, input).await?;
         }
         self.keeper.seal_image(volume(id)).await

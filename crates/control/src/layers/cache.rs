@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use forkyard_protocol::keeper::{VolumeId, VolumeKind};
+use forkyard_protocol::keeper::{Filter, VolumeId, VolumeKind};
 use forkyard_store::{Content, DriveRecord, LayerRecord};
 
 use crate::Control;
@@ -41,13 +41,18 @@ impl Copy {
     }
 }
 
+fn kind_of(layer: &LayerRecord) -> Option<VolumeKind> {
+    match layer.content {
+        Content::Image => Some(VolumeKind::Image),
+        Content::Snapshot { .. } => Some(VolumeKind::Snapshot),
+        Content::Version { .. } => Some(VolumeKind::Version),
+        Content::Output { .. } => None,
+    }
+}
+
 impl Cache {
     pub fn add(&self, layer: &LayerRecord) -> Loan {
-        let kind = match layer.content {
-            Content::Image => Some(VolumeKind::Image),
-            Content::Snapshot { .. } | Content::Version { .. } => Some(VolumeKind::Snapshot),
-            Content::Output { .. } => None,
-        };
+        let kind = kind_of(layer);
         let mut copies = lock(&self.0);
         let fresh = Copy { kind, bytes: 0, last_used: Arc::new(Instant::now().into()) };
         let copy = copies.entry(layer.id.clone()).or_insert(fresh);
@@ -84,15 +89,24 @@ impl Cache {
 
 impl Control {
     /// At start-up: notes the whole copies that are of a layer, and gives their ids.
-    pub(crate) async fn recover_cache(&self, cluster: &Cluster) -> Result<HashSet<VolumeId>> {
-        let mut ids: Vec<_> = self.sessions_with_output().await?.iter().map(ToString::to_string).collect();
-        for kind in [VolumeKind::Image, VolumeKind::Snapshot] {
-            ids.extend(self.keeper.volumes(kind, true).await?.iter().map(ToString::to_string));
+    pub(crate) async fn recover_cache(
+        &self,
+        cluster: &Cluster,
+    ) -> Result<Vec<(VolumeKind, HashSet<VolumeId>)>> {
+        let note = async |kind: Option<VolumeKind>, ids: Vec<&str>| -> Result<HashSet<VolumeId>> {
+            let mut layers = self.store.layers(&ids).await?;
+            layers.retain(|layer| kind_of(layer) == kind);
+            layers.iter().for_each(|layer| drop(cluster.layers.cache.add(layer)));
+            Ok(layers.iter().map(|layer| volume(&layer.id)).collect())
+        };
+        note(None, self.sessions_with_output().await?.iter().map(AsRef::as_ref).collect()).await?;
+        let mut copies = Vec::new();
+        for kind in [VolumeKind::Image, VolumeKind::Snapshot, VolumeKind::Version] {
+            let sealed = self.keeper.volumes(kind, Filter::Sealed).await?;
+            copies.push((kind, note(Some(kind), sealed.iter().map(VolumeId::as_str).collect()).await?));
         }
-        let layers = self.store.layers(&ids.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-        layers.iter().for_each(|layer| drop(cluster.layers.cache.add(layer)));
         self.clear_incoming_output().await?;
-        Ok(layers.iter().map(|layer| volume(&layer.id)).collect())
+        Ok(copies)
     }
 
     /// Once nothing is left to sweep, since these start tools.

@@ -78,7 +78,10 @@ impl Control {
                 sessions: sessions.iter().map(|session| session.id.clone()).collect(),
                 command: None,
             };
-            Ok(self.store.commit(ticket.record(batch, effect), Durability::Process).await?)
+            // What a guest syncs would be of no use after a power cut that took its session's record.
+            let is_kept = sandboxes.iter().any(|sandbox| sandbox.settings.persistent);
+            let durability = if is_kept { Durability::Disk } else { Durability::Process };
+            Ok(self.store.commit(ticket.record(batch, effect), durability).await?)
         };
         if let Err(error) = booted.await {
             let halted = join_all(sessions.iter().map(|session| self.abandon(session))).await;

@@ -63,6 +63,7 @@ impl Control {
         let old = Batch::new()
             .remove_receipts_before(ago(RECEIPT_LIFETIME))
             .remove_starts_before(clock::now().saturating_sub(MINUTE));
+        let old = if self.cluster.is_none() { old.forget_unclaimed_before(ago(DAY)) } else { old };
         Ok(self.store.commit(old, Durability::Process).await?)
     }
 }

@@ -12,10 +12,12 @@ use forkyard_store::{Batch, Durability, ImageRecord, SandboxRecord, SessionRecor
 use forkyard_wire::Engine;
 use futures_util::{StreamExt, stream};
 
+use super::clock_watch::ClockWatch;
 use super::supervise::due;
 use crate::Control;
 use crate::agent::Agent;
 use crate::error::{During, Result, log_failure};
+use crate::integrity::{Sweep, Unknown};
 use crate::keeper::volume;
 use crate::live::Live;
 
@@ -25,8 +27,8 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Control {
     /// `taken` are the slots that the keeper has found in use.
-    pub(crate) async fn recover(self: &Arc<Self>, taken: Vec<Slot>) -> Result<()> {
-        super::clock_watch::ClockWatch(self).start().await?;
+    pub(crate) async fn recover(self: &Arc<Self>, taken: Vec<Slot>, unknown: Unknown) -> Result<()> {
+        ClockWatch(self).start().await?;
         // The database's spare room does not outlast a clean close.
         log_failure(self.admit().await);
         let sessions = self.store.unfinished_sessions(self.node()).await?;
@@ -38,7 +40,7 @@ impl Control {
                 self.slots.reserve(slot);
             }
         }
-        self.sweep(&sessions).await?;
+        self.sweep(&sessions, unknown).await?;
         let abandoned = self.store.commit(Batch::new().abandon_boots(self.node()), Durability::Process).await;
         log_failure(abandoned.during("undo the boots that were cut short"));
         match &self.cluster {
@@ -70,34 +72,24 @@ impl Control {
         Ok(())
     }
 
-    async fn sweep(self: &Arc<Self>, sessions: &[SessionRecord]) -> Result<()> {
-        let (images, snapshots) = match &self.cluster {
-            Some(cluster) => self.recover_cache(cluster).await.map(|copies| (copies.clone(), copies))?,
-            None => {
-                log_failure(self.collect_images().await);
-                let images =
-                    self.store.all::<ImageRecord>().await?.iter().map(|image| volume(&image.id)).collect();
-                (
-                    images,
-                    self.store.kept_snapshots().await?.iter().map(|snapshot| volume(&snapshot.id)).collect(),
-                )
+    async fn sweep(self: &Arc<Self>, sessions: &[SessionRecord], unknown: Unknown) -> Result<()> {
+        let sweep = Sweep { keeper: &self.keeper, store: &self.store, unknown };
+        sweep.run(VolumeKind::Disk, &sessions.iter().map(|session| volume(&session.id)).collect()).await?;
+        sweep.run(VolumeKind::Drive, &self.recover_drives(sessions).await?).await?;
+        if let Some(cluster) = &self.cluster {
+            for (kind, copies) in self.recover_cache(cluster).await? {
+                sweep.run(kind, &copies).await?;
             }
-        };
-        let disks = sessions.iter().map(|session| volume(&session.id)).collect();
-        let drives = self.recover_drives(sessions).await?;
-        let recorded: [(_, HashSet<_>); 4] = [
-            (VolumeKind::Image, images),
-            (VolumeKind::Disk, disks),
-            (VolumeKind::Snapshot, snapshots),
-            (VolumeKind::Drive, drives),
-        ];
-        for (kind, recorded) in recorded {
-            for id in self.keeper.volumes(kind, false).await?.into_iter().filter(|id| !recorded.contains(id))
-            {
-                tracing::info!("removing the leftover volume {id}");
-                log_failure(self.keeper.delete(kind, id).await);
-            }
+            return Ok(());
         }
+        let images = self.store.all::<ImageRecord>().await?;
+        sweep.run(VolumeKind::Image, &images.iter().map(|image| volume(&image.id)).collect()).await?;
+        let snapshots = self.store.kept_snapshots().await?;
+        sweep
+            .run(VolumeKind::Snapshot, &snapshots.iter().map(|snapshot| volume(&snapshot.id)).collect())
+            .await?;
+        sweep.run(VolumeKind::Version, &HashSet::new()).await?;
+        log_failure(self.collect_images().await);
         Ok(())
     }
 

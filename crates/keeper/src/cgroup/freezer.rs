@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Cgroups, Controller, SlotGroup, Version, WORK};
+use super::{Cgroups, Controller, SlotGroup, Version, WORK, members};
 use crate::error::{Result, Step, Unless, after_undoing};
 use crate::{host, wait};
 
@@ -50,7 +50,7 @@ fn is_kernel_thread(proc: &Path, pid: &str) -> bool {
 }
 
 impl SlotGroup<'_> {
-    /// The caller holds the slot's lock, so that nobody else thaws it meanwhile.
+    /// The caller holds the slot's freeze lock, so that only a halt thaws it meanwhile.
     pub fn while_frozen<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if waits_for_kvm(self.cgroups) {
             let destination = self.cgroups.first().join(KERNEL_THREADS);
@@ -63,6 +63,17 @@ impl SlotGroup<'_> {
             Ok(outcome) => self.thaw().map(|()| outcome),
             Err(error) => Err(after_undoing(error, self.thaw())),
         }
+    }
+
+    /// Thaws the slot, for on cgroup version 1 a frozen process cannot die. If a snapshot is under way, the
+    /// processes get their signal first, and so add nothing to it.
+    pub fn thaw_to_kill(self) -> Result<()> {
+        if self.is_frozen().unwrap_or(false) {
+            self.freezer()
+                .and_then(|group| members::signal_all(&group))
+                .step(format_args!("kill slot {}", self.slot))?;
+        }
+        self.thaw()
     }
 
     pub fn thaw(self) -> Result<()> {

@@ -35,6 +35,13 @@ pub(super) fn kill(group: &Path) -> io::Result<()> {
     })
 }
 
+/// Signals each process, and waits for none.
+pub(super) fn signal_all(group: &Path) -> io::Result<()> {
+    Vec::from_iter(list(group)?)
+        .chunks(BATCH)
+        .try_for_each(|batch| signal_batch(group, batch.iter().copied().collect()).map(drop))
+}
+
 fn kill_batch(group: &Path, members: BTreeSet<i32>) -> io::Result<()> {
     signal_batch(group, members)?.iter().try_for_each(wait::ready)
 }

@@ -119,12 +119,6 @@ impl SlotGroup<'_> {
         forked.step(format_args!("fork into slot {}", self.slot))
     }
 
-    /// Opens the mount namespace of the slot's first process, if there is one. Whoever lets go of a root
-    /// last frees all its cached files, and this spares the slot's PID 1 that.
-    pub fn hold_mounts(self) -> Option<File> {
-        File::open(format!("/proc/{}/ns/mnt", self.processes().ok()?.first()?)).ok()
-    }
-
     /// Kills every process in the slot, and waits until all have gone.
     pub fn kill(self) -> Result<()> {
         // PID 1 takes its whole namespace along, faster than any of it can fork.
@@ -179,7 +173,7 @@ impl SlotGroup<'_> {
         self.hierarchies().rev().try_for_each(|(_, group)| remove_tree(&group))
     }
 
-    pub(super) fn processes(self) -> Result<BTreeSet<i32>> {
+    pub fn processes(self) -> Result<BTreeSet<i32>> {
         members::list(&self.first()).step(format_args!("list the processes in slot {}", self.slot))
     }
 

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, move_mount};
 
 use super::identity::Identity;
-use super::mounts::{self, NO_DEVICES, READ_ONLY};
+use super::mounts::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::error::{Result, Step, failure};
 use crate::volumes;
 
@@ -29,6 +29,8 @@ impl<'a> Detached<'a> {
         let mount = mounts::copy(volumes::find(VolumeKind::Drive, drive)?)?;
         let attributes = if quota.is_some() { NO_DEVICES } else { NO_DEVICES | READ_ONLY };
         forkyard_linux::mount::set_attributes(&mount, attributes, Some(identity.id_mapping()))
+            // The pool is mounted without them. With the ids mapped, they give no more than the guest's root has.
+            .and_then(|()| forkyard_linux::mount::clear_attributes(&mount, NO_SETUID))
             .step(format_args!("map the ids of drive {drive}"))?;
         Ok(Self { mount, path })
     }

@@ -33,6 +33,7 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use self::drives::Detached;
 use self::identity::Identity;
+use self::root::User;
 use crate::cgroup::{Place, Version};
 use crate::engines::Kit;
 use crate::error::{Result, Step, other};
@@ -101,7 +102,8 @@ impl Container {
                 // The overlay acts as whoever mounted it, who must be someone in the guest's range.
                 ids::assume_with_capabilities(plan.ids.root)?;
                 let for_vm = plan.accelerator().is_some();
-                let guest = root::overlay(image, disk, for_vm, identity)?;
+                let user = if for_vm { User::VirtualMachine } else { User::Sandbox };
+                let guest = root::overlay(image, disk, user, identity)?;
                 lent.extend(for_vm.then(vm::open_scratch_disk).transpose()?);
                 let (root, guest_root) = match kit {
                     Some(kit) => (jail::build(kit, guest)?, GUEST_ROOT),
@@ -124,7 +126,7 @@ impl Container {
                 let root = match image {
                     Some(image) => {
                         ids::assume_with_capabilities(plan.ids.root)?;
-                        let root = root::overlay(image, volume, false, identity)?;
+                        let root = root::overlay(image, volume, User::Tool, identity)?;
                         mounts::restrict(&root, mounts::INERT).map(|()| root)?
                     }
                     None => root::data(volume, identity)?,

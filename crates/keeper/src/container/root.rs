@@ -14,7 +14,7 @@ use super::mounts::{self, INERT, NO_DEVICES, READ_ONLY};
 use super::vm;
 use crate::error::{Result, Step};
 use crate::host;
-use crate::volumes::{UPPER, WORK};
+use crate::volumes::{self, UPPER, WORK};
 
 /// Empty directories to mount on. Before Linux 6.15 an overlay's layers must be attached somewhere.
 /// The guest can read these names in its mount table, and being relative they tell it nothing.
@@ -30,11 +30,19 @@ pub fn prepare() -> Result<()> {
         .try_for_each(|directory| host::ensure_directory(directory, 0o700))
 }
 
-/// Mounts a disk over an image.
-pub fn overlay(image: &Path, disk: &Path, for_vm: bool, identity: &Identity) -> Result<OwnedFd> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum User {
+    Sandbox,
+    VirtualMachine,
+    Tool,
+}
+
+/// Mounts a disk over an image. For a sandbox `fsync` is real, so [unmounting](crate::unmounts) syncs the whole pool.
+pub fn overlay(image: &Path, disk: &Path, user: User, identity: &Identity) -> Result<OwnedFd> {
     mount_mapped(image, IMAGE, NO_DEVICES | READ_ONLY, identity)?;
     mount_mapped(disk, DISK, NO_DEVICES, identity)?;
-    let (lower, xino) = if for_vm {
+    [UPPER, WORK].iter().try_for_each(|name| volumes::require_directory(DISK, name))?;
+    let (lower, xino) = if user == User::VirtualMachine {
         vm::lay_mount_points()?;
         // virtio-fs gives both layers one device, so only their inode numbers can tell two files apart.
         (format!("lowerdir={IMAGE}:{MOUNT_POINTS}"), "xino=on")
@@ -46,8 +54,6 @@ pub fn overlay(image: &Path, disk: &Path, for_vm: bool, identity: &Identity) -> 
         &lower,
         &format!("upperdir={DISK}/{UPPER}"),
         &format!("workdir={DISK}/{WORK}"),
-        // Otherwise unmounting syncs the whole pool. A snapshot is what makes a disk durable.
-        "volatile",
         // Otherwise an image's directories cannot be renamed.
         "redirect_dir=on",
         // Both would tie the disk to this very copy of the image.
@@ -55,6 +61,8 @@ pub fn overlay(image: &Path, disk: &Path, for_vm: bool, identity: &Identity) -> 
         "metacopy=off",
         xino,
     ];
+    // What a tool writes counts only once it is in a snapshot.
+    let options = Vec::from_iter(options.into_iter().chain((user == User::Tool).then_some("volatile")));
     let root = mounts::create("overlay", &options, NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOATIME)?;
     mounts::attach(&root, CWD, ROOT)?;
     Ok(root)

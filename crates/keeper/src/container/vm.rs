@@ -2,18 +2,19 @@
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::engine::Accelerator;
 use forkyard_protocol::vm::{RUNTIME_DIRECTORIES, STORAGE_DIRECTORIES};
-use rustix::fs::CWD;
+use rustix::fs::{CWD, FileType, OFlags};
 
 use super::mounts::{self, NO_DEVICES};
 use super::root::{DISK, MOUNT_POINTS};
 use crate::error::{Result, Step};
 use crate::network::Network;
+use crate::volumes;
 
 /// Beside the overlay's directories, so it shares their quota and their snapshots, but is no file of the guest's.
 const SCRATCH_FILE: &str = "scratch-disk";
@@ -31,9 +32,8 @@ pub fn lay_mount_points() -> Result<()> {
 
 /// Follows the mounting of the disk.
 pub fn open_scratch_disk() -> Result<OwnedFd> {
-    let mut options = File::options();
-    options.read(true).write(true).create(true).mode(0o600);
-    options.open(Path::new(DISK).join(SCRATCH_FILE)).map(OwnedFd::from).step("open the scratch disk")
+    volumes::open_beneath(DISK, SCRATCH_FILE, FileType::RegularFile, OFlags::RDWR | OFlags::CREATE)
+        .map(OwnedFd::from)
 }
 
 /// The host's devices that QEMU uses, in the monitor's order. The jail could open neither.

@@ -67,7 +67,7 @@ impl Pool {
         let step = format_args!("mount {}", layout.file);
         host::ensure_directory(layout.mount_point, 0o700)?;
         // A discard would punch holes in the file.
-        let flags = MountFlags::NODEV | MountFlags::NOATIME;
+        let flags = MountFlags::NODEV | MountFlags::NOSUID | MountFlags::NOATIME;
         rustix::mount::mount(&device.path, layout.mount_point, "btrfs", flags, c"nodiscard").step(step)?;
         let root = File::open(layout.mount_point).step(step)?;
         btrfs::enable_simple_quotas(&root).step("enable quotas")?;

@@ -25,13 +25,13 @@ impl Volumes {
     /// Makes a drive, empty or with a version's files, that takes no writes until it is given a quota.
     pub fn open_version(&self, drive: &VolumeId, version: Option<&VolumeId>) -> Result<()> {
         self.admit(VolumeKind::Drive)?;
-        let source = version.map(|version| open(VolumeKind::Snapshot, version)).transpose()?;
+        let source = version.map(|version| open(VolumeKind::Version, version)).transpose()?;
         self.create(VolumeKind::Drive, drive, source, 0, |_| Ok(()))
     }
 
     pub fn take_version(&self, drive: &VolumeId, version: &VolumeId) -> Result<()> {
         let source = open(VolumeKind::Drive, drive)?;
         let _creating = self.disks.hold_off_sweeps()?;
-        self.disks.insist(|| take_snapshot(&source, version))
+        self.disks.insist(|| take_snapshot(&source, VolumeKind::Version, version))
     }
 }

@@ -33,6 +33,7 @@ fn shows_only_records(path: &[&str]) -> bool {
             | ["sandboxes" | "sessions" | "snapshots" | "drives" | "templates" | "teams" | "projects", _]
             | ["user" | "project" | "keys" | "secrets" | "network-ceiling" | "pool" | "audit" | "nodes"]
             | ["images" | "pulls" | "registry-logins"]
+            | ["pool", "volumes"]
             | ["sessions", _, "cmd" | "ports" | "connections" | "processes" | "usage"]
             | ["sessions", _, "cmd" | "commands", _]
             | ["events" | "webhooks"]
@@ -111,6 +112,7 @@ fn changing(method: &str, path: &[&str]) -> Option<&'static str> {
         ("PATCH", ["project"] | ["projects", _]) => "project.update",
         ("POST", ["teams"]) => "team.create",
         ("POST", ["pool", "shrink"]) => "pool.shrink",
+        ("DELETE", ["pool", "volumes", _]) => "pool.delete_volume",
         _ => return None,
     })
 }

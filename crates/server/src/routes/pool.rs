@@ -2,16 +2,20 @@
 
 use axum::Json;
 use axum::extract::State;
-use forkyard_wire::{Empty, PoolReply, ShrinkReply};
+use forkyard_wire::{Empty, PoolReply, SetAsideList, SetAsideReply, ShrinkReply};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::Shared;
 use crate::error::Answer;
-use crate::extract::Body;
+use crate::extract::{Body, Path};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(status)).routes(routes!(shrink))
+    Routes::new()
+        .routes(routes!(status))
+        .routes(routes!(shrink))
+        .routes(routes!(list_set_aside))
+        .routes(routes!(delete_set_aside))
 }
 
 /// Get the size and the free space of the pools and of the host's disk.
@@ -24,4 +28,17 @@ async fn status(State(control): State<Shared>) -> Answer<PoolReply> {
 #[utoipa::path(post, path = "/forkyard/v1/pool/shrink", responses((status = OK, body = ShrinkReply)))]
 async fn shrink(State(control): State<Shared>, _: Body<Empty>) -> Answer<ShrinkReply> {
     Ok(Json(control.shrink_pools().await?))
+}
+
+/// List the volumes that start-up has set aside.
+#[utoipa::path(get, path = "/forkyard/v1/pool/volumes", responses((status = OK, body = SetAsideList)))]
+async fn list_set_aside(State(control): State<Shared>) -> Answer<SetAsideList> {
+    Ok(Json(SetAsideList { volumes: control.set_aside.list().await? }))
+}
+
+/// Delete a volume that start-up has set aside.
+#[utoipa::path(delete, path = "/forkyard/v1/pool/volumes/{volumeId}", params(("volumeId" = String, Path)),
+    responses((status = OK, body = SetAsideReply)))]
+async fn delete_set_aside(State(control): State<Shared>, Path(id): Path<String>) -> Answer<SetAsideReply> {
+    Ok(Json(SetAsideReply { volume: control.set_aside.delete(&id).await? }))
 }

@@ -60,5 +60,8 @@ fn watch(writer: &Mutex<Writer>, log: &Log, ended: &Receiver<Infallible>) {
 
 fn checkpoint(writer: &Mutex<Writer>, log: &Log) -> Result<(), Fault> {
     log.copy_ahead()?;
-    writer.blocking_lock().rewind_log(Checkpoint::Yielding).map(drop)
+    writer.blocking_lock().rewind_log(Checkpoint::Yielding)?;
+    // From here on the witness would miss the new log.
+    log.sync();
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
 use std::process;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use rusqlite::Connection;
@@ -16,6 +16,7 @@ use rusqlite::ffi::SQLITE_IOERR_FSYNC;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
+use super::witness::{Serials, Witness, copied_serial};
 use super::{Fault, connection};
 
 #[derive(Debug)]
@@ -23,6 +24,9 @@ pub(super) struct Log {
     pub page_bytes: u64,
     /// As of the last commit.
     pages: AtomicU64,
+    /// The [serial number](super::witness) as of the last commit.
+    pub serial: AtomicI32,
+    pub witness: Witness,
     syncs_begun: AtomicU64,
     syncing: Mutex<()>,
     /// SQLite refuses a second checkpoint rather than queue it. Whoever holds this does not wait for the writer.
@@ -53,14 +57,18 @@ impl Log {
         let file = File::open(name)?;
         // Syncing the log is of use only once its name is on the disk.
         File::open(database.parent().unwrap_or(&database))?.sync_all()?;
+        let database = File::options().read(true).write(true).open(database)?;
+        let copied = copied_serial(&database)?;
         Ok(Self {
+            serial: AtomicI32::new(copier.query_row("PRAGMA user_version", [], |row| row.get(0))?),
+            witness: Witness::new(Serials { synced: copied, copied }),
             page_bytes: page_bytes.into(),
             pages: AtomicU64::new(0),
             syncs_begun: AtomicU64::new(0),
             syncing: Mutex::new(()),
             copier: Mutex::new(copier),
             file,
-            database: File::options().write(true).open(database)?,
+            database,
         })
     }
 
@@ -88,7 +96,9 @@ impl Log {
             return;
         }
         self.syncs_begun.fetch_add(1, Ordering::SeqCst);
+        let serial = self.serial.load(Ordering::SeqCst);
         self.file.sync_data().unwrap_or_else(|error| give_up(&error));
+        self.witness.update(|serials| serials.synced = serial);
     }
 
     /// Copies the log into the database, and tells whether all of it is there now.

@@ -18,9 +18,11 @@ const MIGRATIONS: &[Migration] = &migrations![
     "0010_families",
     "0011_indexes",
     "0012_claims",
+    "0013_identity",
 ];
 
 /// The table's name and shape are part of the format: by it every release knows a schema that is too new.
+pub(super) const HISTORY_TABLE: &str = "_sqlx_migrations";
 const HISTORY: &str = "CREATE TABLE IF NOT EXISTS _sqlx_migrations (
     version BIGINT PRIMARY KEY,
     description TEXT NOT NULL,
@@ -32,14 +34,20 @@ const HISTORY: &str = "CREATE TABLE IF NOT EXISTS _sqlx_migrations (
 
 /// Changes nothing unless the database's history is a beginning of this release's.
 pub(super) fn run(connection: &mut Connection) -> Result<(), Error> {
-    let failed = |error: rusqlite::Error| Error::Migrate(error.into());
-    let history = history(connection).map_err(failed)?;
-    let due = migration::due(MIGRATIONS, history)?;
+    connection.execute_batch(HISTORY).map_err(failed)?;
+    let due = due(connection)?;
     due.into_iter().try_for_each(|(version, migration)| migration.apply(version, connection)).map_err(failed)
 }
 
+pub(super) fn due(connection: &Connection) -> Result<Vec<(i64, &'static Migration)>, Error> {
+    migration::due(MIGRATIONS, history(connection).map_err(failed)?)
+}
+
+fn failed(error: rusqlite::Error) -> Error {
+    Error::Migrate(error.into())
+}
+
 fn history(connection: &Connection) -> rusqlite::Result<Vec<Applied>> {
-    connection.execute_batch(HISTORY)?;
     connection
         .prepare("SELECT version, success, checksum FROM _sqlx_migrations ORDER BY version")?
         .query_map([], |row| {

@@ -12,22 +12,27 @@
 
 mod checkpointer;
 mod connection;
+mod inspect;
 mod log;
 mod migrate;
 mod readers;
 mod spare;
+mod witness;
 mod writer;
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use rusqlite::ErrorCode;
 use rusqlite::ffi::{SQLITE_FULL, SQLITE_IOERR_SHMSIZE};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Mutex;
 use tokio::task;
 
 use self::checkpointer::Checkpointer;
+pub use self::inspect::Inspection;
 use self::log::Log;
 use self::readers::Readers;
 use self::writer::Writer;
@@ -43,6 +48,11 @@ impl Fault {
             Self::Io(error) => error.kind() == io::ErrorKind::StorageFull,
             _ => false,
         }
+    }
+
+    pub(crate) fn is_corruption(&self) -> bool {
+        let Self::Sqlite(error) = self else { return false };
+        matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
     }
 }
 
@@ -84,6 +94,10 @@ impl Database {
         })
     }
 
+    pub fn witness_to(&self, file: &'static File) {
+        self.log.witness.write_to(file);
+    }
+
     /// The row, if any, of a query that an index answers at once.
     pub async fn find(&self, table: &'static str, statement: Statement) -> Result<Option<Row>, Error> {
         Ok(connection::query(&*self.finders.lend().await, table, &statement, Ok)?.pop())
@@ -111,6 +125,9 @@ impl Database {
         let mut writer = Arc::clone(&self.writer).lock_owned().await;
         let log = Arc::clone(&self.log);
         let commit = move || {
+            if durability == Durability::Disk {
+                writer.raise_serial();
+            }
             writer.commit(&statements)?;
             drop(writer);
             if durability == Durability::Disk {

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use rusqlite::hooks::Wal;
 use rusqlite::{Connection, TransactionBehavior};
@@ -31,6 +32,8 @@ const ECONOMIES: [(&str, &str); 2] = [
 pub(super) struct Writer {
     connection: Connection,
     log: Arc<Log>,
+    /// The [serial number](super::witness) that the next commit is to have.
+    serial: i32,
 }
 
 pub(super) fn connect(file: &Path) -> Result<Connection, Fault> {
@@ -45,7 +48,7 @@ impl Writer {
             watched.set_pages(pages.unsigned_abs().into());
             Ok(())
         }))?;
-        let mut writer = Self { connection, log };
+        let mut writer = Self { connection, serial: log.serial.load(Ordering::SeqCst), log };
         // If the last server ended on a failed sync, some of its log may be in the page cache alone.
         match writer.rewind_log(Checkpoint::Yielding) {
             Err(fault) if !fault.is_disk_full() => Err(fault),
@@ -55,6 +58,10 @@ impl Writer {
 
     pub fn connection(&self) -> &Connection {
         &self.connection
+    }
+
+    pub fn raise_serial(&mut self) {
+        self.serial = self.serial.wrapping_add(1);
     }
 
     pub fn commit(&mut self, statements: &[Statement]) -> Result<(), Fault> {
@@ -75,6 +82,9 @@ impl Writer {
     pub fn rewind_log(&mut self, kind: Checkpoint) -> Result<bool, Fault> {
         let copied = self.log.checkpoint(kind)?;
         if copied {
+            self.log.witness.update(|serials| serials.copied = self.log.serial.load(Ordering::SeqCst));
+            // So the log is never without a number that the database's own file lacks.
+            self.raise_serial();
             // The next commit has to sync the log's new header. Let it be one that nobody asked for.
             self.transact(&spare::set_aside(0))?;
         }
@@ -107,6 +117,11 @@ impl Writer {
     pub fn transact(&mut self, statements: &[Statement]) -> Result<(), Fault> {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         statements.iter().try_for_each(|statement| connection::execute(&transaction, statement))?;
-        Ok(transaction.commit()?)
+        if self.serial != self.log.serial.load(Ordering::SeqCst) {
+            transaction.pragma_update(None, "user_version", self.serial)?;
+        }
+        transaction.commit()?;
+        self.log.serial.store(self.serial, Ordering::SeqCst);
+        Ok(())
     }
 }

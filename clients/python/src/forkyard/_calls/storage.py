@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from .._connection import call, stream
 from .._request import Archive, Request, member, members, piece
 from .._subjects import SnapshotLike, snapshot_id, word
-from ..records import Image, Login, Pool, Pull, RegistryLogin, ShrunkPool
+from ..records import Image, Login, Pool, Pull, RegistryLogin, SetAsideVolume, ShrunkPool
 
 
 class StorageCalls:
@@ -70,6 +70,14 @@ class StorageCalls:
     def shrink_pool(self) -> Request[ShrunkPool]:
         """Gives unused space back to the host."""
         return Request("POST", ["pool", "shrink"], members("pool", "returnedBytes"))
+
+    @call
+    def list_set_aside_volumes(self) -> Request[list[SetAsideVolume]]:
+        return Request("GET", ["pool", "volumes"], member("volumes"))
+
+    @call
+    def delete_set_aside_volume(self, volume_id: str) -> Request[SetAsideVolume]:
+        return Request("DELETE", ["pool", "volumes", word(volume_id, "a volume's id")], member("volume"))
 
 
 def _image_path(kind: str, name: str) -> list[str]:

@@ -49,3 +49,11 @@ class Pool(TypedDict):
 
 class ShrunkPool(Pool):
     returnedBytes: int
+
+
+class SetAsideVolume(TypedDict):
+    """A volume that start-up found in a pool, and that no record names and no crash explains."""
+
+    id: str
+    kind: str
+    sizeBytes: int
