@@ -9,6 +9,7 @@ import * as sdk3 from "sandbox-3";
 import * as sdk5 from "sandbox-5";
 
 import { footprint, idleFootprint, keepersOf, plantProcess, poolsOf, statusOf } from "./support/host.mjs";
+import { setAside } from "./support/integrity.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
 import { succeed } from "./support/programs.mjs";
 import { assertRefusal, rejectsWith } from "./support/refusals.mjs";
@@ -214,7 +215,7 @@ test("a snapshot mount beside a busy writer shows one instant, until the next se
   }
 });
 
-test("a restart keeps writers and frozen copies, and sweeps the volumes that no record names", async () => {
+test("a restart keeps writers and frozen copies, and sets aside a drive that no record names", async () => {
   const drive = await newDrive();
   const idle = await idleFootprint(server);
   const writer = await mount({ "/data": drive });
@@ -226,6 +227,8 @@ test("a restart keeps writers and frozen copies, and sweeps the volumes that no 
   const plant = "cd $0 && mkdir drv_empty drv_half && btrfs subvolume create drv_half/volume";
   await succeed(["nsenter", `--mount=/proc/${keeper}/ns/mnt`, "sh", "-c", plant, shelf]);
   await server.restart({ signal: "SIGKILL" });
+  assert.deepEqual(await setAside(server), ["drv_half"]);
+  await server.call("DELETE", "/forkyard/v1/pool/volumes/drv_half");
 
   await rejectsWith(mount({ "/data": drive }), 409, "drive_attached", writer.name);
   assert.equal(await shell(reader.currentSession(), "cat /data/file"), "frozen");

@@ -14,7 +14,7 @@
 //!
 //! One commit decides each. A boot or a snapshot is made first and recorded after; a deletion is
 //! recorded first and carried out after. Either way a crash leaves only things that no record names,
-//! which start-up sweeps away. A stop also records its intent, so that it is finished as it was asked.
+//! which start-up [sweeps](crate::integrity::Sweep) away. A stop also records its intent, so that it is finished as it was asked.
 
 mod boot;
 mod checkpoint;
