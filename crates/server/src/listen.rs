@@ -61,6 +61,8 @@ impl Listener {
     pub(crate) async fn serve(mut self, site: Site) -> Infallible {
         let (site, closing) = (Arc::new(site), CancellationToken::new());
         let _close = closing.drop_guard_ref();
+        // With the longest queue that the kernel allows, a caller waits its turn in a flood and is not dropped.
+        let _ = rustix::net::listen(&self.socket, i32::MAX);
         loop {
             site.idle.make_room().await;
             // This `accept` waits out errors, such as a shortage of descriptors.

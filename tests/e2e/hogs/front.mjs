@@ -122,7 +122,10 @@ export async function holdTerminals(holder, sessionIds, most) {
   const open = () =>
     new Promise((resolve, reject) => {
       const { url, token } = tickets[opened++ % tickets.length];
-      const socket = new WebSocket(`${url}?token=${token}`).on("error", reject);
+      const socket = new WebSocket(`${holder.url}${new URL(url).pathname}?token=${token}`).on(
+        "error",
+        reject,
+      );
       socket.on("unexpected-response", (_, response) =>
         resolve(read(response).then((refusal) => ({ refusal }))),
       );

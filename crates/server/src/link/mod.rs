@@ -80,9 +80,8 @@ impl Links {
     ) -> Response {
         let (head, body) = request.into_parts();
         let (replay, mut unreachable) = (Replay::new(body), None);
-        let again = || Request::from_parts(head.clone(), replay.body());
         let try_here = || {
-            let mut request = again();
+            let mut request = Request::from_parts(head.clone(), replay.body());
             request.extensions_mut().insert(replay.clone());
             here(request)
         };
@@ -92,7 +91,8 @@ impl Links {
             && unreachable.as_ref() != Some(&node)
             && replay.is_whole()
         {
-            match self.send(&node, again(), connection, journey, &replay).await {
+            let request = Request::from_parts(head.clone(), replay.last_body());
+            match self.send(&node, request, connection, journey).await {
                 Ok(answer) => return answer,
                 Err(Undelivered::Cut) if reaches_a_command(&head) => {
                     let message =
@@ -119,7 +119,6 @@ impl Links {
         mut request: Request,
         connection: &Connection,
         journey: Journey,
-        replay: &Replay,
     ) -> Result<Response, Undelivered> {
         let peer = self.control.peer(node).await.ok_or(Undelivered::Unsent)?;
         let is_websocket = hop::is_websocket(request.headers());
@@ -132,7 +131,6 @@ impl Links {
         let relay = self.control.begin_relay();
         let _turn = if connection.is_charged() { None } else { self.uncharged.acquire().await.ok() };
         let mut response = self.pool.send(node, &peer, request).await?;
-        replay.forget();
         if let Some(project) = response.headers().get(PROJECT).and_then(|project| project.to_str().ok())
             && let Err(refusal) = connection.charge(&self.control.budget.account(project).part("terminals"))
         {

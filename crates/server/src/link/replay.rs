@@ -27,6 +27,7 @@ struct Reader {
     tape: Arc<Mutex<Tape>>,
     number: u32,
     offset: usize,
+    is_last: bool,
 }
 
 impl Replay {
@@ -40,10 +41,19 @@ impl Replay {
 
     /// Reading it fails if the start has been forgotten.
     pub fn body(&self) -> Body {
+        self.reader(false)
+    }
+
+    /// As [`Self::body`], but once it has been read from there will be no further reader.
+    pub fn last_body(&self) -> Body {
+        self.reader(true)
+    }
+
+    fn reader(&self, is_last: bool) -> Body {
         let mut tape = lock(&self.0);
         tape.readers += 1;
         let number = if tape.is_whole { tape.readers } else { 0 };
-        Body::new(Reader { tape: Arc::clone(&self.0), number, offset: 0 })
+        Body::new(Reader { tape: Arc::clone(&self.0), number, offset: 0, is_last })
     }
 
     /// There will be no further reader.
@@ -60,11 +70,12 @@ impl http_body::Body for Reader {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let Self { tape, number, offset } = self.get_mut();
+        let Self { tape, number, offset, is_last } = self.get_mut();
         let mut tape = lock(tape);
         if *number != tape.readers {
             return Poll::Ready(Some(Err(axum::Error::new("the body has gone to another node"))));
         }
+        tape.is_whole &= !*is_last;
         if *offset < tape.read.len() {
             let missed = Bytes::copy_from_slice(&tape.read[*offset..]);
             *offset = tape.read.len();
@@ -113,6 +124,15 @@ mod tests {
             replay.forget();
             assert_eq!(second.collect().await.unwrap().to_bytes(), "abc");
         }
+    }
+
+    #[tokio::test]
+    async fn nothing_is_kept_of_a_body_that_is_on_its_way_to_another_node() {
+        let replay = replay(["a", "b", "c"].map(Bytes::from).into());
+        replay.body().frame().await.unwrap().unwrap();
+        drop(replay.last_body());
+        assert_eq!(replay.last_body().collect().await.unwrap().to_bytes(), "abc");
+        assert!(lock(&replay.0).read.is_empty());
     }
 
     #[tokio::test]
