@@ -60,7 +60,7 @@ pub use access::{Actor, Issuers, new_admin_key};
 pub use audit::{Attempt, OpenTrail, Trail};
 pub use cluster::{ClusterAccess, ClusterKey, Moved, NODE_FILE, NodeConfig, Peer};
 pub use command::{CommandHandle, Output};
-pub use costs::no_capacity;
+pub use costs::{no_capacity, usable_memory};
 pub use egress::save_transfers;
 pub use error::{Error, Result};
 pub use events::Feed;
@@ -104,6 +104,8 @@ pub struct Config {
     pub gateway: GatewayConfig,
     /// The URL that forward tokens name as their issuer.
     pub issuer: String,
+    /// All that the server and its sandboxes can have.
+    pub usable_memory: u64,
     pub memory_per_vcpu: u64,
     pub max_vcpus: u32,
     pub max_processes: u32,
@@ -210,7 +212,7 @@ impl Control {
         let (taken, epoch) = keeper.slots().await?;
         let [tun, listener] = keeper.open_gateway().await?;
         let gateway = Gateway::start(tun, listener, config.gateway.clone()).during("start the gateway")?;
-        let budget = costs::budget();
+        let budget = costs::budget(config.usable_memory);
         let control = Arc::new(Self {
             slots: Slots::new(budget.clone(), config.prepared),
             budget,
