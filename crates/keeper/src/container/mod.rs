@@ -6,6 +6,7 @@
 //! has, or gains, applies to its mounts, its network or its host name. Only gVisor's jail, which
 //! [confines itself](crate::engines::Kit::confines_itself), owns its network, keeps its capabilities and has no filter of ours.
 
+mod apparmor;
 mod drives;
 mod identity;
 mod jail;
@@ -31,6 +32,7 @@ use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
+use self::apparmor::AppArmor;
 use self::drives::Detached;
 use self::identity::Identity;
 use self::root::User;
@@ -48,6 +50,7 @@ pub struct Container {
     /// One sealed copy in memory, which every guest shares and none can change.
     agent: File,
     filter: Vec<Instruction>,
+    apparmor: AppArmor,
     /// Only on cgroup version 2.
     clone_pass: Option<u64>,
 }
@@ -57,12 +60,13 @@ impl Container {
         root::prepare()?;
         let clone_pass = (cgroups == Version::Unified).then(host::random).transpose()?;
         let agent = seal(agent).step("load the agent")?;
-        Ok(Self { agent, filter: seccomp::compile(clone_pass), clone_pass })
+        Ok(Self { agent, filter: seccomp::compile(clone_pass), apparmor: AppArmor::prepare()?, clone_pass })
     }
 
     /// Runs in the child, and returns only if a step fails.
     fn become_agent(&self, plan: &Plan<'_>, identity: &Identity, parent: &OwnedFd) -> Result<Infallible> {
         restrictions::reset_process()?;
+        self.apparmor.confine_on_exec(plan.confines_itself())?;
         rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
         rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step("make the mounts private")?;
