@@ -1,0 +1,5 @@
+// The boot after before-reboot.mjs.
+
+import { testAfterReboot } from "./reboots.mjs";
+
+await testAfterReboot("forkyard");
