@@ -15,7 +15,7 @@ const MIB = 1024 * 1024;
 const GIB = 1024 * MIB;
 const FLAGS = ["--host-reserve", "256MiB"];
 
-/** Takes the pool's space without writing it, then what is left for data, then that for metadata. */
+/** Takes the project's share of the pool without writing it, then what is left for data, then that for metadata. */
 const FILL_THE_POOL = `
   for size in 256M 16M 1M; do while fallocate --length $size /large-$((++n)); do :; done; done
   cat /dev/zero >/rest
@@ -52,7 +52,7 @@ test("with the pool and the host full, stops keep their files, and deleting make
   const [hog, first, second] = await Promise.all(
     ["hog", "first", "second"].map((name) => createWithFiles(server, name)),
   );
-  assert.match((await attempt(hog, FILL_THE_POOL)).stderr, /small-\d+: No space left|echo: .*No space left/);
+  assert.match((await attempt(hog, FILL_THE_POOL)).stderr, /(small-\d+|echo): .*Disk quota exceeded/);
   assertRefusal(await create(server), 429, "no_capacity", "the pool is full");
   assertRefusal(await server.request("POST", "/v1/drives/more"), 429, "no_capacity", "the pool is full");
   await first.stop();
@@ -65,7 +65,7 @@ test("with the pool and the host full, stops keep their files, and deleting make
   disk.empty();
 
   for (const name of ["first", "second"]) await assertFilesKept(server, name);
-  await shell(await get(server, "first"), "fallocate --length 1G /again");
+  await shell(await get(server, "first"), "fallocate --length 768M /again");
   assert.equal(disk.poolBytes(), size);
 });
 

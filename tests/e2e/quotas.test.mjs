@@ -16,7 +16,11 @@ async function limitedTo(quotas) {
   const holder = await newHolder(server, "admin", place);
   const api = apiOf(holder);
   await api.updateProject({ quotas });
-  return { place, holder, api, usage: async () => (await api.project()).project.usage };
+  const usage = async () => {
+    const { runningSandboxes, vcpus, startsPerMinute } = (await api.project()).project.usage;
+    return { runningSandboxes, vcpus, startsPerMinute };
+  };
+  return { place, holder, api, usage };
 }
 
 /** Gives the seconds of `Retry-After`. */

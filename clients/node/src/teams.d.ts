@@ -36,6 +36,8 @@ export interface Usage {
   vcpus: number;
   /** Creates, forks and resumes in any 60 seconds. */
   startsPerMinute: number;
+  /** Disks, snapshots, drives, pulled images, output and records together. */
+  storageBytes: number;
 }
 
 export interface ProjectSettings {

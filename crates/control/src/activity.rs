@@ -69,7 +69,8 @@ impl Control {
     }
 
     pub(crate) async fn record_sample(&self, live: &Live) {
-        if let Some(sample) = self.sample(live).await.filter(|_| self.host_has_room()) {
+        if let Some(sample) = self.sample(live).await.filter(|_| self.storage.has_journal_room(&live.project))
+        {
             let (path, entry) = (self.usage_path(&live.id), format!("\n{}", serde_json::json!(sample)));
             // The likely cause of a failure is a full disk, which must not also fill the log.
             let _ = blocking(move || append(&path, entry.as_bytes())).await;

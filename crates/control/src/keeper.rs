@@ -11,7 +11,7 @@ use forkyard_protocol::keeper::{
     VOLUMES_PER_PAGE, VolumeId, VolumeKind,
 };
 use forkyard_protocol::sharing::{Eviction, Tenant};
-use forkyard_protocol::storage::{PoolKind, PoolSpace, Stamp};
+use forkyard_protocol::storage::{AccountRequest, PoolKind, PoolRoom, PoolSpace, Stamp};
 use forkyard_protocol::{Slot, datagram};
 use forkyard_store::{Batch, Durability, Store};
 use forkyard_wire::{ApiError, Code};
@@ -167,6 +167,25 @@ impl Keeper {
     pub async fn measure_pool(&self, pool: PoolKind) -> Result<PoolSpace> {
         match self.ask("measure the pool", Request::MeasurePool { pool }).await? {
             (Reply::Space(space), _) => Ok(space),
+            _ => unexpected(),
+        }
+    }
+
+    /// For the requests that have no answer. A disk that is gone needs no limit.
+    pub async fn change_accounts(&self, request: AccountRequest) -> Result<()> {
+        self.ask_if_present("divide the pool", Request::Accounts(request)).await.map(drop)
+    }
+
+    pub async fn read_accounts(&self, request: AccountRequest) -> Result<(Vec<u64>, PoolRoom)> {
+        match self.ask("measure the projects' storage", Request::Accounts(request)).await? {
+            (Reply::Accounts(used, room), _) => Ok((used, room)),
+            _ => unexpected(),
+        }
+    }
+
+    pub async fn measure_disk(&self, disk: VolumeId) -> Result<u64> {
+        match self.ask("measure a disk", Request::Accounts(AccountRequest::MeasureDisk { disk })).await? {
+            (Reply::Size(bytes), _) => Ok(bytes),
             _ => unexpected(),
         }
     }

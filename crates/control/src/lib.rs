@@ -96,6 +96,7 @@ use crate::metrics::Metrics;
 use crate::prepared::Prepared;
 use crate::quota::ToolTurns;
 use crate::slots::Slots;
+use crate::storage::{DiskLimits, StorageShares};
 use crate::webhooks::Couriers;
 
 /// What the operator chose. Sizes are in bytes.
@@ -148,6 +149,8 @@ pub struct Control {
     egress: Egress,
     images: Images,
     pub budget: forkyard_share::Budget,
+    storage: StorageShares,
+    disk_limits: DiskLimits,
     slots: Slots,
     prepared: Prepared,
     access: Access,
@@ -213,9 +216,18 @@ impl Control {
         let [tun, listener] = keeper.open_gateway().await?;
         let gateway = Gateway::start(tun, listener, config.gateway.clone()).during("start the gateway")?;
         let budget = costs::budget(config.usable_memory);
+        let node = cluster.as_ref().map(|cluster| cluster.node.clone());
         let control = Arc::new(Self {
             slots: Slots::new(budget.clone(), config.prepared),
             budget,
+            storage: StorageShares::new(
+                &store,
+                &keeper,
+                node,
+                opening.directory.clone(),
+                config.host_reserve,
+            ),
+            disk_limits: DiskLimits::new(&keeper, config.disk_limit),
             access: Access::new(&config, &store)?,
             audit: Audit::default(),
             couriers: Couriers::new(&store),
@@ -250,6 +262,7 @@ impl Control {
         if let Some(identity) = identity {
             opening.advance(identity, &control.store, &control.sealer, &control.keeper).await;
         }
+        tokio::spawn(storage::watch(Arc::clone(&control)));
         Ok(control)
     }
 
@@ -274,10 +287,5 @@ impl Control {
             .spawn(operation(Arc::clone(self)).in_current_span())
             .await
             .during("finish the operation")?
-    }
-
-    /// Whether the host's disk has more than its reserve free.
-    fn host_has_room(&self) -> bool {
-        self.host_space().is_ok_and(|space| space.free_bytes > self.config.host_reserve)
     }
 }

@@ -65,7 +65,13 @@ impl Control {
                 refuse(Code::IdempotencyConflict, "This `Idempotency-Key` was used for another request.")
             }
             None => {
-                let receipt = Receipt { id, request, effect: Effect::default(), created_at: clock::now() };
+                let receipt = Receipt {
+                    id,
+                    project: Some(project.clone()),
+                    request,
+                    effect: Effect::default(),
+                    created_at: clock::now(),
+                };
                 Ok(Once::First(Ticket(Some((receipt, lock)))))
             }
         }

@@ -39,6 +39,9 @@ impl Control {
             control.choose_engines(&mut project, request).await?;
             project.quotas = request.quotas.unwrap_or_default().over(project.quotas);
             control.store.commit(Batch::new().put(&project), Durability::Disk).await?;
+            if request.quotas.is_some_and(|quotas| quotas.storage_bytes.is_some()) {
+                control.storage.apply_quota(&project).await?;
+            }
             drop(changing);
             if request.log_retention.is_some() {
                 control.sweep_output().await?;

@@ -73,34 +73,26 @@ fn check(
 impl Control {
     pub(crate) async fn project_usage(&self, project: &ProjectId) -> Result<Usage> {
         let Account { running, vcpus, starts } = self.account(project, None).await?;
-        Ok(Usage { running_sandboxes: running, vcpus, starts_per_minute: starts.len() })
+        let storage_bytes = self.storage.usage(project).await?;
+        Ok(Usage { running_sandboxes: running, vcpus, starts_per_minute: starts.len(), storage_bytes })
     }
 
     /// Counts sandboxes of one project that are about to boot, or refuses them all. Whether or not they
-    /// then do, the caller commits the batch that this gives.
+    /// then do, the caller commits the batch that this gives. One that still runs takes its own place.
     pub(crate) async fn charge(&self, project: &Project, sandboxes: &[SandboxRecord]) -> Result<Batch> {
+        self.admit().await?;
+        self.storage.admit(project).await?;
         let mut starts: Vec<_> =
             sandboxes.iter().map(|sandbox| StartRecord::new(sandbox, self.node(), clock::now())).collect();
-        if project.quotas != Quotas::default() {
+        if (Quotas { storage_bytes: None, ..project.quotas }) != Quotas::default() {
             let _turn = self.quota_locks.exclusive(project.id.clone()).await;
             let vcpus = sandboxes.iter().map(|sandbox| sandbox.settings.vcpus as usize).sum();
-            self.account(&project.id, None).await?.allow(
-                project.quotas,
-                starts.len(),
-                vcpus,
-                clock::now(),
-            )?;
+            let account = self.account(&project.id, sandboxes.first().map(|sandbox| &sandbox.id)).await?;
+            account.allow(project.quotas, starts.len(), vcpus, clock::now())?;
             self.store.commit(starts.iter().fold(Batch::new(), Batch::put), Durability::Process).await?;
         }
         starts.iter_mut().for_each(|start| start.booting = false);
         Ok(starts.iter().fold(Batch::new(), Batch::put))
-    }
-
-    /// Refuses, before a running sandbox is stopped, if it could not start again. It reserves nothing.
-    pub(crate) async fn allow_restart(&self, sandbox: &SandboxRecord) -> Result<()> {
-        let quotas = self.project_record(&sandbox.project).await?.quotas;
-        let account = self.account(&sandbox.project, Some(&sandbox.id)).await?;
-        Ok(account.allow(quotas, 1, sandbox.settings.vcpus as usize, clock::now())?)
     }
 
     async fn account(&self, project: &ProjectId, except: Option<&SandboxId>) -> Result<Account> {

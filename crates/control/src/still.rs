@@ -56,7 +56,19 @@ impl Control {
         let reading = self.volume_locks.shared(id.clone()).await;
         // It waits for the lock above, so it also cleans up after a failure.
         self.remove_snapshot_volume(&id).await;
-        self.keeper.snapshot(volume(&owned.session.id), volume(&id), Some(owned.session.slot)).await?;
+        let charged =
+            self.keeper.snapshot(volume(&owned.session.id), volume(&id), Some(owned.session.slot)).await?;
+        if let Some((live, charged)) = self.live(&owned.session.id).zip(charged)
+            && let Some(excuse) = self.disk_limits.excuse_view(&owned.session, live, charged).await
+        {
+            let (control, id) = (Arc::clone(self), id.clone());
+            tokio::spawn(async move {
+                drop(control.volume_locks.exclusive(id.clone()).await);
+                // The removal above may still be waiting for its turn.
+                log_failure(control.keeper.delete(VolumeKind::Snapshot, volume(id)).await);
+                log_failure(excuse.end(&control.storage).await);
+            });
+        }
         Ok(Still {
             machine: owned.session.machine,
             volume: Some(volume(id)),

@@ -1,14 +1,24 @@
 //! The pools and the host's disk: how full they are, and giving space back.
 
+mod disk_limits;
+mod ledger;
+mod rule;
+mod shares;
+mod watch;
+
+use std::path::Path;
+
 use forkyard_protocol::storage::PoolKind;
 use forkyard_wire::{ApiError, Code, PoolStatus, ShrinkReply, Space};
 
+pub use self::disk_limits::DiskLimits;
+use self::rule::MIN_HOST_FREE;
+pub use self::shares::StorageShares;
+pub use self::watch::watch;
 use crate::Control;
 use crate::error::{During, Result};
 use crate::settings::MIB;
 
-/// With less than this free on the host's disk, nothing new is put on record.
-const MIN_HOST_FREE: u64 = 32 * MIB;
 /// A cluster's node that has less room than this for disks is full.
 const NODE_ROOM: u64 = 1024 * MIB;
 
@@ -18,12 +28,15 @@ impl Control {
             let space = self.keeper.measure_pool(pool).await;
             space.map(|space| Space { size_bytes: space.size, free_bytes: space.free })
         };
-        Ok(PoolStatus {
+        let status = PoolStatus {
             disks: space(PoolKind::Disks).await?,
             images: space(PoolKind::Images).await?,
             host: self.host_space()?,
             host_reserve_bytes: self.config.host_reserve,
-        })
+        };
+        // So that the room that this shows can be used at once.
+        self.storage.adjust().await?;
+        Ok(status)
     }
 
     /// Returns the pools' free space to the host, but for what they would grow back at once.
@@ -59,10 +72,14 @@ impl Control {
     }
 
     pub(crate) fn host_space(&self) -> Result<Space> {
-        let space = rustix::fs::statvfs(&self.directory).during("measure the host's disk")?;
-        let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
-        Ok(Space { size_bytes: bytes(space.f_blocks), free_bytes: bytes(space.f_bavail) })
+        space_of(&self.directory)
     }
+}
+
+fn space_of(directory: &Path) -> Result<Space> {
+    let space = rustix::fs::statvfs(directory).during("measure the host's disk")?;
+    let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
+    Ok(Space { size_bytes: bytes(space.f_blocks), free_bytes: bytes(space.f_bavail) })
 }
 
 pub fn disk_full() -> ApiError {

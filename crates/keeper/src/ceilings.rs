@@ -1,6 +1,7 @@
 //! The most that the keeper grants, whatever the server asks for. They are fixed before the server reads anything.
 
 use forkyard_protocol::keeper::{FailureKind, Launch, Limits, Request, Tool};
+use forkyard_protocol::storage::AccountRequest;
 
 use crate::error::{Result, failure};
 use crate::host::MIB;
@@ -35,6 +36,7 @@ impl Ceilings {
                     lower(quota, self.drive_bytes + DRIVE_ALLOWANCE);
                 }
             }
+            Request::Accounts(AccountRequest::LimitDisk { quota, .. }) => lower(quota, self.disk_bytes),
             // A layer may have been made under other settings, and no guest runs on what it is applied to.
             Request::RunTool { tool: Tool::Replay { quota, .. }, .. } => {
                 lower(quota, 2 * (self.image_bytes + self.disk_bytes + self.drive_bytes));

@@ -8,6 +8,7 @@ use std::path::Path;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::keeper::{Launch, Limits, Replica, Reply, Request, Tool, VolumeKind};
+use forkyard_protocol::storage::AccountRequest;
 
 use crate::ceilings::Ceilings;
 use crate::claim::Claim;
@@ -93,6 +94,7 @@ impl Keeper {
     pub fn is_instant(request: &Request) -> bool {
         matches!(request, Request::Admit { .. } | Request::FindEngine { .. })
             || matches!(request, Request::Assign { .. } | Request::FindEviction { .. })
+            || matches!(request, Request::Accounts(AccountRequest::Read { .. }))
     }
 
     /// Serves one request: in a process of its own, unless it [is instant](Self::is_instant).
@@ -135,9 +137,11 @@ impl Keeper {
                 volumes.open_version(&drive, version.as_ref()).map(done)?
             }
             Request::TakeVersion { drive, version, freeze } => {
-                self.holding_still(freeze, || volumes.take_version(&drive, &version)).map(done)?
+                let is_last = freeze.is_none();
+                self.holding_still(freeze, || volumes.take_version(&drive, &version, is_last)).map(done)?
             }
             Request::MeasurePool { pool } => Reply::Space(volumes.pool_of_kind(pool).space()?).into(),
+            Request::Accounts(request) => volumes.serve_accounts(request)?.into(),
             Request::ShrinkPool { pool } => Reply::Returned(volumes.pool_of_kind(pool).shrink()?).into(),
             Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,

@@ -6,6 +6,7 @@
 //! whose layers share a filesystem takes those numbers to be unique: a new file and one of the image's
 //! would get the same device and inode, and `cp`, `tar` and the dynamic linker would take them for one.
 
+mod accounts;
 mod beneath;
 mod copies;
 mod drives;

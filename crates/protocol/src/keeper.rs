@@ -13,7 +13,7 @@ use crate::Slot;
 use crate::engine::Kernel;
 use crate::inspect::View;
 use crate::sharing::{Eviction, Tenant};
-use crate::storage::{Mount, PoolKind, PoolSpace, Stamp};
+use crate::storage::{AccountRequest, Mount, PoolKind, PoolRoom, PoolSpace, Stamp};
 
 /// The most requests that are served at once. Halts are counted apart, so that none waits for anything else.
 pub const MAX_REQUESTS_AT_ONCE: usize = 128;
@@ -53,6 +53,8 @@ pub enum Request {
     TakeVersion { drive: VolumeId, version: VolumeId, freeze: Option<Slot> },
     /// Answers [`Reply::Space`].
     MeasurePool { pool: PoolKind },
+    /// Concerns the projects' parts of the disks' pool.
+    Accounts(AccountRequest),
     /// Gives some of a pool's free space back to the host, and answers [`Reply::Returned`].
     ShrinkPool { pool: PoolKind },
     /// Answers [`Reply::Size`]: how much of the pool a volume that has no writer keeps from being freed.
@@ -100,6 +102,9 @@ impl Request {
             | Self::TakeVersion { .. }
             | Self::ShrinkPool { .. }
             | Self::Measure { .. }
+            | Self::Accounts(
+                AccountRequest::Assign { with_sources: true, .. } | AccountRequest::MeasureDisk { .. },
+            )
             | Self::Release => Duration::from_secs(15 * 60),
             _ => Duration::from_secs(3 * 60),
         }
@@ -202,6 +207,8 @@ pub enum Reply {
     Space(PoolSpace),
     /// Absent in a pool that has never had one.
     Stamp(Option<Stamp>),
+    /// The bytes that are charged to each account or volume that was asked for.
+    Accounts(Vec<u64>, PoolRoom),
     /// Bytes. Zero if the pool can shrink no further.
     Returned(u64),
 }

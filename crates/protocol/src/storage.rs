@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::keeper::VolumeId;
+use crate::keeper::{VolumeId, VolumeKind};
+
+/// The longest list in an [`AccountRequest`].
+pub const MAX_PER_ACCOUNT_REQUEST: usize = 256;
 
 const MAX_PATH_CHARACTERS: usize = 256;
 /// The kernel's filesystems, and two places that Vercel keeps for itself.
@@ -110,6 +113,39 @@ pub struct PoolSpace {
     /// What the pool's file takes on the host.
     pub size: u64,
     pub free: u64,
+}
+
+/// One project's part of the disks' pool. Only the low 48 bits count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccountId(pub u64);
+
+/// How the server divides the disks' pool. Data is charged to the account of the volume that wrote it, for as
+/// long as any volume holds it. Listed volumes that do not exist are skipped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum AccountRequest {
+    /// Puts volumes in an account, and `with_sources` also those that wrote their data. Can be repeated.
+    Assign { account: AccountId, volumes: Vec<(VolumeKind, VolumeId)>, with_sources: bool },
+    /// Answers [`Reply::Accounts`](crate::keeper::Reply::Accounts).
+    Read { accounts: Vec<AccountId> },
+    /// Answers the same, with what is charged to each of these volumes itself.
+    ReadCharges { volumes: Vec<(VolumeKind, VolumeId)> },
+    /// Sets the bytes that may be charged to each account. A write beyond them fails with `EDQUOT`.
+    Limit { limits: Vec<(AccountId, u64)> },
+    /// Answers [`Reply::Size`](crate::keeper::Reply::Size): what a disk that is in use holds, whoever wrote it.
+    MeasureDisk { disk: VolumeId },
+    /// Sets a disk's quota anew, with up to `excused` of the bytes that are charged to it by now on top.
+    LimitDisk { disk: VolumeId, quota: u64, excused: u64 },
+    /// Has the kernel free and credit what has been deleted now, rather than within a minute or so.
+    Reclaim,
+}
+
+/// What the disks' pool has for guests, in bytes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct PoolRoom {
+    /// Without what is kept for stops and deletions.
+    pub free: u64,
+    /// By how much the host's disk lets it grow.
+    pub growth: u64,
 }
 
 #[cfg(test)]

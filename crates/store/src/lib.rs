@@ -20,6 +20,7 @@ mod migration;
 mod page;
 mod postgres;
 mod preview;
+mod prune;
 mod pull;
 mod receipt;
 mod sandbox;
@@ -31,6 +32,7 @@ mod sqlite;
 mod start;
 mod statement;
 mod template;
+mod usage;
 mod webhook;
 
 use std::fs::File;

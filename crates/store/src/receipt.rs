@@ -1,15 +1,18 @@
 //! Receipts: what requests with an idempotency key did.
 
-use forkyard_wire::{CommandId, SessionId};
+use forkyard_wire::{CommandId, ProjectId, SessionId};
 use serde::{Deserialize, Serialize};
 
-use crate::statement::{Statement, Value};
-use crate::{Batch, Record};
+use crate::Record;
+use crate::statement::Value;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receipt {
     /// A fingerprint of the project and the key.
     pub id: String,
+    /// Whose storage it counts as.
+    #[serde(default)]
+    pub project: Option<ProjectId>,
     /// A fingerprint of the request.
     pub request: String,
     pub effect: Effect,
@@ -33,12 +36,5 @@ impl Record for Receipt {
 
     fn columns(&self) -> Vec<(&'static str, Value)> {
         vec![("created_at", Value::number(self.created_at))]
-    }
-}
-
-impl Batch {
-    pub fn remove_receipts_before(self, time: u64) -> Self {
-        let sql = "DELETE FROM receipts WHERE created_at < $1".to_owned();
-        self.with(Statement { sql, values: vec![Value::number(time)] })
     }
 }

@@ -71,13 +71,6 @@ impl Store {
 }
 
 impl Batch {
-    pub fn remove_starts_before(self, time: u64) -> Self {
-        self.with(Statement::new(
-            "DELETE FROM starts WHERE booting = 0 AND created_at < $1",
-            [Value::number(time)],
-        ))
-    }
-
     /// Gives back the quota and the drives that a node's unrecorded boots had taken. None may be under way.
     pub fn abandon_boots(self, node: Option<&NodeId>) -> Self {
         let releases = [

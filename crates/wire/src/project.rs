@@ -80,6 +80,8 @@ pub struct Quotas {
     pub vcpus: Option<u32>,
     /// Creates, forks and resumes in any 60 seconds.
     pub starts_per_minute: Option<u32>,
+    /// Disks, snapshots, drives, pulled images, output and records together.
+    pub storage_bytes: Option<u64>,
 }
 
 /// What counts against each quota just now.
@@ -89,6 +91,8 @@ pub struct Usage {
     pub running_sandboxes: usize,
     pub vcpus: usize,
     pub starts_per_minute: usize,
+    #[serde(default)]
+    pub storage_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -122,6 +126,9 @@ pub struct ProjectRequest {
 
 impl ProjectRequest {
     pub fn check(&self) -> Result<(), ApiError> {
+        // JavaScript would round a larger number.
+        let storage = self.quotas.and_then(|quotas| quotas.storage_bytes.flatten());
+        check::within("quotas.storageBytes", storage, 0..=(1 << 53) - 1)?;
         check::within("logRetention", self.log_retention, 0..=365 * DAY)
     }
 }
@@ -136,6 +143,8 @@ pub struct QuotasRequest {
     pub vcpus: Option<Option<u32>>,
     #[serde(with = "double_option")]
     pub starts_per_minute: Option<Option<u32>>,
+    #[serde(with = "double_option")]
+    pub storage_bytes: Option<Option<u64>>,
 }
 
 impl QuotasRequest {
@@ -144,6 +153,7 @@ impl QuotasRequest {
             running_sandboxes: self.running_sandboxes.unwrap_or(old.running_sandboxes),
             vcpus: self.vcpus.unwrap_or(old.vcpus),
             starts_per_minute: self.starts_per_minute.unwrap_or(old.starts_per_minute),
+            storage_bytes: self.storage_bytes.unwrap_or(old.storage_bytes),
         }
     }
 }

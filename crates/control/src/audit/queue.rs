@@ -22,6 +22,8 @@ pub struct Draft {
     pub routine: bool,
     /// Its key or token was valid.
     pub authenticated: bool,
+    /// Its project has no room for records, and so gets no more entries than strangers do.
+    pub is_rationed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -53,13 +55,17 @@ impl Queue {
     }
 
     pub fn finish(&mut self, number: u64, stamp: impl Fn(AuditEntry) -> AuditEntry, now: Instant) {
-        let Some(Draft { entry, routine, authenticated }) = self.drafts.remove(&number) else { return };
+        let Some(Draft { entry, routine, authenticated, is_rationed }) = self.drafts.remove(&number) else {
+            return;
+        };
         if routine && entry.outcome != AuditOutcome::Denied {
             return;
         }
         let project = entry.actor.as_ref().filter(|_| authenticated).map(|actor| actor.project_id.clone());
         let refused = matches!(entry.outcome, AuditOutcome::Denied | AuditOutcome::Failed);
-        if (!authenticated || (refused && project.is_some())) && !self.admits_refusal(project, now) {
+        let is_bounded = !authenticated || is_rationed || (refused && project.is_some());
+        let most = if project.is_some() && !is_rationed { REFUSALS_PER_WINDOW } else { STRANGERS_PER_WINDOW };
+        if is_bounded && !self.admits(project, most, now) {
             self.skipped += 1;
         } else if self.waiting.len() >= MAX_WAITING {
             self.overflowed += 1;
@@ -101,12 +107,11 @@ impl Queue {
         self.waiting.drain(..count);
     }
 
-    fn admits_refusal(&mut self, project: Option<ProjectId>, now: Instant) -> bool {
+    fn admits(&mut self, project: Option<ProjectId>, most: u32, now: Instant) -> bool {
         if self.window_ends.is_none_or(|end| end <= now) {
             self.window_ends = Some(now + WINDOW);
             self.refusals.clear();
         }
-        let most = if project.is_some() { REFUSALS_PER_WINDOW } else { STRANGERS_PER_WINDOW };
         let count = self.refusals.entry(project).or_default();
         *count = count.saturating_add(1);
         *count <= most
@@ -142,7 +147,7 @@ mod tests {
 
     fn request(queue: &mut Queue, authenticated: bool, now: Instant) {
         let entry = blank("file.read".to_owned(), AuditOutcome::Denied);
-        let number = queue.begin(Draft { entry, routine: false, authenticated }).unwrap();
+        let number = queue.begin(Draft { entry, routine: false, authenticated, is_rationed: false }).unwrap();
         queue.finish(number, identity, now);
     }
 
@@ -161,9 +166,12 @@ mod tests {
     #[test]
     fn a_projects_flood_of_refusals_leaves_room_for_anothers() {
         let (mut queue, now, noisy) = (Queue::default(), Instant::now(), Some(ProjectId::random()));
-        assert_eq!((0..3000).filter(|_| queue.admits_refusal(noisy.clone(), now)).count(), 2000);
-        assert!(queue.admits_refusal(Some(ProjectId::random()), now) && queue.admits_refusal(None, now));
-        assert!(queue.admits_refusal(noisy, now + WINDOW));
+        assert_eq!((0..3000).filter(|_| queue.admits(noisy.clone(), REFUSALS_PER_WINDOW, now)).count(), 2000);
+        assert!(
+            queue.admits(Some(ProjectId::random()), REFUSALS_PER_WINDOW, now)
+                && queue.admits(None, STRANGERS_PER_WINDOW, now)
+        );
+        assert!(queue.admits(noisy, REFUSALS_PER_WINDOW, now + WINDOW));
     }
 
     #[test]

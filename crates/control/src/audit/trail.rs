@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use forkyard_store::Project;
-use forkyard_wire::{AuditActor, AuditEntry, AuditOutcome, Code, RequestId, check_image_name, check_name};
+use forkyard_wire::{
+    AuditActor, AuditEntry, AuditOutcome, Code, RequestId, Role, check_image_name, check_name,
+};
 use serde_json::json;
 
 use super::queue::{Draft, blank};
@@ -13,6 +15,10 @@ use super::stamp;
 use crate::error::Result;
 use crate::locks::lock;
 use crate::{Actor, Control, Seat};
+
+/// The endings of the actions by which a project that has no room gets some back, or shuts someone out.
+const ALWAYS_ALLOWED: [&str; 7] =
+    [".delete", ".stop", ".kill", ".release", ".revoke", "project.update", "audit.export"];
 
 /// What is known of a request before anything is done about it.
 #[derive(Debug)]
@@ -42,7 +48,12 @@ impl Control {
         let routine = action.is_none();
         let entry = blank(action.unwrap_or_else(|| "api.access".to_owned()), AuditOutcome::Interrupted);
         let entry = AuditEntry { route: Some(route), request_id, address, ..entry };
-        let number = lock(&self.audit.queue).begin(Draft { entry, routine, authenticated: false })?;
+        let number = lock(&self.audit.queue).begin(Draft {
+            entry,
+            routine,
+            authenticated: false,
+            is_rationed: false,
+        })?;
         Some(OpenTrail(Trail { control: Arc::clone(self), number }))
     }
 }
@@ -57,6 +68,15 @@ impl Trail {
             project_id: home.id.clone(),
         };
         self.edit(|draft| (draft.entry.actor, draft.authenticated) = (Some(actor), true));
+    }
+
+    /// Refuses the request if it would get an entry that its project has no room for. An operator's always pass.
+    pub async fn admit(&self, home: &Project, actor: &Actor) -> Result<()> {
+        let action = self.edit(|draft| (!draft.routine).then(|| draft.entry.action.clone())).flatten();
+        let Some(action) = action.filter(|_| actor.role != Role::Operator) else { return Ok(()) };
+        let Err(refusal) = self.control.storage.admit_audit_entry(home).await else { return Ok(()) };
+        self.edit(|draft| draft.is_rationed = true);
+        if ALWAYS_ALLOWED.iter().any(|ending| action.ends_with(ending)) { Ok(()) } else { Err(refusal) }
     }
 
     /// The request has a terminal's token, which stands for whoever asked for it.

@@ -137,12 +137,20 @@ impl Follower {
         log.next().await
     }
 
-    /// Spools frames unless the session's limit or the host's disk forbids it.
+    /// Spools frames unless the session's limit or the project's room forbids it.
     async fn keep(&mut self, frames: Bytes) -> bool {
         let size = frames.len() as u64;
         let total = self.live.output_bytes.fetch_add(size, Ordering::Relaxed) + size;
-        let allowed = self.stored < ALWAYS_KEPT_BYTES
-            || (total <= self.control.config.output_limit && self.control.host_has_room());
+        let has_room = async {
+            tokio::select! {
+                biased;
+                has_room = self.control.storage.has_output_room(&self.live.project, size) => has_room,
+                // A stop does not wait for room to be made.
+                () = self.live.agent.closed().cancelled() => false,
+            }
+        };
+        let allowed =
+            self.stored < ALWAYS_KEPT_BYTES || (total <= self.control.config.output_limit && has_room.await);
         if !allowed
             || log_failure(self.spool.write(self.stored, frames.clone()).await.during("spool output"))
                 .is_none()
@@ -150,6 +158,7 @@ impl Follower {
             return false;
         }
         self.stored += size;
+        self.control.storage.add_output(&self.live.project, &self.live.id, size);
         self.progress.send_modify(|progress| (progress.stored, progress.latest) = (self.stored, frames));
         true
     }

@@ -59,6 +59,8 @@ impl Control {
         let live = self.running(project, session).await?;
         self.admit().await?;
         let (id, args) = (CommandId::random(), request.args.unwrap_or_default());
+        let text_bytes = request.command.len() + args.iter().map(String::len).sum::<usize>();
+        self.storage.admit_command(project, text_bytes as u64).await?;
         let record = CommandRecord {
             args: self.sealer.seal(&id, &args),
             id,

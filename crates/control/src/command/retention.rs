@@ -82,7 +82,9 @@ impl Control {
 
     pub(crate) async fn remove_output(&self, session: &str) -> Result<()> {
         let directory = self.output_directory().join(session);
-        or_absent(tokio::fs::remove_dir_all(directory).await).during("remove a session's output")
+        or_absent(tokio::fs::remove_dir_all(directory).await).during("remove a session's output")?;
+        session.parse().iter().for_each(|session| self.storage.forget_output(session));
+        Ok(())
     }
 
     pub(crate) async fn sweep_output(&self) -> Result<()> {

@@ -40,7 +40,8 @@ impl Control {
                     format_args!("The archive is over {MAX_IMAGE_BYTES} bytes."),
                 );
             }
-            if !self.host_has_room() {
+            let spare = self.host_space()?.free_bytes.saturating_sub(self.config.host_reserve);
+            if forkyard_share::room(size, spare) == 0 {
                 return refuse(Code::NoCapacity, "The host's disk has no room for the archive.");
             }
             writer.write_all(&chunk).await.during("store the archive")?;
@@ -101,7 +102,8 @@ impl Control {
                 format_args!("The project's pulled images take {used} of its {limit} bytes. {advice}."),
             );
         }
-        let image = self.unpack(archive, file, left.min(MAX_IMAGE_BYTES)).await?;
+        let room = self.storage.admit_image(&self.project_record(project).await?, LEAST_CHARGE).await?;
+        let image = self.unpack(archive, file, left.min(room).min(MAX_IMAGE_BYTES)).await?;
         let bytes =
             log_failure(self.keeper.measure(VolumeKind::Image, volume(&image.id)).await).unwrap_or(left);
         let image = ImageRecord {

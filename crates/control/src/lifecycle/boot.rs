@@ -21,14 +21,16 @@ use crate::keeper::volume;
 use crate::launch::Shape;
 use crate::locks::lock;
 use crate::once::Ticket;
-use crate::settings::MIB;
+use crate::slots::SlotPermit;
 use crate::source::Fetch;
 use crate::{Control, clock};
 
-/// What a session may write to a disk that is full, so that it can start and clean up.
-const HEADROOM: u64 = 4 * MIB;
-/// How far past the limit that can take a disk in all. Beyond it, files can only be read and deleted.
-const GRACE: u64 = 16 * MIB;
+/// The room for one sandbox's boot, taken ahead of it.
+pub(super) struct Reservation {
+    /// From [`Control::charge`].
+    pub charged: Batch,
+    pub permit: SlotPermit,
+}
 
 impl Control {
     /// Boots sandboxes from the settings and the snapshot that they share, or their image if they have none,
@@ -41,10 +43,10 @@ impl Control {
         fetch: Option<&Fetch>,
         ticket: &Ticket,
         batch: Batch,
+        reserved: Option<Reservation>,
     ) -> Result<Vec<SessionRecord>> {
         let Some(first) = sandboxes.first() else { return Ok(Vec::new()) };
         let _open = self.enter_node().await?;
-        self.admit().await?;
         let rules = self.sandbox_rules(&first.project, &first.settings)?;
         let (source, _copies) = match &first.current_snapshot {
             Some(id) => {
@@ -53,11 +55,15 @@ impl Control {
             None => (None, self.copies_of(&first.machine.image, None).await?),
         };
         let project = self.project_record(&first.project).await?;
-        let charged = self.charge(&project, sandboxes).await?;
+        let (charged, mut permit) = match reserved {
+            Some(Reservation { charged, permit }) => (charged, Some(permit)),
+            None => (self.charge(&project, sandboxes).await?, None),
+        };
         let (mut sessions, mut spares) = (Vec::new(), Vec::new());
         let booted = async {
             for sandbox in &*sandboxes {
-                let (session, spare) = self.new_session(&project, sandbox, source.as_ref()).await?;
+                let permit = permit.take().map_or_else(|| self.slots.permit(&project.id), Ok)?;
+                let (session, spare) = self.new_session(&project, sandbox, source.as_ref(), permit).await?;
                 sessions.push(session);
                 spares.push(spare);
             }
@@ -101,10 +107,10 @@ impl Control {
         project: &Project,
         sandbox: &SandboxRecord,
         source: Option<&SnapshotRecord>,
+        permit: SlotPermit,
     ) -> Result<(SessionRecord, Option<Agent>)> {
         let mut machine = source.map_or(&sandbox.machine, |source| &source.machine).clone();
         let (engine, vcpus) = (sandbox.settings.engine.max(project.minimum_engine), sandbox.settings.vcpus);
-        let permit = self.slots.permit(&project.id)?;
         let is_blank = source.is_none() && machine.authority.is_none() && sandbox.mounts.is_empty();
         let spare = if is_blank { self.take_spare(Shape::of(&machine, engine, vcpus)).await } else { None };
         if let Some(spare) = &spare {
@@ -175,10 +181,15 @@ impl Control {
                 (agent?, Some(boot?))
             }
         };
-        let live = self.attach(session, rules, agent).await?;
-        if let Some(boot) = boot {
-            live.agent.boot(&boot).await.map_err(ApiError::from)?;
-        }
+        let ready = async {
+            let live = self.attach(session, rules, agent).await?;
+            if let Some(boot) = boot {
+                live.agent.boot(&boot).await.map_err(ApiError::from)?;
+            }
+            Result::<_>::Ok(live)
+        };
+        let (enrolled, live) = tokio::join!(biased; self.storage.enroll(session), ready);
+        let live = enrolled.and(live)?;
         if let Some(fetch) = fetch {
             self.fetch_source(&live, &session.machine, fetch).await?;
         }
@@ -199,7 +210,7 @@ impl Control {
         let shape = Shape::of(&session.machine, session.engine, session.vcpus);
         Launch {
             from: session.source_snapshot.as_ref().map(volume),
-            quota: quota(self.config.disk_limit, session.inherited_bytes),
+            quota: self.disk_limits.quota(session),
             mounts: session.drives.iter().map(|drive| drive.mount.clone()).collect(),
             ..self.launch_plan(&shape, &session.id, session.slot)
         }
@@ -223,9 +234,4 @@ impl Control {
         self.release_drives(session).await;
         self.slots.give_back(session.slot);
     }
-}
-
-/// What a session may write, given what its disk already holds.
-fn quota(limit: u64, inherited: u64) -> u64 {
-    limit.saturating_sub(inherited).max(HEADROOM.min((limit + GRACE).saturating_sub(inherited)))
 }

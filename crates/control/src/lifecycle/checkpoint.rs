@@ -6,7 +6,7 @@ use forkyard_store::{Batch, Durability, Keep, Project, SessionRecord, SnapshotRe
 use forkyard_wire::{Code, CreationMethod, Snapshot, SnapshotId, SnapshotOrigin, check_expiration};
 
 use super::Owned;
-use crate::error::{During, Result, refuse};
+use crate::error::{During, Result, log_failure, refuse};
 use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
@@ -44,6 +44,7 @@ impl Control {
         lifetime: Option<u64>,
     ) -> Result<SnapshotRecord> {
         self.admit().await?;
+        self.storage.admit(&self.project_record(&owned.sandbox.project).await?).await?;
         // A fork's snapshot is on record as durably as the forks, which alone make it worth keeping.
         let (method, durability) = match origin {
             SnapshotOrigin::Fork => (CreationMethod::Automatic, Durability::Process),
@@ -63,6 +64,10 @@ impl Control {
             return Err(error);
         }
         fail_point("checkpoint-after-commit");
+        if let Some(live) = self.live(&owned.session.id) {
+            let charged = snapshot.size_bytes - owned.session.inherited_bytes;
+            log_failure(self.disk_limits.excuse_checkpoint(&owned.session, live, charged).await);
+        }
         Ok(snapshot)
     }
 

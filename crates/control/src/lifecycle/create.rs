@@ -176,7 +176,7 @@ impl Control {
             None => None,
         };
         let events = sandboxes.iter().fold(Batch::new(), Batch::sandbox_created);
-        let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket, events).await?;
+        let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket, events, None).await?;
         Ok(sandboxes
             .into_iter()
             .zip(sessions)

@@ -12,6 +12,9 @@ use crate::fail_point::fail_point;
 use crate::locks::Exclusive;
 use crate::{Control, clock};
 
+/// Few enough that marking them holds up no other commit for long.
+const SNAPSHOTS_AT_ONCE: usize = 100;
+
 impl Control {
     /// Ends the session without a snapshot, and removes the sandbox with its sessions, commands and output.
     pub async fn delete(
@@ -28,7 +31,8 @@ impl Control {
         .await
     }
 
-    /// Until the one commit no file is touched, so a failure or a crash amounts to a stop.
+    /// Until the last commit none of its own files is touched, so a failure or a crash amounts to a stop. Only
+    /// a sandbox with too many records for one commit may by then have lost some commands and old snapshots.
     pub(super) async fn delete_owned(
         self: &Arc<Self>,
         owned: &mut Owned,
@@ -51,13 +55,24 @@ impl Control {
         }
         fail_point("delete-after-halt");
         let sessions = self.store.sessions_of(&sandbox.id).await?;
-        let (orphans, locks) =
+        self.store.prune_sandbox(sandbox).await?;
+        let (mut orphans, locks) =
             if with_snapshots { self.orphans_of(sandbox).await? } else { Default::default() };
-        for orphan in orphans.iter().filter(|orphan| orphan.deleted) {
-            batch = batch.snapshot_deleted(Some(&sandbox.name), orphan);
+        let record = |batch: Batch, orphan: &SnapshotRecord| match batch.put(orphan) {
+            batch if orphan.deleted => batch.snapshot_deleted(Some(&sandbox.name), orphan),
+            batch => batch,
+        };
+        // The one that it would resume from goes last.
+        orphans
+            .sort_by_key(|orphan| (Some(&orphan.id) == sandbox.current_snapshot.as_ref(), orphan.created_at));
+        let (earlier, last) = orphans.split_at(orphans.len().saturating_sub(SNAPSHOTS_AT_ONCE));
+        for orphans in earlier.chunks(SNAPSHOTS_AT_ONCE) {
+            self.store.commit(orphans.iter().fold(Batch::new(), record), Durability::Process).await?;
         }
-        let batch = batch.remove(sandbox).sandbox_changed(EventType::SandboxDeleted, sandbox);
-        self.store.commit(orphans.iter().fold(batch, Batch::put), Durability::Disk).await?;
+        let batch = last.iter().fold(batch, record).remove(sandbox);
+        self.store
+            .commit(batch.sandbox_changed(EventType::SandboxDeleted, sandbox), Durability::Disk)
+            .await?;
         drop(locks);
         fail_point("delete-after-commit");
 

@@ -6,7 +6,8 @@ use forkyard_store::{Batch, Durability, Pin, Project, SandboxRecord};
 use forkyard_wire::{ApiError, Code, SandboxReply, SnapshotId, StopReason};
 
 use super::Owned;
-use crate::error::{Result, refuse};
+use super::boot::Reservation;
+use crate::error::{During, Result, log_failure, refuse};
 use crate::locks::Shared;
 use crate::once::Ticket;
 use crate::{Control, clock};
@@ -29,7 +30,7 @@ impl Control {
                 control.require_resumable(&owned.sandbox, id).await?;
                 control.place(&project, Some(id)).await?;
                 let in_use = control.snapshot_locks.shared(id.clone()).await;
-                control.boot_owned(&mut owned, in_use).await?;
+                control.boot_owned(&mut owned, in_use, None).await?;
             }
             Ok(SandboxReply { resumed: Some(resumed), ..control.config.reply(owned.sandbox, owned.session) })
         })
@@ -47,22 +48,38 @@ impl Control {
             let mut owned = control.own_settled(&project.id, &name).await?;
             owned.require_unheld()?;
             control.require_resumable(&owned.sandbox, &to).await?;
-            let was_running = owned.session.stopped.is_none();
-            if was_running {
-                control.allow_restart(&owned.sandbox).await?;
-            }
             let in_use = control.choose_snapshot(&mut owned, "snapshotId", to).await?;
-            control
-                .store
-                .commit(Batch::new().put(&owned.sandbox).put(&owned.session), Durability::Disk)
-                .await?;
-            if was_running {
-                control.end_session(&mut owned, StopReason::Requested, None).await?;
-                let ended = owned.session.clone();
-                let booted = control.boot_owned(&mut owned, in_use).await;
+            let chosen = Batch::new().put(&owned.sandbox).put(&owned.session);
+            if owned.session.stopped.is_some() {
+                control.store.commit(chosen, Durability::Disk).await?;
+            } else {
+                // Before the stop, so that no other start can take the room that it frees.
+                let permit = control.slots.permit(&project.id)?;
+                let charged = control.charge(&project, std::slice::from_ref(&owned.sandbox)).await?;
+                let mut ended = None;
+                let restart = async {
+                    control.store.commit(chosen, Durability::Disk).await?;
+                    control.end_session(&mut owned, StopReason::Requested, None).await?;
+                    ended = Some(owned.session.clone());
+                    control
+                        .boot_owned(
+                            &mut owned,
+                            in_use,
+                            Some(Reservation { charged: charged.clone(), permit }),
+                        )
+                        .await
+                };
+                let restarted = restart.await;
+                if restarted.is_err() {
+                    log_failure(
+                        control.store.commit(charged, Durability::Process).await.during("undo a start"),
+                    );
+                }
                 // Only now, since evicting waits for the lock that the boot needed.
-                control.tidy_after(&owned.sandbox, &ended).await;
-                booted?;
+                if let Some(ended) = ended {
+                    control.tidy_after(&owned.sandbox, &ended).await;
+                }
+                restarted?;
             }
             Ok(control.config.reply(owned.sandbox, owned.session))
         })
@@ -102,9 +119,14 @@ impl Control {
     }
 
     /// `_in_use` is the lock of the sandbox's current snapshot.
-    async fn boot_owned(self: &Arc<Self>, owned: &mut Owned, _in_use: Shared) -> Result<()> {
+    async fn boot_owned(
+        self: &Arc<Self>,
+        owned: &mut Owned,
+        _in_use: Shared,
+        reserved: Option<Reservation>,
+    ) -> Result<()> {
         owned.session = self
-            .boot(std::slice::from_mut(&mut owned.sandbox), None, &Ticket::default(), Batch::new())
+            .boot(std::slice::from_mut(&mut owned.sandbox), None, &Ticket::default(), Batch::new(), reserved)
             .await?
             .remove(0);
         Ok(())

@@ -4,16 +4,23 @@
 //! is not yet written out holds some hundreds of kilobytes of metadata in reserve. If metadata cannot get
 //! another chunk, those reservations wait for one another, however much is free in the chunks for data.
 
+use forkyard_protocol::storage::PoolRoom;
+
 use crate::host::{GIB, MIB};
 
 /// A pool's size is a multiple of this.
 pub const GRAIN: u64 = 128 * MIB;
 /// The smallest pool that is worth making.
 pub const MIN_SIZE: u64 = 512 * MIB;
-/// With less than this free, nothing new is started.
-pub const MIN_FREE: u64 = 256 * MIB;
+/// No account is given this much of what is free, and with less nothing new is started.
+pub const KEPT_FOR_STOPS: u64 = 128 * MIB;
+/// What shrinking leaves free, even for a host that is short.
+const MIN_FREE: u64 = 256 * MIB;
+/// With less room than this for metadata, that room is all that counts as free.
+const SCARCE_METADATA: u64 = 32 * MIB;
 /// Left on the host whatever the operator chose, or the server would find its own disk full.
 pub const MIN_HOST_RESERVE: u64 = 128 * MIB;
+const MAX_MARGIN: u64 = GIB;
 /// A large pool keeps one part in this many free, if that is more than its headroom.
 const FREE_SHARE: u64 = 8;
 /// A pool cannot grow while it shrinks, so it shrinks by no more than this at a time.
@@ -44,6 +51,14 @@ impl Sizes {
         affordable(for_data.max(for_metadata), self.host_free, self.host_reserve)
     }
 
+    pub fn room(self) -> PoolRoom {
+        let (free, for_metadata) =
+            (self.free.saturating_sub(KEPT_FOR_STOPS), self.metadata_free + self.unallotted);
+        let growth = affordable(u64::MAX, self.host_free, self.host_reserve);
+        let is_scarce = for_metadata + growth < SCARCE_METADATA;
+        PoolRoom { free: if is_scarce { free.min(for_metadata) } else { free }, growth }
+    }
+
     /// What can go without the pool growing straight back. A host that is short of its reserve gets
     /// the headroom too.
     pub fn surplus(self) -> u64 {
@@ -69,8 +84,22 @@ impl Sizes {
     }
 }
 
+/// What a pool leaves to the host: its reserve, and a margin for output and records.
+pub fn with_margin(host_reserve: u64) -> u64 {
+    host_reserve.saturating_add(MAX_MARGIN.min(host_reserve / 2))
+}
+
+/// The size of a new pool. It takes from the margin only to reach [`MIN_SIZE`].
+pub fn initial_size(wanted: u64, host_free: u64, host_reserve: u64) -> u64 {
+    affordable(wanted, host_free, with_margin(host_reserve)).max(affordable(
+        MIN_SIZE,
+        host_free,
+        host_reserve,
+    ))
+}
+
 /// As much of `wanted` as the host can spare.
-pub fn affordable(wanted: u64, host_free: u64, host_reserve: u64) -> u64 {
+fn affordable(wanted: u64, host_free: u64, host_reserve: u64) -> u64 {
     wanted.min(host_free.saturating_sub(host_reserve)) / GRAIN * GRAIN
 }
 
@@ -97,6 +126,13 @@ mod tests {
         assert_eq!((busy.growth(), busy.surplus()), (13 * GRAIN, 0));
         assert_eq!(Sizes { metadata_free: 16 * MIB, ..busy }.growth(), 0);
         assert_eq!(Sizes { host_free: busy.host_reserve, ..busy }.growth(), 0);
+    }
+
+    #[test]
+    fn space_that_metadata_cannot_use_is_no_room_once_the_pool_cannot_grow() {
+        assert_eq!(ALLOTTED.room().free, 6 * GIB - KEPT_FOR_STOPS);
+        let PoolRoom { free, growth } = Sizes { host_free: 0, ..ALLOTTED }.room();
+        assert_eq!((free, growth), (ALLOTTED.metadata_free, 0));
     }
 
     #[test]

@@ -3,17 +3,21 @@
 //! The filesystem is never larger than the file that a crash would leave: the file grows first and
 //! shrinks last. Whatever a crash leaves between the two is taken up by [`Pool::fill_file`].
 
+mod accounts;
+
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use forkyard_linux::{btrfs, loop_device};
 use forkyard_protocol::keeper::FailureKind;
-use forkyard_protocol::storage::PoolSpace;
+use forkyard_protocol::storage::{PoolRoom, PoolSpace};
 use rustix::fs::FallocateFlags;
 
 use super::Pool;
-use super::sizing::{MIN_FREE, Sizes};
+use super::sizing::{KEPT_FOR_STOPS, Sizes, with_margin};
 use crate::error::{Result, Step, Unless, failure};
 use crate::host::{self, MIB};
 use crate::wait;
@@ -26,10 +30,17 @@ const SPARE_PART: u64 = 32 * MIB;
 const FIRST_METADATA_CHUNK: u64 = 8 * MIB;
 /// How long to wait for the kernel to free what has been deleted.
 const CLEANING_PATIENCE: Duration = Duration::from_secs(15);
+/// The same when a caller waits to learn whether it has room.
+const BRIEF_CLEANING_TIMEOUT: Duration = Duration::from_secs(5);
+const COMMIT_TIMEOUT: Duration = Duration::from_millis(20);
 
 impl Pool {
     pub fn space(&self) -> Result<PoolSpace> {
         Ok(PoolSpace { size: self.size()?, free: self.free_bytes()? })
+    }
+
+    pub fn room(&self) -> Result<PoolRoom> {
+        self.sizes().map(Sizes::room)
     }
 
     /// By how much the pool should grow now.
@@ -71,7 +82,7 @@ impl Pool {
     }
 
     pub fn is_full(&self) -> Result<bool> {
-        Ok(self.free_bytes()? < MIN_FREE)
+        Ok(self.free_bytes()? < KEPT_FOR_STOPS)
     }
 
     pub fn ensure_room(&self) -> Result<()> {
@@ -101,6 +112,35 @@ impl Pool {
                 return work();
             }
         }
+    }
+
+    /// As [`Self::reclaim`], but it flushes nobody's files, and so empties no chunks.
+    pub fn free_deleted(&self) -> Result<()> {
+        let is_clean = || {
+            if !btrfs::is_cleaning(&self.root)? {
+                return Ok(true);
+            }
+            self.hasten_cleaning()?;
+            thread::sleep(COMMIT_TIMEOUT);
+            Ok(false)
+        };
+        let cleaned = wait::until(BRIEF_CLEANING_TIMEOUT, is_clean).unless(ErrorKind::TimedOut);
+        cleaned.and_then(|_| btrfs::commit(&self.root)).step("free what has been deleted")
+    }
+
+    /// The request can be missed and then waits for the next commit, so it is made from a thread of its own.
+    pub fn hasten_cleaning(&self) -> io::Result<()> {
+        let root = &self.root;
+        thread::scope(|scope| {
+            let (answer, answered) = mpsc::channel();
+            scope.spawn(move || answer.send(btrfs::request_commit(root)));
+            loop {
+                match answered.recv_timeout(COMMIT_TIMEOUT) {
+                    Ok(outcome) => return outcome,
+                    Err(_) => btrfs::commit(root)?,
+                }
+            }
+        })
     }
 
     /// Extends the filesystem over all of the file but the spare.
@@ -165,7 +205,7 @@ impl Pool {
             metadata_reserved: self.allocation(&["metadata/bytes_may_use"])?.saturating_sub(kernels),
             headroom: self.layout.headroom,
             host_free: host::free_bytes(&self.file)?,
-            host_reserve: self.host_reserve,
+            host_reserve: with_margin(self.host_reserve),
         })
     }
 

@@ -29,9 +29,11 @@ impl Volumes {
         self.create(VolumeKind::Drive, drive, source, 0, |_| Ok(()))
     }
 
-    pub fn take_version(&self, drive: &VolumeId, version: &VolumeId) -> Result<()> {
+    /// Only a writer's last version may draw on the pool's spare.
+    pub fn take_version(&self, drive: &VolumeId, version: &VolumeId, is_last: bool) -> Result<()> {
         let source = open(VolumeKind::Drive, drive)?;
         let _creating = self.disks.hold_off_sweeps()?;
-        self.disks.insist(|| take_snapshot(&source, VolumeKind::Version, version))
+        let take = || take_snapshot(&source, VolumeKind::Version, version);
+        if is_last { self.disks.insist(take) } else { take() }
     }
 }

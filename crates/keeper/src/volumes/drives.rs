@@ -1,10 +1,7 @@
 //! Drives, and the frozen copies that read-only mounts show. Both are volumes of one kind.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
+use std::io::ErrorKind;
 
 use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::VolumeId;
@@ -13,8 +10,6 @@ use forkyard_protocol::storage::Mount;
 
 use super::{SCRATCH, Volumes, home, open};
 use crate::error::{Result, Step, Unless};
-
-const COMMIT_PATIENCE: Duration = Duration::from_millis(20);
 
 impl Volumes {
     /// Makes a drive that takes no writes until it is given a quota. Returns what is charged to `from`.
@@ -42,7 +37,7 @@ impl Volumes {
             discard()
         })?;
         // Until the snapshot has been cleaned away, deleting a file from the drive frees nothing.
-        hasten_cleaning(&volume).step(step)?;
+        self.disks.hasten_cleaning().step(step)?;
         self.disks.charged_bytes(&volume)
     }
 
@@ -50,18 +45,4 @@ impl Volumes {
     pub fn limit_drive(&self, Mount { drive, quota, .. }: &Mount) -> Result<()> {
         quota.map_or(Ok(()), |quota| super::set_quota(Drive, drive, quota))
     }
-}
-
-/// The request can be missed and then waits for the next commit, so it is made from a thread of its own.
-fn hasten_cleaning(filesystem: &File) -> io::Result<()> {
-    thread::scope(|scope| {
-        let (answer, answered) = mpsc::channel();
-        scope.spawn(move || answer.send(btrfs::request_commit(filesystem)));
-        loop {
-            match answered.recv_timeout(COMMIT_PATIENCE) {
-                Ok(outcome) => return outcome,
-                Err(_) => btrfs::commit(filesystem)?,
-            }
-        }
-    })
 }

@@ -5,8 +5,9 @@ use std::mem::offset_of;
 use std::os::fd::AsFd;
 
 use linux_raw_sys::btrfs::{
-    BTRFS_EXTENT_DATA_KEY, btrfs_file_extent_item as Record, btrfs_ioctl_search_args,
-    btrfs_ioctl_search_header as Header, btrfs_item,
+    BTRFS_EXTENT_DATA_KEY, BTRFS_EXTENT_ITEM_KEY, BTRFS_EXTENT_OWNER_REF_KEY, BTRFS_EXTENT_TREE_OBJECTID,
+    btrfs_extent_inline_ref as Reference, btrfs_extent_item, btrfs_file_extent_item as Record,
+    btrfs_ioctl_search_args, btrfs_ioctl_search_header as Header, btrfs_item,
 };
 use linux_raw_sys::ioctl::BTRFS_IOC_TREE_SEARCH;
 
@@ -31,6 +32,8 @@ pub struct Extent {
     pub bytes: u64,
     /// Whether the item uses all of it.
     pub whole: bool,
+    /// The one that wrote it.
+    pub transaction: u64,
 }
 
 pub fn for_each_item(subvolume: impl AsFd, mut visit: impl FnMut(Item)) -> io::Result<()> {
@@ -68,6 +71,26 @@ pub fn for_each_item(subvolume: impl AsFd, mut visit: impl FnMut(Item)) -> io::R
     }
 }
 
+/// The subvolume that simple quotas charge an extent to. Fails with `NotFound` if there is none.
+pub fn extent_owner(filesystem: impl AsFd, extent: Extent) -> io::Result<u64> {
+    let fill = |btrfs_ioctl_search_args { key, .. }: &mut btrfs_ioctl_search_args| {
+        key.tree_id = BTRFS_EXTENT_TREE_OBJECTID.into();
+        (key.min_objectid, key.max_objectid) = (extent.address, extent.address);
+        (key.min_type, key.max_type) = (BTRFS_EXTENT_ITEM_KEY, BTRFS_EXTENT_ITEM_KEY);
+        (key.max_offset, key.max_transid, key.nr_items) = (u64::MAX, u64::MAX, 1);
+    };
+    // SAFETY: the request takes `btrfs_ioctl_search_args`, which holds only integers.
+    let found = unsafe { request(filesystem, BTRFS_IOC_TREE_SEARCH, fill) }?;
+    let reply = found.buf.map(|byte| byte.to_ne_bytes()[0]);
+    // The owner is the first of the references that follow the item.
+    let first = &reply[size_of::<Header>() + size_of::<btrfs_extent_item>()..];
+    let [kind] = field(first, offset_of!(Reference, type_))?;
+    if found.key.nr_items == 0 || u32::from(kind) != BTRFS_EXTENT_OWNER_REF_KEY {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    field(first, offset_of!(Reference, offset)).map(u64::from_le_bytes)
+}
+
 fn extent(record: &[u8]) -> io::Result<Option<Extent>> {
     if field(record, offset_of!(Record, type_))? == [INLINE] {
         return Ok(None);
@@ -77,6 +100,7 @@ fn extent(record: &[u8]) -> io::Result<Option<Extent>> {
         address: number(offset_of!(Record, disk_bytenr))?,
         bytes: number(offset_of!(Record, disk_num_bytes))?,
         whole: number(offset_of!(Record, num_bytes))? >= number(offset_of!(Record, ram_bytes))?,
+        transaction: number(offset_of!(Record, generation))?,
     }))
 }
 

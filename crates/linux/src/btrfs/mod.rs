@@ -9,17 +9,18 @@ use std::os::fd::{AsFd, AsRawFd};
 use linux_raw_sys::btrfs::{
     BTRFS_FIRST_FREE_OBJECTID, BTRFS_ORPHAN_ITEM_KEY, BTRFS_ORPHAN_OBJECTID, BTRFS_QGROUP_LIMIT_MAX_RFER,
     BTRFS_QUOTA_CTL_ENABLE_SIMPLE_QUOTA, BTRFS_ROOT_ITEM_KEY, BTRFS_ROOT_TREE_OBJECTID, BTRFS_SUBVOL_RDONLY,
-    btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_create_args, btrfs_ioctl_qgroup_limit_args,
-    btrfs_ioctl_quota_ctl_args, btrfs_ioctl_search_args, btrfs_ioctl_vol_args, btrfs_ioctl_vol_args_v2,
+    btrfs_ioctl_ino_lookup_args, btrfs_ioctl_qgroup_assign_args, btrfs_ioctl_qgroup_create_args,
+    btrfs_ioctl_qgroup_limit_args, btrfs_ioctl_quota_ctl_args, btrfs_ioctl_search_args, btrfs_ioctl_vol_args,
+    btrfs_ioctl_vol_args_v2,
 };
 use linux_raw_sys::ioctl::{
-    BTRFS_IOC_INO_LOOKUP, BTRFS_IOC_QGROUP_CREATE, BTRFS_IOC_QGROUP_LIMIT, BTRFS_IOC_QUOTA_CTL,
-    BTRFS_IOC_RESIZE, BTRFS_IOC_SNAP_CREATE_V2, BTRFS_IOC_SNAP_DESTROY, BTRFS_IOC_START_SYNC,
-    BTRFS_IOC_SUBVOL_CREATE, BTRFS_IOC_SUBVOL_SETFLAGS, BTRFS_IOC_SYNC, BTRFS_IOC_TREE_SEARCH,
-    FS_IOC_SETFSLABEL,
+    BTRFS_IOC_INO_LOOKUP, BTRFS_IOC_QGROUP_ASSIGN, BTRFS_IOC_QGROUP_CREATE, BTRFS_IOC_QGROUP_LIMIT,
+    BTRFS_IOC_QUOTA_CTL, BTRFS_IOC_RESIZE, BTRFS_IOC_SNAP_CREATE_V2, BTRFS_IOC_SNAP_DESTROY,
+    BTRFS_IOC_START_SYNC, BTRFS_IOC_SUBVOL_CREATE, BTRFS_IOC_SUBVOL_SETFLAGS, BTRFS_IOC_SYNC,
+    BTRFS_IOC_TREE_SEARCH, FS_IOC_SETFSLABEL,
 };
 
-pub use self::items::{Extent, Item, for_each_item};
+pub use self::items::{Extent, Item, extent_owner, for_each_item};
 use crate::ioctl::request;
 
 pub fn create_subvolume(parent: impl AsFd, name: &CStr) -> io::Result<()> {
@@ -108,15 +109,31 @@ pub fn enable_simple_quotas(filesystem: impl AsFd) -> io::Result<()> {
     unsafe { request(filesystem, BTRFS_IOC_QUOTA_CTL, fill) }.map(drop)
 }
 
-/// Limits the bytes that are charged to a subvolume.
-pub fn set_quota(filesystem: impl AsFd, subvolume: u64, bytes: u64) -> io::Result<()> {
+/// Limits the bytes that are charged to a quota group, such as a subvolume's.
+pub fn set_quota(filesystem: impl AsFd, group: u64, bytes: u64) -> io::Result<()> {
     let fill = |arguments: &mut btrfs_ioctl_qgroup_limit_args| {
-        arguments.qgroupid = subvolume;
+        arguments.qgroupid = group;
         arguments.lim.flags = BTRFS_QGROUP_LIMIT_MAX_RFER.into();
         arguments.lim.max_rfer = bytes;
     };
     // SAFETY: the request takes `btrfs_ioctl_qgroup_limit_args`, which holds only integers.
     unsafe { request(filesystem, BTRFS_IOC_QGROUP_LIMIT, fill) }.map(drop)
+}
+
+pub fn create_quota_group(filesystem: impl AsFd, id: u64) -> io::Result<()> {
+    let fill =
+        |arguments: &mut btrfs_ioctl_qgroup_create_args| (arguments.create, arguments.qgroupid) = (1, id);
+    // SAFETY: the request takes `btrfs_ioctl_qgroup_create_args`, which holds only integers.
+    unsafe { request(filesystem, BTRFS_IOC_QGROUP_CREATE, fill) }.map(drop)
+}
+
+/// Makes all that is charged to `member` count for `parent` too, whose level must be higher.
+pub fn assign_quota_group(filesystem: impl AsFd, member: u64, parent: u64) -> io::Result<()> {
+    let fill = |arguments: &mut btrfs_ioctl_qgroup_assign_args| {
+        (arguments.assign, arguments.src, arguments.dst) = (1, member, parent);
+    };
+    // SAFETY: the request takes `btrfs_ioctl_qgroup_assign_args`, which holds only integers.
+    unsafe { request(filesystem, BTRFS_IOC_QGROUP_ASSIGN, fill) }.map(drop)
 }
 
 /// Fails with `EBUSY` while anything is charged to the group.

@@ -142,6 +142,10 @@ impl ServerHandler for Tools {
                 self.trail.conclude(AuditOutcome::Denied, Some(refusal.code));
                 return Told::Err(refusal.into()).into_call_tool_result();
             }
+            if let Err(refusal) = self.trail.admit(&self.project, &self.actor).await.map_err(ApiError::from) {
+                self.trail.conclude(AuditOutcome::Failed, Some(refusal.code));
+                return Told::Err(refusal.into()).into_call_tool_result();
+            }
         }
         let hung_up = context.ct.clone();
         let call = TOOLS.call(ToolCallContext::new(self, request, context));

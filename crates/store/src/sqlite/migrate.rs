@@ -19,6 +19,7 @@ const MIGRATIONS: &[Migration] = &migrations![
     "0011_indexes",
     "0012_claims",
     "0013_identity",
+    "0014_storage",
 ];
 
 /// The table's name and shape are part of the format: by it every release knows a schema that is too new.

@@ -17,6 +17,7 @@ mod log;
 mod migrate;
 mod readers;
 mod spare;
+mod vacuum;
 mod witness;
 mod writer;
 
@@ -74,6 +75,9 @@ impl Database {
         on_blocking_pool(move || {
             let mut connection = writer::connect(&file).map_err(Error::Open)?;
             migrate::run(&mut connection)?;
+            if let Err(error) = vacuum::enable(&connection, &file) {
+                tracing::warn!("the database cannot shrink until a later start has rewritten it: {error}");
+            }
             Self::around(connection, &file).map_err(Error::Open)
         })
         .await

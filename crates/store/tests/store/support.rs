@@ -129,7 +129,13 @@ pub fn stopped(session: &SessionRecord) -> SessionRecord {
 
 /// The simplest record, since it refers to no other.
 pub fn receipt(id: impl ToString, request: impl ToString) -> Receipt {
-    Receipt { id: id.to_string(), request: request.to_string(), effect: Default::default(), created_at: 1 }
+    Receipt {
+        id: id.to_string(),
+        project: None,
+        request: request.to_string(),
+        effect: Default::default(),
+        created_at: 1,
+    }
 }
 
 pub fn event(kind: EventType, sandbox: &str, at: u64) -> Event {

@@ -20,6 +20,8 @@ class Usage(TypedDict):
     """Of the running sandboxes together."""
     startsPerMinute: int
     """Creates, forks and resumes in any 60 seconds."""
+    storageBytes: int
+    """Disks, snapshots, drives, pulled images, output and records together."""
 
 
 class Quotas(TypedDict, total=False):
@@ -28,6 +30,7 @@ class Quotas(TypedDict, total=False):
     runningSandboxes: int | None
     vcpus: int | None
     startsPerMinute: int | None
+    storageBytes: int | None
 
 
 class Project(TypedDict):

@@ -3,7 +3,10 @@
 pub mod key;
 pub mod team;
 
+use std::fmt::Display;
+
 use anyhow::Context;
+use bytesize::ByteSize;
 use clap::{ArgGroup, Args, Subcommand};
 use forkyard_wire::{Engine, Environment, Project, ProjectList, ProjectReply};
 use jiff::SignedDuration;
@@ -41,6 +44,9 @@ pub enum Command {
         /// The most creates, forks and resumes in any minute, or `none`
         #[arg(long, group = "changes", value_name = "N", value_parser = quota)]
         starts_per_minute: Option<Quota>,
+        /// The most that disks, snapshots, drives, images, output and records take, such as 50GiB, or `none`
+        #[arg(long, group = "changes", value_name = "SIZE", value_parser = size_quota)]
+        storage: Option<Quota>,
         #[command(flatten)]
         place: Place,
     },
@@ -56,7 +62,7 @@ pub enum Command {
 }
 
 /// A limit, or none.
-type Quota = Option<u32>;
+type Quota = Option<u64>;
 
 #[derive(Debug, Args)]
 pub struct Place {
@@ -82,12 +88,14 @@ impl Command {
                 running_sandboxes,
                 vcpus,
                 starts_per_minute,
+                storage,
                 place,
             } => {
                 let quotas = [
                     ("runningSandboxes", running_sandboxes),
                     ("vcpus", vcpus),
                     ("startsPerMinute", starts_per_minute),
+                    ("storageBytes", storage),
                 ];
                 let quotas: Map<_, _> = quotas
                     .into_iter()
@@ -131,7 +139,7 @@ impl Place {
 
 fn show(report: Report, reply: &ProjectReply) -> anyhow::Result<()> {
     let project = &reply.project;
-    let [running, vcpus, starts] = usage(project);
+    let [running, vcpus, starts, storage] = usage(project);
     let retention = SignedDuration::from_millis(project.log_retention.cast_signed());
     let lines = [
         ("Project", format!("{} ({})", project.name, project.id)),
@@ -140,6 +148,7 @@ fn show(report: Report, reply: &ProjectReply) -> anyhow::Result<()> {
         ("Running", running),
         ("vCPUs", vcpus),
         ("Starts/minute", starts),
+        ("Storage", storage),
         ("Engine", format!("{} by default, {} at least", project.default_engine, project.minimum_engine)),
         ("Log retention", format!("{retention:#}")),
     ];
@@ -148,28 +157,47 @@ fn show(report: Report, reply: &ProjectReply) -> anyhow::Result<()> {
 
 fn list(report: Report, reply: &ProjectList) -> anyhow::Result<()> {
     let rows = reply.projects.iter().map(|project| {
-        let [running, vcpus, starts] = usage(project);
+        let [running, vcpus, starts, storage] = usage(project);
         let Project { team_name, name, environment, id, .. } = project;
-        [team_name.clone(), name.clone(), environment.to_string(), running, vcpus, starts, id.to_string()]
+        [
+            team_name.clone(),
+            name.clone(),
+            environment.to_string(),
+            running,
+            vcpus,
+            starts,
+            storage,
+            id.to_string(),
+        ]
     });
     report.result(
         reply,
-        table(["TEAM", "PROJECT", "ENVIRONMENT", "RUNNING", "VCPUS", "STARTS/MINUTE", "ID"], rows),
+        table(["TEAM", "PROJECT", "ENVIRONMENT", "RUNNING", "VCPUS", "STARTS/MINUTE", "STORAGE", "ID"], rows),
     )
 }
 
-fn usage(Project { usage, quotas, .. }: &Project) -> [String; 3] {
+fn usage(Project { usage, quotas, .. }: &Project) -> [String; 4] {
     [
-        (usage.running_sandboxes, quotas.running_sandboxes),
-        (usage.vcpus, quotas.vcpus),
-        (usage.starts_per_minute, quotas.starts_per_minute),
+        used_of(usage.running_sandboxes, quotas.running_sandboxes),
+        used_of(usage.vcpus, quotas.vcpus),
+        used_of(usage.starts_per_minute, quotas.starts_per_minute),
+        used_of(ByteSize(usage.storage_bytes), quotas.storage_bytes.map(ByteSize)),
     ]
-    .map(|(used, quota)| quota.map_or_else(|| used.to_string(), |quota| format!("{used} of {quota}")))
+}
+
+fn used_of(used: impl Display, quota: Option<impl Display>) -> String {
+    quota.map_or_else(|| used.to_string(), |quota| format!("{used} of {quota}"))
 }
 
 fn quota(text: &str) -> Result<Quota, &'static str> {
-    match text.trim() {
-        text if text.eq_ignore_ascii_case("none") => Ok(None),
-        text => text.parse().map(Some).or(Err("write a whole number, or `none` for no limit")),
-    }
+    unless_none(text, |text| text.parse::<u32>().map(u64::from))
+        .or(Err("write a whole number, or `none` for no limit"))
+}
+
+fn size_quota(text: &str) -> Result<Quota, &'static str> {
+    unless_none(text, crate::settings::size(0)).or(Err("write a size such as 50GiB, or `none` for no limit"))
+}
+
+fn unless_none<E>(text: &str, parse: impl FnOnce(&str) -> Result<u64, E>) -> Result<Quota, E> {
+    Some(text.trim()).filter(|text| !text.eq_ignore_ascii_case("none")).map(parse).transpose()
 }

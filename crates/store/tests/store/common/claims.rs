@@ -45,7 +45,7 @@ async fn a_start_outlives_its_sandbox_and_goes_only_when_it_is_old_and_over() {
     let since = async |time| fixture.store.starts_since(&fixture.project.id, time).await.unwrap();
     assert_eq!(ids(&since(1).await), ids([old, recent]));
 
-    fixture.commit(Batch::new().remove_starts_before(10)).await;
+    fixture.store.remove_starts_before(10).await.unwrap();
     assert_eq!(ids(&since(0).await), ids([booting, recent]));
 }
 

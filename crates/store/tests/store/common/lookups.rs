@@ -143,6 +143,7 @@ async fn receipts_go_by_their_age() {
     let fixture = Fixture::new().await;
     let batch =
         Batch::new().put(&receipt("old", "")).put(&Receipt { created_at: 2, ..receipt("recent", "") });
-    fixture.commit(batch.remove_receipts_before(2)).await;
+    fixture.commit(batch).await;
+    fixture.store.remove_receipts_before(2).await.unwrap();
     assert_eq!(ids(&fixture.store.all::<Receipt>().await.unwrap()), ["recent"]);
 }

@@ -9,5 +9,6 @@ mod lookups;
 mod pages;
 mod records;
 mod text;
+mod usage;
 
 use super::Fixture;

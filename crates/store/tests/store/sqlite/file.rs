@@ -9,7 +9,7 @@ use forkyard_store::{Batch, Error, Receipt, Store};
 use rusqlite::Connection;
 
 use super::{Fixture, Home};
-use crate::support::receipt;
+use crate::support::{receipt, until};
 
 const MIB: u64 = 1024 * 1024;
 
@@ -122,4 +122,16 @@ async fn the_spare_room_is_in_both_files_and_is_renewed_once_half_is_used() {
     );
     assert_eq!(use_and_renew("b", 5 << 19).await, 5);
     assert_eq!(use_and_renew("c", 5 << 19).await, 8);
+}
+
+#[tokio::test]
+async fn the_file_shrinks_once_its_records_are_deleted() {
+    let fixture = Fixture::new().await;
+    let bytes = || fixture.home.file.metadata().unwrap().len();
+    for id in 0..48 {
+        fixture.store.put(&receipt(id, "x".repeat(1 << 20))).await.unwrap();
+    }
+    until("the log to be copied", async || bytes() > 44 * MIB).await;
+    fixture.store.remove_receipts_before(2).await.unwrap();
+    until("the file to shrink", async || bytes() < 20 * MIB).await;
 }

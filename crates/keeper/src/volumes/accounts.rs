@@ -1,0 +1,100 @@
+//! Serving the requests by which the server divides the disks' pool among projects.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::ErrorKind;
+
+use forkyard_linux::btrfs::{self, Item};
+use forkyard_protocol::keeper::{FailureKind, Reply, VolumeId, VolumeKind};
+use forkyard_protocol::storage::{AccountId, AccountRequest, MAX_PER_ACCOUNT_REQUEST};
+
+use super::{Volumes, measure, open, set_quota};
+use crate::error::{Result, Step, Unless, other};
+
+impl Volumes {
+    pub fn serve_accounts(&self, request: AccountRequest) -> Result<Reply> {
+        let pool = &self.disks;
+        match request {
+            AccountRequest::Assign { account, volumes, with_sources } => {
+                for (kind, id) in bounded(volumes)? {
+                    let Some(volume) = open_if_present(kind, &id)? else { continue };
+                    if with_sources {
+                        self.assign_sources(&volume, account)?;
+                    }
+                    pool.assign(btrfs::subvolume_id(&volume).step("identify the subvolume")?, account)?;
+                }
+            }
+            AccountRequest::Read { accounts } => {
+                // In this order a write that comes in between counts against its account twice, not never.
+                let used = bounded(accounts)?.into_iter().map(|account| pool.account_bytes(account));
+                return Ok(Reply::Accounts(used.collect::<Result<_>>()?, pool.room()?));
+            }
+            AccountRequest::Limit { limits } => {
+                bounded(limits)?
+                    .into_iter()
+                    .try_for_each(|(account, bytes)| pool.limit_account(account, bytes))?;
+            }
+            AccountRequest::ReadCharges { volumes } => {
+                let charge = |(kind, id)| match open_if_present(kind, &id)? {
+                    Some(volume) => Ok(pool.quota_use(&volume)?.used_bytes),
+                    None => Ok(0),
+                };
+                let charges = bounded(volumes)?.into_iter().map(charge).collect::<Result<_>>()?;
+                return Ok(Reply::Accounts(charges, pool.room()?));
+            }
+            AccountRequest::MeasureDisk { disk } => return self.measure_disk(&disk).map(Reply::Size),
+            AccountRequest::LimitDisk { disk, quota, excused } => {
+                let excused = excused.min(self.disk_use(&disk)?.used_bytes);
+                set_quota(VolumeKind::Disk, &disk, quota.saturating_add(excused))?;
+            }
+            AccountRequest::Reclaim => pool.free_deleted()?,
+        }
+        Ok(Reply::Done)
+    }
+
+    /// Errs on the low side while the disk is being written to.
+    fn measure_disk(&self, disk: &VolumeId) -> Result<u64> {
+        let volume = open(VolumeKind::Disk, disk)?;
+        // What is written during the walk may take the place of something that it has counted.
+        let before = self.disks.unflushed_bytes(&volume)?;
+        let held = measure(VolumeKind::Disk, disk)?;
+        // Until a commit, what has reached the tree still counts as unflushed too.
+        btrfs::commit(&volume).step(format_args!("measure {disk}"))?;
+        Ok(held + before.min(self.disks.unflushed_bytes(&volume)?))
+    }
+
+    /// Assigns the subvolumes that wrote a volume's data. One extent tells for all of its transaction,
+    /// since a snapshot, and so a commit, lies between any two writers of the same files.
+    fn assign_sources(&self, volume: &File, account: AccountId) -> Result<()> {
+        let (step, mut samples) = ("find who wrote a volume", HashMap::new());
+        let note = |Item { extent, .. }| {
+            samples
+                .extend(extent.filter(|extent| extent.bytes > 0).map(|extent| (extent.transaction, extent)));
+        };
+        btrfs::for_each_item(volume, note).step(step)?;
+        let mut sources = HashSet::new();
+        for extent in samples.into_values() {
+            sources.extend(btrfs::extent_owner(volume, extent).unless(ErrorKind::NotFound).step(step)?);
+        }
+        sources.into_iter().try_for_each(|source| self.disks.assign(source, account))
+    }
+}
+
+fn bounded<T>(list: Vec<T>) -> Result<Vec<T>> {
+    if list.len() <= MAX_PER_ACCOUNT_REQUEST {
+        Ok(list)
+    } else {
+        Err(other("the request's list is too long"))
+    }
+}
+
+fn open_if_present(kind: VolumeKind, id: &VolumeId) -> Result<Option<File>> {
+    // Its subvolume's number would name another subvolume in the disks' pool.
+    if kind == VolumeKind::Image {
+        return Err(other("images are in no account"));
+    }
+    match open(kind, id) {
+        Err(error) if error.kind == FailureKind::Missing => Ok(None),
+        opened => opened.map(Some),
+    }
+}
