@@ -77,6 +77,7 @@ pub async fn authenticate(
     if scope.resume.is_some_and(|resume| resume != "false") {
         actor.require(Role::Run)?;
     }
+    trail.admit(&project, &actor).await?;
 
     if gives_back(&request) {
         connection.charge_or_use_reserve(&account)?;

@@ -61,6 +61,7 @@ impl Control {
             }
             request.check(control.largest_drive())?;
             control.admit().await?;
+            control.storage.admit(&project).await?;
             let (id, now) = (DriveId::random(), clock::unique());
             let drive = DriveRecord {
                 volume: volume(&id),
@@ -103,6 +104,7 @@ impl Control {
                 return refuse(Code::DriveNotInitialized, message);
             }
             control.admit().await?;
+            control.storage.admit(&project).await?;
             let (id, now) = (DriveId::random(), clock::unique());
             // In a cluster it shares the source's version.
             let charged =

@@ -43,6 +43,7 @@ struct State {
     /// As of the last write.
     file_size: u64,
     is_closed: bool,
+    is_paused: bool,
     has_lost_entries: bool,
 }
 
@@ -55,7 +56,8 @@ impl Journal {
         let carried_data = connection.verdict == Verdict::Allowed && connection.protocol != Protocol::Dns;
         let limit = if carried_data { MAX_RECORD_BYTES } else { CROWDED_BYTES };
         let mut state = lock(&self.state);
-        if state.is_closed || state.file_size + state.unwritten.len() as u64 >= limit {
+        state.has_lost_entries |= state.is_paused;
+        if state.is_closed || state.is_paused || state.file_size + state.unwritten.len() as u64 >= limit {
             return;
         }
         if state.unwritten.is_empty() {
@@ -67,6 +69,11 @@ impl Journal {
         }
         state.unwritten.push(b'\n');
         serde_json::to_writer(&mut state.unwritten, connection).expect("a connection is plain fields");
+    }
+
+    /// Entries are dropped while its project has no room for them.
+    pub fn set_paused(&self, is_paused: bool) {
+        lock(&self.state).is_paused = is_paused;
     }
 
     /// Writes what is left, and takes no more.

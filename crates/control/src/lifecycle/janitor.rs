@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forkyard_store::{Batch, Durability};
 use forkyard_wire::DAY;
 
 use super::clock_watch::ClockWatch;
@@ -60,11 +59,8 @@ impl Control {
         if let Some(count @ 1..) = log_failure(audit.map_err(Into::into)) {
             tracing::info!("{count} entries of the audit log have expired");
         }
-        let old = Batch::new()
-            .remove_receipts_before(ago(RECEIPT_LIFETIME))
-            .remove_starts_before(clock::now().saturating_sub(MINUTE));
-        let old = if self.cluster.is_none() { old.forget_unclaimed_before(ago(DAY)) } else { old };
-        Ok(self.store.commit(old, Durability::Process).await?)
+        self.store.remove_receipts_before(ago(RECEIPT_LIFETIME)).await?;
+        Ok(self.store.remove_starts_before(clock::now().saturating_sub(MINUTE)).await?)
     }
 }
 

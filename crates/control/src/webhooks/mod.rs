@@ -117,6 +117,7 @@ impl Control {
         self.to_the_end(|control| async move {
             let _changing = control.couriers.changing.exclusive(project.id.clone()).await;
             let record = control.webhook_record(&project, &id).await?;
+            control.store.prune_webhook(&id).await?;
             control.announce(Batch::new().remove(&record), Notice::Webhooks).await?;
             control.show_webhook(record)
         })

@@ -20,7 +20,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 
 pub use self::device::CONTROL as LOOP_CONTROL;
 use self::device::Device;
-use self::sizing::{MIN_HOST_RESERVE, MIN_SIZE, affordable};
+use self::sizing::{MIN_HOST_RESERVE, MIN_SIZE, initial_size};
 use self::space::{SPARE, allocate};
 use crate::error::{Result, Step, Unless, failure};
 use crate::host::{self, MIB};
@@ -147,7 +147,7 @@ fn format(layout: Layout, host_reserve: u64) -> Result<()> {
         // A host that copies on write would not write to the space that is reserved.
         rustix::fs::ioctl_setflags(&file, IFlags::NOCOW).step(step)?;
     }
-    let size = affordable(layout.initial_bytes(), host::free_bytes(&file)?, host_reserve);
+    let size = initial_size(layout.initial_bytes(), host::free_bytes(&file)?, host_reserve);
     if size < MIN_SIZE {
         let message = format_args!(
             "cannot {step}: {} MiB are needed beyond the host's reserve of {} MiB; \
