@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
+import net from "node:net";
 import { join } from "node:path";
 import test from "node:test";
 
@@ -130,4 +131,35 @@ test("a running server", async (context) => {
     fs.rmSync(podIdentity);
     await untilEqual(() => readIfPresent(root + podIdentity), undefined);
   });
+});
+
+test("a node reaches its database by a Unix socket, and by a name in /etc/hosts", async (context) => {
+  const server = emptyServer(context, { env: { AWS_ACCESS_KEY_ID: "id", AWS_SECRET_ACCESS_KEY: "secret" } });
+  const etc = await withOwnEtc(context, server);
+  const [key, sockets] = [join(server.home, "key"), join(server.home, "sockets")];
+  fs.writeFileSync(key, "k".repeat(64));
+  fs.mkdirSync(sockets, { mode: 0o755 });
+
+  // Each stands in for a PostgreSQL that hangs up, so the node tries both.
+  const reached = new Set();
+  const listen = async (name, address) => {
+    const listener = net.createServer((socket) => reached.add(name) && socket.destroy()).listen(address);
+    context.after(() => listener.close());
+    await once(listener, "listening");
+    return listener.address().port;
+  };
+  const port = await listen("name", { host: "127.0.0.1", port: 0 });
+  await listen("socket", { path: join(sockets, `.s.PGSQL.${port}`), writableAll: true });
+
+  server.flags = [
+    ...["--database-url", `host=${sockets},database.test port=${port} user=forkyard sslmode=disable`],
+    ...["--bucket", "s3://bucket", "--s3-endpoint", "http://127.0.0.1:9"],
+    ...["--cluster-key", key, "--cluster-listen", "127.0.0.1:0"],
+  ];
+  const down = server.down.bind(server);
+  server.down = () => down("--abandon");
+  replace(`${etc}/hosts`, "127.0.0.1 database.test\n", 0o644);
+  // It never listens.
+  server.start().catch(() => {});
+  await untilEqual(() => [...reached], ["socket", "name"]);
 });
