@@ -44,6 +44,21 @@ async function assertServed(holder) {
   await apiOf(holder).stop(sandbox.session);
 }
 
+/** Waits until the host has ended one of the sandboxes for want of `resource`, and gives that one. */
+async function untilEvicted(holder, sandboxes, resource) {
+  const ended = await until("a sandbox to be ended", async () => {
+    const statuses = await Promise.all(sandboxes.map((sandbox) => statusOf(holder, sandbox)));
+    return sandboxes[statuses.indexOf("stopped")];
+  });
+  const { cause, confidence, facts } = await holder.call(
+    "GET",
+    `${OURS}/sandboxes/${ended.name}/explanation`,
+  );
+  assert.deepEqual([cause, confidence], ["host_shortage", "certain"]);
+  assert.ok(facts.some(({ text }) => text.includes(`short of ${resource}`)));
+  return ended;
+}
+
 /** A sandbox's slot in one hierarchy. */
 async function slotOf(holder, { session }, controller) {
   const memberships = fs.readFileSync(`/proc/${await plantProcess(holder, session)}/cgroup`, "utf8");
@@ -79,9 +94,22 @@ test("on a small host", { skip: NEEDS_CGROUP_V1 }, async (context) => {
     assert.equal(await outputOf(hog, hogs[0], forkMany), "100");
   });
 
+  await context.test(
+    "if process ids run out all the same, the largest project loses a sandbox",
+    async (inner) => {
+      const neighbour = await start(victim);
+      const hogs = await useUpProcesses(hog);
+      await untilRefused(hog);
+      inner.after(() => host.limitProcesses(HOST.processes));
+      host.limitProcesses(0.875 * HOST.processes);
+      await untilEvicted(hog, hogs, "process ids");
+      await untilEqual(() => outputOf(victim, neighbour, "echo forked | cat"), "forked");
+    },
+  );
+
   for (const [shape, count, size] of [
     ["one large sandbox", 1, "2G"],
-    ["many sandboxes, each smaller than its neighbour", 9, "90M"],
+    ["many sandboxes smaller than its neighbour", 9, "90M"],
   ]) {
     await context.test(`a project that fills /dev/shm in ${shape} goes first, and is told why`, async () => {
       const neighbour = await start(victim);
@@ -91,14 +119,7 @@ test("on a small host", { skip: NEEDS_CGROUP_V1 }, async (context) => {
       await outputOf(victim, neighbour, "until [ -e /holding ]; do sleep 0.05; done");
 
       const hogs = await fillSharedMemory(hog, count, size);
-      const ended = await until("a hog to be stopped", async () => {
-        const statuses = await Promise.all(hogs.map((sandbox) => statusOf(hog, sandbox)));
-        return hogs[statuses.indexOf("stopped")];
-      });
-      const explanation = await hog.call("GET", `${OURS}/sandboxes/${ended.name}/explanation`);
-      assert.deepEqual([explanation.cause, explanation.confidence], ["host_shortage", "certain"]);
-      assert.ok(explanation.facts.some(({ text }) => text.includes("short of memory")));
-
+      const ended = await untilEvicted(hog, hogs, "memory");
       assert.equal((await apiOf(victim).command(neighbour.session, resident)).command.exitCode, null);
       await assertServed(victim);
       // Only as many go as must, and each keeps its files.

@@ -43,7 +43,8 @@ export async function shrinkHost(context, server, { memory, processes, terminals
     for (const group of groups) fs.rmdirSync(group);
   });
   fs.writeFileSync(join(groups[0], "memory.limit_in_bytes"), `${memory}`);
-  fs.writeFileSync(join(groups[1], "pids.max"), `${processes}`);
+  const limitProcesses = (count) => fs.writeFileSync(join(groups[1], "pids.max"), `${count}`);
+  limitProcesses(processes);
 
   // A server keeps its cgroups until it is taken down.
   await server.down();
@@ -63,6 +64,7 @@ export async function shrinkHost(context, server, { memory, processes, terminals
   const read = (group, file) => fs.readFileSync(join(group, file), "utf8");
   return {
     processes: () => Number(read(groups[1], "pids.current")),
+    limitProcesses,
     sharedMemory: () => Number(/^total_shmem (\d+)/m.exec(read(groups[0], "memory.stat"))[1]),
     /** Runs `action` while something other than a sandbox holds so many bytes of the host's memory. */
     async whileMemoryIsTaken(bytes, action) {

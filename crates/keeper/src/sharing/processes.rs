@@ -81,8 +81,12 @@ impl Processes {
 
     fn divide(&self, members: &mut Members) -> Result<()> {
         members.refresh()?;
-        let free = self.budget.free();
-        let least = headroom(room(self.budget.held, free), MAX_PARTS.min(members.slots.len() as u64), 0, 1);
+        let least = headroom(
+            room(self.budget.held, self.budget.free()),
+            MAX_PARTS.min(members.slots.len() as u64),
+            0,
+            1,
+        );
         let mut is_plentiful = true;
         for (slot, member) in members.slots.iter_mut().filter(|(_, member)| member.tenant.is_some()) {
             if member.processes.is_none() {
@@ -93,7 +97,10 @@ impl Processes {
         if is_plentiful {
             return Ok(());
         }
-        for (slot, held, project) in self.holdings(members)?.assigned() {
+        // Guests go on forking meanwhile, so every limit comes from this one reading and no later one.
+        let holdings = self.holdings(members)?;
+        let free = self.budget.free().min(self.budget.capacity.saturating_sub(holdings.total()));
+        for (slot, held, project) in holdings.assigned() {
             let group = self.group(slot);
             let Some(limits) = members.slots.get_mut(&slot).and_then(|member| member.processes.as_mut())
             else {
@@ -102,7 +109,8 @@ impl Processes {
             let Some(working) = files::number(&group.join(WORK).join("pids.current"))? else { continue };
             let part = |held_by_project| project.headroom(room(held_by_project, free), held, MAX_PARTS);
             // The agent is refused later than the commands, so that it can still start one that ends them.
-            let wanted = limits.with_room(working + part(project.held), held + part(project.held / 2));
+            let wanted =
+                limits.with_room(working.min(held) + part(project.held), held + part(project.held / 2));
             limits.change(&group, wanted)?;
         }
         Ok(())
