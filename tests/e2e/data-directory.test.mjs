@@ -130,15 +130,18 @@ test("with a wrong key, the sandboxes run on", async (context) => {
 });
 
 test("older records are refused, a repair sets aside what they lack, and the newer ones take it back", async (context) => {
-  const { server, api, held, save, assertWhole } = await filledServer(context);
+  const { server, api, held, path, save, assertWhole } = await filledServer(context);
   await server.down();
   const putOlder = await save(RECORDS, LOG);
   await server.start();
   const stop = async (name) =>
     (await api.stop((await createNoted(server, name, name)).session.id)).snapshot.id;
   const [wanted, unwanted] = [await stop("wanted"), await stop("unwanted")];
+  const { sourceSessionId } = (await api.getSnapshot(wanted)).snapshot;
   await server.down();
   const putNewer = await save(RECORDS, LOG);
+  const output = path(`server/output/${sourceSessionId}`);
+  assert.ok(fs.existsSync(output));
 
   await putOlder();
   await assertRefused(server, /records\.db is older than the pools/);
@@ -162,6 +165,7 @@ test("older records are refused, a repair sets aside what they lack, and the new
   await repair(server);
   await assertWhole();
   assert.equal(await noteIn(server, "wanted"), "wanted");
+  assert.ok(fs.existsSync(output));
 });
 
 test("records that have lost their log, or were copied while the server ran, are refused", async (context) => {

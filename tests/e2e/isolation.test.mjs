@@ -150,7 +150,7 @@ test("blocked system calls never reach the kernel, and ordinary ones do", async 
   await sandbox.writeFiles([{ path: "system-calls.c", content }]);
   await shell(sandbox, "cc -o system-calls system-calls.c");
   const ordinary = {
-    syncfs: "ok",
+    syncfs: "EBADF",
     close: "EBADF",
     "clone thread": "EINVAL",
     "socket inet": "EINVAL",

@@ -170,29 +170,35 @@ test("an interrupted disk becomes a recovered snapshot, unless its sandbox was e
   assert.equal(await fileInSnapshot(survivor, earlier.id), "earlier");
 });
 
-test("an upload holds, though another sandbox's stop comes between", async (context) => {
-  const { session: other } = await createNoted(server, "other", "stopping");
-  const { session } = await createNoted(server, "busy", "replaced");
-  const files = (count) =>
-    Array.from({ length: count }, (_, number) => ({
-      name: `${count}/${number}`,
-      content: `${number} `.repeat(5000),
-    }));
-  const upload = (entries) =>
-    server.request("POST", `/v2/sandboxes/sessions/${session.id}/fs/write`, {
-      body: gzipSync(tar(entries)),
-      headers: { "content-type": "application/gzip", "x-cwd": "/" },
-    });
-  const [many, few] = [files(100), [...files(3), { name: "note", content: "new" }]];
-  for (const entries of [many, few]) assert.equal((await upload(entries)).status, 200);
-  await api.stop(other.id);
-  await api.write(session.id, "/last", "after the stop");
+for (const count of [3, 100]) {
+  for (const withStop of [false, true]) {
+    test(`an upload of ${count} files holds${withStop ? " after another sandbox's stop" : ""}`, async (context) => {
+      const { session: other } = await createNoted(server, "other", "stopping");
+      const { session } = await createNoted(server, "busy", "replaced");
+      const files = Array.from({ length: count }, (_, number) => ({
+        name: number === 0 ? "note" : `new/${number}`,
+        content: `${number} `.repeat(5000),
+      }));
+      const { status } = await server.request("POST", `/v2/sandboxes/sessions/${session.id}/fs/write`, {
+        body: gzipSync(tar(files)),
+        headers: { "content-type": "application/gzip", "x-cwd": "/" },
+      });
+      assert.equal(status, 200);
+      if (withStop) await api.stop(other.id);
 
-  const after = apiOf(await cutPower(context));
-  const { id } = (await after.resume("busy")).session;
-  for (const { name, content } of [...many, ...few, { name: "last", content: "after the stop" }]) {
-    assert.equal(await after.read(id, `/${name}`), content);
+      const after = apiOf(await cutPower(context));
+      const { id } = (await after.resume("busy")).session;
+      for (const { name, content } of files) assert.equal(await after.read(id, `/${name}`), content);
+    });
   }
+}
+
+test("what `sync` has flushed holds", async (context) => {
+  await server.call("PUT", "/forkyard/v1/images/sync", { body: await imageOf(["bash", "sync"]) });
+  const { session } = await api.create({ ...TINY, image: "sync", name: "busy" });
+  const command = { command: "bash", args: ["-c", "printf synced >/note && sync -f /note"], wait: true };
+  assert.match((await api.attempt.run(session.id, command)).text, /"exitCode":0/);
+  assert.equal(await noteIn(await cutPower(context), "busy"), "synced");
 });
 
 test("SQLite loses no commit of a sandbox that has only just started", async (context) => {

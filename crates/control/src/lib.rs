@@ -86,7 +86,7 @@ use crate::access::Access;
 use crate::audit::Audit;
 use crate::cluster::Cluster;
 use crate::egress::Egress;
-use crate::error::During;
+use crate::error::{During, log_failure};
 use crate::images::Images;
 use crate::integrity::Verified;
 use crate::keeper::Keeper;
@@ -259,8 +259,11 @@ impl Control {
         });
         control.attend_cluster();
         control.recover(taken, unknown).await?;
-        if let Some(identity) = identity {
-            opening.advance(identity, &control.store, &control.sealer, &control.keeper).await;
+        match identity {
+            Some(identity) => {
+                opening.advance(identity, &control.store, &control.sealer, &control.keeper).await
+            }
+            None => drop(log_failure(Opening::stamp_node(&control.sealer, &control.keeper).await)),
         }
         tokio::spawn(storage::watch(Arc::clone(&control)));
         Ok(control)

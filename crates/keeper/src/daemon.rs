@@ -185,7 +185,10 @@ impl Daemon {
             && self.keeper.unmounts.are_waiting()
         {
             self.next_unmount = Instant::now() + UNMOUNT_INTERVAL;
-            let worker = self.fork(|keeper| complain_of(keeper.unmounts.finish()))?;
+            // It holds no lock, so the next keeper need not wait for it.
+            let unmounts = &self.keeper.unmounts;
+            let options = ForkOptions { keep_only: Some(&[unmounts.descriptor()]), ..ForkOptions::default() };
+            let worker = process::fork(options, || complain_of(unmounts.finish())).step("fork the keeper")?;
             self.workers.add(worker.pidfd, UNMOUNT);
         }
         let ended = |child: &Child| wait::is_ready(&child.pidfd, Duration::ZERO).unwrap_or(true);

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::rc::Rc;
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
@@ -37,7 +38,7 @@ pub struct Keeper {
     /// Used only by the keeper's main process.
     pub sharing: RefCell<Sharing>,
     ceilings: Ceilings,
-    pub unmounts: Unmounts,
+    pub unmounts: Rc<Unmounts>,
 }
 
 pub struct Answer {
@@ -78,8 +79,9 @@ impl Keeper {
             // A crash may have come between a freeze and its thaw.
             claim.cgroups.slots()?.into_iter().try_for_each(|slot| claim.cgroups.slot(slot).thaw())?;
             let volumes = Volumes::open(config.host_reserve)?;
-            let sharing = RefCell::new(Sharing::open(&claim, &volumes.devices())?);
-            Ok((volumes, sharing, Container::new(config.agent, claim.cgroups.version)?, Unmounts::new()?))
+            let unmounts = Rc::new(Unmounts::new()?);
+            let sharing = RefCell::new(Sharing::open(&claim, &volumes.devices(), Rc::clone(&unmounts))?);
+            Ok((volumes, sharing, Container::new(config.agent, claim.cgroups.version)?, unmounts))
         };
         match rest() {
             Ok((volumes, sharing, containers, unmounts)) => {

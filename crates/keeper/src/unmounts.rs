@@ -2,11 +2,13 @@
 //!
 //! Whoever lets go of an overlay last syncs the whole pool, with all that its neighbours have yet to write. So a
 //! halt takes hold of the root before it kills, and leaves it in a socket's queue. One process empties the queue
-//! from time to time, and its first sync does most of the work of the rest.
+//! from time to time, and lets go of many roots at once, so that they wait for the same writes.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+use std::{iter, thread};
 
 use forkyard_protocol::datagram;
 use forkyard_protocol::engine::GUEST_ROOT;
@@ -14,6 +16,8 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::error::{Result, Step, Unless};
 use crate::wait;
+
+const MAX_THREADS: usize = 32;
 
 pub struct Unmounts {
     sender: OwnedFd,
@@ -39,12 +43,24 @@ impl Unmounts {
         wait::is_ready(&self.receiver, Duration::ZERO).unwrap_or(true)
     }
 
+    /// All that [`Self::finish`] needs.
+    pub fn descriptor(&self) -> RawFd {
+        self.receiver.as_raw_fd()
+    }
+
     pub fn finish(&self) -> Result<()> {
-        while datagram::receive(&self.receiver)
-            .unless(ErrorKind::WouldBlock)
-            .step("unmount a root")?
-            .is_some()
-        {}
+        let next = || datagram::receive(&self.receiver).unless(ErrorKind::WouldBlock).transpose();
+        let roots =
+            Mutex::new(iter::from_fn(next).collect::<io::Result<Vec<_>>>().step("take a root to unmount")?);
+        let take = || roots.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let (count, unmount_all) =
+            (roots.lock().map_or(0, |roots| roots.len()), || iter::from_fn(take).for_each(drop));
+        thread::scope(|scope| {
+            // If a thread cannot be had, the others do its part.
+            (1..count.min(MAX_THREADS))
+                .for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, unmount_all)));
+            unmount_all();
+        });
         Ok(())
     }
 }

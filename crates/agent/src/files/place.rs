@@ -1,15 +1,17 @@
 //! Puts files and links in place so that a failure midway leaves what was there before.
 //!
 //! A power cut is such a failure too. A filesystem may write a name to the disk long before the bytes that go
-//! with it, so a file takes its name only once it has been synced. Files are synced in batches.
+//! with it, so a file takes its name only once it has been synced. Files are synced in batches, and until then
+//! have no name at all where the filesystem allows that, so that nothing is left of them if the worker is killed.
 
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Seek};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::refusal::{Result, cannot_file};
@@ -43,7 +45,8 @@ pub struct Batch {
 
 struct Staged {
     file: File,
-    draft: Draft,
+    /// Absent while it has no name.
+    draft: Option<Draft>,
     target: PathBuf,
     /// As the caller named it.
     path: PathBuf,
@@ -63,7 +66,7 @@ impl Batch {
         }
         let (failed, mode) = (cannot_file("write", path), Permissions::from_mode(mode));
         let target = follow_links(path).map_err(&failed)?;
-        match Draft::file(beside(&target)) {
+        match stage(&target) {
             Ok((mut file, draft)) => {
                 fill(&mut file)?;
                 file.set_permissions(mode).map_err(failed)?;
@@ -112,14 +115,38 @@ impl Batch {
 
 impl Staged {
     fn install(&mut self) -> io::Result<()> {
-        let Err(error) = fs::rename(&self.draft.0, &self.target) else {
-            self.draft.0.clear();
+        let mut draft = match self.draft.take() {
+            Some(draft) => draft,
+            None => match link_to(&self.file, &self.target) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    let name = beside(&self.target);
+                    link_to(&self.file, &name).map(|()| Draft(name))?
+                }
+                linked => return linked,
+            },
+        };
+        let Err(error) = fs::rename(&draft.0, &self.target) else {
+            draft.0.clear();
             return Ok(());
         };
         let mut existing = overwrite(&self.target, error)?;
         self.file.rewind()?;
         io::copy(&mut self.file, &mut existing).and_then(|_| existing.sync_all())
     }
+}
+
+/// Makes a file in `target`'s directory. gVisor, and an overlay before Linux 6.10, have only named ones.
+fn stage(target: &Path) -> io::Result<(File, Option<Draft>)> {
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+    match rustix::fs::open(target.with_file_name("."), flags, Mode::RUSR | Mode::WUSR) {
+        Err(Errno::OPNOTSUPP) => Draft::file(beside(target)).map(|(file, draft)| (file, Some(draft))),
+        nameless => Ok((nameless?.into(), None)),
+    }
+}
+
+fn link_to(file: &File, name: &Path) -> io::Result<()> {
+    let open_file = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok(rustix::fs::linkat(CWD, open_file, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
 }
 
 fn sync(staged: &[Staged]) -> Result<()> {

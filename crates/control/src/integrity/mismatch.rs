@@ -41,6 +41,7 @@ pub(super) struct Found {
     pub stamps: [Option<Stamp>; 2],
     /// The images, snapshots and drives in the pools.
     pub volumes: BTreeSet<VolumeId>,
+    pub snapshots: Vec<VolumeId>,
 }
 
 impl Found {
@@ -81,8 +82,9 @@ impl Found {
         if key.is_refuted {
             return Some(Mismatch::OtherKey);
         }
-        // Only a crash leaves a whole volume that no record names, and it leaves its sessions unfinished.
-        let has_more = !records.has_unfinished_sessions && !self.volumes.is_subset(&records.volumes);
+        // A crash can leave a snapshot that was never on record, but then it leaves its session unfinished too.
+        let is_unknown = |id| !records.volumes.contains(id) && !records.deleted_snapshots.contains(id);
+        let has_more = !records.has_unfinished_sessions && self.snapshots.iter().any(is_unknown);
         (has_more || self.stamps != [None; 2]).then_some(Mismatch::OlderRecords)
     }
 }

@@ -62,13 +62,15 @@ impl Opening {
             (self.directory.join(DATABASE_FILE), self.directory.join(SEALING_KEY_FILE));
         let records = self.inspect(&database)?;
         let key = key_file.exists().then(|| Sealer::open(&key_file).ok()).flatten();
+        let (volumes, snapshots) = kept_volumes(keeper).await?;
         let found = Found {
             key: key.map(|key| Key {
                 identity: key.identity(),
                 is_refuted: records.iter().any(|it| it.refutes(&key)),
             }),
             stamps: stamps(keeper).await?,
-            volumes: kept_volumes(keeper).await?,
+            volumes,
+            snapshots,
             records,
         };
         let (mismatch, records) = (found.mismatch(), found.records.unwrap_or_default());
@@ -113,16 +115,20 @@ impl Opening {
 
     /// A node's pools belong to the cluster that has this key. They are not tied to a time, since a node may be away.
     pub(crate) async fn node(&self, sealer: &Sealer, keeper: &Keeper) -> Result<Unknown> {
-        let (stamp, stamps) =
-            (Stamp { identity: sealer.identity(), generation: 0, nonce: 0 }, stamps(keeper).await?);
+        let (stamp, stamps) = (node_stamp(sealer), stamps(keeper).await?);
         if stamps == [Some(stamp); 2] && self.mode == Mode::Check {
             return Ok(Unknown::Delete);
         }
         let is_foreign = stamps.iter().flatten().any(|found| *found != stamp)
-            || !self.directory.join(NODE_FILE).exists() && !kept_volumes(keeper).await?.is_empty();
+            || !self.directory.join(NODE_FILE).exists() && !kept_volumes(keeper).await?.0.is_empty();
         let unknown = self.resolve(is_foreign.then_some(Mismatch::OtherCluster), true)?;
-        write_stamps(keeper, stamp).await?;
         Ok(if self.mode == Mode::Check { Unknown::Delete } else { unknown })
+    }
+
+    /// Only once the node has joined, so that a start with the wrong settings ties its pools to nothing.
+    pub(crate) async fn stamp_node(sealer: &Sealer, keeper: &Keeper) -> Result<()> {
+        let stamp = node_stamp(sealer);
+        if stamps(keeper).await? == [Some(stamp); 2] { Ok(()) } else { write_stamps(keeper, stamp).await }
     }
 
     /// Refuses a mismatch, unless this is a repair.
@@ -154,6 +160,10 @@ impl Opening {
     }
 }
 
+fn node_stamp(sealer: &Sealer) -> Stamp {
+    Stamp { identity: sealer.identity(), generation: 0, nonce: 0 }
+}
+
 async fn stamps(keeper: &Keeper) -> Result<[Option<Stamp>; 2]> {
     Ok([keeper.read_stamp(POOLS[0]).await?, keeper.read_stamp(POOLS[1]).await?])
 }
@@ -163,13 +173,13 @@ async fn write_stamps(keeper: &Keeper, stamp: Stamp) -> Result<()> {
     keeper.write_stamp(POOLS[1], stamp).await
 }
 
-/// The images, snapshots and drives that the pools have.
-async fn kept_volumes(keeper: &Keeper) -> Result<BTreeSet<VolumeId>> {
-    let mut volumes = BTreeSet::new();
+/// The images, snapshots and drives that the pools have, and the snapshots alone.
+async fn kept_volumes(keeper: &Keeper) -> Result<(BTreeSet<VolumeId>, Vec<VolumeId>)> {
+    let snapshots = keeper.volumes(VolumeKind::Snapshot, Filter::Sealed).await?;
+    let mut volumes = BTreeSet::from_iter(snapshots.clone());
     volumes.extend(keeper.volumes(VolumeKind::Image, Filter::Sealed).await?);
-    volumes.extend(keeper.volumes(VolumeKind::Snapshot, Filter::Sealed).await?);
     volumes.extend(keeper.volumes(VolumeKind::Drive, Filter::All).await?);
-    Ok(volumes)
+    Ok((volumes, snapshots))
 }
 
 /// Renames a file that cannot be used, if it exists.

@@ -1,12 +1,18 @@
-//! What start-up does with the volumes that no record names.
+//! What start-up does with the volumes and the output that no record names.
 
 use std::collections::HashSet;
+use std::path::Path;
+use std::{fs, io};
 
 use forkyard_protocol::keeper::{Filter, VolumeId, VolumeKind};
 use forkyard_store::{SessionRecord, SnapshotRecord, Store};
 
-use crate::error::{Result, log_failure};
+use crate::command::or_absent;
+use crate::error::{During, Result, log_failure};
 use crate::keeper::Keeper;
+
+/// In the server's directory.
+const OUTPUT_SET_ASIDE: &str = "output-set-aside";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unknown {
@@ -50,6 +56,27 @@ impl Sweep<'_> {
                     "no record names the {} {id}, so it is set aside; see `forkyard pool set-aside`",
                     kind.noun()
                 );
+            }
+        }
+        Ok(())
+    }
+
+    /// Output that has no session would be taken for expired. It waits in a directory beside the rest instead.
+    pub async fn run_on_output(&self, output: &Path) -> Result<()> {
+        if self.unknown != Unknown::SetAside {
+            return Ok(());
+        }
+        let (aside, action) = (output.with_file_name(OUTPUT_SET_ASIDE), "set output aside");
+        for (from, to, if_recorded) in [(aside.as_path(), output, true), (output, &aside, false)] {
+            for entry in or_absent(fs::read_dir(from).and_then(Iterator::collect::<io::Result<Vec<_>>>))
+                .during(action)?
+            {
+                let Ok(id) = entry.file_name().to_string_lossy().parse() else { continue };
+                if self.store.get::<SessionRecord>(&id).await?.is_some() == if_recorded {
+                    let moved = fs::create_dir_all(to)
+                        .and_then(|()| fs::rename(entry.path(), to.join(entry.file_name())));
+                    log_failure(moved.during(action));
+                }
             }
         }
         Ok(())

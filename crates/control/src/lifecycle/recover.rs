@@ -74,6 +74,7 @@ impl Control {
 
     async fn sweep(self: &Arc<Self>, sessions: &[SessionRecord], unknown: Unknown) -> Result<()> {
         let sweep = Sweep { keeper: &self.keeper, store: &self.store, unknown };
+        sweep.run_on_output(&self.output_directory()).await?;
         sweep.run(VolumeKind::Disk, &sessions.iter().map(|session| volume(&session.id)).collect()).await?;
         sweep.run(VolumeKind::Drive, &self.recover_drives(sessions).await?).await?;
         if let Some(cluster) = &self.cluster {

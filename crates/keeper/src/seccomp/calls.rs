@@ -12,6 +12,8 @@ pub(super) const ALLOWED: &[&[u32]] = &[
         __NR_pwrite64, __NR_pwritev, __NR_pwritev2, __NR_sendfile, __NR_copy_file_range, __NR_splice,
         __NR_tee, __NR_vmsplice, __NR_pipe2, __NR_truncate, __NR_ftruncate, __NR_fallocate, __NR_fadvise64,
         __NR_readahead, __NR_cachestat, __NR_fsync, __NR_fdatasync, __NR_sync_file_range, __NR_memfd_create,
+        // These flush the neighbours' files too, but a program that calls them counts on its own being safe.
+        __NR_sync, __NR_syncfs,
     ],
     // Asynchronous I/O of the older kind, which databases use.
     &[
@@ -142,11 +144,4 @@ pub(super) const FORBIDDEN: &[&[u32]] = &[
     // I/O ports and segment tables.
     #[cfg(target_arch = "x86_64")]
     &[__NR_ioperm, __NR_iopl, __NR_modify_ldt],
-];
-
-/// These return zero without running.
-#[rustfmt::skip]
-pub(super) const SKIPPED: &[&[u32]] = &[
-    // They flush every sandbox's files, which stalls the neighbours for seconds.
-    &[__NR_sync, __NR_syncfs],
 ];

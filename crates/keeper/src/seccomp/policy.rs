@@ -25,7 +25,7 @@ pub(super) const NAMESPACES: u32 =
 pub(super) const SOCKET_TYPE_MASK: u32 = 0xf;
 
 pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
-    let lists = [(calls::ALLOWED, Allow), (calls::FORBIDDEN, FORBID), (calls::SKIPPED, Skip)];
+    let lists = [(calls::ALLOWED, Allow), (calls::FORBIDDEN, FORBID)];
     let plain = lists.into_iter().flat_map(|(list, verdict)| {
         list.iter().copied().flatten().map(move |number| (*number, Rule::always(verdict)))
     });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::FailureKind;
@@ -11,6 +12,7 @@ use super::budget::headroom;
 use super::{bandwidth, processes, terminals};
 use crate::cgroup::Cgroups;
 use crate::error::{Result, failure};
+use crate::unmounts::{Unmounts, hold_root};
 
 #[derive(Default)]
 pub struct Member {
@@ -29,11 +31,12 @@ pub struct Members {
     pub slots: BTreeMap<Slot, Member>,
     /// Counts the assignments, each of which changes how a project's room is divided.
     pub generation: u64,
+    unmounts: Rc<Unmounts>,
 }
 
 impl Members {
-    pub fn new(cgroups: Cgroups) -> Self {
-        Self { cgroups, slots: BTreeMap::new(), generation: 0 }
+    pub fn new(cgroups: Cgroups, unmounts: Rc<Unmounts>) -> Self {
+        Self { cgroups, slots: BTreeMap::new(), generation: 0, unmounts }
     }
 
     pub fn assign(&mut self, slot: Slot, tenant: Tenant) -> Result<()> {
@@ -82,7 +85,10 @@ impl Members {
     pub fn end(&self, slot: Slot, reason: std::fmt::Arguments<'_>) -> Result<()> {
         // Standard error may be a pipe that died with the server.
         let _ = writeln!(io::stderr(), "forkyard-keeper: ending the sandbox in slot {slot}: {reason}");
-        self.cgroups.slot(slot).kill_init()
+        let group = self.cgroups.slot(slot);
+        // Otherwise it would give nothing back until it had synced the whole pool.
+        drop(hold_root(group.processes().unwrap_or_default()).and_then(|root| self.unmounts.defer(root)));
+        group.kill_init()
     }
 
     pub fn eviction(&self, slot: Slot) -> Option<Eviction> {

@@ -23,6 +23,8 @@ const FILL_RATE: u64 = 4 * GIB / 1000;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// How long the kernel may take to free what an evicted sandbox held.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Whoever lowers a limit drops the cached files that are over it, and the keeper must not spend long on that.
+const MAX_RECLAIM: u64 = 32 * MIB;
 
 struct Names {
     usage: &'static str,
@@ -52,6 +54,8 @@ pub struct Memory {
     /// As of the last reading.
     pub budget: Budget,
     last_eviction: Option<Instant>,
+    /// On version 1: whether allocations are being held up, and so the kernel has dropped all that it can.
+    is_stalled: bool,
 }
 
 impl Memory {
@@ -68,6 +72,7 @@ impl Memory {
             meminfo: proc.join("meminfo"),
             budget: Budget::default(),
             last_eviction: None,
+            is_stalled: false,
         };
         memory.limit_all().map(|()| memory)
     }
@@ -97,12 +102,16 @@ impl Memory {
     }
 
     fn limit_all(&mut self) -> Result<()> {
+        let control = files::read(&self.top.join("memory.oom_control"))?.unwrap_or_default();
+        self.is_stalled = host::field(&control, "under_oom ") == Some(1);
         self.budget = self.measure()?;
         let Budget { held, capacity, reserve } = self.budget;
         let file = self.top.join(self.names.limits[0]);
         let current = files::number(&file)?.unwrap_or(u64::MAX);
         // Half of the reserve is the time in which to act. A limit below what is held would stall everyone.
-        let wanted = (capacity.max(reserve) + reserve / 2).max(current.min(held + reserve / 2));
+        let with_caches = files::number(&self.top.join(self.names.usage))?.unwrap_or(0);
+        let lowest = (held + reserve / 2).max(with_caches.saturating_sub(MAX_RECLAIM.max(reserve / 8)));
+        let wanted = (capacity.max(reserve) + reserve / 2).max(current.min(lowest));
         if wanted.abs_diff(current) > reserve / 16 {
             // Version 1 refuses if it cannot drop enough cached files at once.
             let set = host::try_set(file, wanted).unless(ErrorKind::ResourceBusy);
@@ -140,6 +149,10 @@ impl Memory {
         let caches = (self.version == Version::Unified).then_some("slab_reclaimable ");
         let droppable =
             self.names.cache.into_iter().chain(caches).filter_map(|name| host::field(&stat, name));
+        // Version 1 does not say how much of the kernel's memory is cached names and inodes. Most of it is.
+        let kernels =
+            if self.is_stalled { None } else { files::number(&group.join("memory.kmem.usage_in_bytes"))? };
+        let droppable = droppable.chain(kernels);
         // A cache that grows or goes between two reads must not pass for memory that is held.
         Ok(Some(before.min(after).saturating_sub(droppable.sum())))
     }

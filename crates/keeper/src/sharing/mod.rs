@@ -20,6 +20,7 @@ mod terminals;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forkyard_protocol::Slot;
@@ -40,6 +41,7 @@ use crate::cgroup::Controller;
 use crate::claim::Claim;
 use crate::error::{Result, failure};
 use crate::host::MIB;
+use crate::unmounts::Unmounts;
 
 /// How often the host's totals are read. Slots are read only if those call for it.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -47,6 +49,8 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// The room that a project needs to start a sandbox: enough for a first small command.
 const MEMORY_TO_START: u64 = 16 * MIB;
 const PROCESSES_TO_START: u64 = 8;
+/// It also needs one part in this many of what is free, so that starts are refused well before a sandbox is ended.
+const START_SHARE: u64 = 3;
 
 pub struct Sharing {
     members: Members,
@@ -61,11 +65,11 @@ pub struct Sharing {
 
 impl Sharing {
     /// `devices` are the pools' loop devices.
-    pub fn open(claim: &Claim, devices: &[&Path]) -> Result<Self> {
+    pub fn open(claim: &Claim, devices: &[&Path], unmounts: Rc<Unmounts>) -> Result<Self> {
         let cgroups = &claim.cgroups;
         let (version, proc) = (cgroups.version, Path::new("/proc"));
         Ok(Self {
-            members: Members::new(cgroups.clone()),
+            members: Members::new(cgroups.clone(), unmounts),
             inherited: cgroups.slots()?.into_iter().collect(),
             memory: (Pace::new(), Memory::open(version, cgroups.require(Controller::Memory)?, proc)?),
             processes: (Pace::new(), Processes::open(cgroups.require(Controller::Pids)?, proc)?),
@@ -116,6 +120,7 @@ fn admit(
     budget: Budget,
     measure: impl FnOnce() -> Result<Holdings>,
 ) -> Result<()> {
+    let needed = needed.max(budget.free() / START_SHARE);
     // No project holds more than all of them, so most starts measure nothing.
     if room(budget.held, budget.free()) >= needed {
         return Ok(());

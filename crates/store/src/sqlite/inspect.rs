@@ -30,6 +30,8 @@ pub struct Inspection {
     pub is_behind: bool,
     /// The images, snapshots and drives that it promises.
     pub volumes: BTreeSet<VolumeId>,
+    /// Only for a database that has no identity yet.
+    pub deleted_snapshots: BTreeSet<VolumeId>,
     pub has_unfinished_sessions: bool,
     /// The newest of each kind, with its owner.
     sealed: Vec<(String, Option<Sealed>)>,
@@ -68,7 +70,19 @@ impl Inspection {
         }
         let unfinished = reader.rows::<IgnoredAny>("sessions", "record", "WHERE stopped_at = 0 LIMIT 1")?;
         let identity = reader.rows("identity", "record", "")?.pop();
-        Ok(Self { identity, is_behind, volumes, has_unfinished_sessions: !unfinished.is_empty(), sealed })
+        let deleted = if identity.is_some() {
+            Vec::new()
+        } else {
+            reader.rows("snapshots", "json_quote(id)", "WHERE deleted = 1")?
+        };
+        Ok(Self {
+            identity,
+            is_behind,
+            volumes,
+            deleted_snapshots: deleted.into_iter().collect(),
+            has_unfinished_sessions: !unfinished.is_empty(),
+            sealed,
+        })
     }
 
     /// Whether something is sealed, and not under this key.
