@@ -31,7 +31,7 @@ pub struct Keeper {
     socket: UnixDatagram,
     /// Each request is a root process on the host, so a burst queues here.
     requests: Semaphore,
-    halts: Semaphore,
+    urgent: Semaphore,
     /// A single server's.
     records: OnceLock<Store>,
 }
@@ -46,8 +46,8 @@ pub fn volume(id: impl AsRef<str>) -> VolumeId {
 impl Keeper {
     pub fn new(socket: OwnedFd) -> Result<Self> {
         let socket = register(socket).during("reach the keeper")?;
-        let [requests, halts] = [MAX_REQUESTS_AT_ONCE; 2].map(Semaphore::new);
-        Ok(Self { socket, requests, halts, records: OnceLock::new() })
+        let [requests, urgent] = [MAX_REQUESTS_AT_ONCE; 2].map(Semaphore::new);
+        Ok(Self { socket, requests, urgent, records: OnceLock::new() })
     }
 
     /// From now on, a volume is on record as unclaimed before it is made. So the sweep can tell one that a
@@ -312,7 +312,7 @@ impl Keeper {
     }
 
     async fn round_trip(&self, request: &Request) -> io::Result<Answer> {
-        let lane = if matches!(request, Request::Halt { .. }) { &self.halts } else { &self.requests };
+        let lane = if request.is_urgent() { &self.urgent } else { &self.requests };
         let _turn = lane.acquire().await.map_err(io::Error::other)?;
         let exchange = async {
             let (ours, theirs) = datagram::pair()?;

@@ -16,7 +16,7 @@ const MAX_WORKERS: usize = 2 * MAX_REQUESTS_AT_ONCE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
-    Halts,
+    Urgent,
     Others,
     Unmounts,
 }
@@ -30,7 +30,7 @@ pub struct Task {
 
 impl Task {
     pub fn of(request: &Request) -> Self {
-        let lane = if matches!(request, Request::Halt { .. }) { Lane::Halts } else { Lane::Others };
+        let lane = if request.is_urgent() { Lane::Urgent } else { Lane::Others };
         Self { lane, timeout: request.timeout(), freezes: request.freezes() }
     }
 }

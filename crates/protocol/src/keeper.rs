@@ -15,7 +15,7 @@ use crate::inspect::View;
 use crate::sharing::{Eviction, Tenant};
 use crate::storage::{AccountRequest, Mount, PoolKind, PoolRoom, PoolSpace, Stamp};
 
-/// The most requests that are served at once. Halts are counted apart, so that none waits for anything else.
+/// The most requests that are served at once. [Urgent](Request::is_urgent) ones are counted apart.
 pub const MAX_REQUESTS_AT_ONCE: usize = 128;
 /// The most ids in one [`Reply::Volumes`].
 pub const VOLUMES_PER_PAGE: usize = 1000;
@@ -108,6 +108,14 @@ impl Request {
             | Self::Release => Duration::from_secs(15 * 60),
             _ => Duration::from_secs(3 * 60),
         }
+    }
+
+    /// Whether others' work or the host's room waits on this, so that it must not queue behind the rest.
+    pub fn is_urgent(&self) -> bool {
+        matches!(
+            self,
+            Self::Halt { .. } | Self::Accounts(AccountRequest::Read { .. } | AccountRequest::Limit { .. })
+        )
     }
 
     /// The slot that this holds still while it is served.

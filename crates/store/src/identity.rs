@@ -7,7 +7,7 @@ use forkyard_protocol::storage::Stamp;
 use serde::{Deserialize, Serialize};
 
 use crate::statement::{Statement, Value};
-use crate::{Batch, Error, Record, Store};
+use crate::{Batch, Durability, Error, Record, Store};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct IdentityRecord {
@@ -35,16 +35,15 @@ impl Batch {
             "INSERT INTO unclaimed_volumes VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET created_at = $2";
         self.with(Statement::new(sql, [Value::text(volume.as_str()), Value::number(now)]))
     }
-
-    pub fn forget_unclaimed_before(self, time: u64) -> Self {
-        self.with(Statement::new(
-            "DELETE FROM unclaimed_volumes WHERE created_at < $1",
-            [Value::number(time)],
-        ))
-    }
 }
 
 impl Store {
+    pub async fn forget_unclaimed_before(&self, time: u64) -> Result<(), Error> {
+        let removal =
+            Statement::new("DELETE FROM unclaimed_volumes WHERE created_at < $1", [Value::number(time)]);
+        self.commit(Batch::new().with(removal), Durability::Process).await
+    }
+
     pub async fn unclaimed_volumes(&self) -> Result<HashSet<VolumeId>, Error> {
         let query = Statement::new("SELECT json_quote(id) FROM unclaimed_volumes", []);
         Ok(self.database.list("unclaimed_volumes", query, |row| row.record(0)).await?.into_iter().collect())

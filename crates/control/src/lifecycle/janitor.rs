@@ -59,6 +59,9 @@ impl Control {
         if let Some(count @ 1..) = log_failure(audit.map_err(Into::into)) {
             tracing::info!("{count} entries of the audit log have expired");
         }
+        if self.cluster.is_none() {
+            self.store.forget_unclaimed_before(ago(DAY)).await?;
+        }
         self.store.remove_receipts_before(ago(RECEIPT_LIFETIME)).await?;
         Ok(self.store.remove_starts_before(clock::now().saturating_sub(MINUTE)).await?)
     }
