@@ -230,6 +230,20 @@ test(`well-formed but unexpected requests stay within bounds (E2E_SEED=${SEED})`
     () => [{ ListVolumes: { kind: kind(), after: maybe(id()), filter: pick("All", "Sealed", "SetAside") } }],
     () => [{ [pick("Admit", "Connect", "CountMemoryKills")]: { slot: slot() } }],
     () => [{ Assign: { slot: slot(), tenant: pick(0, 1, 2 ** 53) } }],
+    () => [
+      {
+        Accounts: {
+          Assign: {
+            account: pick(0, 5, 2 ** 48 - 1),
+            volumes: [[kind(), id()]],
+            with_sources: pick(true, false),
+          },
+        },
+      },
+    ],
+    () => [{ Accounts: { Limit: { limits: [[pick(0, 5, 2 ** 48 - 1), pick(64 * MIB, 2 ** 53)]] } } }],
+    () => [{ Accounts: { LimitDisk: { disk: id(), quota: bytes(), excused: bytes() } } }],
+    () => [{ Accounts: { MeasureDisk: { disk: id() } } }],
     () => [{ FindEviction: { slot: slot() } }],
     () => [{ Gauge: { slot: slot(), disk: id() } }],
   ];
