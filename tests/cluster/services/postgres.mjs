@@ -52,6 +52,38 @@ export class Postgres {
     return this.#daemon.start();
   }
 
+  /**
+   * Restarts it with these files in its directory, as the values of the settings that they are keyed by.
+   *
+   * @param {Record<string, string>} files
+   * @param {string} rule Its one line in pg_hba.conf for TCP.
+   */
+  async useTls(files, rule = "hostssl all all all scram-sha-256") {
+    await this.#daemon.stop("SIGINT");
+    const data = join(this.#directory, "data");
+    for (const [setting, file] of Object.entries(files)) {
+      await run("install", ["--owner=postgres", "--mode=600", file, join(data, setting)]);
+    }
+    const settings = Object.keys(files).map((setting) => `${setting} = '${setting}'\n`);
+    fs.writeFileSync(join(data, "postgresql.auto.conf"), `ssl = on\n${settings.join("")}`);
+    fs.writeFileSync(join(data, "pg_hba.conf"), `local all all trust\n${rule}\n`);
+    await this.start();
+  }
+
+  /** Copies its files, as a disk's snapshot would. Gives a function that puts them back. */
+  async backUp() {
+    const [data, copy] = ["data", "backup"].map((name) => join(this.#directory, name));
+    await this.#daemon.stop("SIGINT");
+    await run("cp", ["--archive", data, copy]);
+    await this.start();
+    return async () => {
+      await this.crash();
+      fs.rmSync(data, { recursive: true });
+      fs.renameSync(copy, data);
+      await this.start();
+    };
+  }
+
   /** With no checkpoint, so that the next start is a recovery. */
   crash() {
     return this.#daemon.stop("SIGQUIT");

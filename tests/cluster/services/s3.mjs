@@ -59,6 +59,11 @@ export class S3 {
     await this.#request(`${PREFIX}/${key}`, "--request", "PUT", "--data-raw", content);
   }
 
+  /** @param {string} key Beneath the cluster's prefix. */
+  read(key) {
+    return this.#request(`${PREFIX}/${key}`);
+  }
+
   /**
    * @param {string} from A layer's id.
    * @param {string} to

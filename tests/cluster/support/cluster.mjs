@@ -56,6 +56,7 @@ export class Cluster extends Server {
 
   constructor(home, settings) {
     super(home, settings);
+    this.size = settings?.size ?? NODES;
     this.postgres = new Postgres(join(home, "postgres"), HUB);
     this.s3 = new S3(join(home, "s3"), HUB);
     this.keyFile = join(home, "cluster-key");
@@ -92,13 +93,15 @@ export class Cluster extends Server {
   async open() {
     const isNew = !fs.existsSync(join(this.home, "postgres"));
     await Promise.all([isNew ? this.postgres.create() : this.postgres.start(), this.s3.start()]);
+    // `resetRecords` has put a copy of the first database in its place.
+    if (!isNew) this.env = { FORKYARD_ADOPT_BUCKET: await this.s3.read("generation"), ...this.env };
     this.#balancer = await startBalancer(() =>
       this.nodes.flatMap(({ inService, machine }) =>
         inService ? { host: machine.address, port: API_PORT } : [],
       ),
     );
     this.url = `http://127.0.0.1:${this.port}`;
-    this.nodes = await times(NODES, async (number) => {
+    this.nodes = await times(this.size, async (number) => {
       const machine = await Machine.start(`node-${number}`);
       for (const binding of this.#bindings) await machine.run(binding);
       return new Node(join(this.home, `node-${number}`), machine, this);

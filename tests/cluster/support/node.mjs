@@ -3,7 +3,7 @@
 import fs from "node:fs";
 import { join } from "node:path";
 
-import { succeed } from "../../e2e/support/programs.mjs";
+import { execute, succeed } from "../../e2e/support/programs.mjs";
 import { Server } from "../../e2e/support/server.mjs";
 
 export const [API_PORT, LINK_PORT, METRICS_PORT] = [7440, 7441, 9464];
@@ -45,6 +45,16 @@ export class Node extends Server {
     await super.start(this.settings);
     this.inService = true;
     this.ended().then(() => (this.inService = false));
+  }
+
+  /** By default as for a restart, which does not drain it. */
+  kill(signal = "SIGUSR1") {
+    return super.kill(signal);
+  }
+
+  /** Runs a command with the node's settings, to its end. `change` is applied to each of them. */
+  attempt(command, change = (flag) => flag) {
+    return execute([...this.prefix, this.binary, command, ...this.settings.map(change)], { env: this.env });
   }
 
   /** Hands its sandboxes over, and leaves the cluster. */

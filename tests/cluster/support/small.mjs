@@ -13,11 +13,14 @@ import { openCluster } from "./cluster.mjs";
 
 const BUSYBOX = "/bin/busybox";
 
+/** With these a stop answers while the bucket is away, and gives a snapshot that is not safe. */
+export const HASTY = ["--stop-waits-for", "disk"];
+
 export const SMALL = { image: "small", timeout: 60 * 60 * 1000 };
 
 /** A running cluster with a short lease, and only the small image. Call it once, at the top of a file. */
-export async function startSmallCluster(flags = ["--lease", "8s"]) {
-  const cluster = await openCluster({ flags });
+export async function startSmallCluster(flags = ["--lease", "8s"], size = undefined) {
+  const cluster = await openCluster({ flags, size });
   await cluster.start();
   await importSmallImage(cluster);
   return cluster;

@@ -1,16 +1,20 @@
 //! Opening a connection, and running statements on it.
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use rustls::Error::{AlertReceived, InvalidCertificate, PeerIncompatible};
 use tokio::task::AbortHandle;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::parameters::extract;
+use super::tls;
 use crate::Fault;
 use crate::statement::{Statement, Value};
 
@@ -25,6 +29,8 @@ const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '3s';
 #[derive(Clone)]
 pub struct Address {
     config: Config,
+    /// Each is tried if the one before it is refused.
+    attempts: &'static [SslMode],
     tls: MakeRustlsConnect,
 }
 
@@ -35,17 +41,24 @@ pub(crate) struct Connection {
 }
 
 impl Address {
-    /// Over TCP, TLS is required unless the URL disables it, and the certificate is checked as `tls` says.
-    pub fn new(url: &str, tls: rustls::ClientConfig) -> Result<Self, Fault> {
+    /// Reads the files that the URL names. Unless it says otherwise, a connection over TCP needs TLS, and a
+    /// certificate that `tls` accepts.
+    pub fn new(url: &str, mut tls: rustls::ClientConfig) -> Result<Self, Fault> {
+        let (url, parameters) = extract(url, &tls::PARAMETERS);
         let mut config: Config = url.parse()?;
-        let is_remote = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
-        if config.get_ssl_mode() == SslMode::Prefer && (is_remote || !config.get_hostaddrs().is_empty()) {
-            config.ssl_mode(SslMode::Require);
+        if config.get_hosts().is_empty() {
+            // The driver begins no handshake without a name.
+            for address in config.get_hostaddrs().to_vec() {
+                config.host(address.to_string());
+            }
         }
+        let is_remote = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)))
+            || !config.get_hostaddrs().is_empty();
+        let attempts = if is_remote { tls::configure(&parameters, &mut tls)? } else { &[SslMode::Disable] };
         config.application_name("forkyard").connect_timeout(PATIENCE).tcp_user_timeout(PATIENCE);
         config.keepalives_idle(PATIENCE).keepalives_interval(PATIENCE / 3);
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        Ok(Self { config, attempts, tls: MakeRustlsConnect::new(tls) })
     }
 
     /// Returns once PostgreSQL has answered, if only with a refusal.
@@ -53,13 +66,28 @@ impl Address {
         while let Err(fault) = self.connect().await
             && is_passing(&fault)
         {
-            tracing::warn!("waiting for PostgreSQL: {fault}");
+            tracing::warn!("waiting for PostgreSQL: {}", with_causes(&fault));
             tokio::time::sleep(PATIENCE / 3).await;
         }
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Fault> {
-        let (client, driver) = self.config.connect(self.tls.clone()).await?;
+        let (first, others) = self.attempts.split_first().expect("every sslmode has a way to connect");
+        let mut outcome = self.connect_with(*first).await;
+        for mode in others {
+            if outcome.as_ref().is_err_and(|fault| !is_passing(fault)) {
+                outcome = self.connect_with(*mode).await.map_err(|second| match outcome {
+                    // The attempt with TLS is the one whose failure says more.
+                    Err(first) if *mode == SslMode::Disable => first,
+                    _ => second,
+                });
+            }
+        }
+        outcome
+    }
+
+    async fn connect_with(&self, mode: SslMode) -> Result<Connection, Fault> {
+        let (client, driver) = self.config.clone().ssl_mode(mode).connect(self.tls.clone()).await?;
         let connection =
             Connection { client, prepared: HashMap::new(), driver: tokio::spawn(driver).abort_handle() };
         connection.client.batch_execute(SETTINGS).await?;
@@ -173,10 +201,21 @@ pub(super) fn is_passing(fault: &Fault) -> bool {
     match error.code() {
         Some(code) => CODES.iter().any(|start| code.code().starts_with(start)),
         None => {
-            error.is_closed()
-                || std::error::Error::source(error).is_some_and(|cause| cause.is::<std::io::Error>())
+            let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+            // A certificate that one side refuses is refused again on the next connection.
+            let is_refusal = |cause: &std::io::Error| {
+                let tls = cause.get_ref().and_then(|cause| cause.downcast_ref());
+                matches!(tls, Some(InvalidCertificate(_) | AlertReceived(_) | PeerIncompatible(_)))
+            };
+            error.is_closed() || cause.is_some_and(|cause| !is_refusal(cause))
         }
     }
+}
+
+/// The driver's own message names only the step that failed.
+fn with_causes(fault: &Fault) -> String {
+    let causes = std::iter::successors(Some(fault as &dyn Error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 // The first holds a password.

@@ -6,6 +6,9 @@
 
 mod connection;
 mod migrate;
+mod parameters;
+mod tls;
+mod verifier;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
