@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use forkyard_wire::{
     ApiError, CommandReply, Empty, ExtendRequest, HistoryQuery, KillRequest, PageQuery, Pagination,
-    PolicyRequest, SandboxRequest, SessionId, SnapshotId, SnapshotRequest, v1,
+    PolicyRequest, SandboxRequest, Session, SessionId, Snapshot, SnapshotId, SnapshotRequest, v1,
 };
 use utoipa_axum::routes;
 
@@ -51,10 +51,13 @@ async fn list(
     Query(query): Query<HistoryQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<v1::SandboxList> {
-    let list = control.sessions(&project, &query, &page).await?;
-    let pagination =
-        by_time(&query, &list.pagination, list.sessions.iter().map(|session| session.created_at));
-    Ok(Json(v1::SandboxList { sandboxes: list.sessions, pagination }))
+    let (control, project, query) = (&control, &project, &query);
+    let read = |page| async move {
+        control.sessions(project, query, &page).await.map(|list| (list.sessions, list.pagination))
+    };
+    let (sandboxes, pagination) =
+        page_by_time(query, page, read, |session: &Session| session.created_at).await?;
+    Ok(Json(v1::SandboxList { sandboxes, pagination }))
 }
 
 /// Get a session.
@@ -150,10 +153,13 @@ async fn list_snapshots(
     Query(query): Query<HistoryQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<v1::SnapshotList> {
-    let list = control.snapshots(&project, &query, &page).await?;
-    let pagination =
-        by_time(&query, &list.pagination, list.snapshots.iter().map(|snapshot| snapshot.created_at));
-    Ok(Json(v1::SnapshotList { snapshots: list.snapshots.into_iter().map(Into::into).collect(), pagination }))
+    let (control, project, query) = (&control, &project, &query);
+    let read = |page| async move {
+        control.snapshots(project, query, &page).await.map(|list| (list.snapshots, list.pagination))
+    };
+    let (snapshots, pagination) =
+        page_by_time(query, page, read, |snapshot: &Snapshot| snapshot.created_at).await?;
+    Ok(Json(v1::SnapshotList { snapshots: snapshots.into_iter().map(Into::into).collect(), pagination }))
 }
 
 /// Get a snapshot.
@@ -176,15 +182,29 @@ async fn delete_snapshot(
     Ok(Json(snapshots::delete(state, caller, id).await?.0.into()))
 }
 
-/// `v1` links its pages by the creation times at their edges.
-fn by_time(
+/// `v1` links its pages by the creation times at their edges, so records of one time must share a page. A page
+/// ends before those that it cannot hold whole, or is longer than its limit if it has no others.
+async fn page_by_time<T, F: Future<Output = forkyard_control::Result<(Vec<T>, Pagination)>>>(
     query: &HistoryQuery,
-    page: &Pagination,
-    times: impl Iterator<Item = u64> + Clone,
-) -> v1::Pagination {
-    v1::Pagination {
-        count: page.count,
-        next: page.next.as_ref().and(times.clone().min()),
-        prev: query.until.and(times.max()),
+    page: PageQuery,
+    read: impl Fn(PageQuery) -> F,
+    time: fn(&T) -> u64,
+) -> forkyard_control::Result<(Vec<T>, v1::Pagination)> {
+    let (mut records, Pagination { next: mut cursor, .. }) = read(page.clone()).await?;
+    let edge = records.last().map(time);
+    while cursor.is_some() {
+        let (mut following, rest) =
+            read(PageQuery { limit: Some(1), cursor: cursor.clone(), ..page }).await?;
+        let Some(twin) = following.pop().filter(|record| Some(time(record)) == edge) else { break };
+        if records.first().map(time) != edge {
+            records.retain(|record| Some(time(record)) != edge);
+            break;
+        }
+        records.push(twin);
+        cursor = rest.next;
     }
+    let times = records.iter().map(time);
+    let (next, prev) = (cursor.and(times.clone().min()), query.until.and(times.max()));
+    let pagination = v1::Pagination { count: records.len(), next, prev };
+    Ok((records, pagination))
 }
