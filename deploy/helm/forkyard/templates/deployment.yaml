@@ -90,9 +90,10 @@ spec:
             - { name: api, containerPort: 7440 }
             - { name: link, containerPort: 7441 }
             - { name: metrics, containerPort: 9464 }
+          # The image starts as root. With runAsUser or fsGroup, the kubelet would make projected tokens
+          # readable by that id alone, and the server has another by the time that it reads them.
           securityContext:
             privileged: true
-            runAsUser: 0
           terminationMessagePolicy: FallbackToLogsOnError
           startupProbe:
             httpGet: { path: /healthz, port: api }
