@@ -9,15 +9,7 @@ import { footprint } from "../e2e/support/host.mjs";
 import { until, untilEqual } from "../e2e/support/poll.mjs";
 import { assertRefusal } from "../e2e/support/refusals.mjs";
 import { S3_PORT } from "./services/s3.mjs";
-import {
-  SMALL,
-  createDrive,
-  fileInSnapshot,
-  run,
-  runIn,
-  startSmallCluster,
-  stopSafely,
-} from "./support/small.mjs";
+import { HASTY, SMALL, fileInSnapshot, run, runIn, startSmallCluster, stopSafely } from "./support/small.mjs";
 
 const MIB = 1 << 20;
 const cluster = await startSmallCluster();
@@ -109,17 +101,9 @@ test("a layer that was altered is never used, and its sandbox is not given up", 
   await cluster.start();
 });
 
-test("an object that has no record is removed by the next node that takes the chores", async () => {
-  const snapshot = await snapshotAfter(nodes[0], "bystander", "true");
-  await s3.write("layers/snap_stray", "left by a crash");
-  await cluster.restart();
-  await until("the stray to go", async () => !(await s3.layers()).has("snap_stray"));
-  assert.ok((await s3.layers()).has(snapshot.id));
-});
-
 test("a node over its budget drops its copies, but for those in use or not yet safe", async () => {
   const [node] = nodes;
-  await node.restart({ flags: ["--cache-budget", "1MiB"] });
+  await node.restart({ flags: ["--cache-budget", "1MiB", ...HASTY] });
   const used = await snapshotAfter(node, "used", fill("/large", 2));
   const { session } = await apiOf(node).resume("used");
   const { session: later } = await apiOf(node).create(SMALL);
@@ -135,9 +119,8 @@ test("a node over its budget drops its copies, but for those in use or not yet s
   await stopSafely(node, session);
 });
 
-test("with --stop-waits-for bucket, a stop and a checkpoint answer only with a safe snapshot", async () => {
+test("a stop and a checkpoint answer only with a safe snapshot", async () => {
   const node = nodes[1];
-  await node.restart({ flags: ["--stop-waits-for", "bucket"] });
   const { session } = await apiOf(node).create({ ...SMALL, name: "careful" });
   assert.equal((await api.checkpoint("careful", {})).snapshot.safe, true);
 
@@ -160,21 +143,4 @@ test("a template's build outlasts a bucket that is away for longer than a reques
     await fileInSnapshot(nodes[2], { id: (await building).template.snapshotId }, "/note"),
     "built\n",
   );
-});
-
-test("a tree too deep to store still resumes on its node, and a drive that gets one stays as it was", async () => {
-  const [node] = nodes;
-  await node.restart({ flags: [] });
-  await createDrive(cluster, "deep");
-  const mounts = { "/data": { drive: "deep" } };
-  const { session } = await apiOf(node).create({ ...SMALL, name: "deep", mounts });
-  const dig = (top) => `cd ${top}; echo new >note; for _ in $(seq 2100); do mkdir d; cd -P d; done`;
-  await run(node, session, `${dig("/")}; ${dig("/data")}`);
-  const { snapshot } = await api.stop(session.id);
-  await until("the node to give up", () => node.log.includes(`${snapshot.id} is not safe`));
-
-  const explanation = await node.call("GET", "/forkyard/v1/sandboxes/deep/explanation");
-  assert.match(JSON.stringify(explanation), /drive.*lost|lost.*drive/);
-  assert.equal((await api.getSnapshot(snapshot.id)).snapshot.safe, false);
-  assert.equal(await runIn(nodes[1], "deep", "cat /note; ls /data"), "new\n");
 });

@@ -103,6 +103,11 @@ test("an installation makes pods with a claim each, and holds no secret", async 
   }
 });
 
+test("a pod names no user or group, for whom alone the kubelet would make its tokens readable", async () => {
+  const { securityContext, containers } = await podSpec();
+  assert.deepEqual([securityContext, containers[0].securityContext], [{}, { privileged: true }]);
+});
+
 test("an upgrade takes every option, and turning autoscaling on or changing it removes no pod", async () => {
   await release.apply(EVERY_OPTION);
   assert.equal((await installedKinds()).length, 6);
@@ -153,6 +158,7 @@ for (const [family, podIp, host] of [
       ...{ issuer: "https://issuer.example", "otlp-endpoint": `http://${HOST}:4318` },
       ...{ "extra-ca": [kubernetes.certificate], "egress-allow": ["198.51.100.0/24", "2001:db8::/32"] },
       ...{ "no-proxy": ["example.com"], "webhook-retries": ["5s", "1m"] },
+      ...{ "adopt-bucket": "none", "give-up-node": ["node_gone"] },
     };
     const schema = JSON.parse(fs.readFileSync(join(CHART, "values.schema.json"), "utf8"));
     assert.deepEqual(Object.keys(settings).sort(), Object.keys(schema.properties.settings.properties).sort());

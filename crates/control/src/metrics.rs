@@ -1,5 +1,6 @@
 //! The server's Prometheus metrics. Every label comes from a short fixed list, never from a caller or a guest.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use forkyard_protocol::storage::PoolKind;
@@ -31,6 +32,7 @@ pub struct Metrics {
     prepared_starts: Counter,
     free: Labelled<Gauge>,
     load: Labelled<Gauge>,
+    pinned: Gauge,
 }
 
 impl Default for Metrics {
@@ -69,6 +71,12 @@ impl Default for Metrics {
                 Counter::default(),
             ),
             free: add(all, "free_bytes", "Space left for writing", Labelled::default()),
+            pinned: add(
+                all,
+                "pinned_layers",
+                "Layers that cannot be stored, and that only this node has",
+                Gauge::default(),
+            ),
             load: add(all, "node_load_percent", "How much of a node's capacity is used", Labelled::default()),
             registry,
         }
@@ -114,9 +122,10 @@ fn label(name: &'static str, word: impl Serialize) -> (&'static str, String) {
 impl Control {
     /// In the OpenMetrics text format.
     pub async fn scrape(&self) -> Result<String> {
-        let Metrics { registry, running, prepared, free, load, .. } = &self.metrics;
+        let Metrics { registry, running, prepared, free, load, pinned, .. } = &self.metrics;
         if let Some(cluster) = &self.cluster {
             let own = self.own_record(cluster)?;
+            pinned.set(cluster.layers.pinned.load(Ordering::Relaxed).try_into().unwrap_or(i64::MAX));
             load.clear();
             load.get_or_create(&vec![label("state", own.state)]).set(own.load.into());
         }

@@ -23,10 +23,20 @@ impl Control {
         tool: Tool,
         input: impl AsyncRead + Unpin,
     ) -> Result<T> {
+        self.run_tool_for(PATIENCE, tool, input).await
+    }
+
+    /// The same, for an input that can take longer to arrive.
+    pub(crate) async fn run_tool_for<T: DeserializeOwned>(
+        &self,
+        timeout: Duration,
+        tool: Tool,
+        input: impl AsyncRead + Unpin,
+    ) -> Result<T> {
         let slot = self.slots.take()?;
         let answer = match self.keeper.run_tool(slot, tool).await {
             Ok(socket) => {
-                tokio::time::timeout(PATIENCE, converse(socket, input)).await.during("wait for a tool")
+                tokio::time::timeout(timeout, converse(socket, input)).await.during("wait for a tool")
             }
             Err(error) => Err(error),
         };

@@ -8,9 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use forkyard_control::{Bucket, ClusterAccess, ClusterKey, DatabaseAddress, GatewayConfig, NodeConfig};
+use forkyard_wire::NodeId;
 use url::Url;
 
 use crate::settings::{milliseconds, size};
+
+/// With the uploads that follow, it fits in the 90 s that systemd gives a unit by default.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Cluster")]
@@ -44,13 +48,19 @@ pub struct ClusterSettings {
         long,
         env = "FORKYARD_STOP_WAITS_FOR",
         value_name = "PLACE",
-        default_value = "disk",
+        default_value = "bucket",
         ignore_case = true
     )]
     stop_waits_for: Place,
-    /// Drain the node on a signal, and give busy sandboxes this long to finish
+    /// How long busy sandboxes get to finish when a signal drains the node [default: 30s]
     #[arg(long, env = "FORKYARD_DRAIN_TIMEOUT", value_name = "DURATION", value_parser = milliseconds)]
     drain_timeout: Option<u64>,
+    /// Let a restored database take the bucket over from its original. The refusal names the value
+    #[arg(long, env = "FORKYARD_ADOPT_BUCKET", value_name = "GENERATION")]
+    adopt_bucket: Option<String>,
+    /// Lose the files that are pinned to this node, which has left and will not return
+    #[arg(long, env = "FORKYARD_GIVE_UP_NODE", value_name = "NODE", value_delimiter = ',')]
+    give_up_node: Vec<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -84,8 +94,9 @@ impl ClusterSettings {
         Ok(address)
     }
 
+    /// Absent for a single server, which has nowhere to drain to.
     pub fn drain_timeout(&self) -> Option<Duration> {
-        self.drain_timeout.map(Duration::from_millis)
+        self.database_url.as_ref().map(|_| self.drain_timeout.map_or(DRAIN_TIMEOUT, Duration::from_millis))
     }
 
     /// `address` is the link listener's, whose port may have been chosen only now.
@@ -97,6 +108,8 @@ impl ClusterSettings {
             capacity: self.node_capacity,
             cache_budget: self.cache_budget,
             stops_wait: self.stop_waits_for == Place::Bucket,
+            adopt_bucket: self.adopt_bucket.clone(),
+            give_up_nodes: self.give_up_node.clone(),
         }
     }
 

@@ -47,22 +47,23 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
         report.result(&json!({ "url": url }), format_args!("Forkyard is listening on {url}"))?;
         let (address, key) = (ingress.public_url().unwrap_or(&url), settings.data_dir.join(ADMIN_KEY_FILE));
         tracing::info!("the dashboard is at {address}/dashboard/ and the first key is in {}", key.display());
-        tokio::select! {
+        let has_drained = tokio::select! {
             never = forkyard_server::serve(listeners, ingress.public_url(), Arc::clone(&control)) => match never {},
             never = control.keep_tidy() => match never {},
             never = control.keep_prepared() => match never {},
             never = control.keep_auditing() => match never {},
             () = control.keeper_lost() => bail!("the keeper has died; the sandboxes run on, so start the server again"),
             ended = ended => ended?,
-        }
+        };
         let finish = async { tokio::join!(control.idle(), control.relays_end(), control.scrap_prepared(|_| true)) };
         let _ = tokio::time::timeout(GRACE, finish).await;
-        Ok(())
+        Ok(has_drained)
     });
     runtime.block_on(forkyard_control::save_transfers(&control));
     let audited = runtime.block_on(control.close_audit());
-    let outcome = outcome.and(audited.map_err(Into::into)).and_then(|()| {
-        if settings.cluster.drain_timeout().is_some() {
+    let outcome = outcome.and_then(|has_drained| {
+        audited?;
+        if has_drained {
             runtime.block_on(control.leave())?;
             tracing::info!("the node has drained and left the cluster");
         } else {
@@ -75,25 +76,27 @@ pub fn serve(settings: &Settings, report: Report) -> anyhow::Result<()> {
     outcome
 }
 
-/// Resolves after a signal and, if there is a timeout for one, a drain. A second signal cuts that short.
+/// Resolves after a signal, and says whether the node has drained. It does on those that end a program for good,
+/// as at a host's shutdown, unless a second cuts that short. SIGUSR1 is for a restart, and ends the server alone.
 fn until_ended(
     control: &Arc<Control>,
     drain: Option<Duration>,
-) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+) -> anyhow::Result<impl Future<Output = anyhow::Result<bool>>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut restart = signal(SignalKind::user_defined1())?;
     let mut signalled = async move || {
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = terminate.recv() => drain,
+            _ = interrupt.recv() => drain,
+            _ = restart.recv() => None,
         }
     };
     Ok(async move {
-        signalled().await;
-        let Some(patience) = drain else { return Ok(()) };
+        let Some(patience) = signalled().await else { return Ok(false) };
         tracing::info!("the node is draining");
         tokio::select! {
-            drained = control.drain(patience) => Ok(drained.map(drop)?),
-            () = signalled() => bail!("the drain was cut short; start the node again within its lease to lose nothing"),
+            drained = control.drain(patience) => Ok(drained.map(|_| true)?),
+            _ = signalled() => bail!("the drain was cut short; start the node again within its lease to lose nothing"),
         }
     })
 }

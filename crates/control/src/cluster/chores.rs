@@ -4,17 +4,29 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use forkyard_store::Store;
 use forkyard_wire::NodeState;
 
 use super::Cluster;
 use crate::Control;
 use crate::error::{Result, log_failure};
+use crate::layers::{Owner, give_up_node};
 use crate::lifecycle::{TIDY_INTERVAL, every};
 
 const LOSS_INTERVAL: Duration = Duration::from_secs(1);
 /// Unused layers are looked for once in this many leases.
 const LEASES_PER_COLLECTION: u32 = 4;
-const STRAY_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
+
+impl Cluster {
+    /// Ends the node if the bucket is no longer its database's, since nothing that it stored would be safe.
+    async fn check_bucket(&self, store: &Store) -> Result<()> {
+        if let Owner::Another(problem) = self.layers.bucket.owner(store, None).await? {
+            tracing::error!("could not use the bucket: {problem}");
+            self.lease.revoke();
+        }
+        Ok(())
+    }
+}
 
 impl Control {
     /// Starts what other nodes may be waiting for, even while this one recovers.
@@ -30,7 +42,12 @@ impl Control {
     /// For a server that is about to take requests.
     pub async fn open_for_work(self: &Arc<Self>) -> Result<()> {
         match &self.cluster {
-            Some(cluster) => cluster.lease.enter_state(NodeState::Ready).await,
+            Some(cluster) => {
+                for node in &cluster.config.give_up_nodes {
+                    give_up_node(&self.store, &self.drive_locks, node).await?;
+                }
+                cluster.lease.enter_state(NodeState::Ready).await;
+            }
             None => self.start_webhooks().await?,
         }
         Ok(())
@@ -40,6 +57,7 @@ impl Control {
         let own = tokio::join!(
             every(TIDY_INTERVAL, || self.sweep_output()),
             every(cluster.config.lease / 2, || self.trim_cache(cluster)),
+            every(cluster.config.lease / 2, || cluster.check_bucket(&self.store)),
             self.do_shared_chores(cluster),
         );
         own.0
@@ -52,10 +70,10 @@ impl Control {
             tokio::time::sleep(LOSS_INTERVAL).await;
         }
         let shared = tokio::join!(
-            every(LOSS_INTERVAL, || self.settle_losses(cluster)),
+            every(LOSS_INTERVAL, || self.settle_losses()),
             every(TIDY_INTERVAL, || self.tidy_records()),
             every(cluster.config.lease * LEASES_PER_COLLECTION, || self.collect_layers(cluster)),
-            every(STRAY_INTERVAL, || self.remove_stray_objects(cluster)),
+            every(cluster.config.lease / 2, || cluster.layers.bucket.advance(&self.store)),
             async { log_failure(self.collect_all_transient().await) },
         );
         shared.0

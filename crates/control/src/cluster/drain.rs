@@ -6,9 +6,10 @@ use std::time::Duration;
 use forkyard_store::{Act, SandboxRecord, SessionRecord};
 use forkyard_wire::{NodeState, StopReason};
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::BUCKET_TIMEOUT;
 use crate::Control;
 use crate::error::{During, Result, log_failure};
 use crate::locks::lock;
@@ -40,11 +41,21 @@ impl Control {
             sleep(LOOK_AGAIN_AFTER).await;
         }
         cluster.layers.await_savers().await;
+        // What could not be packed for want of memory may be now, with no sandbox running.
+        self.resume_saving(cluster).await?;
+        cluster.layers.await_savers().await;
         let _ = timeout_at(deadline, self.relays_end()).await;
-        let unstored: Vec<_> = self.store.unstored_layers(&cluster.node).await?;
+        // So that no backup from before these last layers passes for the database.
+        let _ = timeout(BUCKET_TIMEOUT, cluster.layers.bucket.advance(&self.store)).await;
+        let unstored = self.store.layers_only_on(&cluster.node).await?;
         match unstored.into_iter().map(|layer| layer.id).collect::<Vec<_>>().join(", ").as_str() {
             "" => Ok(stopped),
-            ids => Err(format!("these could not be stored: {ids}")).during("drain the node"),
+            ids => Err(format!(
+                "these cannot be stored, and are only in its data directory: {ids}. Keep that and start the \
+                 node again, or give them up by starting another with --give-up-node {}",
+                cluster.node
+            ))
+            .during("drain the node"),
         }
     }
 

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::NodeConfig;
 use crate::command::or_absent;
-use crate::error::{During, Result, log_failure};
+use crate::error::{During, Error, Result, log_failure};
 use crate::keeper::Keeper;
 use crate::locks::lock;
 
@@ -35,6 +35,7 @@ pub(super) struct Lease {
     /// Since when every renewal has succeeded.
     steady_since: Mutex<Instant>,
     given_up: CancellationToken,
+    revoked: CancellationToken,
 }
 
 impl Lease {
@@ -61,10 +62,12 @@ impl Lease {
             record: record.into(),
             steady_since: asked.into(),
             given_up: CancellationToken::new(),
+            revoked: CancellationToken::new(),
         });
         let held = Arc::clone(&lease);
         tokio::spawn(async move {
-            if held.given_up.run_until_cancelled(held.hold(asked)).await.is_some() {
+            let holding = held.revoked.run_until_cancelled(held.hold(asked));
+            if held.given_up.run_until_cancelled(holding).await.is_some() {
                 held.fence(&keeper).await;
             }
         });
@@ -92,6 +95,11 @@ impl Lease {
         lock(&self.steady_since).elapsed() > self.length
     }
 
+    /// Has the node stop its sandboxes and end, as when its lease runs out.
+    pub fn revoke(&self) {
+        self.revoked.cancel();
+    }
+
     pub async fn give_up(&self) -> Result<()> {
         self.given_up.cancel();
         Ok(self.store.leave().await?)
@@ -99,6 +107,7 @@ impl Lease {
 
     /// Returns when the lease is lost, or may be.
     async fn hold(&self, mut renewed: Instant) {
+        let mut last_failure = String::new();
         loop {
             let (asked, sure_until) = (Instant::now(), renewed + self.length * 3 / 4);
             if asked >= sure_until {
@@ -112,10 +121,19 @@ impl Lease {
             {
                 Ok(Ok(true)) => {
                     renewed = asked;
+                    last_failure.clear();
                     sleep(self.length / 10).await;
                 }
                 Ok(Ok(false)) => return,
-                Ok(Err(_)) | Err(_) => {
+                failed => {
+                    let failure = match failed {
+                        Ok(Err(error)) => Error::from(error).chain(),
+                        _ => "PostgreSQL did not answer in time".to_owned(),
+                    };
+                    if failure != last_failure {
+                        tracing::warn!("the lease was not renewed: {failure}");
+                        last_failure = failure;
+                    }
                     *lock(&self.steady_since) = Instant::now();
                     sleep(RETRY_AFTER).await;
                 }
@@ -127,7 +145,7 @@ impl Lease {
     /// What that leaves is what a crash leaves, and the disks stay for the next start.
     async fn fence(&self, keeper: &Keeper) -> ! {
         self.store.renounce();
-        tracing::error!("this node could not renew its lease, so it stops its sandboxes and ends");
+        tracing::error!("this node cannot keep its lease, so it stops its sandboxes and ends");
         let halt_all = async {
             let (taken, _) = log_failure(keeper.slots().await).unwrap_or_default();
             join_all(taken.into_iter().map(async |slot| log_failure(keeper.halt(slot).await))).await;

@@ -20,6 +20,7 @@ use std::time::Duration;
 use forkyard_store::{Address, Sealer, SessionRecord, Store};
 use forkyard_wire::{ApiError, Code, NodeId};
 use tokio::sync::RwLock;
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 pub use self::key::ClusterKey;
@@ -29,10 +30,13 @@ use self::members::Members;
 pub use self::members::Peer;
 pub use self::relocate::Moved;
 use crate::Control;
-use crate::error::{Error, Result, log_failure};
+use crate::error::{Error, Result};
 use crate::integrity::{Opening, Unknown};
 use crate::keeper::Keeper;
 use crate::layers::{Bucket, Layers};
+
+/// How long a node that may have sandboxes to take up waits for the bucket. It looks again once it runs.
+const BUCKET_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What all of a cluster's nodes are given alike.
 #[derive(Debug)]
@@ -52,6 +56,10 @@ pub struct NodeConfig {
     pub cache_budget: u64,
     /// Whether a stop answers only once its snapshot is in the bucket.
     pub stops_wait: bool,
+    /// The generation at which this database may take the bucket over from another copy of itself.
+    pub adopt_bucket: Option<String>,
+    /// Nodes that will not return, whose pinned layers are to be lost.
+    pub give_up_nodes: Vec<NodeId>,
 }
 
 #[derive(Debug)]
@@ -83,16 +91,14 @@ impl Cluster {
         let store = Store::connect(database).await?;
         let sealer = store.cluster_sealer(&key.sealer()).await?;
         let unknown = opening.node(&sealer, &keeper).await?;
-        if is_new {
-            bucket.claim(&store).await?;
+        // Before the lease, so that a node which is given a copy of its database keeps its id and its disks.
+        let adopt = config.adopt_bucket.as_deref();
+        if is_new || adopt.is_some() || store.is_copy().await? {
+            bucket.owner(&store, adopt).await?.require_ours()?;
+        } else if let Ok(Ok(owner)) = timeout(BUCKET_TIMEOUT, bucket.owner(&store, None)).await {
+            owner.require_ours()?;
         }
         let lease = Lease::take(&store, &config, directory, keeper).await?;
-        if !is_new {
-            match bucket.claim(&store).await {
-                Err(unreachable @ Error::Refused(_)) => drop(log_failure::<()>(Err(unreachable))),
-                claimed => claimed?,
-            }
-        }
         let (node, layers) = (lease.record().id, Layers::new(bucket));
         let (members, is_closed, relays) = Default::default();
         Ok((store, sealer, Self { node, config, layers, lease, members, is_closed, relays }, unknown))

@@ -13,6 +13,13 @@ pub(super) const FULL: u32 = 100;
 /// Nodes whose loads differ by no more than this are as good as one another.
 const EVEN: u32 = 20;
 
+/// A node that has the snapshot.
+#[derive(Clone, Copy)]
+struct Holder<'a> {
+    node: &'a NodeId,
+    has_only_copy: bool,
+}
+
 impl Control {
     /// Sends the request on, unless this node is the one to start its sandboxes from `snapshot`.
     pub async fn place(&self, project: &Project, snapshot: Option<&SnapshotId>) -> Result<()> {
@@ -25,17 +32,13 @@ impl Control {
             Some(id) => self.store.get::<LayerRecord>(id.as_ref()).await?,
             None => None,
         };
-        let is_only_copy = layer.as_ref().is_some_and(|layer| layer.stored.is_none());
-        let holder = layer.and_then(|layer| {
-            if cluster.layers.has_copy(&layer.id) { Some(own.id.clone()) } else { layer.node }
+        let holder = layer.as_ref().and_then(|layer| {
+            let node =
+                if cluster.layers.has_copy(&layer.id) { &cluster.node } else { layer.node.as_ref()? };
+            Some(Holder { node, has_only_copy: layer.stored.is_none() })
         });
-        let mut nodes: Vec<_> = cluster.reachable_others().into_iter().chain([own]).collect();
-        let is_ready_holder =
-            |node: &NodeRecord| Some(&node.id) == holder.as_ref() && node.state == NodeState::Ready;
-        if is_only_copy && nodes.iter().any(is_ready_holder) {
-            nodes.retain(is_ready_holder);
-        }
-        match choose(&nodes, &cluster.node, holder.as_ref()) {
+        let nodes: Vec<_> = cluster.reachable_others().into_iter().chain([own]).collect();
+        match choose(&nodes, &cluster.node, holder) {
             Some(node) if *node == cluster.node => Ok(()),
             Some(node) => Err(elsewhere(node)),
             None => refuse(Code::Unavailable, "No node is ready for a sandbox."),
@@ -61,14 +64,17 @@ impl Control {
     }
 }
 
-/// The snapshot's holder if it has room, or else one of the least loaded: this one, to spare a hop, or one
-/// at random, so that nodes which choose at once do not choose alike.
-fn choose<'a>(nodes: &'a [NodeRecord], own: &NodeId, holder: Option<&NodeId>) -> Option<&'a NodeId> {
+/// The snapshot's holder if it has room or the only copy, or else one of the least loaded: this one, to spare a
+/// hop, or one at random, so that nodes which choose at once do not choose alike.
+fn choose<'a>(nodes: &'a [NodeRecord], own: &NodeId, holder: Option<Holder>) -> Option<&'a NodeId> {
     let ready = nodes.iter().filter(|node| node.state == NodeState::Ready);
     let least = ready.clone().map(|node| node.load).min()?;
     let most = if least < FULL { (least + EVEN).min(FULL - 1) } else { least + EVEN };
     let even = ready.clone().filter(|node| node.load <= most);
-    let holder = ready.clone().find(|node| Some(&node.id) == holder && node.load <= most.max(FULL - 1));
+    let holder = holder.and_then(|holder| {
+        let node = ready.clone().find(|node| node.id == *holder.node)?;
+        (holder.has_only_copy || node.load <= most.max(FULL - 1)).then_some(node)
+    });
     let chosen = holder.or_else(|| even.clone().find(|node| node.id == *own));
     chosen.or_else(|| even.choose(&mut rand::rng())).map(|node| &node.id)
 }
@@ -81,6 +87,14 @@ mod tests {
 
     /// The first node is the one that chooses.
     fn chosen<const COUNT: usize>(nodes: [(NodeState, u32); COUNT], holder: Option<usize>) -> Option<usize> {
+        chosen_with(nodes, holder, false)
+    }
+
+    fn chosen_with<const COUNT: usize>(
+        nodes: [(NodeState, u32); COUNT],
+        holder: Option<usize>,
+        has_only_copy: bool,
+    ) -> Option<usize> {
         let address = ([127, 0, 0, 1], 1).into();
         let nodes = nodes.map(|(state, load)| NodeRecord {
             id: NodeId::random(),
@@ -90,7 +104,8 @@ mod tests {
             running: 0,
             load,
         });
-        let id = choose(&nodes, &nodes[0].id, holder.map(|holder| &nodes[holder].id))?;
+        let id =
+            choose(&nodes, &nodes[0].id, holder.map(|at| Holder { node: &nodes[at].id, has_only_copy }))?;
         nodes.iter().position(|node| node.id == *id)
     }
 
@@ -99,6 +114,12 @@ mod tests {
         assert_eq!(chosen([(Ready, 0), (Ready, 99)], Some(1)), Some(1));
         assert_eq!(chosen([(Ready, 90), (Ready, 100)], Some(1)), Some(0));
         assert_eq!(chosen([(Ready, 0), (Draining, 0)], Some(1)), Some(0));
+    }
+
+    #[test]
+    fn the_holder_of_the_only_copy_comes_first_however_full_while_it_is_ready() {
+        assert_eq!(chosen_with([(Ready, 0), (Ready, 150)], Some(1), true), Some(1));
+        assert_eq!(chosen_with([(Ready, 0), (Draining, 0)], Some(1), true), Some(0));
     }
 
     #[test]

@@ -32,7 +32,7 @@ impl Control {
     ) -> Result<Moved> {
         let cluster = Store::connect(database).await?;
         cluster.require_unused().await?;
-        bucket.claim(&cluster).await?;
+        bucket.advance(&cluster).await?;
         let stopped_sandboxes = self.stop_all(Act::Shutdown).await?;
 
         let (mut batch, mut stored) = (Batch::new(), HashMap::new());

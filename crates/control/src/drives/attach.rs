@@ -60,7 +60,7 @@ impl Control {
     pub(crate) async fn flush_drives(self: &Arc<Self>, session: &SessionRecord) -> Result<()> {
         for writer in writers(session) {
             match &self.cluster {
-                Some(cluster) => self.check_in(cluster, &writer).await?,
+                Some(cluster) => self.save_version(cluster, &writer, None).await?,
                 None => drop(self.keeper.flush_drive(writer.volume).await?),
             }
         }

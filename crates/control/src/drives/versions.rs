@@ -1,18 +1,18 @@
 //! Drives in a cluster. A drive is its latest version, which is a layer. Each session mounts a volume of its
 //! own that starts as that version, and a writer's volume becomes the next version when the session ends.
+//! A version that cannot be stored is pinned to its node, and sessions that mount the drive then start there.
 
 use std::sync::Arc;
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::{VolumeId, VolumeKind};
-use forkyard_store::{Act, Content, DriveRecord, Durability, Notice, WriterRecord};
+use forkyard_store::{Act, Content, DriveRecord, Durability, LayerRecord, Notice, Store, WriterRecord};
 use forkyard_wire::{Code, DriveId, SnapshotId};
 
 use crate::Control;
 use crate::cluster::Cluster;
 use crate::error::{Result, refuse};
 use crate::keeper::volume;
-use crate::layers::is_hopeless;
 
 impl Control {
     /// Brings the drive's version up to what its writer, if it has one, has written by now.
@@ -42,24 +42,8 @@ impl Control {
         self.save_version(cluster, &writer, Some(writer.slot)).await
     }
 
-    /// For a writer that is powered off. Files that can never be stored must not keep its session from ending.
-    pub(super) async fn check_in(self: &Arc<Self>, cluster: &Cluster, writer: &WriterRecord) -> Result<()> {
-        match self.save_version(cluster, writer, None).await {
-            Err(error) if is_hopeless(&error) => {
-                tracing::error!(
-                    "what {} wrote to {} is lost: {}",
-                    writer.session,
-                    writer.drive,
-                    error.chain()
-                );
-                self.note(&writer.session, Act::DriveLoss { drive: writer.drive.to_string() }).await;
-                Ok(())
-            }
-            saved => saved,
-        }
-    }
-
-    async fn save_version(
+    /// `freeze` is the slot of a writer that is not powered off.
+    pub(super) async fn save_version(
         self: &Arc<Self>,
         cluster: &Cluster,
         writer: &WriterRecord,
@@ -73,16 +57,34 @@ impl Control {
             return Ok(());
         }
         let bytes = self.keeper.measure(VolumeKind::Version, volume(&version)).await?;
-        let content = Content::Version { parent: drive.version.clone(), max_bytes: drive.max_bytes };
-        self.store_new(cluster, self.new_layer(&version, content, bytes), |stored| async move {
+        let parent = match if_pinned(&self.store, drive.version.as_ref()).await? {
+            Some(layer) => layer.parent().cloned(),
+            None => drive.version.clone(),
+        };
+        let layer = self.new_layer(&version, Content::Version { parent, max_bytes: drive.max_bytes }, bytes);
+        let (drive, version) = (&drive, &version);
+        self.store_new(cluster, layer, |stored| async move {
             let _lock = self.lock_drive(&drive.project, &drive.name).await;
-            if self.writer_of(&drive).await?.is_none_or(|now| now.session != writer.session) {
+            if self.writer_of(drive).await?.is_none_or(|now| now.session != writer.session) {
                 return refuse(Code::Conflict, "The session no longer has the drive.");
             }
-            let drive =
-                self.drive_record(&drive.project, drive.id.as_ref()).await?.at_version(version, bytes);
+            let drive = self
+                .drive_record(&drive.project, drive.id.as_ref())
+                .await?
+                .at_version(version.clone(), bytes);
             Ok(self.store.commit(stored.put(&drive), Durability::Disk).await?)
         })
-        .await
+        .await?;
+        if if_pinned(&self.store, Some(version)).await?.is_some() {
+            tracing::error!("the drive {} is pinned to this node, which alone has its files", drive.id);
+            let act = Act::DrivePinned { drive: drive.name.clone(), node: cluster.node.clone() };
+            self.note(&writer.session, act).await;
+        }
+        Ok(())
     }
+}
+
+async fn if_pinned(store: &Store, version: Option<&SnapshotId>) -> Result<Option<LayerRecord>> {
+    let Some(version) = version else { return Ok(None) };
+    Ok(store.get::<LayerRecord>(version.as_ref()).await?.filter(|layer| layer.pinned))
 }

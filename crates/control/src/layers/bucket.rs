@@ -1,28 +1,23 @@
-//! The S3 bucket. Nothing outside this file knows the client.
+//! The S3 bucket. Only this file and [`client`] know the library.
 //!
-//! Under its prefix, `cluster` says whose it is and `layers/ID` are the layers.
+//! Under its prefix, `cluster` and `generation` say [whose it is](super::ownership), and `layers/ID` are the layers.
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use forkyard_image::{Blob, Tally};
-use forkyard_store::Store;
 use forkyard_wire::Code;
-use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3Builder;
 use object_store::buffered::BufWriter;
 use object_store::path::Path;
-use object_store::{Certificate, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
+use super::client;
 use crate::error::{During, Error, Result};
 use crate::inspect::{Download, verified};
 
-const READ_PATIENCE: Duration = Duration::from_secs(60);
-const RETRY_FOR: Duration = Duration::from_secs(15);
 const LEAST_PART_BYTES: usize = 16 << 20;
 /// Half as many as S3 allows, since a layer can be larger than its estimate.
 const PARTS: u64 = 5000;
@@ -36,40 +31,21 @@ pub struct Bucket {
 impl Bucket {
     /// `url` is `s3://BUCKET/PREFIX`. The region and the credentials come from the usual `AWS_` variables.
     pub fn new(url: &Url, endpoint: Option<&Url>, extra_certificates: &[String]) -> Result<Self> {
-        let open = || {
-            let options = ClientOptions::new().with_timeout_disabled().with_read_timeout(READ_PATIENCE);
-            let options =
-                options.with_allow_http(endpoint.is_some_and(|endpoint| endpoint.scheme() == "http"));
-            let certificates = Certificate::from_pem_bundle(extra_certificates.concat().as_bytes())?;
-            let mut builder = AmazonS3Builder::from_env()
-                .with_bucket_name(url.host_str().unwrap_or_default())
-                .with_client_options(
-                    certificates.into_iter().fold(options, ClientOptions::with_root_certificate),
-                )
-                .with_retry(RetryConfig { retry_timeout: RETRY_FOR, ..RetryConfig::default() });
-            if let Some(endpoint) = endpoint {
-                builder = builder.with_endpoint(endpoint.as_str().trim_end_matches('/'));
-            }
-            Ok::<_, object_store::Error>(Self {
-                client: Arc::new(builder.build()?),
-                prefix: Path::from_url_path(url.path())?,
-            })
-        };
-        open().during("use the bucket")
+        let client = client::connect(url.host_str().unwrap_or_default(), endpoint, extra_certificates);
+        let prefix = Path::from_url_path(url.path()).during("use the bucket")?;
+        Ok(Self { client: client.during("use the bucket")?, prefix })
     }
 
-    /// Marks the bucket as this cluster's. Another's is a fault, since its layers would be taken for garbage.
-    pub(crate) async fn claim(&self, store: &Store) -> Result<()> {
-        let (path, ours) = (self.prefix.clone().join("cluster"), store.cluster_id().await?);
-        let mark = match self.client.get(&path).await {
-            Err(object_store::Error::NotFound { .. }) => {
-                return self.client.put(&path, ours.into()).await.map(drop).map_err(unreachable);
-            }
+    pub(super) async fn read_mark(&self, name: &str) -> Result<Option<String>> {
+        let bytes = match self.client.get(&self.prefix.clone().join(name)).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
             found => found.map_err(unreachable)?.bytes().await.map_err(unreachable)?,
         };
-        let problem =
-            "it holds the layers of a cluster with another database; give this one a prefix of its own";
-        (mark == ours).then_some(()).ok_or(problem).during("use the bucket")
+        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub(super) async fn write_mark(&self, name: &str, text: String) -> Result<()> {
+        self.client.put(&self.prefix.clone().join(name), text.into()).await.map(drop).map_err(unreachable)
     }
 
     /// Nothing is stored unless `bytes` comes to its end.
@@ -107,22 +83,18 @@ impl Bucket {
         }
     }
 
-    pub(super) fn ids(&self) -> BoxStream<'static, Result<String>> {
-        let objects = self.client.list(Some(&self.prefix.clone().join("layers")));
-        objects
-            .map_ok(|object| object.location.filename().unwrap_or_default().to_owned())
-            .map_err(unreachable)
-            .boxed()
-    }
-
     fn path(&self, id: &str) -> Path {
         self.prefix.clone().join("layers").join(id)
     }
 }
 
 /// The cause names hosts and accounts, so it goes to the log alone.
-fn unreachable(cause: impl fmt::Display) -> Error {
-    tracing::error!("could not use the bucket: {cause}");
+fn unreachable(cause: impl std::error::Error) -> Error {
+    // The library's message has all its causes but the first, such as a certificate that was refused.
+    let origin = std::iter::successors(cause.source(), |&cause| cause.source()).last();
+    let (message, origin) = (cause.to_string(), origin.map(ToString::to_string).unwrap_or_default());
+    let origin = if message.contains(&origin) { String::new() } else { format!(": {origin}") };
+    tracing::error!("could not use the bucket: {message}{origin}");
     Code::Unavailable.because("The cluster's bucket cannot be used. The server's log has the cause.").into()
 }
 

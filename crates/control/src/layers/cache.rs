@@ -1,6 +1,7 @@
 //! The copies that this node has, and removing those that it can do without.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -97,6 +98,10 @@ impl Control {
             let mut layers = self.store.layers(&ids).await?;
             layers.retain(|layer| kind_of(layer) == kind);
             layers.iter().for_each(|layer| drop(cluster.layers.cache.add(layer)));
+            // Only the node that made a pinned layer has a copy, and it has a new id if it has been away.
+            for layer in layers.iter().filter(|layer| layer.pinned) {
+                self.store.put(&LayerRecord { node: Some(cluster.node.clone()), ..layer.clone() }).await?;
+            }
             Ok(layers.iter().map(|layer| volume(&layer.id)).collect())
         };
         note(None, self.sessions_with_output().await?.iter().map(AsRef::as_ref).collect()).await?;
@@ -109,9 +114,9 @@ impl Control {
         Ok(copies)
     }
 
-    /// Once nothing is left to sweep, since these start tools.
+    /// Once nothing is left to sweep, since these start tools. No saver may be at work.
     pub(crate) async fn resume_saving(self: &Arc<Self>, cluster: &Cluster) -> Result<()> {
-        for layer in self.store.unstored_layers(&cluster.node).await? {
+        for layer in self.store.layers_only_on(&cluster.node).await? {
             self.start_saving(cluster, layer).await;
         }
         Ok(())
@@ -120,6 +125,7 @@ impl Control {
     /// Removes the copies of what has been deleted, and then the least lately used while there are more than
     /// the budget, or the disk is short. A copy stays for a lease's length after its last use, and while a record of this node needs it.
     pub(crate) async fn trim_cache(&self, cluster: &Cluster) -> Result<()> {
+        cluster.layers.pinned.store(self.store.pinned_layers(&cluster.node).await?.len(), Ordering::Relaxed);
         let cache = &cluster.layers.cache;
         let mut idle = cache.idle(cluster.config.lease);
         let wanted =
@@ -152,7 +158,7 @@ impl Control {
                 needed.extend(drive.and_then(|drive| drive.version).map(|id| id.to_string()));
             }
         }
-        for layer in self.store.unstored_layers(&cluster.node).await? {
+        for layer in self.store.layers_only_on(&cluster.node).await? {
             needed.extend(layer.parent().map(ToString::to_string));
             if let Content::Snapshot { image, .. } = &layer.content {
                 needed.insert(image.to_string());

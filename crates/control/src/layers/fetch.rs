@@ -10,12 +10,22 @@ use forkyard_wire::{Code, ImageId, SessionId, SnapshotId};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::StreamReader;
 
-use super::Loan;
-use crate::Control;
-use crate::cluster::Cluster;
+use super::client::transfer_timeout;
+use super::{Loan, pinned};
+use crate::cluster::{Cluster, elsewhere};
 use crate::error::{During, Error, Result, log_failure, refuse};
 use crate::inspect::Download;
 use crate::keeper::volume;
+use crate::{Control, tool};
+
+/// A layer and those beneath it, down to the nearest that has a copy here.
+struct Chain {
+    bytes: Download,
+    size: u64,
+    /// That copy.
+    from: Option<VolumeId>,
+    _loan: Loan,
+}
 
 impl Control {
     /// Has an image, and a snapshot over it, on this node for as long as the loans are kept.
@@ -47,11 +57,15 @@ impl Control {
         if let Some(loan) = cluster.layers.cache.lend(&id) {
             return Ok(loan);
         }
-        let Some(layer) = self.stored_layer(&id).await? else {
+        let Some(layer) = self.settled_layer(&id).await? else {
             // Never a 404 or a 410, on which clients would delete the sandbox.
             return refuse(Code::Unavailable, format_args!("The files of {id} have just been removed."));
         };
-        let (bytes, from, _loan) = self.layers_to(cluster, &layer).await?;
+        if let Some(node) = layer.node.as_ref().filter(|_| layer.pinned) {
+            let is_member = *node != cluster.node && self.peer(node).await.is_some();
+            return Err(if is_member { elsewhere(node) } else { pinned::away(&id, node) });
+        }
+        let Chain { bytes, size, from, _loan } = self.layers_to(cluster, &layer).await?;
         let (target, scratch) = (volume(&id), volume(SessionId::random()));
         let replica = match &layer.content {
             Content::Image => Replica::Image,
@@ -67,6 +81,7 @@ impl Control {
             self.replay(
                 Tool::Replay { replica, volume: work.clone(), quota: self.max_layer_bytes(&layer) },
                 bytes,
+                size,
             )
             .await?;
             match kind {
@@ -82,15 +97,11 @@ impl Control {
         made.map(|()| cluster.layers.cache.add(&layer))
     }
 
-    /// The bytes of the layer and of those beneath it, down to the nearest that has a copy here, and that copy.
-    async fn layers_to(
-        &self,
-        cluster: &Cluster,
-        top: &LayerRecord,
-    ) -> Result<(Download, Option<VolumeId>, Loan)> {
-        let (mut downloads, mut layer) = (Vec::new(), top.clone());
+    async fn layers_to(&self, cluster: &Cluster, top: &LayerRecord) -> Result<Chain> {
+        let (mut downloads, mut size, mut layer) = (Vec::new(), 0, top.clone());
         let (from, loan) = loop {
             let stored = layer.stored.ok_or("it is not stored").during("find a layer's base")?;
+            size += stored.size;
             downloads
                 .push(cluster.layers.bucket.get(&layer.id, Blob { size: stored.size, hash: stored.sha256 }));
             let Some(base) = stored.base else { break (None, Loan::default()) };
@@ -105,16 +116,18 @@ impl Control {
                 .during("find a layer's base")?;
         };
         downloads.reverse();
-        Ok((stream::iter(downloads).flatten().boxed(), from, loan))
+        Ok(Chain { bytes: stream::iter(downloads).flatten().boxed(), size, from, _loan: loan })
     }
 
-    async fn replay(&self, tool: Tool, bytes: Download) -> Result<()> {
+    async fn replay(&self, tool: Tool, bytes: Download, size: u64) -> Result<()> {
         let mut broken = None;
         let input = bytes.map_err(|error| {
             broken = Some(error);
             io::Error::from(io::ErrorKind::UnexpectedEof)
         });
-        let applied = self.run_tool::<()>(tool, StreamReader::new(input)).await;
+        let applied = self
+            .run_tool_for::<()>(tool::PATIENCE + transfer_timeout(size), tool, StreamReader::new(input))
+            .await;
         match broken.map_or(applied, Err) {
             // What the tool refuses is no mistake of the caller's.
             Err(Error::Refused(refusal)) if !matches!(refusal.code, Code::NoCapacity | Code::Unavailable) => {

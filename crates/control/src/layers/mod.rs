@@ -6,17 +6,23 @@
 //!
 //! ```text
 //! made on a node ──commit──▶ on record, unstored ──upload, commit──▶ stored ──nothing needs it──▶ removed
-//!                                    └── the node loses its lease ──▶ lost
+//!                                    ├── the node loses its lease ──▶ lost
+//!                                    └── its files cannot be packed ──▶ pinned, and tried again at each start and drain
 //! ```
 
 mod bucket;
 mod cache;
+mod client;
 mod collect;
 mod fetch;
 mod output;
+mod ownership;
+mod pinned;
 mod save;
 
-use std::time::Duration;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
 
 use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{Content, LayerRecord, SessionRecord, SnapshotRecord};
@@ -27,11 +33,12 @@ use tokio_util::task::TaskTracker;
 pub use self::bucket::Bucket;
 use self::cache::Cache;
 pub use self::cache::Loan;
-pub use self::save::is_hopeless;
+pub(crate) use self::ownership::Owner;
+pub(crate) use self::pinned::give_up_node;
 use crate::cluster::poll;
 use crate::error::{Result, refuse};
 use crate::keeper::volume;
-use crate::locks::Locks;
+use crate::locks::{Locks, lock};
 use crate::{Control, clock, view};
 
 const UPLOADS_AT_ONCE: usize = 4;
@@ -40,7 +47,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub struct Layers {
-    bucket: Bucket,
+    pub bucket: Bucket,
     cache: Cache,
     /// By a layer's id until its saver ends, and by a drive's while a version of it is made.
     pub saving: Locks<String>,
@@ -48,13 +55,17 @@ pub struct Layers {
     fetching: Locks<String>,
     uploads: Semaphore,
     savers: TaskTracker,
+    /// When a saver last failed in a way that may pass.
+    failed_at: Mutex<Option<Instant>>,
+    /// How many are pinned to this node, as of the last look at the cache.
+    pub pinned: AtomicUsize,
 }
 
 impl Layers {
     pub fn new(bucket: Bucket) -> Self {
-        let (saving, fetching) = Default::default();
+        let (cache, saving, fetching, savers, failed_at, pinned) = Default::default();
         let uploads = Semaphore::new(UPLOADS_AT_ONCE);
-        Self { bucket, cache: Cache::default(), saving, fetching, uploads, savers: TaskTracker::new() }
+        Self { bucket, cache, saving, fetching, uploads, savers, failed_at, pinned }
     }
 
     pub fn has_copy(&self, id: impl AsRef<str>) -> bool {
@@ -71,7 +82,7 @@ impl Layers {
 impl Control {
     pub(crate) fn new_layer(&self, id: impl AsRef<str>, content: Content, bytes: u64) -> LayerRecord {
         let (id, node) = (id.as_ref().to_owned(), self.node().cloned());
-        LayerRecord { id, content, node, bytes, stored: None, updated_at: clock::unique() }
+        LayerRecord { id, content, node, bytes, stored: None, pinned: false, updated_at: clock::unique() }
     }
 
     pub(crate) async fn image_layer(&self, id: &ImageId) -> Result<LayerRecord> {
@@ -88,27 +99,29 @@ impl Control {
         self.new_layer(&session.id, Content::Output { project: session.project.clone() }, 0)
     }
 
-    /// Waits until the layer is in the bucket. Gives nothing if it is not on record.
-    async fn stored_layer(&self, id: &str) -> Result<Option<LayerRecord>> {
-        let late = || refuse(Code::Unavailable, format_args!("{id} is not in the cluster's bucket yet."));
+    /// Waits until the layer is in the bucket, or is pinned. Gives nothing if it is not on record.
+    async fn settled_layer(&self, id: &str) -> Result<Option<LayerRecord>> {
         let look = || async {
             Ok(match self.store.get::<LayerRecord>(id).await? {
+                layer @ Some(LayerRecord { pinned: true, .. }) => Some(layer),
                 Some(LayerRecord { stored: None, node: Some(node), .. })
                     if self.peer(&node).await.is_some() =>
                 {
                     None
                 }
-                Some(LayerRecord { stored: None, .. }) => return late(),
+                Some(LayerRecord { stored: None, .. }) => return late(id),
                 layer => Some(layer),
             })
         };
-        tokio::time::timeout(PATIENCE, poll(look)).await.unwrap_or_else(|_| late().map(Option::flatten))
+        tokio::time::timeout(PATIENCE, poll(look)).await.unwrap_or_else(|_| late(id))
     }
 
     /// Returns once the snapshot would outlast its node, or has been deleted.
     pub(crate) async fn await_safe(&self, id: &SnapshotId) -> Result<()> {
-        if self.cluster.is_some() {
-            self.stored_layer(id.as_ref()).await?;
+        if self.cluster.is_some() && self.settled_layer(id.as_ref()).await?.is_some_and(|layer| layer.pinned)
+        {
+            let problem = "cannot be stored in the cluster's bucket, so it would not outlast its node";
+            return refuse(Code::Conflict, format_args!("{id} {problem}. The server's log has the cause."));
         }
         Ok(())
     }
@@ -150,13 +163,23 @@ impl Control {
         Ok(self.show_snapshots(vec![record]).await?.remove(0))
     }
 
-    /// For a reply that reports a new snapshot, which the operator may want safe by then.
+    /// For a reply that reports a new snapshot. By default it is safe by then, or else pinned.
     pub(crate) async fn report_snapshot(&self, record: SnapshotRecord) -> Result<Snapshot> {
-        if !self.cluster.as_ref().is_some_and(|cluster| cluster.config.stops_wait) {
+        let Some(cluster) = self.cluster.as_ref().filter(|cluster| cluster.config.stops_wait) else {
             return self.show_snapshot(record).await;
+        };
+        // A large upload is waited for however long it takes, unless uploads are failing.
+        while tokio::time::timeout(PATIENCE, self.await_saver(&record.id)).await.is_err() {
+            if lock(&cluster.layers.failed_at).is_some_and(|at| at.elapsed() < PATIENCE) {
+                return late(record.id.as_ref());
+            }
         }
-        self.await_safe(&record.id).await?;
+        self.settled_layer(record.id.as_ref()).await?;
         // Read again, since it may have been deleted meanwhile.
         self.show_snapshot(self.snapshot_record(&record.project, &record.id).await?).await
     }
+}
+
+fn late<T>(id: &str) -> Result<T> {
+    refuse(Code::Unavailable, format_args!("{id} is not in the cluster's bucket yet."))
 }

@@ -1,18 +1,20 @@
 //! Putting layers in the bucket.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use forkyard_protocol::inspect::{Compare, View};
 use forkyard_protocol::keeper::Tool;
 use forkyard_store::{Batch, Content, Durability, LayerRecord, SandboxRecord, SnapshotRecord, Stored};
 use forkyard_wire::{Code, SnapshotId};
 
+use super::pinned::pin;
 use super::{Bucket, Loan};
 use crate::cluster::Cluster;
-use crate::error::{Error, Result, log_failure};
+use crate::error::{During, Error, Result, log_failure};
 use crate::inspect::Download;
 use crate::keeper::volume;
+use crate::locks::lock;
 use crate::{Control, clock};
 
 /// A layer with this many beneath it is no base, so that fetching one has a bounded cost.
@@ -22,7 +24,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(3);
 const TRIES: u32 = 3;
 
 /// Whether the files themselves are the cause, so that trying again would not help.
-pub fn is_hopeless(error: &Error) -> bool {
+fn is_hopeless(error: &Error) -> bool {
     matches!(error, Error::Refused(refusal) if matches!(refusal.code, Code::FileError | Code::PayloadTooLarge))
 }
 
@@ -44,6 +46,7 @@ impl Control {
     }
 
     /// Stores a layer that nothing names yet. `finish` commits the batch that says so, with whatever names it.
+    /// A drive's version that cannot be packed is pinned instead, since nothing else has its files.
     pub(crate) async fn store_new<F: Future<Output = Result<()>>>(
         self: &Arc<Self>,
         cluster: &Cluster,
@@ -52,16 +55,23 @@ impl Control {
     ) -> Result<()> {
         let _loan = cluster.layers.cache.add(&layer);
         self.store.put(&layer).await?;
-        let outcome =
-            async { finish(Batch::new().put(&self.upload_changes(cluster, layer.clone()).await?)).await };
+        let outcome = async {
+            let kept = match self.upload_changes(cluster, layer.clone()).await {
+                Err(error) if is_hopeless(&error) && matches!(layer.content, Content::Version { .. }) => {
+                    pin(layer.clone(), &error)
+                }
+                uploaded => uploaded?,
+            };
+            finish(Batch::new().put(&kept)).await
+        };
         let outcome = outcome.await;
         if outcome.is_err() {
-            log_failure(self.remove_layer(cluster, &layer).await);
+            log_failure(self.remove_layer(&layer).await);
         }
         outcome
     }
 
-    /// Tries until the layer is stored, is no longer needed, or proves hopeless.
+    /// Tries until the layer is stored, is no longer needed, or proves hopeless and is pinned.
     pub(super) async fn start_saving(self: &Arc<Self>, cluster: &Cluster, layer: LayerRecord) {
         let (control, turn) = (Arc::clone(self), cluster.layers.saving.exclusive(layer.id.clone()).await);
         cluster.layers.savers.spawn(async move {
@@ -75,11 +85,15 @@ impl Control {
                         }
                         return;
                     }
-                    Err(error) => {
-                        tracing::error!("{} is not safe: {}", layer.id, error.chain());
-                        if is_hopeless(&error) {
+                    Err(error) if is_hopeless(&error) => {
+                        let recorded = control.store.put(&pin(layer.clone(), &error)).await;
+                        if log_failure(recorded.during("pin a layer")).is_some() {
                             return;
                         }
+                    }
+                    Err(error) => {
+                        tracing::error!("{} is not safe: {}", layer.id, error.chain());
+                        *lock(&cluster.layers.failed_at) = Some(Instant::now());
                     }
                 }
                 tokio::time::sleep(RETRY_AFTER).await;
@@ -104,8 +118,12 @@ impl Control {
             Ok(id) => self.store.get::<SnapshotRecord>(&id).await?.filter(|snapshot| !snapshot.deleted),
             Err(_) => None,
         };
-        if snapshot.is_none() && !self.is_kept_output(layer).await? {
-            return self.remove_layer(cluster, layer).await.map(|()| None);
+        let is_needed = match layer.content {
+            Content::Version { .. } if layer.pinned => !self.store.drives_at(&layer.id).await?.is_empty(),
+            _ => snapshot.is_some() || self.is_kept_output(layer).await?,
+        };
+        if !is_needed {
+            return self.remove_layer(layer).await.map(|()| None);
         }
         let stored = self.upload_changes(cluster, layer.clone()).await?;
         drop(cluster.layers.cache.add(&stored));
@@ -173,7 +191,7 @@ impl Control {
         let blob = bucket.put(&layer.id, bytes, layer.bytes).await?;
         let stored =
             Stored { base, depth: depth.map_or(0, |depth| depth + 1), size: blob.size, sha256: blob.hash };
-        Ok(LayerRecord { stored: Some(stored), updated_at: clock::now(), ..layer })
+        Ok(LayerRecord { stored: Some(stored), pinned: false, updated_at: clock::now(), ..layer })
     }
 
     async fn pack(self: &Arc<Self>, [before, after]: [View; 2], layer: &LayerRecord) -> Result<Download> {

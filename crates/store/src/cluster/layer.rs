@@ -1,7 +1,7 @@
 //! Layers: the objects in the bucket, and those that are yet to be put there.
 //!
-//! A layer's record is committed before its object is written, and removed before its object is. So an
-//! object without a record is garbage, however new it is.
+//! A layer's record is committed before its object is written. It goes before its object does, and leaves a
+//! removal in its place. So an object that has neither is not this database's, and is left alone.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use forkyard_wire::{ImageId, NodeId, ProjectId, SnapshotId, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::{Statement, Value};
-use crate::{Error, Record, Store};
+use crate::{Batch, DriveRecord, Error, Record, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LayerRecord {
@@ -20,6 +20,9 @@ pub struct LayerRecord {
     /// An upper estimate of what a copy takes on a node.
     pub bytes: u64,
     pub stored: Option<Stored>,
+    /// Its files could not be packed, so its node keeps them, and they are not lost with that node's lease.
+    #[serde(default)]
+    pub pinned: bool,
     pub updated_at: u64,
 }
 
@@ -31,7 +34,7 @@ pub enum Content {
         image: ImageId,
         parent: Option<SnapshotId>,
     },
-    /// A drive's files at one time.
+    /// A drive's files at one time. `parent` is its last version that was stored.
     Version {
         parent: Option<SnapshotId>,
         max_bytes: u64,
@@ -60,8 +63,13 @@ impl LayerRecord {
         }
     }
 
+    /// The layer that must stay for as long as this one does: what it builds on, or what its drive falls back to.
     pub fn base(&self) -> Option<&str> {
-        self.stored.as_ref()?.base.as_deref()
+        match (&self.stored, &self.content) {
+            (Some(stored), _) => stored.base.as_deref(),
+            (None, Content::Version { parent, .. }) => parent.as_ref().map(AsRef::as_ref),
+            (None, _) => None,
+        }
     }
 }
 
@@ -75,8 +83,10 @@ impl Record for LayerRecord {
 
     fn columns(&self) -> Vec<(&'static str, Value)> {
         let project = if let Content::Output { project } = &self.content { Some(project) } else { None };
+        let holder = self.node.as_ref().filter(|_| self.stored.is_none());
         vec![
-            ("node", Value::optional(self.node.as_ref().filter(|_| self.stored.is_none()))),
+            ("node", Value::optional(holder.filter(|_| !self.pinned))),
+            ("pinned_to", Value::optional(holder.filter(|_| self.pinned))),
             ("base", Value::text(self.base().unwrap_or(&self.id))),
             ("project", Value::optional(project)),
             ("updated_at", Value::number(self.updated_at)),
@@ -84,7 +94,45 @@ impl Record for LayerRecord {
     }
 }
 
+impl Batch {
+    /// Removes the record, and has the object removed from `due_at` on.
+    pub fn remove_layer(self, layer: &LayerRecord, due_at: u64) -> Self {
+        let sql = "INSERT INTO removals VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET due_at = $2";
+        self.remove(layer).with(Statement::new(sql, [Value::text(&layer.id), Value::number(due_at)]))
+    }
+
+    /// For objects that have been removed.
+    pub fn finish_removals(self, ids: &[String]) -> Self {
+        let sql = "DELETE FROM removals WHERE id = ANY (string_to_array($1, ' '))";
+        self.with(Statement::new(sql, [Value::Text(ids.join(" "))]))
+    }
+}
+
 impl Store {
+    /// Up to `count` objects that are to be removed by `time`. An upload that ends late can bring a record back.
+    pub async fn due_removals(&self, time: u64, count: u32) -> Result<Vec<String>, Error> {
+        let sql = "SELECT to_json(id)::TEXT FROM removals
+            WHERE due_at <= $1 AND NOT EXISTS (SELECT FROM layers WHERE layers.id = removals.id) LIMIT $2";
+        let statement = Statement::new(sql, [Value::number(time), Value::number(count)]);
+        self.database.list("removals", statement, |row| row.record(0)).await
+    }
+
+    pub async fn pinned_layers(&self, node: &NodeId) -> Result<Vec<LayerRecord>, Error> {
+        let pinned = self.select().filter("pinned_to <> ''", []).equal("pinned_to", node);
+        pinned.sorted("updated_at", SortOrder::Asc).all().await
+    }
+
+    /// Those of which a node has the only copy, pinned or not, oldest first.
+    pub async fn layers_only_on(&self, node: &NodeId) -> Result<Vec<LayerRecord>, Error> {
+        let either = "(node <> '' AND node = ? OR pinned_to <> '' AND pinned_to = ?)";
+        let only = self.select().filter(either, [Value::text(node), Value::text(node)]);
+        only.sorted("updated_at", SortOrder::Asc).all().await
+    }
+
+    pub async fn drives_at(&self, version: &str) -> Result<Vec<DriveRecord>, Error> {
+        self.select().equal("version", version).all().await
+    }
+
     /// Those that a node has yet to store, oldest first.
     pub async fn unstored_layers(&self, node: &NodeId) -> Result<Vec<LayerRecord>, Error> {
         let unstored = self.select().filter("node <> ''", []).equal("node", node);
@@ -117,7 +165,7 @@ impl Store {
         outputs.filter("updated_at <= ?", [Value::number(time)]).all().await
     }
 
-    /// Up to `count` layers, stored before `time`, that nothing names or builds on.
+    /// Up to `count` layers, stored or pinned before `time`, that nothing names or builds on.
     ///
     /// Nothing comes to name one again. A new layer may come to build on one, and then a foreign key refuses
     /// whichever of that and the removal comes second.

@@ -1,5 +1,6 @@
 //! What only a cluster keeps. It is all in PostgreSQL.
 
+mod generation;
 mod layer;
 mod lease;
 mod lock;

@@ -4,8 +4,12 @@ use super::Connection;
 use crate::migration::{self, Applied, Migration, migrations};
 use crate::{Error, Fault};
 
-const MIGRATIONS: &[Migration] =
-    &migrations!["postgres/0001_records", "postgres/0002_cluster", "postgres/0003_storage"];
+const MIGRATIONS: &[Migration] = &migrations![
+    "postgres/0001_records",
+    "postgres/0002_cluster",
+    "postgres/0003_storage",
+    "postgres/0004_bucket"
+];
 
 /// The table's name and shape are part of the format: by it every release knows a schema that is too new.
 const HISTORY: &str = "SELECT pg_advisory_xact_lock(hashtextextended('migrations', 0));

@@ -19,6 +19,7 @@ pub fn stored(id: impl ToString, base: Option<&str>) -> LayerRecord {
         node,
         bytes: 1,
         stored: Some(stored),
+        pinned: false,
         updated_at: 1,
     }
 }
@@ -127,4 +128,32 @@ async fn output_expires_by_its_own_project() {
     ];
     fixture.commit(layers.iter().fold(Batch::new(), Batch::put)).await;
     assert_eq!(ids(&fixture.store.output_layers_before(project, 5).await.unwrap()), ["due"]);
+}
+
+#[tokio::test]
+async fn a_pinned_version_outlasts_its_node_and_keeps_the_last_stored_one() {
+    let fixture = Fixture::new().await;
+    let (gone, last, version) = (NodeId::random(), SnapshotId::random(), SnapshotId::random());
+    let content = Content::Version { parent: Some(last.clone()), max_bytes: 1 };
+    let pinned = LayerRecord { content, pinned: true, ..unstored(version.as_ref(), &gone) };
+    let drive = drive(&fixture.project, "a").at_version(version.clone(), 1);
+    fixture.commit(Batch::new().put(&stored(&last, None)).put(&pinned).put(&drive)).await;
+    assert!(fixture.store.lost_nodes().await.unwrap().is_empty());
+    assert_eq!(ids(&fixture.store.layers_only_on(&gone).await.unwrap()), [version.as_ref()]);
+    assert_eq!(unused(&fixture).await, [""; 0]);
+
+    fixture.commit(Batch::new().remove(&drive)).await;
+    assert_eq!(unused(&fixture).await, [version.as_ref()]);
+}
+
+#[tokio::test]
+async fn an_object_is_due_for_removal_only_at_its_time_and_while_it_has_no_record() {
+    let fixture = Fixture::new().await;
+    let [due, later, back] = ["due", "later", "back"].map(|id| stored(id, None));
+    let removals = Batch::new().remove_layer(&due, 5).remove_layer(&later, 6).remove_layer(&back, 5);
+    fixture.commit(removals.put(&back)).await;
+    assert_eq!(fixture.store.due_removals(5, 10).await.unwrap(), ["due"]);
+
+    fixture.commit(Batch::new().finish_removals(&[due.id])).await;
+    assert_eq!(fixture.store.due_removals(6, 10).await.unwrap(), ["later"]);
 }
