@@ -87,7 +87,7 @@ pub fn end_server(data_dir: &Path) -> Result<(), Error> {
             return Ok(());
         };
         let Some(server) = holder(&lock)? else { return Ok(()) };
-        for (signal, patience) in [(Signal::TERM, SHUTDOWN_PATIENCE), (Signal::KILL, wait::PATIENCE)] {
+        for (signal, patience) in [(Signal::USR1, SHUTDOWN_PATIENCE), (Signal::KILL, wait::PATIENCE)] {
             pidfd::signal(&server, signal)?;
             if wait::is_ready(&server, patience)? {
                 return Ok(());

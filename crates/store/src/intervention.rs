@@ -1,7 +1,7 @@
 //! What was done to a session from outside, which neither its own record nor its commands' would show.
 
 use forkyard_protocol::sharing::Eviction;
-use forkyard_wire::{CommandId, SessionId, SnapshotId};
+use forkyard_wire::{CommandId, NodeId, SessionId, SnapshotId};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;
@@ -37,7 +37,12 @@ pub enum Act {
         /// What the sandbox resumes from instead, and when that was taken.
         fallback: Option<(SnapshotId, u64)>,
     },
-    /// What it wrote to this drive could not be made into a layer, and was dropped.
+    /// What it wrote to this drive could not be made into a layer, and stays on its node.
+    DrivePinned {
+        drive: String,
+        node: NodeId,
+    },
+    /// The same, on record from a release that dropped those writes.
     DriveLoss {
         drive: String,
     },
@@ -60,7 +65,7 @@ impl Intervention {
             Act::Signal { command, signal, .. } => format!("{command}/{signal}"),
             Act::Stop { .. } | Act::Shutdown | Act::Drain => format!("{session}/stop"),
             Act::NodeLoss { .. } => format!("{session}/loss"),
-            Act::DriveLoss { drive } => format!("{session}/drive/{drive}"),
+            Act::DrivePinned { drive, .. } | Act::DriveLoss { drive } => format!("{session}/drive/{drive}"),
             Act::Eviction(_) => format!("{session}/eviction"),
             Act::Restart(_) => format!("{session}/{at}"),
         };

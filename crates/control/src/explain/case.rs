@@ -110,7 +110,10 @@ impl Case {
             Act::Stop { .. } | Act::Shutdown | Act::Drain => self.stop == Some(StopReason::Requested),
             Act::Restart(Found::Dead | Found::LostWithHost) => self.stop == Some(StopReason::Exited),
             Act::NodeLoss { .. } | Act::Eviction(_) => self.stop.is_some(),
-            Act::Restart(Found::Running) | Act::Signal { .. } | Act::DriveLoss { .. } => false,
+            Act::Restart(Found::Running)
+            | Act::Signal { .. }
+            | Act::DrivePinned { .. }
+            | Act::DriveLoss { .. } => false,
         })
     }
 

@@ -155,6 +155,9 @@ impl Facts {
                         self.host(format!("The session's processes and output are lost{drives}."));
                     }
                 }
+                Act::DrivePinned { drive, node } => self.host(format!(
+                    "What the session wrote to the drive {drive} could not be stored, so the drive was pinned to {node}."
+                )),
                 Act::DriveLoss { drive } => self.host(format!(
                     "What the session wrote to the drive {drive} is lost: it was beyond the limits of a layer."
                 )),

@@ -9,13 +9,12 @@ use forkyard_store::{
 use forkyard_wire::{NetworkTransfer, NodeId, SandboxId, SessionId, SnapshotId, StopReason};
 
 use super::Owned;
-use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::events::Tell;
 use crate::{Control, clock};
 
 impl Control {
-    pub(crate) async fn settle_losses(self: &Arc<Self>, cluster: &Cluster) -> Result<()> {
+    pub(crate) async fn settle_losses(self: &Arc<Self>) -> Result<()> {
         for node in self.store.lost_nodes().await? {
             for session in self.store.unfinished_sessions(Some(&node)).await? {
                 self.lose_session(&session, &node).await?;
@@ -25,7 +24,7 @@ impl Control {
                 if let Ok(id) = layer.id.parse() {
                     self.lose_snapshot(&id, &node).await?;
                 }
-                self.remove_layer(cluster, &layer).await?;
+                self.remove_layer(&layer).await?;
             }
             self.store.commit(Batch::new().abandon_boots(Some(&node)), Durability::Process).await?;
             self.remove_builders(Some(&node)).await?;
@@ -80,8 +79,9 @@ impl Control {
         while let Some(id) = next {
             let snapshot = self.snapshot_record(&sandbox.project, &id).await?;
             let layer = self.store.get::<LayerRecord>(id.as_ref()).await?;
-            let is_lost =
-                layer.is_some_and(|layer| layer.stored.is_none() && layer.node.as_ref() == Some(node));
+            let is_lost = layer.is_some_and(|layer| {
+                layer.stored.is_none() && !layer.pinned && layer.node.as_ref() == Some(node)
+            });
             has_lost_one |= is_lost;
             if !has_lost_one || (!is_lost && snapshot.is_usable(clock::for_expiry())) {
                 fallback = Some((id.clone(), snapshot.created_at));

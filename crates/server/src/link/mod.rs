@@ -5,6 +5,7 @@
 //!
 //! Both nodes charge the request to its project, so a link is no way around a project's share.
 
+mod once;
 mod pool;
 mod replay;
 mod tls;
@@ -14,10 +15,11 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
+use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use forkyard_control::Control;
-use forkyard_wire::{Code, NodeId, hop};
+use forkyard_wire::{NodeId, hop};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
@@ -78,39 +80,45 @@ impl Links {
         journey: Journey,
         here: impl Fn(Request) -> F,
     ) -> Response {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let (replay, mut unreachable) = (Replay::new(body), None);
-        let try_here = || {
+        let try_here = |head: &Parts| {
             let mut request = Request::from_parts(head.clone(), replay.body());
             request.extensions_mut().insert(replay.clone());
             here(request)
         };
-        let mut response = try_here().await;
+        let mut response = try_here(&head).await;
+        let mut is_in_doubt = false;
         while let Some(Detour(node)) = response.extensions().get().cloned()
             && journey.hops < MAX_HOPS
             && unreachable.as_ref() != Some(&node)
             && replay.is_whole()
         {
-            let request = Request::from_parts(head.clone(), replay.last_body());
-            match self.send(&node, request, connection, journey).await {
-                Ok(answer) => return answer,
-                Err(Undelivered::Cut) if reaches_a_command(&head) => {
-                    let message =
-                        "The sandbox's node did not answer, so this may or may not have taken effect.";
-                    return Failure(Code::SandboxUnresponsive.because(message)).into_response();
+            let has_our_key = !journey.is_preview && once::ensure_key(&mut head);
+            let body = if has_our_key && once::is_small(&head) { replay.body() } else { replay.last_body() };
+            match self.send(&node, Request::from_parts(head.clone(), body), connection, journey).await {
+                Ok(answer) => return once::conclude(answer, is_in_doubt),
+                Err(Undelivered::Cut) if reaches_a_command(&head) => return once::in_doubt(),
+                Err(Undelivered::Cut) if has_our_key && !replay.is_whole() => return once::in_doubt(),
+                // Its receipt tells whether it took effect, once the other node has finished or been lost.
+                Err(Undelivered::Cut) if has_our_key => {
+                    is_in_doubt = true;
+                    self.control.avoid(&node);
+                    unreachable = Some(node);
+                    response = try_here(&head).await;
                 }
                 Err(Undelivered::Cut) => break,
                 // A sandbox that was only to be placed there can start somewhere else.
                 Err(Undelivered::Unsent) if unreachable.is_none() => {
                     self.control.avoid(&node);
                     unreachable = Some(node);
-                    response = try_here().await;
+                    response = try_here(&head).await;
                 }
                 Err(Undelivered::Unsent) => break,
             }
         }
         replay.forget();
-        response
+        once::conclude(response, is_in_doubt)
     }
 
     async fn send(
@@ -152,7 +160,7 @@ impl Links {
 }
 
 /// Whether a client that repeated the request, as it does after a 503, could run a command, or feed it, twice.
-fn reaches_a_command(head: &axum::http::request::Parts) -> bool {
+fn reaches_a_command(head: &Parts) -> bool {
     let path = head.uri.path();
     head.method == Method::POST
         && (path.ends_with("/mcp")
