@@ -37,8 +37,7 @@ async fn list_set_aside(State(control): State<Shared>) -> Answer<SetAsideList> {
 }
 
 /// Delete a volume that start-up has set aside.
-#[utoipa::path(delete, path = "/forkyard/v1/pool/volumes/{volumeId}", params(("volumeId" = String, Path)),
-    responses((status = OK, body = SetAsideReply)))]
+#[utoipa::path(delete, path = "/forkyard/v1/pool/volumes/{volumeId}", responses((status = OK, body = SetAsideReply)))]
 async fn delete_set_aside(State(control): State<Shared>, Path(id): Path<String>) -> Answer<SetAsideReply> {
     Ok(Json(SetAsideReply { volume: control.set_aside.delete(&id).await? }))
 }

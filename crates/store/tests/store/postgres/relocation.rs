@@ -65,9 +65,10 @@ async fn every_table_of_a_single_server_is_copied_with_every_column() {
     let list = |sql: &str| -> BTreeSet<String> {
         file.prepare(sql).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
     };
-    let tables = list(
-        "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT IN ('spare', '_sqlx_migrations')",
-    );
+    // A cluster sums its records' bytes anew, and has no pools of its own.
+    let own = "'spare', '_sqlx_migrations', 'record_bytes', 'identity', 'unclaimed_volumes'";
+    let tables =
+        list(&format!("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT IN ({own})"));
     // A row with 7 in every column has whatever it refers to, once each table has one.
     file.execute_batch("PRAGMA foreign_keys = OFF").unwrap();
     for table in &tables {
