@@ -25,7 +25,7 @@ async function serverOnFixture(context, format) {
   return server;
 }
 
-for (const fixture of ["1", "1-schema-7", "1-schema-10", "2-schema-12"]) {
+for (const fixture of ["1", "1-schema-7", "1-schema-10", "2-schema-12", "3-schema-14"]) {
   test(`the sandboxes, snapshots and commands of format-${fixture} read back`, async (context) => {
     const server = await serverOnFixture(context, fixture);
     await server.start();
@@ -35,11 +35,13 @@ for (const fixture of ["1", "1-schema-7", "1-schema-10", "2-schema-12"]) {
   });
 }
 
-test("drives and held output of schema 12 read back", async (context) => {
-  const server = await serverOnFixture(context, "2-schema-12");
-  await server.start();
-  await assertDriveAndOutput(server);
-});
+for (const fixture of ["2-schema-12", "3-schema-14"]) {
+  test(`drives and held output of format-${fixture} read back`, async (context) => {
+    const server = await serverOnFixture(context, fixture);
+    await server.start();
+    await assertDriveAndOutput(server);
+  });
+}
 
 test("teams, keys, policies, secrets and previews of schema 7 read back", async (context) => {
   const server = await serverOnFixture(context, "1-schema-7");
