@@ -219,7 +219,7 @@ test("an older pool is refused, of an earlier start or of the same", async (cont
   const { snapshot } = await api.stop((await createNoted(server, "late", "late")).session.id);
   const shelf = join(poolPath(server), "snapshot");
   fs.renameSync(join(shelf, snapshot.id), join(shelf, "not.a.volume"));
-  await server.down();
+  await server.kill();
   await assertRefused(server, new RegExp(`the pools lack 1 of the volumes .* ${snapshot.id}`));
   await repair(server);
   await assertWhole();

@@ -1,7 +1,7 @@
 """Speaks to a keeper in its server's stead: keeper_relay.py SERVER_PID
 
 Each line of input is a call, `{id, request, input?}`, and gets a line `{id, reply, output?}` when the keeper
-has answered. A stream that comes with the answer is sent `input`, and what it says is `output`, both in base64.
+has answered. A stream that comes with the answer is sent `input`, and says `output`. Both are in base64.
 """
 
 import base64
