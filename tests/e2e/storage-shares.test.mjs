@@ -85,9 +85,11 @@ test("what only snapshots hold counts too, also if it was written before there w
   const before = await used(hog);
 
   await server.down();
-  const forget = `cd "$1" && mkdir pool && mount -o loop "$0" pool && btrfs qgroup show -p --raw pool |
-    awk '$1 ~ /^0/ && $4 ~ /^1/ { print $1, $4 }' | xargs -L1 sh -c 'btrfs qgroup remove --no-rescan $0 $1 pool' &&
-    umount pool`;
+  // The kernel may drop a deleted volume's group meanwhile, so what counts is that none is left in an account.
+  const forget = `members() { btrfs qgroup show -p --raw pool | awk '$1 ~ /^0/ && $4 ~ /^1/ { print $1, $4 }'; }
+    cd "$1" && mkdir pool && mount -o loop "$0" pool && [ -n "$(members)" ] || exit
+    members | xargs -L1 sh -c 'btrfs qgroup remove --no-rescan $0 $1 pool'
+    [ -z "$(members)" ] && umount pool`;
   await succeed(["unshare", "--mount", "sh", "-c", forget, `${server.dataDir}/keeper/pool`, server.home]);
   fs.rmSync(`${server.dataDir}/server/volumes-assigned`);
   await server.start();

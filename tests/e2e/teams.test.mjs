@@ -185,7 +185,7 @@ test("the command line makes a team, a project, a quota and a key, and revokes i
   const team = uniqueName("acme");
   const place = `--team ${team} --project web --environment Preview`;
   await run(server, `team create ${team}`);
-  assert.match(await run(server, `project create web --team ${team}`), /web +production +0 +0 +0 +prj_/);
+  assert.match(await run(server, `project create web --team ${team}`), /web +production +0 +0 +0 +0 B +prj_/);
   await run(server, `project set ${place} --running-sandboxes 20 --vcpus 8`);
   const holder = holderOf(server, await run(server, `key create ci ${place} --lifetime 90d --role ADMIN`));
 

@@ -49,7 +49,10 @@ impl Unmounts {
     }
 
     pub fn finish(&self) -> Result<()> {
-        let next = || datagram::receive(&self.receiver).unless(ErrorKind::WouldBlock).transpose();
+        // The queue also ends when the keeper has gone.
+        let next = || {
+            datagram::receive(&self.receiver).unless(ErrorKind::WouldBlock).map(Option::flatten).transpose()
+        };
         let roots =
             Mutex::new(iter::from_fn(next).collect::<io::Result<Vec<_>>>().step("take a root to unmount")?);
         let take = || roots.lock().unwrap_or_else(PoisonError::into_inner).pop();
@@ -74,4 +77,18 @@ pub fn hold_root(processes: impl IntoIterator<Item = i32>) -> Option<OwnedFd> {
             rustix::fs::open(place, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()?;
         (rustix::fs::fstatfs(&root).ok()?.f_type == libc::OVERLAYFS_SUPER_MAGIC).then_some(root)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_queue_is_emptied_although_its_keeper_has_gone() {
+        let (mut unmounts, (reader, writer)) = (Unmounts::new().unwrap(), io::pipe().unwrap());
+        assert!(unmounts.defer(writer.into()).is_none());
+        unmounts.sender = datagram::pair().unwrap().0;
+        unmounts.finish().unwrap();
+        wait::ready(reader).unwrap();
+    }
 }
