@@ -64,10 +64,11 @@ export class Server {
     await this.reset();
   }
 
-  /** Forgets everything since the import. Starting sweeps away whatever no record names. */
+  /** Forgets everything since the import, and deletes whatever no record then names. */
   async reset() {
     await this.stop();
     copyDatabase(this.#firstRecords, this.records);
+    await promisify(execFile)(this.binary, ["repair", "--delete-unknown", "--data-dir", this.#dataDir]);
     await this.start();
   }
 
