@@ -11,12 +11,17 @@ import childProcess from "node:child_process";
 import { createRequire, syncBuiltinESMExports } from "node:module";
 import threads from "node:worker_threads";
 
+import { keepCloneable } from "./cloning.js";
+import { changeArguments } from "./intercept.js";
+
 const NAMES = ["VERCEL_OIDC_TOKEN", "VERCEL_TOKEN"];
 const PTY_ADDON = /pty[^\\/]*\.node$/;
 
 /** @param {string} token */
 export function setKeyForThisThread(token) {
+  const real = process.env;
   overlayEnvironment(token);
+  keepCloneable(process.env, real);
   withholdFromChildren(token);
   syncBuiltinESMExports();
 }
@@ -68,9 +73,10 @@ function withholdFromChildren(token) {
   };
 
   // Every asynchronous way to start a child ends here.
-  changeArguments(childProcess.ChildProcess.prototype, "spawn", ([options]) => [
+  const withoutKey = (/** @type {any[]} */ [options]) => [
     { ...options, envPairs: options.envPairs && fromPairs(options.envPairs) },
-  ]);
+  ];
+  changeArguments(childProcess.ChildProcess.prototype, "spawn", withoutKey);
   for (const name of ["execFileSync", "execSync", "spawnSync"]) {
     changeArguments(childProcess, name, ([program, ...rest]) => {
       const options = rest.find((given) => given && !Array.isArray(given));
@@ -78,6 +84,9 @@ function withholdFromChildren(token) {
       return [program, ...rest.filter(Array.isArray), { ...options, env }];
     });
   }
+  // A module that was loaded earlier may hold the originals, which end here. The permission model hides this.
+  if (!process.permission)
+    changeArguments(/** @type {any} */ (process).binding("spawn_sync"), "spawn", withoutKey);
   changeArguments(process, "execve", ([file, args, env]) => [file, args, fromObject(env ?? process.env)]);
   changeArguments(threads, "Worker", ([file, options]) => [
     file,
@@ -96,19 +105,4 @@ function withholdFromChildren(token) {
       );
     }
   };
-}
-
-/**
- * Has the function or class `owner[name]`, if there is one, called with other arguments.
- *
- * @param {any} owner
- * @param {string} name
- * @param {(args: any[]) => any[]} change
- */
-function changeArguments(owner, name, change) {
-  if (typeof owner[name] !== "function") return;
-  owner[name] = new Proxy(owner[name], {
-    apply: (target, self, args) => Reflect.apply(target, self, change(args)),
-    construct: (target, args, kind) => Reflect.construct(target, change(args), kind),
-  });
 }

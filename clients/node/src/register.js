@@ -8,7 +8,7 @@ import { withIdempotencyKeys } from "./idempotency.js";
 import { resolvePreviews } from "./localhost.js";
 import { redirect } from "./redirect.js";
 import { isVercelsOwn, parseCredentials, parseServer } from "./settings.js";
-import { withServersTerminals } from "./terminals.js";
+import { askForTerminalsByServersName, withServersTerminals } from "./terminals.js";
 
 const server = parseServer(process.env.FORKYARD_URL);
 const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN, process.env);
@@ -16,6 +16,7 @@ const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN
 redirect(server);
 resolvePreviews(server);
 wrapFetches(withIdempotencyKeys);
+askForTerminalsByServersName(server);
 wrapFetches(withServersTerminals(server));
 if (!isVercelsOwn(token)) wrapFetches(withholding(token));
 useServersDomains();

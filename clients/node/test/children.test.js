@@ -38,6 +38,25 @@ test("nor does a child that is started in any other way", async () => {
   assert.deepEqual(printed.match(/^\w+TOKEN(?==)/gm), Array(3).fill("FORKYARD_TOKEN"));
 });
 
+test("nor does one that is started by a function which was taken before the preload", async () => {
+  const early = "data:text/javascript,globalThis.early=process.getBuiltinModule('child_process').execSync";
+  const printed = await run(`console.log(String(early("env")))`, {}, "module", [early, "forkyard/register"]);
+  assert.deepEqual(printed.match(/^\w+TOKEN(?==)/gm), ["FORKYARD_TOKEN"]);
+});
+
+test("the environment can be cloned, with the key only within the thread", async () => {
+  const printed = await run(`
+    import { once } from "node:events";
+    import { Worker } from "node:worker_threads";
+    console.log(structuredClone(process.env).VERCEL_TOKEN, structuredClone([{ env: process.env }])[0].env.VERCEL_TOKEN);
+    const source = \`const { parentPort, workerData } = require("node:worker_threads");
+      parentPort.once("message", (env) => parentPort.postMessage([env, workerData.env].flatMap(Object.keys)))\`;
+    const worker = new Worker(source, { eval: true, execArgv: [], workerData: { env: process.env } });
+    worker.postMessage(process.env);
+    console.log((await once(worker, "message"))[0].filter((name) => name.endsWith("TOKEN")).join());`);
+  assert.equal(printed, `${KEY} ${KEY}\nFORKYARD_TOKEN,FORKYARD_TOKEN`);
+});
+
 test("a copy of the environment, such as Jest makes, has the key", async () => {
   assert.equal(await run("console.log({ ...process.env }.VERCEL_OIDC_TOKEN)"), KEY);
 });

@@ -135,3 +135,15 @@ test("a preview under localhost is looked up as the server, and no other name is
   const hosts = stub.requests.map(({ headers }) => headers.host);
   assert.deepEqual(hosts, [`sb-1.localhost:${stub.port}`]);
 });
+
+test("a terminal is asked for under the server's name by any `fetch` but the `sandbox` command's", async (t) => {
+  const stub = await startStub(t);
+  const source = `
+    for (const agent of ["bundled", "vercel/sandbox-cli/4.0.0"]) {
+      const headers = new Headers({ "user-agent": agent });
+      await fetch("https://vercel.com/api/v2/sandboxes/sessions/sbx_1/interactive?a", { method: "POST", headers });
+    }`;
+  await run(source, { FORKYARD_URL: `http://127.0.0.1:${stub.port}` });
+  const hosts = stub.requests.map(({ headers }) => headers.host);
+  assert.deepEqual(hosts, [`127.0.0.1:${stub.port}`, "vercel.com"]);
+});
