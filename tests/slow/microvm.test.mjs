@@ -1,6 +1,8 @@
 // What only the microvm engine has: its programs on the host, its shared root and its scratch disk.
 
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import fs from "node:fs";
 import test from "node:test";
 
@@ -8,7 +10,7 @@ import { ENGINE_FLAGS } from "../e2e/engines/engine.mjs";
 import { ECHO_PORT, OUTSIDE, startInternet } from "../e2e/network/internet.mjs";
 import { apiOf } from "../e2e/support/api.mjs";
 import { footprint, idleFootprint, openFilesOf, statusOf, sandboxProcesses } from "../e2e/support/host.mjs";
-import { untilEqual } from "../e2e/support/poll.mjs";
+import { until, untilEqual } from "../e2e/support/poll.mjs";
 import { attempt, createSandbox, detach, shell } from "../e2e/support/sandboxes.mjs";
 import { startServer } from "../e2e/support/server.mjs";
 import "../e2e/support/unprepared.mjs";
@@ -116,6 +118,21 @@ test("the scratch disk is kept across a stop, counts against the quota, and cann
   assert.match((await attempt(sandbox, "head -c 20M /dev/zero >big")).stderr, /Disk quota exceeded/);
   await sandbox.stop();
   assert.equal(await shell(sandbox, "echo booted"), "booted");
+});
+
+test("a stop has the host sync none of its pool, which would wait for other guests' writes", async (context) => {
+  const sandbox = await createSandbox(context, server, MICROVM);
+  const virtiofsd = (await sandboxProcesses(server)).find((pid) => statusOf(pid).Name === "virtiofsd");
+  const tracer = spawn("strace", ["--follow-forks", "--trace=syncfs", `--attach=${virtiofsd}`]);
+  let trace = "";
+  tracer.stderr.on("data", (text) => (trace += text));
+  const ended = once(tracer, "close");
+  await until("the tracer to attach", () => trace.includes("attached"));
+  await shell(sandbox, "sync --file-system / && echo unsynced >note");
+  await sandbox.stop();
+  await ended;
+  assert.equal(trace.match(/syncfs\(/g).length, 1, trace);
+  assert.equal(await shell(sandbox, "cat note"), "unsynced");
 });
 
 test("a disk that was filled under another engine boots, and can be emptied", async (context) => {

@@ -59,12 +59,12 @@ fn run() -> io::Result<()> {
     })?;
     match serde_json::from_str(&invocation)? {
         Invocation::Serve { cgroups } => on_one_thread(async { server::listen(listener()?, cgroups).await }),
-        Invocation::ServeLine { cgroups } => serve_line(cgroups),
+        Invocation::ServeLine { cgroups } => serve_line(cgroups, rustix::fs::sync),
         Invocation::Monitor(machine) => on_one_thread(async { monitor::run(machine, listener()?).await }),
         Invocation::Init(init) => match vm::init(init)? {},
         Invocation::ServeVm { open_files } => {
             vm::inodes::keep_well_below(open_files)?;
-            serve_line(process::VM_CGROUPS)
+            serve_line(process::VM_CGROUPS, vm::flush)
         }
         Invocation::Unpack => tools::unpack(),
         Invocation::Replay => tools::replay(),
@@ -73,8 +73,8 @@ fn run() -> io::Result<()> {
     }
 }
 
-fn serve_line(cgroups: Cgroups) -> io::Result<()> {
-    on_one_thread(async { server::attend(Line::new(inherit(LISTENER_DESCRIPTOR)?)?, cgroups).await })
+fn serve_line(cgroups: Cgroups, flush: fn()) -> io::Result<()> {
+    on_one_thread(async { server::attend(Line::new(inherit(LISTENER_DESCRIPTOR)?)?, cgroups, flush).await })
 }
 
 fn on_one_thread(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {

@@ -47,11 +47,13 @@ struct Agent {
     processes: Rc<Processes>,
     commands: Rc<Commands>,
     tunnels: Tunnels,
+    /// Hands the host all that the guest has written.
+    flush: fn(),
 }
 
 /// Serves the connections that come to a socket.
 pub async fn listen(listener: UnixListener, cgroups: Cgroups) -> io::Result<()> {
-    let agent = Agent::start(cgroups)?;
+    let agent = Agent::start(cgroups, rustix::fs::sync)?;
     let mut current: Option<JoinHandle<()>> = None;
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -65,10 +67,10 @@ pub async fn listen(listener: UnixListener, cgroups: Cgroups) -> io::Result<()> 
 }
 
 /// Serves the connections that come over a monitor's line.
-pub async fn attend(mut line: Line, cgroups: Cgroups) -> io::Result<()> {
+pub async fn attend(mut line: Line, cgroups: Cgroups, flush: fn()) -> io::Result<()> {
     // Unlike Linux, gVisor lets any signal end PID 1, down to a write to a closed pipe.
     forkyard_linux::signal::ignore_all();
-    let agent = Agent::start(cgroups)?;
+    let agent = Agent::start(cgroups, flush)?;
     line.wait().await?;
     loop {
         line.answer().await?;
@@ -119,8 +121,9 @@ fn respond(answer: Result<Body>) -> Response<Body> {
 }
 
 impl Agent {
-    fn start(cgroups: Cgroups) -> io::Result<Rc<Self>> {
+    fn start(cgroups: Cgroups, flush: fn()) -> io::Result<Rc<Self>> {
         Ok(Rc::new(Self {
+            flush,
             guest: RefCell::default(),
             processes: Processes::start(cgroups)?,
             commands: Rc::default(),
@@ -193,7 +196,7 @@ impl Agent {
                 json(census::take(&*self.guest()?).map_err(failed)?)
             }
             Call::Flush => {
-                json(flush().await.map_err(|error| cannot(RefusalKind::Internal, "flush", error))?)
+                json(apart(self.flush).await.map_err(|error| cannot(RefusalKind::Internal, "flush", error))?)
             }
         })
     }
@@ -204,10 +207,10 @@ impl Agent {
 }
 
 /// On a thread of its own, since a filesystem that the guest serves can take for ever.
-async fn flush() -> io::Result<()> {
+async fn apart(flush: fn()) -> io::Result<()> {
     let (finish, finished) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new().spawn(|| {
-        rustix::fs::sync();
+    std::thread::Builder::new().spawn(move || {
+        flush();
         finish.send(())
     })?;
     finished.await.map_err(io::Error::other)

@@ -1,11 +1,13 @@
 //! Writes the guest's name, resolver and trusted certificates, touching only what differs.
 
+use std::ffi::OsStr;
 use std::io::{ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use forkyard_protocol::{GATEWAY_ADDRESS, HOSTNAME};
 use memchr::memmem;
-use rustix::fs::Advice;
+use rustix::fs::{Advice, Dir};
 
 use crate::root::Root;
 
@@ -13,6 +15,9 @@ const HOSTS: [(&str, &str); 3] = [("127.0.0.1", "localhost"), ("::1", "localhost
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where Red Hat's and SUSE's images have theirs.
 const OTHER_BUNDLES: [&str; 2] = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+/// These bound what is read of the bundle's directory. Debian's has some 450 entries, of up to 3 KiB.
+const MAX_ENTRIES: usize = 1024;
+const MAX_CERTIFICATE_BYTES: usize = 8 * 1024;
 /// Where `update-ca-certificates` looks when it makes the bundle anew.
 const CERTIFICATES: &str = "/usr/local/share/ca-certificates";
 /// The last two are where Vercel puts its proxy's authority. The default image links them to the first,
@@ -51,12 +56,25 @@ fn trust<'a>(root: &Root, certificates: impl Iterator<Item = &'a str> + Clone) {
     // Programs are told to trust this file alone, so a new one must have what the image trusts.
     let other =
         OTHER_BUNDLES.iter().filter(|_| own.is_empty()).find_map(|path| root.read(Path::new(path)).ok());
+    let other = other.or_else(|| own.is_empty().then(|| gather(root)).flatten());
     let bundle = other.as_deref().unwrap_or(&own);
     let missing = certificates.filter(|certificate| memmem::find(bundle, certificate.as_bytes()).is_none());
     let added = lines_to_append(bundle, missing);
     if other.is_some() || !added.is_empty() {
         store(root, BUNDLE, &[bundle, &added]);
     }
+}
+
+/// What a bundle is made of. A power cut just after a boot can leave the bundle itself empty.
+fn gather(root: &Root) -> Option<Vec<u8>> {
+    let directory = Path::new(BUNDLE).parent()?;
+    let entries = Dir::new(root.directory(directory).ok()?).ok()?.map_while(Result::ok).take(MAX_ENTRIES);
+    let paths = entries.map(|entry| directory.join(OsStr::from_bytes(entry.file_name().to_bytes())));
+    let certificates = paths.filter(|path| path.extension().is_some_and(|extension| extension == "pem"));
+    let texts = certificates
+        .filter_map(|path| root.read(&path).ok())
+        .filter(|text| text.len() <= MAX_CERTIFICATE_BYTES);
+    Some(lines_to_append(&[], texts.map(|text| text.trim_ascii_end().to_vec())))
 }
 
 /// Replaces a file if `edit` changes it.

@@ -89,6 +89,16 @@ fn an_image_with_its_bundle_elsewhere_keeps_its_trust() {
 }
 
 #[test]
+fn a_bundle_that_a_power_cut_has_left_empty_is_made_again() {
+    let disk = Disk::new();
+    disk.write(BUNDLE, "");
+    disk.write("etc/ssl/certs/Root.pem", "THEIRS\n");
+    disk.write("etc/ssl/certs/0123abcd.0", "THEIRS\n");
+    disk.boot(None).unwrap();
+    assert_eq!(disk.read(BUNDLE), "THEIRS\nOURS\n");
+}
+
+#[test]
 fn a_resumed_disk_boots_whatever_lies_at_the_paths() {
     let disk = Disk::new();
     fs::remove_file(disk.path("etc/passwd")).unwrap();

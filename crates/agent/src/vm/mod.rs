@@ -5,6 +5,7 @@
 //!
 //! None of this confines the guest, whose root can undo all of it. The boundary is the machine.
 
+mod flush;
 pub mod inodes;
 mod mounts;
 mod network;
@@ -26,6 +27,8 @@ use forkyard_protocol::vm::Init;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit};
 use rustix::time::{ClockId, Timespec};
+
+pub use self::flush::flush;
 
 /// The drivers that every boot needs, named so that each sorts after those it depends on.
 const BOOT_MODULES: &str = "/boot-modules";
