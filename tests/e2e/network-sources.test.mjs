@@ -10,13 +10,17 @@ import test from "node:test";
 import { gzipSync } from "node:zlib";
 
 import { OFFLINE, assertOutcomes } from "./network/client.mjs";
+import { recordPath } from "./network/egress.mjs";
 import { CREDENTIALS, OUTSIDE, SERVER, startInternet } from "./network/internet.mjs";
+import { apiOf } from "./support/api.mjs";
 import { tar } from "./support/archives.mjs";
+import { until } from "./support/poll.mjs";
 import { succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { attempt, createSandbox, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 
+const CEILING = "/forkyard/v1/network-ceiling";
 const SECRET = "s3cret";
 
 const internet = await startInternet();
@@ -133,6 +137,38 @@ test("a tarball is unpacked under deny-all, through a redirect to HTTPS", async 
   const source = tarball(redirectTo(`https://secure.example/app.tgz?signature=${SECRET}`));
   const sandbox = await createSandbox(context, server, { networkPolicy: "deny-all", source });
   assert.equal(await shell(sandbox, "./run; cat src/main.js"), "ran\nmain");
+  const { connections } = await server.call("GET", recordPath(sandbox));
+  const hops = connections.map(({ host, verdict, receivedBytes }) => [
+    host,
+    verdict,
+    receivedBytes > 1 << 20,
+  ]);
+  assert.deepEqual(hops.sort(), [
+    ["files.example", "allowed", false],
+    ["secure.example", "allowed", true],
+  ]);
+});
+
+test("a tarball's download is cut when the ceiling no longer allows it", async (context) => {
+  const refused = assertFails(tarball("http://files.example/app.tgz?stall"), "ceiling");
+  await until("the download to begin", () => fs.existsSync(join(internet.directory, "stalled")));
+  await server.call("PUT", CEILING, { json: { allow: ["other.example"] } });
+  context.after(() => server.request("DELETE", CEILING));
+  await refused;
+});
+
+test("a change of the host's name server is followed", async (context) => {
+  const source = tarball("http://files.example/app.tgz");
+  const attempt = () => apiOf(server).attempt.create({ source, persistent: false });
+  const settings = join(server.home, "bound");
+  context.after(() => server.deleteSandboxes());
+  for (const [text, status] of [
+    ["", 400],
+    [internet.resolvConf, 200],
+  ]) {
+    fs.writeFileSync(settings, text);
+    await until(`a create to get ${status}`, async () => (await attempt()).status === status);
+  }
 });
 
 test("a tarball that cannot be had says why, shows no secret, and leaves no sandbox", async () => {

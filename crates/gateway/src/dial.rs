@@ -32,7 +32,7 @@ impl Shared {
     pub async fn resolve(&self, route: &Route) -> Result<Vec<Route>, Failure> {
         let (Some(name), None) = (&route.name, route.address) else { return Ok(vec![route.clone()]) };
         // The final dot keeps the host's search list from making another name of it.
-        match self.resolver.lookup_ip(format!("{name}.")).await {
+        match self.resolver.current().lookup_ip(format!("{name}.")).await {
             Ok(found) => {
                 let with = |address: IpAddr| Route { address: Some(address.to_canonical()), ..route.clone() };
                 Ok(found.iter().take(MAX_ADDRESSES).map(with).collect())

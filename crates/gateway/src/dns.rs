@@ -13,10 +13,7 @@ use forkyard_wire::Protocol;
 use forkyard_wire::policy::HostName;
 use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
-use hickory_resolver::config::{LookupIpStrategy, ResolverConfig, ResolverOpts};
-use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::net::{DnsError, NetError};
-use hickory_resolver::{TokioResolver, system_conf};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -33,21 +30,8 @@ pub const SERVER: SocketAddrV4 = SocketAddrV4::new(GATEWAY_ADDRESS, 53);
 const MAX_QUERY_SIZE: u16 = 1232;
 /// How long a connection may take to send its next query, or to take an answer.
 const STREAM_TIMEOUT: Duration = Duration::from_secs(10);
-/// Answers that are kept for all sandboxes together. A guest can make each one 64 KiB long.
-const CACHED_ANSWERS: u64 = 1024;
 /// How long a guest may keep a stand-in address, which the gateway can forget.
 const STAND_IN_SECONDS: u32 = 5;
-
-/// A resolver with the host's `/etc/resolv.conf` and `/etc/hosts`. Without name servers it has only the latter.
-pub fn host_resolver() -> Result<TokioResolver, NetError> {
-    let (config, mut options) = system_conf::read_system_conf().unwrap_or_else(|error| {
-        tracing::warn!(%error, "/etc/resolv.conf names no server, so sandboxes can look up only /etc/hosts");
-        (ResolverConfig::from_name_servers(Vec::new()), ResolverOpts::default())
-    });
-    options.cache_size = CACHED_ANSWERS;
-    options.ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
-    TokioResolver::builder_with_config(config, TokioRuntimeProvider::default()).with_options(options).build()
-}
 
 /// Answers a query that came by UDP.
 pub fn serve_datagram(guest: &Arc<Guest>, ends: Ends, query: &[u8]) {
@@ -116,7 +100,8 @@ async fn answer(guest: &Arc<Guest>, query: &Message) -> Result<Vec<Record>, Resp
     // ready "none" beside a failed IPv4 lookup would make a passing fault look permanent.
     let wants_ipv6 = question.query_type == RecordType::AAAA;
     let kind = if wants_ipv6 { RecordType::A } else { question.query_type };
-    let lookup = guest.shared.resolver.lookup(question.name.clone(), kind);
+    let resolver = guest.shared.resolver.current();
+    let lookup = resolver.lookup(question.name.clone(), kind);
     let records = match (flow.run(lookup).await.ok_or(ResponseCode::Refused)?, &name) {
         (Ok(lookup), _) => {
             name.iter().for_each(|name| guest.names.learn(name, lookup.answers().iter().filter_map(address)));

@@ -3,23 +3,19 @@
 //! The caller chooses the URL, so it and each redirect are vetted as a guest's connection would be. The
 //! client is then given the vetted address, which leaves no second lookup to differ from the first.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
 use reqwest::{Client, Response, StatusCode, redirect};
 use url::Url;
 
 use crate::Shared;
-use crate::guest::Guest;
 use crate::policy::{Basis, ProjectRules, Route};
 use crate::ticket::Failure;
 
-const MAX_REDIRECTS: usize = 10;
+pub const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest silence, before the response or within it.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -69,14 +65,13 @@ impl Fetcher {
     pub fn requiring_tls(self) -> Self {
         Self { needs_tls: true, ..self }
     }
+
     /// Gives the first response that is not a redirect. `Authorization` goes to no other origin than `url`'s.
     pub async fn get(&self, mut url: Url, mut headers: HeaderMap) -> Result<Response, FetchError> {
         for _ in 0..=MAX_REDIRECTS {
-            let response =
-                client_for(self, &url).await?.get(url.clone()).headers(headers.clone()).send().await?;
-            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
-            let next = location.and_then(|location| url.join(str::from_utf8(location.as_bytes()).ok()?).ok());
-            let Some(next) = next else { return Ok(response) };
+            let (client, _) = client_for(self, &url).await?;
+            let response = client.get(url.clone()).headers(headers.clone()).send().await?;
+            let Some(next) = redirection(&url, &response) else { return Ok(response) };
             if next.origin() != url.origin() {
                 headers.remove(AUTHORIZATION);
             }
@@ -87,7 +82,7 @@ impl Fetcher {
 
     /// Follows no redirect.
     pub async fn post(&self, url: Url, headers: HeaderMap, body: String) -> Result<Response, FetchError> {
-        Ok(client_for(self, &url).await?.post(url).headers(headers).body(body).send().await?)
+        Ok(client_for(self, &url).await?.0.post(url).headers(headers).body(body).send().await?)
     }
 
     /// Whether the URL could be dialled now.
@@ -96,19 +91,14 @@ impl Fetcher {
     }
 }
 
-pub async fn get(guest: Arc<Guest>, url: Url) -> Result<impl Stream<Item = io::Result<Bytes>>, FetchError> {
-    let rules = guest.rules().map_err(|_| FetchError::Transport("the sandbox has stopped".to_owned()))?;
-    let fetcher =
-        Fetcher { shared: Arc::clone(&guest.shared), project: Arc::clone(&rules.project), needs_tls: false };
-    let response = fetcher.get(url, HeaderMap::new()).await?;
-    if !response.status().is_success() {
-        return Err(FetchError::Status(response.status()));
-    }
-    Ok(response.bytes_stream().map_err(|error| io::Error::other(FetchError::from(error))))
+/// Where a response to `url` redirects to, if it does.
+pub fn redirection(url: &Url, response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    url.join(str::from_utf8(location.as_bytes()).ok()?).ok()
 }
 
-/// A client that can reach the URL's host, and nothing else.
-async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<Client, FetchError> {
+/// A client that can reach the URL's host, and nothing else, with the route that it tries first.
+pub async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<(Client, Route), FetchError> {
     if !["http", "https"].contains(&url.scheme()) {
         return Err(FetchError::Scheme(url.scheme().to_owned()));
     }
@@ -118,7 +108,7 @@ async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<Client, FetchError> 
     if fetcher.needs_tls && url.scheme() == "http" && !is_loopback {
         return Err(FetchError::Plain(host.to_owned()));
     }
-    let routes = vetted_routes(fetcher, url).await.map_err(|failure| match failure {
+    let mut routes = vetted_routes(fetcher, url).await.map_err(|failure| match failure {
         Failure::Denied(Basis::DeniedRange) => FetchError::Denied(host.to_owned()),
         Failure::Denied(_) => FetchError::Ceiling(host.to_owned()),
         Failure::Failed(cause) => FetchError::Transport(cause),
@@ -137,7 +127,7 @@ async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<Client, FetchError> 
         Some(proxy) => client.proxy(reqwest::Proxy::all(proxy.url.clone())?),
         None => client.resolve_to_addrs(host, &addresses),
     };
-    Ok(client.build()?)
+    Ok((client.build()?, routes.swap_remove(0)))
 }
 
 /// The routes that may be dialled. If there are none, the reason for the last.

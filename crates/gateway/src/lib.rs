@@ -13,6 +13,7 @@ mod authority;
 mod connection;
 mod dial;
 mod dns;
+mod download;
 mod fetch;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
@@ -28,6 +29,7 @@ mod policy;
 mod proxy;
 mod ranges;
 mod relay;
+mod resolver;
 mod switch;
 mod tcp;
 mod ticket;
@@ -41,7 +43,6 @@ use std::sync::Arc;
 
 use forkyard_protocol::Slot;
 use forkyard_share::Account;
-use hickory_resolver::TokioResolver;
 use hickory_resolver::net::NetError;
 use ipnet::IpNet;
 use tokio::net::TcpListener;
@@ -58,6 +59,7 @@ use crate::guest::Guest;
 use crate::intercept::Trust;
 use crate::policy::Rules;
 use crate::ranges::Ranges;
+use crate::resolver::HostResolver;
 use crate::switch::Switch;
 use crate::tun::Tun;
 
@@ -104,7 +106,7 @@ pub struct Gateway {
 struct Shared {
     tun: Tun,
     ranges: Ranges,
-    resolver: TokioResolver,
+    resolver: HostResolver,
     trust: Trust,
     proxy: Option<Proxy>,
     no_proxy: Vec<Bypass>,
@@ -114,7 +116,7 @@ struct Shared {
 impl Gateway {
     /// Starts serving on the keeper's two descriptors.
     ///
-    /// The host's resolver settings, hosts file and trust store are read now.
+    /// The host's trust store is read now.
     pub fn start(tun: OwnedFd, listener: OwnedFd, config: Config) -> Result<Self, Error> {
         let listener = std::net::TcpListener::from(listener);
         listener.set_nonblocking(true).map_err(Error::Listener)?;
@@ -126,7 +128,7 @@ impl Gateway {
             proxy: config.proxy,
             no_proxy: config.no_proxy,
             caps: config.caps,
-            resolver: dns::host_resolver().map_err(Error::Resolver)?,
+            resolver: HostResolver::new().map_err(Error::Resolver)?,
         });
         let switch = Arc::new(Switch::default());
         let tasks = [

@@ -94,7 +94,9 @@ impl Allowance {
             Purpose::Opening(_) | Purpose::Tunnel(..) | Purpose::Interception(_) => {
                 self.take(&self.connections, CONNECTION)
             }
-            Purpose::Origin(_) | Purpose::Forward(_) => self.take(&self.connections, SOCKET),
+            Purpose::Origin(_) | Purpose::Forward(_) | Purpose::Download(_) => {
+                self.take(&self.connections, SOCKET)
+            }
             Purpose::Request(..) => self.take(&self.requests, BUFFERS),
             Purpose::Datagrams(_) => self.take(&self.udp_flows, SOCKET),
             Purpose::NameService => self.take(&self.dns_clients, DNS_CLIENT),

@@ -10,7 +10,8 @@ use futures_util::Stream;
 use futures_util::future::BoxFuture;
 use url::Url;
 
-use crate::fetch::{self, FetchError};
+use crate::download;
+use crate::fetch::FetchError;
 use crate::guest::{Guest, Stopping};
 use crate::policy::{ProjectRules, Route, SandboxRules};
 
@@ -81,7 +82,7 @@ impl Link {
         &self,
         url: &Url,
     ) -> Result<impl Stream<Item = io::Result<Bytes>> + Send + 'static + use<>, FetchError> {
-        fetch::get(Arc::clone(&self.0), url.clone()).await
+        download::get(Arc::clone(&self.0), url.clone()).await
     }
 }
 

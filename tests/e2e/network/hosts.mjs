@@ -41,7 +41,7 @@ async function serveGit(request, response, url) {
   response.writeHead(status, headers).end(body);
 }
 
-/** Serves files and repositories. `?redirect=` sends the client on, and `?cut` stops halfway. */
+/** Serves files and repositories. `?redirect=` sends the client on, `?cut` stops halfway, and `?stall` waits there. */
 function serveWeb(request, response) {
   const url = new URL(request.url, "http://any");
   const file = `.${url.pathname}`;
@@ -53,6 +53,9 @@ function serveWeb(request, response) {
   if (!fs.existsSync(file)) return response.writeHead(404).end();
   const content = fs.readFileSync(file);
   response.writeHead(200, { "content-length": content.length });
+  if (url.searchParams.has("stall")) {
+    return response.write(content.subarray(0, content.length / 2), () => fs.writeFileSync("stalled", ""));
+  }
   if (!url.searchParams.has("cut")) return response.end(content);
   response.write(content.subarray(0, content.length / 2), () => response.destroy());
 }

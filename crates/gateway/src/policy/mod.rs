@@ -116,6 +116,8 @@ pub enum Purpose {
     Origin(Route),
     /// The gateway's connection to a `forwardURL`.
     Forward(Route),
+    /// The server's download of a tarball for the sandbox.
+    Download(Route),
 }
 
 impl Rules {
@@ -145,6 +147,7 @@ impl Rules {
                 Err(denial @ Basis::DeniedSubnet(_)) => Err(denial),
                 _ => self.project.permit(route).map(|()| Basis::HasRules),
             },
+            Purpose::Download(route) => self.project.permit(route).map(|()| Basis::Source),
         }
     }
 
