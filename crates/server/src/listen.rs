@@ -10,6 +10,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
+use forkyard_share::MAX_HEADER_BYTES;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -33,8 +34,6 @@ const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 const HEADER_PATIENCE: Duration = Duration::from_secs(60);
 /// After this much silence the kernel probes a peer, so that one that has vanished gives up its place.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
-/// The most for a request's headers, and for what hyper holds of a connection's bytes in each direction.
-const MAX_BUFFER_BYTES: usize = 128 * 1024;
 
 #[derive(Debug)]
 pub struct Listener {
@@ -105,7 +104,8 @@ impl Site {
             Ok::<_, Infallible>(connection.reply(response))
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).max_buf_size(MAX_BUFFER_BYTES);
+        // The size also bounds what hyper holds of the bytes in each direction.
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).max_buf_size(MAX_HEADER_BYTES);
         // A connection's failure is its client's own affair.
         let mut served = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
         if closing.run_until_cancelled(served.as_mut()).await.is_none() {

@@ -15,6 +15,10 @@ const BODY_BYTES: u64 = 128 * MIB;
 const MEMORY_PARTS: u64 = 4;
 /// A project that holds over one part in this many of the buffers gets small ones from then on.
 const LARGE_HOLDER_PARTS: u64 = 32;
+/// The most for a request's headers.
+pub const MAX_HEADER_BYTES: usize = 128 * 1024;
+/// Those of new connections may take one part in this many of the memory, and those of idle ones as much again.
+const HEADER_PARTS: u64 = 32;
 
 type Name = Arc<str>;
 
@@ -76,9 +80,10 @@ pub struct Charge {
 }
 
 impl Division {
-    fn of(open_files: u64) -> Self {
-        let new_connections = (open_files / 16 * 3).min(2048);
-        let idle_connections = (open_files / 16).min(4096);
+    fn of(open_files: u64, memory_bytes: u64) -> Self {
+        let affordable = memory_bytes / HEADER_PARTS / MAX_HEADER_BYTES as u64;
+        let new_connections = (open_files / 16 * 3).min(2048).min(affordable);
+        let idle_connections = (open_files / 16).min(4096).min(affordable);
         let (reserve, own) = ((open_files / 32).min(1024), (open_files / 8).min(2048));
         let projects = open_files - new_connections - idle_connections - reserve - own;
         Self { new_connections, idle_connections, reserve, projects }
@@ -87,7 +92,7 @@ impl Division {
 
 impl Budget {
     pub fn new(open_files: u64, memory_bytes: u64) -> Self {
-        let (division, buffers) = (Division::of(open_files), memory_bytes / MEMORY_PARTS);
+        let (division, buffers) = (Division::of(open_files, memory_bytes), memory_bytes / MEMORY_PARTS);
         Self(Arc::new(Pools {
             division,
             descriptors: Pool::new("file descriptors", division.projects),
@@ -206,6 +211,12 @@ mod tests {
 
     #[test]
     fn projects_get_nearly_all_of_a_usual_limit() {
-        assert!(Division::of(524_288).projects > 524_288 / 100 * 98);
+        assert!(Division::of(524_288, 1 << 40).projects > 524_288 / 100 * 98);
+    }
+
+    #[test]
+    fn connections_that_nobody_pays_for_cannot_fill_a_small_host_with_their_headers() {
+        let Division { new_connections, idle_connections, .. } = Division::of(524_288, 1024 * MIB);
+        assert_eq!((new_connections + idle_connections) * MAX_HEADER_BYTES as u64, 64 * MIB);
     }
 }
