@@ -4,8 +4,10 @@ import assert from "node:assert/strict";
 import test from "node:test";
 
 import { apiOf } from "../e2e/support/api.mjs";
+import { setAside } from "../e2e/support/integrity.mjs";
 import { until } from "../e2e/support/poll.mjs";
 import { succeed } from "../e2e/support/programs.mjs";
+import { S3_PORT } from "./services/s3.mjs";
 import { SMALL, run, runIn, startSmallCluster } from "./support/small.mjs";
 
 const cluster = await startSmallCluster(["--lease", "8s"], 2);
@@ -62,6 +64,19 @@ test("an older state is refused until it adopts the bucket, and then leaves the 
   await apiOf(spare).deleteSnapshot(unneeded.id);
   await until("a collection", async () => !(await s3.layers()).has(unneeded.id));
   assert.ok((await s3.layers()).has(newer.id));
+
+  await node.start();
+  assert.ok((await setAside(node)).includes(newer.id));
+  await node.down();
+});
+
+test("the flag does not keep a node from restarting while the bucket is away", async () => {
+  const { session } = await apiOf(spare).create({ ...SMALL, persistent: false });
+  await spare.kill();
+  await spare.machine.cut(S3_PORT);
+  await spare.start();
+  await run(spare, session, "true");
+  await spare.machine.heal();
 });
 
 test("a running node ends once another copy has written to its prefix", async () => {

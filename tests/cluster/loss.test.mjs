@@ -5,6 +5,7 @@ import test from "node:test";
 
 import { apiOf } from "../e2e/support/api.mjs";
 import { isAlive, sandboxProcesses } from "../e2e/support/host.mjs";
+import { setAside } from "../e2e/support/integrity.mjs";
 import { until, untilEqual } from "../e2e/support/poll.mjs";
 import { assertRefusal } from "../e2e/support/refusals.mjs";
 import { OURS } from "../e2e/support/teams.mjs";
@@ -100,10 +101,15 @@ test("a snapshot that was not safe goes with its node, and the sandbox falls bac
   const { snapshot } = await api.stop(session.id);
   assert.equal(snapshot.safe, false);
 
-  await victim.destroy();
+  await victim.kill("SIGKILL");
   await untilEqual(async () => (await api.getSnapshot(snapshot.id)).snapshot.status, "deleted");
   assert.equal(await runIn(survivor, "unlucky", "cat /note"), "safe\n");
   await assertLossExplained("unlucky", new RegExp(`resumes from ${checkpoint.id}`));
+
+  await victim.machine.heal();
+  await cluster.start();
+  assert.deepEqual(await setAside(victim), [snapshot.id]);
+  await victim.call("DELETE", `${OURS}/pool/volumes/${snapshot.id}`);
 });
 
 test("a deleted sandbox's snapshot stays until its fork has a safe one of its own", async () => {
@@ -143,6 +149,8 @@ test("a node that is cut off ends its sandboxes before they resume elsewhere, an
   await victim.machine.heal();
   await cluster.start();
   assert.notEqual(victim.id, id);
+  assert.deepEqual(await setAside(victim), [session.id]);
+  await victim.call("DELETE", `${OURS}/pool/volumes/${session.id}`);
   assertRefusal(await api.attempt.get("too-late"), 404, "not_found");
 });
 

@@ -210,6 +210,16 @@ test("a clean stop loses nothing: not what is under way, nor the count of a floo
   await api.delete("waiting");
 });
 
+test("a crash loses no entry of a request that was answered", async () => {
+  const [holder, api] = await newcomer();
+  for (let round = 1; round <= 3; round++) {
+    await times(10, (number) => api.attempt.delete(`n${number}`));
+    await server.kill("SIGKILL");
+    await server.start();
+    assert.equal((await auditOf(holder, { action: "sandbox.delete" })).length, 10 * round);
+  }
+});
+
 test("the database refuses to alter an entry, and retention removes only what has had its time", async (context) => {
   const database = openRecords(context);
   for (const sql of [

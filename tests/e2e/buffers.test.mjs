@@ -4,7 +4,8 @@ import assert from "node:assert/strict";
 import test from "node:test";
 
 import { holdStreams, holdTerminals } from "./hogs/front.mjs";
-import { NEEDS_CGROUP_V1, outputOf, shrinkHost, start } from "./hogs/host.mjs";
+import { NEEDS_CGROUP_V1, shrinkHost } from "./hogs/host.mjs";
+import { outputOf, start } from "./hogs/scripts.mjs";
 import { apiOf } from "./support/api.mjs";
 import { until } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";

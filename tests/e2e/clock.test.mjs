@@ -48,7 +48,7 @@ async function restartWith(server, env, edit) {
 }
 
 const graceLeft = (seconds) =>
-  `UPDATE signing_keys SET record = json_set(record, '$.leaps[0].grace_left', ${seconds}) WHERE id = 'clock'`;
+  `UPDATE clock SET record = json_set(record, '$.leaps[0].grace_left', ${seconds}) WHERE id = 'clock'`;
 // Receipts are the last records that a round of expiry removes, so one without an age shows that a round has ended.
 const MARK = "INSERT INTO receipts (id, created_at, record) VALUES ('mark', 1, '{}');";
 

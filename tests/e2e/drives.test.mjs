@@ -8,6 +8,7 @@ import test from "node:test";
 import * as sdk3 from "sandbox-3";
 import * as sdk5 from "sandbox-5";
 
+import { apiOf } from "./support/api.mjs";
 import { footprint, idleFootprint, keepersOf, plantProcess, poolsOf, statusOf } from "./support/host.mjs";
 import { setAside } from "./support/integrity.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
@@ -303,10 +304,82 @@ test("the size limit holds across forks, and deleting shared files frees room on
   await assertFillsToLimit(parent);
 });
 
-test("a file that was moved between two drives counts against the one that has it", async () => {
-  const [from, to] = [await newDrive(), await newDrive()];
-  const both = await mount({ "/from": from, "/to": to });
-  await shell(both, "head -c 40M /dev/zero >/from/file && cp --reflink /from/file /to && rm /from/file");
-  await both.stop();
-  for (const drive of [from, to]) await assertFillsToLimit(await mount({ "/data": drive }));
+test("a file that is copied between two drives counts at once against the one that gets it", async () => {
+  const both = await mount({ "/from": await newDrive(), "/data": await newDrive() });
+  await shell(
+    both,
+    "head -c 40M /dev/urandom >/from/file && cp /from/file /data && cmp /from/file /data/file",
+  );
+  assert.match((await attempt(both, "cp /from/file /data/second")).stderr, /quota exceeded/);
+  assert.match((await attempt(both, "cp --reflink /from/file /data/second")).stderr, /cross-device/);
+  await shell(
+    both,
+    `node -e 'fs.copyFileSync("/etc/passwd", "/from/a"); fs.copyFileSync("/from/a", "/data/second")'`,
+  );
+});
+
+test("what only a reader or a fork holds does not count against the drive's writer", async () => {
+  const drive = await newDrive();
+  const writer = await mount({ "/data": drive });
+  for (const copy of [
+    () => mount({ "/data": drive.snapshot() }),
+    () => drive.fork({ name: "copy" }),
+    () => {},
+  ]) {
+    assert.equal((await write(writer, "/data/file", 40)).stderr, "");
+    await copy();
+  }
+  await server.restart();
+  await untilWritten(writer, "/data/file", 50);
+  await writer.stop();
+  await untilWritten(writer, "/data/file", 50);
+});
+
+test("nor does what a fork holds that was made between two sessions", async () => {
+  const drive = await newDrive();
+  const writer = await mount({ "/data": drive });
+  await untilWritten(writer, "/data/file", 50);
+  await writer.stop();
+  await drive.fork({ name: "copy" });
+  await untilWritten(writer, "/data/file", 50);
+  await until("a second file to be refused", async () => {
+    return /quota exceeded/.test(
+      (await attempt(writer, "rm -f /data/more; fallocate -l 30M /data/more")).stderr,
+    );
+  });
+});
+
+test("a rollback keeps its drive from the sandboxes that race for it, or is refused with no effect", async () => {
+  const [api, drive, taken] = [apiOf(server), await newDrive(), await newDrive()];
+  const sandbox = await mount({ "/data": drive });
+  const { snapshot } = await api.checkpoint(sandbox.name);
+  let isOver = false;
+  const race = async () => {
+    while (!isOver)
+      assertRefusal(await create({ mounts: { "/data": { drive: drive.name } } }), 409, "drive_attached");
+  };
+  const rollBack = async () => {
+    for (let round = 0; round < 5; round++) {
+      assert.equal((await api.rollback(sandbox.name, snapshot.id)).session.status, "running");
+    }
+  };
+  await Promise.all([race(), race(), rollBack().finally(() => (isOver = true))]);
+
+  await mount({ "/data": taken });
+  await api.update(sandbox.name, { mounts: { "/data": { drive: taken.name } } });
+  const [before, later] = [await api.get(sandbox.name), await api.checkpoint(sandbox.name)];
+  assertRefusal(await api.attempt.rollback(sandbox.name, later.snapshot.id), 409, "drive_attached");
+  assert.deepEqual(await api.get(sandbox.name), before);
+});
+
+test("a rollback to files that the sandbox cannot start from is done, and the next use says why", async () => {
+  const [api, sandbox] = [apiOf(server), await mount({})];
+  await shell(sandbox, "ln -s /tmp /data", { sudo: true });
+  const { snapshot } = await api.checkpoint(sandbox.name);
+  await api.update(sandbox.name, { mounts: { "/data": { drive: (await newDrive()).name } } });
+  assert.partialDeepStrictEqual(await api.rollback(sandbox.name, snapshot.id), {
+    sandbox: { status: "stopped", currentSnapshotId: snapshot.id },
+    session: { status: "stopped" },
+  });
+  assertRefusal(await api.attempt.resume(sandbox.name), 400, "bad_request", "/data");
 });

@@ -5,6 +5,7 @@ import test from "node:test";
 
 import * as front from "./hogs/front.mjs";
 import * as host from "./hogs/host.mjs";
+import { begin, outputOf, run, start } from "./hogs/scripts.mjs";
 import * as storage from "./hogs/storage.mjs";
 import { apiOf, times } from "./support/api.mjs";
 import { until } from "./support/poll.mjs";
@@ -21,10 +22,10 @@ const OUTPUT = `${"x".repeat(200_000)}\n`;
 async function work(victim) {
   const api = apiOf(victim);
   assert.equal((await victim.request("GET", "/healthz")).status, 200);
-  const { name, session } = await storage.start(victim);
+  const { name, session } = await start(victim);
   await api.write(session, "/uploaded", OUTPUT);
   const script = "cat /uploaded | tee /written && exec {terminal}<>/dev/ptmx";
-  assert.deepEqual(await storage.run(victim, session, script), { exitCode: 0, output: OUTPUT });
+  assert.deepEqual(await run(victim, session, script), { exitCode: 0, output: OUTPUT });
   await api.stop(session);
   assert.equal(await api.read((await api.resume(name)).session.id, "/written"), OUTPUT);
   await api.delete(name, { deleteOrphanSnapshots: true });
@@ -61,18 +62,27 @@ test(
         async () => (await apiOf(hog).session(session)).session.status === "stopped",
       );
     });
-    const [writer, talker, ...idle] = await times(5, () => storage.start(hog));
+    const [writer, talker, ...idle] = await times(5, () => start(hog));
     await whileVictimWorks("terminals", async () => {
       const openers = await host.useUpTerminals(hog, 2);
       await until("it to have most terminals", async () => {
-        const counts = openers.map((sandbox) =>
-          host.outputOf(hog, sandbox, "set -- /dev/pts/[0-9]*; echo $#"),
-        );
+        const counts = openers.map((sandbox) => outputOf(hog, sandbox, "set -- /dev/pts/[0-9]*; echo $#"));
         return (
           (await Promise.all(counts)).reduce((sum, count) => sum + Number(count), 0) > 0.8 * HOST.terminals
         );
       });
     });
+    const [flooder] = await host.floodDisk(hog);
+    await whileVictimWorks("the disk's bandwidth", async () => {
+      await until(
+        "it to write",
+        async () => (await run(hog, flooder.session, "[ -s /tmp/flood-16 ]")).exitCode === 0,
+      );
+    });
+    await apiOf(hog).delete(flooder.name);
+    const busy = await start(hog);
+    await storage.plantCommands(server, hog, busy.session, 100_000);
+    await whileVictimWorks("the time of the database", () => apiOf(hog).delete(busy.name));
     await whileVictimWorks("the pool", async () => {
       isRefused(await storage.fillPool(hog, writer.session), "the pool is full");
       isRefused(await storage.touchAndCheckpoint(hog, writer), "the pool is full");
@@ -81,7 +91,7 @@ test(
     bodies.release();
     await whileVictimWorks("process ids", async () => {
       await Promise.all(
-        idle.map((sandbox) => host.begin(hog, sandbox, "while :; do sleep 3600 & done 2>/dev/null")),
+        idle.map((sandbox) => begin(hog, sandbox.session, "while :; do sleep 3600 & done 2>/dev/null")),
       );
       await until("it to have most ids", () => small.processes() > 0.6 * HOST.processes);
     });
@@ -101,6 +111,6 @@ test(
       assert.ok((await storage.floodOutput(hog, talker.session, "300M")).outputTruncated);
       isRefused(await storage.floodRecords(hog, talker.session), "the host's disk is full");
     });
-    await whileVictimWorks("the time of the database, by deleting it all", () => hog.deleteSandboxes());
+    await whileVictimWorks("the server's time, by deleting it all", () => hog.deleteSandboxes());
   },
 );

@@ -228,8 +228,9 @@ test(`well-formed but unexpected requests stay within bounds (E2E_SEED=${SEED})`
     () => [{ SetAside: { kind: kind(), id: id(), aside: pick(true, false) } }],
     () => [{ Measure: { kind: kind(), id: id() } }],
     () => [{ ListVolumes: { kind: kind(), after: maybe(id()), filter: pick("All", "Sealed", "SetAside") } }],
-    () => [{ [pick("Admit", "Connect", "CountMemoryKills")]: { slot: slot() } }],
-    () => [{ Assign: { slot: slot(), tenant: pick(0, 1, 2 ** 53) } }],
+    () => [{ [pick("Connect", "CountMemoryKills")]: { slot: slot() } }],
+    () => [{ Assign: { slot: slot(), tenant: pick(0, 1, 2 ** 53), is_extra: pick(true, false) } }],
+    () => [{ Admit: { slot: slot(), tenant: pick(0, 1, 2 ** 53) } }],
     () => [
       {
         Accounts: {
@@ -242,8 +243,16 @@ test(`well-formed but unexpected requests stay within bounds (E2E_SEED=${SEED})`
       },
     ],
     () => [{ Accounts: { Limit: { limits: [[pick(0, 5, 2 ** 48 - 1), pick(64 * MIB, 2 ** 53)]] } } }],
-    () => [{ Accounts: { LimitDisk: { disk: id(), quota: bytes(), excused: bytes() } } }],
-    () => [{ Accounts: { MeasureDisk: { disk: id() } } }],
+    () => [
+      {
+        Accounts: {
+          LimitVolume: { volume: { [pick("Disk", "Drive")]: id() }, quota: bytes(), excused: bytes() },
+        },
+      },
+    ],
+    () => [
+      { Accounts: { [pick("MeasureVolume", "ReadQuota")]: { volume: { [pick("Disk", "Drive")]: id() } } } },
+    ],
     () => [{ FindEviction: { slot: slot() } }],
     () => [{ Gauge: { slot: slot(), disk: id() } }],
   ];

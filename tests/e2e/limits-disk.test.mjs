@@ -6,8 +6,10 @@ import test from "node:test";
 
 import { MIB, assertWorking, createLimited, startLimitedServer } from "./support/limited.mjs";
 import { until } from "./support/poll.mjs";
+import { succeed } from "./support/programs.mjs";
 import { rejectsWith } from "./support/refusals.mjs";
-import { attempt, shell } from "./support/sandboxes.mjs";
+import { attempt, createSandbox, shell } from "./support/sandboxes.mjs";
+import { poolPath } from "./support/state.mjs";
 
 const LIMIT_MIB = 64;
 // Resumes of a full disk get a little room to clean up in, but only this much in all.
@@ -73,10 +75,26 @@ test("files that were deleted in an earlier session no longer count", async (con
   }
 });
 
+test("deleting a file of an earlier session gives its room back, and no more, while the sandbox runs", async (context) => {
+  const sandbox = await createLimited(context, server);
+  assert.equal((await write(sandbox, "large", 50)).exitCode, 0);
+  await sandbox.stop();
+  await until("the room to come back", async () => (await write(sandbox, "large", 50)).exitCode === 0);
+  const used = await fill(sandbox, "rest");
+  assert.ok(used <= LIMIT_MIB + 4, `the disk holds ${used} MiB`);
+});
+
 test("a large extent that a small file keeps from being freed still counts", async (context) => {
   const sandbox = await createLimited(context, server);
   const pin = (name) => attempt(sandbox, `fallocate -l 40M /tmp/${name} && truncate -s 4096 /tmp/${name}`);
   assert.equal((await pin("first")).exitCode, 0);
   await sandbox.stop();
   assert.match((await pin("second")).stderr, /Disk quota exceeded/);
+});
+
+test("by default the limit is 64 GiB, as at Vercel", async (context) => {
+  await server.restart({ flags: [] });
+  await createSandbox(context, server);
+  const quotas = await succeed(["btrfs", "qgroup", "show", "-r", "--raw", poolPath(server)]);
+  assert.match(quotas, new RegExp(`^0/\\d+ .* ${64 * 1024 * MIB} `, "m"));
 });

@@ -14,6 +14,7 @@ import { tar } from "./support/archives.mjs";
 import { until } from "./support/poll.mjs";
 import { imageOf } from "./support/program-image.mjs";
 import { E2E_ROOT, succeed } from "./support/programs.mjs";
+import { auditOf, eventsOf } from "./support/record.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { emptyServer } from "./support/server.mjs";
 import {
@@ -123,6 +124,22 @@ for (const [what, persistent, keep] of [
     await assertVolumesMatchRecords(survivor);
   });
 }
+
+test("an event that has been read keeps its id, and the audit log soon reaches the disk", async (context) => {
+  await createNoted(server, "brief", "gone", { persistent: false });
+  const [last] = await eventsOf(server, { sortOrder: "desc", limit: 1 });
+  await context.test("the event", async (inner) => {
+    assert.deepEqual((await eventsOf(await cutPower(inner), { after: last.id - 1 }))[0], last);
+  });
+  await api.attempt.delete("sought");
+  let isKept = false;
+  await until("the entry to outlast a cut", async () => {
+    await context.test("the entry", async (inner) => {
+      isKept = (await auditOf(await cutPower(inner), { object: "sandbox:sought" })).length === 1;
+    });
+    return isKept;
+  });
+});
 
 test("an acknowledged hold survives", async (context) => {
   await api.stop((await createNoted(server, "evidence", "failed here")).session.id);

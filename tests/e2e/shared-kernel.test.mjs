@@ -7,57 +7,25 @@ import test from "node:test";
 
 import {
   NEEDS_CGROUP_V1,
-  begin,
   fillSharedMemory,
   floodDisk,
-  outputOf,
   shrinkHost,
-  start,
   untilRefused,
   useUpProcesses,
   useUpTerminals,
 } from "./hogs/host.mjs";
+import { begin, outputOf, start } from "./hogs/scripts.mjs";
+import { assertServed, runnerOf, statusOf, untilEvicted } from "./hogs/verdicts.mjs";
 import { apiOf } from "./support/api.mjs";
 import { loopDevicesOf, plantProcess } from "./support/host.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { startOnSmallDisk } from "./support/small-disk.mjs";
-import { OURS, newHolder, newProject } from "./support/teams.mjs";
 
 const MIB = 1024 * 1024;
 const HOST = { memory: 1024 * MIB, processes: 1024, terminals: 400 };
 /** What the keeper leaves to the server and itself on such a host. */
 const RESERVED_PROCESSES = 256;
-
-async function runnerOf(server) {
-  return newHolder(server, "run", await newProject(server));
-}
-
-async function statusOf(holder, { session }) {
-  return (await apiOf(holder).session(session)).session.status;
-}
-
-/** Creates a sandbox, forks in it, and stops it. */
-async function assertServed(holder) {
-  const sandbox = await start(holder);
-  assert.equal(await outputOf(holder, sandbox, "for n in {1..12}; do sleep 0.2 & done; wait; echo $n"), "12");
-  await apiOf(holder).stop(sandbox.session);
-}
-
-/** Waits until the host has ended one of the sandboxes for want of `resource`, and gives that one. */
-async function untilEvicted(holder, sandboxes, resource) {
-  const ended = await until("a sandbox to be ended", async () => {
-    const statuses = await Promise.all(sandboxes.map((sandbox) => statusOf(holder, sandbox)));
-    return sandboxes[statuses.indexOf("stopped")];
-  });
-  const { cause, confidence, facts } = await holder.call(
-    "GET",
-    `${OURS}/sandboxes/${ended.name}/explanation`,
-  );
-  assert.deepEqual([cause, confidence], ["host_shortage", "certain"]);
-  assert.ok(facts.some(({ text }) => text.includes(`short of ${resource}`)));
-  return ended;
-}
 
 /** A sandbox's slot in one hierarchy. */
 async function slotOf(holder, { session }, controller) {
@@ -115,7 +83,7 @@ test("on a small host", { skip: NEEDS_CGROUP_V1 }, async (context) => {
       const neighbour = await start(victim);
       const hold =
         "head -c 60M /dev/zero >/dev/shm/kept; printf -v kept %50000000s; : >/holding; sleep 3600; :";
-      const resident = await begin(victim, neighbour, hold);
+      const resident = await begin(victim, neighbour.session, hold);
       await outputOf(victim, neighbour, "until [ -e /holding ]; do sleep 0.05; done");
 
       const hogs = await fillSharedMemory(hog, count, size);
@@ -171,7 +139,7 @@ test("on a small host", { skip: NEEDS_CGROUP_V1 }, async (context) => {
     assert.equal(await outputOf(victim, neighbour, "echo written >/file; cat /file"), "written");
     assert.equal(isThrottled(neighbours), false);
     await apiOf(victim).stop(neighbour.session);
-    await apiOf(hog).write(flooder.session, "/enough", "");
+    await apiOf(hog).write(flooder.session, "/tmp/enough", "");
     await until("the throttle to be lifted", () => !isThrottled(hogs));
   });
 

@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
-import { finish, floodAudit, floodOutput, floodRecords, run, start } from "./hogs/storage.mjs";
+import { finish, run, start } from "./hogs/scripts.mjs";
+import { floodAudit, floodOutput, floodRecords } from "./hogs/storage.mjs";
 import { apiOf } from "./support/api.mjs";
 import { until } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";

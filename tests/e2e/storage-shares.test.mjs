@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import test from "node:test";
 
+import { finish, run, start } from "./hogs/scripts.mjs";
 import * as hogs from "./hogs/storage.mjs";
 import { apiOf, keptSnapshots } from "./support/api.mjs";
 import { until } from "./support/poll.mjs";
@@ -14,7 +15,6 @@ import { OURS, newHolder, newProject } from "./support/teams.mjs";
 
 const MIB = 1024 * 1024;
 const RESERVE = 256 * MIB;
-const { finish, run, start } = hogs;
 
 const poolStatus = async (server) => (await server.call("GET", `${OURS}/pool`)).pool;
 const used = async (holder) => (await apiOf(holder).project()).project.usage.storageBytes;

@@ -5,16 +5,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use forkyard_protocol::engine::Kernel;
 use forkyard_protocol::keeper::{
     DiskUse, Failure, FailureKind, Filter, Launch, Load, MAX_REQUESTS_AT_ONCE, Reply, Request, Tool, Usage,
     VOLUMES_PER_PAGE, VolumeId, VolumeKind,
 };
-use forkyard_protocol::sharing::{Eviction, Tenant};
-use forkyard_protocol::storage::{AccountRequest, PoolKind, PoolRoom, PoolSpace, Stamp};
+use forkyard_protocol::sharing::{Eviction, HostMemory, Tenant};
+use forkyard_protocol::storage::{AccountRequest, PoolKind, PoolRoom, PoolSpace, Stamp, Writable};
 use forkyard_protocol::{Slot, datagram};
 use forkyard_store::{Batch, Durability, Store};
-use forkyard_wire::{ApiError, Code};
+use forkyard_wire::{ApiError, Code, ProjectId};
 use tokio::io::Interest;
 use tokio::net::{UnixDatagram, UnixStream};
 use tokio::sync::Semaphore;
@@ -41,6 +42,12 @@ type Answer = Result<(Reply, Vec<OwnedFd>), Failure>;
 /// The volume that an image's, a session's or a snapshot's id names.
 pub fn volume(id: impl AsRef<str>) -> VolumeId {
     id.as_ref().to_owned().try_into().expect("every id is a valid volume id")
+}
+
+/// The number by which the keeper knows a project. Pools keep it, so it must never change.
+pub fn tenant(project: &ProjectId) -> Tenant {
+    let hash = digest(&SHA256, project.as_ref().as_bytes());
+    Tenant(hash.as_ref().iter().take(6).fold(0, |number, byte| number << 8 | u64::from(*byte)))
 }
 
 impl Keeper {
@@ -183,9 +190,26 @@ impl Keeper {
         }
     }
 
-    pub async fn measure_disk(&self, disk: VolumeId) -> Result<u64> {
-        match self.ask("measure a disk", Request::Accounts(AccountRequest::MeasureDisk { disk })).await? {
+    pub async fn measure_in_use(&self, volume: Writable) -> Result<u64> {
+        match self
+            .ask("measure a volume", Request::Accounts(AccountRequest::MeasureVolume { volume }))
+            .await?
+        {
             (Reply::Size(bytes), _) => Ok(bytes),
+            _ => unexpected(),
+        }
+    }
+
+    pub async fn read_quota(&self, volume: Writable) -> Result<DiskUse> {
+        match self.ask("read a quota", Request::Accounts(AccountRequest::ReadQuota { volume })).await? {
+            (Reply::Quota(quota), _) => Ok(quota),
+            _ => unexpected(),
+        }
+    }
+
+    pub async fn measure_memory(&self) -> Result<HostMemory> {
+        match self.ask("measure the host's memory", Request::MeasureMemory).await? {
+            (Reply::Memory(memory), _) => Ok(memory),
             _ => unexpected(),
         }
     }
@@ -218,14 +242,22 @@ impl Keeper {
         self.start("start the sandbox", Request::Launch(launch)).await
     }
 
-    /// Refuses if the host has no room for a new sandbox. Otherwise says what the slot has used so far.
-    pub async fn admit(&self, slot: Slot) -> Result<Usage> {
-        usage(self.ask("take a prepared sandbox", Request::Admit { slot }).await?.0)
+    /// Gives a project a prepared sandbox, if there is room for a new one, and says what it has used so far.
+    pub async fn admit(&self, slot: Slot, project: &ProjectId) -> Result<Usage> {
+        usage(self.ask("take a prepared sandbox", Request::Admit { slot, tenant: tenant(project) }).await?.0)
     }
 
-    /// Refuses a new sandbox whose project has had its share of the host's memory or process ids.
-    pub async fn assign(&self, slot: Slot, tenant: Tenant) -> Result<()> {
-        self.ask("start the sandbox", Request::Assign { slot, tenant }).await.map(drop)
+    /// Refuses an extra sandbox whose project has had its share of the host's memory or process ids.
+    pub async fn assign(&self, slot: Slot, project: &ProjectId, is_extra: bool) -> Result<()> {
+        let request = Request::Assign { slot, tenant: tenant(project), is_extra };
+        match self.ask("start the sandbox", request).await {
+            Err(refusal @ Error::Refused(_)) => Err(refusal),
+            // A fault must not cost a running sandbox its life.
+            assigned => {
+                log_failure(assigned);
+                Ok(())
+            }
+        }
     }
 
     pub async fn eviction(&self, slot: Slot) -> Result<Option<Eviction>> {

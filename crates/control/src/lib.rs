@@ -60,7 +60,7 @@ pub use access::{Actor, Issuers, new_admin_key};
 pub use audit::{Attempt, OpenTrail, Trail};
 pub use cluster::{ClusterAccess, ClusterKey, Moved, NODE_FILE, NodeConfig, Peer};
 pub use command::{CommandHandle, Output};
-pub use costs::{no_capacity, usable_memory};
+pub use costs::no_capacity;
 pub use egress::save_transfers;
 pub use error::{Error, Result};
 pub use events::Feed;
@@ -85,6 +85,7 @@ use tracing::Instrument;
 use crate::access::Access;
 use crate::audit::Audit;
 use crate::cluster::Cluster;
+use crate::drives::DriveLocks;
 use crate::egress::Egress;
 use crate::error::{During, log_failure};
 use crate::images::Images;
@@ -96,7 +97,7 @@ use crate::metrics::Metrics;
 use crate::prepared::Prepared;
 use crate::quota::ToolTurns;
 use crate::slots::Slots;
-use crate::storage::{DiskLimits, StorageShares};
+use crate::storage::{StorageShares, VolumeLimits};
 use crate::webhooks::Couriers;
 
 /// What the operator chose. Sizes are in bytes.
@@ -105,8 +106,6 @@ pub struct Config {
     pub gateway: GatewayConfig,
     /// The URL that forward tokens name as their issuer.
     pub issuer: String,
-    /// All that the server and its sandboxes can have.
-    pub usable_memory: u64,
     pub memory_per_vcpu: u64,
     pub max_vcpus: u32,
     pub max_processes: u32,
@@ -150,7 +149,7 @@ pub struct Control {
     images: Images,
     pub budget: forkyard_share::Budget,
     storage: StorageShares,
-    disk_limits: DiskLimits,
+    volume_limits: VolumeLimits,
     slots: Slots,
     prepared: Prepared,
     access: Access,
@@ -174,7 +173,7 @@ pub struct Control {
     use_locks: Locks<SnapshotId>,
     /// Shared while a tool reads a snapshot's volume, and exclusive while that is removed.
     volume_locks: Locks<SnapshotId>,
-    drive_locks: ClusterLocks<(ProjectId, String)>,
+    drive_locks: DriveLocks,
     quota_locks: ClusterLocks<ProjectId>,
     /// The operations that run on even if their caller hangs up.
     operations: TaskTracker,
@@ -215,7 +214,7 @@ impl Control {
         let (taken, epoch) = keeper.slots().await?;
         let [tun, listener] = keeper.open_gateway().await?;
         let gateway = Gateway::start(tun, listener, config.gateway.clone()).during("start the gateway")?;
-        let budget = costs::budget(config.usable_memory);
+        let budget = costs::budget(keeper.measure_memory().await?.total_bytes);
         let node = cluster.as_ref().map(|cluster| cluster.node.clone());
         let control = Arc::new(Self {
             slots: Slots::new(budget.clone(), config.prepared),
@@ -227,7 +226,7 @@ impl Control {
                 opening.directory.clone(),
                 config.host_reserve,
             ),
-            disk_limits: DiskLimits::new(&keeper, config.disk_limit),
+            volume_limits: VolumeLimits::new(&keeper, &store, config.disk_limit),
             access: Access::new(&config, &store)?,
             audit: Audit::default(),
             couriers: Couriers::new(&store),
@@ -252,7 +251,7 @@ impl Control {
             template_locks: ClusterLocks::new("template", &store),
             use_locks: Locks::default(),
             volume_locks: Locks::default(),
-            drive_locks: ClusterLocks::new("drive", &store),
+            drive_locks: DriveLocks::new(&store),
             quota_locks: ClusterLocks::new("quota", &store),
             store,
             operations: TaskTracker::new(),
@@ -263,7 +262,9 @@ impl Control {
             Some(identity) => {
                 opening.advance(identity, &control.store, &control.sealer, &control.keeper).await
             }
-            None => drop(log_failure(Opening::stamp_node(&control.sealer, &control.keeper).await)),
+            None => {
+                log_failure(Opening::stamp_node(&control.store, &control.sealer, &control.keeper).await);
+            }
         }
         tokio::spawn(storage::watch(Arc::clone(&control)));
         Ok(control)

@@ -124,7 +124,7 @@ impl Control {
     pub async fn scrape(&self) -> Result<String> {
         let Metrics { registry, running, prepared, free, load, pinned, .. } = &self.metrics;
         if let Some(cluster) = &self.cluster {
-            let own = self.own_record(cluster)?;
+            let own = self.own_record(cluster);
             pinned.set(cluster.layers.pinned.load(Ordering::Relaxed).try_into().unwrap_or(i64::MAX));
             load.clear();
             load.get_or_create(&vec![label("state", own.state)]).set(own.load.into());

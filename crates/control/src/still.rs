@@ -59,7 +59,7 @@ impl Control {
         let charged =
             self.keeper.snapshot(volume(&owned.session.id), volume(&id), Some(owned.session.slot)).await?;
         if let Some((live, charged)) = self.live(&owned.session.id).zip(charged)
-            && let Some(excuse) = self.disk_limits.excuse_view(&owned.session, live, charged).await
+            && let Some(excuse) = self.volume_limits.excuse_view(&owned.session, &live, charged).await
         {
             let (control, id) = (Arc::clone(self), id.clone());
             tokio::spawn(async move {
@@ -119,9 +119,12 @@ impl Control {
         self.flush(&session.id).await?;
         let written = self.keeper.snapshot(volume(&session.id), volume(&id), Some(session.slot)).await?;
         let Some(written) = written else { return Ok(()) };
+        if let Some(live) = self.live(&session.id) {
+            log_failure(self.volume_limits.excuse_checkpoint(&session, &live, written).await);
+        }
         let content = Content::Snapshot { image: session.machine.image, parent: session.source_snapshot };
         let layer = self.new_layer(id, content, session.inherited_bytes + written);
-        self.store_new(cluster, layer, async |stored| {
+        self.store_new(cluster, Some(&session.project), layer, async |stored| {
             Ok(self.store.commit(stored, Durability::Process).await?)
         })
         .await

@@ -1,9 +1,11 @@
 //! The pools and the host's disk: how full they are, and giving space back.
 
-mod disk_limits;
+mod census;
 mod ledger;
 mod rule;
 mod shares;
+mod volume_limits;
+mod volume_watch;
 mod watch;
 
 use std::path::Path;
@@ -11,9 +13,9 @@ use std::path::Path;
 use forkyard_protocol::storage::PoolKind;
 use forkyard_wire::{ApiError, Code, PoolStatus, ShrinkReply, Space};
 
-pub use self::disk_limits::DiskLimits;
 use self::rule::MIN_HOST_FREE;
 pub use self::shares::StorageShares;
+pub use self::volume_limits::VolumeLimits;
 pub use self::watch::watch;
 use crate::Control;
 use crate::error::{During, Result};
@@ -35,14 +37,14 @@ impl Control {
             host_reserve_bytes: self.config.host_reserve,
         };
         // So that the room that this shows can be used at once.
-        self.storage.adjust().await?;
+        self.storage.census.adjust().await?;
         Ok(status)
     }
 
     /// Returns the pools' free space to the host, but for what they would grow back at once.
     pub async fn shrink_pools(&self) -> Result<ShrinkReply> {
         let mut returned_bytes = 0;
-        for pool in [PoolKind::Disks, PoolKind::Images] {
+        for pool in PoolKind::ALL {
             // Guests that keep growing the pool and emptying it again must not keep this going.
             let mut left = self.keeper.measure_pool(pool).await?.size;
             while left > 0 {

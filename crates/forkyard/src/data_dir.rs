@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use forkyard_control::{ClusterKey, DATABASE_FILE, NODE_FILE, SEALING_KEY_FILE};
 use forkyard_keeper::WITNESS_FILE;
+use forkyard_protocol::storage::PoolKind;
 
 /// Goes up, with a migration and a new fixture, whenever an older release could misread the directory.
 /// An older release would delete what a directory of format 3 has set aside.
 const FORMAT: u32 = 3;
-const POOL_FILES: [&str; 2] = ["keeper/pool", "keeper/image-pool"];
 const FORMAT_FILE: &str = "format";
 pub const ADMIN_KEY_FILE: &str = "admin-token";
 
@@ -55,8 +55,9 @@ pub fn check_parts(directory: &Path, as_node: bool) -> anyhow::Result<()> {
     // A first start makes these last, so one that was cut short leaves none of them.
     let was_used = [WITNESS_FILE, &database, &node].into_iter().any(has)
         || read_format(directory)?.is_some_and(|format| format < FORMAT);
-    let records = [database.as_str(), key.as_str()].into_iter().filter(|_| !as_node);
-    let missing: Vec<_> = records.chain(POOL_FILES).filter(|part| was_used && !has(part)).collect();
+    let records = [database, key].into_iter().filter(|_| !as_node);
+    let missing: Vec<_> =
+        records.chain(PoolKind::ALL.map(PoolKind::path)).filter(|part| was_used && !has(part)).collect();
     let verb = if missing.len() == 1 { "is" } else { "are" };
     ensure!(
         missing.is_empty(),
@@ -79,7 +80,11 @@ pub fn refusal(directory: &Path, problem: impl Display) -> String {
 /// The keeper makes a pool whose file is missing.
 pub fn remove_empty_pools(directory: &Path) -> io::Result<()> {
     let is_empty = |file: &PathBuf| fs::metadata(file).is_ok_and(|metadata| metadata.len() == 0);
-    POOL_FILES.iter().map(|pool| directory.join(pool)).filter(is_empty).try_for_each(fs::remove_file)
+    PoolKind::ALL
+        .iter()
+        .map(|pool| directory.join(pool.path()))
+        .filter(is_empty)
+        .try_for_each(fs::remove_file)
 }
 
 /// Refuses to run a single server's directory as a node's, or the reverse. Either would sweep its files away.

@@ -152,7 +152,6 @@ impl Settings {
             prepared: self.prepared,
             prepared_memory: self.prepared_memory,
             host_reserve: self.host_reserve,
-            usable_memory: forkyard_control::usable_memory(),
             audit_retention: self.audit_retention,
             event_retention: self.event_retention,
             webhook_retries: self.webhook_retries.clone(),

@@ -1,7 +1,7 @@
 //! The most that the keeper grants, whatever the server asks for. They are fixed before the server reads anything.
 
 use forkyard_protocol::keeper::{FailureKind, Launch, Limits, Request, Tool};
-use forkyard_protocol::storage::AccountRequest;
+use forkyard_protocol::storage::{AccountRequest, Writable};
 
 use crate::error::{Result, failure};
 use crate::host::MIB;
@@ -36,7 +36,10 @@ impl Ceilings {
                     lower(quota, self.drive_bytes + DRIVE_ALLOWANCE);
                 }
             }
-            Request::Accounts(AccountRequest::LimitDisk { quota, .. }) => lower(quota, self.disk_bytes),
+            Request::Accounts(AccountRequest::LimitVolume { volume, quota, .. }) => match volume {
+                Writable::Disk(_) => lower(quota, self.disk_bytes),
+                Writable::Drive(_) => lower(quota, self.drive_bytes + DRIVE_ALLOWANCE),
+            },
             // A layer may have been made under other settings, and no guest runs on what it is applied to.
             Request::RunTool { tool: Tool::Replay { quota, .. }, .. } => {
                 lower(quota, 2 * (self.image_bytes + self.disk_bytes + self.drive_bytes));

@@ -58,6 +58,10 @@ impl Plan<'_> {
         if let Machine::Microvm { accelerator, .. } = self.kit()?.machine { Some(accelerator) } else { None }
     }
 
+    pub fn has_several_drives(&self) -> bool {
+        matches!(self.job, Job::Serve { mounts: [_, _, ..], .. })
+    }
+
     pub fn confines_itself(&self) -> bool {
         self.kit().is_some_and(Kit::confines_itself)
     }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::keeper::{Launch, Limits, Replica, Reply, Request, Tool, VolumeKind};
-use forkyard_protocol::storage::AccountRequest;
+use forkyard_protocol::storage::{AccountRequest, Writable};
 
 use crate::ceilings::Ceilings;
 use crate::claim::Claim;
@@ -94,7 +94,7 @@ impl Keeper {
 
     /// Whether a request only reads a few of the kernel's figures, and so takes less time than a fork.
     pub fn is_instant(request: &Request) -> bool {
-        matches!(request, Request::Admit { .. } | Request::FindEngine { .. })
+        matches!(request, Request::Admit { .. } | Request::FindEngine { .. } | Request::MeasureMemory)
             || matches!(request, Request::Assign { .. } | Request::FindEviction { .. })
             || matches!(request, Request::Accounts(AccountRequest::Read { .. }))
     }
@@ -121,7 +121,6 @@ impl Keeper {
             Request::Snapshot { disk, snapshot, freeze: None } => {
                 Reply::Snapshot { written: volumes.last_snapshot(&disk, &snapshot)? }.into()
             }
-
             Request::Snapshot { disk, snapshot, freeze } => Reply::Snapshot {
                 written: self.holding_still(freeze, || volumes.snapshot(&disk, &snapshot))?,
             }
@@ -149,17 +148,23 @@ impl Keeper {
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
             Request::FindEngine { kernel } => self.engines.find(kernel).map(drop).map(done)?,
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
-            Request::Admit { slot } => {
+            Request::Admit { slot, tenant } => {
                 volumes.admit_at_once()?;
+                self.sharing.borrow_mut().assign(slot, tenant, true)?;
                 Reply::Usage(self.claim.cgroups.slot(slot).usage()?).into()
             }
-            Request::Assign { slot, tenant } => self.sharing.borrow_mut().assign(slot, tenant).map(done)?,
+            Request::Assign { slot, tenant, is_extra } => {
+                self.sharing.borrow_mut().assign(slot, tenant, is_extra).map(done)?
+            }
+            Request::MeasureMemory => Reply::Memory(self.sharing.borrow().memory()).into(),
             Request::FindEviction { slot } => Reply::Eviction(self.sharing.borrow().eviction(slot)).into(),
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
             Request::Connect { slot } => Answer::handing([slots::connect(slot)?]),
-            Request::Gauge { slot, disk } => {
-                Reply::Gauges(self.claim.cgroups.slot(slot).load()?, volumes.disk_use(&disk)?).into()
-            }
+            Request::Gauge { slot, disk } => Reply::Gauges(
+                self.claim.cgroups.slot(slot).load()?,
+                volumes.quota_use(&Writable::Disk(disk))?,
+            )
+            .into(),
             Request::CountMemoryKills { slot } => {
                 Reply::Count(self.claim.cgroups.slot(slot).memory_kills()?).into()
             }

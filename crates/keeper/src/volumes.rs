@@ -19,7 +19,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use forkyard_linux::btrfs;
-use forkyard_protocol::keeper::{DiskUse, FailureKind, Filter, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
+use forkyard_protocol::keeper::{FailureKind, Filter, VOLUMES_PER_PAGE, VolumeId, VolumeKind};
 use forkyard_protocol::storage::PoolKind;
 use rustix::fs::Access;
 use rustix::io::Errno;
@@ -39,8 +39,10 @@ const SUBVOLUME: &CStr = c"volume";
 /// Beside a drive, while it is flushed.
 const SCRATCH: &CStr = c"scratch";
 
-const DISKS: Layout = Layout { file: "pool", mount_point: "mounts/pool", headroom: 2 * GIB };
-const IMAGES: Layout = Layout { file: "image-pool", mount_point: "mounts/image-pool", headroom: GIB / 2 };
+const DISKS: Layout =
+    Layout { file: PoolKind::Disks.file_name(), mount_point: "mounts/pool", headroom: 2 * GIB };
+const IMAGES: Layout =
+    Layout { file: PoolKind::Images.file_name(), mount_point: "mounts/image-pool", headroom: GIB / 2 };
 
 /// The free space that both pools start with.
 pub const INITIAL_BYTES: u64 = DISKS.initial_bytes() + IMAGES.initial_bytes();
@@ -131,10 +133,6 @@ impl Volumes {
     /// The same for a session that has ended, which must be saved even if the pool is full.
     pub fn last_snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
         self.disks.insist(|| self.snapshot(disk, snapshot))
-    }
-
-    pub fn disk_use(&self, disk: &VolumeId) -> Result<DiskUse> {
-        self.disks.quota_use(&open(VolumeKind::Disk, disk)?)
     }
 
     /// Makes a volume that has been admitted, empty or as a copy of `source`. After a failure nothing of it is left.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::Slot;
 use crate::engine::Kernel;
 use crate::inspect::View;
-use crate::sharing::{Eviction, Tenant};
+use crate::sharing::{Eviction, HostMemory, Tenant};
 use crate::storage::{AccountRequest, Mount, PoolKind, PoolRoom, PoolSpace, Stamp};
 
 /// The most requests that are served at once. [Urgent](Request::is_urgent) ones are counted apart.
@@ -67,11 +67,14 @@ pub enum Request {
     /// Makes a disk, starts a sandbox on it, and answers [`Reply::Done`] with a stream connected to its agent.
     /// After a failure the slot is empty again, and the disk is the caller's to delete.
     Launch(Launch),
-    /// For a sandbox that was launched in advance: answers [`Reply::Usage`], or fails if a launch might find no room.
-    Admit { slot: Slot },
-    /// Counts a running slot as the tenant's. Fails with [`FailureKind::NoRoom`] if the tenant has had its
-    /// share, unless the slot ran before this keeper.
-    Assign { slot: Slot, tenant: Tenant },
+    /// Gives the tenant a sandbox that was launched in advance, and answers [`Reply::Usage`].
+    /// Fails if a launch, or the assignment after it, might find no room.
+    Admit { slot: Slot, tenant: Tenant },
+    /// Counts a running slot as the tenant's. If it `is_extra`, this fails with [`FailureKind::NoRoom`]
+    /// once the tenant has had its share.
+    Assign { slot: Slot, tenant: Tenant, is_extra: bool },
+    /// Answers [`Reply::Memory`].
+    MeasureMemory,
     /// Answers [`Reply::Eviction`]: why the keeper ended the slot's sandbox, if it did.
     FindEviction { slot: Slot },
     /// Starts a tool sandbox, and answers [`Reply::Done`] with the stream that is its input and output.
@@ -103,7 +106,7 @@ impl Request {
             | Self::ShrinkPool { .. }
             | Self::Measure { .. }
             | Self::Accounts(
-                AccountRequest::Assign { with_sources: true, .. } | AccountRequest::MeasureDisk { .. },
+                AccountRequest::Assign { with_sources: true, .. } | AccountRequest::MeasureVolume { .. },
             )
             | Self::Release => Duration::from_secs(15 * 60),
             _ => Duration::from_secs(3 * 60),
@@ -212,6 +215,8 @@ pub enum Reply {
     Usage(Usage),
     Eviction(Option<Eviction>),
     Gauges(Load, DiskUse),
+    Quota(DiskUse),
+    Memory(HostMemory),
     Space(PoolSpace),
     /// Absent in a pool that has never had one.
     Stamp(Option<Stamp>),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Stands for a project. The keeper only compares these, and forgets them when it ends.
+/// Stands for a project. The low 48 bits name its account in the disks' pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Tenant(pub u64);
 
@@ -42,4 +42,12 @@ impl fmt::Display for Resource {
             Self::Terminals => "terminals",
         })
     }
+}
+
+/// How the host's memory stands, or that of the tightest cgroup above the keeper.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HostMemory {
+    pub total_bytes: u64,
+    /// Without what is kept for the server, the keeper and the host.
+    pub free_bytes: u64,
 }

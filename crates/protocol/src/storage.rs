@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::keeper::{VolumeId, VolumeKind};
+use crate::sharing::Tenant;
 
 /// The longest list in an [`AccountRequest`].
 pub const MAX_PER_ACCOUNT_REQUEST: usize = 256;
@@ -96,6 +97,23 @@ pub enum PoolKind {
     Images,
 }
 
+impl PoolKind {
+    pub const ALL: [Self; 2] = [Self::Disks, Self::Images];
+
+    /// Its name in the keeper's directory.
+    pub const fn file_name(self) -> &'static str {
+        match self {
+            Self::Disks => "pool",
+            Self::Images => "image-pool",
+        }
+    }
+
+    /// Its path in the data directory.
+    pub fn path(self) -> String {
+        format!("keeper/{}", self.file_name())
+    }
+}
+
 /// What the records and both pools each hold a copy of, to show that they belong together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
@@ -103,7 +121,7 @@ pub struct Stamp {
     pub identity: u64,
     /// Goes up at each start of a single server.
     pub generation: u64,
-    /// Tells apart the equal generations of a directory and its copy.
+    /// Tells apart the equal generations of a directory and its copy. On a node, a database and its restored self.
     pub nonce: u64,
 }
 
@@ -115,28 +133,42 @@ pub struct PoolSpace {
     pub free: u64,
 }
 
-/// One project's part of the disks' pool. Only the low 48 bits count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AccountId(pub u64);
-
 /// How the server divides the disks' pool. Data is charged to the account of the volume that wrote it, for as
 /// long as any volume holds it. Listed volumes that do not exist are skipped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AccountRequest {
     /// Puts volumes in an account, and `with_sources` also those that wrote their data. Can be repeated.
-    Assign { account: AccountId, volumes: Vec<(VolumeKind, VolumeId)>, with_sources: bool },
+    Assign { account: Tenant, volumes: Vec<(VolumeKind, VolumeId)>, with_sources: bool },
     /// Answers [`Reply::Accounts`](crate::keeper::Reply::Accounts).
-    Read { accounts: Vec<AccountId> },
+    Read { accounts: Vec<Tenant> },
     /// Answers the same, with what is charged to each of these volumes itself.
     ReadCharges { volumes: Vec<(VolumeKind, VolumeId)> },
     /// Sets the bytes that may be charged to each account. A write beyond them fails with `EDQUOT`.
-    Limit { limits: Vec<(AccountId, u64)> },
-    /// Answers [`Reply::Size`](crate::keeper::Reply::Size): what a disk that is in use holds, whoever wrote it.
-    MeasureDisk { disk: VolumeId },
-    /// Sets a disk's quota anew, with up to `excused` of the bytes that are charged to it by now on top.
-    LimitDisk { disk: VolumeId, quota: u64, excused: u64 },
+    Limit { limits: Vec<(Tenant, u64)> },
+    /// Answers [`Reply::Size`](crate::keeper::Reply::Size): what a volume that is in use holds, whoever wrote it.
+    MeasureVolume { volume: Writable },
+    /// Answers [`Reply::Quota`](crate::keeper::Reply::Quota).
+    ReadQuota { volume: Writable },
+    /// Sets a volume's quota anew, with up to `excused` of the bytes that are charged to it by now on top.
+    LimitVolume { volume: Writable, quota: u64, excused: u64 },
     /// Has the kernel free and credit what has been deleted now, rather than within a minute or so.
     Reclaim,
+}
+
+/// A volume that a guest can write to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Writable {
+    Disk(VolumeId),
+    Drive(VolumeId),
+}
+
+impl Writable {
+    pub fn parts(&self) -> (VolumeKind, &VolumeId) {
+        match self {
+            Self::Disk(id) => (VolumeKind::Disk, id),
+            Self::Drive(id) => (VolumeKind::Drive, id),
+        }
+    }
 }
 
 /// What the disks' pool has for guests, in bytes.

@@ -27,8 +27,7 @@ pub struct Leap {
 }
 
 impl Record for ClockRecord {
-    /// The table of the records that a server has just one of.
-    const TABLE: &'static str = "signing_keys";
+    const TABLE: &'static str = "clock";
     type Id = str;
 
     fn id(&self) -> &str {

@@ -54,6 +54,13 @@ impl Database {
         }
     }
 
+    /// Makes all that has been read so far outlast a power cut. In PostgreSQL it does already.
+    pub async fn sync(&self) {
+        if let Self::Sqlite(database) = self {
+            database.sync().await;
+        }
+    }
+
     pub fn cluster(&self) -> Result<&postgres::Database, Error> {
         match self {
             Self::Sqlite(_) => Err(Error::Open(Fault::NoCluster)),

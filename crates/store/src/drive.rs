@@ -39,9 +39,9 @@ pub struct DriveRecord {
 pub struct Account {
     /// At least the bytes that it holds and that another volume wrote.
     pub inherited_bytes: u64,
-    /// Another drive may hold data that this one wrote.
+    /// Another volume may hold data that this one wrote.
     pub lent: bool,
-    /// It may have cloned files from another drive since `inherited_bytes` was set.
+    /// In formats 1 and 2: it may have cloned files from another drive since `inherited_bytes` was set.
     pub borrowed: bool,
 }
 

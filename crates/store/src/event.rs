@@ -1,6 +1,7 @@
 //! Events, which are numbered inside the commit that they are part of.
 //!
 //! A project's commits with events go one at a time, so whoever has seen one can see all the earlier ones.
+//! No id is given out until it is on the disk, since after a power cut another event would get it.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -92,7 +93,9 @@ impl Store {
 
     /// The id of the project's last event, or 0.
     pub async fn event_head(&self, project: &ProjectId) -> Result<u64, Error> {
-        self.event_id(format!("SELECT {HEAD}"), vec![Value::text(project)]).await
+        let head = self.event_id(format!("SELECT {HEAD}"), vec![Value::text(project)]).await?;
+        self.database.sync().await;
+        Ok(head)
     }
 
     /// The id of the last event that is no longer kept, or 0.
@@ -131,7 +134,11 @@ impl Store {
         sql += &format!(" ORDER BY id {direction} LIMIT {}", parameter(Value::number(count)));
 
         let event = |row: Row| Ok(Event { id: row.number(0)?, ..row.record(1)? });
-        self.database.list(TABLE, Statement { sql, values }, event).await
+        let events = self.database.list(TABLE, Statement { sql, values }, event).await?;
+        if !events.is_empty() {
+            self.database.sync().await;
+        }
+        Ok(events)
     }
 
     /// Removes the project's events from before `time`, with their deliveries.

@@ -29,6 +29,9 @@ pub struct SnapshotRecord {
     /// It would have been deleted with its sandbox, had another not needed it.
     pub orphaned: bool,
     pub deleted: bool,
+    /// It was deleted because its only copy went with a node.
+    #[serde(default)]
+    pub lost: bool,
     pub created_at: u64,
     pub updated_at: u64,
     pub last_used_at: u64,

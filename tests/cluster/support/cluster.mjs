@@ -16,11 +16,11 @@ import { API_PORT, Node } from "./node.mjs";
 
 const NODES = 3;
 
-/** A cluster with no image and no node running yet, that lasts for the file. Call it once, at the top. */
-export async function openCluster(settings) {
+/** A cluster with no image and no node running yet, that lasts for the file or for one test. Only one can be open. */
+export async function openCluster(settings, scope = test) {
   const cluster = new Cluster(fs.mkdtempSync(join(E2E_ROOT, "cluster-")), settings);
-  test.afterEach((context) => cluster.reportLog(context));
-  test.after(async () => {
+  scope.afterEach((context) => cluster.reportLog(context));
+  scope.after(async () => {
     await cluster.dispose();
     fs.rmSync(cluster.home, { recursive: true });
   });

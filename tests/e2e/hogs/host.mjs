@@ -14,9 +14,9 @@ import { apiOf, times } from "../support/api.mjs";
 import { limitsOf } from "../support/host.mjs";
 import { until } from "../support/poll.mjs";
 import { succeed } from "../support/programs.mjs";
+import { begin, outputOf, start } from "./scripts.mjs";
 
 const CGROUPS = "/sys/fs/cgroup";
-const HOUR = 3_600_000;
 
 /** A test's `skip` option. On version 2 a group that holds the tests can have no limited children. */
 export const NEEDS_CGROUP_V1 =
@@ -93,29 +93,9 @@ async function pretendTerminals(server, count) {
   await succeed([...server.prefix, "mount", "--bind", file, "/proc/sys/kernel/pty/max"]);
 }
 
-export async function start(holder, json) {
-  const { sandbox, session } = await apiOf(holder).create({ timeout: HOUR, ...json }, "v3");
-  return { name: sandbox.name, session: session.id };
-}
-
-/** Starts a bash script, and gives its command's id. */
-export async function begin(holder, { session }, script) {
-  return (await apiOf(holder).run(session, { command: "bash", args: ["-c", script] })).command.id;
-}
-
-/** Runs a bash script to its end, and gives what it printed. */
-export async function outputOf(holder, sandbox, script) {
-  const path = `/v2/sandboxes/sessions/${sandbox.session}/cmd/${await begin(holder, sandbox, script)}/logs`;
-  const lines = (await holder.request("GET", path)).text.split("\n").filter(Boolean);
-  return lines
-    .map((line) => JSON.parse(line).data)
-    .join("")
-    .trim();
-}
-
 async function inEach(holder, count, script) {
   const sandboxes = await times(count, () => start(holder));
-  await Promise.all(sandboxes.map((sandbox) => begin(holder, sandbox, script)));
+  await Promise.all(sandboxes.map((sandbox) => begin(holder, sandbox.session, script)));
   return sandboxes;
 }
 
@@ -148,9 +128,13 @@ export async function fillSharedMemory(holder, count = 1, size = "2G") {
 /** Keeps 16 direct writes under way, over the same 64 MiB. `prepare` is given the sandbox first. */
 export async function floodDisk(holder, prepare = () => {}) {
   const sandbox = await start(holder, { persistent: false });
-  await apiOf(holder).write(sandbox.session, "/dd", fs.readFileSync("/usr/bin/dd"), 0o755);
+  await apiOf(holder).write(sandbox.session, "/tmp/dd", fs.readFileSync("/usr/bin/dd"), 0o755);
   await prepare(sandbox);
-  const write = "/dd if=/dev/zero of=/flood-$n bs=1M count=4 oflag=direct conv=notrunc status=none";
-  await begin(holder, sandbox, `for n in {1..16}; do until [ -e /enough ]; do ${write}; done & done; wait`);
+  const write = "/tmp/dd if=/dev/zero of=/tmp/flood-$n bs=1M count=4 oflag=direct conv=notrunc status=none";
+  await begin(
+    holder,
+    sandbox.session,
+    `for n in {1..16}; do until [ -e /tmp/enough ]; do ${write}; done & done; wait`,
+  );
   return [sandbox];
 }

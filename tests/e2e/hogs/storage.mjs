@@ -2,39 +2,18 @@
 // Those that go on until they are refused give that refusal.
 
 import assert from "node:assert/strict";
+import { join } from "node:path";
 
 import { apiOf } from "../support/api.mjs";
-import { OURS } from "../support/teams.mjs";
+import { succeed } from "../support/programs.mjs";
+import { finish, run } from "./scripts.mjs";
 
-const HOUR = 3_600_000;
 const LARGE_ARGUMENTS = ["-c", ":", ...Array(8).fill("x".repeat(120_000))];
 
 /** Takes space without writing it, which is as fast as a writer can be, and then writes what is left. */
 const FILL = `
   for size in 256M 16M 1M; do while fallocate --length $size /large-$SRANDOM; do :; done; done 2>/dev/null
   cat /dev/zero >/rest-$SRANDOM`;
-
-/** Gives `{name, session}`, the latter an id. */
-export async function start(holder, json) {
-  const { sandbox, session } = await apiOf(holder).create({ timeout: HOUR, ...json }, "v3");
-  return { name: sandbox.name, session: session.id };
-}
-
-/** Runs a bash script to its end, and gives its record. */
-export async function finish(holder, session, script) {
-  const { command } = await apiOf(holder).run(session, { command: "bash", args: ["-c", script] });
-  const path = `/v2/sandboxes/sessions/${session}/cmd/${command.id}`;
-  await holder.call("GET", path, { query: { wait: true } });
-  return (await apiOf(holder).command(session, command.id)).command;
-}
-
-/** The same, and gives `{exitCode, output}`. */
-export async function run(holder, session, script) {
-  const { id, exitCode } = await finish(holder, session, script);
-  const { text } = await holder.request("GET", `${OURS}/sessions/${session}/commands/${id}/logs`);
-  const lines = text.split("\n").filter(Boolean);
-  return { exitCode, output: lines.map((line) => JSON.parse(line).data).join("") };
-}
 
 async function untilRefused(attempt) {
   for (;;) {
@@ -83,4 +62,18 @@ export function floodRecords(holder, session) {
 /** Makes requests that leave nothing but their audit entries. */
 export function floodAudit(holder, session) {
   return untilRefused(() => apiOf(holder).attempt.extend(session, 1000));
+}
+
+/** Gives a session so many more commands, in far less time than running them would take. */
+export async function plantCommands(server, holder, session, count) {
+  const { id } = await finish(holder, session, ":");
+  const copies = `WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ${count})
+    INSERT INTO commands (id, session, started_at, ended, record)
+    SELECT id || n, session, started_at, ended, json_set(record, '$.id', id || n) FROM commands, numbers WHERE id = '${id}';
+    SELECT changes()`;
+  const database = join(server.dataDir, "server", "records.db");
+  assert.equal(
+    await succeed([...server.prefix, "sqlite3", "-cmd", ".timeout 60000", database, copies]),
+    `${count}\n`,
+  );
 }

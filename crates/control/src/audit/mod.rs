@@ -1,7 +1,7 @@
 //! The audit log.
 //!
-//! No request waits for it. A request fills in its [`Trail`] in memory, and one task writes the finished
-//! ones in small batches. A clean stop writes the rest, with the requests that are still under way.
+//! A request fills in its [`Trail`] in memory. Before it is answered it writes the finished entries, its own among
+//! them, in small batches. One task writes those that nobody waits for. A clean stop writes the rest, with the requests that are still under way.
 
 mod queue;
 mod trail;
@@ -60,6 +60,8 @@ impl Control {
         query: AuditQuery,
     ) -> impl Stream<Item = Result<Vec<AuditEntry>>> + use<> {
         let query = AuditQuery { until: query.until.or(Some(clock::now() + 1)), ..query };
+        // So that the export's own entry comes after that time.
+        tokio::time::sleep(Duration::from_millis(1)).await;
         log_failure(self.write_audit().await);
         let (role, search) = (actor.role, Arc::new((self, home, query)));
         stream::try_unfold(Some(None), move |next: Option<Option<String>>| {
@@ -87,24 +89,32 @@ impl Control {
     /// The last thing that a server does. It writes even into the room that a full disk leaves for stops.
     pub async fn close_audit(&self) -> Result<()> {
         lock(&self.audit.queue).close(stamp, Instant::now());
-        self.write_waiting(Durability::Disk).await
+        self.write_waiting(u64::MAX, Durability::Disk).await
     }
 
     async fn write_audit(self: &Arc<Self>) -> Result<()> {
+        self.write_audit_up_to(u64::MAX).await
+    }
+
+    async fn write_audit_up_to(self: &Arc<Self>, place: u64) -> Result<()> {
         if lock(&self.audit.queue).settle(stamp, Instant::now()) == 0 {
             return Ok(());
         }
         self.to_the_end(|control| async move {
             // On a full disk entries wait in memory, and leave the database's spare room to stops and deletions.
             control.admit().await.during("write the audit log")?;
-            control.write_waiting(Durability::Process).await
+            control.write_waiting(place, Durability::Process).await
         })
         .await
     }
 
-    /// Only the last batch needs `durability`, which covers those before it.
-    async fn write_waiting(&self, durability: Durability) -> Result<()> {
+    /// Writes all that wait, unless an earlier turn has written the one at `place`. Only the last batch needs
+    /// `durability`, which covers those before it.
+    async fn write_waiting(&self, place: u64, durability: Durability) -> Result<()> {
         let _writing = self.audit.writing.lock().await;
+        if lock(&self.audit.queue).is_written(place) {
+            return Ok(());
+        }
         let mut left = lock(&self.audit.queue).settle(stamp, Instant::now());
         while left > 0 {
             let count = left.min(WRITTEN_AT_ONCE);

@@ -32,6 +32,7 @@ pub struct Queue {
     last_draft: u64,
     closed: bool,
     waiting: VecDeque<AuditEntry>,
+    written: u64,
     window_ends: Option<Instant>,
     /// In this window, by project. Strangers have none.
     refusals: HashMap<Option<ProjectId>, u32>,
@@ -54,12 +55,16 @@ impl Queue {
         self.drafts.get_mut(&number)
     }
 
-    pub fn finish(&mut self, number: u64, stamp: impl Fn(AuditEntry) -> AuditEntry, now: Instant) {
-        let Some(Draft { entry, routine, authenticated, is_rationed }) = self.drafts.remove(&number) else {
-            return;
-        };
+    /// If the request gets an entry, gives its place among all that ever waited.
+    pub fn finish(
+        &mut self,
+        number: u64,
+        stamp: impl Fn(AuditEntry) -> AuditEntry,
+        now: Instant,
+    ) -> Option<u64> {
+        let Draft { entry, routine, authenticated, is_rationed } = self.drafts.remove(&number)?;
         if routine && entry.outcome != AuditOutcome::Denied {
-            return;
+            return None;
         }
         let project = entry.actor.as_ref().filter(|_| authenticated).map(|actor| actor.project_id.clone());
         let refused = matches!(entry.outcome, AuditOutcome::Denied | AuditOutcome::Failed);
@@ -71,7 +76,9 @@ impl Queue {
             self.overflowed += 1;
         } else {
             self.waiting.push_back(stamp(entry));
+            return Some(self.written + self.waiting.len() as u64);
         }
+        None
     }
 
     /// Finishes the requests under way as they stand, and begins no more.
@@ -105,6 +112,11 @@ impl Queue {
 
     pub fn written(&mut self, count: usize) {
         self.waiting.drain(..count);
+        self.written += count as u64;
+    }
+
+    pub fn is_written(&self, place: u64) -> bool {
+        place <= self.written
     }
 
     fn admits(&mut self, project: Option<ProjectId>, most: u32, now: Instant) -> bool {

@@ -137,8 +137,16 @@ impl Trail {
     }
 }
 
-impl Drop for OpenTrail {
-    fn drop(&mut self) {
+impl OpenTrail {
+    /// Returns once the entry would outlast a crash, unless the database cannot take it now.
+    pub async fn close(self) {
+        if let Some(place) = self.finish() {
+            // The entry then waits in memory, and the task that retries logs the cause.
+            let _ = self.0.control.write_audit_up_to(place).await;
+        }
+    }
+
+    fn finish(&self) -> Option<u64> {
         let Self(trail) = self;
         // Asked now, because the sandbox may be gone by the time that the entry is written.
         if let Some((project, session)) = trail.edit(|draft| super::lone_session(&draft.entry)).flatten()
@@ -146,6 +154,12 @@ impl Drop for OpenTrail {
         {
             trail.concerning("sandbox", &live.sandbox_name);
         }
-        lock(&trail.control.audit.queue).finish(trail.number, stamp, Instant::now());
+        lock(&trail.control.audit.queue).finish(trail.number, stamp, Instant::now())
+    }
+}
+
+impl Drop for OpenTrail {
+    fn drop(&mut self) {
+        self.finish();
     }
 }

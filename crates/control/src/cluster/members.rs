@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use forkyard_protocol::sharing::HostMemory;
 use forkyard_store::NodeRecord;
 use forkyard_wire::{Node, NodeId, NodeList, NodeState};
 use tokio_util::sync::CancellationToken;
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::Cluster;
 use super::placement::FULL;
 use crate::Control;
-use crate::error::{During, Result, log_failure};
+use crate::error::{Result, log_failure};
 use crate::locks::lock;
 
 const REFRESH_AFTER: Duration = Duration::from_millis(500);
@@ -26,7 +27,8 @@ pub(super) struct Members {
     known: Mutex<HashMap<NodeId, Member>>,
     /// Keeps an older list from replacing a newer one.
     refreshing: tokio::sync::Mutex<()>,
-    is_own_disk_short: AtomicBool,
+    /// By this node's memory and disk, as last measured.
+    own_host_load: AtomicU32,
 }
 
 #[derive(Debug)]
@@ -113,8 +115,13 @@ impl Control {
             }
         }
         self.refresh_members(cluster).await?;
-        cluster.members.is_own_disk_short.store(self.disk_shortage().await? > 0, Ordering::Relaxed);
-        self.own_record(cluster).map(drop)
+        let HostMemory { total_bytes, free_bytes } = self.keeper.measure_memory().await?;
+        let by_memory = (100 - free_bytes * 100 / total_bytes) * 100 / FULL_MEMORY;
+        let by_disk = if self.disk_shortage().await? > 0 { FULL } else { 0 };
+        let load = by_disk.max(by_memory.try_into().unwrap_or(u32::MAX));
+        cluster.members.own_host_load.store(load, Ordering::Relaxed);
+        self.own_record(cluster);
+        Ok(())
     }
 
     async fn refresh_members(&self, cluster: &Cluster) -> Result<()> {
@@ -134,27 +141,10 @@ impl Control {
     }
 
     /// This node's record, with its load as of now.
-    pub(crate) fn own_record(&self, cluster: &Cluster) -> Result<NodeRecord> {
+    pub(crate) fn own_record(&self, cluster: &Cluster) -> NodeRecord {
         let running = u32::try_from(lock(&self.live).len()).unwrap_or(u32::MAX);
-        let by_memory = u32::try_from(memory_in_use()? * 100 / FULL_MEMORY).unwrap_or(u32::MAX);
-        let by_disk = if cluster.members.is_own_disk_short.load(Ordering::Relaxed) { FULL } else { 0 };
-        cluster
-            .lease
-            .note_load(running, (running * 100 / cluster.config.capacity).max(by_memory).max(by_disk));
-        Ok(cluster.lease.record())
+        let by_host = cluster.members.own_host_load.load(Ordering::Relaxed);
+        cluster.lease.note_load(running, (running * 100 / cluster.config.capacity).max(by_host));
+        cluster.lease.record()
     }
-}
-
-/// In percent.
-fn memory_in_use() -> Result<u64> {
-    let text = std::fs::read_to_string("/proc/meminfo").during("measure the host's memory")?;
-    let field = |name| {
-        text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
-    };
-    let share =
-        field("MemAvailable:").zip(field("MemTotal:")).and_then(|(free, all)| (free * 100).checked_div(all));
-    share
-        .map(|free| 100_u64.saturating_sub(free))
-        .ok_or("its figures are missing")
-        .during("measure the host's memory")
 }

@@ -31,9 +31,9 @@ pub use self::members::Peer;
 pub use self::relocate::Moved;
 use crate::Control;
 use crate::error::{Error, Result};
-use crate::integrity::{Opening, Unknown};
+use crate::integrity::{Mode, Opening, Unknown};
 use crate::keeper::Keeper;
-use crate::layers::{Bucket, Layers};
+use crate::layers::{Bucket, Layers, Owner};
 
 /// How long a node that may have sandboxes to take up waits for the bucket. It looks again once it runs.
 const BUCKET_TIMEOUT: Duration = Duration::from_secs(3);
@@ -90,13 +90,19 @@ impl Cluster {
         }
         let store = Store::connect(database).await?;
         let sealer = store.cluster_sealer(&key.sealer()).await?;
-        let unknown = opening.node(&sealer, &keeper).await?;
+        let mut unknown = opening.node(&sealer, &keeper).await?;
         // Before the lease, so that a node which is given a copy of its database keeps its id and its disks.
         let adopt = config.adopt_bucket.as_deref();
-        if is_new || adopt.is_some() || store.is_copy().await? {
-            bucket.owner(&store, adopt).await?.require_ours()?;
-        } else if let Ok(Ok(owner)) = timeout(BUCKET_TIMEOUT, bucket.owner(&store, None)).await {
-            owner.require_ours()?;
+        let owner = if is_new || store.is_copy().await? {
+            Some(bucket.owner(&store, adopt).await?)
+        } else {
+            timeout(BUCKET_TIMEOUT, bucket.owner(&store, adopt)).await.ok().and_then(Result::ok)
+        };
+        // With no answer from the bucket, the database may be an older state of itself.
+        let is_latest = owner.map(Owner::require_ours).transpose()?.is_some()
+            && !Opening::is_restored(&store, &keeper).await?;
+        if opening.mode == Mode::Check && !is_latest {
+            unknown = Unknown::SetAside;
         }
         let lease = Lease::take(&store, &config, directory, keeper).await?;
         let (node, layers) = (lease.record().id, Layers::new(bucket));

@@ -24,7 +24,7 @@ impl Control {
     /// Sends the request on, unless this node is the one to start its sandboxes from `snapshot`.
     pub async fn place(&self, project: &Project, snapshot: Option<&SnapshotId>) -> Result<()> {
         let Some(cluster) = &self.cluster else { return Ok(()) };
-        let own = self.own_record(cluster)?;
+        let own = self.own_record(cluster);
         if project.is_placed && own.state == NodeState::Ready {
             return Ok(());
         }

@@ -10,38 +10,60 @@ use forkyard_store::{
 };
 use forkyard_wire::{DriveId, MountMode};
 
-use super::limit;
+use super::{ReservedDrives, limit};
 use crate::error::Result;
 use crate::keeper::volume;
 use crate::{Control, clock};
 
 impl Control {
+    /// Keeps a running sandbox's drives for its next session, or refuses if it could not mount them.
+    pub(crate) async fn reserve_drives(&self, sandbox: &SandboxRecord) -> Result<ReservedDrives> {
+        let names = sandbox.mounts.values().map(|mount| mount.drive.as_str()).collect();
+        let reserved = self.drive_locks.reserve(&sandbox.project, names).await;
+        for (path, mount) in &sandbox.mounts {
+            let drive = self.mountable_drive(&sandbox.project, &sandbox.settings, path, mount).await?;
+            let is_own =
+                self.writer_of(&drive).await?.is_some_and(|it| it.session == sandbox.current_session);
+            if mount.mode == MountMode::ReadWrite && !is_own {
+                self.check_unattached(&drive).await?;
+            }
+        }
+        Ok(reserved)
+    }
+
     /// Adds the sandbox's drives to a session that is about to be launched. Even after a failure, the
     /// session lists what there is to release.
     pub(crate) async fn attach_drives(
         self: &Arc<Self>,
         sandbox: &SandboxRecord,
         session: &mut SessionRecord,
+        reserved: Option<&ReservedDrives>,
     ) -> Result<()> {
         // In one order, so that of two sessions that want the same drives, one gets them all.
         let mut mounts: Vec<_> = sandbox.mounts.iter().collect();
         mounts.sort_by_key(|(_, mount)| &mount.drive);
-        let has_neighbours = mounts.len() > 1;
         for (path, mount) in mounts {
             let find = || self.mountable_drive(&sandbox.project, &sandbox.settings, path, mount);
             let is_writable = mount.mode == MountMode::ReadWrite;
             if !is_writable {
                 self.catch_up(&find().await?).await?;
             }
-            let _lock = self.lock_drive(&sandbox.project, &mount.drive).await;
+            let _unreserved = match reserved {
+                None if is_writable => {
+                    Some(self.drive_locks.unreserved(&sandbox.project, &mount.drive).await)
+                }
+                _ => None,
+            };
+            let _lock = self.drive_locks.change(&sandbox.project, &mount.drive).await;
             let mut drive = find().await?;
             if is_writable {
                 self.check_unattached(&drive).await?;
             }
+            let before = (drive.initialized, drive.account);
             let own = match (&self.cluster, is_writable) {
                 (Some(_), _) => self.check_out(&drive).await?,
                 (None, true) => self.audit(&mut drive).await.map(|()| drive.volume.clone())?,
-                (None, false) => self.freeze(&mut drive, has_neighbours).await?,
+                (None, false) => self.freeze(&mut drive).await?,
             };
             let mount =
                 Mount { drive: own, path: path.clone(), quota: is_writable.then(|| limit::quota(&drive)) };
@@ -49,7 +71,10 @@ impl Control {
             let writer = writer(session, &attachment);
             session.drives.push(attachment);
             if is_writable {
-                self.record_writer(drive, &writer, has_neighbours).await?;
+                (drive.initialized, drive.updated_at) = (true, clock::unique());
+                let matters = before != (drive.initialized, drive.account);
+                let durability = if matters { Durability::Disk } else { Durability::Process };
+                self.store.commit(Batch::new().put(&drive).put(&writer), durability).await?;
             }
         }
         Ok(())
@@ -84,23 +109,8 @@ impl Control {
         Ok(volumes)
     }
 
-    async fn record_writer(
-        &self,
-        mut drive: DriveRecord,
-        writer: &WriterRecord,
-        has_neighbours: bool,
-    ) -> Result<()> {
-        let before = (drive.initialized, drive.account);
-        drive.account.lent |= has_neighbours;
-        drive.account.borrowed = has_neighbours;
-        (drive.initialized, drive.updated_at) = (true, clock::unique());
-        let matters = before != (drive.initialized, drive.account);
-        let durability = if matters { Durability::Disk } else { Durability::Process };
-        Ok(self.store.commit(Batch::new().put(&drive).put(writer), durability).await?)
-    }
-
-    async fn freeze(&self, drive: &mut DriveRecord, has_neighbours: bool) -> Result<VolumeId> {
-        if has_neighbours && !drive.account.lent {
+    async fn freeze(&self, drive: &mut DriveRecord) -> Result<VolumeId> {
+        if !drive.account.lent {
             drive.account.lent = true;
             self.store.put(drive).await?;
         }

@@ -4,8 +4,7 @@
 //! for a drive that shares nothing. A fork starts with no charge, so what it inherits comes off its
 //! quota. Once data is shared, deleting it credits nobody, so before such a drive gets a writer its
 //! files are added up. If they come to less, it moves to a new volume that inherits just that much.
-//!
-//! Two drives in one sandbox can share too, since `cp` and `mv` clone files from one to the other.
+//! While it has one, [`VolumeLimits`](crate::storage::VolumeLimits) does the correcting.
 
 use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{Account, Batch, DriveRecord};
@@ -23,8 +22,12 @@ const AUDIT_SHARE: u64 = 8;
 /// The pool and the sum count metadata differently, so they may differ by one part in this many.
 const TOLERANCE_SHARE: u64 = 64;
 
+pub fn size_limit(drive: &DriveRecord) -> u64 {
+    drive.max_bytes + METADATA_ALLOWANCE
+}
+
 pub fn quota(drive: &DriveRecord) -> u64 {
-    (drive.max_bytes + METADATA_ALLOWANCE).saturating_sub(drive.account.inherited_bytes)
+    size_limit(drive).saturating_sub(drive.account.inherited_bytes)
 }
 
 /// The account of a new fork, given what is charged to its source.
@@ -48,7 +51,9 @@ impl Control {
         if counted.saturating_sub(held) > drive.max_bytes / TOLERANCE_SHARE {
             return self.move_to_new_volume(drive, held).await;
         }
-        if drive.account.borrowed && held.saturating_sub(counted) > drive.max_bytes / TOLERANCE_SHARE {
+        if std::mem::take(&mut drive.account.borrowed)
+            && held.saturating_sub(counted) > drive.max_bytes / TOLERANCE_SHARE
+        {
             drive.account.inherited_bytes = held - charged;
         }
         Ok(())

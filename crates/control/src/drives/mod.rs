@@ -6,6 +6,7 @@
 
 mod attach;
 mod limit;
+mod locks;
 mod rules;
 mod versions;
 
@@ -18,10 +19,11 @@ use forkyard_wire::{
     ProjectId, check_name,
 };
 
+pub use self::limit::size_limit;
+pub use self::locks::{DriveLocks, ReservedDrives};
 use crate::error::{Result, log_failure, refuse};
 use crate::keeper::volume;
 use crate::lists::{page_request, show};
-use crate::locks::Exclusive;
 use crate::settings::DEFAULT_REGION;
 use crate::{Control, clock};
 
@@ -52,7 +54,7 @@ impl Control {
     ) -> Result<(Drive, bool)> {
         check_drive_name(&name)?;
         self.to_the_end(|control| async move {
-            let _lock = control.lock_drive(&project.id, &name).await;
+            let _lock = control.drive_locks.change(&project.id, &name).await;
             if let Some(drive) = control.store.drive_named(&project.id, &name).await? {
                 // The operator may have lowered the limit since.
                 request.check(control.largest_drive().max(drive.max_bytes))?;
@@ -93,8 +95,7 @@ impl Control {
         let source = self.drive_record(&project.id, source).await?;
         self.to_the_end(|control| async move {
             control.catch_up(&source).await?;
-            let names = [&source.name, &name].map(|name| (project.id.clone(), name.clone()));
-            let _locks = control.drive_locks.exclusive_all(names.into()).await;
+            let _locks = control.drive_locks.change_both(&project.id, [&source.name, &name]).await;
             let mut source = control.drive_record(&project.id, source.id.as_ref()).await?;
             if control.store.drive_named(&project.id, &name).await?.is_some() {
                 return refuse(Code::Conflict, format_args!("A drive named '{name}' already exists."));
@@ -130,7 +131,8 @@ impl Control {
     pub async fn delete_drive(self: &Arc<Self>, project: Project, name_or_id: &str) -> Result<Drive> {
         let drive = self.drive_record(&project.id, name_or_id).await?;
         self.to_the_end(|control| async move {
-            let _lock = control.lock_drive(&project.id, &drive.name).await;
+            let _unreserved = control.drive_locks.unreserved(&project.id, &drive.name).await;
+            let _lock = control.drive_locks.change(&project.id, &drive.name).await;
             let drive = control.drive_record(&project.id, drive.id.as_ref()).await?;
             control.check_unattached(&drive).await?;
             control
@@ -141,10 +143,6 @@ impl Control {
             control.show_drive(drive).await
         })
         .await
-    }
-
-    async fn lock_drive(&self, project: &ProjectId, name: &str) -> Exclusive {
-        self.drive_locks.exclusive((project.clone(), name.to_owned())).await
     }
 
     async fn drive_record(&self, project: &ProjectId, name_or_id: &str) -> Result<DriveRecord> {
@@ -162,7 +160,12 @@ impl Control {
         if let Some(writer) = &writer {
             self.flush(&writer.session).await?;
         }
-        self.keeper.create_drive(copy, Some(source.volume.clone()), writer.map(|writer| writer.slot)).await
+        let freeze = writer.as_ref().map(|writer| writer.slot);
+        let charged = self.keeper.create_drive(copy, Some(source.volume.clone()), freeze).await?;
+        if let Some(live) = writer.and_then(|writer| self.live(&writer.session)) {
+            log_failure(self.volume_limits.excuse_drive_copy(&live, &source.id).await);
+        }
+        Ok(charged)
     }
 
     /// Commits a drive whose volume has just been made, or else deletes the volume.

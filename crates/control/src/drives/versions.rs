@@ -11,7 +11,7 @@ use forkyard_wire::{Code, DriveId, SnapshotId};
 
 use crate::Control;
 use crate::cluster::Cluster;
-use crate::error::{Result, refuse};
+use crate::error::{Result, log_failure, refuse};
 use crate::keeper::volume;
 
 impl Control {
@@ -56,6 +56,9 @@ impl Control {
         if !self.keeper.take_version(writer.volume.clone(), volume(&version), freeze).await? {
             return Ok(());
         }
+        if let Some(live) = self.live(&writer.session).filter(|_| freeze.is_some()) {
+            log_failure(self.volume_limits.excuse_drive_copy(&live, &drive.id).await);
+        }
         let bytes = self.keeper.measure(VolumeKind::Version, volume(&version)).await?;
         let parent = match if_pinned(&self.store, drive.version.as_ref()).await? {
             Some(layer) => layer.parent().cloned(),
@@ -63,8 +66,8 @@ impl Control {
         };
         let layer = self.new_layer(&version, Content::Version { parent, max_bytes: drive.max_bytes }, bytes);
         let (drive, version) = (&drive, &version);
-        self.store_new(cluster, layer, |stored| async move {
-            let _lock = self.lock_drive(&drive.project, &drive.name).await;
+        self.store_new(cluster, Some(&drive.project), layer, |stored| async move {
+            let _lock = self.drive_locks.change(&drive.project, &drive.name).await;
             if self.writer_of(drive).await?.is_none_or(|now| now.session != writer.session) {
                 return refuse(Code::Conflict, "The session no longer has the drive.");
             }

@@ -9,12 +9,10 @@ mod record;
 mod transfer;
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Once, Weak};
 
 use forkyard_gateway::{Authority, Owner, ProjectRules, SandboxRules};
-use forkyard_protocol::sharing::Tenant;
 use forkyard_store::{AuthorityRecord, SessionRecord, Settings, Store};
 use forkyard_wire::policy::Policy;
 use forkyard_wire::{
@@ -29,7 +27,7 @@ use self::issuer::{Issuer, Subject};
 use self::transfer::TransferFile;
 use crate::Control;
 use crate::agent::Agent;
-use crate::error::{During, Error, Result, log_failure};
+use crate::error::{During, Result, log_failure};
 use crate::live::Live;
 use crate::locks::{ClusterLocks, Locks, lock};
 
@@ -42,17 +40,15 @@ pub struct Egress {
     /// Held while they are read from the records, or put in force here.
     project_locks: Locks<ProjectId>,
     issuer: Issuer,
-    /// Gives each project the number by which the keeper knows it.
-    tenants: RandomState,
     /// The task that saves the byte counts.
     saver: Once,
 }
 
 impl Egress {
     pub fn new(store: &Store) -> Self {
-        let (projects, project_locks, issuer, tenants) = Default::default();
+        let (projects, project_locks, issuer) = Default::default();
         let changing = ClusterLocks::new("rules", store);
-        Self { projects, changing, project_locks, issuer, tenants, saver: Once::new() }
+        Self { projects, changing, project_locks, issuer, saver: Once::new() }
     }
 }
 
@@ -112,18 +108,13 @@ impl Control {
         }
     }
 
-    /// Counts the session as its project's, opens its way out under its rules, and makes it known to calls.
+    /// Opens the session's way out under its rules, and makes it known to calls.
     pub(crate) async fn attach(
         self: &Arc<Self>,
         session: &SessionRecord,
         rules: SandboxRules,
         agent: Agent,
     ) -> Result<Arc<Live>> {
-        match self.keeper.assign(session.slot, Tenant(self.egress.tenants.hash_one(&session.project))).await {
-            // Only a new session is refused. A fault must not cost a running one its life.
-            Err(refusal @ Error::Refused(_)) => return Err(refusal),
-            assigned => log_failure(assigned),
-        };
         let authority = session.machine.authority.as_ref().map(|record| -> Result<_> {
             let key = self.sealer.unseal(&session.project, &record.key)?;
             Ok(Authority { certificate: record.certificate.clone(), key })

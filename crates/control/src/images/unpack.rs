@@ -78,7 +78,7 @@ impl Control {
         if let Some(cluster) = &self.cluster {
             let record =
                 async |stored: Batch| Ok(self.store.commit(stored.put(&image), Durability::Disk).await?);
-            self.store_new(cluster, self.image_layer(&image.id).await?, record).await?;
+            self.store_new(cluster, None, self.image_layer(&image.id).await?, record).await?;
         }
         Ok(image)
     }

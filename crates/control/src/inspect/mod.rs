@@ -21,6 +21,7 @@ use forkyard_store::Project;
 use forkyard_wire::{ApiError, Diff, DiffQuery, Listing, check_name};
 use futures_util::stream::BoxStream;
 
+pub use self::output::Bounds;
 use self::output::Output;
 use crate::Control;
 use crate::error::Result;

@@ -30,6 +30,13 @@ pub enum Frame {
     End(Ending),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    pub max_bytes: u64,
+    /// How long the answer's reader may take nothing.
+    pub reader_timeout: Duration,
+}
+
 /// A tool's answer. Dropping it ends the tool.
 pub struct Output(pub(super) mpsc::Receiver<Result<Frame>>);
 
@@ -62,7 +69,8 @@ impl Control {
         question: &impl Serialize,
         volumes: impl Send + 'static,
     ) -> Output {
-        self.start_tool_within(self.max_download_bytes(), tool, question, volumes)
+        let bounds = Bounds { max_bytes: self.max_download_bytes(), reader_timeout: PATIENCE };
+        self.start_tool_within(bounds, tool, question, volumes)
     }
 
     /// Starts a tool in a task of its own, which drops `volumes` once the tool has gone.
@@ -70,7 +78,7 @@ impl Control {
     /// The server does not wait for the task as it ends: the next one halts any slot that is left.
     pub(crate) fn start_tool_within(
         self: &Arc<Self>,
-        max_bytes: u64,
+        bounds: Bounds,
         tool: Tool,
         question: &impl Serialize,
         volumes: impl Send + 'static,
@@ -82,8 +90,8 @@ impl Control {
                 Ok(slot) => slot,
                 Err(error) => return drop(sender.try_send(Err(error))),
             };
-            if let Err(error) = control.relay(slot, tool, &question, max_bytes, &sender).await {
-                let _ = sender.send_timeout(Err(error), PATIENCE).await;
+            if let Err(error) = control.relay(slot, tool, &question, bounds, &sender).await {
+                let _ = sender.send_timeout(Err(error), bounds.reader_timeout).await;
             }
             drop(sender);
             if log_failure(control.keeper.halt(slot).await).is_some() {
@@ -99,7 +107,7 @@ impl Control {
         slot: Slot,
         tool: Tool,
         question: &[u8],
-        max_bytes: u64,
+        Bounds { max_bytes, reader_timeout }: Bounds,
         sender: &mpsc::Sender<Result<Frame>>,
     ) -> Result<()> {
         let mut socket = self.keeper.run_tool(slot, tool).await?;
@@ -118,7 +126,7 @@ impl Control {
                     format_args!("The files come to over {max_bytes} bytes."),
                 );
             }
-            if sender.send_timeout(Ok(frame), PATIENCE).await.is_err() || length == 0 {
+            if sender.send_timeout(Ok(frame), reader_timeout).await.is_err() || length == 0 {
                 return Ok(());
             }
         }

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 
 use forkyard_protocol::keeper::VolumeId;
-use forkyard_protocol::storage::Stamp;
+use forkyard_protocol::storage::{PoolKind, Stamp};
 use forkyard_store::{IdentityRecord, Inspection};
-
-const POOL_FILES: [&str; 2] = ["keeper/pool", "keeper/image-pool"];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Mismatch {
@@ -18,10 +16,10 @@ pub enum Mismatch {
     OlderRecords,
     #[error("server/sealing-key is not the key of these records")]
     OtherKey,
-    #[error("{0} is another server's, or that of a copy which has run since")]
-    OtherPool(&'static str),
-    #[error("{0} is older than the records")]
-    OlderPool(&'static str),
+    #[error("{} is another server's, or that of a copy which has run since", .0.path())]
+    OtherPool(PoolKind),
+    #[error("{} is older than the records", .0.path())]
+    OlderPool(PoolKind),
     #[error("the pools lack {count} of the volumes that the records name, such as {example}")]
     MissingVolumes { count: usize, example: VolumeId },
     #[error("the pools are those of another cluster, or of a single server")]
@@ -69,11 +67,11 @@ impl Found {
             return Some(if pools_agree { Mismatch::OtherRecords } else { Mismatch::OtherKey });
         }
         let fits = |pool: Option<Stamp>| pool == records.stamp || pool == Some(latest);
-        let (file, pool) = POOL_FILES.into_iter().zip(self.stamps).find(|(_, pool)| !fits(*pool))?;
+        let (kind, pool) = PoolKind::ALL.into_iter().zip(self.stamps).find(|(_, pool)| !fits(*pool))?;
         Some(match pool.filter(|pool| pool.identity == latest.identity) {
             Some(pool) if pool.generation > latest.generation => Mismatch::OlderRecords,
-            Some(pool) if pool.generation < latest.generation => Mismatch::OlderPool(file),
-            _ => Mismatch::OtherPool(file),
+            Some(pool) if pool.generation < latest.generation => Mismatch::OlderPool(kind),
+            _ => Mismatch::OtherPool(kind),
         })
     }
 

@@ -29,8 +29,6 @@ use crate::{NODE_FILE, clock};
 pub const DATABASE_FILE: &str = "records.db";
 pub const SEALING_KEY_FILE: &str = "sealing-key";
 
-const POOLS: [PoolKind; 2] = [PoolKind::Disks, PoolKind::Images];
-
 #[derive(Debug)]
 pub struct Opening {
     /// The server's own.
@@ -115,19 +113,25 @@ impl Opening {
 
     /// A node's pools belong to the cluster that has this key. They are not tied to a time, since a node may be away.
     pub(crate) async fn node(&self, sealer: &Sealer, keeper: &Keeper) -> Result<Unknown> {
-        let (stamp, stamps) = (node_stamp(sealer), stamps(keeper).await?);
-        if stamps == [Some(stamp); 2] && self.mode == Mode::Check {
-            return Ok(Unknown::Delete);
-        }
-        let is_foreign = stamps.iter().flatten().any(|found| *found != stamp)
-            || !self.directory.join(NODE_FILE).exists() && !kept_volumes(keeper).await?.0.is_empty();
+        let stamps = stamps(keeper).await?;
+        let is_ours = |found: &Stamp| *found == node_stamp(sealer, found.nonce);
+        let is_foreign = !stamps.iter().flatten().all(is_ours)
+            || stamps.contains(&None)
+                && !self.directory.join(NODE_FILE).exists()
+                && !kept_volumes(keeper).await?.0.is_empty();
         let unknown = self.resolve(is_foreign.then_some(Mismatch::OtherCluster), true)?;
         Ok(if self.mode == Mode::Check { Unknown::Delete } else { unknown })
     }
 
+    /// Whether the database has been restored since this node last ran, and so may not know all of its volumes.
+    pub(crate) async fn is_restored(store: &Store, keeper: &Keeper) -> Result<bool> {
+        let adoption = store.adoption().await?;
+        Ok(stamps(keeper).await?.iter().flatten().any(|found| found.nonce != adoption))
+    }
+
     /// Only once the node has joined, so that a start with the wrong settings ties its pools to nothing.
-    pub(crate) async fn stamp_node(sealer: &Sealer, keeper: &Keeper) -> Result<()> {
-        let stamp = node_stamp(sealer);
+    pub(crate) async fn stamp_node(store: &Store, sealer: &Sealer, keeper: &Keeper) -> Result<()> {
+        let stamp = node_stamp(sealer, store.adoption().await?);
         if stamps(keeper).await? == [Some(stamp); 2] { Ok(()) } else { write_stamps(keeper, stamp).await }
     }
 
@@ -160,17 +164,17 @@ impl Opening {
     }
 }
 
-fn node_stamp(sealer: &Sealer) -> Stamp {
-    Stamp { identity: sealer.identity(), generation: 0, nonce: 0 }
+fn node_stamp(sealer: &Sealer, adoption: u64) -> Stamp {
+    Stamp { identity: sealer.identity(), generation: 0, nonce: adoption }
 }
 
 async fn stamps(keeper: &Keeper) -> Result<[Option<Stamp>; 2]> {
-    Ok([keeper.read_stamp(POOLS[0]).await?, keeper.read_stamp(POOLS[1]).await?])
+    Ok([keeper.read_stamp(PoolKind::Disks).await?, keeper.read_stamp(PoolKind::Images).await?])
 }
 
 async fn write_stamps(keeper: &Keeper, stamp: Stamp) -> Result<()> {
-    keeper.write_stamp(POOLS[0], stamp).await?;
-    keeper.write_stamp(POOLS[1], stamp).await
+    keeper.write_stamp(PoolKind::Disks, stamp).await?;
+    keeper.write_stamp(PoolKind::Images, stamp).await
 }
 
 /// The images, snapshots and drives that the pools have, and the snapshots alone.

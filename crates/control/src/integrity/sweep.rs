@@ -28,6 +28,8 @@ pub struct Sweep<'a> {
     pub keeper: &'a Keeper,
     pub store: &'a Store,
     pub unknown: Unknown,
+    /// Those that have the only copy of what their sessions wrote.
+    pub unsaved: HashSet<VolumeId>,
 }
 
 impl Sweep<'_> {
@@ -84,6 +86,7 @@ impl Sweep<'_> {
 
     async fn is_spent(&self, kind: VolumeKind, id: &VolumeId) -> Result<bool> {
         Ok(match (self.unknown, kind) {
+            _ if self.unsaved.contains(id) => false,
             (Unknown::Delete, _) => true,
             // A disk that must outlast a power cut has its session on the host's disk before it runs anything.
             // A single server makes a version only to upload it.

@@ -24,20 +24,30 @@ const PARTS: u64 = 5000;
 
 #[derive(Clone)]
 pub struct Bucket {
-    client: Arc<dyn ObjectStore>,
+    /// These three differ only in how they retry.
+    brief: Arc<dyn ObjectStore>,
+    uploads: Arc<dyn ObjectStore>,
+    downloads: Arc<dyn ObjectStore>,
     prefix: Path,
 }
 
 impl Bucket {
     /// `url` is `s3://BUCKET/PREFIX`. The region and the credentials come from the usual `AWS_` variables.
     pub fn new(url: &Url, endpoint: Option<&Url>, extra_certificates: &[String]) -> Result<Self> {
-        let client = client::connect(url.host_str().unwrap_or_default(), endpoint, extra_certificates);
+        let name = url.host_str().unwrap_or_default();
+        let connect =
+            |retries| client::connect(name, endpoint, extra_certificates, retries).during("use the bucket");
         let prefix = Path::from_url_path(url.path()).during("use the bucket")?;
-        Ok(Self { client: client.during("use the bucket")?, prefix })
+        Ok(Self {
+            brief: connect(client::brief_retries())?,
+            uploads: connect(client::upload_retries())?,
+            downloads: connect(client::download_retries())?,
+            prefix,
+        })
     }
 
     pub(super) async fn read_mark(&self, name: &str) -> Result<Option<String>> {
-        let bytes = match self.client.get(&self.prefix.clone().join(name)).await {
+        let bytes = match self.brief.get(&self.prefix.clone().join(name)).await {
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
             found => found.map_err(unreachable)?.bytes().await.map_err(unreachable)?,
         };
@@ -45,14 +55,14 @@ impl Bucket {
     }
 
     pub(super) async fn write_mark(&self, name: &str, text: String) -> Result<()> {
-        self.client.put(&self.prefix.clone().join(name), text.into()).await.map(drop).map_err(unreachable)
+        self.brief.put(&self.prefix.clone().join(name), text.into()).await.map(drop).map_err(unreachable)
     }
 
     /// Nothing is stored unless `bytes` comes to its end.
     pub(super) async fn put(&self, id: &str, mut bytes: Download, estimate: u64) -> Result<Blob> {
         let part = usize::try_from(estimate / PARTS).unwrap_or(usize::MAX).max(LEAST_PART_BYTES);
         let mut writer =
-            BufWriter::with_capacity(Arc::clone(&self.client), self.path(id), part).with_max_concurrency(2);
+            BufWriter::with_capacity(Arc::clone(&self.uploads), self.path(id), part).with_max_concurrency(2);
         let mut tally = Tally::default();
         let written = async {
             while let Some(chunk) = bytes.try_next().await? {
@@ -71,13 +81,13 @@ impl Bucket {
 
     /// It ends in an error unless the bytes are those that were put.
     pub(super) fn get(&self, id: &str, expected: Blob) -> Download {
-        let (client, path) = (Arc::clone(&self.client), self.path(id));
+        let (client, path) = (Arc::clone(&self.downloads), self.path(id));
         let bytes = stream::once(async move { client.get(&path).await.map(|found| found.into_stream()) });
         verified(bytes.try_flatten().map_err(unreachable).boxed(), expected, "fetch a layer")
     }
 
     pub(super) async fn remove(&self, id: &str) -> Result<()> {
-        match self.client.delete(&self.path(id)).await {
+        match self.brief.delete(&self.path(id)).await {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             removed => removed.map_err(unreachable),
         }

@@ -96,7 +96,7 @@ impl Control {
     ) -> Result<Vec<(VolumeKind, HashSet<VolumeId>)>> {
         let note = async |kind: Option<VolumeKind>, ids: Vec<&str>| -> Result<HashSet<VolumeId>> {
             let mut layers = self.store.layers(&ids).await?;
-            layers.retain(|layer| kind_of(layer) == kind);
+            layers.retain(|layer| kind_of(layer) == kind && !layer.is_stranded(&cluster.node));
             layers.iter().for_each(|layer| drop(cluster.layers.cache.add(layer)));
             // Only the node that made a pinned layer has a copy, and it has a new id if it has been away.
             for layer in layers.iter().filter(|layer| layer.pinned) {

@@ -19,6 +19,7 @@ mod output;
 mod ownership;
 mod pinned;
 mod save;
+mod turns;
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
@@ -27,7 +28,6 @@ use std::time::{Duration, Instant};
 use forkyard_protocol::keeper::VolumeKind;
 use forkyard_store::{Content, LayerRecord, SessionRecord, SnapshotRecord};
 use forkyard_wire::{Code, ImageId, Snapshot, SnapshotId, SnapshotStatus};
-use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 pub use self::bucket::Bucket;
@@ -35,13 +35,13 @@ use self::cache::Cache;
 pub use self::cache::Loan;
 pub(crate) use self::ownership::Owner;
 pub(crate) use self::pinned::give_up_node;
+use self::turns::UploadTurns;
 use crate::cluster::poll;
 use crate::error::{Result, refuse};
 use crate::keeper::volume;
 use crate::locks::{Locks, lock};
 use crate::{Control, clock, view};
 
-const UPLOADS_AT_ONCE: usize = 4;
 /// How long a request waits for a layer to be stored.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -53,7 +53,7 @@ pub struct Layers {
     pub saving: Locks<String>,
     /// Held while a copy is made or removed.
     fetching: Locks<String>,
-    uploads: Semaphore,
+    uploads: UploadTurns,
     savers: TaskTracker,
     /// When a saver last failed in a way that may pass.
     failed_at: Mutex<Option<Instant>>,
@@ -63,8 +63,7 @@ pub struct Layers {
 
 impl Layers {
     pub fn new(bucket: Bucket) -> Self {
-        let (cache, saving, fetching, savers, failed_at, pinned) = Default::default();
-        let uploads = Semaphore::new(UPLOADS_AT_ONCE);
+        let (cache, saving, fetching, uploads, savers, failed_at, pinned) = Default::default();
         Self { bucket, cache, saving, fetching, uploads, savers, failed_at, pinned }
     }
 

@@ -1,11 +1,11 @@
 //! Layers whose files cannot be packed. Each is pinned to the node that has them, and waits for it if it leaves.
 
 use forkyard_store::{Batch, DriveRecord, Durability, LayerRecord, NodeRecord, Store};
-use forkyard_wire::{Code, NodeId, ProjectId};
+use forkyard_wire::{Code, NodeId};
 
 use crate::clock;
+use crate::drives::DriveLocks;
 use crate::error::{Error, Result};
-use crate::locks::ClusterLocks;
 
 /// Tells the operator, and gives the record to commit.
 pub(super) fn pin(layer: LayerRecord, cause: &Error) -> LayerRecord {
@@ -24,11 +24,7 @@ pub(super) fn away(id: &str, node: &NodeId) -> Error {
 }
 
 /// Lets the layers that are pinned to a node which has left be lost, like any that it had yet to store.
-pub(crate) async fn give_up_node(
-    store: &Store,
-    drive_locks: &ClusterLocks<(ProjectId, String)>,
-    node: &NodeId,
-) -> Result<()> {
+pub(crate) async fn give_up_node(store: &Store, drive_locks: &DriveLocks, node: &NodeId) -> Result<()> {
     if store.get::<NodeRecord>(node).await?.is_some() {
         tracing::warn!("{node} is a member of the cluster, so nothing of it is given up");
         return Ok(());
@@ -36,7 +32,7 @@ pub(crate) async fn give_up_node(
     for layer in store.pinned_layers(node).await? {
         let stored = store.layers(&layer.base().into_iter().collect::<Vec<_>>()).await?.pop();
         for drive in store.drives_at(&layer.id).await? {
-            let _lock = drive_locks.exclusive((drive.project.clone(), drive.name.clone())).await;
+            let _lock = drive_locks.change(&drive.project, &drive.name).await;
             let drive = store.get::<DriveRecord>(&drive.id).await?;
             let is_pinned =
                 |drive: &DriveRecord| drive.version.as_ref().is_some_and(|id| id.as_ref() == layer.id);

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use forkyard_protocol::inspect::{Compare, View};
 use forkyard_protocol::keeper::Tool;
 use forkyard_store::{Batch, Content, Durability, LayerRecord, SandboxRecord, SnapshotRecord, Stored};
-use forkyard_wire::{Code, SnapshotId};
+use forkyard_wire::{Code, ProjectId, SnapshotId};
 
 use super::pinned::pin;
 use super::{Bucket, Loan};
 use crate::cluster::Cluster;
 use crate::error::{During, Error, Result, log_failure};
-use crate::inspect::Download;
+use crate::inspect::{Bounds, Download};
 use crate::keeper::volume;
 use crate::locks::lock;
 use crate::{Control, clock};
@@ -50,13 +50,14 @@ impl Control {
     pub(crate) async fn store_new<F: Future<Output = Result<()>>>(
         self: &Arc<Self>,
         cluster: &Cluster,
+        project: Option<&ProjectId>,
         layer: LayerRecord,
         finish: impl FnOnce(Batch) -> F,
     ) -> Result<()> {
         let _loan = cluster.layers.cache.add(&layer);
         self.store.put(&layer).await?;
         let outcome = async {
-            let kept = match self.upload_changes(cluster, layer.clone()).await {
+            let kept = match self.upload_changes(cluster, project, layer.clone()).await {
                 Err(error) if is_hopeless(&error) && matches!(layer.content, Content::Version { .. }) => {
                     pin(layer.clone(), &error)
                 }
@@ -118,14 +119,15 @@ impl Control {
             Ok(id) => self.store.get::<SnapshotRecord>(&id).await?.filter(|snapshot| !snapshot.deleted),
             Err(_) => None,
         };
-        let is_needed = match layer.content {
-            Content::Version { .. } if layer.pinned => !self.store.drives_at(&layer.id).await?.is_empty(),
-            _ => snapshot.is_some() || self.is_kept_output(layer).await?,
+        let needed_by = match &layer.content {
+            Content::Version { .. } if layer.pinned => {
+                self.store.drives_at(&layer.id).await?.pop().map(|drive| drive.project)
+            }
+            Content::Output { project } => self.is_kept_output(layer).await?.then(|| project.clone()),
+            _ => snapshot.as_ref().map(|snapshot| snapshot.project.clone()),
         };
-        if !is_needed {
-            return self.remove_layer(layer).await.map(|()| None);
-        }
-        let stored = self.upload_changes(cluster, layer.clone()).await?;
+        let Some(project) = needed_by else { return self.remove_layer(layer).await.map(|()| None) };
+        let stored = self.upload_changes(cluster, Some(&project), layer.clone()).await?;
         drop(cluster.layers.cache.add(&stored));
         self.store.put(&stored).await?;
         Ok(snapshot)
@@ -140,7 +142,12 @@ impl Control {
     }
 
     /// Builds on the layer's parent if that is stored and here.
-    async fn upload_changes(self: &Arc<Self>, cluster: &Cluster, layer: LayerRecord) -> Result<LayerRecord> {
+    async fn upload_changes(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        project: Option<&ProjectId>,
+        layer: LayerRecord,
+    ) -> Result<LayerRecord> {
         let mut base: Option<(LayerRecord, Loan)> = None;
         if let Some(parent) = layer.parent() {
             self.await_saver(parent).await;
@@ -150,7 +157,7 @@ impl Control {
             Content::Snapshot { image, .. } => self.copy_of(image).await?,
             _ => Loan::default(),
         };
-        let _turn = cluster.layers.uploads.acquire().await;
+        let _turn = cluster.layers.uploads.take(project).await;
         let upload =
             || self.upload(&cluster.layers.bucket, layer.clone(), base.as_ref().map(|(base, _)| base));
         for _ in 1..TRIES {
@@ -196,7 +203,9 @@ impl Control {
 
     async fn pack(self: &Arc<Self>, [before, after]: [View; 2], layer: &LayerRecord) -> Result<Download> {
         let max_bytes = self.max_layer_bytes(layer);
-        self.start_tool_within(max_bytes, Tool::Compare { before, after }, &Compare::Layer { max_bytes }, ())
+        // On a slow link an upload takes nothing for many minutes at a time. It has timeouts of its own.
+        let bounds = Bounds { max_bytes, reader_timeout: Duration::MAX };
+        self.start_tool_within(bounds, Tool::Compare { before, after }, &Compare::Layer { max_bytes }, ())
             .download()
             .await
     }

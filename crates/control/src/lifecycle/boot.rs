@@ -10,43 +10,46 @@ use forkyard_protocol::keeper::Launch;
 use forkyard_store::{Batch, Durability, Effect, Project, SandboxRecord, SessionRecord, SnapshotRecord};
 use forkyard_wire::{ApiError, SandboxStatus, SessionId};
 use futures_util::future::join_all;
+use tokio::sync::RwLockReadGuard;
 use tracing::Instrument;
 
 use crate::agent::Agent;
+use crate::drives::ReservedDrives;
 use crate::egress::new_authority;
 use crate::error::{During, Result, log_failure};
 use crate::events::Tell;
 use crate::fail_point::fail_point;
 use crate::keeper::volume;
 use crate::launch::Shape;
+use crate::layers::Loan;
 use crate::locks::lock;
 use crate::once::Ticket;
 use crate::slots::SlotPermit;
 use crate::source::Fetch;
 use crate::{Control, clock};
 
-/// The room for one sandbox's boot, taken ahead of it.
-pub(super) struct Reservation {
-    /// From [`Control::charge`].
+/// All that a boot can be refused before it launches anything.
+pub(super) struct Reservation<'a> {
+    project: Project,
+    rules: SandboxRules,
+    source: Option<SnapshotRecord>,
+    permits: Vec<SlotPermit>,
+    /// From [`Control::charge`]. It is committed whether or not there is a boot.
     pub charged: Batch,
-    pub permit: SlotPermit,
+    /// Present if the boot takes the place of a session that has just ended.
+    drives: Option<ReservedDrives>,
+    _copies: [Loan; 2],
+    _open: Option<RwLockReadGuard<'a, bool>>,
 }
 
 impl Control {
-    /// Boots sandboxes from the settings and the snapshot that they share, or their image if they have none,
-    /// and records them with their new sessions. After a failure nothing is left of any of them.
-    /// `batch` is committed with them. The caller holds their locks, and shares the snapshot's until they
-    /// are on record, from when on eviction spares it for them.
-    pub(super) async fn boot(
-        self: &Arc<Self>,
-        sandboxes: &mut [SandboxRecord],
-        fetch: Option<&Fetch>,
-        ticket: &Ticket,
-        batch: Batch,
-        reserved: Option<Reservation>,
-    ) -> Result<Vec<SessionRecord>> {
-        let Some(first) = sandboxes.first() else { return Ok(Vec::new()) };
+    /// Takes the room for one or more sandboxes that share their settings, and their snapshot or else their image.
+    /// One that still runs is about to be restarted, and keeps its drives meanwhile.
+    pub(super) async fn reserve<'a>(self: &'a Arc<Self>, all: &[SandboxRecord]) -> Result<Reservation<'a>> {
+        let first = all.first().ok_or("there are none").during("start sandboxes")?;
         let _open = self.enter_node().await?;
+        let is_restart = first.status == SandboxStatus::Running;
+        let drives = if is_restart { Some(self.reserve_drives(first).await?) } else { None };
         let rules = self.sandbox_rules(&first.project, &first.settings)?;
         let (source, _copies) = match &first.current_snapshot {
             Some(id) => {
@@ -55,14 +58,25 @@ impl Control {
             None => (None, self.copies_of(&first.machine.image, None).await?),
         };
         let project = self.project_record(&first.project).await?;
-        let (charged, mut permit) = match reserved {
-            Some(Reservation { charged, permit }) => (charged, Some(permit)),
-            None => (self.charge(&project, sandboxes).await?, None),
-        };
+        let permits = all.iter().map(|_| self.slots.permit(&project.id)).collect::<Result<_>>()?;
+        let charged = self.charge(&project, all).await?;
+        Ok(Reservation { project, rules, source, permits, charged, drives, _copies, _open })
+    }
+
+    /// Boots the sandboxes that room was reserved for, and records them with their new sessions. After a
+    /// failure nothing is left of any of them. `batch` is committed with them. The caller holds their locks,
+    /// and shares the snapshot's until they are on record, from when on eviction spares it for them.
+    pub(super) async fn boot(
+        self: &Arc<Self>,
+        sandboxes: &mut [SandboxRecord],
+        fetch: Option<&Fetch>,
+        ticket: &Ticket,
+        batch: Batch,
+        Reservation { project, rules, source, permits, charged, drives, _copies, _open }: Reservation<'_>,
+    ) -> Result<Vec<SessionRecord>> {
         let (mut sessions, mut spares) = (Vec::new(), Vec::new());
         let booted = async {
-            for sandbox in &*sandboxes {
-                let permit = permit.take().map_or_else(|| self.slots.permit(&project.id), Ok)?;
+            for (sandbox, permit) in sandboxes.iter().zip(permits) {
                 let (session, spare) = self.new_session(&project, sandbox, source.as_ref(), permit).await?;
                 sessions.push(session);
                 spares.push(spare);
@@ -71,7 +85,8 @@ impl Control {
             let starts =
                 sandboxes.iter_mut().zip(&mut sessions).zip(spares).map(|((sandbox, session), spare)| {
                     let span = tracing::info_span!("start", session = %session.id, engine = %session.engine);
-                    self.start(sandbox, session, spare, rules.clone(), fetch).instrument(span)
+                    self.start(sandbox, session, spare, rules.clone(), fetch, drives.as_ref())
+                        .instrument(span)
                 });
             join_all(starts).await.into_iter().collect::<Result<()>>()?;
 
@@ -112,7 +127,11 @@ impl Control {
         let mut machine = source.map_or(&sandbox.machine, |source| &source.machine).clone();
         let (engine, vcpus) = (sandbox.settings.engine.max(project.minimum_engine), sandbox.settings.vcpus);
         let is_blank = source.is_none() && machine.authority.is_none() && sandbox.mounts.is_empty();
-        let spare = if is_blank { self.take_spare(Shape::of(&machine, engine, vcpus)).await } else { None };
+        let spare = if is_blank {
+            self.take_spare(&project.id, Shape::of(&machine, engine, vcpus)).await
+        } else {
+            None
+        };
         if let Some(spare) = &spare {
             machine.authority = Some(self.seal_authority(&project.id, &spare.authority));
         }
@@ -159,6 +178,7 @@ impl Control {
         prepared: Option<Agent>,
         rules: SandboxRules,
         fetch: Option<&Fetch>,
+        reserved: Option<&ReservedDrives>,
     ) -> Result<()> {
         let began = Instant::now();
         let env: BTreeMap<String, String> = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
@@ -167,7 +187,7 @@ impl Control {
             // It has its files, and lacks only the variables.
             Some(agent) => (agent, Some(Boot { layout: None, ..self.boot_plan(session, env).await? })),
             None => {
-                self.attach_drives(sandbox, session).await?;
+                self.attach_drives(sandbox, session, reserved).await?;
                 // The keeper takes longer than the making of a CA, so it is asked first.
                 let launch = self.launch(self.launch_of(session));
                 let boot = async {
@@ -178,7 +198,9 @@ impl Control {
                     self.boot_plan(session, env).await
                 };
                 let (agent, boot) = tokio::join!(biased; launch, boot);
-                (agent?, Some(boot?))
+                let agent = agent?;
+                self.keeper.assign(session.slot, &session.project, reserved.is_none()).await?;
+                (agent, Some(boot?))
             }
         };
         let ready = async {
@@ -190,6 +212,7 @@ impl Control {
         };
         let (enrolled, live) = tokio::join!(biased; self.storage.enroll(session), ready);
         let live = enrolled.and(live)?;
+        self.volume_limits.watch_shared(session, &live).await?;
         if let Some(fetch) = fetch {
             self.fetch_source(&live, &session.machine, fetch).await?;
         }
@@ -210,7 +233,7 @@ impl Control {
         let shape = Shape::of(&session.machine, session.engine, session.vcpus);
         Launch {
             from: session.source_snapshot.as_ref().map(volume),
-            quota: self.disk_limits.quota(session),
+            quota: self.volume_limits.disk_quota(session),
             mounts: session.drives.iter().map(|drive| drive.mount.clone()).collect(),
             ..self.launch_plan(&shape, &session.id, session.slot)
         }

@@ -66,7 +66,7 @@ impl Control {
         fail_point("checkpoint-after-commit");
         if let Some(live) = self.live(&owned.session.id) {
             let charged = snapshot.size_bytes - owned.session.inherited_bytes;
-            log_failure(self.disk_limits.excuse_checkpoint(&owned.session, live, charged).await);
+            log_failure(self.volume_limits.excuse_checkpoint(&owned.session, &live, charged).await);
         }
         Ok(snapshot)
     }
@@ -99,6 +99,7 @@ impl Control {
             pins: Vec::new(),
             orphaned: false,
             deleted: false,
+            lost: false,
             created_at: now,
             updated_at: now,
             last_used_at: now,

@@ -176,7 +176,8 @@ impl Control {
             None => None,
         };
         let events = sandboxes.iter().fold(Batch::new(), Batch::sandbox_created);
-        let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket, events, None).await?;
+        let room = self.reserve(&sandboxes).await?;
+        let sessions = self.boot(&mut sandboxes, origin.fetch.as_ref(), ticket, events, room).await?;
         Ok(sandboxes
             .into_iter()
             .zip(sessions)

@@ -1,10 +1,13 @@
 //! Settling what a node took along when it lost its lease. It can commit nothing by now, and each step
 //! here can be repeated.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use forkyard_protocol::keeper::{Filter, VolumeId, VolumeKind};
 use forkyard_store::{
-    Act, Batch, Durability, LayerRecord, SandboxRecord, SessionRecord, SnapshotRecord, Stop, Stopped,
+    Act, Attachment, Batch, Durability, LayerRecord, SandboxRecord, SessionRecord, SnapshotRecord, Stop,
+    Stopped,
 };
 use forkyard_wire::{NetworkTransfer, NodeId, SandboxId, SessionId, SnapshotId, StopReason};
 
@@ -30,6 +33,36 @@ impl Control {
             self.remove_builders(Some(&node)).await?;
         }
         Ok(())
+    }
+
+    /// On a node that has returned: the disks, drives and snapshots that it had not stored when it was given up.
+    pub(super) async fn volumes_lost_with_lease(&self) -> Result<HashSet<VolumeId>> {
+        let mut volumes = HashSet::new();
+        let Some(cluster) = &self.cluster else { return Ok(volumes) };
+        for disk in self.keeper.volumes(VolumeKind::Disk, Filter::All).await? {
+            let Ok(id) = disk.as_str().parse() else { continue };
+            let Some(session) = self.store.get::<SessionRecord>(&id).await? else { continue };
+            // A node that has lost its lease returns under another id, and its sessions may not be settled yet.
+            let is_lost = session.node.as_ref() != self.node()
+                && session.stopped.as_ref().is_none_or(|stopped| stopped.snapshot.is_none());
+            let sandbox = self.store.get::<SandboxRecord>(&session.sandbox).await?;
+            if is_lost {
+                volumes.extend(sandbox.filter(|sandbox| sandbox.settings.persistent).map(|_| disk));
+                volumes.extend(
+                    session.drives.into_iter().filter(Attachment::is_writable).map(|it| it.mount.drive),
+                );
+            }
+        }
+        for volume in self.keeper.volumes(VolumeKind::Snapshot, Filter::Sealed).await? {
+            let Ok(id) = volume.as_str().parse() else { continue };
+            // The layer is read first, since it is removed last.
+            let layer = self.store.get::<LayerRecord>(volume.as_str()).await?;
+            let snapshot = self.store.get::<SnapshotRecord>(&id).await?;
+            if layer.is_some_and(|it| it.is_stranded(&cluster.node)) || snapshot.is_some_and(|it| it.lost) {
+                volumes.insert(volume);
+            }
+        }
+        Ok(volumes)
     }
 
     async fn lose_session(self: &Arc<Self>, session: &SessionRecord, node: &NodeId) -> Result<()> {
@@ -65,7 +98,7 @@ impl Control {
             }
         }
         let (mut snapshot, _lock) = self.own_snapshot(&snapshot.project, id).await?;
-        (snapshot.deleted, snapshot.updated_at) = (true, clock::now());
+        (snapshot.deleted, snapshot.lost, snapshot.updated_at) = (true, true, clock::now());
         snapshot.pins.clear();
         let name = self.store.get::<SandboxRecord>(&snapshot.sandbox).await?.map(|sandbox| sandbox.name);
         let batch = Batch::new().put(&snapshot).snapshot_deleted(name.as_deref(), &snapshot);

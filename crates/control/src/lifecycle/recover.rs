@@ -73,7 +73,8 @@ impl Control {
     }
 
     async fn sweep(self: &Arc<Self>, sessions: &[SessionRecord], unknown: Unknown) -> Result<()> {
-        let sweep = Sweep { keeper: &self.keeper, store: &self.store, unknown };
+        let unsaved = self.volumes_lost_with_lease().await?;
+        let sweep = Sweep { keeper: &self.keeper, store: &self.store, unknown, unsaved };
         sweep.run_on_output(&self.output_directory()).await?;
         sweep.run(VolumeKind::Disk, &sessions.iter().map(|session| volume(&session.id)).collect()).await?;
         sweep.run(VolumeKind::Drive, &self.recover_drives(sessions).await?).await?;
@@ -110,6 +111,7 @@ impl Control {
                 VERSION => {
                     let sandbox = self.store.get::<SandboxRecord>(&session.sandbox).await?;
                     let sandbox = sandbox.ok_or("its record is missing").during("adopt a running sandbox")?;
+                    self.keeper.assign(session.slot, &session.project, false).await?;
                     self.attach(session, self.sandbox_rules(&sandbox.project, &sandbox.settings)?, agent)
                         .await
                 }

@@ -1,8 +1,9 @@
 //! Starting a stopped sandbox again, from its current snapshot or from an earlier one.
 
+use std::slice;
 use std::sync::Arc;
 
-use forkyard_store::{Batch, Durability, Pin, Project, SandboxRecord};
+use forkyard_store::{Batch, Durability, Pin, Project, SandboxRecord, SessionRecord};
 use forkyard_wire::{ApiError, Code, SandboxReply, SnapshotId, StopReason};
 
 use super::Owned;
@@ -29,8 +30,9 @@ impl Control {
                 };
                 control.require_resumable(&owned.sandbox, id).await?;
                 control.place(&project, Some(id)).await?;
-                let in_use = control.snapshot_locks.shared(id.clone()).await;
-                control.boot_owned(&mut owned, in_use, None).await?;
+                let _in_use = control.snapshot_locks.shared(id.clone()).await;
+                let room = control.reserve(slice::from_ref(&owned.sandbox)).await?;
+                control.boot_owned(&mut owned, room).await?;
             }
             Ok(SandboxReply { resumed: Some(resumed), ..control.config.reply(owned.sandbox, owned.session) })
         })
@@ -53,37 +55,35 @@ impl Control {
             if owned.session.stopped.is_some() {
                 control.store.commit(chosen, Durability::Disk).await?;
             } else {
-                // Before the stop, so that no other start can take the room that it frees.
-                let permit = control.slots.permit(&project.id)?;
-                let charged = control.charge(&project, std::slice::from_ref(&owned.sandbox)).await?;
-                let mut ended = None;
-                let restart = async {
-                    control.store.commit(chosen, Durability::Disk).await?;
-                    control.end_session(&mut owned, StopReason::Requested, None).await?;
-                    ended = Some(owned.session.clone());
-                    control
-                        .boot_owned(
-                            &mut owned,
-                            in_use,
-                            Some(Reservation { charged: charged.clone(), permit }),
-                        )
-                        .await
-                };
-                let restarted = restart.await;
-                if restarted.is_err() {
-                    log_failure(
-                        control.store.commit(charged, Durability::Process).await.during("undo a start"),
-                    );
-                }
-                // Only now, since evicting waits for the lock that the boot needed.
-                if let Some(ended) = ended {
-                    control.tidy_after(&owned.sandbox, &ended).await;
-                }
-                restarted?;
+                let ended = control.restart(&mut owned, chosen).await?;
+                // Only now, since evicting waits for this lock.
+                drop(in_use);
+                control.tidy_after(&owned.sandbox, &ended).await;
             }
             Ok(control.config.reply(owned.sandbox, owned.session))
         })
         .await
+    }
+
+    /// Commits `chosen`, ends the session and starts another, or refuses with no effect. Gives the one that ended.
+    async fn restart(self: &Arc<Self>, owned: &mut Owned, chosen: Batch) -> Result<SessionRecord> {
+        // All is taken before the stop, so that no other start can have what that frees.
+        let room = self.reserve(slice::from_ref(&owned.sandbox)).await?;
+        let stop = async {
+            self.store.commit(chosen, Durability::Disk).await?;
+            self.end_session(owned, StopReason::Requested, None).await
+        };
+        if let Err(error) = stop.await {
+            log_failure(self.store.commit(room.charged, Durability::Process).await.during("undo a start"));
+            return Err(error);
+        }
+        let (stopped, ended) = (owned.sandbox.clone(), owned.session.clone());
+        if let Err(error) = self.boot_owned(owned, room).await {
+            // The files are rolled back all the same. The next use resumes it, or is told why it cannot.
+            tracing::warn!("'{}' stays stopped after its rollback: {error}", stopped.name);
+            owned.sandbox = stopped;
+        }
+        Ok(ended)
     }
 
     /// Makes a snapshot the sandbox's current one, and keeps it from being deleted until that is recorded.
@@ -118,17 +118,10 @@ impl Control {
         Ok(())
     }
 
-    /// `_in_use` is the lock of the sandbox's current snapshot.
-    async fn boot_owned(
-        self: &Arc<Self>,
-        owned: &mut Owned,
-        _in_use: Shared,
-        reserved: Option<Reservation>,
-    ) -> Result<()> {
-        owned.session = self
-            .boot(std::slice::from_mut(&mut owned.sandbox), None, &Ticket::default(), Batch::new(), reserved)
-            .await?
-            .remove(0);
+    /// The caller shares the lock of the sandbox's current snapshot.
+    async fn boot_owned(self: &Arc<Self>, owned: &mut Owned, room: Reservation<'_>) -> Result<()> {
+        let sandboxes = slice::from_mut(&mut owned.sandbox);
+        owned.session = self.boot(sandboxes, None, &Ticket::default(), Batch::new(), room).await?.remove(0);
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use forkyard_gateway::Authority;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Boot;
-use forkyard_wire::{ApiError, DEFAULT_IMAGE, DEFAULT_RUNTIME, Engine, ImageId, SessionId};
+use forkyard_wire::{ApiError, DEFAULT_IMAGE, DEFAULT_RUNTIME, Engine, ImageId, ProjectId, SessionId};
 use futures_util::future::join_all;
 use tokio::sync::Notify;
 
@@ -94,8 +94,8 @@ fn take_oldest(spares: &mut Vec<Spare>, shape: &Shape) -> Option<Spare> {
 }
 
 impl Control {
-    /// Gives a spare of this shape, if one is ready and the host has room for a new sandbox.
-    pub(crate) async fn take_spare(&self, shape: Shape) -> Option<Spare> {
+    /// Gives a spare of this shape, if one is ready and the project has room for a new sandbox.
+    pub(crate) async fn take_spare(&self, project: &ProjectId, shape: Shape) -> Option<Spare> {
         if self.config.prepared == 0 {
             return None;
         }
@@ -111,7 +111,7 @@ impl Control {
         };
         self.prepared.changed.notify_one();
         let spare = spare?;
-        if let Ok(used) = self.keeper.admit(spare.slot).await {
+        if let Ok(used) = self.keeper.admit(spare.slot, project).await {
             self.metrics.spare_taken();
             // So that a session that uses part of a millisecond is charged one, not none.
             return Some(Spare { cpu_ms: used.cpu_ms.saturating_sub(1), ..spare });

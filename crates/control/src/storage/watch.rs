@@ -10,8 +10,8 @@ use forkyard_store::{DriveRecord, SessionRecord};
 use forkyard_wire::{CommandId, ProjectId, SessionId};
 use tokio::time::sleep;
 
+use super::census::written_by;
 use super::ledger::Part;
-use super::shares::written_by;
 use crate::Control;
 use crate::command::{blocking, or_absent};
 use crate::error::{During, Result, log_failure};
@@ -29,12 +29,12 @@ const JOURNALS: [&str; 2] = ["connections", "usage"];
 /// Runs for as long as the keeper does.
 pub async fn watch(control: Arc<Control>) {
     let adjust = repeat(ADJUST_INTERVAL, || async {
-        control.storage.mark_active(running(&control).iter().map(|live| live.project.clone()));
-        control.storage.adjust().await
+        control.storage.census.mark_active(running(&control).iter().map(|live| live.project.clone()));
+        control.storage.census.adjust().await
     });
     let recount = repeat(RECOUNT_INTERVAL, || async {
         measure_journals(&control).await?;
-        control.storage.recount().await
+        control.storage.census.recount().await
     });
     let take_stock = async {
         log_failure(take_stock(&control).await);
@@ -64,7 +64,7 @@ async fn take_stock(control: &Control) -> Result<()> {
     let sessions = control.store.unfinished_sessions(control.node()).await?;
     for session in &sessions {
         if let Some(live) = control.live(&session.id) {
-            log_failure(control.disk_limits.adopt(session, live).await);
+            log_failure(control.volume_limits.adopt(session, &live).await);
         }
     }
     for id in control.sessions_with_output().await? {
@@ -108,7 +108,7 @@ async fn assign_earlier_volumes(control: &Control, sessions: &[SessionRecord]) -
     for (project, volumes) in volumes {
         // One at a time, since each is read whole.
         for volume in volumes {
-            control.storage.assign(&project, &[volume], true).await?;
+            control.storage.census.assign(&project, &[volume], true).await?;
         }
     }
     Ok(())
@@ -133,7 +133,8 @@ async fn measure_journals(control: &Control) -> Result<()> {
 /// Files only grow until their directory goes, which may have happened since they were measured.
 fn note(control: &Control, project: &ProjectId, session: &SessionId, part: Part, bytes: u64) {
     if bytes > 0 {
-        lock(&control.storage.ledger).update_output(project, session, part, |counted| counted.max(bytes));
+        lock(&control.storage.census.ledger)
+            .update_output(project, session, part, |counted| counted.max(bytes));
         if !control.output_directory().join(session.as_ref()).exists() {
             control.storage.forget_output(session);
         }

@@ -152,7 +152,8 @@ impl Courier {
     async fn heed(&self, new: Wishes) -> Result<()> {
         {
             let mut wishes = lock(&self.wishes);
-            *wishes = Wishes { disabled_at: wishes.disabled_at.or(new.disabled_at), ..new };
+            wishes.disabled_at = wishes.disabled_at.or(new.disabled_at);
+            wishes.paused_until = wishes.paused_until.max(new.paused_until);
         }
         // Under the lock, so that a webhook that is just being deleted is not put back.
         let _changing = self.control.couriers.changing.exclusive(self.webhook.project.clone()).await;

@@ -27,7 +27,11 @@ pub fn kvm_hinders_freezing(cgroups: &Cgroups) -> bool {
 }
 
 fn waits_for_kvm(cgroups: &Cgroups) -> bool {
-    cgroups.version == Version::Unified && host::kernel_version(&host::kernel_release()) < KVM_FREEZES_SINCE
+    is_affected(cgroups.version, &host::kernel_release())
+}
+
+fn is_affected(version: Version, release: &str) -> bool {
+    version == Version::Unified && host::kernel_version(release) < KVM_FREEZES_SINCE
 }
 
 /// A jail's processes are in `work` itself, and a container has none there.
@@ -105,6 +109,13 @@ impl SlotGroup<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_version_2_before_the_kernels_fix_is_affected() {
+        let releases = ["6.8.0-45-generic", "6.12.1", "6.12.2", "6.12.48+deb13-amd64", "7.0.0"];
+        assert_eq!(releases.map(|it| is_affected(Version::Unified, it)), [true, true, false, false, false]);
+        assert!(!is_affected(Version::Legacy, releases[0]));
+    }
 
     #[test]
     fn only_the_kernels_threads_leave_a_slot() {

@@ -50,6 +50,7 @@ pub struct Container {
     /// One sealed copy in memory, which every guest shares and none can change.
     agent: File,
     filter: Vec<Instruction>,
+    filter_without_clones: Vec<Instruction>,
     apparmor: AppArmor,
     /// Only on cgroup version 2.
     clone_pass: Option<u64>,
@@ -60,7 +61,9 @@ impl Container {
         root::prepare()?;
         let clone_pass = (cgroups == Version::Unified).then(host::random).transpose()?;
         let agent = seal(agent).step("load the agent")?;
-        Ok(Self { agent, filter: seccomp::compile(clone_pass), apparmor: AppArmor::prepare()?, clone_pass })
+        let (filter, filter_without_clones) =
+            (seccomp::compile(clone_pass), seccomp::compile_without_clones(clone_pass));
+        Ok(Self { agent, filter, filter_without_clones, apparmor: AppArmor::prepare()?, clone_pass })
     }
 
     /// Runs in the child, and returns only if a step fails.
@@ -78,9 +81,10 @@ impl Container {
         restrictions::set_affinity(plan)?;
         identity.enter()?;
         if !plan.confines_itself() {
+            let filter = if plan.has_several_drives() { &self.filter_without_clones } else { &self.filter };
             // Installing a filter takes a capability that the next step drops. The alternative,
             // `no_new_privs`, would break `sudo`.
-            forkyard_linux::seccomp::install(&self.filter).step("install the seccomp filter")?;
+            forkyard_linux::seccomp::install(filter).step("install the seccomp filter")?;
             restrictions::drop_capabilities()?;
         }
 

@@ -84,11 +84,17 @@ pub fn compile(clone_pass: Option<u64>) -> Vec<Instruction> {
     assemble(policy::rules(clone_pass))
 }
 
+/// The same for a guest whose files may not be cloned.
+pub fn compile_without_clones(clone_pass: Option<u64>) -> Vec<Instruction> {
+    assemble([policy::rules(clone_pass), policy::without_clones()].concat())
+}
+
 /// Compiles the policy of the server whose process id is `pid`.
 pub fn compile_for_server(pid: u32, unix_sockets: bool) -> Vec<Instruction> {
     assemble(server::rules(pid, unix_sockets))
 }
 
+/// Of two rules for one call, the later stands.
 fn assemble(rules: Vec<(u32, Rule)>) -> Vec<Instruction> {
     let mut filter = vec![
         statement(LOAD, ARCHITECTURE),

@@ -2,9 +2,10 @@
 
 use libc::{IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP};
 use linux_raw_sys::general::{
-    __NR_clone, __NR_clone3, __NR_ioctl, __NR_personality, __NR_prlimit64, __NR_setrlimit, __NR_setsockopt,
-    __NR_socket, __NR_socketpair, __NR_unshare, CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS,
-    CLONE_NEWPID, CLONE_NEWTIME, CLONE_NEWUSER, CLONE_NEWUTS, RLIMIT_CORE,
+    __NR_clone, __NR_clone3, __NR_copy_file_range, __NR_ioctl, __NR_personality, __NR_prlimit64,
+    __NR_setrlimit, __NR_setsockopt, __NR_socket, __NR_socketpair, __NR_unshare, CLONE_NEWCGROUP,
+    CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWTIME, CLONE_NEWUSER, CLONE_NEWUTS,
+    RLIMIT_CORE,
 };
 use linux_raw_sys::ioctl::{FICLONE, FICLONERANGE, TIOCLINUX, TIOCSETD, TIOCSTI};
 use linux_raw_sys::net::{
@@ -34,7 +35,7 @@ pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
         (__NR_clone, without_flags(NAMESPACES)),
         (__NR_unshare, without_flags(NAMESPACES | CLONE_NEWTIME)),
         (__NR_clone3, clone3(clone_pass)),
-        (__NR_ioctl, ioctl()),
+        (__NR_ioctl, ioctl(Allow)),
         (__NR_personality, personality()),
         (__NR_prlimit64, prlimit()),
         (__NR_setrlimit, setrlimit()),
@@ -43,6 +44,13 @@ pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
         (__NR_socketpair, only(Test::argument(0, &[AF_UNIX]), Fail(Errno::AFNOSUPPORT))),
     ];
     plain.chain(conditional).collect()
+}
+
+/// A clone is charged to no quota, so one from another drive would take a drive past its size. Programs take
+/// this error to mean two filesystems, and copy the bytes.
+pub(super) fn without_clones() -> Vec<(u32, Rule)> {
+    let apart = Fail(Errno::XDEV);
+    vec![(__NR_ioctl, ioctl(apart)), (__NR_copy_file_range, Rule::always(apart))]
 }
 
 pub(super) fn only(test: Test, otherwise: Verdict) -> Rule {
@@ -66,13 +74,13 @@ fn clone3(pass: Option<u64>) -> Rule {
     Rule { cases: pass.map(presented).into_iter().collect(), otherwise: UNKNOWN }
 }
 
-fn ioctl() -> Rule {
+fn ioctl(cloning: Verdict) -> Rule {
     const TYPE_MASK: u32 = 0xff00;
     const BTRFS_TYPE: u32 = 0x9400;
     let request = |values: &[u32]| Test::argument(1, values);
     let cases = vec![
         // `cp` clones files with these two, which have btrfs's type.
-        (vec![request(&[FICLONE, FICLONERANGE])], Allow),
+        (vec![request(&[FICLONE, FICLONERANGE])], cloning),
         // The others could make subvolumes outside the quota.
         (vec![request(&[BTRFS_TYPE]).masked(TYPE_MASK)], FORBID),
         // Two type into a terminal as if its user had; the third loads obscure line disciplines.

@@ -25,7 +25,7 @@ use crate::ids::SERVER_ID;
 use crate::{data_dir, host};
 
 /// What it sees of the kernel. SQLite opens the two devices.
-const KERNEL_FILES: [&str; 4] = ["/dev/null", "/dev/urandom", "/proc/meminfo", "/proc/self"];
+const KERNEL_FILES: [&str; 3] = ["/dev/null", "/dev/urandom", "/proc/self"];
 
 /// Where distributions keep the CAs that they trust.
 const CA_BUNDLES: [&str; 5] = [

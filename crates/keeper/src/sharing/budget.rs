@@ -13,17 +13,20 @@ pub struct Budget {
     pub capacity: u64,
     /// What is left beyond that for the server, the keeper and the host.
     pub reserve: u64,
+    /// All that there is, for them and for everything else.
+    pub limit: u64,
 }
 
 impl Budget {
     /// Under one limit, of which `used` is taken by the slots and by everything else.
     pub fn under(limit: u64, used: u64, held: u64, reserve: u64) -> Self {
         let capacity = limit.saturating_sub(reserve).saturating_sub(used.saturating_sub(held));
-        Self { held, capacity, reserve }
+        Self { held, capacity, reserve, limit }
     }
 
     pub fn tighter(self, other: Self) -> Self {
-        if other.capacity < self.capacity { other } else { self }
+        let limit = self.limit.min(other.limit);
+        Self { limit, ..if other.capacity < self.capacity { other } else { self } }
     }
 
     pub fn free(self) -> u64 {
@@ -72,6 +75,7 @@ mod tests {
         let budget = Budget::under(1000, 400, 300, 200);
         assert_eq!((budget.capacity, budget.free()), (700, 400));
         assert_eq!(Budget::under(1000, 990, 10, 200).free(), 0);
+        assert_eq!(Budget::under(9000, 8990, 10, 200).tighter(budget).limit, 1000);
     }
 
     #[test]

@@ -80,7 +80,7 @@ impl Memory {
     /// Gives the time until the next reading.
     pub fn balance(&mut self, members: &mut Members) -> Result<Duration> {
         self.limit_all()?;
-        let Budget { held, capacity, reserve } = self.budget;
+        let Budget { held, capacity, reserve, .. } = self.budget;
         // Sandboxes that together hold less than the reserve are not what the host is short by.
         if held > reserve && room(held, self.budget.free()) == 0 {
             let holdings = self.holdings(members)?;
@@ -105,7 +105,7 @@ impl Memory {
         let control = files::read(&self.top.join("memory.oom_control"))?.unwrap_or_default();
         self.is_stalled = host::field(&control, "under_oom ") == Some(1);
         self.budget = self.measure()?;
-        let Budget { held, capacity, reserve } = self.budget;
+        let Budget { held, capacity, reserve, .. } = self.budget;
         let file = self.top.join(self.names.limits[0]);
         let current = files::number(&file)?.unwrap_or(u64::MAX);
         // Half of the reserve is the time in which to act. A limit below what is held would stall everyone.

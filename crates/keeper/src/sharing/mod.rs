@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::FailureKind;
-use forkyard_protocol::sharing::{Eviction, Resource, Tenant};
+use forkyard_protocol::sharing::{Eviction, HostMemory, Resource, Tenant};
 use forkyard_share::room;
 
 use self::bandwidth::Bandwidth;
@@ -79,20 +79,28 @@ impl Sharing {
         })
     }
 
-    /// Counts a slot as the tenant's from now on. Refuses a new one if the tenant has no room for it.
-    pub fn assign(&mut self, slot: Slot, tenant: Tenant) -> Result<()> {
+    /// Counts a slot as the tenant's from now on. Refuses an extra one if the tenant has no room for it.
+    pub fn assign(&mut self, slot: Slot, tenant: Tenant, is_extra: bool) -> Result<()> {
         self.members.assign(slot, tenant)?;
         // These run as soon as this request is answered, and so ahead of the sandbox's first command.
         self.processes.0.hurry();
         self.terminals.0.hurry();
         if self.inherited.remove(&slot) {
-            return self.bandwidth.1.lift(slot);
+            self.bandwidth.1.lift(slot)?;
+        }
+        if !is_extra {
+            return Ok(());
         }
         let (memory, processes, members) = (&self.memory.1, &self.processes.1, &mut self.members);
         admit(tenant, Resource::Memory, MEMORY_TO_START, memory.budget, || memory.holdings(members))?;
         admit(tenant, Resource::ProcessIds, PROCESSES_TO_START, processes.budget, || {
             processes.holdings(members)
         })
+    }
+
+    pub fn memory(&self) -> HostMemory {
+        let Budget { limit, .. } = self.memory.1.budget;
+        HostMemory { total_bytes: limit, free_bytes: self.memory.1.budget.free() }
     }
 
     pub fn eviction(&self, slot: Slot) -> Option<Eviction> {

@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io::ErrorKind;
 
 use forkyard_linux::btrfs::{self, Item};
-use forkyard_protocol::keeper::{FailureKind, Reply, VolumeId, VolumeKind};
-use forkyard_protocol::storage::{AccountId, AccountRequest, MAX_PER_ACCOUNT_REQUEST};
+use forkyard_protocol::keeper::{DiskUse, FailureKind, Reply, VolumeId, VolumeKind};
+use forkyard_protocol::sharing::Tenant;
+use forkyard_protocol::storage::{AccountRequest, MAX_PER_ACCOUNT_REQUEST, Writable};
 
 use super::{Volumes, measure, open, set_quota};
 use crate::error::{Result, Step, Unless, other};
@@ -42,30 +43,38 @@ impl Volumes {
                 let charges = bounded(volumes)?.into_iter().map(charge).collect::<Result<_>>()?;
                 return Ok(Reply::Accounts(charges, pool.room()?));
             }
-            AccountRequest::MeasureDisk { disk } => return self.measure_disk(&disk).map(Reply::Size),
-            AccountRequest::LimitDisk { disk, quota, excused } => {
-                let excused = excused.min(self.disk_use(&disk)?.used_bytes);
-                set_quota(VolumeKind::Disk, &disk, quota.saturating_add(excused))?;
+            AccountRequest::MeasureVolume { volume } => return self.measure_in_use(&volume).map(Reply::Size),
+            AccountRequest::ReadQuota { volume } => return self.quota_use(&volume).map(Reply::Quota),
+            AccountRequest::LimitVolume { volume, quota, excused } => {
+                let (excused, (kind, id)) =
+                    (excused.min(self.quota_use(&volume)?.used_bytes), volume.parts());
+                set_quota(kind, id, quota.saturating_add(excused))?;
             }
             AccountRequest::Reclaim => pool.free_deleted()?,
         }
         Ok(Reply::Done)
     }
 
-    /// Errs on the low side while the disk is being written to.
-    fn measure_disk(&self, disk: &VolumeId) -> Result<u64> {
-        let volume = open(VolumeKind::Disk, disk)?;
+    pub fn quota_use(&self, volume: &Writable) -> Result<DiskUse> {
+        let (kind, id) = volume.parts();
+        self.disks.quota_use(&open(kind, id)?)
+    }
+
+    /// Errs on the low side while the volume is being written to.
+    fn measure_in_use(&self, volume: &Writable) -> Result<u64> {
+        let (kind, id) = volume.parts();
+        let volume = open(kind, id)?;
         // What is written during the walk may take the place of something that it has counted.
         let before = self.disks.unflushed_bytes(&volume)?;
-        let held = measure(VolumeKind::Disk, disk)?;
+        let held = measure(kind, id)?;
         // Until a commit, what has reached the tree still counts as unflushed too.
-        btrfs::commit(&volume).step(format_args!("measure {disk}"))?;
+        btrfs::commit(&volume).step(format_args!("measure {id}"))?;
         Ok(held + before.min(self.disks.unflushed_bytes(&volume)?))
     }
 
     /// Assigns the subvolumes that wrote a volume's data. One extent tells for all of its transaction,
     /// since a snapshot, and so a commit, lies between any two writers of the same files.
-    fn assign_sources(&self, volume: &File, account: AccountId) -> Result<()> {
+    fn assign_sources(&self, volume: &File, account: Tenant) -> Result<()> {
         let (step, mut samples) = ("find who wrote a volume", HashMap::new());
         let note = |Item { extent, .. }| {
             samples

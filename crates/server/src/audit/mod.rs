@@ -59,7 +59,13 @@ pub async fn record(
         _ => AuditOutcome::Succeeded,
     };
     trail.conclude(outcome, response.extensions().get::<Code>().copied());
-    if may_make && outcome == AuditOutcome::Succeeded { note_reply(trail, response).await } else { response }
+    let response = if may_make && outcome == AuditOutcome::Succeeded {
+        note_reply(trail, response).await
+    } else {
+        response
+    };
+    open.close().await;
+    response
 }
 
 fn query_values(request: &Request, names: &[&str]) -> Vec<String> {

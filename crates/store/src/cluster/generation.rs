@@ -29,9 +29,16 @@ impl Store {
         self.database.cluster()?.query(TABLE, statement).await.map(|_| id)
     }
 
+    /// Stands for the last time that this database adopted the bucket, or is 0.
+    pub async fn adoption(&self) -> Result<u64, Error> {
+        let row = self.database.find("identity", Statement::new("SELECT adoption FROM identity", [])).await?;
+        row.map_or(Ok(0), |row| row.number(0))
+    }
+
     /// Makes this the original, and the bucket's generation its own. It needs no lease.
     pub async fn adopt_generation(&self, id: &str) -> Result<(), Error> {
-        let sql = "WITH settled AS (UPDATE identity SET place = current_place())
+        let sql =
+            "WITH settled AS (UPDATE identity SET place = current_place(), adoption = 1 + random() * 2 ^ 52)
             INSERT INTO generations (id) VALUES ($1) ON CONFLICT DO NOTHING";
         self.database.cluster()?.query(TABLE, Statement::new(sql, [Value::text(id)])).await.map(drop)
     }

@@ -56,6 +56,11 @@ pub struct Stored {
 }
 
 impl LayerRecord {
+    /// For a node that has the only copy: whether it made that under a lease that it has lost since.
+    pub fn is_stranded(&self, now: &NodeId) -> bool {
+        self.stored.is_none() && !self.pinned && self.node.as_ref() != Some(now)
+    }
+
     pub fn parent(&self) -> Option<&SnapshotId> {
         match &self.content {
             Content::Snapshot { parent, .. } | Content::Version { parent, .. } => parent.as_ref(),

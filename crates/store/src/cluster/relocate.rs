@@ -7,7 +7,7 @@ use crate::{Batch, Error, Fault, Sealer, SigningKeyRecord, Store};
 
 const ROWS_AT_ONCE: u32 = 500;
 /// Every table that both databases have, after those that it refers to, with its primary key.
-const TABLES: [(&str, &str); 25] = [
+const TABLES: [(&str, &str); 26] = [
     ("teams", "id"),
     ("projects", "id"),
     ("keys", "id"),
@@ -28,6 +28,7 @@ const TABLES: [(&str, &str); 25] = [
     ("ceilings", "id"),
     ("secrets", "id"),
     ("signing_keys", "id"),
+    ("clock", "id"),
     ("events", "project, id"),
     ("event_horizons", "project"),
     ("webhooks", "id"),

@@ -8,7 +8,8 @@ const MIGRATIONS: &[Migration] = &migrations![
     "postgres/0001_records",
     "postgres/0002_cluster",
     "postgres/0003_storage",
-    "postgres/0004_bucket"
+    "postgres/0004_bucket",
+    "postgres/0005_clock",
 ];
 
 /// The table's name and shape are part of the format: by it every release knows a schema that is too new.

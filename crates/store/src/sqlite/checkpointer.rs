@@ -1,4 +1,4 @@
-//! The thread that keeps the log short, and the database no larger than its records.
+//! The thread that keeps the log short and on the disk, and the database no larger than its records.
 //!
 //! The end of a checkpoint syncs three times while commits wait, which on a busy disk is long. So
 //! it is put off until commits pause, or else until the log is long enough to make it rare.
@@ -49,6 +49,9 @@ fn watch(writer: &Mutex<Writer>, log: &Log, ended: &Receiver<Infallible>) {
     let (mut before, mut failing, mut has_shrunk) = (0, false, false);
     while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
         let is_paused = log.used_bytes() == before;
+        if !is_paused {
+            log.sync();
+        }
         // It fails on a full disk, and the checkpoint then says so.
         has_shrunk |= (0..VACUUM_STEPS_PER_INTERVAL)
             .take_while(|_| vacuum::step(writer.blocking_lock().connection()).unwrap_or(false))

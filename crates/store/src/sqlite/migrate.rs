@@ -20,6 +20,7 @@ const MIGRATIONS: &[Migration] = &migrations![
     "0012_claims",
     "0013_identity",
     "0014_storage",
+    "0015_clock",
 ];
 
 /// The table's name and shape are part of the format: by it every release knows a schema that is too new.

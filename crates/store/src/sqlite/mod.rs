@@ -102,6 +102,11 @@ impl Database {
         self.log.witness.write_to(file);
     }
 
+    pub async fn sync(&self) {
+        let log = Arc::clone(&self.log);
+        on_blocking_pool(move || log.sync()).await;
+    }
+
     /// The row, if any, of a query that an index answers at once.
     pub async fn find(&self, table: &'static str, statement: Statement) -> Result<Option<Row>, Error> {
         Ok(connection::query(&*self.finders.lend().await, table, &statement, Ok)?.pop())

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use forkyard_linux::btrfs;
-use forkyard_protocol::storage::AccountId;
+use forkyard_protocol::sharing::Tenant;
 
 use crate::error::{Result, Step, Unless};
 use crate::host;
@@ -19,7 +19,7 @@ const CHARGES: [&str; 4] = ["rsv_data", "rsv_meta_prealloc", "rsv_meta_pertrans"
 
 impl Pool {
     /// Can be repeated. A subvolume whose quota group is gone has nothing to count.
-    pub fn assign(&self, subvolume: u64, account: AccountId) -> Result<()> {
+    pub fn assign(&self, subvolume: u64, account: Tenant) -> Result<()> {
         if !fs::exists(self.statistics.join(format!("qgroups/0_{subvolume}"))).step("find a quota group")? {
             return Ok(());
         }
@@ -28,7 +28,7 @@ impl Pool {
     }
 
     /// Includes writes that are still in memory.
-    pub fn account_bytes(&self, account: AccountId) -> Result<u64> {
+    pub fn account_bytes(&self, account: Tenant) -> Result<u64> {
         let group = self.statistics.join(format!("qgroups/1_{}", number(account)));
         if !fs::exists(&group).step("find an account")? {
             return Ok(0);
@@ -38,7 +38,7 @@ impl Pool {
             .try_fold(0, |sum: u64, name| Ok(sum.saturating_add(host::read_number(group.join(name))?)))
     }
 
-    pub fn limit_account(&self, account: AccountId, bytes: u64) -> Result<()> {
+    pub fn limit_account(&self, account: Tenant, bytes: u64) -> Result<()> {
         // The largest number would mean that there is no limit to set.
         btrfs::set_quota(&self.root, self.ensure_account(account)?, bytes.min(u64::MAX - 1))
             .step("limit an account")
@@ -50,7 +50,7 @@ impl Pool {
     }
 
     /// Gives the id of its quota group.
-    fn ensure_account(&self, account: AccountId) -> Result<u64> {
+    fn ensure_account(&self, account: Tenant) -> Result<u64> {
         let (step, group) = ("create an account", 1 << NUMBER_BITS | number(account));
         if !fs::exists(self.statistics.join(format!("qgroups/1_{}", number(account)))).step(step)? {
             btrfs::create_quota_group(&self.root, group).unless(ErrorKind::AlreadyExists).step(step)?;
@@ -59,6 +59,6 @@ impl Pool {
     }
 }
 
-fn number(AccountId(id): AccountId) -> u64 {
+fn number(Tenant(id): Tenant) -> u64 {
     id % (1 << NUMBER_BITS)
 }
