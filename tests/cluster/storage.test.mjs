@@ -1,4 +1,4 @@
-// A project's storage quota holds across nodes, and a rollback keeps its drive from the other nodes.
+// A project's storage quota and its share hold across nodes, and a rollback keeps its drive from the other nodes.
 
 import assert from "node:assert/strict";
 import test from "node:test";
@@ -30,6 +30,27 @@ test("a rollback keeps its drive, with what was written to it, from a race on an
   };
   await Promise.all([race(), rollBack().finally(() => (isOver = true))]);
   assert.equal(await run(one, session, "cat /data/note"), "1\n2\n3\n");
+});
+
+test("a snapshot is not fetched to a node on which it would leave other projects no room", async () => {
+  const { session } = await apiOf(one).create({ ...SMALL, name: "large" });
+  await run(
+    one,
+    session,
+    "for n in $(seq 16); do until fallocate -l 256m /file-$n; do sleep 0.2; done; done 2>/dev/null",
+  );
+  await apiOf(one).stop(session.id);
+  await one.down();
+  await other.restart({ flags: ["--host-reserve", "1000TiB"] });
+  assertRefusal(
+    await apiOf(other).attempt.resume("large"),
+    429,
+    "no_capacity",
+    "the pool is full for this project",
+  );
+  await run(other, (await apiOf(other).create(SMALL)).session, "echo written >/note");
+  await other.restart({ flags: [] });
+  await cluster.start();
 });
 
 test("what is written on one node, running or stopped, counts against the quota on another", async () => {

@@ -1,5 +1,7 @@
 //! The server's end of the keeper's socket.
 
+mod accounts;
+
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
@@ -12,7 +14,7 @@ use forkyard_protocol::keeper::{
     VOLUMES_PER_PAGE, VolumeId, VolumeKind,
 };
 use forkyard_protocol::sharing::{Eviction, HostMemory, Tenant};
-use forkyard_protocol::storage::{AccountRequest, PoolKind, PoolRoom, PoolSpace, Stamp, Writable};
+use forkyard_protocol::storage::{PoolKind, PoolSpace, Stamp};
 use forkyard_protocol::{Slot, datagram};
 use forkyard_store::{Batch, Durability, Store};
 use forkyard_wire::{ApiError, Code, ProjectId};
@@ -21,6 +23,7 @@ use tokio::net::{UnixDatagram, UnixStream};
 use tokio::sync::Semaphore;
 use tracing::{Instrument, Span};
 
+use self::accounts::Accounts;
 use crate::clock;
 use crate::error::{During, Error, Result, log_failure, refuse};
 
@@ -178,33 +181,8 @@ impl Keeper {
         }
     }
 
-    /// For the requests that have no answer. A disk that is gone needs no limit.
-    pub async fn change_accounts(&self, request: AccountRequest) -> Result<()> {
-        self.ask_if_present("divide the pool", Request::Accounts(request)).await.map(drop)
-    }
-
-    pub async fn read_accounts(&self, request: AccountRequest) -> Result<(Vec<u64>, PoolRoom)> {
-        match self.ask("measure the projects' storage", Request::Accounts(request)).await? {
-            (Reply::Accounts(used, room), _) => Ok((used, room)),
-            _ => unexpected(),
-        }
-    }
-
-    pub async fn measure_in_use(&self, volume: Writable) -> Result<u64> {
-        match self
-            .ask("measure a volume", Request::Accounts(AccountRequest::MeasureVolume { volume }))
-            .await?
-        {
-            (Reply::Size(bytes), _) => Ok(bytes),
-            _ => unexpected(),
-        }
-    }
-
-    pub async fn read_quota(&self, volume: Writable) -> Result<DiskUse> {
-        match self.ask("read a quota", Request::Accounts(AccountRequest::ReadQuota { volume })).await? {
-            (Reply::Quota(quota), _) => Ok(quota),
-            _ => unexpected(),
-        }
+    pub fn accounts(&self) -> Accounts<'_> {
+        Accounts(self)
     }
 
     pub async fn measure_memory(&self) -> Result<HostMemory> {

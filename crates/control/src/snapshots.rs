@@ -76,7 +76,7 @@ impl Control {
         // Users take turns at the record, so that only the first measures.
         let _turn = self.use_locks.exclusive(id.clone()).await;
         let mut snapshot = self.usable_snapshot(project, id).await?;
-        let copies = self.copies_of(&snapshot.machine.image, Some(id)).await?;
+        let copies = self.copies_of(&snapshot.machine.image, Some((project, id))).await?;
         // The size only ever grows, since btrfs credits a deleted file to the session that wrote it.
         // Measuring corrects that, which is worth its time only once the limit is near.
         if !snapshot.measured && snapshot.size_bytes > self.config.disk_limit / 2 {

@@ -80,12 +80,17 @@ impl Control {
 
     async fn still_of_snapshot(self: &Arc<Self>, project: &ProjectId, id: &SnapshotId) -> Result<Still> {
         let _unchanged = self.snapshot_locks.shared(id.clone()).await;
-        self.still_of_volume(self.usable_snapshot(project, id).await?.machine, id).await
+        self.still_of_volume(project, self.usable_snapshot(project, id).await?.machine, id).await
     }
 
-    async fn still_of_volume(self: &Arc<Self>, machine: Machine, id: &SnapshotId) -> Result<Still> {
+    async fn still_of_volume(
+        self: &Arc<Self>,
+        project: &ProjectId,
+        machine: Machine,
+        id: &SnapshotId,
+    ) -> Result<Still> {
         let _image = self.use_image(&machine.image).await?;
-        let _copies = self.copies_of(&machine.image, Some(id)).await?;
+        let _copies = self.copies_of(&machine.image, Some((project, id))).await?;
         let _reading = self.volume_locks.shared(id.clone()).await;
         Ok(Still { machine, volume: Some(volume(id)), _reading, _image, _copies })
     }
@@ -105,7 +110,7 @@ impl Control {
         let session = self.sandbox_record(&project.id, name).await?.current_session;
         let (machine, id) = (self.session_record(project, &session).await?.machine, SnapshotId::random());
         self.ask(&node, Notice::Still(session, id.clone())).await?;
-        self.still_of_volume(machine, &id).await
+        self.still_of_volume(&project.id, machine, &id).await
     }
 
     /// Stores nothing if the session has ended meanwhile, and the asker then says to try again.

@@ -64,10 +64,10 @@ impl Control {
         Ok(self.store.renew_spare().await?)
     }
 
-    /// By how much a node's room for disks, in the pool and for the pool to grow into, is too small.
-    pub(crate) async fn disk_shortage(&self) -> Result<u64> {
+    /// By how much a node's room for disks, in the pool and for the pool to grow into, is too small, or under `wanted`.
+    pub(crate) async fn disk_shortage(&self, wanted: u64) -> Result<u64> {
         let growth = self.host_space()?.free_bytes.saturating_sub(self.config.host_reserve);
-        Ok(match NODE_ROOM.saturating_sub(growth) {
+        Ok(match NODE_ROOM.max(wanted).saturating_sub(growth) {
             0 => 0,
             lacking => lacking.saturating_sub(self.keeper.measure_pool(PoolKind::Disks).await?.free),
         })

@@ -117,7 +117,7 @@ impl Control {
         self.refresh_members(cluster).await?;
         let HostMemory { total_bytes, free_bytes } = self.keeper.measure_memory().await?;
         let by_memory = (100 - free_bytes * 100 / total_bytes) * 100 / FULL_MEMORY;
-        let by_disk = if self.disk_shortage().await? > 0 { FULL } else { 0 };
+        let by_disk = if self.disk_shortage(0).await? > 0 { FULL } else { 0 };
         let load = by_disk.max(by_memory.try_into().unwrap_or(u32::MAX));
         cluster.members.own_host_load.store(load, Ordering::Relaxed);
         self.own_record(cluster);

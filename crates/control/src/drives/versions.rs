@@ -27,7 +27,7 @@ impl Control {
     /// Makes a volume for one session.
     pub(super) async fn check_out(self: &Arc<Self>, drive: &DriveRecord) -> Result<VolumeId> {
         let _here = match &drive.version {
-            Some(version) => Some(self.copy_of(version).await?),
+            Some(version) => Some(self.copy_of(Some(&drive.project), version).await?),
             None => None,
         };
         let own = volume(DriveId::random());

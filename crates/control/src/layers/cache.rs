@@ -14,6 +14,9 @@ use crate::error::Result;
 use crate::keeper::volume;
 use crate::locks::lock;
 
+/// The cache is trimmed when it holds more than this many times the room that is left.
+const MOST_PER_FREE_BYTE: u64 = 4;
+
 #[derive(Debug, Default)]
 pub struct Cache(Mutex<HashMap<String, Copy>>);
 
@@ -130,8 +133,9 @@ impl Control {
         let mut idle = cache.idle(cluster.config.lease);
         let wanted =
             self.store.wanted_layers(&idle.iter().map(|(_, id)| id.as_str()).collect::<Vec<_>>()).await?;
-        let mut excess =
-            cache.bytes().saturating_sub(cluster.config.cache_budget).max(self.disk_shortage().await?);
+        // Copies count against their project's share, so idle ones must go well before they could use it up.
+        let shortage = self.disk_shortage(cache.bytes() / MOST_PER_FREE_BYTE).await?;
+        let mut excess = cache.bytes().saturating_sub(cluster.config.cache_budget).max(shortage);
         if excess == 0 && wanted.len() == idle.len() {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use forkyard_image::Blob;
 use forkyard_protocol::keeper::{Replica, Tool, VolumeId, VolumeKind};
 use forkyard_store::{Content, LayerRecord};
-use forkyard_wire::{Code, ImageId, SessionId, SnapshotId};
+use forkyard_wire::{Code, ImageId, ProjectId, SessionId, SnapshotId};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::StreamReader;
 
@@ -28,30 +28,34 @@ struct Chain {
 }
 
 impl Control {
-    /// Has an image, and a snapshot over it, on this node for as long as the loans are kept.
+    /// Has an image, and a project's snapshot over it, on this node for as long as the loans are kept.
     pub(crate) async fn copies_of(
         self: &Arc<Self>,
         image: &ImageId,
-        snapshot: Option<&SnapshotId>,
+        snapshot: Option<(&ProjectId, &SnapshotId)>,
     ) -> Result<[Loan; 2]> {
-        let image = self.copy_of(image).await?;
+        let image = self.copy_of(None, image).await?;
         match snapshot {
-            Some(id) => Ok([image, self.copy_of(id).await?]),
+            Some((project, id)) => Ok([image, self.copy_of(Some(project), id).await?]),
             None => Ok([image, Loan::default()]),
         }
     }
 
-    /// The same for any one layer. A snapshot's image must be here.
-    pub(crate) async fn copy_of(self: &Arc<Self>, id: impl AsRef<str>) -> Result<Loan> {
+    /// The same for any one layer. A snapshot's image must be here. A copy in the disks' pool has an `owner`.
+    pub(crate) async fn copy_of(
+        self: &Arc<Self>,
+        owner: Option<&ProjectId>,
+        id: impl AsRef<str>,
+    ) -> Result<Loan> {
         let Some(cluster) = &self.cluster else { return Ok(Loan::default()) };
-        let id = id.as_ref().to_owned();
+        let (owner, id) = (owner.cloned(), id.as_ref().to_owned());
         match cluster.layers.cache.lend(&id) {
             Some(loan) => Ok(loan),
-            None => self.to_the_end(|control| Box::pin(async move { control.fetch(id).await })).await,
+            None => self.to_the_end(|control| Box::pin(async move { control.fetch(owner, id).await })).await,
         }
     }
 
-    async fn fetch(&self, id: String) -> Result<Loan> {
+    async fn fetch(&self, owner: Option<ProjectId>, id: String) -> Result<Loan> {
         let Some(cluster) = &self.cluster else { return Ok(Loan::default()) };
         let _turn = cluster.layers.fetching.exclusive(id.clone()).await;
         if let Some(loan) = cluster.layers.cache.lend(&id) {
@@ -77,6 +81,10 @@ impl Control {
         };
         let kind = replica.kind();
         let work = if kind == VolumeKind::Image { target.clone() } else { scratch };
+        let room = match &owner {
+            Some(owner) => Some(self.storage.admit_copy(owner, layer.bytes).await?),
+            None => None,
+        };
         let made = async {
             self.replay(
                 Tool::Replay { replica, volume: work.clone(), quota: self.max_layer_bytes(&layer) },
@@ -84,6 +92,9 @@ impl Control {
                 size,
             )
             .await?;
+            if let Some(room) = room {
+                room.arrive((kind, work.clone())).await?;
+            }
             match kind {
                 VolumeKind::Image => self.keeper.seal_image(target).await,
                 VolumeKind::Drive => self.keeper.take_version(work.clone(), target, None).await.map(drop),

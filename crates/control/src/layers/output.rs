@@ -29,7 +29,7 @@ impl Control {
             return Ok(());
         }
         match self.store.get::<LayerRecord>(session.id.as_ref()).await? {
-            Some(LayerRecord { stored: Some(_), .. }) => self.copy_of(&session.id).await.map(drop),
+            Some(LayerRecord { stored: Some(_), .. }) => self.copy_of(None, &session.id).await.map(drop),
             Some(LayerRecord { node: Some(node), .. }) if Some(&node) != self.node() => Err(elsewhere(&node)),
             _ => Ok(()),
         }

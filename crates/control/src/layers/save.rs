@@ -154,7 +154,7 @@ impl Control {
             base = self.store.get(parent.as_ref()).await?.zip(cluster.layers.cache.lend(parent.as_ref()));
         }
         let _image = match &layer.content {
-            Content::Snapshot { image, .. } => self.copy_of(image).await?,
+            Content::Snapshot { image, .. } => self.copy_of(None, image).await?,
             _ => Loan::default(),
         };
         let _turn = cluster.layers.uploads.take(project).await;

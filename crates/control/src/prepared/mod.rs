@@ -201,7 +201,7 @@ impl Control {
 
     /// Gives the spare with the memory that it takes.
     async fn prepare(self: &Arc<Self>, shape: &Shape) -> Result<(Spare, u64)> {
-        let _in_use = (self.use_image(&shape.image).await?, self.copy_of(&shape.image).await?);
+        let _in_use = (self.use_image(&shape.image).await?, self.copy_of(None, &shape.image).await?);
         let image = self.image(&shape.image).await?;
         let authority = new_authority()?;
         let boot = Boot {

@@ -53,7 +53,8 @@ impl Census {
         for volumes in volumes.chunks(MAX_PER_ACCOUNT_REQUEST) {
             let volumes = volumes.to_vec();
             self.keeper
-                .change_accounts(AccountRequest::Assign { account: tenant(project), volumes, with_sources })
+                .accounts()
+                .change(AccountRequest::Assign { account: tenant(project), volumes, with_sources })
                 .await?;
         }
         Ok(())
@@ -77,7 +78,7 @@ impl Census {
                 let limits = changes.iter().map(|(project, limit)| (tenant(project), *limit)).collect();
                 // If this is dropped midway, nobody knows what the limits are.
                 changes.iter().for_each(|(project, _)| lock(&self.ledger).of(project).limit = None);
-                self.keeper.change_accounts(AccountRequest::Limit { limits }).await?;
+                self.keeper.accounts().change(AccountRequest::Limit { limits }).await?;
                 changes
                     .iter()
                     .for_each(|(project, limit)| lock(&self.ledger).of(project).limit = Some(*limit));
@@ -116,7 +117,7 @@ impl Census {
         let (asked, mut began) = (Instant::now(), self.reclaiming.lock().await);
         if began.is_none_or(|began| began < asked) {
             *began = Some(Instant::now());
-            self.keeper.change_accounts(AccountRequest::Reclaim).await?;
+            self.keeper.accounts().change(AccountRequest::Reclaim).await?;
         }
         Ok(())
     }
@@ -127,7 +128,7 @@ impl Census {
 
     async fn read_accounts(&self, projects: &[ProjectId]) -> Result<()> {
         let accounts = projects.iter().map(tenant).collect();
-        let (used, pool) = self.keeper.read_accounts(AccountRequest::Read { accounts }).await?;
+        let (used, pool) = self.keeper.accounts().read(AccountRequest::Read { accounts }).await?;
         let mut ledger = lock(&self.ledger);
         ledger.pool = pool;
         projects.iter().zip(used).for_each(|(project, used)| ledger.of(project).pool = used);
@@ -175,7 +176,7 @@ impl Census {
         }
         for page in volumes.chunks(MAX_PER_ACCOUNT_REQUEST) {
             let volumes = page.iter().map(|(_, volume)| volume.clone()).collect();
-            let (charges, _) = self.keeper.read_accounts(AccountRequest::ReadCharges { volumes }).await?;
+            let (charges, _) = self.keeper.accounts().read(AccountRequest::ReadCharges { volumes }).await?;
             page.iter()
                 .zip(charges)
                 .for_each(|((id, _), bytes)| *sums.entry(id.clone()).or_default() += bytes);

@@ -26,6 +26,8 @@ pub struct Ledger {
 pub struct Holding {
     /// Disks, snapshots and drives.
     pub pool: u64,
+    /// What is about to be fetched into the pool.
+    pub incoming: u64,
     pub output: u64,
     /// These two are zero in a cluster, where they are no node's own.
     pub images: u64,

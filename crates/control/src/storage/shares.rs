@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use forkyard_protocol::keeper::{VolumeId, VolumeKind};
 use forkyard_protocol::storage::PoolKind;
 use forkyard_store::{Project, SessionRecord, Store};
 use forkyard_wire::{ApiError, Code, NodeId, ProjectId, SessionId, Space};
@@ -124,6 +125,21 @@ impl StorageShares {
         }
     }
 
+    /// Refuses to fetch a copy that would take its project past its share of this node. The quota has counted it already.
+    pub async fn admit_copy<'a>(&'a self, project: &'a ProjectId, bytes: u64) -> Result<IncomingCopy<'a>> {
+        self.census.count(project).await?;
+        let mut ledger = lock(&self.census.ledger);
+        let promised: u64 = ledger.holdings.values().map(|holding| holding.incoming).sum();
+        let free = (ledger.pool.free + ledger.pool.growth).saturating_sub(promised);
+        let holding = ledger.of(project);
+        let held = holding.here() + holding.incoming;
+        if forkyard_share::room(held, free) < bytes {
+            return Err(shortage("pool", held, free).into());
+        }
+        holding.incoming += bytes;
+        Ok(IncomingCopy { census: &self.census, project, bytes })
+    }
+
     pub fn add_output(&self, project: &ProjectId, session: &SessionId, bytes: u64) {
         lock(&self.census.ledger).update_output(project, session, Part::Commands, |old| old + bytes);
     }
@@ -200,6 +216,29 @@ impl StorageShares {
                 *futile_at = Some(Instant::now());
             }
         }
+    }
+}
+
+/// Holds a copy's room until it is dropped.
+#[derive(Debug)]
+pub struct IncomingCopy<'a> {
+    census: &'a Census,
+    project: &'a ProjectId,
+    bytes: u64,
+}
+
+impl IncomingCopy<'_> {
+    /// Has what the fetch wrote count as the project's from now on.
+    pub async fn arrive(self, written: (VolumeKind, VolumeId)) -> Result<()> {
+        self.census.assign(self.project, &[written], false).await?;
+        // In one step with the cluster's total, which has it already.
+        self.census.count(self.project).await.map(drop)
+    }
+}
+
+impl Drop for IncomingCopy<'_> {
+    fn drop(&mut self) {
+        lock(&self.census.ledger).of(self.project).incoming -= self.bytes;
     }
 }
 

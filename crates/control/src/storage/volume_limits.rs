@@ -68,7 +68,7 @@ impl VolumeLimits {
     /// Takes up the watch over the volumes that an earlier server left running.
     pub(super) async fn adopt(&self, session: &SessionRecord, live: &Arc<Live>) -> Result<()> {
         for limited in self.volumes_of(session).await? {
-            let now = self.keeper.read_quota(limited.volume.clone()).await?;
+            let now = self.keeper.accounts().read_quota(limited.volume.clone()).await?;
             // One that is over its limit has had its excuse taken away, and will have again.
             let is_over = now.used_bytes > now.quota_bytes + HEADROOM;
             let excused =
@@ -94,7 +94,7 @@ impl VolumeLimits {
         let attachment = session.iter().flat_map(|session| &session.drives).find(|it| it.drive == *drive);
         let Some(attachment) = attachment else { return Ok(()) };
         let Some(limited) = self.drive_of(attachment).await? else { return Ok(()) };
-        let charged = self.keeper.read_quota(limited.volume.clone()).await?.used_bytes;
+        let charged = self.keeper.accounts().read_quota(limited.volume.clone()).await?.used_bytes;
         self.excuse(limited, writer, charged).await
     }
 

@@ -104,11 +104,11 @@ impl Watch {
         let raise = credit.min(self.limited.inherited());
         let (volume, quota) = (self.limited.volume.clone(), self.limited.quota + raise);
         let excused = excused.max(credit - raise);
-        self.keeper.change_accounts(AccountRequest::LimitVolume { volume, quota, excused }).await
+        self.keeper.accounts().change(AccountRequest::LimitVolume { volume, quota, excused }).await
     }
 
     async fn charged(&self) -> Result<u64> {
-        Ok(self.keeper.read_quota(self.limited.volume.clone()).await?.used_bytes)
+        Ok(self.keeper.accounts().read_quota(self.limited.volume.clone()).await?.used_bytes)
     }
 
     pub async fn keep_within_limit(&self) {
@@ -155,7 +155,7 @@ impl Watch {
     /// Adds the files up, and gives the volume's credit and whether it is over its limit.
     async fn judge(&self) -> Result<(u64, bool)> {
         let before = self.charged().await?;
-        let held = self.keeper.measure_in_use(self.limited.volume.clone()).await?;
+        let held = self.keeper.accounts().measure_in_use(self.limited.volume.clone()).await?;
         let charged = before.min(self.charged().await?);
         Ok((self.limited.credit(charged, held), charged > self.limited.quota && held > self.limited.limit))
     }
