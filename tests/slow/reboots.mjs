@@ -38,7 +38,9 @@ export async function testAfterReboot(unit) {
   await server.attach();
 
   test(`the shutdown waited for ${unit} to stop both sandboxes`, async () => {
-    const log = await succeed(["journalctl", "--boot=-1", `--unit=${unit}`, "--output=cat"]);
+    const journal = await succeed(["journalctl", "--boot=-1", `--unit=${unit}`, "--output=cat"]);
+    // Earlier tests have killed servers in the same boot.
+    const log = journal.split(/^Starting /m).at(-1);
     assert.match(log, /Sandboxes stopped: 2\./);
     assert.doesNotMatch(log, /timed out|Failed with result/);
   });
