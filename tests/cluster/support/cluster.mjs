@@ -5,9 +5,11 @@ import { join } from "node:path";
 import test from "node:test";
 
 import { apiOf, times } from "../../e2e/support/api.mjs";
+import { setAside } from "../../e2e/support/integrity.mjs";
 import { untilEqual } from "../../e2e/support/poll.mjs";
 import { E2E_ROOT } from "../../e2e/support/programs.mjs";
 import { Server } from "../../e2e/support/server.mjs";
+import { OURS } from "../../e2e/support/teams.mjs";
 import { Postgres } from "../services/postgres.mjs";
 import { S3 } from "../services/s3.mjs";
 import { startBalancer } from "./balancer.mjs";
@@ -32,6 +34,7 @@ export class Cluster extends Server {
   nodes = [];
   #balancer;
   #bindings = [];
+  #wasReset = false;
 
   /** The first time, it imports the default image and has every node fetch it. */
   static async resetRecords(home) {
@@ -94,6 +97,7 @@ export class Cluster extends Server {
     const isNew = !fs.existsSync(join(this.home, "postgres"));
     await Promise.all([isNew ? this.postgres.create() : this.postgres.start(), this.s3.start()]);
     // `resetRecords` has put a copy of the first database in its place.
+    this.#wasReset = !isNew;
     if (!isNew) this.env = { FORKYARD_ADOPT_BUCKET: await this.s3.read("generation"), ...this.env };
     this.#balancer = await startBalancer(() =>
       this.nodes.flatMap(({ inService, machine }) =>
@@ -115,6 +119,15 @@ export class Cluster extends Server {
     const [{ token, teamId, projectId }] = this.nodes;
     Object.assign(this, { token, teamId, projectId });
     await untilEqual(() => this.states(), Object.fromEntries(this.nodes.map(({ id }) => [id, "ready"])));
+    if (this.#wasReset) await this.#removeSetAside();
+  }
+
+  /** What the last file left, of which the restored database knows nothing. */
+  async #removeSetAside() {
+    this.#wasReset = false;
+    for (const node of this.nodes) {
+      for (const id of await setAside(node)) await node.call("DELETE", `${OURS}/pool/volumes/${id}`);
+    }
   }
 
   /** Each member's state, by its id. */
