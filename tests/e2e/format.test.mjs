@@ -25,7 +25,7 @@ async function serverOnFixture(context, format) {
   return server;
 }
 
-for (const fixture of ["1", "1-schema-7", "1-schema-10", "2-schema-12", "3-schema-14"]) {
+for (const fixture of ["1", "1-schema-7", "1-schema-10", "2-schema-12", "3-schema-14", "3-schema-15"]) {
   test(`the sandboxes, snapshots and commands of format-${fixture} read back`, async (context) => {
     const server = await serverOnFixture(context, fixture);
     await server.start();
@@ -35,7 +35,7 @@ for (const fixture of ["1", "1-schema-7", "1-schema-10", "2-schema-12", "3-schem
   });
 }
 
-for (const fixture of ["2-schema-12", "3-schema-14"]) {
+for (const fixture of ["2-schema-12", "3-schema-14", "3-schema-15"]) {
   test(`drives and held output of format-${fixture} read back`, async (context) => {
     const server = await serverOnFixture(context, fixture);
     await server.start();
