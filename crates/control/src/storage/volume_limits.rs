@@ -25,13 +25,15 @@ use crate::settings::MIB;
 
 /// How far past its limit the headroom can take a disk in all. Beyond it, files can only be read and deleted.
 const GRACE: u64 = 16 * MIB;
+type Watches = HashMap<(SessionId, Writable), Arc<Watch>>;
+
 #[derive(Debug)]
 pub struct VolumeLimits {
     keeper: Arc<Keeper>,
     store: Store,
     disk_limit: u64,
     measuring: Arc<Locks<ProjectId>>,
-    watched: Arc<Mutex<HashMap<(SessionId, Writable), Arc<Watch>>>>,
+    watched: Arc<Mutex<Watches>>,
 }
 
 /// The excuse for a snapshot that is only there to be read.
