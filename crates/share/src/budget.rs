@@ -190,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_part_leaves_room_for_its_project_and_a_project_for_the_next() {
-        let budget = Budget::new(2048, 0);
+        let budget = Budget::new(2048, 4096 * MIB);
         let hog = budget.account("hog");
         let held = [hog.part("visitor"), hog.part("other"), hog.clone(), budget.account("victim")]
             .map(|account| take_all(&account, SOCKET));
@@ -203,8 +203,8 @@ mod tests {
 
     #[test]
     fn a_cost_that_is_refused_takes_nothing() {
-        let account = Budget::new(2048, 400 * MIB).account("project");
-        let refusal = account.part("part").take(Cost { descriptors: 500, bytes: 100 * MIB }).unwrap_err();
+        let account = Budget::new(2048, 4096 * MIB).account("project");
+        let refusal = account.part("part").take(Cost { descriptors: 500, bytes: 1024 * MIB }).unwrap_err();
         assert_eq!(refusal.resource, "bytes of memory for buffers");
         assert_eq!(take_all(&account.part("part"), SOCKET).len(), 984);
     }
