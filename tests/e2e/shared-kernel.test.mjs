@@ -69,7 +69,8 @@ test("on a small host", { skip: NEEDS_CGROUP_V1 }, async (context) => {
       const hogs = await useUpProcesses(hog);
       await untilRefused(hog);
       inner.after(() => host.limitProcesses(HOST.processes));
-      host.limitProcesses(0.875 * HOST.processes);
+      // Sandboxes may have three quarters of this, which is less than they hold.
+      host.limitProcesses(Math.round(1.2 * host.processes()));
       await untilEvicted(hog, hogs, "process ids");
       await untilEqual(() => outputOf(victim, neighbour, "echo forked | cat"), "forked");
     },
