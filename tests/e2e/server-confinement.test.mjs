@@ -80,10 +80,7 @@ test("a running server", async (context) => {
     ];
     const expected = /^\/(etc\/(ssl|pki)\/.*|etc\/(hosts|(gai|host|nsswitch|resolv)\.conf))$/;
     const others = (await succeed(search)).split("\n").filter((path) => path && !expected.test(path));
-    assert.deepEqual(
-      others.sort(),
-      ["/dev/null", "/dev/urandom", "/proc/meminfo", authority, webIdentity].sort(),
-    );
+    assert.deepEqual(others.sort(), ["/dev/null", "/dev/urandom", authority, webIdentity].sort());
     assert.ok(fs.existsSync(`${root}${HOME}/records.db`));
   });
 
@@ -93,7 +90,6 @@ test("a running server", async (context) => {
       "/",
       "/dev/null",
       "/dev/urandom",
-      "/proc/meminfo",
       "/proc/self",
       HOME,
     ]);

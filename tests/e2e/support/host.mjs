@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import fs from "node:fs";
 import { dirname, join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 
 import { until } from "./poll.mjs";
 import { succeed } from "./programs.mjs";
@@ -212,6 +213,8 @@ export async function footprint(server) {
 export function idleFootprint(server) {
   return until("the server to hold no process and no guest's link", async () => {
     const held = await footprint(server);
-    return held.processes.length === 0 && !held.links.some((link) => link.includes("@")) && held;
+    if (held.processes.length > 0 || held.links.some((link) => link.includes("@"))) return false;
+    // One reading can catch the sockets of a chore's request to the keeper.
+    return isDeepStrictEqual((await footprint(server)).descriptors, held.descriptors) && held;
   });
 }
