@@ -15,6 +15,9 @@ for (const [what, script, greeting] of [
     "Hello, world!\n",
   ],
   ["npm install -g", "npm install -g semver@7 >&2; semver --increment 1.2.3", "1.2.4\n"],
+  ["pnpm add -g", "pnpm add -g semver@7 >&2; semver --increment 1.2.3", "1.2.4\n"],
+  ["bun add -g", "bun add -g semver@7 >&2; semver --increment 1.2.3", "1.2.4\n"],
+  ["uv tool install", "uv tool install pyflakes==3.2.0 >&2; pyflakes --version | cut -d ' ' -f 1", "3.2.0\n"],
   ["pip install", "pip install six==1.16.0 >&2; python3 -c 'import six; print(six.__version__)'", "1.16.0\n"],
 ]) {
   test(`${what} works in both layouts`, async () => {

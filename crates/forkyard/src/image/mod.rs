@@ -27,8 +27,8 @@ use crate::state::table::{table, time};
 static RECIPES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../images");
 
 /// Those that `images/build` knows.
-const RECIPE_NAMES: [&str; 7] =
-    ["default", "node22", "node24", "node26", "python3.13", "python3.14", "al2023"];
+const RECIPE_NAMES: [&str; 8] =
+    ["default", "node22", "node24", "node26", "python3.13", "python3.14", "agents", "al2023"];
 const CHUNK_BYTES: usize = 1024 * 1024;
 
 #[derive(Debug, Subcommand)]
