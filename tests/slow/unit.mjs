@@ -1,6 +1,5 @@
 // The server of the installed package, as its systemd unit runs it. For the emulated machine only.
 
-import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -9,8 +8,7 @@ import { isAlive } from "../e2e/support/host.mjs";
 import { until, untilEqual } from "../e2e/support/poll.mjs";
 import { succeed } from "../e2e/support/programs.mjs";
 import { Server } from "../e2e/support/server.mjs";
-
-assert.match(fs.readFileSync("/proc/cmdline", "utf8"), /systemd\.run=/, "run this with `make test-machine`");
+import "./emulated.mjs";
 
 export const BINARY = "/usr/bin/forkyard";
 export const SETTINGS = "/etc/forkyard/server.toml";

@@ -1,8 +1,13 @@
 //! `forkyard engine`, and the server's settings for engines.
 
-use std::path::PathBuf;
+mod checks;
+mod self_test;
 
-use anyhow::Context;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use forkyard_keeper::Engines;
 use forkyard_protocol::engine::{Accelerator, Kernel};
@@ -46,24 +51,56 @@ impl EngineSettings {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Fetch an engine's programs from Debian 13, or bring them up to date (as root, on the server)
-    Install {
-        /// gvisor or microvm
-        #[arg(value_parser = word::<Kernel>)]
-        name: Kernel,
-        #[command(flatten)]
-        directory: Directory,
-    },
+    /// Fetch an engine's programs, or bring them up to date (as root, on the server)
+    ///
+    /// gvisor is its makers' current release, from them or from FORKYARD_GVISOR_MIRROR. microvm is from Debian 13.
+    Install(Install),
+    /// Start a sandbox under an engine, check that it works, and print its start time
+    Test(self_test::SelfTest),
+}
+
+#[derive(Debug, Args)]
+pub struct Install {
+    /// gvisor or microvm
+    #[arg(value_parser = word::<Kernel>)]
+    name: Kernel,
+    /// Take gVisor from a release's gvisor.tar.bz2, or an older one's runsc. It must match FILE.sha512, if that exists
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// Take Debian 13's gVisor, which is of July 2024
+    #[arg(long, conflicts_with = "from")]
+    debian: bool,
+    #[command(flatten)]
+    directory: Directory,
 }
 
 impl Command {
-    pub fn run(self, report: Report) -> anyhow::Result<()> {
-        let Self::Install { name, directory: Directory { engines_dir } } = self;
-        Recipes::write_out(&RECIPES)?.build(&[name.to_string().as_ref(), engines_dir.as_ref()])?;
-        let path = engines_dir.join(name.to_string());
+    pub fn run(self, report: Report) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Install(command) => command.run(report).map(|()| ExitCode::SUCCESS),
+            Self::Test(command) => command.run(report),
+        }
+    }
+}
+
+impl Install {
+    fn run(self, report: Report) -> anyhow::Result<()> {
+        let Self { name, from, debian, directory: Directory { engines_dir } } = self;
+        let options: &[&OsStr] = match &from {
+            Some(file) => &["--from".as_ref(), file.as_ref()],
+            None if debian => &["--debian".as_ref()],
+            None => &[],
+        };
+        ensure!(
+            name == Kernel::Gvisor || options.is_empty(),
+            "--from and --debian are only for gvisor; {name} always comes from Debian 13"
+        );
+        let recipe = name.to_string();
+        Recipes::write_out(&RECIPES)?.build(&[&[recipe.as_ref(), engines_dir.as_ref()], options].concat())?;
+        let path = engines_dir.join(recipe);
         report.result(
             &json!({ "engine": name, "path": path }),
-            format_args!("Installed {name} in {}.", path.display()),
+            format_args!("Installed {name} in {}. `forkyard engine test {name}` tries it.", path.display()),
         )
     }
 }

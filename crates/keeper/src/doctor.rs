@@ -2,10 +2,14 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::process::Command;
 
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_protocol::datagram;
-use forkyard_protocol::engine::{ALLOW_SUID, Accelerator, Kernel};
+use forkyard_protocol::engine::{Accelerator, Kernel};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
 use rustix::thread::UnshareFlags;
 use serde::Serialize;
 
@@ -103,16 +107,35 @@ fn engine(engines: &Engines, kernel: Kernel) -> Result<String> {
         }
     };
     Ok(match (kernel, engines.accelerator) {
-        (Kernel::Gvisor, _) if kit.join(ALLOW_SUID).exists() => "installed",
-        (Kernel::Gvisor, _) => {
-            "installed; this runsc ignores setuid, so `sudo: true` works and the sudo program does not"
-        }
+        (Kernel::Gvisor, _) => return gvisor(&kit),
         (Kernel::Microvm, Some(Accelerator::Kvm)) => {
             device("/dev/kvm").map(|_| "installed, and /dev/kvm exists")?
         }
         (Kernel::Microvm, _) => "installed, with slow software emulation",
     }
     .to_owned())
+}
+
+fn gvisor(kit: &Path) -> Result<String> {
+    let kit = CheckedKit::open(kit)?;
+    let output = Command::new(kit.path().join("usr/bin/runsc")).arg("--version").env_clear().output();
+    let output = output.step("run the kit's runsc")?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let version = printed.lines().find_map(|line| line.strip_prefix("runsc version "));
+    let version = version.ok_or_else(|| other("the kit's runsc does not give its version"))?;
+    let today = Offset::UTC.to_datetime(Timestamp::now()).date();
+    Ok(format!("installed: {version}, {}", age(version, today)))
+}
+
+/// gVisor's versions have their date in them, the makers' and Debian's alike.
+fn age(version: &str, today: Date) -> String {
+    let mut numbers = version.split(|character: char| !character.is_ascii_digit());
+    let released = numbers.find(|number| number.len() == 8).and_then(|number| number.parse::<Date>().ok());
+    match released.map(|released| (today - released).get_days()) {
+        Some(1) => "1 day old".to_owned(),
+        Some(days @ 0..) => format!("{days} days old"),
+        _ => "of unknown age".to_owned(),
+    }
 }
 
 fn check(name: &'static str, finding: Result<String>, fix: &str) -> Check {
@@ -209,6 +232,20 @@ fn in_child(trial: impl FnOnce() -> Result<()>) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gvisor_release_is_as_old_as_the_date_in_its_version() {
+        for (version, expected) in [
+            ("release-20260817.0", "1 day old"),
+            ("release-20260810.0-70-g12345678", "8 days old"),
+            ("0.0~20240729.0", "750 days old"),
+            ("release-20260819.0", "of unknown age"),
+            ("release-20261399.0", "of unknown age"),
+            ("VERSION_MISSING", "of unknown age"),
+        ] {
+            assert_eq!(age(version, jiff::civil::date(2026, 8, 18)), expected, "{version}");
+        }
+    }
 
     #[test]
     fn kernel_releases_compare_by_number() {
