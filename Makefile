@@ -16,11 +16,13 @@ PYTHON_PACKAGES := target/tools/python/requirements.txt
 CARGO_DENY := target/tools/cargo-deny/bin/cargo-deny
 SEAWEEDFS := target/tools/seaweedfs/bin/weed
 MACHINE := target/slow/root.img
+# A crate that a build script compiles, so that cargo does not know it.
+PRELOAD := crates/linux/preload/lib.rs
 RESULTS := target/bench
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
-TEST_PACKAGES := bubblewrap buildah chromium crun docker-registry e2fsprogs libcap2-bin libfaketime openssl podman \
+TEST_PACKAGES := bubblewrap buildah bzip2 chromium crun docker-registry e2fsprogs libcap2-bin libfaketime openssl podman \
 	postgresql procps runc shellcheck sqlite3 strace xz-utils
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
@@ -42,7 +44,7 @@ UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
 .PHONY: help demo setup packages build build-tests image install dist release format lint clippy \
-	test test-client test-slow test-installed test-machine test-microvm test-chromium test-cluster \
+	test test-client test-slow test-installed test-machine test-kvm test-microvm test-chromium test-cluster \
 	bench bench-short bench-report fuzz
 
 help: ## List the targets
@@ -72,12 +74,14 @@ release: $(RELEASE_KEY) dist ## The same, signed with the SSH key in the file RE
 
 format: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Format the Rust, JavaScript and Python
 	cargo fmt --all
+	rustfmt --edition 2024 $(PRELOAD)
 	cargo fmt --manifest-path fuzz/Cargo.toml
 	npm run --silent format
 	$(PYTHON) -m ruff format
 
 lint: setup $(CARGO_DENY) clippy ## Check formatting, lints, types, and the crates' licences
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check $(PRELOAD)
 	$(CARGO_DENY) --locked check licenses bans sources
 	npm run --silent lint
 	$(PYTHON) -m ruff format --check
@@ -92,7 +96,7 @@ test: setup $(UNDER_TEST) $(KITS)/gvisor build-tests dist test-client ## Run the
 test-client: setup ## Run only the Node client's tests
 	@$(AS_ROOT) clients/node/test/run
 
-test-slow: test-installed test-machine test-microvm test-chromium test-cluster test-chart test-kubelet ## Run every other test-* suite
+test-slow: test-installed test-machine test-kvm test-microvm test-chromium test-cluster test-chart test-kubelet ## Run every other test-* suite
 
 test-installed: build dist $(NODE_MODULES) ## Build the image with the .deb and with a `cargo install --git`
 	scripts/install-commit .
@@ -101,6 +105,10 @@ test-installed: build dist $(NODE_MODULES) ## Build the image with the .deb and 
 test-machine: setup $(UNDER_TEST) $(KITS)/gvisor dist $(MACHINE) ## Test the .deb in an emulated Debian 13, with reboots and a power cut
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/slow/run
+
+test-kvm: setup $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm dist $(MACHINE) ## Test the microvm engine on that emulated machine's own KVM
+	@scripts/install-packages $(SLOW_PACKAGES)
+	@$(AS_ROOT) tests/slow/run tests/slow/kvm.test.mjs
 
 test-microvm: setup $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm ## Test the microvm engine under emulation
 	@$(AS_ROOT) tests/run tests/slow/engine-microvm.test.mjs tests/slow/microvm*.test.mjs
@@ -131,6 +139,8 @@ packages:
 
 clippy: packages
 	cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
+	clippy-driver $(PRELOAD) --edition 2024 --crate-type cdylib -C panic=abort --emit metadata --out-dir target \
+		--deny warnings --deny clippy::undocumented_unsafe_blocks
 	fuzz/check
 
 # The unit tests and the debug binary, in one call so that their dependencies have the same features.
@@ -177,10 +187,10 @@ $(IMAGE): $(wildcard images/*) | packages
 	@mkdir -p $(@D)
 	@$(AS_ROOT) images/build $@
 
-# The server refuses kits in a directory that is not root's.
+# The server refuses kits in a directory that is not root's. The tests take Debian's gVisor, which changes seldom.
 $(KITS)/%: engines/% engines/build | packages
 	@mkdir -p target
-	@$(AS_ROOT) engines/build $* $(@D)
+	@$(AS_ROOT) engines/build $* $(@D) $(if $(filter gvisor,$*),--debian)
 
 $(MACHINE): tests/slow/build-machine | packages
 	@scripts/install-packages $(SLOW_PACKAGES)

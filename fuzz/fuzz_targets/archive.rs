@@ -1,22 +1,30 @@
-//! A tar archive, plain or gzipped: an upload, a source or an image's layer.
+//! A tar or zip archive: an upload, a source or an image's layer.
 
 #![no_main]
 
+#[allow(dead_code, unused_imports, reason = "the agent uses more of it")]
 #[path = "../../crates/agent/src/archive/mod.rs"]
 mod archive;
 #[path = "../../crates/agent/src/refusal.rs"]
 mod refusal;
 
+use std::fs::File;
 use std::io::BufRead;
 use std::path::{Component, Path};
 
-use archive::{Archive, Kind, gunzip};
+use archive::{Archive, Kind, Member, decompress, zip};
+use rustix::fs::{MemfdFlags, memfd_create};
 use tar::Header;
 
 const MAX_BYTES: u64 = 1 << 20;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let _ = read(gunzip(data));
+    if zip::is_zip(data) {
+        let _ = zip::read(data, empty_file(), MAX_BYTES, |member, content| {
+            check(member, |file| zip::copy(content, file, &member.path))
+        });
+    }
+    let _ = decompress(data).map(read);
     let _ = read(with_checksums(data).as_slice());
 });
 
@@ -36,20 +44,28 @@ fn with_checksums(data: &[u8]) -> Vec<u8> {
 fn read(input: impl BufRead) -> refusal::Result<()> {
     let mut archive = Archive::new(input, MAX_BYTES);
     while let Some(member) = archive.next_member()? {
-        assert_beneath(&member.path);
-        assert!(member.mode <= 0o7777);
-        let _ = (member.owner(), member.modified(), member.attributes().count());
-        match &member.kind {
-            Kind::HardLink(target) => assert_beneath(target),
-            Kind::File { size } => {
-                let mut content = Vec::new();
-                archive.copy_to(&mut content, &member.path)?;
-                assert!(content.len() as u64 == *size && *size <= MAX_BYTES);
-            }
-            _ => {}
-        }
+        check(&member, |file| archive.copy_to(file, &member.path))?;
     }
     Ok(())
+}
+
+fn check(member: &Member, fill: impl FnOnce(&File) -> refusal::Result<()>) -> refusal::Result<()> {
+    assert_beneath(&member.path);
+    assert!(member.mode <= 0o7777);
+    match &member.kind {
+        Kind::HardLink(target) => assert_beneath(target),
+        Kind::File { size } => {
+            let file = empty_file();
+            fill(&file)?;
+            assert_eq!(file.metadata().expect("the file is open").len(), *size);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn empty_file() -> File {
+    memfd_create("member", MemfdFlags::CLOEXEC).expect("there is room for a file").into()
 }
 
 fn assert_beneath(path: &Path) {

@@ -147,7 +147,7 @@ test("a body over 4 MiB is refused without being held, whether or not it states 
 
 const archive = gzipSync(tar([{ name: "file", content: "content" }]));
 for (const [what, body] of [
-  ["not gzip", tar([{ name: "file" }])],
+  ["not an archive", "some text"],
   ["not a tar", gzipSync(text(2000))],
   ["cut short", archive.subarray(0, 40)],
   ["a device", gzipSync(tar([{ name: "file", type: "device" }]))],

@@ -193,6 +193,6 @@ test("the command line chooses engines in any letter case, and `doctor` says wha
   assert.match(set.stdout, /Engine +gvisor by default, container at least/);
   const { checks } = JSON.parse((await server.cli("doctor", "--json", "--engines-dir", kits)).stdout);
   const found = Object.fromEntries(checks.map(({ name, detail }) => [name, detail]));
-  assert.match(found.gvisor, /the sudo program does not/);
+  assert.match(found.gvisor, /^installed: \S*20\d{6}\S*, \d+ days old$/);
   assert.match(found.microvm, /forkyard engine install microvm/);
 });

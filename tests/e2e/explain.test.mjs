@@ -5,8 +5,9 @@ import fs from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
 
+import { finish, start } from "./hogs/scripts.mjs";
 import { ECHO_PORT, OUTSIDE, startInternet } from "./network/internet.mjs";
-import { apiOf } from "./support/api.mjs";
+import { DAY, apiOf } from "./support/api.mjs";
 import { isAlive, plantProcess, statusOf } from "./support/host.mjs";
 import { LIMITS, createLimited } from "./support/limited.mjs";
 import { until } from "./support/poll.mjs";
@@ -14,7 +15,7 @@ import { FORKYARD_BIN, execute } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { attempt, createSandbox, detach, gate, openGate, shell, untilPrinted } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
-import { newHolder } from "./support/teams.mjs";
+import { newHolder, newProject } from "./support/teams.mjs";
 
 const internet = await startInternet();
 const server = await startServer({
@@ -79,12 +80,12 @@ test("a success, a running command, an exit and a crash are the program's own", 
 });
 
 test("memory is found in a command and in the child of a shell that survives, but not afterwards", async (context) => {
-  const sandbox = await createLimited(context, server);
   for (const [script, confidence] of [
     [`exec ${ALLOCATE}`, "certain"],
     [`${ALLOCATE}; exit 1`, "likely"],
     [`${ALLOCATE}; echo carrying on`, "certain"],
   ]) {
+    const sandbox = await createLimited(context, server);
     const explanation = await explainScript(sandbox, script);
     assertExplained(
       explanation,
@@ -93,8 +94,8 @@ test("memory is found in a command and in the child of a shell that survives, bu
       /host: .* 128 MiB/,
     );
     assert.deepEqual(await explain(sandbox), explanation);
+    await assertOrdinary(sandbox);
   }
-  await assertOrdinary(sandbox);
 });
 
 test("the process limit is found each time that it is reached, and not in between", async (context) => {
@@ -165,6 +166,65 @@ test("a denied lookup and a denied connection name the host and the rule", async
   const destination = new RegExp(`host: A connection to ${OUTSIDE}:${ECHO_PORT}`);
   assertExplained(connection, "isolation_or_network connection_denied likely", destination);
   await assertOrdinary(sandbox);
+});
+
+test("the last of many denials is the one to lift, and plain HTTP needs more than a domain", async (context) => {
+  const sandbox = await createSandbox(context, server, { networkPolicy: { allow: ["files.example"] } });
+  const noise = "for _ in {1..120}; do curl -s http://first.example/; done";
+  const crowded = await explainScript(sandbox, `${noise}; curl -s https://last.example/`);
+  assertExplained(crowded, "isolation_or_network lookup_denied likely", /last.example/, /are left out/);
+  assert.match(crowded.nextStep, /last.example/);
+  const plain = await explainScript(sandbox, "curl -sS http://files.example:8080/");
+  assertExplained(plain, "isolation_or_network connection_denied likely", /files.example:8080/);
+  assert.match(plain.nextStep, /use HTTPS .* plain HTTP .* subnet/);
+});
+
+test("a denial that another command may have caused is only possible", async (context) => {
+  const sandbox = await createSandbox(context, server, { networkPolicy: "deny-all" });
+  const bystander = await detach(sandbox, `${gate()}; exit 3`);
+  await attempt(sandbox, "curl -s https://other.example/");
+  await openGate(sandbox);
+  await bystander.wait();
+  const explanation = await explain(sandbox, bystander);
+  assert.equal(explanation.confidence, "possible");
+  assert.match(explanation.missing.join(), /another command ran at the same time/);
+});
+
+test("a denial whose record has expired is said to be gone", async (context) => {
+  const sandbox = await createSandbox(context, server, { networkPolicy: "deny-all" });
+  const { command } = await attempt(sandbox, "curl -s https://other.example/");
+  context.after(() => api.updateProject({ logRetention: DAY }));
+  await api.updateProject({ logRetention: 0 });
+  await sandbox.stop();
+  const explanation = await explain(sandbox, command);
+  assertExplained(explanation, "program_exit exit possible");
+  assert.match(explanation.inference, /evidence .* is gone/);
+  assert.match(explanation.missing.join(), /denied.* retention/);
+});
+
+test("a refused namespace names the engine that allows it", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  const explanation = await explainScript(sandbox, "unshare --user true");
+  assertExplained(explanation, "isolation_or_network namespace_denied likely", /host: .* `container`/);
+  assert.match(explanation.nextStep, /`gvisor`/);
+});
+
+test("the project's storage quota is named for a refused write and for output that it cut", async (context) => {
+  const holder = await newHolder(server, "admin", await newProject(server));
+  context.after(() => holder.deleteSandboxes());
+  await apiOf(holder).updateProject({ quotas: { storageBytes: 24 << 20 } });
+  const sandbox = await start(holder);
+  for (const [script, confidence, fact] of [
+    ["head -c 40M /dev/urandom >large", "likely", /host: The project had . MiB .* storage quota/],
+    ["head -c 20M /dev/zero", "certain", /host: Its output was cut at the project's storage quota/],
+  ]) {
+    await finish(holder, sandbox.session, script);
+    assertExplained(
+      await holder.call("GET", routeOf(sandbox)),
+      `resource_limit storage_quota ${confidence}`,
+      fact,
+    );
+  }
 });
 
 test("a kill and a stop name the key that asked", async (context) => {

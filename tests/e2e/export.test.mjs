@@ -6,7 +6,7 @@ import { join } from "node:path";
 import test from "node:test";
 
 import { idleFootprint } from "./support/host.mjs";
-import { AUTHORITY_FILES, sandboxAfter, snapshotAfter, walk } from "./support/inspect.mjs";
+import { AUTHORITY_FILES, HASH_LINK, sandboxAfter, snapshotAfter, walk } from "./support/inspect.mjs";
 import { succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { shell } from "./support/sandboxes.mjs";
@@ -93,7 +93,10 @@ test("an export holds the snapshot's files and none of its environment", async (
     assert.equal(imported.status, 0, imported.stderr);
     const copy = await sandboxOn(other, "moved");
     const copied = await walk(copy, ...ROOTS);
-    for (const tree of [copied, files]) for (const path of AUTHORITY_FILES) tree.delete(path);
+    for (const tree of [copied, files]) {
+      for (const path of tree.keys())
+        if (AUTHORITY_FILES.includes(path) || HASH_LINK.test(path)) tree.delete(path);
+    }
     assert.deepEqual(copied, files);
     assert.equal(await shell(copy, PROBE), PROBED);
   });

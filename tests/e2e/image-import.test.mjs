@@ -92,7 +92,6 @@ for (const [what, content, message] of [
   ["lacks a layer", tar(ENTRIES.slice(0, -1)), /lacks the blob/],
   ["has a layer that is not a tar", tar(imageEntries(["text ".repeat(1000)])), /layer|archive/],
   ["has a path that climbs out", image([[{ name: "good" }], [{ name: "../escaped" }]]), /\.\.\/escaped/],
-  ["has an owner beyond a guest's ids", image([[{ name: "foreign", owner: 70_000 }]]), /foreign/],
 ]) {
   test(`an archive that ${what} is refused, and leaves nothing`, async () => {
     const [images, idle] = [await listImages(), await idleFootprint(server)];

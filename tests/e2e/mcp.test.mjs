@@ -232,3 +232,20 @@ test("the relay answers bad lines and a bad key, and ends with its input", async
   assert.equal(refusal.id, "a");
   assert.match(refusal.error.message, /key/);
 });
+
+test("`~` is the home directory in every tool that takes a path", async (context) => {
+  const { use } = await connect(context);
+  const sandbox = "homely";
+  await server.call("POST", "/v2/sandboxes", {
+    json: { projectId: server.projectId, name: sandbox, runtime: "node24" },
+  });
+  context.after(() => server.deleteSandbox(sandbox));
+  await use("write_file", { sandbox, path: "~/notes/first", content: "noted" });
+  const command = '[ "$PWD" = ~/notes ] && cat first';
+  assert.match(await use("run", { sandbox, command, cwd: "~/notes" }), /noted/);
+  assert.match(await use("list_files", { sandbox, path: "~/notes" }), /first/);
+  assert.match(await use("diff", { sandbox, path: "~/notes" }), /\+noted/);
+  assert.equal(await use("read_file", { sandbox, path: "~/notes/first" }), "noted");
+  await use("stop_sandbox", { sandbox });
+  assert.equal(await use("read_file", { sandbox, path: "~/notes/first" }), "noted");
+});

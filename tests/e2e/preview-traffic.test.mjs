@@ -77,6 +77,53 @@ test("the guest is told the truth about the visitor, and nothing of the visitor'
   });
 });
 
+test("any method passes, with a body in either framing", async () => {
+  for (const method of ["GET", "DELETE", "OPTIONS", "PROPFIND", "QUERY"]) {
+    assert.equal((await seenBy(web, { method })).method, method);
+    for (const headers of [{ "content-length": 4 }, { "transfer-encoding": "chunked" }]) {
+      assert.equal(
+        (await visit(`${web}/hash`, { method, headers, body: "body" })).text,
+        sha256("body"),
+        method,
+      );
+    }
+  }
+});
+
+test("headers pass that are as many, as large and as untidy as a browser allows", async () => {
+  const many = Object.fromEntries(Array.from({ length: 200 }, (_, number) => [`x-${number}`, "1"]));
+  const sent = { ...many, cookie: `a=${"x".repeat(100 << 10)}` };
+  const maxHeaderSize = 1 << 20;
+  assert.partialDeepStrictEqual((await seenBy(web, { headers: sent, maxHeaderSize })).headers, sent);
+
+  const cookies = Array.from({ length: 180 }, (_, number) => `${number}=${"x".repeat(1000)}`);
+  const lines = [
+    "HTTP/1.1 103 Early Hints\r\n",
+    "HTTP/1.1 204 No Content",
+    ...cookies.map((cookie) => `Set-Cookie: ${cookie}`),
+    "Bad Name: 1",
+    "Spaced : 2",
+    "Folded: a\r\n b",
+    'Clear-Site-Data: "*"',
+    "\r\n",
+  ];
+  const { status, headers } = await visit(`${web}/raw`, { body: lines.join("\r\n"), maxHeaderSize });
+  assert.deepEqual(
+    [status, headers["set-cookie"], headers.spaced, headers.folded, headers["clear-site-data"]],
+    [204, cookies, "2", "a b", '"cache", "storage"'],
+  );
+});
+
+test("trailers pass both ways, but for those that no header could be", async () => {
+  const headers = { te: "trailers", trailer: "x-sum, x-forwarded-for, alt-svc" };
+  const request = begin(`${web}/trailers`, { method: "POST", headers });
+  request.write("body");
+  request.addTrailers({ "x-sum": "1", "x-forwarded-for": "192.0.2.1", "alt-svc": "clear" });
+  const [response] = await once(request.end(), "response");
+  await buffer(response);
+  assert.deepEqual({ ...response.trailers }, { "x-sum": "1" });
+});
+
 test("a response sets nothing beyond its own host", async () => {
   const { headers } = await answerWith(
     "HTTP/1.1 204 No Content",
@@ -99,9 +146,8 @@ test("a malformed response costs only its own request", async () => {
     [""],
     ["SSH-2.0-OpenSSH", ""],
     [ok, "Content-Length: 1", "Content-Length: 2", "", "ab"],
-    [ok, "Bad Name: 1", "\r\n"],
-    [ok, `Long: ${"x".repeat(64 << 10)}`, "\r\n"],
-    [ok, ...Array(101).fill("Many: 1"), "\r\n"],
+    [ok, `Long: ${"x".repeat(256 << 10)}`, "\r\n"],
+    [ok, ...Array(1001).fill("Many: 1"), "\r\n"],
     ["HTTP/1.1 101 Switching Protocols", "Connection: upgrade", "Upgrade: websocket", "\r\n"],
   ]) {
     assertProblem(await answerWith(...lines), 502, "SANDBOX_BAD_RESPONSE");

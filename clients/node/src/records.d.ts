@@ -133,6 +133,8 @@ export interface Entry {
 }
 
 export interface Listing {
+  /** The directory, as an absolute path. */
+  path: string;
   entries: (Entry & { name: string; modifiedAt: number })[];
   truncated: boolean;
 }

@@ -1,30 +1,23 @@
-//! Lists the sandbox's processes from `/proc`. Any of them may end, or rename itself, meanwhile.
+//! Lists the sandbox's processes.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 
 use forkyard_protocol::Name;
 use forkyard_protocol::agent::{Census, MAX_ANSWER_BYTES, Process};
 
 use crate::boot::Guest;
-use crate::message;
+use crate::{message, procfs};
 
 const MAX_COMMAND_BYTES: u64 = 256;
 /// Fixed by the kernel's interface, like the flag below.
 const MS_PER_TICK: u64 = 10;
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
-pub fn take(guest: &Guest) -> io::Result<Census> {
-    let pids =
-        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
-    let found = pids
-        .filter(|pid| *pid != 1)
-        .filter_map(|pid| parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?));
-    let mut found: Vec<_> = found.collect();
-    found.sort_by_key(|process| (Reverse(process.memory_bytes), process.pid));
-
+pub fn take(guest: &Guest) -> Census {
+    let found = largest_first();
     let (mut processes, mut names) = (Vec::new(), HashMap::new());
     // Some is left for what surrounds the list.
     let mut room = MAX_ANSWER_BYTES - 1024;
@@ -33,12 +26,20 @@ pub fn take(guest: &Guest) -> io::Result<Census> {
         process.user = Name(names.entry(uid).or_insert_with(|| guest.name_of(uid)).clone().into());
         process.command = arguments(process.pid).unwrap_or(process.command);
         let Some(left) = room.checked_sub(message::line(&process).len()) else {
-            return Ok(Census { processes, truncated: true });
+            return Census { processes, truncated: true };
         };
         room = left;
         processes.push(process);
     }
-    Ok(Census { processes, truncated: false })
+    Census { processes, truncated: false }
+}
+
+/// All processes but PID 1, with no user yet and only their short names.
+pub fn largest_first() -> Vec<Process> {
+    let read = |pid| parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?);
+    let mut found = Vec::from_iter(procfs::processes().filter(|pid| *pid != 1).filter_map(read));
+    found.sort_by_key(|process| (Reverse(process.memory_bytes), process.pid));
+    found
 }
 
 /// The line is as in `proc_pid_stat(5)`. Its second field is a name in brackets, which may hold any byte.
@@ -60,9 +61,7 @@ fn parse(pid: u32, stat: &[u8]) -> Option<Process> {
 
 /// The effective user.
 fn owner(pid: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let ids = status.rsplit(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"Uid:"))?;
-    str::from_utf8(ids).ok()?.split_ascii_whitespace().nth(1)?.parse().ok()
+    procfs::status_numbers(&fs::read(format!("/proc/{pid}/status")).ok()?, "Uid").nth(1)
 }
 
 /// A process that has ended has none.

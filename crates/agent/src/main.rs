@@ -1,27 +1,34 @@
 //! PID 1 of every sandbox.
 //!
-//! One executable plays five parts. The keeper starts it as the [agent](server), as an engine's [monitor] or as
+//! One executable plays several parts. The keeper starts it as the [agent](server), as an engine's [monitor] or as
 //! one of the [tools], and the agent starts it again as the [worker](files::worker) for each file call.
-//! In a virtual machine the kernel starts it as the [init](vm).
+//! In a virtual machine the kernel starts it as the [init](vm). Under an older gVisor it also [starts setuid
+//! programs](gvisor::setuid).
 
 mod archive;
 mod boot;
 mod census;
 mod command;
+mod figures;
 mod files;
+mod gvisor;
 mod line;
 mod message;
 mod monitor;
 mod process;
+mod procfs;
 mod refusal;
 mod root;
 mod server;
+mod supervisor;
 mod tools;
 mod tunnel;
 mod users;
 mod vm;
 
 use std::process::ExitCode;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::{env, io};
 
 use forkyard_linux::spawn::inherit;
@@ -31,11 +38,15 @@ use rustix::process::DumpableBehavior;
 use tokio::net::UnixListener;
 use tokio::runtime::{Builder, LocalOptions};
 
+use crate::figures::Figures;
+use crate::gvisor::setuid::{launcher, stand_in};
 use crate::line::Line;
+use crate::process::Processes;
 
 fn main() -> ExitCode {
-    match run() {
-        Ok(()) => ExitCode::SUCCESS,
+    // A stand-in passes on all that it inherited, so it comes before anything is reset.
+    match stand_in::program().map_or_else(|| run().map(|()| ExitCode::SUCCESS), |path| stand_in::run(&path)) {
+        Ok(code) => code,
         Err(error) => {
             eprintln!("forkyard-agent: {error}");
             ExitCode::FAILURE
@@ -51,20 +62,33 @@ fn run() -> io::Result<()> {
     forkyard_linux::signal::reset_all()?;
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
 
-    if env::args_os().nth(1).is_some_and(|argument| argument == files::worker::ARGUMENT) {
-        return files::worker::run();
+    match env::args_os().nth(1) {
+        Some(argument) if argument == files::worker::ARGUMENT => return files::worker::run(),
+        Some(argument) if argument == launcher::ARGUMENT => return launcher::run(),
+        _ => {}
     }
     let invocation = env::var(INVOCATION_VARIABLE).map_err(|_| {
         io::Error::other("this program runs only inside a sandbox, started by `forkyard serve`")
     })?;
     match serde_json::from_str(&invocation)? {
-        Invocation::Serve { cgroups } => on_one_thread(async { server::listen(listener()?, cgroups).await }),
-        Invocation::ServeLine { cgroups } => serve_line(cgroups, rustix::fs::sync),
-        Invocation::Monitor(machine) => on_one_thread(async { monitor::run(machine, listener()?).await }),
+        Invocation::Serve { cgroups, sensors } => on_one_thread(async {
+            let figures = sensors.system.as_ref().map(Figures::inherit).transpose()?;
+            supervisor::start(&sensors, figures.as_ref().map(|figures| Arc::clone(&figures.memory)))?;
+            server::listen(listener()?, Processes::start(cgroups, figures)?).await
+        }),
+        Invocation::ServeGvisor { memory_bytes, setuid } => on_one_thread(async {
+            let processes = Processes::start(Cgroups::Absent, None)?;
+            gvisor::complete(&processes, memory_bytes, setuid)?;
+            serve_line(processes, rustix::fs::sync).await
+        }),
+        Invocation::Monitor { machine, sensors } => on_one_thread(async {
+            supervisor::start(&sensors, None)?;
+            monitor::run(machine, listener()?).await
+        }),
         Invocation::Init(init) => match vm::init(init)? {},
         Invocation::ServeVm { open_files } => {
             vm::inodes::keep_well_below(open_files)?;
-            serve_line(process::VM_CGROUPS, vm::flush)
+            on_one_thread(async { serve_line(Processes::start(process::VM_CGROUPS, None)?, vm::flush).await })
         }
         Invocation::Unpack => tools::unpack(),
         Invocation::Replay => tools::replay(),
@@ -73,11 +97,11 @@ fn run() -> io::Result<()> {
     }
 }
 
-fn serve_line(cgroups: Cgroups, flush: fn()) -> io::Result<()> {
-    on_one_thread(async { server::attend(Line::new(inherit(LISTENER_DESCRIPTOR)?)?, cgroups, flush).await })
+async fn serve_line(processes: Rc<Processes>, flush: fn()) -> io::Result<()> {
+    server::attend(Line::new(inherit(LISTENER_DESCRIPTOR)?)?, processes, flush).await
 }
 
-fn on_one_thread(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+fn on_one_thread<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?.block_on(work)
 }
 

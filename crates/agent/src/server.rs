@@ -7,9 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forkyard_protocol::agent::{
-    Call, Cgroups, Dial, Hello, Refusal, RefusalKind, Terminal, UNKNOWN_CALL, VERSION,
-};
+use forkyard_protocol::agent::{Call, Dial, Hello, Refusal, RefusalKind, Terminal, UNKNOWN_CALL, VERSION};
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Request, Response, StatusCode};
@@ -52,8 +50,8 @@ struct Agent {
 }
 
 /// Serves the connections that come to a socket.
-pub async fn listen(listener: UnixListener, cgroups: Cgroups) -> io::Result<()> {
-    let agent = Agent::start(cgroups, rustix::fs::sync)?;
+pub async fn listen(listener: UnixListener, processes: Rc<Processes>) -> io::Result<()> {
+    let agent = Agent::new(processes, rustix::fs::sync);
     let mut current: Option<JoinHandle<()>> = None;
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -67,10 +65,10 @@ pub async fn listen(listener: UnixListener, cgroups: Cgroups) -> io::Result<()> 
 }
 
 /// Serves the connections that come over a monitor's line.
-pub async fn attend(mut line: Line, cgroups: Cgroups, flush: fn()) -> io::Result<()> {
+pub async fn attend(mut line: Line, processes: Rc<Processes>, flush: fn()) -> io::Result<()> {
     // Unlike Linux, gVisor lets any signal end PID 1, down to a write to a closed pipe.
     forkyard_linux::signal::ignore_all();
-    let agent = Agent::start(cgroups, flush)?;
+    let agent = Agent::new(processes, flush);
     line.wait().await?;
     loop {
         line.answer().await?;
@@ -121,14 +119,14 @@ fn respond(answer: Result<Body>) -> Response<Body> {
 }
 
 impl Agent {
-    fn start(cgroups: Cgroups, flush: fn()) -> io::Result<Rc<Self>> {
-        Ok(Rc::new(Self {
+    fn new(processes: Rc<Processes>, flush: fn()) -> Rc<Self> {
+        Rc::new(Self {
             flush,
             guest: RefCell::default(),
-            processes: Processes::start(cgroups)?,
+            processes,
             commands: Rc::default(),
             tunnels: Tunnels::default(),
-        }))
+        })
     }
 
     fn serve(self: &Rc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + 'static) -> JoinHandle<()> {
@@ -191,10 +189,7 @@ impl Agent {
                 json(())
             }
             Call::Listeners => json(port::listeners()?),
-            Call::Processes => {
-                let failed = |error| cannot(RefusalKind::Internal, "list the processes", error);
-                json(census::take(&*self.guest()?).map_err(failed)?)
-            }
+            Call::Processes => json(census::take(&*self.guest()?)),
             Call::Flush => {
                 json(apart(self.flush).await.map_err(|error| cannot(RefusalKind::Internal, "flush", error))?)
             }

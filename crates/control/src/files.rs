@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::live::Live;
 
 impl Control {
-    /// Unpacks a gzipped tar into `directory`, or into the session's own.
+    /// Unpacks an archive into `directory`, or into the session's own.
     pub async fn write_files(
         &self,
         project: &Project,
@@ -23,7 +23,7 @@ impl Control {
     ) -> Result<()> {
         let live = self.running(project, session).await?;
         let directory = resolve_path(&live.cwd, "x-cwd", directory)?;
-        let extract = Extract { directory, max_bytes: self.config.upload_limit };
+        let extract = Extract { directory, max_bytes: self.config.upload_limit, preserve: false };
         live.agent.extract(&extract, archive).await.map_err(|trouble| live.explain(trouble))
     }
 

@@ -72,7 +72,7 @@ use forkyard_wire::{ApiError, ProjectId, SessionId, SnapshotId};
 pub use images::MAX_IMAGE_BYTES;
 #[cfg(feature = "fuzz")]
 pub use inspect::fuzz;
-pub use inspect::{Download, Export};
+pub use inspect::{Download, Export, expand_home};
 pub use integrity::{DATABASE_FILE, Mode, Opening, SEALING_KEY_FILE, SetAside};
 pub use layers::Bucket;
 pub use once::Idempotency;

@@ -45,11 +45,15 @@ pub struct Live {
     /// One task for each of those, and one that samples the usage.
     pub followers: TaskTracker,
     pub output_bytes: AtomicU64,
+    /// When a command last ended.
+    pub last_command_end: AtomicU64,
     pub ingress: Ingress,
     /// Pays for the commands.
     account: Account,
     /// With the time at which it was begun. Locked while the next is taken.
     last_reading: tokio::sync::Mutex<Option<(Instant, Option<Reading>)>>,
+    /// The last that succeeded, for those who cannot wait.
+    known_reading: Mutex<Option<Reading>>,
 }
 
 impl Live {
@@ -77,9 +81,11 @@ impl Live {
             commands: Mutex::default(),
             followers: TaskTracker::new(),
             output_bytes: AtomicU64::new(0),
+            last_command_end: AtomicU64::new(0),
             ingress: Ingress::default(),
             account: project.part("commands"),
             last_reading: tokio::sync::Mutex::default(),
+            known_reading: Mutex::default(),
         }
     }
 
@@ -105,7 +111,11 @@ impl Live {
         if last.is_none_or(|(begun, _)| begun + max_age < asked) {
             *last = Some((Instant::now(), take.await));
         }
-        last.and_then(|(_, reading)| reading)
+        last.and_then(|(_, reading)| reading).inspect(|reading| *lock(&self.known_reading) = Some(*reading))
+    }
+
+    pub fn known_reading(&self) -> Option<Reading> {
+        *lock(&self.known_reading)
     }
 
     pub fn deadline(&self) -> u64 {

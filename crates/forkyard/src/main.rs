@@ -11,6 +11,7 @@ mod engine;
 mod explain;
 mod image;
 mod ingress;
+mod input;
 mod inspect;
 mod mcp;
 mod network;
@@ -87,7 +88,7 @@ enum Command {
         #[command(flatten)]
         engines: engine::EngineSettings,
     },
-    /// Set up the engines that give each sandbox a kernel of its own
+    /// Set up the engines that give each sandbox a kernel of its own, and test any engine
     #[command(subcommand)]
     Engine(engine::Command),
     /// Pull, build, import and list images, on the server at FORKYARD_URL with the key in FORKYARD_TOKEN
@@ -147,7 +148,7 @@ fn run(command: Command, report: Report) -> anyhow::Result<ExitCode> {
         Command::Nodes => nodes::list(report)?,
         Command::RecoverKey(settings) => offline::recover_key(&settings.with_file()?, report)?,
         Command::Doctor { data_dir, engines } => return doctor::run(&data_dir, &engines.engines()?, report),
-        Command::Engine(command) => command.run(report)?,
+        Command::Engine(command) => return command.run(report),
         Command::Image(command) => command.run(report)?,
         Command::Pool(command) => command.run(report)?,
         Command::Ports(command) => command.run(report)?,

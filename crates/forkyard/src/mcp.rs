@@ -7,6 +7,7 @@ use std::io::{self, BufRead, Write};
 use std::thread;
 
 use anyhow::{Context, bail};
+use forkyard_wire::parse_json;
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
@@ -38,7 +39,7 @@ pub async fn relay() -> anyhow::Result<()> {
     let mut cancellers: HashMap<String, AbortHandle> = HashMap::new();
     loop {
         tokio::select! {
-            Some(line) = lines.recv() => match serde_json::from_slice::<Value>(&line.context("could not read the input")?) {
+            Some(line) = lines.recv() => match parse_json::<Value>(&line.context("could not read the input")?) {
                 Err(error) => print(&failure(&Value::Null, PARSE_ERROR, &error.to_string()))?,
                 // Over HTTP, hanging up is what cancels a request.
                 Ok(message) if message["method"] == "notifications/cancelled" => {

@@ -1,6 +1,5 @@
 //! `forkyard network`.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -13,6 +12,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::client::Client;
+use crate::input::read_json;
 use crate::report::Report;
 use crate::state::table::{table, time};
 
@@ -72,10 +72,7 @@ impl Command {
 
 /// The SDKs write a mode as a bare string, so that is taken too.
 fn read_policy(file: &Path) -> anyhow::Result<Value> {
-    let text = if file == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(file) };
-    let text = text.with_context(|| format!("could not read {}", file.display()))?;
-    let policy = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-    Ok(match policy.with_context(|| format!("{} is not JSON", file.display()))? {
+    Ok(match read_json(file).with_context(|| format!("could not use {}", file.display()))? {
         Value::Object(policy) => policy.into(),
         mode => json!({ "mode": mode.as_str().context("a policy is a JSON object, or the name of a mode")? }),
     })

@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use forkyard_protocol::Slot;
-use forkyard_protocol::engine::{Accelerator, Kernel, Machine};
+use forkyard_protocol::engine::{ALLOW_SUID, Accelerator, Kernel, Machine, Setuid};
 use forkyard_protocol::keeper::{FailureKind, Limits};
 use forkyard_protocol::vm;
 
@@ -47,7 +47,10 @@ impl Engines {
     pub(crate) fn kit(&self, kernel: Kernel, slot: Slot, limits: Limits) -> Result<Kit> {
         let root = self.find(kernel)?;
         let machine = match kernel {
-            Kernel::Gvisor => Machine::Gvisor { limits },
+            Kernel::Gvisor if root.join(ALLOW_SUID).exists() => {
+                Machine::Gvisor { limits, setuid: Setuid::Kernel }
+            }
+            Kernel::Gvisor => Machine::Gvisor { limits, setuid: Setuid::Agent },
             Kernel::Microvm => Machine::Microvm { limits, slot, accelerator: self.accelerator()? },
         };
         Ok(Kit { root, machine })
@@ -65,12 +68,14 @@ impl Kit {
     pub fn confines_itself(&self) -> bool {
         matches!(self.machine, Machine::Gvisor { .. })
     }
+
     /// What the host allows the jail: the guest's limits, and what the engine itself takes.
     pub fn limits(&self) -> Limits {
         match self.machine {
-            // Each of the guest's processes is a few threads on the host.
-            Machine::Gvisor { limits } => Limits {
-                memory_bytes: limits.memory_bytes.saturating_add(128 * MIB),
+            // Each of the guest's processes is a few threads on the host. The memory is for gVisor itself, its
+            // page tables, and what a guest can take before its agent has ended the largest process.
+            Machine::Gvisor { limits, .. } => Limits {
+                memory_bytes: limits.memory_bytes.saturating_add(320 * MIB + limits.memory_bytes / 32),
                 processes: limits.processes.saturating_mul(4).saturating_add(256),
                 ..limits
             },

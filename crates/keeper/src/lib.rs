@@ -17,6 +17,7 @@ mod data_dir;
 mod doctor;
 mod engines;
 mod error;
+mod forecasts;
 mod host;
 mod ids;
 mod kit_owner;

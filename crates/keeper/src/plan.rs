@@ -17,6 +17,8 @@ use crate::engines::Kit;
 use crate::error::Result;
 use crate::ids::SlotIds;
 use crate::network::Network;
+use crate::pool::Pool;
+use crate::seccomp::Profile;
 use crate::views::Views;
 
 pub struct Plan<'a> {
@@ -36,6 +38,7 @@ pub enum Job<'a> {
         /// Called once, while the launch has nothing else to do.
         make_disk: &'a dyn Fn() -> Result<()>,
         mounts: &'a [Mount],
+        storage: Storage<'a>,
         network: &'a Network,
         listener: BorrowedFd<'a>,
         /// The engine that gives it a kernel of its own. The container is then that engine's jail.
@@ -48,6 +51,15 @@ pub enum Job<'a> {
     Inspect { views: &'a Views, stream: BorrowedFd<'a> },
 }
 
+/// What tells a sandbox how much room it has.
+pub struct Storage<'a> {
+    pub pool: &'a Pool,
+    /// The most that any disk may hold, and what of that is left for this one.
+    pub disk_size: u64,
+    pub disk_quota: u64,
+    pub forecast: BorrowedFd<'a>,
+}
+
 impl Plan<'_> {
     pub fn kit(&self) -> Option<&Kit> {
         if let Job::Serve { kit, .. } = self.job { kit } else { None }
@@ -58,8 +70,13 @@ impl Plan<'_> {
         if let Machine::Microvm { accelerator, .. } = self.kit()?.machine { Some(accelerator) } else { None }
     }
 
-    pub fn has_several_drives(&self) -> bool {
-        matches!(self.job, Job::Serve { mounts: [_, _, ..], .. })
+    pub fn profile(&self) -> Profile {
+        match self.job {
+            _ if self.confines_itself() => Profile::Gvisor,
+            Job::Serve { mounts: [_, _, ..], .. } => Profile::SandboxWithoutClones,
+            Job::Serve { .. } => Profile::Sandbox,
+            Job::Fill { .. } | Job::Inspect { .. } => Profile::Tool,
+        }
     }
 
     pub fn confines_itself(&self) -> bool {

@@ -9,7 +9,8 @@ use std::rc::Rc;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::keeper::{Launch, Limits, Replica, Reply, Request, Tool, VolumeKind};
-use forkyard_protocol::storage::{AccountRequest, Writable};
+use forkyard_protocol::sharing::Tenant;
+use forkyard_protocol::storage::{AccountRequest, PoolKind, Writable};
 
 use crate::ceilings::Ceilings;
 use crate::claim::Claim;
@@ -18,9 +19,10 @@ use crate::daemon::Config;
 use crate::engines::Engines;
 
 use crate::error::{Error, Result, Step, after_undoing, other};
+use crate::forecasts::Forecasts;
 use crate::host::{self, MIB};
 use crate::network::Network;
-use crate::plan::{Job, Plan};
+use crate::plan::{Job, Plan, Storage};
 use crate::sharing::Sharing;
 use crate::slots::{self, LockedSlot};
 use crate::unmounts::{self, Unmounts};
@@ -37,6 +39,7 @@ pub struct Keeper {
     engines: Engines,
     /// Used only by the keeper's main process.
     pub sharing: RefCell<Sharing>,
+    forecasts: RefCell<Forecasts>,
     ceilings: Ceilings,
     pub unmounts: Rc<Unmounts>,
 }
@@ -81,12 +84,23 @@ impl Keeper {
             let volumes = Volumes::open(config.host_reserve)?;
             let unmounts = Rc::new(Unmounts::new()?);
             let sharing = RefCell::new(Sharing::open(&claim, &volumes.devices(), Rc::clone(&unmounts))?);
-            Ok((volumes, sharing, Container::new(config.agent, claim.cgroups.version)?, unmounts))
+            let forecasts = RefCell::new(Forecasts::open(claim.block)?);
+            Ok((volumes, sharing, forecasts, Container::new(config.agent, claim.cgroups.version)?, unmounts))
         };
         match rest() {
-            Ok((volumes, sharing, containers, unmounts)) => {
+            Ok((volumes, sharing, forecasts, containers, unmounts)) => {
                 let (engines, ceilings) = (config.engines.clone(), config.ceilings);
-                Ok(Self { claim, network, volumes, containers, sharing, engines, ceilings, unmounts })
+                Ok(Self {
+                    claim,
+                    network,
+                    volumes,
+                    containers,
+                    sharing,
+                    forecasts,
+                    engines,
+                    ceilings,
+                    unmounts,
+                })
             }
             Err(error) => Err(abandon(claim, Some(network), error)),
         }
@@ -96,7 +110,10 @@ impl Keeper {
     pub fn is_instant(request: &Request) -> bool {
         matches!(request, Request::Admit { .. } | Request::FindEngine { .. } | Request::MeasureMemory)
             || matches!(request, Request::Assign { .. } | Request::FindEviction { .. })
-            || matches!(request, Request::Accounts(AccountRequest::Read { .. }))
+            || matches!(
+                request,
+                Request::Accounts(AccountRequest::Read { .. } | AccountRequest::Forecast { .. })
+            )
     }
 
     /// Serves one request: in a process of its own, unless it [is instant](Self::is_instant).
@@ -142,6 +159,13 @@ impl Keeper {
                 self.holding_still(freeze, || volumes.take_version(&drive, &version, is_last)).map(done)?
             }
             Request::MeasurePool { pool } => Reply::Space(volumes.pool_of_kind(pool).space()?).into(),
+            Request::Accounts(AccountRequest::Forecast { rooms }) => {
+                let sharing = self.sharing.borrow();
+                self.forecasts
+                    .borrow_mut()
+                    .update(volumes::bounded(rooms)?, sharing.assignments())
+                    .map(done)?
+            }
             Request::Accounts(request) => volumes.serve_accounts(request)?.into(),
             Request::ShrinkPool { pool } => Reply::Returned(volumes.pool_of_kind(pool).shrink()?).into(),
             Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
@@ -150,12 +174,10 @@ impl Keeper {
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
             Request::Admit { slot, tenant } => {
                 volumes.admit_at_once()?;
-                self.sharing.borrow_mut().assign(slot, tenant, true)?;
+                self.assign(slot, tenant, true)?;
                 Reply::Usage(self.claim.cgroups.slot(slot).usage()?).into()
             }
-            Request::Assign { slot, tenant, is_extra } => {
-                self.sharing.borrow_mut().assign(slot, tenant, is_extra).map(done)?
-            }
+            Request::Assign { slot, tenant, is_extra } => self.assign(slot, tenant, is_extra).map(done)?,
             Request::MeasureMemory => Reply::Memory(self.sharing.borrow().memory()).into(),
             Request::FindEviction { slot } => Reply::Eviction(self.sharing.borrow().eviction(slot)).into(),
             Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
@@ -195,8 +217,14 @@ impl Keeper {
         // Stopping a systemd unit means waiting for a child.
         forkyard_linux::signal::reap_automatically(false).step("restore SIGCHLD")?;
         self.network.release().step("release the gateway's network")?;
+        self.forecasts.borrow().remove()?;
         self.claim.release()?;
         self.volumes.close()
+    }
+
+    fn assign(&self, slot: Slot, tenant: Tenant, is_extra: bool) -> Result<()> {
+        self.sharing.borrow_mut().assign(slot, tenant, is_extra)?;
+        self.forecasts.borrow().tell(slot, tenant)
     }
 
     fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
@@ -211,7 +239,15 @@ impl Keeper {
             let stream = slots::connect(slot)?;
             let (network, listener, kit) = (&self.network, listener.as_fd(), kit.as_ref());
             let make_disk = &|| self.volumes.create_disk(disk, from.as_ref());
+            let forecast = self.forecasts.borrow().lend(slot)?;
+            let storage = Storage {
+                pool: self.volumes.pool_of_kind(PoolKind::Disks),
+                disk_size: self.ceilings.disk_bytes,
+                disk_quota: quota,
+                forecast: forecast.as_fd(),
+            };
             let job = Job::Serve {
+                storage,
                 image,
                 disk: volumes::path(VolumeKind::Disk, disk),
                 make_disk,

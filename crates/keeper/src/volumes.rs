@@ -24,6 +24,7 @@ use forkyard_protocol::storage::PoolKind;
 use rustix::fs::Access;
 use rustix::io::Errno;
 
+pub use self::accounts::bounded;
 pub use self::beneath::{open_beneath, require_directory};
 pub use self::marks::{read_stamp, set_aside, write_stamp};
 pub use self::size::measure;

@@ -12,8 +12,12 @@ pub mod net;
 pub mod process;
 mod result;
 pub mod seccomp;
+pub mod setuid;
 pub mod signal;
 pub mod spawn;
 mod step;
 
 pub use step::Step;
+
+/// The library that every program loads under gVisor. Its source is in `preload/`.
+pub const GVISOR_PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gvisor.so"));

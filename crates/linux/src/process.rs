@@ -196,7 +196,7 @@ fn only_namespaces(flags: Option<UnshareFlags>) -> u32 {
     flags.map_or(0, |flags| (flags & namespaces).bits())
 }
 
-fn ensure_single_thread() -> io::Result<()> {
+pub(crate) fn ensure_single_thread() -> io::Result<()> {
     // SAFETY: with this flag the call changes nothing. It fails if there is another thread.
     let result = check(unsafe { libc::unshare(CLONE_THREAD.cast_signed()) });
     match result {

@@ -32,6 +32,23 @@ pub fn ignore_all() {
     }
 }
 
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeroes is a valid action, and with no new one the call only reads the present one into it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Ends this process as if by `signal`, unless that is one that ends none.
+pub fn raise_default(signal: i32) {
+    // SAFETY: the action names no code to run, and `raise` takes no pointer.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
 /// Chooses whether the kernel reaps children as they exit. While it does, none can be waited for.
 pub fn reap_automatically(enabled: bool) -> io::Result<()> {
     let action = if enabled { libc::SIG_IGN } else { libc::SIG_DFL };

@@ -10,7 +10,6 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, ptr};
 
 use linux_raw_sys::general::{CLONE_INTO_CGROUP, clone_args};
-use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use rustix::process::{Gid, Pid, Uid};
@@ -18,7 +17,7 @@ use rustix::{stdio, thread};
 
 use crate::result::check;
 
-/// Everything about a new process. It leads a session of its own, with default signal dispositions and
+/// Everything about a new process. It leads a process group of its own, with default signal dispositions and
 /// no descriptor but the standard three.
 pub struct Plan<'a> {
     /// Found and executed as by `execvp`, on the `PATH` in `env`.
@@ -33,8 +32,8 @@ pub struct Plan<'a> {
     pub groups: &'a [Gid],
     pub stdio: Stdio<'a>,
     pub cgroup: Cgroup<'a>,
-    /// A decimal number.
-    pub oom_score_adj: &'a str,
+    /// Whether it leads a session too. On a terminal it always does.
+    pub new_session: bool,
 }
 
 // Arguments and environment values must reach no log.
@@ -178,11 +177,12 @@ fn confine(plan: &Plan<'_>) -> io::Result<()> {
     if let Cgroup::Tasks(files) = plan.cgroup {
         files.iter().try_for_each(|tasks| rustix::io::write(tasks, b"0").map(drop))?;
     }
-    rustix::process::setsid()?;
+    if plan.new_session || matches!(plan.stdio, Stdio::Terminal(_)) {
+        rustix::process::setsid()?;
+    } else {
+        rustix::process::setpgid(None, None)?;
+    }
     crate::signal::reset_all()?;
-    let score =
-        rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
-    rustix::io::write(score, plan.oom_score_adj.as_bytes())?;
     let [input, output, error] = match plan.stdio {
         Stdio::Streams(streams) => streams,
         Stdio::Terminal(terminal) => {

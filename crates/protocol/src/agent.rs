@@ -15,7 +15,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::engine::Machine;
+use crate::engine::{Machine, Setuid};
+use crate::sensors::Sensors;
 use crate::vm::Init;
 
 /// The version of this protocol. An agent outlives the server that started it, so a server must
@@ -45,14 +46,14 @@ pub const LISTENER_DESCRIPTOR: i32 = 3;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Invocation {
     /// Be a sandbox's PID 1.
-    Serve { cgroups: Cgroups },
-    /// Be a sandbox's PID 1 under a kernel of its own, reached over a line to its monitor.
-    ServeLine { cgroups: Cgroups },
-    /// Be the [monitor](crate::engine) of such a sandbox, and listen in its agent's stead.
-    Monitor(Machine),
+    Serve { cgroups: Cgroups, sensors: Sensors },
+    /// Be a sandbox's PID 1 under gVisor, reached over a line to its monitor.
+    ServeGvisor { memory_bytes: u64, setuid: Setuid },
+    /// Be the [monitor](crate::engine) of a sandbox with a kernel of its own, and listen in its agent's stead.
+    Monitor { machine: Machine, sensors: Sensors },
     /// Be a virtual machine's init, which goes on as the next.
     Init(Init),
-    /// As [`Self::ServeLine`], with one cgroup of version 2, on a root that can hold only so many files open.
+    /// Be a virtual machine's PID 1, with one cgroup of version 2, on a root that can hold only so many files open.
     ServeVm { open_files: u64 },
     /// Apply one OCI layer to `/`, and leave `/proc`, `/dev` and `/sys` as directories. The input is
     /// one line of JSON, a [`Layer`], and then the layer's bytes. Answers `()`.
@@ -252,6 +253,9 @@ pub struct Extract {
     pub directory: String,
     /// The most bytes that the archive may unpack to, headers included.
     pub max_bytes: u64,
+    /// Do as `tar` does: keep modification times, replace links, and set the modes of directories that exist.
+    #[serde(default)]
+    pub preserve: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

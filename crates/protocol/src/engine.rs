@@ -44,6 +44,14 @@ pub enum Accelerator {
 /// What a monitor is to run.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Machine {
-    Gvisor { limits: Limits },
+    Gvisor { limits: Limits, setuid: Setuid },
     Microvm { limits: Limits, slot: Slot, accelerator: Accelerator },
+}
+
+/// Who gives a setuid program its ids under gVisor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Setuid {
+    /// The kit has [`ALLOW_SUID`].
+    Kernel,
+    Agent,
 }

@@ -63,6 +63,8 @@ pub enum Browse {
     Archive { path: Name, max_bytes: u64 },
     /// Answers every file as one uncompressed OCI layer, the same bytes each time.
     Layer { max_bytes: u64 },
+    /// Answers a user's home directory, or nothing if there is no such user.
+    Home { user: String },
 }
 
 /// The question for [`Invocation::Compare`](crate::agent::Invocation::Compare).

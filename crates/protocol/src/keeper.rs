@@ -244,6 +244,12 @@ pub struct Load {
     #[serde(default)]
     pub memory_bytes: u64,
     pub peak_memory_bytes: u64,
+    /// Grows whenever the slot's own limit refuses memory, and not when the host does. Some kernels leave it at zero.
+    #[serde(default)]
+    pub memory_limit_hits: u64,
+    /// The same for the limits above that one, up to that of all slots together.
+    #[serde(default)]
+    pub shared_limit_hits: u64,
     pub peak_processes: u64,
     pub process_limit: u64,
 }

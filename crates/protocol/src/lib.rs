@@ -12,6 +12,7 @@ pub mod keeper;
 pub mod log;
 mod name;
 pub mod packet;
+pub mod sensors;
 pub mod sharing;
 mod slot;
 pub mod storage;

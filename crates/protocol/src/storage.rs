@@ -20,6 +20,8 @@ pub struct Mount {
     pub path: MountPath,
     /// The bytes that may be charged to the volume. Without it the mount is read-only.
     pub quota: Option<u64>,
+    /// The most that the drive may hold, which its guest is shown. It limits nothing.
+    pub size: Option<u64>,
 }
 
 /// Where a drive appears in a guest: absolute, in normal form, and neither the root nor reserved.
@@ -145,6 +147,8 @@ pub enum AccountRequest {
     ReadCharges { volumes: Vec<(VolumeKind, VolumeId)> },
     /// Sets the bytes that may be charged to each account. A write beyond them fails with `EDQUOT`.
     Limit { limits: Vec<(Tenant, u64)> },
+    /// Says how much more each project could store, for its sandboxes to [show](crate::sensors::Sensors::forecast).
+    Forecast { rooms: Vec<(Tenant, u64)> },
     /// Answers [`Reply::Size`](crate::keeper::Reply::Size): what a volume that is in use holds, whoever wrote it.
     MeasureVolume { volume: Writable },
     /// Answers [`Reply::Quota`](crate::keeper::Reply::Quota).

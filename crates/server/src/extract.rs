@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, FromRequestParts, OriginalUri, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use forkyard_control::Idempotency;
-use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
+use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES, parse_json};
 use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -52,8 +52,9 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     check_complexity(bytes)?;
     let mut fields: Map<String, Value> = match bytes.trim_ascii() {
         [] => Map::new(),
-        _ => serde_json::from_slice(bytes)
-            .map_err(|error| invalid("body", format!("it is not a JSON object: {error}")))?,
+        _ => {
+            parse_json(bytes).map_err(|error| invalid("body", format!("it is not a JSON object: {error}")))?
+        }
     };
     fields.retain(|name, _| !name.starts_with("__") || OUR_PRIVATE_FIELDS.contains(&name.as_str()));
     decode(Value::Object(fields))

@@ -32,6 +32,7 @@ use crate::{Shared, preview};
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a connection may take to send a request's headers, or sit idle between requests.
 const HEADER_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_HEADERS: usize = 256;
 /// After this much silence the kernel probes a peer, so that one that has vanished gives up its place.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
 
@@ -106,6 +107,7 @@ impl Site {
         let mut http = http1::Builder::new();
         // The size also bounds what hyper holds of the bytes in each direction.
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).max_buf_size(MAX_HEADER_BYTES);
+        http.max_headers(MAX_HEADERS);
         // A connection's failure is its client's own affair.
         let mut served = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
         if closing.run_until_cancelled(served.as_mut()).await.is_none() {

@@ -39,6 +39,34 @@ pub struct Evidence {
     /// Taken while it ran, oldest first.
     pub readings: Vec<Reading>,
     pub at_failure: Option<Reading>,
+    /// The session's last reading before it began.
+    pub before: Option<Reading>,
+    /// Another command ended between that reading and its start.
+    #[serde(default)]
+    pub follows_another: bool,
+    /// Another command ran at the same time.
+    #[serde(default)]
+    pub overlapped: bool,
+    /// At its failure.
+    pub storage: Option<StorageRoom>,
+    pub output_cut: Option<OutputCut>,
+}
+
+/// How many more bytes a project could write.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StorageRoom {
+    /// Within its quota, if it has one.
+    pub quota: Option<u64>,
+    /// Within its share of the pool.
+    pub share: u64,
+}
+
+/// Why the rest of a command's output was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OutputCut {
+    SessionLimit,
+    ProjectQuota,
+    HostDisk,
 }
 
 /// The host's gauges for the whole sandbox.

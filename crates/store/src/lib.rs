@@ -44,7 +44,7 @@ pub use audit::AuditRecord;
 pub use batch::{Batch, Durability, Record};
 pub use clock::{ClockRecord, Leap};
 pub use cluster::{Claim, Content, LayerRecord, NodeRecord, Notice, NoticeId, Stored};
-pub use command::{CommandRecord, Ending, Evidence, Reading};
+pub use command::{CommandRecord, Ending, Evidence, OutputCut, Reading, StorageRoom};
 pub use database::Fault;
 pub use drive::{Account, Attachment, DriveRecord, Mounts, WriterRecord};
 pub use egress::{AuthorityRecord, CeilingRecord, SecretRecord, SigningKeyRecord};

@@ -79,9 +79,17 @@ pub enum FailureCause {
     Memory,
     ProcessLimit,
     DiskFull,
+    /// The project's quota `storageBytes` refused a write, or cut the output.
+    StorageQuota,
+    /// The same for the server's storage, or the project's share of it.
+    StorageShortage,
+    /// The session's output limit cut the output.
+    OutputLimit,
     CpuThrottled,
-    /// The host ran short of something, of which the sandbox's project held the most.
+    /// The host ran short of something, and ended the sandbox or one of its processes.
     HostShortage,
+    /// The sandbox's engine refuses the namespaces, mounts or devices that the program needs.
+    NamespaceDenied,
     ConnectionDenied,
     LookupDenied,
     ServerRestart,
@@ -126,10 +134,17 @@ impl FailureCause {
                 FailureClass::Lifecycle
             }
             Self::SnapshotMissing => FailureClass::PersistenceOrRetry,
-            Self::Memory | Self::ProcessLimit | Self::DiskFull | Self::CpuThrottled | Self::HostShortage => {
-                FailureClass::ResourceLimit
+            Self::Memory
+            | Self::ProcessLimit
+            | Self::DiskFull
+            | Self::StorageQuota
+            | Self::StorageShortage
+            | Self::OutputLimit
+            | Self::CpuThrottled
+            | Self::HostShortage => FailureClass::ResourceLimit,
+            Self::NamespaceDenied | Self::ConnectionDenied | Self::LookupDenied => {
+                FailureClass::IsolationOrNetwork
             }
-            Self::ConnectionDenied | Self::LookupDenied => FailureClass::IsolationOrNetwork,
             Self::ServerRestart | Self::SandboxDied | Self::NodeLost => FailureClass::Platform,
         }
     }

@@ -23,7 +23,7 @@ pub struct DiffQuery {
 #[derive(Clone, Debug, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct PathQuery {
-    /// Absolute, or relative to the sandbox's directory, which is the default.
+    /// Absolute, or relative to the sandbox's directory, which is the default. `~` is the home directory.
     pub path: Option<String>,
 }
 
@@ -62,6 +62,10 @@ pub struct NamedEntry {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Listing {
+    /// The directory, as an absolute path.
+    #[serde(default)]
+    #[schema(required)]
+    pub path: String,
     /// Sorted by name.
     pub entries: Vec<NamedEntry>,
     /// Some entries were left out.

@@ -98,6 +98,7 @@ impl Step {
             }
             Self::Files(Files { files }) => files.iter().try_for_each(|file| {
                 check::path("path", &file.path)?;
+                require(!file.path.starts_with("~/"), "path", "`~` is not expanded; write the whole path")?;
                 check::within("mode", file.mode.map(u64::from), 0..=0o7777)
             }),
         }

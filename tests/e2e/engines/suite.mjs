@@ -17,6 +17,7 @@ import { apiOf } from "../support/api.mjs";
 import { sha256 } from "../support/archives.mjs";
 import { limitsOf, sandboxProcesses, statusOf } from "../support/host.mjs";
 
+import { HASH_LINK } from "../support/inspect.mjs";
 import { until } from "../support/poll.mjs";
 import { rejectsWith } from "../support/refusals.mjs";
 import {
@@ -116,26 +117,19 @@ export async function testEngine(engine, others) {
     await shell(session, "rm -r deep /tmp/link");
   });
 
-  test(`\`sudo: true\` is root, and the sudo program ${traits.setuid ? "is too" : "says that it cannot be"}`, async () => {
+  test("`sudo: true` is root, and so is the sudo program", async () => {
     assert.equal(await shell(session, "id -u", { sudo: true }), "0");
-    const { stdout, stderr } = await attempt(session, "sudo id -u");
-    assert.match(stdout + stderr, traits.setuid ? /^0\n$/ : /no new privileges/);
+    assert.equal(await shell(session, "sudo id -u"), "0");
   });
 
-  test(`users are kept from each other's files, and the SDK ${traits.setuid ? "can" : "cannot"} run as one`, async () => {
+  test("users are kept from each other's files, and the SDK can run as one", async () => {
     const writer = await sandbox.createUser("writer");
     await sandbox.createUser("reader");
     const as = (user, script) => attempt(session, `runuser -u ${user} -- sh -c '${script}'`, { sudo: true });
     assert.equal((await as("writer", "umask 077; echo mine >/tmp/private; whoami")).stdout, "writer\n");
     assert.match((await as("reader", "cat /tmp/private")).stderr, /Permission denied/);
     // The SDK does this with the sudo program.
-    assert.equal((await attempt(writer, "cat /tmp/private")).stdout, traits.setuid ? "mine\n" : "");
-  });
-
-  test(`extended attributes ${traits.attributes ? "can" : "cannot"} be set`, async () => {
-    const program = `import os; os.setxattr("marked", "user.a", b"b"); print(os.getxattr("marked", "user.a"))`;
-    const { stdout, stderr } = await attempt(session, `touch marked; python3 -c '${program}'`);
-    assert.match(stdout + stderr, traits.attributes ? /^b'b'\n$/ : /Operation not supported/);
+    assert.equal((await attempt(writer, "cat /tmp/private")).stdout, "mine\n");
   });
 
   async function openTerminal(script) {
@@ -143,14 +137,14 @@ export async function testEngine(engine, others) {
     return Terminal.open(ticket, { command: "bash", args: ["-c", script], cols: 132, rows: 43 });
   }
 
-  test(`a terminal has input, an exit code and a size, whose change ${traits.resizeSignal ? "is" : "is not"} signalled`, async () => {
-    const terminal = await openTerminal(`trap 'signalled=true' WINCH; stty size; read -r line
-      until [ "$(stty size)" = "30 100" ]; do sleep 0.05; done; echo got $line \${signalled:-false}; exit 7`);
+  test("a terminal has input, an exit code and a size, whose change is signalled", async () => {
+    const terminal = await openTerminal(`trap 'size=$(stty size)' WINCH; stty size; read -r line
+      until [ "$size" ]; do sleep 0.05; done; echo got $line $size; exit 7`);
     await terminal.shows("43 132");
     terminal.type("typed\r");
     await terminal.shows("typed");
     terminal.send({ type: "resize", cols: 100, rows: 30 });
-    const output = `43 132\r\ntyped\r\ngot typed ${traits.resizeSignal}\r\n`;
+    const output = "43 132\r\ntyped\r\ngot typed 30 100\r\n";
     assert.deepEqual(await terminal.end(), { output, code: 7 });
   });
 
@@ -221,7 +215,7 @@ finally:
     await shell(session, "rm fill");
   });
 
-  test(`allocating past the memory limit ends ${traits.survivesMemory ? "the command" : "the session"}, with the reason`, async (context) => {
+  test("allocating past the memory limit ends the command, with the reason", async (context) => {
     const hog = await create(context);
     const first = hog.currentSession();
     await shell(first, `echo kept >note; python3 -c 'b"x" * ${MEMORY / 2}'`);
@@ -230,7 +224,7 @@ finally:
     assert.partialDeepStrictEqual(await explain(hog, command), { cause: "memory", confidence: "certain" });
     assert.equal(await shell(hog, "cat note"), "kept");
     const { stopReason } = (await api.session(first.sessionId)).session;
-    assert.equal(stopReason, traits.survivesMemory ? undefined : "memory");
+    assert.equal(stopReason, undefined);
     assert.equal(await shell(session, "echo unharmed"), "unharmed");
   });
 
@@ -255,9 +249,11 @@ print("written", flush=True); time.sleep(3600)`;
       JSON.parse((await server.cli("diff", "--json", ...subjects)).stdout).changes.map(({ path }) => path);
     assert.deepEqual(await changed(before.id, fork.name), ["/vercel/mapped", "/vercel/plain"]);
 
-    // Each disk has a CA of its own.
+    // Each disk has an id and a CA of its own.
     const plain = await create(context, { __engine: "container" });
-    assert.deepEqual(await changed(before.id, plain.name), [
+    const paths = (await changed(before.id, plain.name)).filter((path) => !HASH_LINK.test(path));
+    assert.deepEqual(paths, [
+      "/etc/machine-id",
       "/etc/ssl/certs/ca-certificates.crt",
       "/etc/ssl/gateway-ca.pem",
     ]);

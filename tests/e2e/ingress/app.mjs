@@ -8,6 +8,7 @@ import { WebSocketServer } from "ws";
 
 const [host, ...ports] = process.argv.slice(2);
 const describe = ({ method, url, headers, socket }) => ({ method, url, headers, port: socket.localPort });
+const polls = [];
 let held = 0;
 
 const ROUTES = {
@@ -37,12 +38,27 @@ const ROUTES = {
     ),
   /** Sends the request's body as the whole response, framing and all. */
   raw: async (request) => request.socket.end(await buffer(request)),
+  /** Sends the request's trailers back. */
+  async trailers(request, response) {
+    await buffer(request);
+    response.writeHead(200, { trailer: request.headers.trailer }).addTrailers(request.trailers);
+    response.end();
+  },
+  /** Answers once `release` is asked for; with `?begin` it sends the headers and one chunk at once. */
+  poll(request, response) {
+    polls.push(response);
+    if (request.url.endsWith("?begin")) response.write("begun, ");
+  },
+  polls: (request, response) => response.end(String(polls.length)),
+  release(request, response) {
+    for (const waiting of [...polls.splice(0), response]) waiting.end("released");
+  },
   refuse: (request, response) => response.writeHead(413, { connection: "close" }).end("too large"),
 };
 
 const echo = new WebSocketServer({ noServer: true });
 for (const port of ports) {
-  const server = http.createServer((request, response) => {
+  const server = http.createServer({ maxHeaderSize: 1 << 20 }, (request, response) => {
     const route = ROUTES[/\w*/y.exec(request.url.slice(1))[0]];
     return route ? route(request, response) : response.end(JSON.stringify(describe(request)));
   });

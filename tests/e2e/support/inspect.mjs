@@ -42,3 +42,6 @@ export const AUTHORITY_FILES = [
   "/etc/ssl/gateway-ca.pem",
   "/usr/local/share/ca-certificates/vercel-proxy-ca.crt",
 ];
+
+/** OpenSSL's link to a CA, which for a disk's own has a name of its own. */
+export const HASH_LINK = /^\/etc\/ssl\/certs\/[0-9a-f]{8}\.\d+$/;

@@ -7,6 +7,7 @@ import fs from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
 
+import { ENGINE_FLAGS } from "../engines/engine.mjs";
 import { until } from "./poll.mjs";
 import { E2E_IMAGE, E2E_ROOT, FORKYARD_BIN, execute, succeed } from "./programs.mjs";
 
@@ -31,7 +32,10 @@ export async function startServer({ resolvConf, keepRecords, ...settings } = {})
   test.afterEach((context) => server.reportLog(context));
   test.after(() => server.dispose());
   if (resolvConf !== undefined) await server.bindPrivately("/etc/resolv.conf", resolvConf);
+  const engine = process.env.E2E_ENGINE;
+  if (engine) server.flags = [...ENGINE_FLAGS, ...server.flags];
   await server.start();
+  if (engine) await server.requireEngine(engine);
   if (process.env.E2E_OFFLINE) await server.redirectSdk();
   return server;
 }
@@ -272,6 +276,11 @@ export class Server {
       for (const { name } of sandboxes) await this.deleteSandbox(name);
       return sandboxes.length === 0;
     });
+  }
+
+  /** Makes an engine the least that the first project's sandboxes can have. */
+  requireEngine(engine) {
+    return succeed([this.binary, "project", "set", "--minimum-engine", engine], { env: this.clientEnv });
   }
 
   async importDefaultImageOnce() {

@@ -27,6 +27,8 @@ use crate::refusal::{Result, cannot, invalid, refuse};
 
 /// The most commands that are running, or whose logs the server has yet to store.
 const MAX_COMMANDS: usize = 8192;
+/// How long after a command's exit its children may still add to its output, as `tee` or a filter does.
+const LATE_OUTPUT_TIMEOUT: Duration = Duration::from_millis(750);
 
 pub struct Request {
     pub program: Program,
@@ -120,7 +122,7 @@ impl Commands {
 }
 
 impl Command {
-    /// Logs the output until the process exits, then what the pipes held at that moment, then the end.
+    /// Logs the output until the process has exited and the pipes are closed or overdue, and then the end.
     async fn supervise(&self, [stdout, stderr]: &[Output; 2], started: Instant, timeout: Option<Duration>) {
         let mut overdue = false;
         let attend = async {
@@ -144,7 +146,12 @@ impl Command {
                 input.close().await;
             }
         };
-        tokio::join!(stdout.drain(&self.log), stderr.drain(&self.log), close_input);
+        let finish = async |output: &Output| {
+            if tokio::time::timeout(LATE_OUTPUT_TIMEOUT, output.relay(&self.log)).await.is_err() {
+                output.drain(&self.log).await;
+            }
+        };
+        tokio::join!(finish(stdout), finish(stderr), close_input);
         self.log.append(Frame::End(End {
             timed_out: overdue && matches!(exit.status, Status::Signalled(_)),
             refused_forks: exit.refused_forks,

@@ -6,6 +6,7 @@
 
 mod extract;
 mod place;
+mod staging;
 pub mod worker;
 
 use std::collections::BTreeMap;
@@ -53,7 +54,7 @@ pub async fn call(
 ) -> Result<Worker> {
     let program = Program {
         name: "/proc/self/exe".to_owned(),
-        args: vec![worker::ARGUMENT.to_owned()],
+        args: [&[worker::ARGUMENT.to_owned()], guest.drives()].concat(),
         env: BTreeMap::new(),
         directory: "/".into(),
         user: guest.user(),

@@ -1,19 +1,20 @@
 //! Puts files and links in place so that a failure midway leaves what was there before.
 //!
 //! A power cut is such a failure too. A filesystem may write a name to the disk long before the bytes that go
-//! with it, so a file takes its name only once it has been synced. Files are synced in batches, and until then
-//! have no name at all where the filesystem allows that, so that nothing is left of them if the worker is killed.
+//! with it, so a file is [staged](super::staging) and synced first. Files are synced in batches.
+//!
+//! A new file then takes its name. One that exists takes the staged bytes, so that it stays the same file
+//! for its watchers, its other names and those who have it open.
 
 use std::fs::{self, File, Permissions};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Seek};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::staging::{Draft, Staging, TemporaryName};
 use crate::refusal::{Result, cannot_file};
 
 /// Each file of a batch stays open, within the usual limit of 1,024 descriptors.
@@ -36,23 +37,27 @@ pub fn open_regular(path: &Path, flags: OFlags) -> io::Result<File> {
     }
 }
 
-/// Files that are whole, and have yet to take their names.
+/// Files that are whole, and have yet to be put in place.
 #[derive(Default)]
 pub struct Batch {
+    staging: Staging,
     staged: Vec<Staged>,
     bytes: u64,
 }
 
 struct Staged {
-    file: File,
-    /// Absent while it has no name.
-    draft: Option<Draft>,
+    draft: Draft,
     target: PathBuf,
     /// As the caller named it.
     path: PathBuf,
 }
 
 impl Batch {
+    /// `drives` are where the sandbox's writable drives are mounted.
+    pub fn new(drives: Vec<PathBuf>) -> Self {
+        Self { staging: Staging::new(drives), ..Self::default() }
+    }
+
     /// Makes `path`, or the target of a link there, a file of `size` bytes that `fill` writes.
     pub fn file(
         &mut self,
@@ -66,21 +71,23 @@ impl Batch {
         }
         let (failed, mode) = (cannot_file("write", path), Permissions::from_mode(mode));
         let target = follow_links(path).map_err(&failed)?;
-        match stage(&target) {
-            Ok((mut file, draft)) => {
-                fill(&mut file)?;
-                file.set_permissions(mode).map_err(failed)?;
+        match self.staging.draft_for(&target) {
+            Ok(mut draft) => {
+                fill(&mut draft.file)?;
+                draft.file.set_permissions(mode).map_err(failed)?;
                 self.bytes += size;
-                self.staged.push(Staged { file, draft, target, path: path.to_owned() });
+                self.staged.push(Staged { draft, target, path: path.to_owned() });
                 Ok(())
             }
-            Err(error) => {
-                let mut file = overwrite(&target, error).map_err(&failed)?;
+            // A file may be writable although no directory is.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && target.exists() => {
+                let mut file = open_regular(&target, OFlags::WRONLY | OFlags::TRUNC).map_err(&failed)?;
                 fill(&mut file)?;
                 // Its mode may not be ours to set.
                 let _ = file.set_permissions(mode);
                 file.sync_all().map_err(failed)
             }
+            Err(error) => Err(failed(error)),
         }
     }
 
@@ -90,21 +97,20 @@ impl Batch {
         {
             self.publish()?;
         }
-        let replace = || {
-            let name = beside(path);
-            create(&name)?;
-            fs::rename(&Draft(name).0, path)
-        };
         match create(path) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => replace(),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                TemporaryName::create(&self.staging.directory_for(path), create)
+                    .and_then(|(name, ())| fs::rename(name.path(), path))
+            }
             result => result,
         }
         .map_err(cannot_file("create the link", path))
     }
 
-    /// Gives the files their names. Both are on the disk when this returns.
+    /// Puts the files in place. They are on the disk when this returns.
     pub fn publish(&mut self) -> Result<()> {
-        let mut staged = std::mem::take(self).staged;
+        let mut staged = std::mem::take(&mut self.staged);
+        self.bytes = 0;
         sync(&staged)?;
         staged
             .iter_mut()
@@ -114,39 +120,49 @@ impl Batch {
 }
 
 impl Staged {
+    /// Afterwards the draft's file is the one that is in place.
     fn install(&mut self) -> io::Result<()> {
-        let mut draft = match self.draft.take() {
-            Some(draft) => draft,
-            None => match link_to(&self.file, &self.target) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                    let name = beside(&self.target);
-                    link_to(&self.file, &name).map(|()| Draft(name))?
-                }
-                linked => return linked,
-            },
-        };
-        let Err(error) = fs::rename(&draft.0, &self.target) else {
-            draft.0.clear();
-            return Ok(());
-        };
-        let mut existing = overwrite(&self.target, error)?;
-        self.file.rewind()?;
-        io::copy(&mut self.file, &mut existing).and_then(|_| existing.sync_all())
+        match self.draft.link_to(&self.target) {
+            Ok(()) => {
+                announce(&self.target);
+                return Ok(());
+            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+        match self.rewrite() {
+            Ok(existing) => self.draft.file = existing,
+            // It is read-only, or a running program, or there is no room for a second copy of the bytes.
+            Err(_) => self.draft.rename_to(&self.target)?,
+        }
+        Ok(())
+    }
+
+    fn rewrite(&mut self) -> io::Result<File> {
+        let mut existing = open_regular(&self.target, OFlags::WRONLY)?;
+        let (old, new) = (existing.metadata()?, self.draft.file.metadata()?);
+        if old.len() > new.len() {
+            existing.set_len(0)?;
+        }
+        // A clone takes no time and no room. Not every engine has them.
+        if rustix::fs::ioctl_ficlone(&existing, &self.draft.file).is_err() {
+            self.draft.file.rewind()?;
+            io::copy(&mut self.draft.file, &mut existing)?;
+            existing.sync_data()?;
+        }
+        // These are only its owner's to set.
+        if old.mode() != new.mode() || new.mode() & 0o6000 != 0 {
+            let _ = existing.set_permissions(new.permissions());
+        }
+        let _ = existing.set_modified(new.modified()?);
+        Ok(existing)
     }
 }
 
-/// Makes a file in `target`'s directory. gVisor, and an overlay before Linux 6.10, have only named ones.
-fn stage(target: &Path) -> io::Result<(File, Option<Draft>)> {
-    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-    match rustix::fs::open(target.with_file_name("."), flags, Mode::RUSR | Mode::WUSR) {
-        Err(Errno::OPNOTSUPP) => Draft::file(beside(target)).map(|(file, draft)| (file, Some(draft))),
-        nameless => Ok((nameless?.into(), None)),
-    }
-}
-
-fn link_to(file: &File, name: &Path) -> io::Result<()> {
-    let open_file = format!("/proc/self/fd/{}", file.as_raw_fd());
-    Ok(rustix::fs::linkat(CWD, open_file, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+/// A link is reported to watchers only as a new name. This has them told that the file was written, too.
+fn announce(path: &Path) {
+    let _ =
+        open_regular(path, OFlags::WRONLY).and_then(|file| file.set_modified(file.metadata()?.modified()?));
 }
 
 fn sync(staged: &[Staged]) -> Result<()> {
@@ -162,17 +178,7 @@ fn sync(staged: &[Staged]) -> Result<()> {
         }
         Ok(())
     };
-    staged.iter().try_for_each(|staged| sync(&staged.file).map_err(cannot_file("write", &staged.path)))
-}
-
-/// A file may be writable although its directory is not, or is sticky.
-fn overwrite(target: &Path, denied: io::Error) -> io::Result<File> {
-    match denied.kind() {
-        ErrorKind::PermissionDenied if target.exists() => {
-            open_regular(target, OFlags::WRONLY | OFlags::TRUNC)
-        }
-        _ => Err(denied),
-    }
+    staged.iter().try_for_each(|staged| sync(&staged.draft.file).map_err(cannot_file("write", &staged.path)))
 }
 
 /// Unlike `canonicalize`, this also finds where a dangling link leads.
@@ -184,27 +190,4 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
         path.push(target);
     }
     Err(Errno::LOOP.into())
-}
-
-fn beside(path: &Path) -> PathBuf {
-    path.with_file_name(format!(".forkyard-{:016x}", RandomState::new().hash_one(())))
-}
-
-/// A name that we made, and remove again unless it has been cleared.
-struct Draft(PathBuf);
-
-impl Draft {
-    fn file(path: PathBuf) -> io::Result<(File, Self)> {
-        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
-        Ok((file, Self(path)))
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        if !self.0.as_os_str().is_empty() {
-            // After a rename it is usually gone already.
-            let _ = fs::remove_file(&self.0);
-        }
-    }
 }

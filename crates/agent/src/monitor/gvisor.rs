@@ -6,8 +6,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Command;
 
 use forkyard_protocol::HOSTNAME;
-use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
-use forkyard_protocol::engine::{ALLOW_SUID, GUEST_ROOT};
+use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
+use forkyard_protocol::engine::{ALLOW_SUID, GUEST_ROOT, Setuid};
 use forkyard_protocol::keeper::Limits;
 use serde_json::{Value, json};
 
@@ -15,7 +15,8 @@ use super::Starter;
 
 const RUNSC: &str = "/usr/bin/runsc";
 const BUNDLE: &str = "/run";
-/// Executed from a descriptor it would have no path, without which the C library does not start.
+/// Executed from a descriptor it would have no path, without which the C library does not start. The
+/// [library](forkyard_linux::GVISOR_PRELOAD) for setuid programs has this path too.
 const AGENT: &str = "/dev/.forkyard-agent";
 
 const FLAGS: [&str; 5] = [
@@ -28,36 +29,44 @@ const FLAGS: [&str; 5] = [
     "--overlay2=none",
 ];
 
-/// Those of a container's root. They count only within gVisor.
-const CAPABILITIES: [&str; 12] = [
+/// Root's. They count only within gVisor, where any user can have them all in a namespace of their own.
+const CAPABILITIES: [&str; 19] = [
     "CAP_AUDIT_WRITE",
     "CAP_CHOWN",
     "CAP_DAC_OVERRIDE",
+    "CAP_DAC_READ_SEARCH",
     "CAP_FOWNER",
     "CAP_FSETID",
+    "CAP_IPC_LOCK",
+    "CAP_IPC_OWNER",
     "CAP_KILL",
+    "CAP_NET_ADMIN",
     "CAP_NET_BIND_SERVICE",
     "CAP_SETFCAP",
     "CAP_SETGID",
     "CAP_SETPCAP",
     "CAP_SETUID",
+    "CAP_SYS_ADMIN",
     "CAP_SYS_CHROOT",
+    "CAP_SYS_NICE",
+    "CAP_SYS_PTRACE",
 ];
 
-pub fn start(limits: Limits, line: &OwnedFd, starter: &mut Starter) -> io::Result<()> {
-    fs::write(format!("{BUNDLE}/config.json"), specification(limits)?.to_string())?;
+pub fn start(limits: Limits, setuid: Setuid, line: &OwnedFd, starter: &mut Starter) -> io::Result<()> {
+    fs::write(format!("{BUNDLE}/config.json"), specification(limits, setuid)?.to_string())?;
     fs::copy("/proc/self/exe", format!("{GUEST_ROOT}{AGENT}"))?;
     // Unlike the original, this copy is inherited.
     let line = rustix::io::dup(line)?;
     let mut command = Command::new(RUNSC);
-    command.args(FLAGS).args(fs::exists(format!("/{ALLOW_SUID}"))?.then(|| format!("--{ALLOW_SUID}")));
+    command.args(FLAGS).args((setuid == Setuid::Kernel).then(|| format!("--{ALLOW_SUID}")));
     command.args(["run", "--bundle", BUNDLE]);
     command.arg(format!("--pass-fd={}:{LISTENER_DESCRIPTOR}", line.as_raw_fd()));
     starter.start(command.arg("sandbox"))
 }
 
-fn specification(limits: Limits) -> io::Result<Value> {
-    let invocation = serde_json::to_string(&Invocation::ServeLine { cgroups: Cgroups::Absent })?;
+fn specification(limits: Limits, setuid: Setuid) -> io::Result<Value> {
+    let invocation =
+        serde_json::to_string(&Invocation::ServeGvisor { memory_bytes: limits.memory_bytes, setuid })?;
     let limit = |kind: &str, soft: u32, hard: u32| json!({ "type": kind, "soft": soft, "hard": hard });
     let shared_memory = format!("size={}", limits.memory_bytes / 2);
     Ok(json!({

@@ -101,7 +101,7 @@ async fn supervise(
 /// `line` is the guest's end.
 fn start(machine: Machine, line: OwnedFd, starter: &mut Starter) -> io::Result<()> {
     match machine {
-        Machine::Gvisor { limits } => gvisor::start(limits, &line, starter),
+        Machine::Gvisor { limits, setuid } => gvisor::start(limits, setuid, &line, starter),
         Machine::Microvm { limits, slot, accelerator } => {
             microvm::start(limits, slot, accelerator, line, starter)
         }

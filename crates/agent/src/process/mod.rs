@@ -20,12 +20,13 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::signal::unix::{self as signal, SignalKind};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::cgroups::VM_CGROUPS;
 use self::cgroups::{Leaf, Leaves};
 pub use self::program::Program;
+use crate::figures::{self, Figures};
 use crate::refusal::{Result, cannot, refuse};
 
 /// How long a child may take to execute its program. Only one that is stopped or starved comes near it.
@@ -35,6 +36,9 @@ const SWEEP_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Processes {
     leaves: Leaves,
+    /// Only a container has any.
+    figures: Option<Figures>,
+    started: Notify,
     running: RefCell<HashMap<Pid, Running>>,
 }
 
@@ -42,6 +46,8 @@ struct Running {
     leaf: Leaf,
     /// What [`Leaves::refused_forks`] gave at the start.
     refused_before: u32,
+    /// Those that the agent made itself.
+    memory_kills: u32,
     sender: watch::Sender<Option<Exit>>,
 }
 
@@ -69,8 +75,11 @@ impl Exit {
 
 impl Processes {
     /// Takes over the inherited cgroup directories, and starts reaping.
-    pub fn start(cgroups: Cgroups) -> io::Result<Rc<Self>> {
-        let processes = Rc::new(Self { leaves: Leaves::inherit(cgroups)?, running: RefCell::default() });
+    pub fn start(cgroups: Cgroups, figures: Option<Figures>) -> io::Result<Rc<Self>> {
+        let leaves = Leaves::inherit(cgroups)?;
+        let processes =
+            Rc::new(Self { leaves, figures, started: Notify::new(), running: RefCell::default() });
+        tokio::task::spawn_local(Rc::clone(&processes).refresh_forever());
         // The server has yet to send its first call.
         processes.leaves.make_ahead();
         tokio::task::spawn_local(Rc::clone(&processes).reap_forever(signal::signal(SignalKind::child())?));
@@ -107,14 +116,40 @@ impl Processes {
 
     fn fork(&self, program: &Program, stdio: Stdio<'_>) -> Result<(Child, OwnedFd)> {
         let strings = program.strings()?;
+        self.figures.iter().for_each(Figures::refresh);
+        self.started.notify_one();
         let (leaf, (pid, report)) = self
             .leaves
             .create(|cgroup| spawn::spawn(&strings.plan(&program.user, stdio, cgroup)))
             .map_err(|error| cannot(RefusalKind::Internal, format_args!("start {}", program.name), error))?;
         let (sender, exit) = watch::channel(None);
         let refused_before = self.leaves.refused_forks(None);
-        self.running.borrow_mut().insert(pid, Running { leaf, refused_before, sender });
+        self.running.borrow_mut().insert(pid, Running { leaf, refused_before, memory_kills: 0, sender });
         Ok((Child { pid, exit }, report))
+    }
+
+    /// Counts a kill for want of memory against the first of these processes that the agent started.
+    pub fn count_memory_kill(&self, mut candidates: impl Iterator<Item = Pid>) {
+        let mut running = self.running.borrow_mut();
+        if let Some(command) =
+            candidates.find(|pid| running.contains_key(pid)).and_then(|pid| running.get_mut(&pid))
+        {
+            command.memory_kills += 1;
+        }
+    }
+
+    async fn refresh_forever(self: Rc<Self>) {
+        let Some(figures) = &self.figures else { return };
+        // Nothing reads them before the first command, however long a prepared sandbox waits for it.
+        self.started.notified().await;
+        loop {
+            let is_idle = self.running.borrow().is_empty();
+            if is_idle {
+                let _ = timeout(figures::IDLE_INTERVAL, self.started.notified()).await;
+            }
+            tokio::time::sleep(figures::BUSY_INTERVAL).await;
+            figures.refresh();
+        }
     }
 
     /// The last process of any leaf is a child of ours, so a sweep after each reaping misses none.
@@ -136,8 +171,10 @@ impl Processes {
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
                 continue;
             };
-            if let Some(Running { leaf, refused_before, sender }) = self.running.borrow_mut().remove(&pid) {
-                let memory_kills = self.leaves.memory_kills(&leaf);
+            if let Some(Running { leaf, refused_before, memory_kills, sender }) =
+                self.running.borrow_mut().remove(&pid)
+            {
+                let memory_kills = memory_kills + self.leaves.memory_kills(&leaf);
                 let refused_forks = match status {
                     Status::Exited(0) => 0,
                     _ => self.leaves.refused_forks(Some(&leaf)).saturating_sub(refused_before),

@@ -1,5 +1,7 @@
 //! Describes a program to the kernel, and its failure to start to the caller.
 
+mod interpreter;
+
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io;
@@ -14,11 +16,8 @@ use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use crate::refusal::{Result, cannot, invalid};
+use crate::refusal::{Result, cannot, invalid, refuse};
 use crate::users::User;
-
-/// Short of memory, the kernel then kills a guest's process rather than its agent or the host's own.
-const OOM_SCORE_ADJ: &str = "500";
 
 pub struct Program {
     pub name: String,
@@ -65,7 +64,11 @@ impl Program {
         })
     }
 
+    /// Refuses what could not be passed on, and a script whose first line is sure to fail.
     pub(super) fn strings(&self) -> Result<Strings> {
+        if let Some(fault) = interpreter::foresee(self) {
+            return Err(self.unexecutable(fault));
+        }
         let variable = |(name, value): (&String, &String)| {
             if name.is_empty() || name.contains('=') {
                 return Err(invalid("the name of an environment variable is empty or holds `=`"));
@@ -82,6 +85,12 @@ impl Program {
 
     pub(super) fn explain(&self, Failure { step, errno }: Failure) -> Refusal {
         let name = &self.name;
+        if matches!(step, Step::Execute)
+            && errno == Errno::NOENT
+            && let Some(fault) = interpreter::diagnose(self)
+        {
+            return self.unexecutable(&fault);
+        }
         let (kind, action) = match step {
             Step::Confine => (RefusalKind::Internal, format!("confine {name}")),
             Step::ChangeUser => {
@@ -94,6 +103,10 @@ impl Program {
             Step::Execute => (RefusalKind::ExecutableNotFound, format!("execute {name}")),
         };
         cannot(kind, action, errno)
+    }
+
+    fn unexecutable(&self, fault: &str) -> Refusal {
+        refuse(RefusalKind::ExecutableNotFound, format_args!("cannot execute {}: {fault}", self.name))
     }
 }
 
@@ -109,7 +122,9 @@ impl Strings {
             groups: &user.groups,
             stdio,
             cgroup,
-            oom_score_adj: OOM_SCORE_ADJ,
+            // Only gVisor has no cgroups. It hangs up a session leader's whole group if one process is stopped
+            // while another ends.
+            new_session: !matches!(cgroup, Cgroup::Tasks([])),
         }
     }
 }

@@ -15,6 +15,8 @@ use super::frames::Report;
 use super::pack;
 use super::tree::{Directory, cannot_do};
 use crate::refusal::{Result, cannot, refuse};
+use crate::root::Root;
+use crate::users::User;
 
 pub fn answer(question: Browse, output: &mut impl Write) -> Result<Ending> {
     match question {
@@ -25,8 +27,16 @@ pub fn answer(question: Browse, output: &mut impl Write) -> Result<Ending> {
         Browse::Read { path, max_bytes } => read(&path, max_bytes, output)?,
         Browse::Archive { path, max_bytes } => archive(&path, max_bytes, output)?,
         Browse::Layer { max_bytes } => pack::layer(Path::new("/"), max_bytes, output)?,
+        Browse::Home { user } => {
+            home(&user, output).map_err(|cause| cannot(RefusalKind::File, "find a home directory", cause))?;
+        }
     }
     Ok(Ending::default())
+}
+
+fn home(user: &str, output: &mut impl Write) -> io::Result<()> {
+    let user = User::find(&Root::at(Path::new("/"))?, user);
+    output.write_all(user.map(|user| user.home).unwrap_or_default().as_bytes())
 }
 
 /// Follows every link on the way, and opens nothing.

@@ -1,7 +1,5 @@
 //! Applies one OCI layer to the layers beneath it, flattening its whiteouts.
 
-mod compression;
-
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -11,19 +9,22 @@ use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use forkyard_protocol::agent::RefusalKind;
-use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{CWD, Mode, XattrFlags};
 
-use crate::archive::{Archive, Kind, Member};
+use crate::archive::{Archive, Kind, Member, Modified, decompress};
 use crate::refusal::{Result, cannot, cannot_file, invalid};
 
 pub const WHITEOUT_PREFIX: &[u8] = b".wh.";
 /// After the prefix, this hides all that lower layers have in the directory.
 const OPAQUE: &[u8] = b".wh..opq";
 const MOUNT_POINTS: [&str; 3] = ["proc", "dev", "sys"];
+/// `nobody` and `nogroup` stand in for ids that a sandbox lacks, as they do in the kernel.
+const OVERFLOW_ID: u16 = 65534;
+const SETUID: u32 = 0o4000;
+const SETGID: u32 = 0o2000;
 
 pub fn apply(root: &Path, input: impl BufRead, max_bytes: u64) -> Result<()> {
-    let input = compression::decompress(input)
-        .map_err(|error| cannot(RefusalKind::Invalid, "read the layer", error))?;
+    let input = decompress(input).map_err(|error| cannot(RefusalKind::Invalid, "read the layer", error))?;
     let mut archive = Archive::new(input, max_bytes);
     let mut layer = Layer { root, written: HashSet::new(), directory_times: Vec::new() };
     while let Some(member) = archive.next_member()? {
@@ -38,7 +39,7 @@ pub fn apply(root: &Path, input: impl BufRead, max_bytes: u64) -> Result<()> {
         ensure_directory(&path).map_err(cannot_file("create the directory", &path))?;
     }
     layer.directory_times.iter().filter(|(path, _)| is_directory(path)).try_for_each(|(path, modified)| {
-        set_modified(path, *modified).map_err(cannot_file("set the time of", path))
+        modified.set_on_path(path).map_err(cannot_file("set the time of", path))
     })
 }
 
@@ -47,24 +48,23 @@ struct Layer<'a> {
     /// This layer's entries and their parents. A whiteout hides only what lies in lower layers.
     written: HashSet<PathBuf>,
     /// Set last, because adding to a directory changes its time.
-    directory_times: Vec<(PathBuf, i64)>,
+    directory_times: Vec<(PathBuf, Modified)>,
 }
 
 impl Layer<'_> {
     fn add(&mut self, member: &Member, archive: &mut Archive<impl BufRead>) -> Result<()> {
         let path = self.root.join(&member.path);
         let failed = cannot_file("unpack", &path);
-        let (owner, modified) = (owner(member)?, member.modified()?);
         self.make_parents(&path).map_err(&failed)?;
         self.written.insert(path.clone());
         match &member.kind {
             Kind::File { .. } => {
-                let mut file = replace(&path, || File::create_new(&path)).map_err(&failed)?;
-                archive.copy_to(&mut file, &path)?;
+                let file = replace(&path, || File::create_new(&path)).map_err(&failed)?;
+                archive.copy_to(&file, &path)?;
                 Ok(())
             }
             Kind::Directory => {
-                self.directory_times.push((path.clone(), modified));
+                self.directory_times.push((path.clone(), member.modified));
                 ensure_directory(&path)
             }
             Kind::Symlink(target) => replace(&path, || symlink(target, &path)),
@@ -75,8 +75,8 @@ impl Layer<'_> {
             }
             Kind::Device => return remove(&path).map_err(failed),
         }
-        .and_then(|()| set_rights(&path, member, owner))
-        .and_then(|()| set_modified(&path, modified))
+        .and_then(|()| set_rights(&path, member))
+        .and_then(|()| member.modified.set_on_path(&path))
         .map_err(failed)
     }
 
@@ -117,27 +117,20 @@ impl Layer<'_> {
     }
 }
 
-fn owner(member: &Member) -> Result<(u16, u16)> {
-    let (uid, gid) = member.owner()?;
-    u16::try_from(uid).ok().zip(u16::try_from(gid).ok()).ok_or_else(|| {
-        invalid(format_args!(
-            "/{} belongs to {uid}:{gid}, but a sandbox has only ids up to 65535",
-            member.path.display()
-        ))
-    })
-}
-
 /// A change of owner clears setuid bits and file capabilities, so it comes first.
-fn set_rights(path: &Path, member: &Member, (uid, gid): (u16, u16)) -> io::Result<()> {
-    lchown(path, Some(uid.into()), Some(gid.into()))?;
+fn set_rights(path: &Path, member: &Member) -> io::Result<()> {
+    let [uid, gid] = [member.uid, member.gid].map(|id| Some(id.unwrap_or(OVERFLOW_ID).into()));
+    lchown(path, uid, gid)?;
     if matches!(member.kind, Kind::File { .. } | Kind::Directory) {
-        for (name, value) in member.attributes().filter(|(name, _)| is_kept(name)) {
-            rustix::fs::lsetxattr(path, name, value, XattrFlags::empty())?;
+        for (name, value) in member.attributes.iter().filter(|(name, _)| is_kept(name)) {
+            rustix::fs::lsetxattr(path, name.as_slice(), value, XattrFlags::empty())?;
         }
     }
+    // The image never meant to lend the rights of a stand-in.
+    let dropped = member.uid.map_or(SETUID, |_| 0) | member.gid.map_or(SETGID, |_| 0);
     match member.kind {
         Kind::Symlink(_) => Ok(()),
-        _ => fs::set_permissions(path, Permissions::from_mode(member.mode)),
+        _ => fs::set_permissions(path, Permissions::from_mode(member.mode & !dropped)),
     }
 }
 
@@ -145,12 +138,6 @@ fn set_rights(path: &Path, member: &Member, (uid, gid): (u16, u16)) -> io::Resul
 pub fn is_kept(attribute: &[u8]) -> bool {
     attribute == b"security.capability"
         || attribute.starts_with(b"user.") && !attribute.starts_with(b"user.overlay.")
-}
-
-fn set_modified(path: &Path, seconds: i64) -> io::Result<()> {
-    let time = Timespec { tv_sec: seconds, tv_nsec: 0 };
-    let times = Timestamps { last_access: time, last_modification: time };
-    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 /// Runs `create`, first clearing the path if something is in the way.

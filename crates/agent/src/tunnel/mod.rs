@@ -6,7 +6,7 @@
 pub mod port;
 pub mod terminal;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
@@ -16,6 +16,7 @@ use std::rc::{Rc, Weak};
 use bytes::Bytes;
 use forkyard_protocol::packet::{MAX_CONTENT_BYTES, Unpacker};
 use rustix::net::Shutdown;
+use rustix::process::Pid;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, Interest};
 
@@ -24,13 +25,17 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, Interest};
 pub struct Tunnels(RefCell<HashMap<String, Weak<Endpoint>>>);
 
 /// A socket, or a terminal's master.
-struct Endpoint(AsyncFd<OwnedFd>);
+struct Endpoint {
+    descriptor: AsyncFd<OwnedFd>,
+    /// The one that a terminal controls.
+    session: Cell<Option<Pid>>,
+}
 
 impl Tunnels {
     /// `descriptor` must not block.
     fn open(&self, id: String, descriptor: OwnedFd) -> io::Result<Rc<Endpoint>> {
         #[expect(deprecated, reason = "it is unsound only for types that can swap or close their descriptor")]
-        let endpoint = Rc::new(Endpoint(AsyncFd::new(descriptor)?));
+        let endpoint = Rc::new(Endpoint { descriptor: AsyncFd::new(descriptor)?, session: Cell::default() });
         let mut open = self.0.borrow_mut();
         open.retain(|_, endpoint| endpoint.strong_count() > 0);
         open.insert(id, Rc::downgrade(&endpoint));
@@ -47,7 +52,7 @@ impl Tunnels {
         if let Some(endpoint) = self.find(id) {
             let _ = endpoint.write_packets(&mut input).await;
             // A terminal has no such thing, and refuses.
-            let _ = rustix::net::shutdown(&endpoint.0, Shutdown::Write);
+            let _ = rustix::net::shutdown(&endpoint.descriptor, Shutdown::Write);
         }
         let _ = tokio::io::copy_buf(&mut input, &mut tokio::io::sink()).await;
     }
@@ -58,12 +63,12 @@ impl Endpoint {
     async fn read(&self) -> io::Result<Bytes> {
         // An endpoint that is never empty would keep the one thread to itself.
         tokio::task::yield_now().await;
-        self.0.async_io(Interest::READABLE, |_| self.read_now()).await
+        self.descriptor.async_io(Interest::READABLE, |_| self.read_now()).await
     }
 
     fn read_now(&self) -> io::Result<Bytes> {
         let mut buffer = [MaybeUninit::uninit(); MAX_CONTENT_BYTES];
-        let (bytes, _) = rustix::io::read(&self.0, &mut buffer)?;
+        let (bytes, _) = rustix::io::read(&self.descriptor, &mut buffer)?;
         Ok(Bytes::copy_from_slice(bytes))
     }
 
@@ -82,7 +87,7 @@ impl Endpoint {
 
     async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            let mut ready = self.0.writable().await?;
+            let mut ready = self.descriptor.writable().await?;
             // A terminal that has been hung up is always reported ready, even when it is full.
             if ready.ready().is_write_closed() {
                 return Err(io::ErrorKind::BrokenPipe.into());

@@ -11,13 +11,15 @@ use forkyard_protocol::log::Frame;
 use forkyard_protocol::packet::pack;
 use futures_util::{Stream, stream};
 use rustix::fs::{Mode, OFlags};
-use rustix::process::Signal;
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, getsid, kill_process};
 use rustix::pty;
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use tokio::time::{Instant, timeout};
 
 use super::{Endpoint, Tunnels};
 use crate::process::{Child, Exit, Processes, Program};
+use crate::procfs;
 use crate::refusal::{Result, cannot};
 
 /// Unlike the link `/dev/ptmx`, this is in a mount where the guest can replace nothing.
@@ -48,6 +50,7 @@ pub async fn start(
     let master = tunnels.open(id, master).map_err(failed)?;
     let started = Instant::now();
     let child = Rc::new(processes.spawn_on_terminal(program, &slave).await?);
+    master.session.set(Pid::from_raw(child.id().cast_signed()));
     Ok(stream::unfold(Some(Terminal { master, _slave: slave, child, started }), |terminal| async {
         let terminal = terminal?;
         let mut frames = Vec::new();
@@ -58,8 +61,18 @@ pub async fn start(
 
 /// A terminal that has just closed needs no size.
 pub fn resize(tunnels: &Tunnels, id: &str, size: WindowSize) -> Result<()> {
-    let resized = tunnels.find(id).map_or(Ok(()), |master| termios::tcsetwinsize(&master.0, winsize(size)));
-    resized.map_err(|error| cannot(RefusalKind::Invalid, "resize the terminal", error))
+    let Some(master) = tunnels.find(id) else { return Ok(()) };
+    termios::tcsetwinsize(&master.descriptor, winsize(size))
+        .map_err(|error| cannot(RefusalKind::Invalid, "resize the terminal", error))?;
+    // Debian's gVisor sends no signal, and does not say which group is in the foreground.
+    if termios::tcgetpgrp(&master.descriptor) == Err(Errno::NOTTY) {
+        let session = master.session.get();
+        let members = procfs::processes().filter_map(|pid| Pid::from_raw(pid.cast_signed()));
+        for member in members.filter(|pid| session.is_some() && getsid(Some(*pid)).ok() == session) {
+            let _ = kill_process(member, Signal::WINCH);
+        }
+    }
+    Ok(())
 }
 
 fn open_pair(program: &Program, size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {

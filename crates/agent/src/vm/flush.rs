@@ -53,10 +53,8 @@ fn once_each<K: Eq + std::hash::Hash>(
 }
 
 fn of_every_process<T>(table: &str, parse: fn(&Path, &str) -> Option<T>) -> Vec<T> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let processes = entries.filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok());
     let mut rows = Vec::new();
-    for process in processes.map(|entry| entry.path()) {
+    for process in crate::procfs::processes().map(|pid| PathBuf::from(format!("/proc/{pid}"))) {
         let text = fs::read(process.join(table)).unwrap_or_default();
         rows.extend(String::from_utf8_lossy(&text).lines().filter_map(|line| parse(&process, line)));
     }

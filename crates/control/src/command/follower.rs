@@ -6,19 +6,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forkyard_protocol::log::End;
-use forkyard_store::{Act, Batch, CommandRecord, Durability, Evidence, Found, Reading};
+use forkyard_store::{Act, Batch, CommandRecord, Durability, Found, OutputCut, Reading};
 use tokio::sync::watch;
 
 use super::ending::{cut_short, reported};
+use super::evidence;
 use super::handle::{CommandHandle, Progress};
 use super::log::Log;
 use super::spool::{self, Spool};
+use crate::Control;
 use crate::agent::Trouble;
 use crate::error::{During, Result, log_failure};
 use crate::events::Tell;
 use crate::live::Live;
 use crate::locks::lock;
-use crate::{Control, clock};
 
 /// At least this much of every command's log is kept even past the session's limit, so that a sandbox that
 /// has hit the limit can still be looked into.
@@ -95,25 +96,21 @@ impl Follower {
                 cut_short(&self.record, Some(self.live.stop.get().copied().unwrap_or(cause)))
             }
         };
-        let failed = end.is_some() && ending.exit_code != 0;
         self.control.metrics.command_ended(ending.reason);
         self.record.ending = Some(ending);
-        self.record.evidence = Evidence {
-            ended_at: Some(clock::now()),
-            memory_kills: end.map(|end| end.memory_kills),
-            refused_forks: end.and_then(|end| end.refused_forks),
-            readings,
-            // Before the caller hears of the failure, and can clean up after it.
-            at_failure: if failed { self.control.take_reading(&self.live).await } else { None },
-        };
+        self.record.evidence.readings = readings;
+        evidence::at_end(&self.control, &self.live, &mut self.record, ending, end).await;
     }
 
     async fn copy(&mut self) -> Result<(End, Log), Trouble> {
         let mut log = Log::open(&self.live.agent, &self.record.id, self.stored).await?;
         loop {
             let (frames, end) = self.next(&mut log).await?;
-            if !frames.is_empty() && !self.record.truncated && !self.keep(frames).await {
-                self.record.truncated = true;
+            if !frames.is_empty()
+                && !self.record.truncated
+                && let Err(cut) = self.keep(frames).await
+            {
+                (self.record.truncated, self.record.evidence.output_cut) = (true, Some(cut));
                 // It fails only if the command or the agent is gone, which the log will show.
                 let _ = self.live.agent.mute(&self.record.id).await;
                 self.publish().await;
@@ -138,7 +135,7 @@ impl Follower {
     }
 
     /// Spools frames unless the session's limit or the project's room forbids it.
-    async fn keep(&mut self, frames: Bytes) -> bool {
+    async fn keep(&mut self, frames: Bytes) -> Result<(), OutputCut> {
         let size = frames.len() as u64;
         let total = self.live.output_bytes.fetch_add(size, Ordering::Relaxed) + size;
         let has_room = async {
@@ -149,18 +146,21 @@ impl Follower {
                 () = self.live.agent.closed().cancelled() => false,
             }
         };
-        let allowed =
-            self.stored < ALWAYS_KEPT_BYTES || (total <= self.control.config.output_limit && has_room.await);
-        if !allowed
-            || log_failure(self.spool.write(self.stored, frames.clone()).await.during("spool output"))
-                .is_none()
-        {
-            return false;
+        if self.stored >= ALWAYS_KEPT_BYTES {
+            if total > self.control.config.output_limit {
+                return Err(OutputCut::SessionLimit);
+            }
+            if !has_room.await {
+                let is_past_quota = self.control.storage.is_past_quota(&self.live.project, size);
+                return Err(if is_past_quota { OutputCut::ProjectQuota } else { OutputCut::HostDisk });
+            }
         }
+        let written = self.spool.write(self.stored, frames.clone()).await;
+        log_failure(written.during("spool output")).ok_or(OutputCut::HostDisk)?;
         self.stored += size;
         self.control.storage.add_output(&self.live.project, &self.live.id, size);
         self.progress.send_modify(|progress| (progress.stored, progress.latest) = (self.stored, frames));
-        true
+        Ok(())
     }
 
     /// Records the command as it now stands and tells its readers. Says whether it was recorded.

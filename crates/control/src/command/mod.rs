@@ -16,7 +16,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use forkyard_protocol::agent::{Spawn, Stdin};
-use forkyard_store::{Act, Batch, CommandRecord, Durability, Effect, Evidence, PageRequest, Project};
+use forkyard_store::{Act, Batch, CommandRecord, Durability, Effect, PageRequest, Project};
 use forkyard_wire::{
     ApiError, Code, Command, CommandId, CommandReply, CommandRequest, KillRequest, SessionId, SortOrder,
     StdinRequest, resolve_path,
@@ -73,7 +73,7 @@ impl Control {
             stored_bytes: 0,
             truncated: false,
             ending: None,
-            evidence: Evidence::default(),
+            evidence: evidence::at_start(&live),
         };
         let spawn = Spawn {
             program: record.program.clone(),

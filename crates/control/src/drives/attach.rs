@@ -65,8 +65,12 @@ impl Control {
                 (None, true) => self.audit(&mut drive).await.map(|()| drive.volume.clone())?,
                 (None, false) => self.freeze(&mut drive).await?,
             };
-            let mount =
-                Mount { drive: own, path: path.clone(), quota: is_writable.then(|| limit::quota(&drive)) };
+            let mount = Mount {
+                drive: own,
+                path: path.clone(),
+                quota: is_writable.then(|| limit::quota(&drive)),
+                size: Some(limit::size_limit(&drive)),
+            };
             let attachment = Attachment { drive: drive.id.clone(), mount };
             let writer = writer(session, &attachment);
             session.drives.push(attachment);

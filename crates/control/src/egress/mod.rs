@@ -20,7 +20,7 @@ use forkyard_wire::{
 };
 use futures_util::future::BoxFuture;
 
-pub use self::record::{Journal, append};
+pub use self::record::{Denials, Journal, append};
 pub use self::transfer::save_transfers;
 
 use self::issuer::{Issuer, Subject};

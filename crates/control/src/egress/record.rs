@@ -2,6 +2,7 @@
 //!
 //! Each entry is a line feed and then JSON. In that order, an entry that a crash cut short spoils no other.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::ops::RangeInclusive;
@@ -26,7 +27,7 @@ const MAX_RECORD_BYTES: u64 = 32 << 20;
 const CROWDED_BYTES: u64 = MAX_RECORD_BYTES / 2;
 /// How long entries gather before they are written.
 const WRITE_DELAY: Duration = Duration::from_millis(500);
-const MAX_DENIALS: usize = 100;
+const MAX_DENIALS: usize = 200;
 
 /// The writing end of a running session's record.
 #[derive(Debug)]
@@ -138,6 +139,32 @@ fn read(
     Ok(excerpt)
 }
 
+#[derive(Debug, Default)]
+pub struct Denials {
+    /// The last to end, in that order.
+    pub latest: VecDeque<Connection>,
+    pub total: usize,
+    /// Some may never have been recorded.
+    pub is_incomplete: bool,
+}
+
+fn read_denials(path: &Path, during: &RangeInclusive<u64>) -> io::Result<Denials> {
+    let file = File::open(path)?;
+    let mut denials =
+        Denials { is_incomplete: file.metadata()?.len() >= CROWDED_BYTES, ..Denials::default() };
+    let wanted = |entry: &Connection| entry.verdict == Verdict::Denied && during.contains(&entry.at);
+    for line in BufReader::new(file).split(b'\n') {
+        if let Some(denial) = serde_json::from_slice(&line?).ok().filter(wanted) {
+            if denials.latest.len() == MAX_DENIALS {
+                denials.latest.pop_front();
+            }
+            denials.latest.push_back(denial);
+            denials.total += 1;
+        }
+    }
+    Ok(denials)
+}
+
 impl Control {
     pub(super) fn journal_path(&self, session: &SessionId) -> PathBuf {
         self.output_directory().join(session.as_ref()).join("connections")
@@ -169,14 +196,21 @@ impl Control {
         })
     }
 
-    /// The first of the session's connections and lookups that began within `during` and were denied.
+    /// The session's connections and lookups that began within `during` and were denied.
     pub(crate) async fn denials(
         &self,
         session: &SessionRecord,
         during: RangeInclusive<u64>,
-    ) -> Result<Vec<Connection>> {
-        let wanted = move |entry: &Connection| entry.verdict == Verdict::Denied && during.contains(&entry.at);
-        Ok(self.excerpt(&session.id, 0, MAX_DENIALS, wanted).await?.connections)
+    ) -> Result<Denials> {
+        let live = self.live(&session.id);
+        if let Some(live) = &live {
+            live.journal.flush().await;
+        }
+        let path = self.journal_path(&session.id);
+        let denials = blocking(move || or_absent(read_denials(&path, &during))).await;
+        let mut denials = denials.during("read a session's connections")?;
+        denials.is_incomplete |= live.is_some_and(|live| lock(&live.journal.state).has_lost_entries);
+        Ok(denials)
     }
 
     async fn excerpt(

@@ -59,8 +59,9 @@ impl Control {
                 "networkTransfer": stopped.map(|stopped| stopped.transfer),
                 "readings": case.command.as_ref().map(|run| &run.evidence.readings),
                 "atFailure": case.command.as_ref().map(|run| run.evidence.at_failure),
+                "projectRoom": case.command.as_ref().map(|run| run.evidence.storage),
             },
-            "denied": case.denials,
+            "denied": case.denials.latest,
         });
         let Some(record) = &inquiry.command else { return Ok(bundle) };
         let command = &mut bundle["command"];

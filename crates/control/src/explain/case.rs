@@ -1,39 +1,26 @@
 //! All that is known about one failure, and the questions that can be put to it.
 
 use forkyard_store::{Act, Ending, Evidence, Found, Intervention, Reading};
-use forkyard_wire::{CommandId, Connection, SnapshotId, StopReason};
+use forkyard_wire::{CommandId, Connection, Engine, SnapshotId, StopReason};
 
+use super::complaints::Complaints;
+use crate::egress::Denials;
 use crate::settings::MIB;
 
 /// btrfs reserves room ahead of a write, so it refuses one about this far short of the quota.
-const DISK_SLACK: u64 = 4 * MIB;
+pub const DISK_SLACK: u64 = 4 * MIB;
 
-/// How the C library, Node and Go report a write past a quota. In lower case, like the next.
-const QUOTA_WORDS: [&str; 3] = ["disk quota exceeded", "edquot", "system error -122"];
-/// How programs report a connection that was cut, or that nobody answered.
-const NETWORK_WORDS: [&str; 13] = [
-    "connection reset",
-    "connection timed out",
-    "econnreset",
-    "etimedout",
-    "eai_again",
-    "broken pipe",
-    "closed connection",
-    "transfer closed",
-    "empty reply",
-    "unexpected eof",
-    "socket hang up",
-    "could not resolve",
-    "failure in name resolution",
-];
+/// The kernel charges memory in batches, so a peak at the limit can be this far short of it.
+const MEMORY_SLACK: u64 = 4 * MIB;
+/// A process that is killed for want of memory has ended within this many milliseconds.
+const DYING_MS: u64 = 5000;
 
 #[derive(Debug, Default)]
 pub struct Case {
     pub sandbox: String,
     pub vcpus: u32,
     pub memory_bytes: u64,
-    /// The host then counts the machine's memory and threads, not the commands'.
-    pub in_virtual_machine: bool,
+    pub engine: Engine,
     pub session_timeout: u64,
     /// Whether the session could write to a drive.
     pub has_drives: bool,
@@ -43,10 +30,12 @@ pub struct Case {
     pub command: Option<Run>,
     /// The session's newest failed command, if that is not the one to be explained.
     pub other_failure: Option<CommandId>,
-    /// Oldest first, like the next.
+    /// Oldest first.
     pub interventions: Vec<Intervention>,
     /// While the command ran, or in the whole session if there is none.
-    pub denials: Vec<Connection>,
+    pub denials: Denials,
+    /// The session's output and its record of connections are past their retention.
+    pub has_expired: bool,
 }
 
 #[derive(Debug)]
@@ -65,28 +54,17 @@ pub struct Run {
     pub evidence: Evidence,
     /// Absent if the end of its output is not kept.
     pub complaints: Option<Complaints>,
+    pub is_truncated: bool,
+    /// The last denial whose host its output names, as an index into the case's.
+    pub named_denial: Option<usize>,
 }
 
-/// What the end of a command's output speaks of. The kernel counts none of it, but for forks under some engines.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Complaints {
-    pub quota: bool,
-    pub network: bool,
-    pub forks: bool,
-}
-
-impl Complaints {
-    pub fn within(output: &[u8]) -> Self {
-        let output = String::from_utf8_lossy(output).to_ascii_lowercase();
-        let has = |words: &[&str]| words.iter().any(|word| output.contains(word));
-        Self {
-            quota: has(&QUOTA_WORDS),
-            network: has(&NETWORK_WORDS),
-            forks: has(&["cannot fork"])
-                || (has(&["resource temporarily unavailable", "eagain"])
-                    && has(&["fork", "spawn", "thread"])),
-        }
-    }
+/// Whose memory had run out when the kernel killed something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutOfMemory {
+    Sandbox,
+    Host,
+    Unknown,
 }
 
 impl Case {
@@ -117,6 +95,42 @@ impl Case {
         })
     }
 
+    /// The denial that is likeliest to be the command's own, and its last.
+    pub fn last_denial(&self) -> Option<&Connection> {
+        let own =
+            self.command.as_ref().filter(|run| run.evidence.overlapped).and_then(|run| run.named_denial);
+        own.map_or(self.denials.latest.back(), |index| self.denials.latest.get(index))
+    }
+
+    /// The engine that allows what the output says was refused, if this one does not.
+    pub fn needed_engine(&self, run: &Run) -> Option<Engine> {
+        run.complaints().needs.filter(|needed| self.engine < *needed)
+    }
+
+    /// A count of kills does not say whose limit they were for, since the host's are counted too.
+    pub fn out_of_memory(&self, run: &Run) -> OutOfMemory {
+        let evidence = &run.evidence;
+        // A kernel of its own knows only the sandbox's limit.
+        if self.engine != Engine::Container && evidence.memory_kills.is_some() {
+            return OutOfMemory::Sandbox;
+        }
+        let Some(Reading { load: after, .. }) = evidence.at_failure else { return OutOfMemory::Unknown };
+        let died_of_it = run.ending.is_some_and(|ending| ending.signal.is_some());
+        let while_well =
+            evidence.readings.iter().rfind(|reading| died_of_it && reading.at + DYING_MS < run.ended_at);
+        let before = while_well.or(evidence.before.as_ref()).map(|reading| reading.load);
+        let was_at_limit = |peak: u64| peak + MEMORY_SLACK >= self.memory_bytes;
+        match after.memory_limit_hits {
+            _ if !was_at_limit(after.peak_memory_bytes) => OutOfMemory::Host,
+            0 if before.is_some_and(|before| was_at_limit(before.peak_memory_bytes)) => OutOfMemory::Unknown,
+            hits @ 1.. if before.is_some_and(|before| before.memory_limit_hits == hits) => OutOfMemory::Host,
+            _ if after.shared_limit_hits > before.map_or(0, |before| before.shared_limit_hits) => {
+                OutOfMemory::Unknown
+            }
+            _ => OutOfMemory::Sandbox,
+        }
+    }
+
     /// Whether more threads wanted a CPU than the sandbox has, at both of the last two readings.
     /// One alone could have caught a shell starting a child.
     pub fn is_short_of_cpu(&self, run: &Run) -> bool {
@@ -136,6 +150,16 @@ impl Run {
 
     pub fn ended_on_full_disk(&self) -> bool {
         self.evidence.at_failure.as_ref().is_some_and(is_full)
+    }
+
+    /// Whether the project's quota or share had no room left when it failed.
+    pub fn ended_without_room(&self) -> bool {
+        self.evidence.storage.is_some_and(|room| room.share.min(room.quota.unwrap_or(u64::MAX)) <= DISK_SLACK)
+    }
+
+    /// Whether the disk had room at the last reading before it, and no other command has run since.
+    pub fn began_with_room(&self) -> bool {
+        !self.evidence.follows_another && !self.evidence.before.as_ref().is_some_and(is_full)
     }
 
     /// Whether the disk is known to have had room at some time while it ran.

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use forkyard_protocol::Name;
 use forkyard_protocol::sharing::Eviction;
-use forkyard_store::{Act, Ending, Found, Intervention, Reading};
-use forkyard_wire::{Connection, EndReason, Fact, FactSource, FailureCause as Cause, Protocol, StopReason};
+use forkyard_store::{Act, Ending, Found, Intervention, OutputCut, Reading};
+use forkyard_wire::{Connection, EndReason, Engine, Fact, FactSource, Protocol, StopReason};
 
-use super::case::{Case, LostSnapshot, Run};
+use super::case::{Case, LostSnapshot, OutOfMemory, Run};
+use crate::egress::Denials;
 use crate::settings::MIB;
 
 /// The most destinations that are named. The record of connections has the rest.
@@ -21,7 +22,9 @@ pub fn facts(case: &Case) -> Vec<Fact> {
     if let Some(run) = &case.command {
         facts.of_ending(run);
         facts.of_interventions(case, run);
+        facts.of_output(case, run);
         facts.of_limits(case, run);
+        facts.of_storage(run);
     }
     facts.of_denials(&case.denials);
     facts.of_sandbox(case);
@@ -86,9 +89,59 @@ impl Facts {
         }
     }
 
+    fn of_output(&mut self, case: &Case, run: &Run) {
+        let complaints = run.complaints();
+        let said = [
+            (
+                complaints.forks && run.evidence.refused_forks.is_none(),
+                "Its output speaks of a refused fork.",
+            ),
+            (complaints.quota, "Its output says that a disk quota was exceeded."),
+            (complaints.no_space, "Its output says that no space was left."),
+            (complaints.memory, "Its output says that memory ran out."),
+            (complaints.line_ends, "Its output speaks of a carriage return in a script."),
+            (case.needed_engine(run).is_some(), "Its output speaks of a refused namespace, mount or device."),
+        ];
+        let has_failed = run.ending.is_some_and(|ending| ending.exit_code != 0);
+        said.into_iter().filter(|(is_said, _)| has_failed && *is_said).for_each(|(_, text)| self.guest(text));
+        if has_failed && case.needed_engine(run).is_some() {
+            self.host(format!("The sandbox's engine is `{}`.", case.engine));
+        }
+        if run.is_truncated {
+            self.host(match run.evidence.output_cut {
+                Some(OutputCut::SessionLimit) => "Its output was cut at the session's output limit.",
+                Some(OutputCut::ProjectQuota) => "Its output was cut at the project's storage quota.",
+                Some(OutputCut::HostDisk) => {
+                    "Its output was cut because the host's disk had no room for the project."
+                }
+                None => "Its output was cut.",
+            });
+        }
+    }
+
+    fn of_storage(&mut self, run: &Run) {
+        let complained = run.complaints().quota || run.complaints().no_space;
+        if !complained && !run.ended_on_full_disk() && !run.ended_without_room() {
+            return;
+        }
+        if let Some(Reading { disk, .. }) = run.last_reading() {
+            let (used, quota) = (size(disk.used_bytes), size(disk.quota_bytes));
+            self.host(format!("The session had written {used} of the {quota} that its disk allows."));
+        }
+        if let Some(room) = run.evidence.storage {
+            let quota = room.quota.map(|room| format!(", and {} of its storage quota", size(room)));
+            self.host(format!(
+                "The project had {} left of its share of the pool{}.",
+                size(room.share),
+                quota.unwrap_or_default()
+            ));
+        }
+    }
+
     fn of_limits(&mut self, case: &Case, run: &Run) {
         let last = run.last_reading();
-        let counted = last.filter(|_| !case.in_virtual_machine);
+        // Of a virtual machine the host counts the machine's memory and threads, not the commands'.
+        let counted = last.filter(|_| case.engine != Engine::Microvm);
         if let Some(kills @ 1..) = run.evidence.memory_kills {
             self.guest(format!("The kernel killed {kills} of its processes for want of memory."));
             let peak =
@@ -96,24 +149,18 @@ impl Facts {
             let limit = size(case.memory_bytes);
             self.host(format!("The sandbox's memory limit was {limit}{}.", peak.unwrap_or_default()));
         }
+        let lost_a_process = run.evidence.memory_kills.is_some_and(|kills| kills > 0);
+        let was_killed =
+            lost_a_process || run.ending.is_some_and(|ending| ending.reason == EndReason::Memory);
+        if was_killed && case.out_of_memory(run) == OutOfMemory::Host {
+            self.host("The sandbox's own memory limit had refused nothing at the time.");
+        }
         if let Some(refused @ 1..) = run.evidence.refused_forks {
             self.guest(format!("The kernel refused {refused} of the attempts to start a process or thread."));
             if let Some(Reading { load, .. }) = counted {
                 let (limit, peak) = (load.process_limit, load.peak_processes);
                 self.host(format!("The sandbox's process limit was {limit}, and its peak so far {peak}."));
             }
-        }
-        if run.evidence.refused_forks.is_none() && run.complaints().forks {
-            self.guest("Its output speaks of a refused fork.");
-        }
-        if run.complaints().quota {
-            self.guest("Its output says that a disk quota was exceeded.");
-        }
-        if let Some(Reading { disk, .. }) =
-            last.filter(|_| run.ended_on_full_disk() || run.complaints().quota)
-        {
-            let (used, quota) = (size(disk.used_bytes), size(disk.quota_bytes));
-            self.host(format!("The session had written {used} of the {quota} that its disk allows."));
         }
         if let (Some(first), Some(last)) = (run.evidence.readings.first(), last)
             && last.at > first.at
@@ -132,14 +179,23 @@ impl Facts {
         }
     }
 
-    fn of_denials(&mut self, denials: &[Connection]) {
+    fn of_denials(&mut self, denials: &Denials) {
         let mut seen = BTreeSet::new();
-        let sentences = denials.iter().rev().map(|denial| {
+        let sentences = denials.latest.iter().rev().map(|denial| {
             let what = if denial.protocol == Protocol::Dns { "A lookup of" } else { "A connection to" };
             format!("{what} {} was denied ({}).", destination(denial), denial.rule)
         });
         let distinct = sentences.filter(|sentence| seen.insert(sentence.clone()));
+        let before = self.0.len();
         distinct.take(MAX_DENIALS_SHOWN).for_each(|sentence| self.host(sentence));
+        let shown = self.0.len() - before;
+        if denials.total > shown {
+            self.host(format!(
+                "Of {} denials, {} earlier or repeated ones are left out.",
+                denials.total,
+                denials.total - shown
+            ));
+        }
     }
 
     fn of_losses(&mut self, case: &Case) {
@@ -190,7 +246,7 @@ impl Facts {
             (Some(StopReason::Snapshot), _) => "The session was stopped to take a snapshot.".to_owned(),
             (Some(StopReason::Exited), _) => "The session's agent went away unasked.".to_owned(),
             (Some(StopReason::Memory), _) => {
-                format!("The host ended the session at its memory limit of {}.", size(case.memory_bytes))
+                format!("The session was ended for want of memory. Its limit was {}.", size(case.memory_bytes))
             }
             (None, _) => "The session is running.".to_owned(),
         });
@@ -207,43 +263,6 @@ impl Facts {
             ));
         }
     }
-}
-
-pub fn missing(case: &Case, cause: Cause) -> Vec<String> {
-    let of_cause = match cause {
-        Cause::Memory => Some("Which process was killed, and how much memory it needed."),
-        Cause::Signal => Some("Whether the kernel or a process in the sandbox sent the signal."),
-        Cause::DiskFull => Some("Which write was refused, and how full any drive was."),
-        Cause::CpuThrottled => Some("Whose threads they were: CPU is measured for the whole sandbox."),
-        Cause::ConnectionDenied | Cause::LookupDenied => {
-            Some("Which process was denied: connections are recorded for the whole sandbox.")
-        }
-        Cause::SessionStopped if case.stopper().is_none() => Some("Who asked for the stop."),
-        Cause::SandboxDied => Some("What ended the agent. The host's kernel log may say."),
-        _ => None,
-    };
-    let mut missing = Vec::from_iter(of_cause);
-    if let Some(run @ Run { ending: Some(ending), .. }) = &case.command {
-        let failed_alone =
-            ending.exit_code != 0 && matches!(ending.reason, EndReason::Exit | EndReason::Signal);
-        let gaps = [
-            (run.evidence.at_failure.is_none(), "The sandbox's usage at the time: no reading was taken."),
-            (
-                run.evidence.refused_forks.is_none(),
-                "Whether a fork was refused: its agent did not count them.",
-            ),
-            (run.complaints.is_none(), "The end of its output, which is not kept."),
-            (
-                run.ended_on_full_disk() && cause != Cause::DiskFull,
-                "Whether it tried to write to the full disk.",
-            ),
-        ];
-        missing.extend(gaps.into_iter().filter(|(gap, _)| failed_alone && *gap).map(|(_, text)| text));
-        if ending.reason == EndReason::Lost {
-            missing.push("How the command itself ended, and so whether it had its effect.");
-        }
-    }
-    missing.into_iter().map(str::to_owned).collect()
 }
 
 pub fn destination(denial: &Connection) -> String {
@@ -275,5 +294,5 @@ fn span(milliseconds: u64) -> String {
 }
 
 fn size(bytes: u64) -> String {
-    format!("{} MiB", (bytes + MIB / 2) / MIB)
+    format!("{} MiB", bytes.saturating_add(MIB / 2) / MIB)
 }

@@ -1,13 +1,13 @@
 //! Deciding the cause. A limit is blamed only on evidence from the command's own run.
 
-use forkyard_store::{Act, Ending, Found};
+use forkyard_store::{Act, Ending, Found, OutputCut};
 use forkyard_wire::Confidence::{self, Certain, Likely, Possible};
 use forkyard_wire::{EndReason, FailureCause as Cause, Protocol, StopReason};
 
-use super::case::{Case, LostSnapshot, Run};
+use super::case::{Case, DISK_SLACK, LostSnapshot, OutOfMemory, Run};
 
 /// An event is taken to explain a failure that follows it within this many milliseconds.
-pub const SOON: u64 = 30_000;
+const SOON: u64 = 30_000;
 /// `SIGHUP`, `SIGINT`, `SIGQUIT` and `SIGTERM`, which a program may catch and then exit as it likes.
 const REQUESTS_TO_END: [u8; 4] = [1, 2, 3, 15];
 
@@ -15,7 +15,9 @@ pub type Finding = (Cause, Confidence);
 
 pub fn judge(case: &Case) -> Finding {
     let Some(run) = &case.command else { return of_sandbox(case) };
-    let Some(ending) = run.ending else { return slowed(case, run).unwrap_or((Cause::None, Certain)) };
+    let Some(ending) = run.ending else {
+        return cut(run).or_else(|| slowed(case, run)).unwrap_or((Cause::None, Certain));
+    };
     match ending.reason {
         // Its agent never saw it end, so it went with the session.
         EndReason::Memory | EndReason::Lost
@@ -28,16 +30,20 @@ pub fn judge(case: &Case) -> Finding {
         EndReason::Lost if case.restart_during(run).is_some() => (Cause::ServerRestart, Likely),
         EndReason::Lost => (Cause::SandboxDied, Likely),
         EndReason::CommandTimeout => slowed(case, run).unwrap_or((Cause::CommandTimeout, Certain)),
-        EndReason::Exit if ending.exit_code == 0 => {
-            memory(run, ending).or_else(|| slowed(case, run)).unwrap_or((Cause::None, Certain))
-        }
+        EndReason::Exit if ending.exit_code == 0 => memory(case, run, ending)
+            .or_else(|| cut(run))
+            .or_else(|| slowed(case, run))
+            .unwrap_or((Cause::None, Certain)),
         EndReason::Exit | EndReason::Signal | EndReason::Memory => killed(case, run, ending)
-            .or_else(|| memory(run, ending))
+            .or_else(|| memory(case, run, ending))
             .or_else(|| processes(run))
-            .or_else(|| disk(run))
+            .or_else(|| storage(case, run).filter(|(_, confidence)| *confidence == Likely))
+            .or_else(|| case.needed_engine(run).map(|_| (Cause::NamespaceDenied, Likely)))
             .or_else(|| denied(case, run))
             .or_else(|| restarted(case, run))
+            .or_else(|| storage(case, run))
             .or_else(|| uncounted_processes(run))
+            .or_else(|| run.complaints().memory.then_some((Cause::Memory, Possible)))
             .unwrap_or_else(|| its_own(case, run, ending)),
     }
 }
@@ -60,7 +66,8 @@ fn of_session(case: &Case) -> Finding {
         (_, Some(Act::Restart(_))) => (Cause::ServerRestart, Likely),
         (Some(StopReason::Timeout), _) => (Cause::SessionTimeout, Certain),
         (Some(StopReason::Requested | StopReason::Snapshot), _) => (Cause::SessionStopped, Certain),
-        (Some(StopReason::Memory), _) => (Cause::Memory, Certain),
+        // The host's own shortage would have ended it in the same way.
+        (Some(StopReason::Memory), _) => (Cause::Memory, Likely),
         (Some(StopReason::Exited), _) => (Cause::SandboxDied, Certain),
         (None, _) => (Cause::None, Certain),
     }
@@ -68,7 +75,22 @@ fn of_session(case: &Case) -> Finding {
 
 /// Want of CPU makes a command slow or late. It never explains an exit code.
 fn slowed(case: &Case, run: &Run) -> Option<Finding> {
-    case.is_short_of_cpu(run).then_some((Cause::CpuThrottled, Likely))
+    case.is_short_of_cpu(run).then_some((Cause::CpuThrottled, if_alone(run, false)))
+}
+
+/// For what is measured for the whole sandbox. It may be another command's doing, unless this one `complained`.
+fn if_alone(run: &Run, complained: bool) -> Confidence {
+    if run.evidence.overlapped && !complained { Possible } else { Likely }
+}
+
+/// The command goes on when its output is cut, so this explains no exit code either.
+fn cut(run: &Run) -> Option<Finding> {
+    run.is_truncated.then_some(match run.evidence.output_cut {
+        Some(OutputCut::SessionLimit) => (Cause::OutputLimit, Certain),
+        Some(OutputCut::ProjectQuota) => (Cause::StorageQuota, Certain),
+        Some(OutputCut::HostDisk) => (Cause::StorageShortage, Certain),
+        None => (Cause::OutputLimit, Possible),
+    })
 }
 
 fn killed(case: &Case, run: &Run, ending: Ending) -> Option<Finding> {
@@ -79,17 +101,25 @@ fn killed(case: &Case, run: &Run, ending: Ending) -> Option<Finding> {
     (ending.reason == EndReason::Exit && case.signals(run).any(heeded)).then_some((Cause::Killed, Likely))
 }
 
-fn memory(run: &Run, ending: Ending) -> Option<Finding> {
-    match (run.evidence.memory_kills.unwrap_or(0), ending.exit_code) {
-        _ if ending.reason == EndReason::Memory => Some((Cause::Memory, Certain)),
-        (0, _) => None,
-        (_, 0) => Some((Cause::Memory, Certain)),
-        _ => Some((Cause::Memory, Likely)),
+fn memory(case: &Case, run: &Run, ending: Ending) -> Option<Finding> {
+    if ending.reason != EndReason::Memory && run.evidence.memory_kills.unwrap_or(0) == 0 {
+        return None;
     }
+    // Otherwise a shell outlived the kill and then failed, or the whole jail went.
+    let is_tied =
+        run.evidence.memory_kills.is_some() && (ending.reason == EndReason::Memory || ending.exit_code == 0);
+    Some(match case.out_of_memory(run) {
+        OutOfMemory::Host => (Cause::HostShortage, Likely),
+        OutOfMemory::Sandbox if is_tied => (Cause::Memory, Certain),
+        OutOfMemory::Sandbox | OutOfMemory::Unknown => (Cause::Memory, Likely),
+    })
 }
 
 fn processes(run: &Run) -> Option<Finding> {
-    run.evidence.refused_forks.is_some_and(|count| count > 0).then_some((Cause::ProcessLimit, Likely))
+    run.evidence
+        .refused_forks
+        .is_some_and(|count| count > 0)
+        .then_some((Cause::ProcessLimit, if_alone(run, run.complaints().forks)))
 }
 
 /// Where the kernel keeps no count, only the output can tell.
@@ -99,19 +129,44 @@ fn uncounted_processes(run: &Run) -> Option<Finding> {
 }
 
 /// A disk stays full, so that alone says nothing about a later command.
-fn disk(run: &Run) -> Option<Finding> {
-    match (run.ended_on_full_disk(), run.complaints().quota) {
-        (true, true) => Some((Cause::DiskFull, Likely)),
-        (true, false) => run.had_room().then_some((Cause::DiskFull, Likely)),
-        // It may have cleaned up, asked for too much at once, or filled a drive.
-        (false, true) => Some((Cause::DiskFull, Possible)),
-        (false, false) => None,
+fn storage(case: &Case, run: &Run) -> Option<Finding> {
+    let (complaints, (tightest, room)) = (run.complaints(), tightest_limit(run));
+    let complained = complaints.quota || complaints.no_space;
+    match (tightest, room <= DISK_SLACK) {
+        (_, true) if complained => Some((tightest, Likely)),
+        (Cause::DiskFull, true) if run.had_room() => Some((tightest, if_alone(run, false))),
+        (Cause::DiskFull, true) => run.began_with_room().then_some((tightest, Possible)),
+        // What it said of the write may be what was cut.
+        (_, true) => run.is_truncated.then_some((tightest, Possible)),
+        (_, false) if complaints.quota && case.has_drives => Some((Cause::DiskFull, Possible)),
+        // It may have cleaned up, or asked for too much at once.
+        (_, false) if complaints.quota => Some((tightest, Possible)),
+        // Every limit refuses with the other error, so this is the pool itself, which may have grown since.
+        (_, false) => complaints.no_space.then_some((Cause::StorageShortage, Possible)),
+    }
+}
+
+/// The limit that had the least room when the command failed, and so would refuse a write first.
+fn tightest_limit(run: &Run) -> (Cause, u64) {
+    let disk =
+        run.evidence.at_failure.map_or(u64::MAX, |at| at.disk.quota_bytes.saturating_sub(at.disk.used_bytes));
+    match run.evidence.storage.map(|room| (room.quota, room.share)) {
+        // The share is granted only as far as the quota goes, so the two are then about equal.
+        Some((Some(quota), share))
+            if quota < disk && quota <= share.saturating_add(share / 8 + DISK_SLACK) =>
+        {
+            (Cause::StorageQuota, quota.min(share))
+        }
+        Some((_, share)) if share < disk => (Cause::StorageShortage, share),
+        _ => (Cause::DiskFull, disk),
     }
 }
 
 fn denied(case: &Case, run: &Run) -> Option<Finding> {
-    let last = case.denials.last().filter(|last| run.ended_at.saturating_sub(last.at) <= SOON)?;
-    Some((if last.protocol == Protocol::Dns { Cause::LookupDenied } else { Cause::ConnectionDenied }, Likely))
+    let last =
+        case.last_denial().filter(|last| run.ended_at.saturating_sub(last.at + last.duration_ms) <= SOON)?;
+    let cause = if last.protocol == Protocol::Dns { Cause::LookupDenied } else { Cause::ConnectionDenied };
+    Some((cause, if_alone(run, run.named_denial.is_some())))
 }
 
 /// A restart leaves a command running and only cuts its connections.
@@ -121,9 +176,22 @@ fn restarted(case: &Case, run: &Run) -> Option<Finding> {
 }
 
 fn its_own(case: &Case, run: &Run, ending: Ending) -> Finding {
-    let unchecked =
-        run.evidence.at_failure.is_none() || run.evidence.refused_forks.is_none() || run.complaints.is_none();
-    let leads = run.ended_on_full_disk() || !case.denials.is_empty() || case.restart_during(run).is_some();
-    let cause = if ending.signal.is_some() { Cause::Signal } else { Cause::Exit };
-    (cause, if unchecked || leads { Likely } else { Certain })
+    let (evidence, complaints) = (&run.evidence, run.complaints());
+    let unchecked = evidence.at_failure.is_none()
+        || evidence.refused_forks.is_none()
+        || run.complaints.is_none()
+        || case.denials.is_incomplete;
+    let leads = run.ended_on_full_disk()
+        || run.ended_without_room()
+        || case.denials.total > 0
+        || case.restart_during(run).is_some()
+        || complaints.network
+        || complaints.forks
+        || complaints.refusal;
+    let confidence = match unchecked || leads {
+        _ if case.has_expired => Possible,
+        true => Likely,
+        false => Certain,
+    };
+    (if ending.signal.is_some() { Cause::Signal } else { Cause::Exit }, confidence)
 }

@@ -6,9 +6,11 @@
 mod advice;
 mod bundle;
 mod case;
+mod complaints;
 mod facts;
 mod interventions;
 mod judge;
+mod missing;
 #[cfg(test)]
 mod tests;
 
@@ -20,10 +22,12 @@ use forkyard_store::{
     SnapshotRecord,
 };
 use forkyard_wire::{
-    Code, CommandId, EndReason, Engine, ExplainQuery, Explanation, SessionId, SortOrder, StopReason,
+    Code, CommandId, EndReason, ExplainQuery, Explanation, SessionId, SortOrder, StopReason,
 };
 
-use self::case::{Case, Complaints, LostSnapshot, Run};
+use self::case::{Case, LostSnapshot, Run};
+use self::complaints::Complaints;
+use crate::egress::Denials;
 use crate::error::{Result, refuse};
 use crate::{Control, clock};
 
@@ -59,9 +63,9 @@ impl Inquiry {
             class: cause.class(),
             cause,
             confidence,
-            inference: advice::inference(&self.case, cause).to_owned(),
+            inference: advice::inference(&self.case, (cause, confidence)).to_owned(),
             facts: facts::facts(&self.case),
-            missing: facts::missing(&self.case, cause),
+            missing: missing::missing(&self.case, cause),
             next_step: advice::next_step(&self.case, cause),
         }
     }
@@ -102,8 +106,8 @@ impl Control {
             Some(id) => self.named_subject(&sandbox, id).await?,
             None => self.latest_subject(current, lost_snapshot.as_ref()).await?,
         };
-        self.has_output(project, &session).await?;
-        let (run, output) = match &command {
+        let has_expired = !self.has_output(project, &session).await?;
+        let (mut run, output) = match &command {
             Some(command) => {
                 let output = self.output_tail(project, &session, command).await?;
                 (Some(self.run_of(command, output.as_deref()).await), output)
@@ -112,16 +116,18 @@ impl Control {
         };
         let period = run.as_ref().map(|run| (run.started_at, run.ended_at));
         let (from, to) = period.unwrap_or((session.created_at, clock::now()));
-        // Only so many are given at once, and early ones must not crowd out those that can be the cause.
-        let late = to.saturating_sub(judge::SOON).max(from);
-        let mut denials = self.denials(&session, from..=late - 1).await?;
-        denials.extend(self.denials(&session, late..=to).await?);
-        denials.sort_by_key(|denial| denial.at);
+        let denials =
+            if has_expired { Denials::default() } else { self.denials(&session, from..=to).await? };
+        if let Some((run, output)) = run.as_mut().zip(output.as_deref().map(String::from_utf8_lossy)) {
+            let is_named = |name: &Option<String>| name.as_ref().is_some_and(|name| output.contains(name));
+            run.named_denial =
+                denials.latest.iter().rposition(|it| is_named(&it.host) || is_named(&it.address));
+        }
         let case = Case {
             sandbox: sandbox.name.clone(),
             vcpus: session.vcpus,
             memory_bytes: session.memory_bytes,
-            in_virtual_machine: session.engine == Engine::Microvm,
+            engine: session.engine,
             session_timeout: session.timeout,
             has_drives: session.drives.iter().any(Attachment::is_writable),
             stop: session.stop.map(|stop| stop.reason),
@@ -130,6 +136,7 @@ impl Control {
             other_failure,
             interventions: self.store.interventions(&session.id, command.as_ref().map(|it| &it.id)).await?,
             denials,
+            has_expired,
         };
         Ok(Inquiry { sandbox, session, command, output, case })
     }
@@ -194,6 +201,8 @@ impl Control {
             ending: command.ending,
             evidence,
             complaints: output.filter(|_| !command.truncated).map(Complaints::within),
+            is_truncated: command.truncated,
+            named_denial: None,
         }
     }
 
@@ -229,6 +238,7 @@ fn trouble_in(session: &SessionRecord, newest_first: &[CommandRecord]) -> Option
 fn went_wrong(command: &CommandRecord) -> bool {
     command.ending.is_some_and(|ending| ending.exit_code != 0)
         || command.evidence.memory_kills.is_some_and(|kills| kills > 0)
+        || command.truncated
 }
 
 fn newest(size: u32) -> PageRequest<'static> {

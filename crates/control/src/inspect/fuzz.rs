@@ -15,7 +15,7 @@ static RUNTIME: LazyLock<Runtime> =
 /// Reads `data` as a listing and as a comparison. No name that passes may lead upwards or steer a terminal.
 pub fn tool_answer(data: &[u8]) {
     let (listing, diff) = RUNTIME.block_on(async {
-        (report::listing(output(data).await).await, report::diff(output(data).await).await)
+        (report::listing(output(data).await, String::new()).await, report::diff(output(data).await).await)
     });
     let names = listing.into_iter().flat_map(|listing| listing.entries).map(|entry| entry.name);
     let paths = diff.into_iter().flat_map(|diff| diff.changes).map(|change| change.path);

@@ -6,6 +6,7 @@
 mod export;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod home;
 mod output;
 mod path;
 mod report;
@@ -21,6 +22,7 @@ use forkyard_store::Project;
 use forkyard_wire::{ApiError, Diff, DiffQuery, Listing, check_name};
 use futures_util::stream::BoxStream;
 
+pub use self::home::expand_home;
 pub use self::output::Bounds;
 use self::output::Output;
 use crate::Control;
@@ -39,7 +41,13 @@ impl Control {
         subject: &Subject,
         path: Option<&str>,
     ) -> Result<Listing> {
-        report::listing(self.browse(project, subject, path, Browse::List).await?).await
+        let mut listed = String::new();
+        let list = |path: Name| {
+            listed = path.to_string();
+            Browse::List(path)
+        };
+        let output = self.browse(project, subject, path, list).await?;
+        report::listing(output, listed).await
     }
 
     pub async fn download_file(
@@ -69,7 +77,7 @@ impl Control {
     pub async fn diff(self: &Arc<Self>, project: &Project, query: &DiffQuery) -> Result<Diff> {
         let from = query.from.as_deref().map(|text| subject("from", text)).transpose()?;
         let to = subject("to", &query.to)?;
-        let path = query.path.as_deref().map(path::parse).transpose()?;
+        let path = parse_path(self, project, &to, query.path.as_deref()).await?;
         let turn = (self.tool_turns.take(&project.id).await, self.slots.permit(&project.id)?);
         let after = self.still(project, &to).await?;
         let before = match &from {
@@ -93,7 +101,7 @@ impl Control {
         path: Option<&str>,
         question: impl FnOnce(Name) -> Browse,
     ) -> Result<Output> {
-        let path = path.map(path::parse).transpose()?;
+        let path = parse_path(self, project, subject, path).await?;
         let turn = (self.tool_turns.take(&project.id).await, self.slots.permit(&project.id)?);
         let still = self.still(project, subject).await?;
         let question = question(path::resolve(&still.machine.cwd, path));
@@ -104,6 +112,18 @@ impl Control {
     pub(crate) fn max_download_bytes(&self) -> u64 {
         self.config.disk_limit.saturating_add(MAX_IMAGE_BYTES)
     }
+}
+
+async fn parse_path(
+    control: &Arc<Control>,
+    project: &Project,
+    subject: &Subject,
+    text: Option<&str>,
+) -> Result<Option<Name>> {
+    let Some(text) = text else { return Ok(None) };
+    let path = path::parse(text)?;
+    // An escaped tilde is only a name.
+    Ok(Some(if text.starts_with('~') { expand_home(control, project, subject, path).await? } else { path }))
 }
 
 fn view(still: &Still) -> View {

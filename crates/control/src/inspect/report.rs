@@ -10,9 +10,9 @@ use crate::error::{During, Result};
 
 const CHECKING: &str = "check a tool sandbox's report";
 
-pub async fn listing(output: Output) -> Result<Listing> {
+pub async fn listing(output: Output, path: String) -> Result<Listing> {
     let (entries, truncated) = gather(output, named_entry, |entry| &entry.name).await?;
-    Ok(Listing { entries, truncated })
+    Ok(Listing { path, entries, truncated })
 }
 
 pub async fn diff(output: Output) -> Result<Diff> {

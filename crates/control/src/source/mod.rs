@@ -1,4 +1,4 @@
-//! Filling a new sandbox from a git repository or a tarball, before it runs anything of its caller's.
+//! Filling a new sandbox from a git repository or an archive, before it runs anything of its caller's.
 
 mod git;
 
@@ -67,8 +67,10 @@ impl Control {
         let broke = Arc::new(OnceLock::new());
         let noted = Arc::clone(&broke);
         let archive = archive.inspect_err(move |error| drop(noted.set(error.to_string())));
-        let extract = Extract { directory: live.cwd.clone(), max_bytes: self.config.upload_limit };
+        let extract =
+            Extract { directory: live.cwd.clone(), max_bytes: self.config.upload_limit, preserve: true };
         let extracted = live.agent.extract(&extract, archive).await;
-        extracted.map_err(|trouble| broke.get().cloned().unwrap_or_else(|| trouble.to_string()))
+        // A plain tar that breaks off between two members looks whole.
+        broke.get().cloned().map_or_else(|| extracted.map_err(|trouble| trouble.to_string()), Err)
     }
 }

@@ -83,6 +83,18 @@ impl Census {
                     .iter()
                     .for_each(|(project, limit)| lock(&self.ledger).of(project).limit = Some(*limit));
             }
+            self.forecast(projects).await?;
+        }
+        Ok(())
+    }
+
+    async fn forecast(&self, projects: &[ProjectId]) -> Result<()> {
+        let room = |project| Some((project, lock(&self.ledger).new_forecast(project)?));
+        let changes: Vec<_> = projects.iter().filter_map(room).collect();
+        if !changes.is_empty() {
+            let rooms = changes.iter().map(|(project, room)| (tenant(project), *room)).collect();
+            self.keeper.accounts().change(AccountRequest::Forecast { rooms }).await?;
+            changes.iter().for_each(|(project, room)| lock(&self.ledger).of(project).forecast = Some(*room));
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A limit is set anew once it is off by more than this, and by more than one part in this many of its grant.
 const TOLERANCE_BYTES: u64 = 64 * 1024;
 const TOLERANCE_SHARE: u64 = 32;
+const FORECAST_TOLERANCE_SHARE: u64 = 256;
 
 #[derive(Debug, Default)]
 pub struct Ledger {
@@ -36,6 +37,8 @@ pub struct Holding {
     pub quota: Option<u64>,
     /// The limit that its account has, for as long as that is kept up to date.
     pub limit: Option<u64>,
+    /// The room that its sandboxes have been told of, likewise.
+    pub forecast: Option<u64>,
     pub last_active: Option<Instant>,
 }
 
@@ -101,7 +104,7 @@ impl Ledger {
             if holding.is_writer() {
                 writers.push(project.clone());
             } else {
-                holding.limit = None;
+                (holding.limit, holding.forecast) = (None, None);
             }
         }
         writers
@@ -113,6 +116,14 @@ impl Ledger {
         let grant = rule::pool_grant(holding.here(), self.pool, writers).min(holding.quota_room());
         let (limit, tolerance) = (holding.pool + grant, TOLERANCE_BYTES.max(grant / TOLERANCE_SHARE));
         holding.limit.is_none_or(|old| old.abs_diff(limit) > tolerance).then_some(limit)
+    }
+
+    /// How much more a project could store in the end, unless what its sandboxes have been told will do.
+    pub fn new_forecast(&mut self, project: &ProjectId) -> Option<u64> {
+        let holding = *self.of(project);
+        let room = rule::pool_room(holding.here(), self.pool).min(holding.quota_room());
+        let tolerance = TOLERANCE_BYTES.max(room / FORECAST_TOLERANCE_SHARE);
+        holding.forecast.is_none_or(|old| old.abs_diff(room) > tolerance).then_some(room)
     }
 
     pub fn output_of(&self, session: &SessionId) -> u64 {

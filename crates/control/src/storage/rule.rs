@@ -32,6 +32,11 @@ pub fn pool_grant(held: u64, pool: PoolRoom, writers: u64) -> u64 {
     room(held, all).min(room(0, all) / writers.max(1)).min(present)
 }
 
+/// What a project could add to the pool if nobody else wrote.
+pub fn pool_room(held: u64, pool: PoolRoom) -> u64 {
+    room(held, pool.free.saturating_add(pool.growth))
+}
+
 pub fn may_start(held: u64, pool: PoolRoom) -> bool {
     let all = pool.free.saturating_add(pool.growth);
     room(held, all) >= START_BYTES.max(all / START_SHARE)

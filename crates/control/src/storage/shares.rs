@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use forkyard_protocol::keeper::{VolumeId, VolumeKind};
 use forkyard_protocol::storage::PoolKind;
-use forkyard_store::{Project, SessionRecord, Store};
+use forkyard_store::{Project, SessionRecord, StorageRoom, Store};
 use forkyard_wire::{ApiError, Code, NodeId, ProjectId, SessionId, Space};
 
 use super::census::{Census, written_by};
@@ -23,6 +23,8 @@ use crate::settings::MIB;
 
 /// A pool with less room than this has nothing to give back.
 const SHRINKABLE_BYTES: u64 = 384 * MIB;
+/// More than guests can have written since the ledger was last brought up to date.
+const STALE_BYTES: u64 = 512 * MIB;
 /// How long the pool is left alone after it gave nothing back.
 const SHRINK_RETRY: Duration = Duration::from_secs(10);
 /// No wait helps. Told a minute, the clients give up at once.
@@ -98,11 +100,16 @@ impl StorageShares {
 
     /// Whether a project has room for more output. This waits if the pool must first give some back to the host.
     pub async fn has_output_room(&self, project: &ProjectId, bytes: u64) -> bool {
-        bytes <= self.census.holding(project).quota_room()
+        !self.is_past_quota(project, bytes)
             && self.require_file_room(project, bytes + COMMAND_GRACE).await.is_ok()
     }
 
-    /// The same for the journals of its connections and usage, which never wait.
+    /// Whether it is the quota that leaves no room for more output.
+    pub fn is_past_quota(&self, project: &ProjectId, bytes: u64) -> bool {
+        bytes > self.census.holding(project).quota_room()
+    }
+
+    /// As [`Self::has_output_room`], for the journals of its connections and usage, which never wait.
     pub fn has_journal_room(&self, project: &ProjectId) -> bool {
         let holding = self.census.holding(project);
         let fits = |host: Space| rule::file_room(holding.files(), host.free_bytes, self.host_reserve) > 0;
@@ -156,6 +163,19 @@ impl StorageShares {
     /// What counts against a project's quota just now.
     pub async fn usage(&self, project: &ProjectId) -> Result<u64> {
         Ok(self.census.count(project).await?.total())
+    }
+
+    /// How much more a project's guests can write just now.
+    pub async fn room(&self, project: &ProjectId) -> StorageRoom {
+        let known = || {
+            let (holding, pool) = (self.census.holding(project), lock(&self.census.ledger).pool);
+            let granted = holding.limit.map_or(u64::MAX, |limit| limit.saturating_sub(holding.pool));
+            StorageRoom { quota: holding.quota.map(|_| holding.quota_room()), share: granted.min(pool.free) }
+        };
+        if known().share < STALE_BYTES {
+            log_failure(self.census.count(project).await);
+        }
+        known()
     }
 
     /// Brings a changed quota into force on this host. Other nodes find it within seconds.

@@ -15,10 +15,12 @@ use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
 use super::environment::Environment;
+use super::home;
 use super::machine::{Machine, session_has_ended};
 use super::output;
 use super::signals::{BROKEN_PIPE, INTERRUPT, KILL, Signals, status_after};
 use crate::client::{Client, code_of};
+use crate::inspect::Subject;
 use crate::report::{Report, reader_left, remark};
 use crate::state::{milliseconds, name};
 
@@ -44,7 +46,7 @@ pub struct Exec {
     detach: bool,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct Program {
     /// A program and its arguments. No shell is involved
     #[arg(trailing_var_arg = true)]
@@ -60,8 +62,9 @@ pub struct Program {
 impl Exec {
     pub async fn run(self, client: &Client, report: Report) -> anyhow::Result<u8> {
         let stdin = !self.no_stdin && !self.detach;
-        let request = self.program.request(self.environment.read()?, self.timeout, stdin)?;
+        let env = self.environment.read()?;
         let mut machine = Machine::find(client, &self.name).await?;
+        let request = self.program.located_in(&machine).await?.request(env, self.timeout, stdin)?;
         // Caught before the command exists, so that none can leave it behind.
         let mut signals = Signals::catch()?;
         let reply: CommandReply = signals.hold_during(machine.call(&["cmd"], &request)).await?;
@@ -73,6 +76,16 @@ impl Exec {
 }
 
 impl Program {
+    /// Expands a `~` in its name and its directory.
+    pub async fn located_in(&self, machine: &Machine<'_>) -> anyhow::Result<Self> {
+        let (mut program, subject) = (self.clone(), Subject::Sandbox(machine.sandbox.name.clone()));
+        for path in program.command.first_mut().into_iter().chain(&mut program.workdir) {
+            let expanded = home::expand(machine.client, &subject, path.as_ref()).await?;
+            expanded.to_str().context("the home directory's name is not UTF-8")?.clone_into(path);
+        }
+        Ok(program)
+    }
+
     /// The body that starts it.
     pub fn request(
         &self,

@@ -1,8 +1,10 @@
 //! The everyday commands: making sandboxes, running programs in them, and copying files.
 
 mod copy;
+mod dotenv;
 mod environment;
 mod exec;
+mod home;
 mod logs;
 mod machine;
 mod manage;
@@ -19,6 +21,9 @@ use clap::Subcommand;
 use forkyard_wire::Code;
 
 pub use self::machine::Machine;
+pub use self::output::{Piece, read as read_output};
+pub use self::run::insist;
+pub use self::signals::{Signals, status_after};
 use crate::client::{Client, code_of};
 use crate::report::Report;
 

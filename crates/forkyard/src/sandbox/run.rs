@@ -80,7 +80,8 @@ impl Run {
                 signals.hold_during(client.send_patiently(machine.post(&["interactive"]))).await?;
             return shell::attend(machine, &token, &self.program, BTreeMap::new(), signals, report).await;
         }
-        let request = self.program.request(BTreeMap::new(), None, !self.no_stdin)?;
+        let request =
+            self.program.located_in(machine).await?.request(BTreeMap::new(), None, !self.no_stdin)?;
         let reply: CommandReply =
             signals.hold_during(client.send_patiently(machine.post(&["cmd"]).json(&request))).await?;
         attend(machine, &reply.command, !self.no_stdin, signals, report).await
@@ -88,7 +89,7 @@ impl Run {
 }
 
 /// Sees a step of cleaning up through, unless it drags on and the user has had enough.
-async fn insist<T>(
+pub async fn insist<T>(
     step: impl Future<Output = anyhow::Result<T>>,
     signals: &mut Signals,
 ) -> anyhow::Result<T> {

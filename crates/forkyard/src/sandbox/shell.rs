@@ -73,9 +73,10 @@ pub async fn attend(
     signals: &mut Signals,
     report: Report,
 ) -> anyhow::Result<u8> {
+    let program = program.located_in(machine).await?;
     let (mut sender, receiver) = connect(machine, token).await?.split();
     let resizes = signal(SignalKind::window_change())?;
-    sender.send(start(program, env)).await.context("could not start the terminal")?;
+    sender.send(start(&program, env)).await.context("could not start the terminal")?;
     let raw_mode = RawMode::enter()?;
     let outcome = tokio::select! {
         shown = show(receiver, report) => match shown {

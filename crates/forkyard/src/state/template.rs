@@ -1,6 +1,5 @@
 //! `forkyard template`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -12,6 +11,7 @@ use serde_json::{Value, json};
 use super::table::{table, time};
 use super::{advise, call, name, snapshot_id};
 use crate::client::Client;
+use crate::input::read_json;
 use crate::report::{Report, progress};
 
 const EXAMPLE: &str = r#"{"steps": [{"command": "npm", "args": ["install", "ms"]}]}"#;
@@ -80,10 +80,7 @@ impl Command {
 
 /// The server checks the steps.
 fn read_recipe(file: &Path) -> anyhow::Result<Value> {
-    let text = fs::read_to_string(file)?;
-    // Some editors begin a file with a byte order mark.
-    let recipe: Value =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not JSON")?;
+    let recipe = read_json(file)?;
     ensure!(recipe["steps"].is_array(), "it has no list of `steps`; write it like {EXAMPLE}");
     Ok(recipe)
 }

@@ -3,14 +3,19 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::{Cgroups, Controller, SlotGroup, Version, WORK, members};
 use crate::error::{Result, Step, Unless, after_undoing};
+use crate::seccomp::SUPERVISED_CALLS;
 use crate::{host, wait};
 
 /// A process freezes only once its system call has returned, and a write can take this long.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a freeze may take before the threads are looked at, and how long they then get to move on.
+const STALL_TIMEOUT: Duration = Duration::from_millis(50);
+const THAW_DURATION: Duration = Duration::from_millis(20);
 
 /// Before this release KVM keeps a kernel thread in each machine's cgroup. The version 2 freezer waits for
 /// it, though it never freezes one.
@@ -53,6 +58,14 @@ fn is_kernel_thread(proc: &Path, pid: &str) -> bool {
     flags.is_some_and(|flags| flags & KERNEL_THREAD_FLAG != 0)
 }
 
+fn is_in_supervised_call(thread: u32) -> bool {
+    let call = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
+    call.split(' ')
+        .next()
+        .and_then(|number| number.parse().ok())
+        .is_some_and(|it| SUPERVISED_CALLS.contains(&it))
+}
+
 impl SlotGroup<'_> {
     /// The caller holds the slot's freeze lock, so that only a halt thaws it meanwhile.
     pub fn while_frozen<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -60,7 +73,7 @@ impl SlotGroup<'_> {
             let destination = self.cgroups.first().join(KERNEL_THREADS);
             move_kernel_threads(&self.first().join(WORK), &destination, Path::new("/proc"))?;
         }
-        let frozen = self.set_frozen(true).and_then(|()| wait::until(PATIENCE, || self.is_frozen()));
+        let frozen = self.freeze();
         // A slot that is not taken has nothing to hold still.
         let frozen = frozen.unless(ErrorKind::NotFound).step(format_args!("freeze slot {}", self.slot));
         match frozen.and_then(|_| work()) {
@@ -83,6 +96,25 @@ impl SlotGroup<'_> {
     pub fn thaw(self) -> Result<()> {
         let thawed = self.set_frozen(false).unless(ErrorKind::NotFound);
         thawed.map(drop).step(format_args!("thaw slot {}", self.slot))
+    }
+
+    /// A thread whose call the sandbox's PID 1 is answering cannot freeze, and nobody answers once that is frozen.
+    fn freeze(self) -> io::Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.set_frozen(true)?;
+            match wait::until(STALL_TIMEOUT, || self.is_frozen()) {
+                Err(error) if error.kind() == ErrorKind::TimedOut && Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+            if members::threads(&self.freezer()?, self.cgroups.version)?
+                .into_iter()
+                .any(is_in_supervised_call)
+            {
+                self.set_frozen(false)?;
+                thread::sleep(THAW_DURATION);
+            }
+        }
     }
 
     fn set_frozen(self, frozen: bool) -> io::Result<()> {

@@ -1,12 +1,12 @@
 //! Reading how a running slot's commands stand against their limits.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use forkyard_protocol::keeper::Load;
 
 use super::slot::WORK;
-use super::{Controller, SlotGroup, Version, walk};
+use super::{Controller, SlotGroup, Version, members};
 use crate::error::{Result, Step, other};
 use crate::host;
 
@@ -15,18 +15,20 @@ const MAX_THREADS: usize = 1024;
 
 impl SlotGroup<'_> {
     pub fn load(self) -> Result<Load> {
-        let (throttled, per_ms, peak_memory, threads) = match self.cgroups.version {
-            Version::Legacy => ("throttled_time", 1_000_000, "memory.max_usage_in_bytes", "tasks"),
-            Version::Unified => ("throttled_usec", 1000, "memory.peak", "cgroup.threads"),
+        let (throttled, per_ms, peak_memory) = match self.cgroups.version {
+            Version::Legacy => ("throttled_time", 1_000_000, "memory.max_usage_in_bytes"),
+            Version::Unified => ("throttled_usec", 1000, "memory.peak"),
         };
-        let pids = self.work(Controller::Pids)?;
+        let (pids, memory) = (self.work(Controller::Pids)?, self.work(Controller::Memory)?);
         let throttled = host::field(&host::read(self.work(Controller::Cpu)?.join("cpu.stat"))?, throttled);
         Ok(Load {
             cpu_ms: self.usage()?.cpu_ms,
             throttled_ms: throttled.ok_or_else(|| other("cpu.stat lacks the throttled time"))? / per_ms,
-            runnable_threads: count_runnable(&pids, threads)?,
+            runnable_threads: count_runnable(&pids, self.cgroups.version)?,
             memory_bytes: self.memory_in_use()?,
-            peak_memory_bytes: host::read_number(self.work(Controller::Memory)?.join(peak_memory))?,
+            peak_memory_bytes: host::read_number(memory.join(peak_memory))?,
+            memory_limit_hits: self.limit_hits(&memory),
+            shared_limit_hits: memory.ancestors().skip(1).take(2).map(|group| self.limit_hits(group)).sum(),
             peak_processes: host::read_number(pids.join("pids.peak"))?,
             process_limit: host::read_number(pids.join("pids.max"))?,
         })
@@ -40,6 +42,30 @@ impl SlotGroup<'_> {
         };
         let kills = host::field(&host::read(self.work(Controller::Memory)?.join(file))?, "oom_kill ");
         kills.ok_or_else(|| other(format_args!("{file} lacks oom_kill")))
+    }
+
+    /// Opens the files that give the memory in use, its kinds, and the processor time.
+    pub fn open_statistics(self) -> Result<[File; 3]> {
+        let (usage, time) = match self.cgroups.version {
+            Version::Legacy => ("memory.usage_in_bytes", "cpuacct.stat"),
+            Version::Unified => ("memory.current", "cpu.stat"),
+        };
+        let memory = self.work(Controller::Memory)?;
+        let cpu = self.cgroups.require(Controller::CpuAccounting)?.join(self.slot.to_string());
+        let open = |path: PathBuf| File::open(&path).step(format_args!("open {}", path.display()));
+        Ok([open(memory.join(usage))?, open(memory.join("memory.stat"))?, open(cpu.join(time))?])
+    }
+
+    /// Version 1 also counts the refusals that dropping cached files made good. A kernel may lack any of these files.
+    fn limit_hits(self, group: &Path) -> u64 {
+        let count = |file| host::read_number(group.join(file)).unwrap_or(0);
+        match self.cgroups.version {
+            Version::Legacy => count("memory.failcnt") + count("memory.memsw.failcnt"),
+            Version::Unified => {
+                host::field(&host::read(group.join("memory.events.local")).unwrap_or_default(), "oom ")
+                    .unwrap_or(0)
+            }
+        }
     }
 
     fn memory_in_use(self) -> Result<u64> {
@@ -60,15 +86,8 @@ impl SlotGroup<'_> {
 
 /// A sandbox is pinned to as many CPUs as its quota pays for, so its threads queue without ever being
 /// throttled. Only counting them shows that it wants more.
-fn count_runnable(work: &Path, file: &str) -> Result<u64> {
-    let mut threads: Vec<u32> = Vec::new();
-    let mut list = |group: &Path| {
-        // The agent removes empty leaves at any moment.
-        let text = fs::read_to_string(group.join(file)).unwrap_or_default();
-        threads.extend(text.lines().filter_map(|line| line.parse::<u32>().ok()));
-        Ok(())
-    };
-    walk(work, &mut list).step("list the sandbox's threads")?;
+fn count_runnable(work: &Path, version: Version) -> Result<u64> {
+    let threads = members::threads(work, version).step("list the sandbox's threads")?;
     let runnable =
         |id: &&u32| fs::read(format!("/proc/{id}/task/{id}/stat")).is_ok_and(|stat| is_runnable(&stat));
     Ok(threads.iter().take(MAX_THREADS).filter(runnable).count() as u64)

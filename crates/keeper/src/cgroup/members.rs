@@ -8,7 +8,7 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
-use super::walk;
+use super::{Version, walk};
 use crate::{pidfd, wait};
 
 /// How many processes are held open at once, well within any limit on descriptors.
@@ -26,6 +26,21 @@ pub(super) fn list(group: &Path) -> io::Result<BTreeSet<i32>> {
         Ok(())
     })?;
     Ok(members)
+}
+
+/// The threads in a group and beneath it. Groups that vanish meanwhile are passed over.
+pub(super) fn threads(group: &Path, version: Version) -> io::Result<Vec<u32>> {
+    let file = match version {
+        Version::Legacy => "tasks",
+        Version::Unified => "cgroup.threads",
+    };
+    let mut threads = Vec::new();
+    walk(group, &mut |group| {
+        let text = fs::read_to_string(group.join(file)).unwrap_or_default();
+        threads.extend(text.lines().filter_map(|line| line.parse::<u32>().ok()));
+        Ok(())
+    })?;
+    Ok(threads)
 }
 
 pub(super) fn kill(group: &Path) -> io::Result<()> {

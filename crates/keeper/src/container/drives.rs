@@ -20,12 +20,12 @@ const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CL
 
 /// A drive's mount, made while the pool is in reach and not yet attached anywhere.
 pub struct Detached<'a> {
-    mount: OwnedFd,
+    pub mount: OwnedFd,
     path: &'a MountPath,
 }
 
 impl<'a> Detached<'a> {
-    pub fn new(Mount { drive, path, quota }: &'a Mount, identity: &Identity) -> Result<Self> {
+    pub fn new(Mount { drive, path, quota, .. }: &'a Mount, identity: &Identity) -> Result<Self> {
         let mount = mounts::copy(volumes::find(VolumeKind::Drive, drive)?)?;
         let attributes = if quota.is_some() { NO_DEVICES } else { NO_DEVICES | READ_ONLY };
         forkyard_linux::mount::set_attributes(&mount, attributes, Some(identity.id_mapping()))

@@ -4,19 +4,23 @@
 //! The process that becomes PID 1 builds its surroundings with the host's capabilities, and enters
 //! its user namespace last. So the host owns every other namespace, and no capability that the guest
 //! has, or gains, applies to its mounts, its network or its host name. Only gVisor's jail, which
-//! [confines itself](crate::engines::Kit::confines_itself), owns its network, keeps its capabilities and has no filter of ours.
+//! [confines itself](crate::engines::Kit::confines_itself), owns its network, keeps its capabilities and is refused nothing by our filter.
 
 mod apparmor;
 mod drives;
 mod identity;
 mod jail;
 pub mod mounts;
+mod processors;
 mod restrictions;
 pub mod root;
+mod sensors;
 mod system;
+mod underlay;
 mod views;
 mod vm;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::fs::File;
@@ -26,7 +30,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_linux::seccomp::Instruction;
 use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation};
-use forkyard_protocol::engine::GUEST_ROOT;
+use forkyard_protocol::engine::{GUEST_ROOT, Machine};
+use forkyard_protocol::keeper::VolumeKind;
 use forkyard_protocol::{HOSTNAME, datagram};
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::mount::MountPropagationFlags;
@@ -35,35 +40,53 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use self::apparmor::AppArmor;
 use self::drives::Detached;
 use self::identity::Identity;
+use self::processors::{HostProcessors, Processors};
 use self::root::User;
+use self::sensors::{Gathered, Inheritance};
 use crate::cgroup::{Place, Version};
 use crate::engines::Kit;
 use crate::error::{Result, Step, other};
 use crate::plan::{Job, Plan};
-use crate::{host, ids, report, seccomp};
+use crate::seccomp::Profile;
+use crate::{host, ids, report, volumes};
 
 const CHILD: &str = "the sandbox";
 /// Above every descriptor that the agent is given.
-const REPORT_DESCRIPTOR: i32 = 16;
+const REPORT_DESCRIPTOR: i32 = 128;
 
 pub struct Container {
-    /// One sealed copy in memory, which every guest shares and none can change.
+    /// Sealed copies in memory, which all guests share and none can change.
+    ///
+    /// Nobody may read the first. The kernel lets only the host trace a process that runs such a file, so a
+    /// guest's root can trace all its processes but the agent. A monitor needs to read its own, for its guest.
     agent: File,
-    filter: Vec<Instruction>,
-    filter_without_clones: Vec<Instruction>,
+    monitor: File,
+    filters: BTreeMap<Profile, Vec<Instruction>>,
+    processors: HostProcessors,
     apparmor: AppArmor,
     /// Only on cgroup version 2.
     clone_pass: Option<u64>,
+}
+
+/// What PID 1 is started as.
+enum Role {
+    Agent(Cgroups, Gathered),
+    Monitor(Machine, Gathered),
+    Tool(Invocation),
 }
 
 impl Container {
     pub fn new(agent: &[u8], cgroups: Version) -> Result<Self> {
         root::prepare()?;
         let clone_pass = (cgroups == Version::Unified).then(host::random).transpose()?;
-        let agent = seal(agent).step("load the agent")?;
-        let (filter, filter_without_clones) =
-            (seccomp::compile(clone_pass), seccomp::compile_without_clones(clone_pass));
-        Ok(Self { agent, filter, filter_without_clones, apparmor: AppArmor::prepare()?, clone_pass })
+        Ok(Self {
+            agent: seal(agent, 0o111).step("load the agent")?,
+            monitor: seal(agent, 0o555).step("load the agent")?,
+            filters: Profile::ALL.map(|profile| (profile, profile.compile(clone_pass))).into(),
+            processors: HostProcessors::read()?,
+            apparmor: AppArmor::prepare()?,
+            clone_pass,
+        })
     }
 
     /// Runs in the child, and returns only if a step fails.
@@ -73,61 +96,79 @@ impl Container {
         rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
         rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step("make the mounts private")?;
-        let (invocation, mut descriptors) = self.furnish(plan, identity)?;
+        let processors = self.processors.choose(plan)?;
+        let (role, mut descriptors) = self.furnish(plan, identity, &processors)?;
         descriptors.extend(enter_network(parent)?);
         if plan.confines_itself() {
             jail::hide_socket_settings()?;
         }
-        restrictions::set_affinity(plan)?;
+        processors.set_affinity()?;
         identity.enter()?;
+        // Installing a filter takes a capability that the next step drops. The alternative,
+        // `no_new_privs`, would break `sudo`.
+        let mut inheritance = Inheritance(descriptors);
+        let invocation = role.filter(&self.filters[&plan.profile()], &mut inheritance)?;
         if !plan.confines_itself() {
-            let filter = if plan.has_several_drives() { &self.filter_without_clones } else { &self.filter };
-            // Installing a filter takes a capability that the next step drops. The alternative,
-            // `no_new_privs`, would break `sudo`.
-            forkyard_linux::seccomp::install(filter).step("install the seccomp filter")?;
             restrictions::drop_capabilities()?;
         }
 
+        let executable = if plan.kit().is_some() { &self.monitor } else { &self.agent };
         let invocation = serde_json::to_string(&invocation).step("encode the invocation")?;
         let variable =
             CString::new(format!("{INVOCATION_VARIABLE}={invocation}")).step("encode the invocation")?;
-        let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+        let descriptors: Vec<_> = inheritance.0.iter().map(AsFd::as_fd).collect();
         report::send(parent, &Ok(()));
-        process::execute(self.agent.as_fd(), c"forkyard-agent", &variable, &descriptors)
+        process::execute(executable.as_fd(), c"forkyard-agent", &variable, &descriptors)
             .step("execute the agent")
     }
 
     /// Enters the job's root, and returns what the agent starts with.
-    fn furnish(&self, plan: &Plan<'_>, identity: &Identity) -> Result<(Invocation, Vec<OwnedFd>)> {
+    fn furnish(
+        &self,
+        plan: &Plan<'_>,
+        identity: &Identity,
+        processors: &Processors<'_>,
+    ) -> Result<(Role, Vec<OwnedFd>)> {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
         match &plan.job {
-            Job::Serve { image, disk, mounts: drives, listener, kit, .. } => {
-                let (invocation, mut lent) = match kit {
-                    Some(kit) => (Invocation::Monitor(kit.machine), Vec::new()),
-                    None => self.lend_cgroups(plan)?,
-                };
+            Job::Serve { image, disk, mounts: drives, storage, listener, kit, .. } => {
+                let machine = kit.map(|kit| kit.machine);
+                let (cgroups, mut lent) =
+                    if kit.is_some() { (Cgroups::Absent, Vec::new()) } else { self.lend_cgroups(plan)? };
 
                 // The overlay acts as whoever mounted it, who must be someone in the guest's range.
                 ids::assume_with_capabilities(plan.ids.root)?;
-                let for_vm = plan.accelerator().is_some();
-                let user = if for_vm { User::VirtualMachine } else { User::Sandbox };
-                let guest = root::overlay(image, disk, user, identity)?;
-                lent.extend(for_vm.then(vm::open_scratch_disk).transpose()?);
+                let guest = root::overlay(image, disk, User::Sandbox(machine), identity)?;
+                let mut sensors = Gathered::new(storage)?;
+                sensors.add_volume(storage, disk, &guest, storage.disk_size, storage.disk_quota)?;
+                lent.extend(plan.accelerator().map(|_| vm::open_scratch_disk()).transpose()?);
                 let (root, guest_root) = match kit {
                     Some(kit) => (jail::build(kit, guest)?, GUEST_ROOT),
                     None => (guest, "/"),
                 };
-                system::mount(&root, plan.limits, plan.ids.root)?;
-                let drives = drives.iter().map(|drive| Detached::new(drive, identity));
-                let drives = drives.collect::<Result<Vec<_>>>()?;
+                let figures = system::mount(&root, plan.limits, processors, plan.ids.root)?;
+                if kit.is_none() {
+                    sensors.add_system(plan, processors, figures)?;
+                }
+                let mut detached = Vec::new();
+                for drive in *drives {
+                    let Detached { mount, .. } = detached.push_mut(Detached::new(drive, identity)?);
+                    let (volume, size) =
+                        (volumes::path(VolumeKind::Drive, &drive.drive), drive.size.unwrap_or(0));
+                    sensors.add_volume(storage, &volume, mount, size, drive.quota.unwrap_or(0))?;
+                }
                 root::enter(root)?;
-                drives.into_iter().try_for_each(|drive| drive.attach(guest_root))?;
+                detached.into_iter().try_for_each(|drive| drive.attach(guest_root))?;
                 system::hide_host()?;
 
                 let null = host::open_null()?;
                 let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
                 let descriptors = first.into_iter().chain(lent.into_iter().map(Ok));
-                Ok((invocation, descriptors.collect::<Result<_>>()?))
+                let role = match machine {
+                    Some(machine) => Role::Monitor(machine, sensors),
+                    None => Role::Agent(cgroups, sensors),
+                };
+                Ok((role, descriptors.collect::<Result<_>>()?))
             }
             Job::Fill { invocation, volume, image, stream } => {
                 let descriptors = vec![copy(*stream)?, copy(*stream)?, host::open_null()?.into()];
@@ -140,20 +181,23 @@ impl Container {
                     None => root::data(volume, identity)?,
                 };
                 root::enter(root)?;
-                Ok((invocation.clone(), descriptors))
+                Ok((Role::Tool(invocation.clone()), descriptors))
             }
-            Job::Inspect { views, stream } => views::furnish(views, *stream, plan.ids, identity),
+            Job::Inspect { views, stream } => {
+                let (invocation, descriptors) = views::furnish(views, *stream, plan.ids, identity)?;
+                Ok((Role::Tool(invocation), descriptors))
+            }
         }
     }
 
-    /// The directories in which an agent makes its commands' cgroups, and the invocation that tells it so.
-    fn lend_cgroups(&self, plan: &Plan<'_>) -> Result<(Invocation, Vec<OwnedFd>)> {
+    /// The directories in which an agent makes its commands' cgroups.
+    fn lend_cgroups(&self, plan: &Plan<'_>) -> Result<(Cgroups, Vec<OwnedFd>)> {
         // Each is the root of a mount of its own, so `..` leads nowhere.
         let work = plan.group.work_directories().iter().map(mounts::copy).collect::<Result<Vec<_>>>()?;
         let hierarchies = u8::try_from(work.len()).unwrap_or(u8::MAX);
         let unified = |clone_pass| Cgroups::Unified { clone_pass };
         let cgroups = self.clone_pass.map_or(Cgroups::Legacy { hierarchies }, unified);
-        Ok((Invocation::Serve { cgroups }, work))
+        Ok((cgroups, work))
     }
 
     /// Returns once the agent's executable is running. After a failure the caller halts the slot.
@@ -197,6 +241,28 @@ impl Container {
     }
 }
 
+impl Role {
+    /// Installs the filter. From then on a sandbox's supervised calls wait for its PID 1.
+    fn filter(self, filter: &[Instruction], inheritance: &mut Inheritance) -> Result<Invocation> {
+        let step = "install the seccomp filter";
+        let mut supervise = |sensors: Gathered| {
+            Ok(sensors
+                .hand_over(forkyard_linux::seccomp::install_with_listener(filter).step(step)?, inheritance))
+        };
+        match self {
+            Self::Agent(cgroups, sensors) => {
+                supervise(sensors).map(|sensors| Invocation::Serve { cgroups, sensors })
+            }
+            Self::Monitor(machine, sensors) => {
+                supervise(sensors).map(|sensors| Invocation::Monitor { machine, sensors })
+            }
+            Self::Tool(invocation) => {
+                forkyard_linux::seccomp::install(filter).step(step).map(|()| invocation)
+            }
+        }
+    }
+}
+
 /// Moves the caller into the job's new network namespace, and opens it. Any devices for the job come first.
 fn make_network(plan: &Plan<'_>, identity: &Identity) -> Result<Vec<OwnedFd>> {
     let enter_empty = || process::unshare(UnshareFlags::NEWNET).step("make an empty network");
@@ -225,11 +291,11 @@ fn enter_network(parent: &OwnedFd) -> Result<Vec<OwnedFd>> {
     Ok(descriptors)
 }
 
-fn seal(executable: &[u8]) -> std::io::Result<File> {
+fn seal(executable: &[u8], mode: u32) -> std::io::Result<File> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | MemfdFlags::EXEC;
     let mut file = File::from(rustix::fs::memfd_create("forkyard-agent", flags)?);
     file.write_all(executable)?;
-    rustix::fs::fchmod(&file, Mode::from_raw_mode(0o555))?;
+    rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))?;
     rustix::fs::fcntl_add_seals(
         &file,
         SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,

@@ -1,15 +1,14 @@
 //! What PID 1 inherits, and so hands on to everything in the guest.
 
 use rustix::process::{Resource, Rlimit};
-use rustix::thread::{CapabilitySet, CpuSet};
+use rustix::thread::CapabilitySet;
 
 use crate::error::{Result, Step};
 use crate::host::{self, MIB};
-use crate::plan::Plan;
 
 /// What the guest's root may do, to the guest's own files and processes. These are Docker's defaults
-/// without `NET_RAW` and `MKNOD`.
-const CAPABILITIES: [CapabilitySet; 12] = [
+/// without `NET_RAW` and `MKNOD`, and with `SYS_PTRACE`, by which `service` and `lsof` find a process's files.
+const CAPABILITIES: [CapabilitySet; 13] = [
     CapabilitySet::AUDIT_WRITE,
     CapabilitySet::CHOWN,
     CapabilitySet::DAC_OVERRIDE,
@@ -22,6 +21,7 @@ const CAPABILITIES: [CapabilitySet; 12] = [
     CapabilitySet::SETPCAP,
     CapabilitySet::SETUID,
     CapabilitySet::SYS_CHROOT,
+    CapabilitySet::SYS_PTRACE,
 ];
 
 const UNLIMITED: u64 = u64::MAX;
@@ -46,7 +46,7 @@ const RESOURCE_LIMITS: [(Resource, u64, u64); 12] = [
 ];
 
 /// A host that runs out of memory kills guests before its own services.
-const OOM_SCORE_ADJUSTMENT: i32 = 100;
+const OOM_SCORE_ADJUSTMENT: i32 = 500;
 
 /// Replaces what the process inherited from whoever started the server.
 pub fn reset_process() -> Result<()> {
@@ -60,38 +60,8 @@ pub fn reset_process() -> Result<()> {
     host::set("/proc/self/oom_score_adj", OOM_SCORE_ADJUSTMENT)
 }
 
-/// Programs size themselves by their affinity, which is what `nproc` counts.
-pub fn set_affinity(plan: &Plan<'_>) -> Result<()> {
-    let allowed = rustix::thread::sched_getaffinity(None).step("read the CPU affinity")?;
-    let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();
-    let mut chosen = CpuSet::new();
-    for cpu in share(&allowed, plan.slot.number().into(), plan.limits.vcpus as usize) {
-        chosen.set(cpu);
-    }
-    rustix::thread::sched_setaffinity(None, &chosen).step("set the CPU affinity")
-}
-
 pub fn drop_capabilities() -> Result<()> {
     let kept = CAPABILITIES.into_iter().collect();
     host::bound_capabilities(kept)?;
     host::keep_capabilities(kept)
-}
-
-/// Neighbouring slots get neighbouring runs of processors.
-fn share(allowed: &[usize], slot: usize, vcpus: usize) -> impl Iterator<Item = usize> {
-    let count = vcpus.clamp(1, allowed.len());
-    allowed.iter().copied().cycle().skip(slot * count % allowed.len()).take(count)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn slots_are_spread_over_the_allowed_processors() {
-        let share = |slot, vcpus| share(&[0, 2, 4, 6, 7], slot, vcpus).collect::<Vec<_>>();
-        assert_eq!([share(0, 2), share(1, 2), share(2, 2)], [[0, 2], [4, 6], [7, 0]]);
-        assert_eq!(share(3, 32), [0, 2, 4, 6, 7]);
-        assert_eq!(share(6, 0), [2]);
-    }
 }

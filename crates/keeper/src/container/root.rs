@@ -6,12 +6,13 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use forkyard_protocol::engine::Machine;
 use rustix::fs::CWD;
 use rustix::mount::{MountAttrFlags, UnmountFlags};
 
 use super::identity::Identity;
 use super::mounts::{self, INERT, NO_DEVICES, READ_ONLY};
-use super::vm;
+use super::underlay;
 use crate::error::{Result, Step};
 use crate::host;
 use crate::volumes::{self, UPPER, WORK};
@@ -22,18 +23,19 @@ pub const IMAGE: &str = "mounts/image";
 pub const DISK: &str = "mounts/disk";
 pub const ROOT: &str = "mounts/root";
 pub const JAIL: &str = "mounts/jail";
-pub const MOUNT_POINTS: &str = "mounts/points";
+pub const UNDERLAY: &str = "mounts/underlay";
+pub const FIGURES: &str = "mounts/figures";
 
 pub fn prepare() -> Result<()> {
-    [IMAGE, DISK, ROOT, JAIL, MOUNT_POINTS]
+    [IMAGE, DISK, ROOT, JAIL, UNDERLAY, FIGURES]
         .iter()
         .try_for_each(|directory| host::ensure_directory(directory, 0o700))
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum User {
-    Sandbox,
-    VirtualMachine,
+    /// With its engine's machine, unless it is a container.
+    Sandbox(Option<Machine>),
     Tool,
 }
 
@@ -42,13 +44,11 @@ pub fn overlay(image: &Path, disk: &Path, user: User, identity: &Identity) -> Re
     mount_mapped(image, IMAGE, NO_DEVICES | READ_ONLY, identity)?;
     mount_mapped(disk, DISK, NO_DEVICES, identity)?;
     [UPPER, WORK].iter().try_for_each(|name| volumes::require_directory(DISK, name))?;
-    let (lower, xino) = if user == User::VirtualMachine {
-        vm::lay_mount_points()?;
-        // virtio-fs gives both layers one device, so only their inode numbers can tell two files apart.
-        (format!("lowerdir={IMAGE}:{MOUNT_POINTS}"), "xino=on")
-    } else {
-        // It would set the top bits of inode numbers, which JavaScript then rounds to the same value.
-        (format!("lowerdir={IMAGE}"), "xino=off")
+    let lower = match user {
+        User::Sandbox(Some(machine)) => {
+            underlay::lay(machine).map(|()| format!("lowerdir={IMAGE}:{UNDERLAY}"))?
+        }
+        _ => format!("lowerdir={IMAGE}"),
     };
     let options = [
         &lower,
@@ -59,10 +59,12 @@ pub fn overlay(image: &Path, disk: &Path, user: User, identity: &Identity) -> Re
         // Both would tie the disk to this very copy of the image.
         "index=off",
         "metacopy=off",
-        xino,
+        // Otherwise files have other device numbers than their directories, and `du -x` counts none of them.
+        // The price is that the image's inode numbers have their top bit set.
+        "xino=on",
     ];
     // What a tool writes counts only once it is in a snapshot.
-    let options = Vec::from_iter(options.into_iter().chain((user == User::Tool).then_some("volatile")));
+    let options = Vec::from_iter(options.into_iter().chain(matches!(user, User::Tool).then_some("volatile")));
     let root = mounts::create("overlay", &options, NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOATIME)?;
     mounts::attach(&root, CWD, ROOT)?;
     Ok(root)

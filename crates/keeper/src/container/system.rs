@@ -3,13 +3,17 @@
 //! The three mount points are the only names looked up in files that a guest wrote, and they are
 //! never followed. Everything else is made inside the new filesystems.
 
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::{fs, io};
 
 use forkyard_protocol::keeper::Limits;
-use rustix::fs::{AtFlags, CWD, FileType, Mode};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 
 use super::mounts::{self, INERT, NO_DEVICES, NO_PROGRAMS, NO_SETUID, READ_ONLY};
+use super::processors::Processors;
+use super::root::FIGURES;
 use crate::error::{Result, Step};
 use crate::sharing::{MAX_TERMINALS, terminal_options};
 
@@ -26,7 +30,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 ];
 
 pub const EMPTY_DIRECTORY: &str = "/sys/fs";
-const PROCESSORS: &str = "devices/system/cpu";
 
 /// What stays visible at the top of `/proc`, besides processes and links. The rest describes the
 /// host, and differs from kernel to kernel, so it is hidden without being listed.
@@ -45,10 +48,39 @@ const VISIBLE_IN_PROC: [&str; 12] = [
     "vmstat",
 ];
 
-pub fn mount(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
+/// Open for writing: the files that cover the kernel's `/proc/meminfo` and `/proc/stat`.
+pub struct Figures {
+    pub meminfo: File,
+    pub stat: File,
+}
+
+pub fn mount(
+    root: &OwnedFd,
+    limits: Limits,
+    processors: &Processors<'_>,
+    guest_root: u32,
+) -> Result<Figures> {
     mount_dev(root, limits, guest_root)?;
-    mount_sys(root)?;
-    mounts::attach(mounts::create("proc", &[], INERT)?, root, "proc")
+    mount_sys(root, processors)?;
+    mount_proc(root, limits, processors)
+}
+
+/// Programs size their heaps and their pools of workers by these three files, so they describe the sandbox.
+fn mount_proc(root: &OwnedFd, limits: Limits, processors: &Processors<'_>) -> Result<Figures> {
+    let proc = mounts::create("proc", &[], INERT)?;
+    mounts::attach(&proc, root, "proc")?;
+    let figures = mounts::create("tmpfs", &["mode=755", "size=1m"], INERT)?;
+    mounts::attach(&figures, CWD, FIGURES)?;
+    let cover = |name: &str, text: &str| {
+        let file = make_file(&figures, name, text)?;
+        let mount = mounts::copy(format!("{FIGURES}/{name}"))?;
+        mounts::restrict(&mount, READ_ONLY)?;
+        mounts::attach(mount, &proc, name).map(|()| file)
+    };
+    cover("cpuinfo", &processors.cpuinfo())?;
+    // `runsc` gives its guest this much. A container's agent fills both files before its first command.
+    let total = format!("MemTotal: {} kB\n", limits.memory_bytes / 1024);
+    Ok(Figures { meminfo: cover("meminfo", &total)?, stat: cover("stat", "")? })
 }
 
 /// Covers what `/proc` tells of the host, and makes its settings read-only. Follows the change of root.
@@ -94,15 +126,11 @@ fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
 }
 
 /// Runtimes size their thread pools and caches by the processors' description, and need no more.
-fn mount_sys(root: &OwnedFd) -> Result<()> {
-    let sys = mounts::create("tmpfs", &["mode=755", "size=4k"], INERT)?;
+fn mount_sys(root: &OwnedFd, processors: &Processors<'_>) -> Result<()> {
+    let sys = mounts::create("tmpfs", &["mode=755", "size=1m"], INERT)?;
     mounts::attach(&sys, root, "sys")?;
-    for directory in ["fs", "devices", "devices/system"] {
-        make_directory(&sys, directory)?;
-    }
-    let processors = mounts::copy(format!("/sys/{PROCESSORS}"))?;
-    mounts::restrict(&processors, INERT | READ_ONLY)?;
-    mount_on_new(processors, &sys, PROCESSORS)?;
+    make_directory(&sys, "fs")?;
+    processors.describe(&sys)?;
     mounts::restrict(&sys, READ_ONLY)
 }
 
@@ -127,4 +155,14 @@ pub fn mount_on_new(mount: impl AsFd, parent: &OwnedFd, name: &str) -> Result<()
 pub fn make_directory(parent: &OwnedFd, name: &str) -> Result<()> {
     rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))
         .step(format_args!("make the directory {name}"))
+}
+
+/// Makes a file that everyone may read, and returns it open for writing.
+pub fn make_file(parent: &OwnedFd, name: &str, content: impl AsRef<[u8]>) -> Result<File> {
+    let make = || {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut file = File::from(rustix::fs::openat(parent, name, flags, Mode::from_raw_mode(0o444))?);
+        file.write_all(content.as_ref()).map(|()| file)
+    };
+    make().step(format_args!("make the file {name}"))
 }

@@ -13,8 +13,9 @@ use super::{Step, namespace};
 
 const GUEST_LINK_NAME: &str = "eth0";
 
-/// The host owns the namespace, so not even a guest's root has the capability to bind a low port.
-const SYSCTLS: &[(&str, &str)] = &[("ipv4/ip_unprivileged_port_start", "0")];
+/// The host owns the namespace, so not even a guest's root has the capability to bind a low port, or for `ping`.
+const SYSCTLS: &[(&str, &str)] =
+    &[("ipv4/ip_unprivileged_port_start", "0"), ("ipv4/ping_group_range", "0 2147483647")];
 
 /// Moves the caller from the gateway's namespace into `given` or a new one, and links the two.
 pub fn branch_off(slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::{DiskUse, FailureKind};
+use forkyard_protocol::sensors::QUOTA_CHARGES;
 use rustix::fs::IFlags;
 use rustix::mount::{MountFlags, UnmountFlags};
 
@@ -99,12 +100,12 @@ impl Pool {
     pub fn quota_use(&self, subvolume: &File) -> Result<DiskUse> {
         let group = self.quota_group(subvolume)?;
         let read = |name| host::read_number(group.join(name));
-        let parts = ["rsv_data", "rsv_meta_prealloc", "rsv_meta_pertrans", "referenced"];
-        let used_bytes = parts.into_iter().map(read).sum::<Result<u64>>()?;
+        let used_bytes = QUOTA_CHARGES.into_iter().map(read).sum::<Result<u64>>()?;
         Ok(DiskUse { used_bytes, quota_bytes: read("max_referenced")? })
     }
 
-    fn quota_group(&self, subvolume: &File) -> Result<PathBuf> {
+    /// Its directory in sysfs.
+    pub fn quota_group(&self, subvolume: &File) -> Result<PathBuf> {
         let id = btrfs::subvolume_id(subvolume).step("identify the subvolume")?;
         Ok(self.statistics.join(format!("qgroups/0_{id}")))
     }

@@ -15,6 +15,8 @@ use std::collections::BTreeMap;
 use forkyard_linux::seccomp::Instruction;
 use rustix::io::Errno;
 
+pub use self::policy::SUPERVISED_CALLS;
+
 /// The opcodes of classic BPF, each with a constant operand.
 const LOAD: u16 = 0x20;
 const AND: u16 = 0x54;
@@ -38,6 +40,8 @@ enum Verdict {
     Fail(Errno),
     /// The call returns zero without running.
     Skip,
+    /// The sandbox's PID 1 answers the call, or lets it run.
+    Notify,
 }
 
 /// For calls that no rule names, and for other ABIs. Programs take it for an older kernel and fall back.
@@ -79,37 +83,56 @@ impl Test {
     }
 }
 
-/// Compiles the guests' policy. With a `clone_pass`, `clone3` is allowed to those who present it.
-pub fn compile(clone_pass: Option<u64>) -> Vec<Instruction> {
-    assemble(policy::rules(clone_pass))
+/// Whom a filter is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Profile {
+    Tool,
+    /// A container, or a virtual machine's jail.
+    Sandbox,
+    /// The same, if its files may not be cloned.
+    SandboxWithoutClones,
+    /// It confines itself, so this only [supervises](policy::supervised).
+    Gvisor,
 }
 
-/// The same for a guest whose files may not be cloned.
-pub fn compile_without_clones(clone_pass: Option<u64>) -> Vec<Instruction> {
-    assemble([policy::rules(clone_pass), policy::without_clones()].concat())
+impl Profile {
+    pub const ALL: [Self; 4] = [Self::Tool, Self::Sandbox, Self::SandboxWithoutClones, Self::Gvisor];
+
+    /// With a `clone_pass`, `clone3` is allowed to those who present it.
+    pub fn compile(self, clone_pass: Option<u64>) -> Vec<Instruction> {
+        let (confined, supervised) = (policy::rules(clone_pass), policy::supervised());
+        match self {
+            Self::Tool => assemble(confined, UNKNOWN),
+            Self::Sandbox => assemble([confined, supervised].concat(), UNKNOWN),
+            Self::SandboxWithoutClones => {
+                assemble([confined, supervised, policy::without_clones()].concat(), UNKNOWN)
+            }
+            Self::Gvisor => assemble([supervised, policy::without_listeners()].concat(), Verdict::Allow),
+        }
+    }
 }
 
 /// Compiles the policy of the server whose process id is `pid`.
 pub fn compile_for_server(pid: u32, unix_sockets: bool) -> Vec<Instruction> {
-    assemble(server::rules(pid, unix_sockets))
+    assemble(server::rules(pid, unix_sockets), UNKNOWN)
 }
 
 /// Of two rules for one call, the later stands.
-fn assemble(rules: Vec<(u32, Rule)>) -> Vec<Instruction> {
+fn assemble(rules: Vec<(u32, Rule)>, otherwise: Verdict) -> Vec<Instruction> {
     let mut filter = vec![
         statement(LOAD, ARCHITECTURE),
         jump(JUMP_IF_EQUAL, NATIVE_ARCHITECTURE, 1, 0),
-        decide(UNKNOWN),
+        decide(otherwise),
         statement(LOAD, NUMBER),
     ];
-    filter.extend(search(&runs(rules.into_iter().collect())));
+    filter.extend(search(&runs(rules.into_iter().collect(), otherwise)));
     filter
 }
 
 /// The first number of each run, and its rule. The last run is unknown calls, x32's among them.
-fn runs(mut rules: BTreeMap<u32, Rule>) -> Vec<(u32, Rule)> {
+fn runs(mut rules: BTreeMap<u32, Rule>, otherwise: Verdict) -> Vec<(u32, Rule)> {
     let end = rules.last_key_value().map_or(0, |(number, _)| number + 1);
-    let rule = |number| (number, rules.remove(&number).unwrap_or(Rule::always(UNKNOWN)));
+    let rule = |number| (number, rules.remove(&number).unwrap_or(Rule::always(otherwise)));
     let mut runs: Vec<_> = (0..=end).map(rule).collect();
     runs.dedup_by(|later, earlier| later.1 == earlier.1);
     runs
@@ -142,6 +165,7 @@ fn decide(verdict: Verdict) -> Instruction {
         Verdict::Allow => libc::SECCOMP_RET_ALLOW,
         Verdict::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno.raw_os_error().cast_unsigned(),
         Verdict::Skip => libc::SECCOMP_RET_ERRNO,
+        Verdict::Notify => libc::SECCOMP_RET_USER_NOTIF,
     };
     statement(RETURN, action)
 }

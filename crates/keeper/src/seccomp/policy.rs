@@ -1,11 +1,13 @@
 //! The rule for every system call, including those that depend on their arguments.
 
+use forkyard_linux::seccomp::notify::PASS;
+use forkyard_protocol::sensors::LARGE_ALLOCATION_BYTES;
 use libc::{IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP};
 use linux_raw_sys::general::{
-    __NR_clone, __NR_clone3, __NR_copy_file_range, __NR_ioctl, __NR_personality, __NR_prlimit64,
-    __NR_setrlimit, __NR_setsockopt, __NR_socket, __NR_socketpair, __NR_unshare, CLONE_NEWCGROUP,
-    CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWTIME, CLONE_NEWUSER, CLONE_NEWUTS,
-    RLIMIT_CORE,
+    __NR_clone, __NR_clone3, __NR_copy_file_range, __NR_fallocate, __NR_fstatfs, __NR_ioctl,
+    __NR_personality, __NR_prlimit64, __NR_seccomp, __NR_setrlimit, __NR_setsockopt, __NR_socket,
+    __NR_socketpair, __NR_statfs, __NR_sysinfo, __NR_unshare, CLONE_NEWCGROUP, CLONE_NEWIPC, CLONE_NEWNET,
+    CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWTIME, CLONE_NEWUSER, CLONE_NEWUTS, RLIMIT_CORE,
 };
 use linux_raw_sys::ioctl::{FICLONE, FICLONERANGE, TIOCLINUX, TIOCSETD, TIOCSTI};
 use linux_raw_sys::net::{
@@ -14,7 +16,7 @@ use linux_raw_sys::net::{
 use linux_raw_sys::netlink::NETLINK_ROUTE;
 use rustix::io::Errno;
 
-use super::Verdict::{self, Allow, Fail, Skip};
+use super::Verdict::{self, Allow, Fail, Notify, Skip};
 use super::{Rule, Test, UNKNOWN, calls};
 
 pub(super) const FORBID: Verdict = Fail(Errno::PERM);
@@ -53,6 +55,30 @@ pub(super) fn without_clones() -> Vec<(u32, Rule)> {
     vec![(__NR_ioctl, ioctl(apart)), (__NR_copy_file_range, Rule::always(apart))]
 }
 
+pub const SUPERVISED_CALLS: [u32; 4] = [__NR_statfs, __NR_fstatfs, __NR_sysinfo, __NR_fallocate];
+
+/// The kernel would answer these for the host or the pool, and not for the sandbox. They confine nothing.
+pub(super) fn supervised() -> Vec<(u32, Rule)> {
+    let length = || Test::argument(3, &[0]);
+    let is_small = vec![length().masked(!(LARGE_ALLOCATION_BYTES - 1)), length().high_half()];
+    let unless = |tests| Rule { cases: vec![(tests, Allow)], otherwise: Notify };
+    let rule = |number| unless(if number == __NR_fallocate { is_small.clone() } else { presents(PASS) });
+    SUPERVISED_CALLS.into_iter().map(|number| (number, rule(number))).collect()
+}
+
+/// A process can have one listener only, and `runsc` would not start if its own were refused as busy. It takes
+/// this error to mean a kernel without any, and uses `ptrace`.
+pub(super) fn without_listeners() -> Vec<(u32, Rule)> {
+    const NEW_LISTENER: u32 = 1 << 3;
+    vec![(__NR_seccomp, only(Test::argument(1, &[0]).masked(NEW_LISTENER), Fail(Errno::INVAL)))]
+}
+
+/// Passes if the third argument is `pass`.
+fn presents(pass: u64) -> Vec<Test> {
+    let [low, high] = [pass & u64::from(u32::MAX), pass >> 32].map(|half| u32::try_from(half).unwrap_or(0));
+    vec![Test::argument(2, &[low]), Test::argument(2, &[high]).high_half()]
+}
+
 pub(super) fn only(test: Test, otherwise: Verdict) -> Rule {
     Rule { cases: vec![(vec![test], Allow)], otherwise }
 }
@@ -66,12 +92,7 @@ fn without_flags(flags: u32) -> Rule {
 /// A guest that learnt the agent's pass would gain no namespace by it: it may make no user
 /// namespace, and lacks the capability for the others.
 fn clone3(pass: Option<u64>) -> Rule {
-    let presented = |pass: u64| {
-        let [low, high] =
-            [pass & u64::from(u32::MAX), pass >> 32].map(|half| u32::try_from(half).unwrap_or(0));
-        (vec![Test::argument(2, &[low]), Test::argument(2, &[high]).high_half()], Allow)
-    };
-    Rule { cases: pass.map(presented).into_iter().collect(), otherwise: UNKNOWN }
+    Rule { cases: pass.map(|pass| (presents(pass), Allow)).into_iter().collect(), otherwise: UNKNOWN }
 }
 
 fn ioctl(cloning: Verdict) -> Rule {

@@ -5,11 +5,15 @@ use linux_raw_sys::ioctl::{BTRFS_IOC_SUBVOL_CREATE, FICLONE, TCGETS, TIOCSTI};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::Verdict::{Allow, Fail, Skip};
+use super::Verdict::{Allow, Fail, Notify, Skip};
 use super::*;
 
 const PASS: u64 = 0x0123_4567_89ab_cdef;
 const SERVER: u32 = 4321;
+
+fn compile(pass: Option<u64>) -> Vec<Instruction> {
+    Profile::Tool.compile(pass)
+}
 
 /// The kernel's `seccomp_data`.
 struct Call(Vec<u8>);
@@ -38,6 +42,7 @@ fn run(filter: &[Instruction], call: &Call) -> Verdict {
             code if code == libc::BPF_JMP | libc::BPF_JGE => next += skip(accumulator >= operand),
             libc::BPF_RET if operand == libc::SECCOMP_RET_ALLOW => return Allow,
             libc::BPF_RET if operand == libc::SECCOMP_RET_ERRNO => return Skip,
+            libc::BPF_RET if operand == libc::SECCOMP_RET_USER_NOTIF => return Notify,
             libc::BPF_RET => {
                 return Fail(Errno::from_raw_os_error((operand ^ libc::SECCOMP_RET_ERRNO).cast_signed()));
             }
@@ -156,6 +161,32 @@ fn only_everyday_sockets_can_be_made() {
     assert_eq!(socket([libc::AF_INET, libc::SOCK_STREAM, libc::IPPROTO_SCTP]), Fail(Errno::PROTONOSUPPORT));
     assert_eq!(socket([libc::AF_INET, libc::SOCK_SEQPACKET, 0]), Fail(Errno::PROTONOSUPPORT));
     assert_eq!(socket([libc::AF_VSOCK, libc::SOCK_STREAM, 0]), Fail(Errno::AFNOSUPPORT));
+}
+
+#[test]
+fn a_sandbox_differs_from_a_tool_only_in_the_calls_that_its_agent_answers() {
+    let filters = [Profile::Tool, Profile::Sandbox, Profile::Gvisor].map(|profile| profile.compile(None));
+    for number in 0..1024 {
+        let call = Call::new(NATIVE_ARCHITECTURE, number, [1, 1, 1, 1 << 32]);
+        let [tool, sandbox, gvisor] = filters.each_ref().map(|filter| run(filter, &call));
+        let expected = if SUPERVISED_CALLS.contains(&number) { (Notify, Notify) } else { (tool, Allow) };
+        assert_eq!((sandbox, gvisor), expected, "call {number}");
+    }
+}
+
+#[test]
+fn small_allocations_and_the_listeners_own_calls_reach_the_kernel() {
+    let large = u64::from(forkyard_protocol::sensors::LARGE_ALLOCATION_BYTES);
+    for profile in [Profile::Sandbox, Profile::SandboxWithoutClones, Profile::Gvisor] {
+        let filter = profile.compile(Some(PASS));
+        let verdict =
+            |number, arguments: [u64; 4]| run(&filter, &Call::new(NATIVE_ARCHITECTURE, number, arguments));
+        assert_eq!(
+            [large - 1, large].map(|length| verdict(__NR_fallocate, [3, 0, 0, length])),
+            [Allow, Notify]
+        );
+        assert_eq!(verdict(__NR_fstatfs, [3, 1, forkyard_linux::seccomp::notify::PASS, 0]), Allow);
+    }
 }
 
 fn verdict_on_server(number: u32, arguments: [u32; 3]) -> Verdict {

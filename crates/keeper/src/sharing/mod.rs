@@ -98,6 +98,11 @@ impl Sharing {
         })
     }
 
+    /// The slots that have a project. Some may have been halted since.
+    pub fn assignments(&self) -> impl Iterator<Item = (Slot, Tenant)> {
+        self.members.slots.iter().filter_map(|(slot, member)| Some((*slot, member.tenant?)))
+    }
+
     pub fn memory(&self) -> HostMemory {
         let Budget { limit, .. } = self.memory.1.budget;
         HostMemory { total_bytes: limit, free_bytes: self.memory.1.budget.free() }

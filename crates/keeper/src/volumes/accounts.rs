@@ -50,6 +50,7 @@ impl Volumes {
                     (excused.min(self.quota_use(&volume)?.used_bytes), volume.parts());
                 set_quota(kind, id, quota.saturating_add(excused))?;
             }
+            AccountRequest::Forecast { .. } => return Err(other("a forecast is not for the pool")),
             AccountRequest::Reclaim => pool.free_deleted()?,
         }
         Ok(Reply::Done)
@@ -89,7 +90,7 @@ impl Volumes {
     }
 }
 
-fn bounded<T>(list: Vec<T>) -> Result<Vec<T>> {
+pub fn bounded<T>(list: Vec<T>) -> Result<Vec<T>> {
     if list.len() <= MAX_PER_ACCOUNT_REQUEST {
         Ok(list)
     } else {

@@ -15,8 +15,9 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
+use axum::http::header::TRANSFER_ENCODING;
 use axum::http::request::Parts;
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Version};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use forkyard_control::Control;
 use forkyard_wire::{NodeId, hop};
@@ -28,6 +29,7 @@ use tokio::sync::Semaphore;
 use self::pool::{Pool, Undelivered};
 pub use self::replay::Replay;
 pub use self::tls::LinkTls;
+use crate::body::declared_length;
 use crate::connection::Connection;
 use crate::error::Failure;
 use crate::keeping;
@@ -39,6 +41,8 @@ pub const PROJECT: HeaderName = HeaderName::from_static("forkyard-project");
 const MAX_UNCHARGED: usize = 32;
 /// A sandbox can move while its request is on the way, but not this often.
 const MAX_HOPS: u8 = 4;
+/// The other node takes in a body of this size whether or not anything reads it.
+const BUFFERED_BYTES: usize = 64 << 10;
 
 /// In a response: it stands only if the request cannot be sent to this node.
 #[derive(Clone, Debug)]
@@ -132,13 +136,17 @@ impl Links {
         let is_websocket = hop::is_websocket(request.headers());
         let caller_side = request.extensions_mut().remove::<OnUpgrade>().filter(|_| is_websocket);
         let onward = serde_json::json!(Journey { hops: journey.hops + 1, ..journey }).to_string();
-        hop::end(request.headers_mut(), caller_side.is_some());
+        hop::end_request(request.headers_mut(), caller_side.is_some());
         request.headers_mut().insert(JOURNEY, HeaderValue::try_from(onward).expect("it is ASCII"));
         *request.version_mut() = Version::HTTP_11;
 
         let relay = self.control.begin_relay();
         let _turn = if connection.is_charged() { None } else { self.uncharged.acquire().await.ok() };
-        let mut response = self.pool.send(node, &peer, request).await?;
+        let mut response = if journey.is_preview && may_stall(request.headers()) {
+            self.pool.send_alone(node, &peer, request).await?
+        } else {
+            self.pool.send(node, &peer, request).await?
+        };
         if let Some(project) = response.headers().get(PROJECT).and_then(|project| project.to_str().ok())
             && let Err(refusal) = connection.charge(&self.control.budget.account(project).part("terminals"))
         {
@@ -157,6 +165,11 @@ impl Links {
         }
         Ok(response.map(|body| Body::new(keeping(body, relay))))
     }
+}
+
+/// Whether a request's body could fill the buffers on the way to an app that is slow to read it.
+fn may_stall(headers: &HeaderMap) -> bool {
+    headers.contains_key(TRANSFER_ENCODING) || declared_length(headers) > BUFFERED_BYTES
 }
 
 /// Whether a client that repeated the request, as it does after a 503, could run a command, or feed it, twice.

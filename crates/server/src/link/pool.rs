@@ -19,6 +19,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use crate::preview::MAX_RESPONSE_HEADERS;
+
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 /// A peer that has its lease and cannot be reached is found out by probes, this far apart.
 const PROBE_AFTER: Duration = Duration::from_secs(2);
@@ -60,13 +62,7 @@ impl Pool {
             let is_new = kept.is_none();
             let mut sender = match kept {
                 Some(sender) => sender,
-                None => timeout(CONNECT_PATIENCE, self.connect(node, peer))
-                    .await
-                    .unwrap_or_else(|late| Err(late.into()))
-                    .map_err(|cause| {
-                        tracing::warn!("could not reach {node} at {}: {cause}", peer.address);
-                        Undelivered::Unsent
-                    })?,
+                None => self.open(node, peer, MAX_STALL_MS).await?,
             };
             match sender.try_send_request(request).await {
                 Ok(response) => {
@@ -81,6 +77,29 @@ impl Pool {
         }
     }
 
+    /// Sends on a connection that is not kept, and that waits for as long as the other node is there but does not read.
+    pub async fn send_alone(
+        &self,
+        node: &NodeId,
+        peer: &Peer,
+        request: Request,
+    ) -> Result<Response<Incoming>, Undelivered> {
+        self.open(node, peer, 0).await?.send_request(request).await.or(Err(Undelivered::Cut))
+    }
+
+    async fn open(
+        &self,
+        node: &NodeId,
+        peer: &Peer,
+        max_stall_ms: u32,
+    ) -> Result<SendRequest<Body>, Undelivered> {
+        let connected = timeout(CONNECT_PATIENCE, self.connect(node, peer, max_stall_ms)).await;
+        connected.unwrap_or_else(|late| Err(late.into())).map_err(|cause| {
+            tracing::warn!("could not reach {node} at {}: {cause}", peer.address);
+            Undelivered::Unsent
+        })
+    }
+
     fn take_idle(&self, node: &NodeId) -> Option<SendRequest<Body>> {
         let mut idle = lock(&self.idle);
         let senders = idle.get_mut(node)?;
@@ -93,16 +112,19 @@ impl Pool {
     }
 
     /// The certificate must name the node, since another may have its address by now.
-    async fn connect(&self, node: &NodeId, peer: &Peer) -> io::Result<SendRequest<Body>> {
+    async fn connect(&self, node: &NodeId, peer: &Peer, max_stall_ms: u32) -> io::Result<SendRequest<Body>> {
         let socket = TcpStream::connect(peer.address).await?;
         socket.set_nodelay(true)?;
         sockopt::set_tcp_keepidle(&socket, PROBE_AFTER)?;
         sockopt::set_tcp_keepintvl(&socket, PROBE_AFTER)?;
         sockopt::set_socket_keepalive(&socket, true)?;
-        sockopt::set_tcp_user_timeout(&socket, MAX_STALL_MS)?;
+        sockopt::set_tcp_user_timeout(&socket, max_stall_ms)?;
         let name = node.to_string().try_into().map_err(io::Error::other)?;
         let stream = TlsConnector::from(Arc::clone(&self.tls)).connect(name, socket).await?;
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+        // With room for those that the other node adds to a preview's.
+        let handshake =
+            http1::Builder::new().max_headers(2 * MAX_RESPONSE_HEADERS).handshake(TokioIo::new(stream));
+        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
         tokio::spawn(peer.gone.clone().run_until_cancelled_owned(connection.with_upgrades()));
         Ok(sender)
     }

@@ -73,10 +73,14 @@ impl Tools {
     #[tool]
     async fn run(&self, Parameters(run): Parameters<Run>) -> Told {
         let patience = patience(run.wait_seconds)?;
+        let cwd = match run.cwd {
+            Some(cwd) => Some(self.expand_home(&run.sandbox, cwd).await?),
+            None => None,
+        };
         let request = decode(json!({
             "command": run.shell.as_deref().unwrap_or("bash"),
             "args": ["-c", run.command],
-            "cwd": run.cwd,
+            "cwd": cwd,
             "env": run.env,
             "sudo": run.sudo,
             "timeout": run.timeout_seconds.map(|seconds| u64::from(seconds) * 1000),

@@ -4,7 +4,7 @@ use std::io;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use forkyard_control::{Download, Subject};
+use forkyard_control::{Download, Subject, expand_home};
 use forkyard_protocol::Name;
 use forkyard_wire::{
     ApiError, Change, ChangeKind, Code, DiffQuery, EntryKind, NamedEntry, Omission, ReadRequest,
@@ -89,8 +89,9 @@ impl Tools {
     /// Write a text file, replacing any that is there. It resumes a stopped sandbox.
     #[tool(annotations(idempotent_hint = true))]
     async fn write_file(&self, Parameters(file): Parameters<Write>) -> Told {
-        let session = self.control.resume(self.project.clone(), file.sandbox).await?.session;
-        let path = resolve_path(&session.cwd, "path", Some(&file.path))?;
+        let session = self.control.resume(self.project.clone(), file.sandbox.clone()).await?.session;
+        let path =
+            resolve_path(&session.cwd, "path", Some(&self.expand_home(&file.sandbox, file.path).await?))?;
         let mode = if file.executable == Some(true) { 0o755 } else { 0o644 };
         let archive =
             pack(&path, mode, file.content.as_bytes()).map_err(|error| ApiError::invalid("path", error))?;
@@ -135,6 +136,13 @@ impl Tools {
 }
 
 impl Tools {
+    /// For the calls that a running sandbox's agent serves, which take a `~` for a name.
+    pub(super) async fn expand_home(&self, sandbox: &str, path: String) -> Result<String, Mistake> {
+        let subject = Subject::Sandbox(sandbox.to_owned());
+        let Name(path) = expand_home(&self.control, &self.project, &subject, Name(path.into())).await?;
+        Ok(String::from_utf8(path).map_err(|error| ApiError::invalid("path", error))?)
+    }
+
     /// A running sandbox's own agent also sees its drives. A stopped one is read without resuming it.
     async fn open(&self, sandbox: String, path: String) -> Result<Download, Mistake> {
         let (control, project) = (&self.control, &self.project);
@@ -144,6 +152,7 @@ impl Tools {
                 .download_file(project, &Subject::Sandbox(sandbox), Some(&escape(path)))
                 .await?);
         }
+        let path = self.expand_home(&sandbox, path).await?;
         let bytes = control.read_file(project, &found.session.id, &ReadRequest { path, cwd: None }).await?;
         Ok(bytes
             .map_err(|error| Code::FileError.because(format_args!("The read broke off: {error}.")).into())

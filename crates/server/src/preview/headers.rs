@@ -2,17 +2,18 @@
 
 use std::net::IpAddr;
 
-use axum::http::header::{ALT_SVC, EXPECT, FORWARDED, HOST};
+use axum::http::header::{ALT_SVC, EXPECT, HOST};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderName};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use forkyard_wire::hop;
 
 use super::cookies;
 
 /// Previews take these, too, to describe one connection.
-const ALSO_HOP_BY_HOP: [&str; 4] = ["proxy-authenticate", "proxy-authorization", "te", "trailer"];
+const ALSO_HOP_BY_HOP: [&str; 2] = ["proxy-authenticate", "proxy-authorization"];
 /// A reverse proxy in front of the server would take a header that begins so for a command.
 const PROXY_COMMAND_PREFIX: &str = "x-accel-";
+const CLEAR_SITE_DATA: &str = "clear-site-data";
 
 /// Who asks, and for which origin as they see it.
 pub struct Visitor<'a> {
@@ -28,10 +29,9 @@ impl Visitor<'_> {
 }
 
 pub fn towards_guest(headers: &mut HeaderMap, visitor: &Visitor<'_>, websocket: bool) {
-    for_next_hop(headers, websocket);
+    hop::end_request(headers, websocket);
     headers.remove(EXPECT);
-    headers.remove(FORWARDED);
-    headers.remove("x-real-ip");
+    remove_claims(headers);
     let (host, address) = (visitor.host.as_str(), visitor.address.to_string());
     for (name, value) in [
         (HOST, host),
@@ -43,20 +43,30 @@ pub fn towards_guest(headers: &mut HeaderMap, visitor: &Visitor<'_>, websocket: 
     }
 }
 
+/// Leaves out what a visitor says of who it is. Trailers pass through this too.
+pub fn remove_claims(headers: &mut HeaderMap) {
+    let claims = ["forwarded", "x-real-ip", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"];
+    remove_where(headers, |name| claims.contains(&name) || ALSO_HOP_BY_HOP.contains(&name));
+}
+
 /// Leaves out whatever would reach beyond the guest's own origin.
 pub fn towards_visitor(headers: &mut HeaderMap, websocket: bool) {
-    for_next_hop(headers, websocket);
-    // It clears the cookies of the whole site.
-    headers.remove("clear-site-data");
+    hop::end(headers, websocket);
+    confine_clearing(headers);
     headers.remove(ALT_SVC);
-    remove_where(headers, |name| name.starts_with(PROXY_COMMAND_PREFIX));
+    remove_where(headers, |name| name.starts_with(PROXY_COMMAND_PREFIX) || ALSO_HOP_BY_HOP.contains(&name));
     cookies::confine(headers);
 }
 
-fn for_next_hop(headers: &mut HeaderMap, websocket: bool) {
-    hop::end(headers, websocket);
-    for name in ALSO_HOP_BY_HOP {
-        headers.remove(name);
+/// Cookies would be cleared for the whole site. The rest is the origin's own.
+fn confine_clearing(headers: &mut HeaderMap) {
+    let asked: String =
+        headers.get_all(CLEAR_SITE_DATA).iter().filter_map(|value| value.to_str().ok()).collect();
+    headers.remove(CLEAR_SITE_DATA);
+    for kind in [r#""cache""#, r#""storage""#] {
+        if asked.contains(kind) || asked.contains(r#""*""#) {
+            headers.append(CLEAR_SITE_DATA, HeaderValue::from_static(kind));
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use http_body::Body as _;
 
 use self::headers::Visitor;
 pub use self::problem::Problem;
+pub use self::relay::MAX_RESPONSE_HEADERS;
 use crate::arrival::{Arrival, PreviewName};
 use crate::connection::Connection;
 use crate::drain;

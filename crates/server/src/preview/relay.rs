@@ -3,19 +3,23 @@
 //! Each request has a connection of its own to the guest, so no response can be taken for another's.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{StatusCode, Uri, Version};
 use axum::response::Response;
+use bytes::Bytes;
 use forkyard_wire::hop;
 use futures_util::future::BoxFuture;
+use http_body::Frame;
+use http_body_util::BodyExt;
 use hyper::client::conn::http1;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,11 +27,12 @@ use super::Problem;
 use super::headers::{self, Visitor};
 use crate::keeping;
 
-/// The most for a response's status line and headers together, and the most headers.
-const MAX_HEAD_BYTES: usize = 64 * 1024;
-const MAX_HEADERS: usize = 100;
-/// From the start of a request to the start of its response. A first page may have to be compiled.
-const RESPONSE_PATIENCE: Duration = Duration::from_secs(5 * 60);
+/// The most for a response's status line and headers together, which is Chromium's limit too.
+const MAX_HEAD_BYTES: usize = 256 * 1024;
+pub const MAX_RESPONSE_HEADERS: usize = 1000;
+/// How long the response may fail to begin while none of the request moves. A visitor decides how long to wait,
+/// but one that leaves in the middle of an upload that the guest does not read goes unnoticed.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 /// How long a guest may keep its side of a WebSocket open after the visitor has closed the other.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -45,7 +50,11 @@ pub async fn exchange(
 
     let (mut sender, connection) = http1::Builder::new()
         .max_header_size(MAX_HEAD_BYTES)
-        .max_headers(MAX_HEADERS)
+        .max_headers(MAX_RESPONSE_HEADERS)
+        // As browsers do. The visitor gets only well-formed headers, since they are written anew.
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .ignore_invalid_headers_in_responses(true)
         .handshake(TokioIo::new(guest))
         .await
         .map_err(|_| Problem::BadResponse)?;
@@ -65,12 +74,28 @@ pub async fn exchange(
         }
     }));
 
-    let response = timeout(RESPONSE_PATIENCE, sender.send_request(request)).await;
-    let mut response = response.map_err(|_| Problem::NoResponse)?.map_err(|_| Problem::BadResponse)?;
+    let moved = Arc::new(Notify::new());
+    let note_move = Arc::clone(&moved);
+    let request = request.map(|body| {
+        body.map_frame(move |mut frame| {
+            note_move.notify_one();
+            frame.trailers_mut().into_iter().for_each(headers::remove_claims);
+            frame
+        })
+    });
+    let silence = async { while timeout(SILENCE_TIMEOUT, moved.notified()).await.is_ok() {} };
+    let mut response = tokio::select! {
+        response = sender.send_request(request) => response.map_err(|_| Problem::BadResponse)?,
+        () = silence => return Err(Problem::NoResponse),
+    };
     *response.version_mut() = Version::HTTP_11;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         headers::towards_visitor(response.headers_mut(), false);
-        return Ok(response.map(|body| Body::new(keeping(body, carrier))));
+        let confine = |mut frame: Frame<Bytes>| {
+            frame.trailers_mut().into_iter().for_each(|trailers| headers::towards_visitor(trailers, false));
+            frame
+        };
+        return Ok(response.map(|body| Body::new(keeping(body.map_frame(confine), carrier))));
     }
     let visitor_side = visitor_side.filter(|_| hop::is_websocket(response.headers()));
     let sides = (visitor_side.ok_or(Problem::BadResponse)?, hyper::upgrade::on(&mut response));

@@ -18,7 +18,7 @@ pub fn routes() -> Routes {
     Routes::new().routes(routes!(write)).routes(routes!(read)).routes(routes!(mkdir))
 }
 
-/// Unpack a gzipped tar, as the default user.
+/// Unpack a tar, compressed or not, or a zip, as the default user.
 #[utoipa::path(
     post,
     path = "/fs/write",

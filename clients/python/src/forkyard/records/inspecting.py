@@ -53,6 +53,8 @@ class ListedEntry(Entry):
 
 
 class Listing(TypedDict):
+    path: str
+    """The directory, as an absolute path."""
     entries: list[ListedEntry]
     truncated: bool
 

@@ -7,7 +7,7 @@ use tar::EntryType;
 use tempfile::TempDir;
 
 use super::*;
-use crate::archive::testing::{MODIFIED, Tar, gzip};
+use crate::archive::testing::{MODIFIED, Tar, gzip, zip};
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -19,7 +19,15 @@ impl Target {
     }
 
     fn extract(&self, archive: &[u8]) -> Result<()> {
-        extract(&Extract { directory: self.0.path().display().to_string(), max_bytes: MAX_BYTES }, archive)
+        extract(
+            &Extract {
+                directory: self.0.path().display().to_string(),
+                max_bytes: MAX_BYTES,
+                preserve: false,
+            },
+            Batch::default(),
+            archive,
+        )
     }
 
     fn read(&self, name: &str) -> Vec<u8> {
@@ -92,6 +100,8 @@ fn several_gzip_members_and_trailing_zeros_are_one_archive() {
 #[test]
 fn bad_archives_are_refused_by_name_and_write_nothing() {
     let tar = Tar::default;
+    let sparse =
+        |size, map| tar().pax("GNU.sparse.size", size).pax("GNU.sparse.map", map).file("a", "ab").gzip();
     let mut bad_trailer = tar().gzip();
     let checksum = bad_trailer.len() - 8;
     bad_trailer[checksum] ^= 1;
@@ -99,8 +109,14 @@ fn bad_archives_are_refused_by_name_and_write_nothing() {
         (tar().file("a/../../b", "").gzip(), RefusalKind::Invalid, "a/../../b in the archive contains `..`"),
         (tar().hard_link("a", "../b").gzip(), RefusalKind::Invalid, "contains `..`"),
         (tar().entry(EntryType::Char, "null", 0o666, "").gzip(), RefusalKind::Invalid, "null is a device"),
-        (tar().entry(EntryType::Fifo, "pipe", 0o666, "").gzip(), RefusalKind::Invalid, "pipe is a FIFO"),
-        (tar().pax("GNU.sparse.major", "1").file("a", "").gzip(), RefusalKind::Invalid, "a is a sparse"),
+        (sparse("9", "5,1,0,1"), RefusalKind::Invalid, "sparse file is malformed"),
+        (sparse("1", "0,2"), RefusalKind::Invalid, "sparse file is malformed"),
+        (sparse("9", "0,3"), RefusalKind::Invalid, "does not match its data"),
+        (
+            tar().pax("GNU.sparse.major", "1").file("a", "").gzip(),
+            RefusalKind::Invalid,
+            "sparse file is malformed",
+        ),
         (tar().pax("path", "a".repeat(5000)).file("a", "").gzip(), RefusalKind::Invalid, "too long"),
         (tar().pax("comment", vec![0; 2 << 20]).gzip(), RefusalKind::Invalid, "PAX header exceeds"),
         (tar().file(".", "").gzip(), RefusalKind::Invalid, "has no name"),
@@ -108,7 +124,11 @@ fn bad_archives_are_refused_by_name_and_write_nothing() {
         (tar().pax("size", u64::MAX.to_string()).file("a", "").gzip(), RefusalKind::TooLarge, "more than"),
         (gzip(&vec![0; 5 << 20]), RefusalKind::TooLarge, "more than"),
         (gzip(&[b'x'; 512]), RefusalKind::Invalid, "not a tar file"),
-        (tar().file("a", "").bytes(), RefusalKind::Invalid, "gzip"),
+        (b"<html>Sign in".into(), RefusalKind::Invalid, "a web page"),
+        (b"7z\xbc\xaf\x27\x1c".into(), RefusalKind::Invalid, "7z format"),
+        (zip("../a", 1), RefusalKind::Invalid, "contains `..`"),
+        (zip("a", 5 << 20), RefusalKind::TooLarge, "more than 4194304 bytes"),
+        (zip("a", 1)[..60].into(), RefusalKind::Invalid, "cut short"),
         (bad_trailer, RefusalKind::Invalid, "checksum"),
         (Vec::new(), RefusalKind::Invalid, "cut short"),
     ] {

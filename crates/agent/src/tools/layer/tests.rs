@@ -90,12 +90,11 @@ fn only_capabilities_and_plain_user_attributes_are_kept() {
 }
 
 #[test]
-fn escapes_and_owners_beyond_the_sandboxs_ids_are_refused() {
+fn escapes_are_refused() {
     for (layer, words) in [
         (files(&["../a"]), "contains `..`"),
         (files(&["a/.wh..."]), "names no file"),
         (files(&[".wh."]), "names no file"),
-        (Tar::default().pax("uid", "65536").file("a", ""), "/a belongs to 65536:"),
     ] {
         let refusal = flatten([layer]).unwrap_err();
         assert!(refusal.message.contains(words), "{refusal:?}");

@@ -17,6 +17,7 @@ use forkyard_protocol::Name;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
+use super::home;
 use super::machine::Machine;
 use crate::client::Client;
 use crate::inspect::Subject;
@@ -53,10 +54,12 @@ impl Cp {
             let copied = match (remote(source)?, remote(&self.destination)?) {
                 (None, Some((Subject::Sandbox(name), path))) => {
                     let mut machine = Machine::find(client, &name).await?;
-                    upload::copy(&mut machine, source, path, into_folder, tally).await
+                    let path = home::expand(client, &Subject::Sandbox(name), path).await?;
+                    upload::copy(&mut machine, source, &path, into_folder, tally).await
                 }
                 (Some((subject, path)), None) => {
-                    download::copy(client, &subject, path, &self.destination, into_folder, tally).await
+                    let path = home::expand(client, &subject, path).await?;
+                    download::copy(client, &subject, &path, &self.destination, into_folder, tally).await
                 }
                 (None, Some((Subject::Snapshot(_), _))) => {
                     bail!("a snapshot cannot be changed; `forkyard create --snapshot` makes a sandbox of it")

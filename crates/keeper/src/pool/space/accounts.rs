@@ -6,6 +6,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use forkyard_linux::btrfs;
+use forkyard_protocol::sensors::QUOTA_CHARGES;
 use forkyard_protocol::sharing::Tenant;
 
 use crate::error::{Result, Step, Unless};
@@ -14,8 +15,6 @@ use crate::pool::Pool;
 
 /// A quota group's level is in the bits of its id above these.
 const NUMBER_BITS: u32 = 48;
-/// What btrfs holds against a limit. Reservations come first, since they turn into the last.
-const CHARGES: [&str; 4] = ["rsv_data", "rsv_meta_prealloc", "rsv_meta_pertrans", "referenced"];
 
 impl Pool {
     /// Can be repeated. A subvolume whose quota group is gone has nothing to count.
@@ -33,7 +32,7 @@ impl Pool {
         if !fs::exists(&group).step("find an account")? {
             return Ok(0);
         }
-        CHARGES
+        QUOTA_CHARGES
             .iter()
             .try_fold(0, |sum: u64, name| Ok(sum.saturating_add(host::read_number(group.join(name))?)))
     }

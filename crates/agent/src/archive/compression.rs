@@ -1,25 +1,66 @@
-//! Decompresses a layer by its first bytes, since Docker's archives do not say how theirs are compressed.
+//! Decompresses a stream by its first bytes, since neither a URL nor Docker's archives say how theirs are compressed.
 
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
+use lzma_rust2::{LzipReader, XzReader};
+use oxiarc_bzip2::BzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-use crate::archive::gunzip;
+use super::gunzip;
 
 const BUFFER_BYTES: usize = 256 * 1024;
+const MAGIC_BYTES: u64 = 10;
 
-pub fn decompress<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+/// Gives the first bytes, and the whole input again.
+pub fn peek<R: BufRead>(mut input: R) -> io::Result<(Vec<u8>, impl BufRead + use<R>)> {
     let mut magic = Vec::new();
-    input.by_ref().take(4).read_to_end(&mut magic)?;
-    let input = Cursor::new(magic.clone()).chain(input);
-    Ok(match magic[..] {
-        [0x1f, 0x8b, ..] => Box::new(gunzip(input)),
-        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            Box::new(BufReader::with_capacity(BUFFER_BYTES, Zstd { input, frame: FrameDecoder::new() }))
+    input.by_ref().take(MAGIC_BYTES).read_to_end(&mut magic)?;
+    Ok((magic.clone(), Cursor::new(magic).chain(input)))
+}
+
+pub fn decompress<'a>(input: impl BufRead + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+    // Boxed, so that each decoder is compiled once.
+    let (magic, input) = peek(input)?;
+    decoder(&magic, Box::new(input))
+}
+
+fn decoder<'a>(magic: &[u8], input: Box<dyn BufRead + 'a>) -> io::Result<Box<dyn BufRead + 'a>> {
+    let unsupported =
+        |format| io::Error::other(format!("it is in the {format} format, which is not supported"));
+    let decoder: Box<dyn Read + 'a> = match magic {
+        [0x1f, 0x8b, ..] => return Ok(Box::new(gunzip(input))),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(Zstd { input, frame: FrameDecoder::new() })
         }
-        _ => Box::new(input),
-    })
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(XzReader::new(input, true)),
+        [b'L', b'Z', b'I', b'P', 1, ..] => Box::new(LzipReader::new(input)),
+        [b'B', b'Z', b'h', b'1'..=b'9', block @ ..] if block == b"1AY&SY" => Box::new(Bzip2 {
+            blocks: BzDecoder::new(input).map_err(io::Error::other)?,
+            block: Cursor::default(),
+        }),
+        [0x04, 0x22, 0x4d, 0x18, ..] => return Err(unsupported("lz4")),
+        [0x1f, 0x9d, ..] => return Err(unsupported("compress (.Z)")),
+        [b'7', b'z', 0xbc, 0xaf, ..] => return Err(unsupported("7z")),
+        [b'R', b'a', b'r', b'!', 0x1a, ..] => return Err(unsupported("RAR")),
+        _ => return Ok(input),
+    };
+    Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, decoder)))
+}
+
+struct Bzip2<R: Read> {
+    blocks: BzDecoder<R>,
+    block: Cursor<Vec<u8>>,
+}
+
+impl<R: Read> Read for Bzip2<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.block.fill_buf()?.is_empty() {
+            let Some(block) = self.blocks.read_block().map_err(io::Error::other)? else { return Ok(0) };
+            self.block = Cursor::new(block);
+        }
+        self.block.read(buffer)
+    }
 }
 
 /// Reads any number of frames, and passes over the skippable ones in which `zstd:chunked` has its index.

@@ -1,0 +1,132 @@
+//! Where an uploaded file is written before it is put in place.
+//!
+//! Watchers of a directory hear of every file that is made in it, even one without a name. So a draft is made in
+//! a temporary directory of the same filesystem. It has no name where the filesystem allows that, so that nothing
+//! is left of it if the worker is killed.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
+
+const TEMPORARY_DIRECTORIES: [&str; 2] = ["/var/tmp", "/tmp"];
+const SETGID: u32 = 0o2000;
+
+#[derive(Default)]
+pub struct Staging {
+    drives: Vec<PathBuf>,
+    /// The directory of the last target, and where its drafts go.
+    last: Option<(PathBuf, PathBuf)>,
+}
+
+pub struct Draft {
+    pub file: File,
+    directory: PathBuf,
+    name: Option<TemporaryName>,
+}
+
+/// A name that we made, and remove again.
+pub struct TemporaryName(PathBuf);
+
+impl Staging {
+    pub fn new(drives: Vec<PathBuf>) -> Self {
+        Self { drives, last: None }
+    }
+
+    /// gVisor, and an overlay before Linux 6.10, have only named files.
+    pub fn draft_for(&mut self, target: &Path) -> io::Result<Draft> {
+        let directory = self.directory_for(target);
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let (name, file) = match rustix::fs::open(&directory, flags, Mode::RUSR | Mode::WUSR) {
+            Err(Errno::OPNOTSUPP) => {
+                let create = |path: &Path| {
+                    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
+                };
+                TemporaryName::create(&directory, create).map(|(name, file)| (Some(name), file))?
+            }
+            nameless => (None, nameless?.into()),
+        };
+        Ok(Draft { file, directory, name })
+    }
+
+    pub fn directory_for(&mut self, target: &Path) -> PathBuf {
+        let parent = target.with_file_name(".");
+        let known = self.last.take().filter(|(last, _)| *last == parent);
+        let directory = known.map(|(_, directory)| directory).or_else(|| self.elsewhere(&parent));
+        let directory = directory.unwrap_or_else(|| parent.clone());
+        self.last = Some((parent, directory.clone()));
+        directory
+    }
+
+    /// Another directory in which a new file gets the same group and rights, and from which it can be linked.
+    fn elsewhere(&self, parent: &Path) -> Option<PathBuf> {
+        let status = fs::metadata(parent).ok()?;
+        let is_fit = |directory: &&Path| {
+            fs::metadata(directory)
+                .is_ok_and(|other| other.dev() == status.dev() && !hands_down(directory, &other))
+                && rustix::fs::access(*directory, Access::WRITE_OK).is_ok()
+        };
+        if hands_down(parent, &status) {
+            return None;
+        }
+        // Under gVisor a drive has the root's device number.
+        let real = if self.drives.is_empty() { PathBuf::new() } else { fs::canonicalize(parent).ok()? };
+        match self.drives.iter().find(|drive| real.starts_with(drive)) {
+            Some(drive) => Some(drive.as_path()).filter(is_fit),
+            None => TEMPORARY_DIRECTORIES.iter().map(Path::new).find(is_fit),
+        }
+        .map(Path::to_owned)
+    }
+}
+
+/// Whether a directory gives new files its group, or an access control list.
+fn hands_down(directory: &Path, status: &fs::Metadata) -> bool {
+    status.mode() & SETGID != 0
+        || rustix::fs::getxattr(directory, "system.posix_acl_default", &mut [0_u8; 0])
+            .is_ok_and(|size| size > 0)
+}
+
+impl Draft {
+    /// Fails if `path` exists.
+    pub fn link_to(&self, path: &Path) -> io::Result<()> {
+        match &self.name {
+            Some(name) => fs::hard_link(name.path(), path),
+            None => {
+                let open_file = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+                Ok(rustix::fs::linkat(CWD, open_file, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+            }
+        }
+    }
+
+    /// Replaces whatever is at `path`, but a directory.
+    pub fn rename_to(&mut self, path: &Path) -> io::Result<()> {
+        let name = match self.name.take() {
+            Some(name) => name,
+            None => TemporaryName::create(&self.directory, |name| self.link_to(name))?.0,
+        };
+        fs::rename(name.path(), path)
+    }
+}
+
+impl TemporaryName {
+    pub fn create<T>(directory: &Path, create: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<(Self, T)> {
+        let path = directory.join(format!(".forkyard-{:016x}", RandomState::new().hash_one(())));
+        create(&path).map(|created| (Self(path), created))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for TemporaryName {
+    fn drop(&mut self) {
+        // After a rename it is usually gone already.
+        let _ = fs::remove_file(&self.0);
+    }
+}

@@ -1,0 +1,96 @@
+//! Answers the few system calls for which the host's kernel would describe the host, and not the sandbox.
+//!
+//! This runs in the PID 1 of a container, and in that of a jail, whose engine makes the same calls for its guest.
+//! It has a thread of its own, so no caller waits for a busy agent. It confines nothing: whenever it cannot
+//! answer, the kernel does.
+
+mod allocation;
+mod volumes;
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::{io, thread};
+
+use forkyard_linux::seccomp::notify::{self, Call, Listener, Notification};
+use forkyard_linux::spawn::inherit;
+use forkyard_protocol::MAX_PATH_BYTES;
+use forkyard_protocol::sensors::Sensors;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use self::allocation::Allocator;
+use self::volumes::Volumes;
+use crate::figures::MemorySensor;
+
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+struct Supervisor {
+    listener: Arc<Listener>,
+    volumes: Arc<Volumes>,
+    memory: Option<Arc<MemorySensor>>,
+    allocator: Allocator,
+}
+
+pub fn start(sensors: &Sensors, memory: Option<Arc<MemorySensor>>) -> io::Result<()> {
+    let (listener, volumes) =
+        (Arc::new(Listener(inherit(sensors.listener)?)), Arc::new(Volumes::inherit(sensors)?));
+    let allocator = Allocator::new(&listener, &volumes);
+    let supervisor = Supervisor { listener, volumes, memory, allocator };
+    thread::Builder::new().spawn(move || supervisor.run()).map(drop)
+}
+
+impl Supervisor {
+    fn run(mut self) {
+        loop {
+            let Ok(notification) = self.listener.receive() else { continue };
+            let answered = match notification.call {
+                Call::Fallocate { .. } if self.allocator.take(notification).is_ok() => continue,
+                _ => self.answer(&notification),
+            };
+            match answered {
+                Ok(()) => self.listener.succeed(&notification),
+                Err(_) => self.listener.proceed(&notification),
+            }
+        }
+    }
+
+    fn answer(&self, notification: &Notification) -> io::Result<()> {
+        let thread = notification.thread;
+        let memory = File::options().read(true).write(true).open(format!("/proc/{thread}/mem"))?;
+        let describe = |file: OwnedFd| notify::statfs_answer(&file, self.volumes.space_of(&file)?);
+        let (answer, output) = match notification.call {
+            Call::StatFs { path, output } => (describe(resolve(thread, &memory, path)?)?, output),
+            Call::FStatFs { file, output } => (
+                describe(rustix::fs::open(format!("/proc/{thread}/fd/{file}"), PATH_ONLY, Mode::empty())?)?,
+                output,
+            ),
+            Call::SysInfo { output } => {
+                (notify::sysinfo_answer(self.memory.as_ref().ok_or(Errno::NOSYS)?.read()?.summary())?, output)
+            }
+            Call::Fallocate { .. } | Call::Other => return Err(Errno::NOSYS.into()),
+        };
+        // A caller that still waits had not passed its number to another when its memory was opened.
+        if !self.listener.is_waiting(notification) {
+            return Err(Errno::SRCH.into());
+        }
+        memory.write_all_at(&answer, output)
+    }
+}
+
+/// Opens what the path at `address` means to the caller.
+fn resolve(thread: u32, memory: &File, address: u64) -> io::Result<OwnedFd> {
+    let mut bytes = [0; MAX_PATH_BYTES + 1];
+    let length = memory.read_at(&mut bytes, address)?;
+    let path = CStr::from_bytes_until_nul(&bytes[..length]).map_err(io::Error::other)?;
+    let (start, within) = if path.to_bytes().starts_with(b"/") {
+        ("root", ResolveFlags::IN_ROOT)
+    } else {
+        ("cwd", ResolveFlags::empty())
+    };
+    let start = rustix::fs::open(format!("/proc/{thread}/{start}"), PATH_ONLY, Mode::empty())?;
+    // A link in `/proc/self` would lead to this process's files.
+    Ok(rustix::fs::openat2(start, path, PATH_ONLY, Mode::empty(), within | ResolveFlags::NO_MAGICLINKS)?)
+}

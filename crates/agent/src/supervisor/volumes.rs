@@ -1,0 +1,62 @@
+//! How much room the sandbox's disk and drives have.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+
+use forkyard_linux::seccomp::notify::Space;
+use forkyard_linux::spawn::inherit;
+use forkyard_protocol::sensors::{QUOTA_CHARGES, Sensors, VolumeSensor};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+pub struct Volumes {
+    forecast: File,
+    /// Each with its quota group.
+    known: Vec<(VolumeSensor, OwnedFd)>,
+}
+
+impl Volumes {
+    pub fn inherit(sensors: &Sensors) -> io::Result<Self> {
+        let known = sensors.volumes.iter().map(|volume| Ok((*volume, inherit(volume.quota_group)?)));
+        Ok(Self { forecast: inherit(sensors.forecast)?.into(), known: known.collect::<io::Result<_>>()? })
+    }
+
+    /// Fails for a file on any other filesystem.
+    pub fn space_of(&self, file: impl AsFd) -> io::Result<Space> {
+        let device = rustix::fs::fstat(file)?.st_dev;
+        let (volume, group) =
+            self.known.iter().find(|(volume, _)| volume.device == device).ok_or(Errno::XDEV)?;
+        let read = |name| {
+            let file = File::from(rustix::fs::openat(group, name, OFlags::CLOEXEC, Mode::empty())?);
+            io::read_to_string(file)?.trim().parse::<u64>().map_err(io::Error::other)
+        };
+        let charged = QUOTA_CHARGES.into_iter().map(read).sum::<io::Result<u64>>()?;
+        let mut forecast = u64::MAX.to_le_bytes();
+        self.forecast.read_at(&mut forecast, 0)?;
+        Ok(space(volume, charged, read("max_referenced")?, u64::from_le_bytes(forecast)))
+    }
+}
+
+/// The size is the volume's limit, or less if the project or the host would run out first.
+fn space(volume: &VolumeSensor, charged: u64, quota: u64, forecast: u64) -> Space {
+    let available = quota.saturating_sub(charged).min(forecast).min(volume.size);
+    let used = volume.inherited.saturating_add(charged).min(volume.size - available);
+    Space { size: used + available, used, available }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_of_the_limits_counts() {
+        let volume = VolumeSensor { device: 0, quota_group: -1, size: 100, inherited: 10 };
+        assert_eq!(space(&volume, 20, 90, u64::MAX), Space { size: 100, used: 30, available: 70 });
+        assert_eq!(space(&volume, 20, 90, 5), Space { size: 35, used: 30, available: 5 });
+        assert_eq!(space(&volume, 95, 90, 5), Space { size: 100, used: 100, available: 0 });
+        // The quota has been raised for files that were deleted, and that a snapshot still holds.
+        assert_eq!(space(&volume, 80, 160, u64::MAX), Space { size: 100, used: 20, available: 80 });
+    }
+}
