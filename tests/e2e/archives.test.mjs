@@ -54,7 +54,7 @@ for (const [name, make] of [
   ["pieces.tar.bz2", inPieces("bzip2")],
   ["pieces.tar.xz", inPieces("xz")],
   ["pieces.tar.zst", inPieces("zstd")],
-  ["labelled.tar", `${TAR} --label backup --listed-incremental /dev/null`],
+  ["labelled.tar", `${TAR} --label backup --listed-incremental increments`],
   ["depth-first.tar", "cd tree; find top -depth | tar -c --no-recursion --files-from -"],
 ]) {
   test(`a source that is ${name} gives what tar gives`, async (context) => {

@@ -47,7 +47,7 @@ test("a stopped sandbox is listed and read without being resumed or altered", as
     return { name, type, mode, size, uid: 0, gid: 0, modifiedAt: 1_700_000_000_250, ...more };
   };
   assert.deepEqual((await get(sandbox, "files", "w/")).json, {
-    path: `${sandbox.cwd}/w/`,
+    path: `${sandbox.cwd}/w`,
     truncated: false,
     entries: [
       entry("\\xff\\x0a", "file", 0o644, 4),

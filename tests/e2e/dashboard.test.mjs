@@ -9,7 +9,7 @@ import test from "node:test";
 import { API, WWW, startEgress } from "./network/egress.mjs";
 import { apiOf } from "./support/api.mjs";
 import { follow, openShell, press, rowsOf, see, signIn, startBrowser } from "./support/dashboard.mjs";
-import { untilEqual } from "./support/poll.mjs";
+import { until, untilEqual } from "./support/poll.mjs";
 import { attempt, createSandbox, detach, gate, openGate, shell } from "./support/sandboxes.mjs";
 
 const { server } = await startEgress();
@@ -194,7 +194,10 @@ test("what is typed in the terminal is left in no file, by its shell or by those
     await page.keyboard.type(`${start}\nKEY=hunter2; echo typed$((${round} + 40))\n`);
     await see(screen, `typed4${round}`);
   }
-  await page.keyboard.type("exit\nexit\nexit 7\n");
+  // What is typed ahead, sudo takes for its own command.
+  await page.keyboard.type("exit\n");
+  await until("sudo to end", async () => (await attempt(sandbox, "pgrep -x sudo")).exitCode === 1);
+  await page.keyboard.type("exit\nexit 7\n");
   await see(page, "The shell ended with code 7");
   const { changes } = await server.call("GET", "/forkyard/v1/diff", {
     query: { to: `sandbox:${sandbox.name}` },

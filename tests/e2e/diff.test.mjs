@@ -152,7 +152,7 @@ test("a path narrows the diff to itself and what is beneath it", async (context)
     const expected = ["src", "src/lib", "src/lib/a"].map((name) => `added /vercel/sandbox/${name}`);
     assert.deepEqual(await summary(undefined, id, { path }), expected, path);
   }
-  for (const path of ["absent/too", "/usr/bin", "src/lib/a/b"]) {
+  for (const path of ["absent/too", "/usr/lib", "src/lib/a/b"]) {
     assert.deepEqual(await summary(undefined, id, { path }), [], path);
   }
 });

@@ -310,8 +310,8 @@ test("a file that is copied between two drives counts at once against the one th
     both,
     "head -c 40M /dev/urandom >/from/file && cp /from/file /data && cmp /from/file /data/file",
   );
-  assert.match((await attempt(both, "cp /from/file /data/second")).stderr, /quota exceeded/);
   assert.match((await attempt(both, "cp --reflink /from/file /data/second")).stderr, /cross-device/);
+  assert.match((await attempt(both, "cp /from/file /data/second")).stderr, /quota exceeded/);
   await shell(
     both,
     `node -e 'fs.copyFileSync("/etc/passwd", "/from/a"); fs.copyFileSync("/from/a", "/data/second")'`,

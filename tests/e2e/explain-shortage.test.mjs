@@ -49,7 +49,7 @@ test("on a small host", async (context) => {
 
   await context.test("a full pool is named for a refused write, and for output that was cut", async () => {
     const sandbox = await start(holder);
-    const write = await explainScript(holder, sandbox, "head -c 8G /dev/zero >/tmp/large");
+    const write = await explainScript(holder, sandbox, "head -c 8G /dev/zero >large");
     assert.equal(write.cause, "storage_shortage", JSON.stringify(write));
     const output = await explainScript(holder, sandbox, "head -c 4G /dev/zero");
     assert.deepEqual(

@@ -122,7 +122,7 @@ test("a full disk is blamed for a refused write, and only mentioned for another 
 });
 
 test("a timeout is put down to the CPU limit only if threads were competing", async (context) => {
-  const sandbox = await createLimited(context, server);
+  const sandbox = await createSandbox(context, server, { resources: { vcpus: 1 } });
   const crowd = `for _ in 1 2 3; do ${BURN} & done; wait`;
   const starved = await explainScript(sandbox, crowd, { timeoutMs: 3000 });
   assertExplained(

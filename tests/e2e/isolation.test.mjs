@@ -131,10 +131,23 @@ test("each sandbox has its own namespaces, and its own ids, none of them the hos
   );
 });
 
-test("root has Docker's default capabilities less NET_RAW and MKNOD, and the user has none", async () => {
+test("root has Docker's default capabilities less NET_RAW and MKNOD and with SYS_PTRACE, and the user has none", async () => {
   const held = (params) => shell(sandbox, "grep -E '^Cap(Eff|Bnd)' /proc/self/status | cut -f2", params);
-  assert.equal(await held(asRoot), "00000000a00405fb\n00000000a00405fb");
-  assert.equal(await held(), "0000000000000000\n00000000a00405fb");
+  assert.equal(await held(asRoot), "00000000a00c05fb\n00000000a00c05fb");
+  assert.equal(await held(), "0000000000000000\n00000000a00c05fb");
+});
+
+test("root can neither trace the agent nor reach its memory or descriptors", async () => {
+  const program = `
+import ctypes, os
+libc = ctypes.CDLL(None, use_errno=True)
+def tried(result): return os.strerror(ctypes.get_errno()) if result < 0 else "allowed"
+SEIZE, PIDFD_GETFD = 0x4206, 438
+for thread in os.listdir("/proc/1/task"): print(tried(libc.ptrace(SEIZE, int(thread), 0, 0)))
+print(tried(libc.syscall(PIDFD_GETFD, os.pidfd_open(1), 3, 0)))
+for name in b"mem", b"environ", b"exe", b"fd/3": print(tried(libc.open(b"/proc/1/" + name, os.O_RDONLY)))`;
+  const answers = await shell(sandbox, `python3 -c '${program}' | uniq`, asRoot);
+  assert.equal(answers, "Operation not permitted\nPermission denied");
 });
 
 test("root has no device of the host's, and no way to write to the kernel's settings", async () => {

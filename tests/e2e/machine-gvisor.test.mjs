@@ -21,10 +21,10 @@ test("a program can close all its descriptors in one call, as su does", async ()
 });
 
 test("a user cannot get another's ids from a file that does not grant them", async () => {
-  const standIn = (path) => `(exec -a --setuid=${path} /dev/.forkyard-agent id -un)`;
+  const standIn = (path) => `(exec -a --setuid=${path} /dev/.forkyard-agent id -u)`;
   await shell(session, "sudo install -m 4750 /usr/bin/id /tmp/closed; install -m 4755 /usr/bin/id /tmp/own");
   await shell(session, "printf '#!/bin/sh\\nid -un' | sudo install -m 4755 /dev/stdin /tmp/script");
-  assert.equal(await shell(session, `${standIn("/usr/bin/id")}; ${standIn("/tmp/own")}`), "ubuntu\nubuntu");
+  assert.equal(await shell(session, `${standIn("/usr/bin/id")}; ${standIn("/tmp/own")}`), "1000\n1000");
   for (const [path, reason] of [
     ["/tmp/closed", /Permission denied/],
     ["/tmp/script", /it is a script/],
@@ -32,6 +32,14 @@ test("a user cannot get another's ids from a file that does not grant them", asy
     const { stdout, stderr } = await attempt(session, standIn(path));
     assert.equal(stdout, "");
     assert.match(stderr, reason);
+  }
+});
+
+test("the API writes into a directory that the guest has mounted elsewhere", async () => {
+  await shell(session, "mkdir real bound; sudo mount --bind real bound");
+  for (const content of ["new", "changed"]) {
+    await session.writeFiles([{ path: "bound/file", content, mode: 0o444 }]);
+    assert.equal(await shell(session, "ls -A real; cat real/file"), `file\n${content}`);
   }
 });
 

@@ -10,7 +10,7 @@ import test from "node:test";
 import { installApp, startApp } from "./ingress/guest.mjs";
 import { assertProblem, begin, connect, visit } from "./ingress/visitor.mjs";
 import { DAY } from "./support/api.mjs";
-import { untilEqual } from "./support/poll.mjs";
+import { until, untilEqual } from "./support/poll.mjs";
 import { createSandbox } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 import "./support/unprepared.mjs";
@@ -19,14 +19,15 @@ const [LIBFAKETIME] = fs.globSync("/usr/lib/*/faketime/libfaketimeMT.so.1");
 assert.ok(LIBFAKETIME, "install libfaketime, as `make setup` does");
 
 const server = await startServer();
-// The server sees no file outside its own directory.
-const offsetFile = join(server.dataDir, "server", "clock-offset");
+// The server sees no file outside its own directory, which is where it works.
+const OFFSET_FILE = "clock-offset";
+const offsetFile = join(server.dataDir, "server", OFFSET_FILE);
 test.after(() => fs.rmSync(offsetFile));
 let offset = 0;
 moveClock(0);
 server.env = {
   LD_PRELOAD: LIBFAKETIME,
-  FAKETIME_TIMESTAMP_FILE: offsetFile,
+  FAKETIME_TIMESTAMP_FILE: OFFSET_FILE,
   FAKETIME_NO_CACHE: "1",
   FAKETIME_DISABLE_SHM: "1",
   NO_FAKE_STAT: "1",
@@ -48,8 +49,8 @@ function moveClock(seconds) {
 async function pass(seconds) {
   const expected = Date.now() + (offset + seconds - 2) * 1000;
   moveClock(seconds);
-  const { headers } = await visit(`${server.url}/healthz`);
-  assert.ok(Date.parse(headers.date) > expected, `the server's clock is at ${headers.date}`);
+  const date = async () => Date.parse((await visit(`${server.url}/healthz`)).headers.date);
+  await until("the server's clock to move", async () => (await date()) > expected);
 }
 
 const untilPolling = (count) => untilEqual(async () => (await visit(`${web}/polls`)).text, String(count));

@@ -72,7 +72,8 @@ test("on a small host", { skip: NEEDS_CGROUP_V1 }, async (context) => {
       // Sandboxes may have three quarters of this, which is less than they hold.
       host.limitProcesses(Math.round(1.2 * host.processes()));
       await untilEvicted(hog, hogs, "process ids");
-      await untilEqual(() => outputOf(victim, neighbour, "echo forked | cat"), "forked");
+      // Until the evicted sandbox's processes have gone, even the start of a command can be refused.
+      await untilEqual(() => outputOf(victim, neighbour, "echo forked | cat").catch(String), "forked");
     },
   );
 

@@ -90,12 +90,24 @@ class Issuer {
   }
 }`;
 
-test("Java trusts the gateway on a host that has a rule", async (context) => {
-  const name = await create(context);
+const CHURN = `
+class Churn {
+  public static void main(String[] mebibytes) {
+    var kept = new byte[Integer.parseInt(mebibytes[0]) * 16][];
+    for (int turn = 0; turn < 50_000; turn++) kept[turn % kept.length] = new byte[1 << 16];
+    System.out.println(Runtime.getRuntime().availableProcessors());
+  }
+}`;
+
+test("Java sizes its heap by the sandbox, and trusts the gateway on a host that has a rule", async (context) => {
+  const name = await create(context, "--vcpus", "1");
   await shell(
     name,
     `sudo apt-get update; sudo apt-get install -y --no-install-recommends default-jre-headless`,
   );
+  const churn = "java Churn.java 300; java -XX:MaxRAMPercentage=75 Churn.java 900";
+  assert.equal(await shell(name, `echo '${CHURN}' >Churn.java; ${churn}`), "1\n1");
+
   await shell(name, `echo '${JAVA}' >Issuer.java`);
   const issuer = (name, flags = "") => shell(name, `java ${flags} Issuer.java https://${mirror}`);
   const gateways = /Forkyard/;

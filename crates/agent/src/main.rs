@@ -81,9 +81,9 @@ fn run() -> io::Result<()> {
             gvisor::complete(&processes, memory_bytes, setuid)?;
             serve_line(processes, rustix::fs::sync).await
         }),
-        Invocation::Monitor { machine, sensors } => on_one_thread(async {
+        Invocation::Monitor { machine, sensors, drives } => on_one_thread(async {
             supervisor::start(&sensors, None)?;
-            monitor::run(machine, listener()?).await
+            monitor::run(machine, &drives, listener()?).await
         }),
         Invocation::Init(init) => match vm::init(init)? {},
         Invocation::ServeVm { open_files } => {

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::Name;
 use crate::engine::{Machine, Setuid};
 use crate::sensors::Sensors;
+use crate::storage::Mount;
 use crate::vm::Init;
 
 /// The version of this protocol. An agent outlives the server that started it, so a server must
@@ -50,7 +51,7 @@ pub enum Invocation {
     /// Be a sandbox's PID 1 under gVisor, reached over a line to its monitor.
     ServeGvisor { memory_bytes: u64, setuid: Setuid },
     /// Be the [monitor](crate::engine) of a sandbox with a kernel of its own, and listen in its agent's stead.
-    Monitor { machine: Machine, sensors: Sensors },
+    Monitor { machine: Machine, sensors: Sensors, drives: Vec<Mount> },
     /// Be a virtual machine's init, which goes on as the next.
     Init(Init),
     /// Be a virtual machine's PID 1, with one cgroup of version 2, on a root that can hold only so many files open.

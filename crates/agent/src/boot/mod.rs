@@ -30,7 +30,6 @@ pub struct Guest {
     user_at_boot: User,
     directory: PathBuf,
     env: BTreeMap<String, String>,
-    drives: Vec<String>,
 }
 
 pub fn boot(boot: Boot) -> Result<Guest> {
@@ -61,17 +60,12 @@ impl Guest {
             // A full drive can refuse even this, and must still be mounted so that it can be emptied.
             let _ = drives::hand_over(Path::new(drive), &user, &directory);
         }
-        Ok(Self { root, user: boot.user, user_at_boot: user, directory, env: boot.env, drives: boot.drives })
+        Ok(Self { root, user: boot.user, user_at_boot: user, directory, env: boot.env })
     }
 
     /// The default user as the database has them now, so that a change of groups shows in the next command.
     pub fn user(&self) -> User {
         User::find(&self.root, &self.user).unwrap_or_else(|| self.user_at_boot.clone())
-    }
-
-    /// Where the writable drives are mounted.
-    pub fn drives(&self) -> &[String] {
-        &self.drives
     }
 
     pub fn name_of(&self, uid: u32) -> String {

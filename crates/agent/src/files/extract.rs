@@ -21,9 +21,9 @@ const MAX_UNFINISHED_PATH_BYTES: usize = 32 * 1024 * 1024;
 const OWNER_RIGHTS: u32 = 0o700;
 const SETGID: u32 = 0o2000;
 
-pub fn extract(request: &Extract, batch: Batch, input: impl BufRead) -> Result<()> {
+pub fn extract(request: &Extract, input: impl BufRead) -> Result<()> {
     let (directory, preserve) = (PathBuf::from(&request.directory), request.preserve);
-    let mut extraction = Extraction { directory, preserve, batch, ..Extraction::default() };
+    let mut extraction = Extraction { directory, preserve, ..Extraction::default() };
     let (magic, input) = peek(input).map_err(unreadable)?;
     let added = match magic.as_slice() {
         [] => Err(cut_short()),

@@ -54,7 +54,7 @@ pub async fn call(
 ) -> Result<Worker> {
     let program = Program {
         name: "/proc/self/exe".to_owned(),
-        args: [&[worker::ARGUMENT.to_owned()], guest.drives()].concat(),
+        args: vec![worker::ARGUMENT.to_owned()],
         env: BTreeMap::new(),
         directory: "/".into(),
         user: guest.user(),

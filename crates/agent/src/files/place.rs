@@ -53,11 +53,6 @@ struct Staged {
 }
 
 impl Batch {
-    /// `drives` are where the sandbox's writable drives are mounted.
-    pub fn new(drives: Vec<PathBuf>) -> Self {
-        Self { staging: Staging::new(drives), ..Self::default() }
-    }
-
     /// Makes `path`, or the target of a link there, a file of `size` bytes that `fill` writes.
     pub fn file(
         &mut self,
@@ -97,10 +92,12 @@ impl Batch {
         {
             self.publish()?;
         }
+        let replace = |directory: &Path| {
+            TemporaryName::create(directory, &create).and_then(|(name, ())| fs::rename(name.path(), path))
+        };
         match create(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                TemporaryName::create(&self.staging.directory_for(path), create)
-                    .and_then(|(name, ())| fs::rename(name.path(), path))
+                replace(&self.staging.directory_for(path)).or_else(|_| replace(&path.with_file_name(".")))
             }
             result => result,
         }
@@ -122,6 +119,16 @@ impl Batch {
 impl Staged {
     /// Afterwards the draft's file is the one that is in place.
     fn install(&mut self) -> io::Result<()> {
+        match self.install_draft() {
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+                self.draft = self.draft.copy_beside(&self.target)?;
+                self.install_draft()
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn install_draft(&mut self) -> io::Result<()> {
         match self.draft.link_to(&self.target) {
             Ok(()) => {
                 announce(&self.target);

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::io::{self, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -19,7 +19,6 @@ const SETGID: u32 = 0o2000;
 
 #[derive(Default)]
 pub struct Staging {
-    drives: Vec<PathBuf>,
     /// The directory of the last target, and where its drafts go.
     last: Option<(PathBuf, PathBuf)>,
 }
@@ -34,54 +33,31 @@ pub struct Draft {
 pub struct TemporaryName(PathBuf);
 
 impl Staging {
-    pub fn new(drives: Vec<PathBuf>) -> Self {
-        Self { drives, last: None }
-    }
-
-    /// gVisor, and an overlay before Linux 6.10, have only named files.
     pub fn draft_for(&mut self, target: &Path) -> io::Result<Draft> {
-        let directory = self.directory_for(target);
-        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        let (name, file) = match rustix::fs::open(&directory, flags, Mode::RUSR | Mode::WUSR) {
-            Err(Errno::OPNOTSUPP) => {
-                let create = |path: &Path| {
-                    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
-                };
-                TemporaryName::create(&directory, create).map(|(name, file)| (Some(name), file))?
-            }
-            nameless => (None, nameless?.into()),
-        };
-        Ok(Draft { file, directory, name })
+        Draft::within(self.directory_for(target))
     }
 
     pub fn directory_for(&mut self, target: &Path) -> PathBuf {
         let parent = target.with_file_name(".");
         let known = self.last.take().filter(|(last, _)| *last == parent);
-        let directory = known.map(|(_, directory)| directory).or_else(|| self.elsewhere(&parent));
+        let directory = known.map(|(_, directory)| directory).or_else(|| elsewhere(&parent));
         let directory = directory.unwrap_or_else(|| parent.clone());
         self.last = Some((parent, directory.clone()));
         directory
     }
+}
 
-    /// Another directory in which a new file gets the same group and rights, and from which it can be linked.
-    fn elsewhere(&self, parent: &Path) -> Option<PathBuf> {
-        let status = fs::metadata(parent).ok()?;
-        let is_fit = |directory: &&Path| {
-            fs::metadata(directory)
-                .is_ok_and(|other| other.dev() == status.dev() && !hands_down(directory, &other))
-                && rustix::fs::access(*directory, Access::WRITE_OK).is_ok()
-        };
-        if hands_down(parent, &status) {
-            return None;
-        }
-        // Under gVisor a drive has the root's device number.
-        let real = if self.drives.is_empty() { PathBuf::new() } else { fs::canonicalize(parent).ok()? };
-        match self.drives.iter().find(|drive| real.starts_with(drive)) {
-            Some(drive) => Some(drive.as_path()).filter(is_fit),
-            None => TEMPORARY_DIRECTORIES.iter().map(Path::new).find(is_fit),
-        }
-        .map(Path::to_owned)
-    }
+/// Another directory of the same filesystem, in which a new file gets the same group and rights. On a drive that
+/// is its top.
+fn elsewhere(parent: &Path) -> Option<PathBuf> {
+    let device = fs::metadata(parent).ok().filter(|status| !hands_down(parent, status))?.dev();
+    let status = |directory: &Path| fs::metadata(directory).ok().filter(|status| status.dev() == device);
+    let is_fit = |directory: &&Path| {
+        status(directory).is_some_and(|status| !hands_down(directory, &status))
+            && rustix::fs::access(*directory, Access::WRITE_OK).is_ok()
+    };
+    let top = || parent.ancestors().take_while(|directory| status(directory).is_some()).last().filter(is_fit);
+    TEMPORARY_DIRECTORIES.iter().map(Path::new).find(is_fit).or_else(top).map(Path::to_owned)
 }
 
 /// Whether a directory gives new files its group, or an access control list.
@@ -92,6 +68,31 @@ fn hands_down(directory: &Path, status: &fs::Metadata) -> bool {
 }
 
 impl Draft {
+    /// gVisor, and an overlay before Linux 6.10, have only named files.
+    fn within(directory: PathBuf) -> io::Result<Self> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let (name, file) = match rustix::fs::open(&directory, flags, Mode::RUSR | Mode::WUSR) {
+            Err(Errno::OPNOTSUPP) => {
+                let create = |path: &Path| {
+                    File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
+                };
+                TemporaryName::create(&directory, create).map(|(name, file)| (Some(name), file))?
+            }
+            nameless => (None, nameless?.into()),
+        };
+        Ok(Self { file, directory, name })
+    }
+
+    /// A synced copy in `path`'s own directory, for when that is on another mount of the same filesystem.
+    pub fn copy_beside(&mut self, path: &Path) -> io::Result<Self> {
+        let (mut copy, status) = (Self::within(path.with_file_name("."))?, self.file.metadata()?);
+        self.file.rewind()?;
+        io::copy(&mut self.file, &mut copy.file)?;
+        copy.file.set_permissions(status.permissions())?;
+        copy.file.set_modified(status.modified()?)?;
+        copy.file.sync_all().map(|()| copy)
+    }
+
     /// Fails if `path` exists.
     pub fn link_to(&self, path: &Path) -> io::Result<()> {
         match &self.name {

@@ -12,14 +12,13 @@ use super::{CHUNK_BYTES, Job, extract, place};
 use crate::message;
 use crate::refusal::{Result, cannot, cannot_file};
 
-/// The argument that makes the agent's executable a worker. The mount points of the writable drives follow it.
+/// The argument that makes the agent's executable a worker.
 pub const ARGUMENT: &str = "--file-worker";
 
 pub fn run() -> io::Result<()> {
     let mut input = BufReader::with_capacity(CHUNK_BYTES, io::stdin());
-    let batch = place::Batch::new(std::env::args_os().skip(2).map(Into::into).collect());
     let outcome = message::read_line_blocking(&mut input).and_then(|job| match job {
-        Job::Extract(request) => extract::extract(&request, batch, input).map(|()| None),
+        Job::Extract(request) => extract::extract(&request, input).map(|()| None),
         Job::Read(request) => open(Path::new(&request.path)).map(Some),
         Job::MakeDirectory(request) => make_directory(&request).map(|()| None),
     });

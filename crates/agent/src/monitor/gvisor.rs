@@ -9,6 +9,7 @@ use forkyard_protocol::HOSTNAME;
 use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
 use forkyard_protocol::engine::{ALLOW_SUID, GUEST_ROOT, Setuid};
 use forkyard_protocol::keeper::Limits;
+use forkyard_protocol::storage::Mount;
 use serde_json::{Value, json};
 
 use super::Starter;
@@ -52,8 +53,14 @@ const CAPABILITIES: [&str; 19] = [
     "CAP_SYS_PTRACE",
 ];
 
-pub fn start(limits: Limits, setuid: Setuid, line: &OwnedFd, starter: &mut Starter) -> io::Result<()> {
-    fs::write(format!("{BUNDLE}/config.json"), specification(limits, setuid)?.to_string())?;
+pub fn start(
+    limits: Limits,
+    setuid: Setuid,
+    drives: &[Mount],
+    line: &OwnedFd,
+    starter: &mut Starter,
+) -> io::Result<()> {
+    fs::write(format!("{BUNDLE}/config.json"), specification(limits, setuid, drives)?.to_string())?;
     fs::copy("/proc/self/exe", format!("{GUEST_ROOT}{AGENT}"))?;
     // Unlike the original, this copy is inherited.
     let line = rustix::io::dup(line)?;
@@ -64,11 +71,21 @@ pub fn start(limits: Limits, setuid: Setuid, line: &OwnedFd, starter: &mut Start
     starter.start(command.arg("sandbox"))
 }
 
-fn specification(limits: Limits, setuid: Setuid) -> io::Result<Value> {
+fn specification(limits: Limits, setuid: Setuid, drives: &[Mount]) -> io::Result<Value> {
     let invocation =
         serde_json::to_string(&Invocation::ServeGvisor { memory_bytes: limits.memory_bytes, setuid })?;
     let limit = |kind: &str, soft: u32, hard: u32| json!({ "type": kind, "soft": soft, "hard": hard });
     let shared_memory = format!("size={}", limits.memory_bytes / 2);
+    let bind = |path: &str, access: &str| json!({ "destination": path, "type": "bind", "source": format!("{GUEST_ROOT}{path}"), "options": [access] });
+    let system = [
+        bind(AGENT, "ro"),
+        json!({ "destination": "/dev/shm", "type": "tmpfs", "options": ["mode=1777", shared_memory] }),
+        // `runsc` covers an empty /tmp with memory unless it is named here, and skips a type it does not know.
+        json!({ "destination": "/tmp", "type": "on-the-disk" }),
+    ];
+    // They are in place already. Unless they are named, the guest takes them for directories of its root.
+    let drives =
+        drives.iter().map(|drive| bind(drive.path.as_str(), if drive.quota.is_some() { "rw" } else { "ro" }));
     Ok(json!({
         "ociVersion": "1.0.2",
         "hostname": HOSTNAME,
@@ -85,12 +102,7 @@ fn specification(limits: Limits, setuid: Setuid) -> io::Result<Value> {
                 limit("RLIMIT_CORE", 0, 0),
             ],
         },
-        "mounts": [
-            { "destination": AGENT, "type": "bind", "source": format!("{GUEST_ROOT}{AGENT}"), "options": ["ro"] },
-            { "destination": "/dev/shm", "type": "tmpfs", "options": ["mode=1777", shared_memory] },
-            // `runsc` covers an empty /tmp with memory unless it is named here, and skips a type it does not know.
-            { "destination": "/tmp", "type": "on-the-disk" },
-        ],
+        "mounts": Vec::from_iter(system.into_iter().chain(drives)),
         "linux": {
             "namespaces": [
                 { "type": "network", "path": "/proc/self/ns/net" },

@@ -12,6 +12,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use forkyard_protocol::agent::RefusalKind;
 use forkyard_protocol::engine::Machine;
+use forkyard_protocol::storage::Mount;
 use rustix::process::WaitOptions;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -43,11 +44,11 @@ impl Starter {
     }
 }
 
-pub async fn run(machine: Machine, listener: UnixListener) -> io::Result<()> {
+pub async fn run(machine: Machine, drives: &[Mount], listener: UnixListener) -> io::Result<()> {
     let (first, _) = listener.accept().await?;
     let mut last_words = Vec::new();
     let mut unanswered = Some(first);
-    let Err(error) = supervise(machine, &listener, &mut unanswered, &mut last_words).await;
+    let Err(error) = supervise(machine, drives, &listener, &mut unanswered, &mut last_words).await;
     // Nothing of the server's first request has been read yet, so it can still be told the reason.
     if let Some(connection) = unanswered {
         let last_words = String::from_utf8_lossy(&last_words).replace(char::is_control, " ");
@@ -59,6 +60,7 @@ pub async fn run(machine: Machine, listener: UnixListener) -> io::Result<()> {
 
 async fn supervise(
     machine: Machine,
+    drives: &[Mount],
     listener: &UnixListener,
     unanswered: &mut Option<UnixStream>,
     last_words: &mut Vec<u8>,
@@ -67,7 +69,7 @@ async fn supervise(
     let (reader, messages) = io::pipe()?;
     let mut starter = Starter { messages, started: Vec::new() };
     let mut exits = signal(SignalKind::child())?;
-    start(machine, far.into(), &mut starter)?;
+    start(machine, drives, far.into(), &mut starter)?;
 
     let first_exit = async {
         loop {
@@ -99,9 +101,9 @@ async fn supervise(
 }
 
 /// `line` is the guest's end.
-fn start(machine: Machine, line: OwnedFd, starter: &mut Starter) -> io::Result<()> {
+fn start(machine: Machine, drives: &[Mount], line: OwnedFd, starter: &mut Starter) -> io::Result<()> {
     match machine {
-        Machine::Gvisor { limits, setuid } => gvisor::start(limits, setuid, &line, starter),
+        Machine::Gvisor { limits, setuid } => gvisor::start(limits, setuid, drives, &line, starter),
         Machine::Microvm { limits, slot, accelerator } => {
             microvm::start(limits, slot, accelerator, line, starter)
         }

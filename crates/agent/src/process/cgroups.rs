@@ -29,6 +29,10 @@ pub struct Leaves {
 }
 
 impl Leaves {
+    pub fn are_absent(&self) -> bool {
+        self.parents.is_empty()
+    }
+
     pub fn inherit(version: Cgroups) -> io::Result<Self> {
         let count = match version {
             Cgroups::Legacy { hierarchies: 0 } => return Err(io::Error::other("no cgroup was given")),

@@ -118,14 +118,21 @@ impl Processes {
         let strings = program.strings()?;
         self.figures.iter().for_each(Figures::refresh);
         self.started.notify_one();
+        // gVisor hangs up a session leader's whole group if one process is stopped while another ends.
+        let new_session = !self.is_under_gvisor();
         let (leaf, (pid, report)) = self
             .leaves
-            .create(|cgroup| spawn::spawn(&strings.plan(&program.user, stdio, cgroup)))
+            .create(|cgroup| spawn::spawn(&strings.plan(&program.user, stdio, cgroup, new_session)))
             .map_err(|error| cannot(RefusalKind::Internal, format_args!("start {}", program.name), error))?;
         let (sender, exit) = watch::channel(None);
         let refused_before = self.leaves.refused_forks(None);
         self.running.borrow_mut().insert(pid, Running { leaf, refused_before, memory_kills: 0, sender });
         Ok((Child { pid, exit }, report))
+    }
+
+    /// No other kernel lacks cgroups.
+    pub fn is_under_gvisor(&self) -> bool {
+        self.leaves.are_absent()
     }
 
     /// Counts a kill for want of memory against the first of these processes that the agent started.

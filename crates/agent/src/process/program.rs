@@ -111,7 +111,13 @@ impl Program {
 }
 
 impl Strings {
-    pub fn plan<'a>(&'a self, user: &'a User, stdio: Stdio<'a>, cgroup: Cgroup<'a>) -> Plan<'a> {
+    pub fn plan<'a>(
+        &'a self,
+        user: &'a User,
+        stdio: Stdio<'a>,
+        cgroup: Cgroup<'a>,
+        new_session: bool,
+    ) -> Plan<'a> {
         Plan {
             program: &self.name,
             args: &self.args,
@@ -122,9 +128,7 @@ impl Strings {
             groups: &user.groups,
             stdio,
             cgroup,
-            // Only gVisor has no cgroups. It hangs up a session leader's whole group if one process is stopped
-            // while another ends.
-            new_session: !matches!(cgroup, Cgroup::Tasks([])),
+            new_session,
         }
     }
 }

@@ -12,7 +12,7 @@ use forkyard_protocol::packet::pack;
 use futures_util::{Stream, stream};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, getsid, kill_process};
+use rustix::process::{Pid, Signal, getsid, kill_process, kill_process_group};
 use rustix::pty;
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use tokio::time::{Instant, timeout};
@@ -35,6 +35,7 @@ struct Terminal {
     _slave: OwnedFd,
     child: Rc<Child>,
     started: Instant,
+    is_under_gvisor: bool,
 }
 
 /// Starts the program, and gives its output and then its end, in the frames of a log.
@@ -51,7 +52,9 @@ pub async fn start(
     let started = Instant::now();
     let child = Rc::new(processes.spawn_on_terminal(program, &slave).await?);
     master.session.set(Pid::from_raw(child.id().cast_signed()));
-    Ok(stream::unfold(Some(Terminal { master, _slave: slave, child, started }), |terminal| async {
+    let terminal =
+        Terminal { master, _slave: slave, child, started, is_under_gvisor: processes.is_under_gvisor() };
+    Ok(stream::unfold(Some(terminal), |terminal| async {
         let terminal = terminal?;
         let mut frames = Vec::new();
         let goes_on = terminal.next(&mut frames).await;
@@ -125,13 +128,16 @@ impl Terminal {
 /// the signal on to its jobs, and `nohup` works.
 impl Drop for Terminal {
     fn drop(&mut self) {
-        let child = Rc::clone(&self.child);
+        let (child, group) =
+            (Rc::clone(&self.child), self.master.session.get().filter(|_| self.is_under_gvisor));
         tokio::task::spawn_local(async move {
             // gVisor does not send the signal itself.
             if timeout(HANG_UP_PATIENCE, child.exit()).await.is_err() {
                 let _ = child.signal(Signal::HUP.as_raw());
             }
-            child.exit().await
+            child.exit().await;
+            // Nor does it hang up the foreground when the session's leader ends.
+            let _ = group.map(|group| kill_process_group(group, Signal::HUP));
         });
     }
 }

@@ -43,7 +43,7 @@ impl Control {
     ) -> Result<Listing> {
         let mut listed = String::new();
         let list = |path: Name| {
-            listed = path.to_string();
+            listed = path::tidy(&path).to_string();
             Browse::List(path)
         };
         let output = self.browse(project, subject, path, list).await?;

@@ -1,5 +1,7 @@
 //! The `path` of a request, which is escaped as the names in replies are.
 
+use std::path::PathBuf;
+
 use forkyard_protocol::{MAX_PATH_BYTES, Name};
 use forkyard_wire::ApiError;
 
@@ -23,6 +25,11 @@ pub fn resolve(directory: &str, path: Option<Name>) -> Name {
         Some(path) => Name([b"/", directory.as_bytes(), b"/", &path.0].concat()),
         None => Name(format!("/{directory}").into()),
     }
+}
+
+/// The same path without `.` and spare slashes.
+pub fn tidy(path: &Name) -> Name {
+    Name(PathBuf::from_iter(path.as_path().components()).into_os_string().into_encoded_bytes())
 }
 
 /// The names that lead to an absolute path, if there is no link on the way.

@@ -32,6 +32,7 @@ use forkyard_linux::seccomp::Instruction;
 use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation};
 use forkyard_protocol::engine::{GUEST_ROOT, Machine};
 use forkyard_protocol::keeper::VolumeKind;
+use forkyard_protocol::storage::Mount;
 use forkyard_protocol::{HOSTNAME, datagram};
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::mount::MountPropagationFlags;
@@ -71,7 +72,7 @@ pub struct Container {
 /// What PID 1 is started as.
 enum Role {
     Agent(Cgroups, Gathered),
-    Monitor(Machine, Gathered),
+    Monitor(Machine, Gathered, Vec<Mount>),
     Tool(Invocation),
 }
 
@@ -165,7 +166,7 @@ impl Container {
                 let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
                 let descriptors = first.into_iter().chain(lent.into_iter().map(Ok));
                 let role = match machine {
-                    Some(machine) => Role::Monitor(machine, sensors),
+                    Some(machine) => Role::Monitor(machine, sensors, drives.to_vec()),
                     None => Role::Agent(cgroups, sensors),
                 };
                 Ok((role, descriptors.collect::<Result<_>>()?))
@@ -253,8 +254,8 @@ impl Role {
             Self::Agent(cgroups, sensors) => {
                 supervise(sensors).map(|sensors| Invocation::Serve { cgroups, sensors })
             }
-            Self::Monitor(machine, sensors) => {
-                supervise(sensors).map(|sensors| Invocation::Monitor { machine, sensors })
+            Self::Monitor(machine, sensors, drives) => {
+                supervise(sensors).map(|sensors| Invocation::Monitor { machine, sensors, drives })
             }
             Self::Tool(invocation) => {
                 forkyard_linux::seccomp::install(filter).step(step).map(|()| invocation)

@@ -25,7 +25,6 @@ impl Target {
                 max_bytes: MAX_BYTES,
                 preserve: false,
             },
-            Batch::default(),
             archive,
         )
     }
