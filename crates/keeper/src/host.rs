@@ -72,9 +72,13 @@ pub fn free_bytes(file: impl AsFd) -> Result<u64> {
     Ok(space.f_bavail * space.f_frsize)
 }
 
-pub fn ensure_memory() -> Result<()> {
+pub fn available_memory() -> Result<u64> {
     let kibibytes = field(&read("/proc/meminfo")?, "MemAvailable:");
-    let available = kibibytes.ok_or_else(|| other("/proc/meminfo lacks MemAvailable"))? * 1024;
+    Ok(kibibytes.ok_or_else(|| other("/proc/meminfo lacks MemAvailable"))? * 1024)
+}
+
+pub fn ensure_memory() -> Result<()> {
+    let available = available_memory()?;
     if available < MIN_AVAILABLE_MEMORY {
         let message = format_args!("the host has only {} MiB of memory available", available / MIB);
         return Err(failure(FailureKind::NoRoom, message));

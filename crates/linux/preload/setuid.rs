@@ -18,6 +18,7 @@ const AT_EGID: c_ulong = 14;
 const SETUID: u16 = 0o4000;
 /// Without the group's right to execute, the bit means something else.
 const SETGID: u16 = 0o2010;
+const WRITABLE_BY_OTHERS: u16 = 0o022;
 
 #[repr(C, align(8))]
 struct Statx {
@@ -34,7 +35,7 @@ struct Statx {
 pub unsafe fn hand_over(arguments: *mut *const c_char, environment: *const *const c_char) {
     // In a user namespace the socket is not root's. There Linux ignores the bits too.
     let is_served = || status(SOCKET).is_some_and(|socket| socket.uid == 0);
-    if !status(OWN_FILE).is_some_and(needs_other_ids) || !is_served() {
+    if !status(OWN_FILE).is_some_and(|file| is_roots_alone(&file) && needs_other_ids(&file)) || !is_served() {
         return;
     }
     let mut first = [0_u8; PREFIX.len() + PATH_BYTES + 1];
@@ -53,7 +54,12 @@ pub unsafe fn hand_over(arguments: *mut *const c_char, environment: *const *cons
     }
 }
 
-fn needs_other_ids(file: Statx) -> bool {
+/// The agent starts no other. Those run as on a filesystem that is mounted `nosuid`.
+fn is_roots_alone(file: &Statx) -> bool {
+    file.uid == 0 && file.mode & WRITABLE_BY_OTHERS == 0
+}
+
+fn needs_other_ids(file: &Statx) -> bool {
     let (user, group) = (getauxval(AT_EUID), getauxval(AT_EGID));
     (file.mode & SETUID != 0 && c_ulong::from(file.uid) != user)
         || (file.mode & SETGID == SETGID && c_ulong::from(file.gid) != group && user != 0)

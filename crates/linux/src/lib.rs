@@ -21,3 +21,5 @@ pub use step::Step;
 
 /// The library that every program loads under gVisor. Its source is in `preload/`.
 pub const GVISOR_PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gvisor.so"));
+/// Where a guest has it.
+pub const GVISOR_PRELOAD_PATH: &str = "/etc/forkyard-gvisor.so";

@@ -250,6 +250,10 @@ pub struct Load {
     /// The same for the limits above that one, up to that of all slots together.
     #[serde(default)]
     pub shared_limit_hits: u64,
+    /// The host has no more memory available than a kill here could have freed, and the hits are no proof of a
+    /// shortage: version 1 of cgroups also counts those that dropping cached files made good.
+    #[serde(default)]
+    pub host_in_doubt: bool,
     pub peak_processes: u64,
     pub process_limit: u64,
 }

@@ -31,6 +31,7 @@ console.log("finished");`);
 
   const ENDLESS = {
     Python: python(`kept = []\nwhile True: kept.append(b"x" * 50_000_000)`),
+    "Python under sudo": `sudo ${python(`kept = []\nwhile True: kept.append(b"x" * 50_000_000)`)}`,
     Node: node("for (const kept = []; ; ) kept.push(Buffer.alloc(50e6, 1));"),
   };
   for (const [language, program] of Object.entries(ENDLESS)) {
@@ -76,6 +77,20 @@ console.log("finished");`);
     for (const command of [listener, watcher]) await command.kill();
   });
 
+  test("an upload over a file of any size leaves just the new bytes, and a running program runs on", async () => {
+    for (const size of [9000, 5000, 4096, 0, 5 * 2 ** 20 + 2, 5 * 2 ** 20 + 1, 1]) {
+      const content = Buffer.alloc(size, `${size}`);
+      await session.writeFiles([{ path: "resized", content }]);
+      assert.ok(content.equals(await session.readFileToBuffer({ path: "resized" })), `${size} bytes`);
+    }
+    await shell(session, "cp /usr/bin/bash program");
+    const loop = "echo started; until [ -e replaced ]; do sleep .1; done; echo $((6 * 7))";
+    const running = await detach(session, `exec ./program -c '${loop}'`);
+    await untilPrinted(running, "started");
+    await session.writeFiles(["program", "replaced"].map((path) => ({ path, content: "" })));
+    assert.equal(await (await running.wait()).stdout(), "started\n42\n");
+  });
+
   test("output that a filter passes on late is kept, and a child that lives on is not waited for", async () => {
     assert.equal(await shell(session, "exec > >(read -r line; sleep .2; echo $line); echo late"), "late");
     const pid = await shell(session, "sleep 3600 & echo $!");
@@ -95,5 +110,5 @@ console.log("finished");`);
     }
   });
 
-  return session;
+  return { server, session };
 }

@@ -46,11 +46,22 @@ print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))`),
   ],
   [
     "a setuid program has its owner's id, and ignores its caller's libraries",
-    `sudo install -o daemon -g bin -m 6755 /usr/bin/id /usr/bin/printenv .
+    `sudo install -g bin -m 6755 /usr/bin/id /usr/bin/printenv .
     ./id -un; ./id -gn; [ "$(./id -ru)" = "$(id -u)" ]
     KEPT=yes LD_LIBRARY_PATH=/tmp ./printenv KEPT LD_LIBRARY_PATH || true
     sudo chmod 4750 id; ./id 2>/dev/null || echo $?`,
-    "daemon\nbin\nyes\n126",
+    "root\nbin\nyes\n126",
+  ],
+  [
+    "a setuid program's owner need not be root",
+    "sudo install -o daemon -m 4755 /usr/bin/id .; ./id -un",
+    "daemon",
+  ],
+  [
+    "a closed directory does not tell what it holds",
+    `sudo install -d -m 700 closed; sudo mkdir closed/there; ln -s closed/there/../.. link
+    for path in closed/there closed/absent link; do stat -f $path 2>&1 | grep -o 'Permission denied' || true; done`,
+    "Permission denied\nPermission denied\nPermission denied",
   ],
   [
     "a group shares a directory, and others are kept out",

@@ -28,8 +28,8 @@ use crate::message;
 use crate::process::{Child, Exit, Processes, Program};
 use crate::refusal::{Result, refuse};
 
-/// How long an abandoned worker has to find its pipes closed and remove a half-written file.
-const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(1);
+/// How long an abandoned worker has to find its pipes closed, and to put in place the files that came whole.
+const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(20);
 const CHUNK_BYTES: usize = 64 * 1024;
 
 #[derive(Serialize, Deserialize)]

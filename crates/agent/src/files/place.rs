@@ -4,17 +4,19 @@
 //! with it, so a file is [staged](super::staging) and synced first. Files are synced in batches.
 //!
 //! A new file then takes its name. One that exists takes the staged bytes, so that it stays the same file
-//! for its watchers, its other names and those who have it open.
+//! for its watchers, its other names and those who have it open. No filesystem does that in one step, so it is
+//! done only where it takes an instant. Otherwise the name passes to the new file.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Seek};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::staging::{Draft, Staging, TemporaryName};
+use super::staging::{Area, Draft, Staging};
 use crate::refusal::{Result, cannot_file};
 
 /// Each file of a batch stays open, within the usual limit of 1,024 descriptors.
@@ -23,6 +25,9 @@ const BATCH_FILES: usize = 900;
 const BATCH_BYTES: u64 = 16 * 1024 * 1024;
 /// More files than this are synced sooner together, although that waits for other sandboxes' writes.
 const MOST_SYNCED_SINGLY: usize = 32;
+/// A larger file is rewritten only by a clone.
+const MOST_COPIED: u64 = 4 * 1024 * 1024;
+const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
 
@@ -92,12 +97,11 @@ impl Batch {
         {
             self.publish()?;
         }
-        let replace = |directory: &Path| {
-            TemporaryName::create(directory, &create).and_then(|(name, ())| fs::rename(name.path(), path))
-        };
+        let replace =
+            |area: Rc<Area>| area.name(&create).and_then(|(name, ())| fs::rename(name.path(), path));
         match create(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                replace(&self.staging.directory_for(path)).or_else(|_| replace(&path.with_file_name(".")))
+                replace(self.staging.area_for(path)).or_else(|_| replace(Area::beside(path)))
             }
             result => result,
         }
@@ -137,33 +141,58 @@ impl Staged {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             Err(error) => return Err(error),
         }
-        match self.rewrite() {
-            Ok(existing) => self.draft.file = existing,
-            // It is read-only, or a running program, or there is no room for a second copy of the bytes.
-            Err(_) => self.draft.rename_to(&self.target)?,
+        let Some(mut existing) = open_to_rewrite(&self.target) else {
+            return self.draft.rename_to(&self.target);
+        };
+        let old = existing.metadata()?;
+        match self.rewrite(&mut existing, &old) {
+            Ok(true) => self.draft.file = existing,
+            Ok(false) => self.draft.rename_to(&self.target)?,
+            // There may be no room for a second copy of the bytes. A rename mends this name, but no other.
+            Err(error) => {
+                self.draft.rename_to(&self.target)?;
+                return if old.nlink() > 1 { Err(error) } else { Ok(()) };
+            }
         }
         Ok(())
     }
 
-    fn rewrite(&mut self) -> io::Result<File> {
-        let mut existing = open_regular(&self.target, OFlags::WRONLY)?;
-        let (old, new) = (existing.metadata()?, self.draft.file.metadata()?);
-        if old.len() > new.len() {
-            existing.set_len(0)?;
-        }
+    /// Gives false, and changes nothing, if it would take more than an instant.
+    fn rewrite(&mut self, existing: &mut File, old: &Metadata) -> io::Result<bool> {
+        let new = self.draft.file.metadata()?;
         // A clone takes no time and no room. Not every engine has them.
-        if rustix::fs::ioctl_ficlone(&existing, &self.draft.file).is_err() {
-            self.draft.file.rewind()?;
-            io::copy(&mut self.draft.file, &mut existing)?;
-            existing.sync_data()?;
+        match rustix::fs::ioctl_ficlone(&*existing, &self.draft.file) {
+            Ok(()) => {}
+            // A part of a block can be cloned only to the end of a file.
+            Err(Errno::INVAL) if old.len() > new.len() => {
+                existing.set_len(new.len())?;
+                rustix::fs::ioctl_ficlone(&*existing, &self.draft.file)?;
+            }
+            Err(_) if new.len() > MOST_COPIED => return Ok(false),
+            Err(_) => {
+                self.draft.file.rewind()?;
+                io::copy(&mut self.draft.file, existing)?;
+                existing.set_len(new.len())?;
+                existing.sync_data()?;
+            }
+        }
+        if existing.metadata()?.len() > new.len() {
+            existing.set_len(new.len())?;
         }
         // These are only its owner's to set.
         if old.mode() != new.mode() || new.mode() & 0o6000 != 0 {
             let _ = existing.set_permissions(new.permissions());
         }
         let _ = existing.set_modified(new.modified()?);
-        Ok(existing)
+        Ok(true)
     }
+}
+
+/// A program or a library is left out, since a change would crash whoever runs it.
+fn open_to_rewrite(path: &Path) -> Option<File> {
+    let (file, mut magic) = (open_regular(path, OFlags::RDWR).ok()?, [0; ELF_MAGIC.len()]);
+    file.read_at(&mut magic, 0).ok()?;
+    (magic != ELF_MAGIC).then_some(file)
 }
 
 /// A link is reported to watchers only as a new name. This has them told that the file was written, too.

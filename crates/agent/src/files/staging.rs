@@ -2,14 +2,17 @@
 //!
 //! Watchers of a directory hear of every file that is made in it, even one without a name. So a draft is made in
 //! a temporary directory of the same filesystem. It has no name where the filesystem allows that, so that nothing
-//! is left of it if the worker is killed.
+//! is left of it if the worker is killed. Any name that it needs is in a directory that is closed to other users.
 
-use std::fs::{self, File};
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Seek};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
@@ -20,30 +23,82 @@ const SETGID: u32 = 0o2000;
 #[derive(Default)]
 pub struct Staging {
     /// The directory of the last target, and where its drafts go.
-    last: Option<(PathBuf, PathBuf)>,
+    last: Option<(PathBuf, Rc<Area>)>,
+    /// Those that serve many directories.
+    shared: HashMap<PathBuf, Rc<Area>>,
+}
+
+/// A directory for drafts.
+pub struct Area {
+    directory: PathBuf,
+    /// Made within it for the first name, and removed with the last.
+    closed: OnceCell<PathBuf>,
 }
 
 pub struct Draft {
     pub file: File,
-    directory: PathBuf,
+    area: Rc<Area>,
     name: Option<TemporaryName>,
 }
 
 /// A name that we made, and remove again.
-pub struct TemporaryName(PathBuf);
+pub struct TemporaryName {
+    path: PathBuf,
+    _area: Rc<Area>,
+}
 
 impl Staging {
     pub fn draft_for(&mut self, target: &Path) -> io::Result<Draft> {
-        Draft::within(self.directory_for(target))
+        Draft::within(self.area_for(target))
     }
 
-    pub fn directory_for(&mut self, target: &Path) -> PathBuf {
+    pub fn area_for(&mut self, target: &Path) -> Rc<Area> {
         let parent = target.with_file_name(".");
-        let known = self.last.take().filter(|(last, _)| *last == parent);
-        let directory = known.map(|(_, directory)| directory).or_else(|| elsewhere(&parent));
-        let directory = directory.unwrap_or_else(|| parent.clone());
-        self.last = Some((parent, directory.clone()));
-        directory
+        let area = match self.last.take() {
+            Some((last, area)) if last == parent => area,
+            _ => match elsewhere(&parent) {
+                Some(directory) => {
+                    Rc::clone(self.shared.entry(directory).or_insert_with_key(|it| Area::at(it)))
+                }
+                None => Area::at(&parent),
+            },
+        };
+        self.last = Some((parent, Rc::clone(&area)));
+        area
+    }
+}
+
+impl Area {
+    pub fn beside(path: &Path) -> Rc<Self> {
+        Self::at(&path.with_file_name("."))
+    }
+
+    fn at(directory: &Path) -> Rc<Self> {
+        Rc::new(Self { directory: directory.to_owned(), closed: OnceCell::new() })
+    }
+
+    /// Has `create` make something under a new name.
+    pub fn name<T>(
+        self: &Rc<Self>,
+        create: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> io::Result<(TemporaryName, T)> {
+        let random = || format!(".forkyard-{:016x}", RandomState::new().hash_one(()));
+        let closed = match self.closed.get() {
+            Some(closed) => closed,
+            None => {
+                let closed = self.directory.join(random());
+                DirBuilder::new().mode(0o700).create(&closed)?;
+                self.closed.get_or_init(|| closed)
+            }
+        };
+        let path = closed.join(random());
+        create(&path).map(|created| (TemporaryName { path, _area: Rc::clone(self) }, created))
+    }
+}
+
+impl Drop for Area {
+    fn drop(&mut self) {
+        let _ = self.closed.get().map(fs::remove_dir);
     }
 }
 
@@ -69,23 +124,23 @@ fn hands_down(directory: &Path, status: &fs::Metadata) -> bool {
 
 impl Draft {
     /// gVisor, and an overlay before Linux 6.10, have only named files.
-    fn within(directory: PathBuf) -> io::Result<Self> {
+    fn within(area: Rc<Area>) -> io::Result<Self> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        let (name, file) = match rustix::fs::open(&directory, flags, Mode::RUSR | Mode::WUSR) {
+        let (name, file) = match rustix::fs::open(&area.directory, flags, Mode::RUSR | Mode::WUSR) {
             Err(Errno::OPNOTSUPP) => {
                 let create = |path: &Path| {
                     File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
                 };
-                TemporaryName::create(&directory, create).map(|(name, file)| (Some(name), file))?
+                area.name(create).map(|(name, file)| (Some(name), file))?
             }
             nameless => (None, nameless?.into()),
         };
-        Ok(Self { file, directory, name })
+        Ok(Self { file, area, name })
     }
 
     /// A synced copy in `path`'s own directory, for when that is on another mount of the same filesystem.
     pub fn copy_beside(&mut self, path: &Path) -> io::Result<Self> {
-        let (mut copy, status) = (Self::within(path.with_file_name("."))?, self.file.metadata()?);
+        let (mut copy, status) = (Self::within(Area::beside(path))?, self.file.metadata()?);
         self.file.rewind()?;
         io::copy(&mut self.file, &mut copy.file)?;
         copy.file.set_permissions(status.permissions())?;
@@ -108,26 +163,21 @@ impl Draft {
     pub fn rename_to(&mut self, path: &Path) -> io::Result<()> {
         let name = match self.name.take() {
             Some(name) => name,
-            None => TemporaryName::create(&self.directory, |name| self.link_to(name))?.0,
+            None => self.area.name(|name| self.link_to(name))?.0,
         };
         fs::rename(name.path(), path)
     }
 }
 
 impl TemporaryName {
-    pub fn create<T>(directory: &Path, create: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<(Self, T)> {
-        let path = directory.join(format!(".forkyard-{:016x}", RandomState::new().hash_one(())));
-        create(&path).map(|created| (Self(path), created))
-    }
-
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 }
 
 impl Drop for TemporaryName {
     fn drop(&mut self) {
         // After a rename it is usually gone already.
-        let _ = fs::remove_file(&self.0);
+        let _ = fs::remove_file(&self.path);
     }
 }

@@ -11,6 +11,7 @@ use forkyard_protocol::agent::Process;
 use rustix::process::{Pid, Signal};
 use tokio::time::{Instant, sleep};
 
+use super::setuid::Callers;
 use crate::process::Processes;
 use crate::{census, procfs};
 
@@ -21,11 +22,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a victim gets to give its memory back, before another is chosen.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn enforce(processes: Rc<Processes>, limit: u64) {
+pub async fn enforce(processes: Rc<Processes>, callers: Callers, limit: u64) {
     loop {
         let left = limit.saturating_sub(used().unwrap_or(0));
         if left == 0 {
-            kill_largest(&processes).await;
+            kill_largest(&processes, &callers).await;
         }
         sleep(Duration::from_millis(left / FASTEST_ALLOCATION).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
     }
@@ -36,10 +37,12 @@ fn used() -> Option<u64> {
     Some(procfs::field(&fs::read_to_string("/proc/meminfo").ok()?, "AnonPages:")? * 1024)
 }
 
-async fn kill_largest(processes: &Processes) {
+async fn kill_largest(processes: &Processes, callers: &Callers) {
     let all = census::largest_first();
     let Some((victim, pid)) = all.first().and_then(|victim| Some((victim, id(victim)?))) else { return };
-    let ancestors = iter::successors(Some(victim), |child| all.iter().find(|it| it.pid == child.parent));
+    // A setuid program counts as the child of the process that asked for it.
+    let parent = |child: &Process| callers.borrow().get(&child.parent).copied().unwrap_or(child.parent);
+    let ancestors = iter::successors(Some(victim), |child| all.iter().find(|it| it.pid == parent(child)));
     // An orphan is still in its command's process group.
     let group = rustix::process::getpgid(Some(pid)).ok();
     processes.count_memory_kill(ancestors.take(all.len()).filter_map(id).chain(group));

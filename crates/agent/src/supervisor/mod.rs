@@ -5,6 +5,7 @@
 //! answer, the kernel does.
 
 mod allocation;
+mod path;
 mod volumes;
 
 use std::ffi::CStr;
@@ -18,7 +19,7 @@ use forkyard_linux::seccomp::notify::{self, Call, Listener, Notification};
 use forkyard_linux::spawn::inherit;
 use forkyard_protocol::MAX_PATH_BYTES;
 use forkyard_protocol::sensors::Sensors;
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use self::allocation::Allocator;
@@ -85,12 +86,5 @@ fn resolve(thread: u32, memory: &File, address: u64) -> io::Result<OwnedFd> {
     let mut bytes = [0; MAX_PATH_BYTES + 1];
     let length = memory.read_at(&mut bytes, address)?;
     let path = CStr::from_bytes_until_nul(&bytes[..length]).map_err(io::Error::other)?;
-    let (start, within) = if path.to_bytes().starts_with(b"/") {
-        ("root", ResolveFlags::IN_ROOT)
-    } else {
-        ("cwd", ResolveFlags::empty())
-    };
-    let start = rustix::fs::open(format!("/proc/{thread}/{start}"), PATH_ONLY, Mode::empty())?;
-    // A link in `/proc/self` would lead to this process's files.
-    Ok(rustix::fs::openat2(start, path, PATH_ONLY, Mode::empty(), within | ResolveFlags::NO_MAGICLINKS)?)
+    path::resolve(thread, path.to_bytes())
 }

@@ -127,6 +127,7 @@ impl Case {
             _ if after.shared_limit_hits > before.map_or(0, |before| before.shared_limit_hits) => {
                 OutOfMemory::Unknown
             }
+            _ if after.host_in_doubt => OutOfMemory::Unknown,
             _ => OutOfMemory::Sandbox,
         }
     }

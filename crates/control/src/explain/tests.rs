@@ -30,6 +30,7 @@ fn reading(runnable_threads: u64, used_bytes: u64) -> Reading {
         peak_memory_bytes: 1 << 31,
         memory_limit_hits: 7,
         shared_limit_hits: 0,
+        host_in_doubt: false,
         peak_processes: 64,
         process_limit: 64,
     };
@@ -238,6 +239,13 @@ fn a_kill_is_put_down_to_the_host_unless_the_sandboxs_own_limit_refused_memory()
     assert_eq!(case(Engine::Container, (low, 0), (full, 0)), (Cause::Memory, Certain));
     assert_eq!(case(Engine::Container, (full, 0), (full, 0)), (Cause::Memory, Likely));
     assert_eq!(case(Engine::Gvisor, (low, 0), (low, 0)), (Cause::Memory, Certain));
+
+    let on_a_short_host = ended(EndReason::Memory, 137, |run| {
+        let mut after = gauges((full, 9));
+        after.load.host_in_doubt = true;
+        (run.evidence.before, run.evidence.at_failure) = (Some(gauges((full, 7))), Some(after));
+    });
+    assert_eq!(judge(&on_a_short_host), (Cause::Memory, Likely));
 }
 
 #[test]

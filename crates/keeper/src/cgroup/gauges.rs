@@ -12,6 +12,8 @@ use crate::host;
 
 /// The most threads that one reading looks at.
 const MAX_THREADS: usize = 1024;
+/// What a host that has run out may still count as available.
+const HOST_SLACK: u64 = 256 << 20;
 
 impl SlotGroup<'_> {
     pub fn load(self) -> Result<Load> {
@@ -21,14 +23,17 @@ impl SlotGroup<'_> {
         };
         let (pids, memory) = (self.work(Controller::Pids)?, self.work(Controller::Memory)?);
         let throttled = host::field(&host::read(self.work(Controller::Cpu)?.join("cpu.stat"))?, throttled);
+        let peak_memory_bytes = host::read_number(memory.join(peak_memory))?;
+        let is_legacy = self.cgroups.version == Version::Legacy;
         Ok(Load {
             cpu_ms: self.usage()?.cpu_ms,
             throttled_ms: throttled.ok_or_else(|| other("cpu.stat lacks the throttled time"))? / per_ms,
             runnable_threads: count_runnable(&pids, self.cgroups.version)?,
             memory_bytes: self.memory_in_use()?,
-            peak_memory_bytes: host::read_number(memory.join(peak_memory))?,
+            peak_memory_bytes,
             memory_limit_hits: self.limit_hits(&memory),
             shared_limit_hits: memory.ancestors().skip(1).take(2).map(|group| self.limit_hits(group)).sum(),
+            host_in_doubt: is_legacy && host::available_memory()? < peak_memory_bytes + HOST_SLACK,
             peak_processes: host::read_number(pids.join("pids.peak"))?,
             process_limit: host::read_number(pids.join("pids.max"))?,
         })

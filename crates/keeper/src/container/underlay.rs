@@ -4,6 +4,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use forkyard_linux::{GVISOR_PRELOAD, GVISOR_PRELOAD_PATH};
 use forkyard_protocol::engine::Machine;
 use forkyard_protocol::vm::{RUNTIME_DIRECTORIES, STORAGE_DIRECTORIES};
 use rustix::fs::CWD;
@@ -12,9 +13,6 @@ use super::mounts::{self, NO_DEVICES};
 use super::root::UNDERLAY;
 use super::system::{make_directory, make_file};
 use crate::error::{Result, Step};
-
-/// Beside the list that names it, so that a guest sees either both or neither.
-const PRELOADED: &str = "etc/forkyard-gvisor.so";
 
 pub fn lay(machine: Machine) -> Result<()> {
     let fill = match machine {
@@ -28,8 +26,8 @@ pub fn lay(machine: Machine) -> Result<()> {
 }
 
 fn preload(layer: &OwnedFd) -> Result<()> {
-    make_file(layer, PRELOADED, forkyard_linux::GVISOR_PRELOAD)?;
-    make_file(layer, "etc/ld.so.preload", format!("/{PRELOADED}\n")).map(drop)
+    make_file(layer, GVISOR_PRELOAD_PATH.trim_start_matches('/'), GVISOR_PRELOAD)?;
+    make_file(layer, "etc/ld.so.preload", format!("{GVISOR_PRELOAD_PATH}\n")).map(drop)
 }
 
 /// So that the guest's init can mount without changing a file.

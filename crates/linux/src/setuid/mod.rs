@@ -2,6 +2,8 @@
 //!
 //! That kernel also makes the effective ids the real ones at every `execve`, and never sets `AT_SECURE`. So root
 //! executes the program as its debugger, and corrects both before the program's first instruction.
+//!
+//! The correction runs in the program's own pages, so its file must be one that only root can change.
 
 mod tracee;
 
@@ -96,6 +98,7 @@ unsafe fn become_program(plan: &Plan<'_>) -> io::Result<Infallible> {
     rustix::process::umask(plan.umask);
     rustix::thread::set_thread_groups(plan.groups)?;
     crate::signal::reset_all()?;
+    tracee::wait_for_tracer()?;
     for signal in plan.ignored_signals {
         // SAFETY: the action names no code to run.
         unsafe { libc::signal(*signal, libc::SIG_IGN) };
@@ -115,11 +118,8 @@ unsafe fn become_program(plan: &Plan<'_>) -> io::Result<Infallible> {
             .try_for_each(|(number, file)| check(libc::dup2(file.as_raw_fd(), *number)).map(drop))?;
     }
     plan.limits.iter().try_for_each(|(resource, limit)| rustix::process::setrlimit(*resource, *limit))?;
-    // SAFETY: the first call takes no pointer. Both arrays end in a null pointer, and their strings outlive the call.
-    unsafe {
-        check(libc::ptrace(libc::PTRACE_TRACEME, 0, 0, 0))?;
-        libc::execve(plan.path.as_ptr(), pointers(plan.args).as_ptr(), pointers(plan.env).as_ptr());
-    }
+    // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
+    unsafe { libc::execve(plan.path.as_ptr(), pointers(plan.args).as_ptr(), pointers(plan.env).as_ptr()) };
     Err(io::Error::last_os_error())
 }
 

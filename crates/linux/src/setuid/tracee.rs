@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, Signal, WaitOptions};
 
 use crate::result::check;
 
@@ -13,9 +13,22 @@ pub struct Tracee {
     registers: libc::user_regs_struct,
 }
 
+/// The child's side of [`Tracee::at_its_start`]. If its parent dies first, the trap ends it. Afterwards the kernel does.
+pub fn wait_for_tracer() -> io::Result<()> {
+    // SAFETY: this request takes no pointer.
+    check(unsafe { libc::ptrace(libc::PTRACE_TRACEME, 0, 0, 0) })?;
+    Ok(rustix::process::kill_process(rustix::process::getpid(), Signal::TRAP)?)
+}
+
 impl Tracee {
     /// Waits for the stop that follows `execve`. A child that exits first gives its `errno` as its status.
     pub fn at_its_start(pid: Pid) -> io::Result<Self> {
+        wait_for_trap(pid)?;
+        // Without this, our death would let it run on as root.
+        let options = libc::c_long::from(libc::PTRACE_O_EXITKILL);
+        // SAFETY: this request takes no pointer.
+        check(unsafe { libc::ptrace(libc::PTRACE_SETOPTIONS, pid.as_raw_pid(), 0_usize, options) })?;
+        resume(pid, libc::PTRACE_CONT)?;
         wait_for_trap(pid)?;
         Ok(Self { pid, registers: read_registers(pid)? })
     }

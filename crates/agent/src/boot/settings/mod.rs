@@ -1,4 +1,4 @@
-//! Writes the guest's name, id, resolver and trusted certificates, touching only what differs.
+//! Writes the guest's name, id, resolver, preloaded libraries and trusted certificates, touching only what differs.
 
 mod hashed_directory;
 mod java;
@@ -9,6 +9,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use forkyard_linux::GVISOR_PRELOAD_PATH;
 use forkyard_protocol::{GATEWAY_ADDRESS, HOSTNAME};
 use rustix::fs::{Advice, Dir};
 use sha1::{Digest, Sha1};
@@ -28,10 +29,26 @@ pub fn write(root: &Root, certificates: &[String], gateway: Option<&str>) {
         let missing = HOSTS.into_iter().filter(|(address, name)| !has_host(&text, address, name));
         [hosts, &lines_to_append(hosts, missing.map(|(address, name)| format!("{address}\t{name}")))].concat()
     });
+    list_preload(root);
     if let Some(certificate) = gateway {
         fill_machine_id(root, certificate);
     }
     trust::install(root, certificates, gateway);
+}
+
+/// Only gVisor has its library. A list of the guest's own hides the one that names it, and goes with the disk to
+/// other engines.
+fn list_preload(root: &Root) {
+    let is_wanted = root.file(Path::new(GVISOR_PRELOAD_PATH)).is_ok();
+    update(root, "/etc/ld.so.preload", |list| {
+        let is_ours = |line: &&[u8]| line.trim_ascii() == GVISOR_PRELOAD_PATH.as_bytes();
+        let lines = || list.split_inclusive(|byte| *byte == b'\n');
+        match (is_wanted, lines().any(|line| is_ours(&line))) {
+            (true, false) => [GVISOR_PRELOAD_PATH.as_bytes(), b"\n", list].concat(),
+            (false, true) => lines().filter(|line| !is_ours(line)).flatten().copied().collect(),
+            _ => list.to_vec(),
+        }
+    });
 }
 
 /// An image asks for an id by having an empty file. The gateway's certificate is already unique to the disk.

@@ -1,4 +1,6 @@
 //! Starts one setuid program for the stand-in on standard input. It runs as root, and trusts nothing that it is sent.
+//!
+//! It prints the stand-in's process id, for the agent.
 
 use std::ffi::CString;
 use std::fs::{self, File, Metadata};
@@ -25,6 +27,7 @@ pub const ARGUMENT: &str = "--setuid-launcher";
 const SETUID: u32 = 0o4000;
 /// Without the group's right to execute, the bit means something else.
 const SETGID: u32 = 0o2010;
+const WRITABLE_BY_OTHERS: u32 = 0o022;
 /// A terminal sends these to a whole process group.
 const FROM_TERMINALS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::WINCH];
 
@@ -43,6 +46,7 @@ pub fn run() -> io::Result<()> {
 
 fn serve(connection: &UnixStream) -> io::Result<i32> {
     let (sender, files) = receive(connection)?;
+    message::print(&sender.pid.as_raw_pid())?;
     let mut input = BufReader::new(connection.try_clone()?);
     let request = message::read_line_blocking(&mut input).map_err(io::Error::other)?;
     let program = start(&Caller::identify(sender)?, request, files)?;
@@ -132,8 +136,12 @@ impl Caller {
                 ["/proc/self", &directory].map(|process| fs::read_link(format!("{process}/{link}")).ok());
             own.is_some() && own == theirs
         };
-        let is_free =
-            ["root", "ns/mnt", "ns/net", "ns/pid"].into_iter().all(is_shared) && numbers("Seccomp") == [0];
+        // This gVisor's links do not tell user namespaces apart.
+        let [own_ids, their_ids] =
+            ["/proc/self", &directory].map(|process| fs::read(format!("{process}/uid_map")));
+        let is_free = ["root", "ns/mnt", "ns/net", "ns/pid"].into_iter().all(is_shared)
+            && own_ids? == their_ids?
+            && numbers("Seccomp") == [0];
         if !is_free || numbers("Uid").first() != Some(&uid) || numbers("Gid").first() != Some(&gid) {
             return Err(io::Error::other(
                 "its caller is confined by a namespace, a changed root or a filter",
@@ -153,6 +161,9 @@ impl Caller {
         };
         if !file.is_file() || mode & right_to_execute == 0 {
             return Err(Errno::ACCESS.into());
+        }
+        if file.uid() != 0 || mode & WRITABLE_BY_OTHERS != 0 {
+            return Err(io::Error::other("its file is not root's alone"));
         }
         let ids = |real, bits, owner| Ids { real, effective: if mode & bits == bits { owner } else { real } };
         Ok((ids(self.uid, SETUID, file.uid()), ids(self.gid, SETGID, file.gid())))

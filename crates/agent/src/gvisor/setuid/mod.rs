@@ -12,7 +12,8 @@
 pub mod launcher;
 pub mod stand_in;
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::fs::{self, Permissions};
 use std::io;
@@ -23,8 +24,10 @@ use std::time::Duration;
 
 use rustix::process::Resource;
 use serde::{Deserialize, Serialize};
+use tokio::io::BufReader;
 use tokio::net::{UnixListener, UnixStream};
 
+use crate::message;
 use crate::process::{Processes, Program};
 use crate::users::User;
 
@@ -52,23 +55,28 @@ struct Request {
 /// The one line that answers it: the program's wait status, or why it did not start.
 type Outcome = Result<i32, String>;
 
+/// The stand-in that each running launcher works for, by their process ids.
+pub type Callers = Rc<RefCell<HashMap<u32, u32>>>;
+
 pub fn listen() -> io::Result<UnixListener> {
     let listener = UnixListener::bind(SOCKET)?;
     fs::set_permissions(SOCKET, Permissions::from_mode(0o666))?;
     Ok(listener)
 }
 
-pub async fn serve(listener: UnixListener, processes: Rc<Processes>) {
+pub async fn serve(listener: UnixListener, processes: Rc<Processes>, callers: Callers) {
     loop {
         match listener.accept().await {
-            Ok((connection, _)) => drop(tokio::task::spawn_local(launch(connection, Rc::clone(&processes)))),
+            Ok((connection, _)) => {
+                drop(tokio::task::spawn_local(launch(connection, Rc::clone(&processes), Rc::clone(&callers))))
+            }
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }
 }
 
 /// After a failure the connection closes, and the stand-in says so.
-async fn launch(connection: UnixStream, processes: Rc<Processes>) -> Option<()> {
+async fn launch(connection: UnixStream, processes: Rc<Processes>, callers: Callers) -> Option<()> {
     let program = Program {
         name: "/proc/self/exe".to_owned(),
         args: vec![launcher::ARGUMENT.to_owned()],
@@ -77,6 +85,12 @@ async fn launch(connection: UnixStream, processes: Rc<Processes>) -> Option<()> 
         user: User::unlisted(0, 0),
     };
     let connection = connection.into_std().ok()?.into();
-    processes.spawn(program, [Some(connection), None, None]).await.ok()?.exit().await;
+    let (output, its_output) = program.output_pipe().ok()?;
+    let launcher = processes.spawn(program, [Some(connection), Some(its_output), None]).await.ok()?;
+    if let Ok(caller) = message::read_line(&mut BufReader::new(output)).await {
+        callers.borrow_mut().insert(launcher.id(), caller);
+    }
+    launcher.exit().await;
+    callers.borrow_mut().remove(&launcher.id());
     Some(())
 }
