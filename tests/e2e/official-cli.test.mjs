@@ -126,7 +126,7 @@ test("CLI: connect, on a terminal", async (context) => {
 
   terminal.type("sh -c 'echo asleep-$?; exec sleep infinity'\r");
   await terminal.shows(/asleep-0/);
-  terminal.type("\x03");
+  terminal.type("half a line\x03");
   await terminal.shows(/asleep-0[^]*▲/);
   terminal.type("exit $?\r");
   assert.equal(await terminal.status(), 130);

@@ -1,5 +1,6 @@
 //! What Linux does for a sandbox and gVisor leaves undone.
 
+pub mod keyboard;
 mod memory;
 pub mod setuid;
 

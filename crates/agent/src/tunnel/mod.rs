@@ -20,6 +20,8 @@ use rustix::process::Pid;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, Interest};
 
+use crate::gvisor::keyboard::Keyboard;
+
 /// The open tunnels by id.
 #[derive(Default)]
 pub struct Tunnels(RefCell<HashMap<String, Weak<Endpoint>>>);
@@ -29,13 +31,17 @@ struct Endpoint {
     descriptor: AsyncFd<OwnedFd>,
     /// The one that a terminal controls.
     session: Cell<Option<Pid>>,
+    /// Only a terminal under gVisor has one.
+    keyboard: RefCell<Option<Keyboard>>,
 }
 
 impl Tunnels {
     /// `descriptor` must not block.
     fn open(&self, id: String, descriptor: OwnedFd) -> io::Result<Rc<Endpoint>> {
         #[expect(deprecated, reason = "it is unsound only for types that can swap or close their descriptor")]
-        let endpoint = Rc::new(Endpoint { descriptor: AsyncFd::new(descriptor)?, session: Cell::default() });
+        let descriptor = AsyncFd::new(descriptor)?;
+        let endpoint =
+            Rc::new(Endpoint { descriptor, session: Cell::default(), keyboard: RefCell::default() });
         let mut open = self.0.borrow_mut();
         open.retain(|_, endpoint| endpoint.strong_count() > 0);
         open.insert(id, Rc::downgrade(&endpoint));
@@ -79,8 +85,11 @@ impl Endpoint {
             if packed.is_empty() {
                 return Ok(());
             }
-            let (size, contents) = (packed.len(), unpacker.unpack(packed));
+            let (size, mut contents) = (packed.len(), unpacker.unpack(packed));
             input.consume(size);
+            if let Some(keyboard) = &mut *self.keyboard.borrow_mut() {
+                contents = keyboard.translate(&self.descriptor, contents);
+            }
             self.write_all(&contents).await?;
         }
     }

@@ -18,6 +18,7 @@ use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use tokio::time::{Instant, timeout};
 
 use super::{Endpoint, Tunnels};
+use crate::gvisor::keyboard::Keyboard;
 use crate::process::{Child, Exit, Processes, Program};
 use crate::procfs;
 use crate::refusal::{Result, cannot};
@@ -52,6 +53,7 @@ pub async fn start(
     let started = Instant::now();
     let child = Rc::new(processes.spawn_on_terminal(program, &slave).await?);
     master.session.set(Pid::from_raw(child.id().cast_signed()));
+    master.keyboard.replace(processes.is_under_gvisor().then(Keyboard::default));
     let terminal =
         Terminal { master, _slave: slave, child, started, is_under_gvisor: processes.is_under_gvisor() };
     Ok(stream::unfold(Some(terminal), |terminal| async {
