@@ -39,6 +39,7 @@ mod prepared;
 mod previews;
 mod project;
 mod quota;
+mod readings;
 mod settings;
 mod slots;
 mod snapshots;

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
 
 use forkyard_gateway::Link;
 use forkyard_protocol::Slot;
 use forkyard_share::{Account, Charge};
-use forkyard_store::{Project, Reading, SessionRecord};
+use forkyard_store::{Project, SessionRecord};
 use forkyard_wire::{ApiError, Code, CommandId, Engine, ProjectId, SessionId, StopReason};
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio_util::task::TaskTracker;
@@ -21,6 +20,7 @@ use crate::egress::Journal;
 use crate::error::{Error, Result, refuse};
 use crate::ingress::Ingress;
 use crate::locks::lock;
+use crate::readings::Readings;
 
 #[derive(Debug)]
 pub struct Live {
@@ -50,10 +50,7 @@ pub struct Live {
     pub ingress: Ingress,
     /// Pays for the commands.
     account: Account,
-    /// With the time at which it was begun. Locked while the next is taken.
-    last_reading: tokio::sync::Mutex<Option<(Instant, Option<Reading>)>>,
-    /// The last that succeeded, for those who cannot wait.
-    known_reading: Mutex<Option<Reading>>,
+    pub readings: Readings,
 }
 
 impl Live {
@@ -84,8 +81,7 @@ impl Live {
             last_command_end: AtomicU64::new(0),
             ingress: Ingress::default(),
             account: project.part("commands"),
-            last_reading: tokio::sync::Mutex::default(),
-            known_reading: Mutex::default(),
+            readings: Readings::default(),
         }
     }
 
@@ -97,25 +93,6 @@ impl Live {
     /// Counts a command that runs.
     pub fn count_command(&self, args: &[String]) -> Charge {
         self.account.assume(costs::command(args))
-    }
-
-    /// Gives a reading that was begun at most `max_age` before this call, and runs `take` only if there is none.
-    /// So a session asks the keeper for one at a time, however many commands it runs.
-    pub async fn shared_reading(
-        &self,
-        max_age: Duration,
-        take: impl Future<Output = Option<Reading>>,
-    ) -> Option<Reading> {
-        let asked = Instant::now();
-        let mut last = self.last_reading.lock().await;
-        if last.is_none_or(|(begun, _)| begun + max_age < asked) {
-            *last = Some((Instant::now(), take.await));
-        }
-        last.and_then(|(_, reading)| reading).inspect(|reading| *lock(&self.known_reading) = Some(*reading))
-    }
-
-    pub fn known_reading(&self) -> Option<Reading> {
-        *lock(&self.known_reading)
     }
 
     pub fn deadline(&self) -> u64 {

@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What is known when a command is about to start, at no cost.
 pub(super) fn at_start(live: &Live) -> Evidence {
-    let before = live.known_reading();
+    let before = live.readings.known();
     let follows_another =
         live.last_command_end.load(Ordering::Relaxed) > before.map_or(0, |reading| reading.at);
     Evidence { before, follows_another, ..Evidence::default() }
@@ -61,7 +61,7 @@ pub(super) async fn at_end(
 impl Control {
     /// Gives nothing once the session has begun to stop.
     pub(crate) async fn take_reading(&self, live: &Live) -> Option<Reading> {
-        live.shared_reading(Duration::ZERO, self.read_gauges(live)).await
+        live.readings.recent(Duration::ZERO, self.read_gauges(live)).await
     }
 
     async fn read_gauges(&self, live: &Live) -> Option<Reading> {
@@ -77,7 +77,7 @@ impl Control {
             let pause = age.max(FIRST_READING);
             sleep(pause).await;
             age += pause;
-            readings.extend(live.shared_reading(pause / 4, self.read_gauges(live)).await);
+            readings.extend(live.readings.recent(pause / 4, self.read_gauges(live)).await);
         }
     }
 }
