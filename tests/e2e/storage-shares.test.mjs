@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import test from "node:test";
 
+import { floodDisk } from "./hogs/host.mjs";
 import { finish, run, start } from "./hogs/scripts.mjs";
 import * as hogs from "./hogs/storage.mjs";
 import { apiOf, keptSnapshots } from "./support/api.mjs";
@@ -76,6 +77,15 @@ test("a writer gets nearly all of the pool, is refused first, and has room again
     "its limit to rise",
     async () => (await run(hog, box.session, "fallocate -l 1G /f")).exitCode === 0,
   );
+});
+
+test("a project that writes the same files over and over takes no room from another", async (context) => {
+  const { hog, victim } = await twoTeams(context, "2300M");
+  const early = await start(victim);
+  await floodDisk(hog);
+  const writes = "for _ in {1..100}; do head -c 1M /dev/zero >/f || exit; sleep 0.05; done";
+  assert.deepEqual(await run(victim, early.session, writes), { exitCode: 0, output: "" });
+  await assertWorks(victim);
 });
 
 test("what only snapshots hold counts too, also if it was written before there were accounts", async (context) => {

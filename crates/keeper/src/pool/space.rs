@@ -210,9 +210,10 @@ impl Pool {
     }
 
     /// `statfs` overlooks data that has been accepted but not yet written, which can be gigabytes.
+    ///
+    /// What is pinned until the next commit is free: no account holds it, and a write that needs it commits.
     fn free_bytes(&self) -> Result<u64> {
-        let promised =
-            self.allocation(&["data/bytes_may_use", "data/bytes_reserved", "data/bytes_pinned"])?;
+        let promised = self.allocation(&["data/bytes_may_use", "data/bytes_reserved"])?;
         Ok(host::free_bytes(&self.root)?.saturating_sub(promised))
     }
 
