@@ -24,10 +24,10 @@ pub const DISK: &str = "mounts/disk";
 pub const ROOT: &str = "mounts/root";
 pub const JAIL: &str = "mounts/jail";
 pub const UNDERLAY: &str = "mounts/underlay";
-pub const FIGURES: &str = "mounts/figures";
+pub const SYSTEM: &str = "mounts/system";
 
 pub fn prepare() -> Result<()> {
-    [IMAGE, DISK, ROOT, JAIL, UNDERLAY, FIGURES]
+    [IMAGE, DISK, ROOT, JAIL, UNDERLAY, SYSTEM]
         .iter()
         .try_for_each(|directory| host::ensure_directory(directory, 0o700))
 }

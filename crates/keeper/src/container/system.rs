@@ -2,6 +2,9 @@
 //!
 //! The three mount points are the only names looked up in files that a guest wrote, and they are
 //! never followed. Everything else is made inside the new filesystems.
+//!
+//! One tmpfs holds `/dev`, `/sys` and what covers parts of `/proc`, since the kernel keeps an entry for
+//! each filesystem in every memory cgroup of the host.
 
 use std::fs::File;
 use std::io::Write;
@@ -13,7 +16,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 
 use super::mounts::{self, INERT, NO_DEVICES, NO_PROGRAMS, NO_SETUID, READ_ONLY};
 use super::processors::Processors;
-use super::root::FIGURES;
+use super::root::SYSTEM;
 use crate::error::{Result, Step};
 use crate::sharing::{MAX_TERMINALS, terminal_options};
 
@@ -60,21 +63,34 @@ pub fn mount(
     processors: &Processors<'_>,
     guest_root: u32,
 ) -> Result<Figures> {
-    mount_dev(root, limits, guest_root)?;
-    mount_sys(root, processors)?;
-    mount_proc(root, limits, processors)
+    // Some programs get executable memory by mapping `/dev/zero`, which `noexec` would forbid.
+    let files = mounts::create("tmpfs", &["mode=755", "size=2m", "nr_inodes=2048"], NO_SETUID)?;
+    mounts::attach(&files, CWD, SYSTEM)?;
+    fill_dev(&mount_directory(&files, root, "dev")?, limits, guest_root)?;
+    fill_sys(&mount_directory(&files, root, "sys")?, processors)?;
+    mount_proc(&files, root, limits, processors)
+}
+
+/// Makes a directory among `files`, and shows it under the same name in `root`.
+fn mount_directory(files: &OwnedFd, root: &OwnedFd, name: &str) -> Result<OwnedFd> {
+    make_directory(files, name)?;
+    let mount = mounts::copy(format!("{SYSTEM}/{name}"))?;
+    mounts::attach(&mount, root, name).map(|()| mount)
 }
 
 /// Programs size their heaps and their pools of workers by these three files, so they describe the sandbox.
-fn mount_proc(root: &OwnedFd, limits: Limits, processors: &Processors<'_>) -> Result<Figures> {
+fn mount_proc(
+    files: &OwnedFd,
+    root: &OwnedFd,
+    limits: Limits,
+    processors: &Processors<'_>,
+) -> Result<Figures> {
     let proc = mounts::create("proc", &[], INERT)?;
     mounts::attach(&proc, root, "proc")?;
-    let figures = mounts::create("tmpfs", &["mode=755", "size=1m"], INERT)?;
-    mounts::attach(&figures, CWD, FIGURES)?;
     let cover = |name: &str, text: &str| {
-        let file = make_file(&figures, name, text)?;
-        let mount = mounts::copy(format!("{FIGURES}/{name}"))?;
-        mounts::restrict(&mount, READ_ONLY)?;
+        let file = make_file(files, name, text)?;
+        let mount = mounts::copy(format!("{SYSTEM}/{name}"))?;
+        mounts::restrict(&mount, INERT | READ_ONLY)?;
         mounts::attach(mount, &proc, name).map(|()| file)
     };
     cover("cpuinfo", &processors.cpuinfo())?;
@@ -97,41 +113,36 @@ pub fn hide(path: &str, blank: &str) -> Result<()> {
     rustix::mount::mount_bind(blank, path).step(format_args!("hide {path}"))
 }
 
-fn mount_dev(root: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
-    // Some programs get executable memory by mapping `/dev/zero`, which `noexec` would forbid.
-    let dev = mounts::create("tmpfs", &["mode=755", "size=1m", "nr_inodes=1024"], NO_SETUID)?;
-    mounts::attach(&dev, root, "dev")?;
+fn fill_dev(dev: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
     let everyone = Mode::from_raw_mode(0o666);
     for (name, major, minor) in DEVICES {
         rustix::fs::mknodat(
-            &dev,
+            dev,
             name,
             FileType::CharacterDevice,
             everyone,
             rustix::fs::makedev(major, minor),
         )
-        .and_then(|()| rustix::fs::chmodat(&dev, name, everyone, AtFlags::empty()))
+        .and_then(|()| rustix::fs::chmodat(dev, name, everyone, AtFlags::empty()))
         .step(format_args!("make /dev/{name}"))?;
     }
     for (name, target) in DEVICE_LINKS {
-        rustix::fs::symlinkat(target, &dev, name).step(format_args!("make /dev/{name}"))?;
+        rustix::fs::symlinkat(target, dev, name).step(format_args!("make /dev/{name}"))?;
     }
 
     let options = terminal_options(guest_root, MAX_TERMINALS).map(|(name, value)| format!("{name}={value}"));
     let terminals = mounts::create("devpts", &options.each_ref().map(String::as_str), NO_PROGRAMS)?;
-    mount_on_new(terminals, &dev, "pts")?;
+    mount_on_new(terminals, dev, "pts")?;
     // A size of zero would mean no limit.
     let size = format!("size={}", (limits.memory_bytes / 2).max(1));
-    mount_on_new(mounts::create("tmpfs", &["mode=1777", &size], NO_SETUID | NO_DEVICES)?, &dev, "shm")
+    mount_on_new(mounts::create("tmpfs", &["mode=1777", &size], NO_SETUID | NO_DEVICES)?, dev, "shm")
 }
 
 /// Runtimes size their thread pools and caches by the processors' description, and need no more.
-fn mount_sys(root: &OwnedFd, processors: &Processors<'_>) -> Result<()> {
-    let sys = mounts::create("tmpfs", &["mode=755", "size=1m"], INERT)?;
-    mounts::attach(&sys, root, "sys")?;
-    make_directory(&sys, "fs")?;
-    processors.describe(&sys)?;
-    mounts::restrict(&sys, READ_ONLY)
+fn fill_sys(sys: &OwnedFd, processors: &Processors<'_>) -> Result<()> {
+    make_directory(sys, "fs")?;
+    processors.describe(sys)?;
+    mounts::restrict(sys, INERT | READ_ONLY)
 }
 
 fn revealing_entries() -> io::Result<Vec<(String, fs::FileType)>> {
