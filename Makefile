@@ -116,7 +116,7 @@ test-microvm: setup $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm ## Test the mic
 test-chromium: $(UNDER_TEST) ## Install Chromium in a container, and take a screenshot
 	@$(AS_ROOT) tests/run tests/slow/chromium.online.test.mjs
 
-test-cluster: setup $(UNDER_TEST) $(SEAWEEDFS) ## Test three nodes on PostgreSQL and S3
+test-cluster: setup $(UNDER_TEST) build-tests $(SEAWEEDFS) ## Test three nodes on PostgreSQL and S3
 	@scripts/install-packages busybox-static
 	@$(AS_ROOT) env E2E_CLUSTER=1 tests/run tests/cluster/*.test.mjs tests/fixtures/cluster.test.mjs \
 		$(ON_A_CLUSTER:%=tests/e2e/%.test.mjs)

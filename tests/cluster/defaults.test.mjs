@@ -1,5 +1,7 @@
 // With default settings, what a cluster has answered for is neither lost, skipped nor done twice.
 
+import "../e2e/support/debug-build.mjs";
+
 import assert from "node:assert/strict";
 import test from "node:test";
 
