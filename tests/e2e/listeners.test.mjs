@@ -78,7 +78,7 @@ test("no crowd costs a project the connection that it keeps between requests", a
   };
   const kept = await socketOfRequest();
   for (const opening of ["", `GET /v2/sandboxes HTTP/1.1\r\nAuthorization: Bearer ${hog.token}\r\n\r\n`]) {
-    await assertSheds(server, await holdConnections(server, CROWD, opening));
+    await assertSheds(server, await holdConnections(server, CROWD, opening, { inTurn: opening !== "" }));
     assert.ok((await socketOfRequest()) === kept);
   }
 });

@@ -64,13 +64,17 @@ async function keepOpen(request) {
 
 const unlessRefused = (reply) => (reply.status === 200 ? reply.json : { refusal: reply });
 
-/** Connections that each send `opening` and no more. The server closes some: see each one's `socket.closed`. */
-export function holdConnections({ url }, count, opening = "") {
+/**
+ * Connections that each send `opening` and no more. The server closes some: see each one's `socket.closed`.
+ * With `inTurn` each few are answered before the next connect, so that the last are the last to fall idle.
+ */
+export function holdConnections({ url }, count, opening = "", { inTurn = false } = {}) {
   const { hostname, port } = new URL(url);
   const connect = async () => {
     const socket = net.connect(port, hostname).on("error", () => {});
     await once(socket, "connect");
     socket.resume().write(opening, "latin1");
+    if (inTurn) await once(socket, "data");
     return { socket, close: () => socket.destroy() };
   };
   return untilRefused(connect, count);
