@@ -16,7 +16,7 @@ use self::revocable::revocable;
 use crate::connection::Connection;
 use crate::error::Failure;
 use crate::extract::Query;
-use crate::link::Journey;
+use crate::link::Forwarded;
 use crate::{Shared, body};
 
 /// The name that Vercel's clients use when they were given no project. It stands for the key's own.
@@ -88,7 +88,7 @@ pub async fn authenticate(
         connection.charge_upload()?;
     }
 
-    let is_placed = request.extensions().get::<Journey>().is_some_and(|journey| journey.hops > 0);
+    let is_placed = request.extensions().get::<Forwarded>().is_some_and(|forwarded| forwarded.hops > 0);
     request.extensions_mut().insert(Project { is_placed, ..project });
     request.extensions_mut().insert(actor.clone());
     tokio::select! {

@@ -18,7 +18,7 @@ use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
 use http_body::{Body as _, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::link::Replay;
+use crate::replay::Replay;
 use crate::{drain, lock};
 
 /// How long the server waits for the next byte. Time in which a sandbox is not reading does not count.

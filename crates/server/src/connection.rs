@@ -25,8 +25,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::idle::{IdleConnections, Place};
-use crate::{keeping, lock};
+use crate::idle::{IdleConnections, IdleGuard};
+use crate::{lock, with_guard};
 
 /// Its socket, and the file that it reads or the link that it crosses.
 const REQUEST: Cost = Cost { descriptors: 2, bytes: 64 << 10 };
@@ -34,10 +34,10 @@ const REQUEST: Cost = Cost { descriptors: 2, bytes: 64 << 10 };
 const STREAM_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
-pub struct Connection(Arc<Shared>);
+pub struct Connection(Arc<Inner>);
 
 #[derive(Debug)]
-struct Shared {
+struct Inner {
     idle: Arc<IdleConnections>,
     closed: CancellationToken,
     state: Mutex<State>,
@@ -45,7 +45,7 @@ struct Shared {
 
 #[derive(Debug)]
 enum State {
-    Idle(Place),
+    Idle(IdleGuard),
     Charged(Charged),
     /// Closed, or a WebSocket whose project is not known.
     Neither,
@@ -76,7 +76,7 @@ impl Connection {
     pub fn accepted(stream: TcpStream, idle: &Arc<IdleConnections>) -> (Self, Socket) {
         let closed = CancellationToken::new();
         let state = Mutex::new(State::Idle(idle.add(None, closed.clone())));
-        let connection = Self(Arc::new(Shared { idle: Arc::clone(idle), closed, state }));
+        let connection = Self(Arc::new(Inner { idle: Arc::clone(idle), closed, state }));
         (connection.clone(), Socket { stream, connection })
     }
 
@@ -156,7 +156,7 @@ impl Connection {
     /// Has the charge end with the reply, unless that begins a WebSocket.
     pub fn reply(&self, response: Response) -> Response {
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return response.map(|body| Body::new(keeping(body, Replying(self.clone()))));
+            return response.map(|body| Body::new(with_guard(body, Replying(self.clone()))));
         }
         let mut state = lock(&self.0.state);
         if let State::Idle(_) = *state {

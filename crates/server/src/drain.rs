@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn when_dropped(body: Body) -> Body {
     Body::new(Draining(body))
@@ -44,7 +44,7 @@ impl Drop for Draining {
     fn drop(&mut self) {
         if !self.0.is_end_stream() {
             let mut rest = std::mem::take(&mut self.0);
-            tokio::spawn(tokio::time::timeout(PATIENCE, async move {
+            tokio::spawn(tokio::time::timeout(DRAIN_TIMEOUT, async move {
                 while let Some(Ok(_)) = rest.frame().await {}
             }));
         }

@@ -4,9 +4,7 @@ use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use forkyard_control::Error;
-use forkyard_wire::{ApiError, Code, ErrorReply};
-
-use crate::link::Detour;
+use forkyard_wire::{ApiError, Code, ErrorReply, NodeId};
 
 /// Short enough that the JavaScript clients wait and try again by themselves.
 const RETRY_AFTER_SECONDS: u64 = 2;
@@ -15,6 +13,10 @@ pub type Answer<T> = Result<Json<T>, Failure>;
 
 #[derive(Debug)]
 pub struct Failure(pub ApiError);
+
+/// In a response: the request is for this other node, and the response stands only if it cannot be sent there.
+#[derive(Clone, Debug)]
+pub struct ForwardTo(pub NodeId);
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
@@ -31,12 +33,12 @@ impl From<Error> for Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let (code, wait) = (self.0.code, self.0.retry_after_seconds.unwrap_or(RETRY_AFTER_SECONDS));
-        let detour = self.0.elsewhere.clone().map(Detour);
+        let forward_to = self.0.elsewhere.clone().map(ForwardTo);
         let mut response = (status(code), Json(ErrorReply { error: self.0 })).into_response();
         // For the audit log.
         response.extensions_mut().insert(code);
-        if let Some(detour) = detour {
-            response.extensions_mut().insert(detour);
+        if let Some(forward_to) = forward_to {
+            response.extensions_mut().insert(forward_to);
         }
         let headers = response.headers_mut();
         match code {

@@ -27,7 +27,7 @@ pub struct IdleConnections {
     left: Notify,
 }
 
-/// By [`Place::number`], so the longest idle is first.
+/// By [`IdleGuard::number`], so the longest idle is first.
 type Queue = BTreeMap<u64, Entry>;
 
 #[derive(Debug, Default)]
@@ -47,7 +47,7 @@ struct Entry {
 
 /// A connection is idle until this is dropped. If it has not been told to close by then, it will not be.
 #[derive(Debug)]
-pub struct Place {
+pub struct IdleGuard {
     all: Arc<IdleConnections>,
     project: Option<Arc<str>>,
     number: u64,
@@ -84,13 +84,13 @@ impl IdleConnections {
     }
 
     /// `project` is the one that the connection has just served, if any.
-    pub fn add(self: &Arc<Self>, project: Option<Arc<str>>, close: CancellationToken) -> Place {
+    pub fn add(self: &Arc<Self>, project: Option<Arc<str>>, close: CancellationToken) -> IdleGuard {
         let mut state = lock(&self.state);
         if project.is_some() && state.kept_count >= self.max_kept {
             state.close_one_of_the_largest();
         }
         let number = state.insert(project.as_ref(), Entry { added: Instant::now(), close });
-        Place { all: Arc::clone(self), project, number }
+        IdleGuard { all: Arc::clone(self), project, number }
     }
 }
 
@@ -124,7 +124,7 @@ impl State {
     }
 }
 
-impl Place {
+impl IdleGuard {
     /// Makes it the last to be closed. Its grace is not renewed, or a busy crowd could keep newcomers waiting.
     pub fn refresh(&mut self) {
         let mut state = lock(&self.all.state);
@@ -134,7 +134,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for IdleGuard {
     fn drop(&mut self) {
         let mut state = lock(&self.all.state);
         if state.remove(self.project.as_ref(), self.number).is_none() {
@@ -148,7 +148,7 @@ impl Drop for Place {
 mod tests {
     use super::*;
 
-    fn add(all: &Arc<IdleConnections>, project: Option<&str>) -> (Place, CancellationToken) {
+    fn add(all: &Arc<IdleConnections>, project: Option<&str>) -> (IdleGuard, CancellationToken) {
         let close = CancellationToken::new();
         (all.add(project.map(Arc::from), close.clone()), close)
     }

@@ -17,6 +17,7 @@ mod mcp;
 mod observe;
 mod openapi;
 mod preview;
+mod replay;
 mod routes;
 mod stream;
 mod terminal;
@@ -128,7 +129,7 @@ async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> Failure 
 }
 
 /// Ties the life of `kept` to the body's.
-fn keeping<B: http_body::Body>(
+fn with_guard<B: http_body::Body>(
     body: B,
     kept: impl Send,
 ) -> impl http_body::Body<Data = B::Data, Error = B::Error> {

@@ -26,12 +26,12 @@ use tokio_util::sync::CancellationToken;
 use crate::arrival::{self, Arrival, PreviewName};
 use crate::connection::Connection;
 use crate::idle::IdleConnections;
-use crate::link::{Journey, Links};
+use crate::link::{Forwarded, Links};
 use crate::{Shared, preview};
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may take to send a request's headers, or sit idle between requests.
-const HEADER_PATIENCE: Duration = Duration::from_secs(60);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_HEADERS: usize = 256;
 /// After this much silence the kernel probes a peer, so that one that has vanished gives up its place.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
@@ -77,12 +77,12 @@ impl Listener {
             // The handshake is in the connection's own task, so one that stalls holds up no other.
             tokio::spawn(connection.closed().clone().run_until_cancelled_owned(async move {
                 let Some(tls) = tls else {
-                    return site.converse(socket, &connection, peer, false, closing).await;
+                    return site.serve_connection(socket, &connection, peer, false, closing).await;
                 };
                 if let Ok(Ok(stream)) =
-                    timeout(HANDSHAKE_PATIENCE, TlsAcceptor::from(tls).accept(socket)).await
+                    timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(socket)).await
                 {
-                    site.converse(stream, &connection, peer, true, closing).await;
+                    site.serve_connection(stream, &connection, peer, true, closing).await;
                 }
             }));
         }
@@ -90,7 +90,7 @@ impl Listener {
 }
 
 impl Site {
-    async fn converse(
+    async fn serve_connection(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         connection: &Connection,
@@ -106,7 +106,7 @@ impl Site {
         });
         let mut http = http1::Builder::new();
         // The size also bounds what hyper holds of the bytes in each direction.
-        http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).max_buf_size(MAX_HEADER_BYTES);
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
         http.max_headers(MAX_HEADERS);
         // A connection's failure is its client's own affair.
         let mut served = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
@@ -123,26 +123,31 @@ impl Site {
         peer: IpAddr,
         secure: bool,
     ) -> Response {
-        let journey = self.is_link.then(|| Journey::take(&mut request)).flatten().unwrap_or_else(|| {
+        let forwarded = self.is_link.then(|| Forwarded::take(&mut request)).flatten().unwrap_or_else(|| {
             let is_preview = self.previews && self.preview(&self.arrival(&request, peer, secure)).is_some();
-            Journey { peer, secure, is_preview, hops: 0 }
+            Forwarded { peer, secure, is_preview, hops: 0 }
         });
-        let here = |request| self.answer_here(request, connection, journey);
+        let here = |request| self.answer_here(request, connection, forwarded);
         match &self.links {
-            Some(links) => links.answer(request, connection, journey, here).await,
+            Some(links) => links.answer(request, connection, forwarded, here).await,
             None => here(request).await,
         }
     }
 
-    async fn answer_here(&self, mut request: Request, connection: &Connection, journey: Journey) -> Response {
-        let arrival = self.arrival(&request, journey.peer, journey.secure);
-        match (journey.is_preview.then(|| self.preview(&arrival)), &self.api) {
+    async fn answer_here(
+        &self,
+        mut request: Request,
+        connection: &Connection,
+        forwarded: Forwarded,
+    ) -> Response {
+        let arrival = self.arrival(&request, forwarded.peer, forwarded.secure);
+        match (forwarded.is_preview.then(|| self.preview(&arrival)), &self.api) {
             (Some(Some(name)), _) => {
                 preview::answer(&self.control, &name, &arrival, connection, request).await.into_response()
             }
             (None, Some(api)) => {
                 request.extensions_mut().insert(arrival);
-                request.extensions_mut().insert(journey);
+                request.extensions_mut().insert(forwarded);
                 let response = api.call(request).await.into_response();
                 connection.note_reply(&response);
                 response

@@ -16,8 +16,7 @@ use tracing::field::Empty;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::Shared;
-use crate::error::Failure;
-use crate::link::Detour;
+use crate::error::{Failure, ForwardTo};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const METHODS: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
@@ -42,7 +41,7 @@ pub async fn observe(State(control): State<Shared>, mut request: Request, next: 
     let mut response = next.run(request).instrument(span.clone()).await;
     span.record("status", response.status().as_u16());
     // The node that answers it counts it.
-    if response.extensions().get::<Detour>().is_none() {
+    if response.extensions().get::<ForwardTo>().is_none() {
         control.metrics.request(&route, method, response.status().as_u16(), began.elapsed());
     }
     response.headers_mut().insert(REQUEST_ID, header);

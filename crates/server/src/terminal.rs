@@ -28,7 +28,7 @@ use crate::link;
 
 pub const ROUTE: &str = "/forkyard/v1/sessions/{sessionId}/terminal";
 
-const START_PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A silent terminal is pinged this often, which keeps proxies open and shows up a client that has gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// How long a client has to answer a close, or to read the last output once its seat is lost.
@@ -84,7 +84,7 @@ pub async fn upgrade(
     let response = upgrade.max_frame_size(MAX_JSON_BYTES).max_message_size(MAX_JSON_BYTES).on_upgrade(
         |socket| async move {
             tokio::select! {
-                _ = converse(socket, &seat) => {}
+                _ = serve(socket, &seat) => {}
                 () = async { seat.lost().await; sleep(LINGER).await } => {}
             }
         },
@@ -92,7 +92,7 @@ pub async fn upgrade(
     Ok((project, response).into_response())
 }
 
-async fn converse(socket: WebSocket, seat: &Seat) -> Result<(), axum::Error> {
+async fn serve(socket: WebSocket, seat: &Seat) -> Result<(), axum::Error> {
     let (mut sink, mut source) = socket.split();
     let outcome = tokio::select! {
         biased;
@@ -121,7 +121,7 @@ async fn converse(socket: WebSocket, seat: &Seat) -> Result<(), axum::Error> {
 }
 
 async fn run(sink: &mut Sink, source: &mut Source, seat: &Seat) -> Result<u8, Broken> {
-    let first = timeout(START_PATIENCE, receive(source)).await.ok().transpose()?;
+    let first = timeout(START_TIMEOUT, receive(source)).await.ok().transpose()?;
     let Some(Input::Request(TerminalRequest::Start(start))) = first else {
         return Err(Code::BadRequest.because("The first message must be a `start`, within a minute.").into());
     };

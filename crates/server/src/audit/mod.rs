@@ -18,7 +18,7 @@ use http_body::Body as _;
 pub use self::actions::of_tool;
 use crate::Shared;
 use crate::arrival::Arrival;
-use crate::link::Detour;
+use crate::error::ForwardTo;
 use crate::observe::method_of;
 
 pub async fn record(
@@ -50,7 +50,7 @@ pub async fn record(
     request.extensions_mut().insert(trail.clone());
 
     let response = next.run(request).await;
-    if response.extensions().get::<Detour>().is_some() {
+    if response.extensions().get::<ForwardTo>().is_some() {
         trail.pass_on();
     }
     let outcome = match response.status() {

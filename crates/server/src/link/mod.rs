@@ -1,13 +1,12 @@
 //! Links between nodes, and sending a request on to the node that it is for.
 //!
-//! Every request is first tried where it arrives. If the answer is a [`Detour`], the request goes as it came,
+//! Every request is first tried where it arrives. If the answer is a [`ForwardTo`], the request goes as it came,
 //! key and all, to the other node, which judges it afresh. So a link vouches only for where a request arrived.
 //!
 //! Both nodes charge the request to its project, so a link is no way around a project's share.
 
 mod once;
 mod pool;
-mod replay;
 mod tls;
 
 use std::net::IpAddr;
@@ -27,14 +26,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use self::pool::{Pool, Undelivered};
-pub use self::replay::Replay;
 pub use self::tls::LinkTls;
 use crate::body::declared_length;
 use crate::connection::Connection;
-use crate::error::Failure;
-use crate::keeping;
+use crate::error::{Failure, ForwardTo};
+use crate::replay::Replay;
+use crate::with_guard;
 
-const JOURNEY: HeaderName = HeaderName::from_static("forkyard-journey");
+const FORWARDED: HeaderName = HeaderName::from_static("forkyard-journey");
 /// In the reply that opens a terminal. Only the sandbox's node can tell whose a token is.
 pub const PROJECT: HeaderName = HeaderName::from_static("forkyard-project");
 /// How many requests whose project is not known yet may be on their way to other nodes.
@@ -44,13 +43,9 @@ const MAX_HOPS: u8 = 4;
 /// The other node takes in a body of this size whether or not anything reads it.
 const BUFFERED_BYTES: usize = 64 << 10;
 
-/// In a response: it stands only if the request cannot be sent to this node.
-#[derive(Clone, Debug)]
-pub struct Detour(pub NodeId);
-
 /// How a request reached the cluster, and how many links it has crossed since.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Journey {
+pub struct Forwarded {
     pub peer: IpAddr,
     pub secure: bool,
     /// Decided where it arrived, since only that listener knows what it may serve.
@@ -65,10 +60,10 @@ pub struct Links {
     uncharged: Semaphore,
 }
 
-impl Journey {
+impl Forwarded {
     /// Only for a request that came over a link.
     pub fn take(request: &mut Request) -> Option<Self> {
-        serde_json::from_slice(request.headers_mut().remove(JOURNEY)?.as_bytes()).ok()
+        serde_json::from_slice(request.headers_mut().remove(FORWARDED)?.as_bytes()).ok()
     }
 }
 
@@ -81,7 +76,7 @@ impl Links {
         &self,
         request: Request,
         connection: &Connection,
-        journey: Journey,
+        forwarded: Forwarded,
         here: impl Fn(Request) -> F,
     ) -> Response {
         let (mut head, body) = request.into_parts();
@@ -93,14 +88,14 @@ impl Links {
         };
         let mut response = try_here(&head).await;
         let mut is_in_doubt = false;
-        while let Some(Detour(node)) = response.extensions().get().cloned()
-            && journey.hops < MAX_HOPS
+        while let Some(ForwardTo(node)) = response.extensions().get().cloned()
+            && forwarded.hops < MAX_HOPS
             && unreachable.as_ref() != Some(&node)
             && replay.is_whole()
         {
-            let has_our_key = !journey.is_preview && once::ensure_key(&mut head);
+            let has_our_key = !forwarded.is_preview && once::ensure_key(&mut head);
             let body = if has_our_key && once::is_small(&head) { replay.body() } else { replay.last_body() };
-            match self.send(&node, Request::from_parts(head.clone(), body), connection, journey).await {
+            match self.send(&node, Request::from_parts(head.clone(), body), connection, forwarded).await {
                 Ok(answer) => return once::conclude(answer, is_in_doubt),
                 Err(Undelivered::Cut) if reaches_a_command(&head) => return once::in_doubt(),
                 Err(Undelivered::Cut) if has_our_key && !replay.is_whole() => return once::in_doubt(),
@@ -130,19 +125,19 @@ impl Links {
         node: &NodeId,
         mut request: Request,
         connection: &Connection,
-        journey: Journey,
+        forwarded: Forwarded,
     ) -> Result<Response, Undelivered> {
         let peer = self.control.peer(node).await.ok_or(Undelivered::Unsent)?;
         let is_websocket = hop::is_websocket(request.headers());
         let caller_side = request.extensions_mut().remove::<OnUpgrade>().filter(|_| is_websocket);
-        let onward = serde_json::json!(Journey { hops: journey.hops + 1, ..journey }).to_string();
+        let onward = serde_json::json!(Forwarded { hops: forwarded.hops + 1, ..forwarded }).to_string();
         hop::end_request(request.headers_mut(), caller_side.is_some());
-        request.headers_mut().insert(JOURNEY, HeaderValue::try_from(onward).expect("it is ASCII"));
+        request.headers_mut().insert(FORWARDED, HeaderValue::try_from(onward).expect("it is ASCII"));
         *request.version_mut() = Version::HTTP_11;
 
         let relay = self.control.begin_relay();
         let _turn = if connection.is_charged() { None } else { self.uncharged.acquire().await.ok() };
-        let mut response = if journey.is_preview && may_stall(request.headers()) {
+        let mut response = if forwarded.is_preview && may_stall(request.headers()) {
             self.pool.send_alone(node, &peer, request).await?
         } else {
             self.pool.send(node, &peer, request).await?
@@ -163,7 +158,7 @@ impl Links {
                 tokio::io::copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(owner)).await.ok()
             }));
         }
-        Ok(response.map(|body| Body::new(keeping(body, relay))))
+        Ok(response.map(|body| Body::new(with_guard(body, relay))))
     }
 }
 

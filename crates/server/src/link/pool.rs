@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
@@ -19,9 +19,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use crate::lock;
 use crate::preview::MAX_RESPONSE_HEADERS;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A peer that has its lease and cannot be reached is found out by probes, this far apart.
 const PROBE_AFTER: Duration = Duration::from_secs(2);
 /// No probe is sent while data is unacknowledged, or waits for the peer to read it. This bounds both.
@@ -93,7 +94,7 @@ impl Pool {
         peer: &Peer,
         max_stall_ms: u32,
     ) -> Result<SendRequest<Body>, Undelivered> {
-        let connected = timeout(CONNECT_PATIENCE, self.connect(node, peer, max_stall_ms)).await;
+        let connected = timeout(CONNECT_TIMEOUT, self.connect(node, peer, max_stall_ms)).await;
         connected.unwrap_or_else(|late| Err(late.into())).map_err(|cause| {
             tracing::warn!("could not reach {node} at {}: {cause}", peer.address);
             Undelivered::Unsent
@@ -138,8 +139,4 @@ async fn keep_when_free(idle: Arc<Mutex<Idle>>, node: NodeId, mut sender: SendRe
             senders.push((Instant::now(), sender));
         }
     }
-}
-
-fn lock(idle: &Mutex<Idle>) -> MutexGuard<'_, Idle> {
-    idle.lock().unwrap_or_else(PoisonError::into_inner)
 }

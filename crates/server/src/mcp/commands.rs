@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::excerpt::Ends;
-use super::{Mistake, Told, Tools};
+use super::{ToolError, ToolResult, Tools};
 use crate::extract::decode;
 
 /// Clients commonly give up on a call after 60 seconds, and Node on any answer after 300.
@@ -71,8 +71,8 @@ impl Tools {
     /// Run a shell command in a sandbox, resuming it if it is stopped. Gives the exit code and the output,
     /// whose middle is cut if it is long.
     #[tool]
-    async fn run(&self, Parameters(run): Parameters<Run>) -> Told {
-        let patience = patience(run.wait_seconds)?;
+    async fn run(&self, Parameters(run): Parameters<Run>) -> ToolResult {
+        let timeout = wait_timeout(run.wait_seconds)?;
         let cwd = match run.cwd {
             Some(cwd) => Some(self.expand_home(&run.sandbox, cwd).await?),
             None => None,
@@ -88,20 +88,20 @@ impl Tools {
         let session = self.control.resume(self.project.clone(), run.sandbox.clone()).await?.session.id;
         let handle = self.control.run(&self.project, &session, request, None).await?;
         self.trail.concerning("command", handle.id().as_ref());
-        self.report(&run.sandbox, handle, patience).await
+        self.report(&run.sandbox, handle, timeout).await
     }
 
     /// Wait for a command that run left running. Gives its output from the start.
     #[tool(annotations(read_only_hint = true))]
-    async fn wait_command(&self, Parameters(wait): Parameters<Wait>) -> Told {
+    async fn wait_command(&self, Parameters(wait): Parameters<Wait>) -> ToolResult {
         let session = self.control.session_of_command(&self.project, &wait.sandbox, &wait.command_id).await?;
         let handle = self.control.logged_command(&self.project, &session, &wait.command_id).await?;
-        self.report(&wait.sandbox, handle, patience(wait.wait_seconds)?).await
+        self.report(&wait.sandbox, handle, wait_timeout(wait.wait_seconds)?).await
     }
 
     /// Kill a running command and its children.
     #[tool]
-    async fn kill_command(&self, Parameters(Kill { sandbox, command_id }): Parameters<Kill>) -> Told {
+    async fn kill_command(&self, Parameters(Kill { sandbox, command_id }): Parameters<Kill>) -> ToolResult {
         let session = self.control.session_of_command(&self.project, &sandbox, &command_id).await?;
         let request = KillRequest { signal: SIGKILL };
         self.control.kill(&self.project, &session, &command_id, request, &self.actor).await?;
@@ -110,8 +110,8 @@ impl Tools {
 }
 
 impl Tools {
-    async fn report(&self, sandbox: &str, handle: CommandHandle, patience: Duration) -> Told {
-        let (output, exit_code) = collect(&handle, patience).await;
+    async fn report(&self, sandbox: &str, handle: CommandHandle, timeout: Duration) -> ToolResult {
+        let (output, exit_code) = collect(&handle, timeout).await;
         let id = handle.command().id;
         let Some(exit_code) = exit_code else {
             return Ok(format!(
@@ -124,7 +124,7 @@ impl Tools {
         }
         let why =
             self.control.explain(&self.project, sandbox, &ExplainQuery { command_id: Some(id) }).await?;
-        Err(Mistake(match why.cause {
+        Err(ToolError(match why.cause {
             FailureCause::Exit => format!("{summary}\n{output}"),
             _ => format!(
                 "{summary} {} Call explain for the evidence.\nNext: {}\n{output}",
@@ -134,7 +134,7 @@ impl Tools {
     }
 }
 
-fn patience(seconds: Option<u32>) -> Result<Duration, ApiError> {
+fn wait_timeout(seconds: Option<u32>) -> Result<Duration, ApiError> {
     match seconds.unwrap_or(DEFAULT_WAIT_SECONDS) {
         seconds if WAIT_SECONDS.contains(&seconds) => Ok(Duration::from_secs(seconds.into())),
         _ => Err(ApiError::invalid(
@@ -145,7 +145,7 @@ fn patience(seconds: Option<u32>) -> Result<Duration, ApiError> {
 }
 
 /// The output so far, and the exit code if that is all of it.
-async fn collect(handle: &CommandHandle, patience: Duration) -> (String, Option<u8>) {
+async fn collect(handle: &CommandHandle, timeout: Duration) -> (String, Option<u8>) {
     let (mut stdout, mut stderr, mut note) = (Ends::default(), Ends::default(), String::new());
     let read = async {
         let mut batches = pin!(handle.output());
@@ -163,7 +163,7 @@ async fn collect(handle: &CommandHandle, patience: Duration) -> (String, Option<
         handle.clone().wait().await.exit_code
     };
     let give_up = async {
-        sleep(patience).await;
+        sleep(timeout).await;
         if handle.command().exit_code.is_some() {
             std::future::pending().await
         }

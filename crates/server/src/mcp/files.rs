@@ -17,7 +17,7 @@ use rmcp::{tool, tool_router};
 use serde::Deserialize;
 
 use super::excerpt::{PAGE_BYTES, page};
-use super::{Mistake, Told, Tools};
+use super::{ToolError, ToolResult, Tools};
 
 /// Reading always starts at a file's first byte, so this bounds what one call costs.
 const MAX_OFFSET: usize = 64 << 20;
@@ -69,10 +69,10 @@ struct Compare {
 impl Tools {
     /// Read a text file of a running or stopped sandbox, 32 KiB at a time.
     #[tool(annotations(read_only_hint = true))]
-    async fn read_file(&self, Parameters(Read { sandbox, path, offset }): Parameters<Read>) -> Told {
+    async fn read_file(&self, Parameters(Read { sandbox, path, offset }): Parameters<Read>) -> ToolResult {
         let offset = offset.unwrap_or(0);
         if offset > MAX_OFFSET {
-            return Err(Mistake(format!(
+            return Err(ToolError(format!(
                 "`offset` can be at most {MAX_OFFSET}.\nNext: Use run with tail -c."
             )));
         }
@@ -88,7 +88,7 @@ impl Tools {
 
     /// Write a text file, replacing any that is there. It resumes a stopped sandbox.
     #[tool(annotations(idempotent_hint = true))]
-    async fn write_file(&self, Parameters(file): Parameters<Write>) -> Told {
+    async fn write_file(&self, Parameters(file): Parameters<Write>) -> ToolResult {
         let session = self.control.resume(self.project.clone(), file.sandbox.clone()).await?.session;
         let path =
             resolve_path(&session.cwd, "path", Some(&self.expand_home(&file.sandbox, file.path).await?))?;
@@ -103,7 +103,7 @@ impl Tools {
 
     /// List a directory of a running or stopped sandbox. Mounted drives show as empty.
     #[tool(annotations(read_only_hint = true))]
-    async fn list_files(&self, Parameters(List { sandbox, path }): Parameters<List>) -> Told {
+    async fn list_files(&self, Parameters(List { sandbox, path }): Parameters<List>) -> ToolResult {
         let path = path.map(escape);
         let listing =
             self.control.list_files(&self.project, &Subject::Sandbox(sandbox), path.as_deref()).await?;
@@ -118,7 +118,7 @@ impl Tools {
 
     /// Show how a sandbox's files differ from another's, or from its image: the changed paths, then patches.
     #[tool(annotations(read_only_hint = true))]
-    async fn diff(&self, Parameters(Compare { sandbox, base, path }): Parameters<Compare>) -> Told {
+    async fn diff(&self, Parameters(Compare { sandbox, base, path }): Parameters<Compare>) -> ToolResult {
         let subject = |name| format!("sandbox:{name}");
         let query =
             DiffQuery { from: base.map(subject), to: subject(sandbox), patch: None, path: path.map(escape) };
@@ -137,14 +137,14 @@ impl Tools {
 
 impl Tools {
     /// For the calls that a running sandbox's agent serves, which take a `~` for a name.
-    pub(super) async fn expand_home(&self, sandbox: &str, path: String) -> Result<String, Mistake> {
+    pub(super) async fn expand_home(&self, sandbox: &str, path: String) -> Result<String, ToolError> {
         let subject = Subject::Sandbox(sandbox.to_owned());
         let Name(path) = expand_home(&self.control, &self.project, &subject, Name(path.into())).await?;
         Ok(String::from_utf8(path).map_err(|error| ApiError::invalid("path", error))?)
     }
 
     /// A running sandbox's own agent also sees its drives. A stopped one is read without resuming it.
-    async fn open(&self, sandbox: String, path: String) -> Result<Download, Mistake> {
+    async fn open(&self, sandbox: String, path: String) -> Result<Download, ToolError> {
         let (control, project) = (&self.control, &self.project);
         let found = control.get_sandbox(project, &sandbox).await?;
         if found.sandbox.status != SandboxStatus::Running {
@@ -166,11 +166,11 @@ fn escape(path: String) -> String {
 }
 
 /// `bytes` is longer than a page if the file goes on.
-fn show_page(bytes: &[u8], offset: usize) -> Told {
+fn show_page(bytes: &[u8], offset: usize) -> ToolResult {
     let more = bytes.len() > PAGE_BYTES;
     let page = &bytes[..bytes.len().min(PAGE_BYTES)];
     if page.contains(&0) {
-        return Err(Mistake("The file is binary.\nNext: Use run with od, strings or base64.".to_owned()));
+        return Err(ToolError("The file is binary.\nNext: Use run with od, strings or base64.".to_owned()));
     }
     if !more {
         return Ok(if page.is_empty() {

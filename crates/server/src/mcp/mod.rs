@@ -4,9 +4,9 @@
 //! holds its project and its role. `forkyard mcp` only relays to here.
 
 mod commands;
+mod error;
 mod excerpt;
 mod files;
-mod mistake;
 mod sandboxes;
 
 use std::sync::{Arc, LazyLock};
@@ -31,7 +31,7 @@ use serde_json::Value;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use self::mistake::Mistake;
+use self::error::ToolError;
 use crate::auth::{Acting, Audited, Caller};
 use crate::error::Failure;
 use crate::extract::Body;
@@ -46,7 +46,7 @@ static TOOLS: LazyLock<ToolRouter<Tools>> =
     LazyLock::new(|| Tools::for_sandboxes() + Tools::for_commands() + Tools::for_files());
 
 /// What a tool tells the model.
-type Told = Result<String, Mistake>;
+type ToolResult = Result<String, ToolError>;
 
 #[derive(Clone)]
 struct Tools {
@@ -140,11 +140,11 @@ impl ServerHandler for Tools {
             self.note(tool, &request);
             if let Err(refusal) = self.permit(tool) {
                 self.trail.conclude(AuditOutcome::Denied, Some(refusal.code));
-                return Told::Err(refusal.into()).into_call_tool_result();
+                return ToolResult::Err(refusal.into()).into_call_tool_result();
             }
             if let Err(refusal) = self.trail.admit(&self.project, &self.actor).await.map_err(ApiError::from) {
                 self.trail.conclude(AuditOutcome::Failed, Some(refusal.code));
-                return Told::Err(refusal.into()).into_call_tool_result();
+                return ToolResult::Err(refusal.into()).into_call_tool_result();
             }
         }
         let hung_up = context.ct.clone();

@@ -7,7 +7,7 @@ use rmcp::{tool, tool_router};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Told, Tools};
+use super::{ToolResult, Tools};
 use crate::extract::decode;
 
 /// The API's own five minutes would end sessions while a model thinks.
@@ -68,7 +68,7 @@ struct Explain {
 impl Tools {
     /// Create a Linux sandbox and start it. Its files last until it is deleted.
     #[tool(annotations(destructive_hint = false))]
-    async fn create_sandbox(&self, Parameters(wanted): Parameters<Create>) -> Told {
+    async fn create_sandbox(&self, Parameters(wanted): Parameters<Create>) -> ToolResult {
         let request = decode(json!({
             "name": wanted.name,
             "image": wanted.image,
@@ -84,7 +84,7 @@ impl Tools {
 
     /// List the project's sandboxes, newest first.
     #[tool(annotations(read_only_hint = true))]
-    async fn list_sandboxes(&self, Parameters(List { cursor }): Parameters<List>) -> Told {
+    async fn list_sandboxes(&self, Parameters(List { cursor }): Parameters<List>) -> ToolResult {
         let page = decode(json!({ "limit": LISTED_AT_ONCE, "cursor": cursor }))?;
         let list = self.control.sandboxes(&self.project, &decode(json!({}))?, &page).await?;
         let more =
@@ -96,7 +96,7 @@ impl Tools {
     /// Copy a sandbox's files, as they are this instant, into new running sandboxes. The original runs on.
     /// Running processes are not copied. It is quick however large the files are.
     #[tool(annotations(destructive_hint = false))]
-    async fn fork(&self, Parameters(Fork { sandbox, names }): Parameters<Fork>) -> Told {
+    async fn fork(&self, Parameters(Fork { sandbox, names }): Parameters<Fork>) -> ToolResult {
         let source = self.control.get_sandbox(&self.project, &sandbox).await?.sandbox;
         let live = Some(source.status == SandboxStatus::Running);
         let request = ForksRequest { names, live, ..ForksRequest::default() };
@@ -108,13 +108,13 @@ impl Tools {
     /// Say why a command or a sandbox failed: a timeout, a limit, a denied host, a kill, or the program itself.
     /// Gives the evidence and one next step.
     #[tool(annotations(read_only_hint = true))]
-    async fn explain(&self, Parameters(Explain { sandbox, command_id }): Parameters<Explain>) -> Told {
+    async fn explain(&self, Parameters(Explain { sandbox, command_id }): Parameters<Explain>) -> ToolResult {
         Ok(self.control.explain(&self.project, &sandbox, &ExplainQuery { command_id }).await?.to_string())
     }
 
     /// Stop a sandbox and all that runs in it. A persistent one keeps its files, and run resumes it.
     #[tool(annotations(idempotent_hint = true))]
-    async fn stop_sandbox(&self, Parameters(Named { sandbox }): Parameters<Named>) -> Told {
+    async fn stop_sandbox(&self, Parameters(Named { sandbox }): Parameters<Named>) -> ToolResult {
         let session = self.control.get_sandbox(&self.project, &sandbox).await?.session.id;
         let stopped = self.control.stop_as(self.project.clone(), session, &self.actor).await?;
         let files = if stopped.snapshot.is_some() { "Its files are kept" } else { "No snapshot was made" };
@@ -123,7 +123,7 @@ impl Tools {
 
     /// Delete a sandbox and its files for good. Its forks are not affected.
     #[tool(annotations(destructive_hint = true))]
-    async fn delete_sandbox(&self, Parameters(Named { sandbox }): Parameters<Named>) -> Told {
+    async fn delete_sandbox(&self, Parameters(Named { sandbox }): Parameters<Named>) -> ToolResult {
         let deleted = self.control.delete(self.project.clone(), sandbox, true).await?;
         Ok(format!("Deleted {}.", deleted.sandbox.name))
     }

@@ -21,7 +21,7 @@ pub use self::relay::MAX_RESPONSE_HEADERS;
 use crate::arrival::{Arrival, PreviewName};
 use crate::connection::Connection;
 use crate::drain;
-use crate::link::Replay;
+use crate::replay::Replay;
 
 pub async fn answer(
     control: &Control,

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use forkyard_control::Error;
 use forkyard_wire::{Code, NodeId};
 
-use crate::link::Detour;
+use crate::error::ForwardTo;
 
 const ERROR_HEADER: HeaderName = HeaderName::from_static("x-vercel-error");
 
@@ -89,11 +89,12 @@ impl IntoResponse for Problem {
                 (Status::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR", "The server failed. Its log has the cause.")
             }
         };
-        let detour = if let Self::Elsewhere(node) = self { Some(Extension(Detour(node))) } else { None };
+        let forward_to =
+            if let Self::Elsewhere(node) = self { Some(Extension(ForwardTo(node))) } else { None };
         // Browsers would otherwise remember a 404 or a 410 after the sandbox has come back.
         (
             status,
-            detour,
+            forward_to,
             [(ERROR_HEADER, code), (CACHE_CONTROL, "no-store")],
             format!("{message}\n\n{code}\n"),
         )

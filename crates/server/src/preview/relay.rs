@@ -25,7 +25,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Problem;
 use super::headers::{self, Visitor};
-use crate::keeping;
+use crate::with_guard;
 
 /// The most for a response's status line and headers together, which is Chromium's limit too.
 const MAX_HEAD_BYTES: usize = 256 * 1024;
@@ -95,7 +95,7 @@ pub async fn exchange(
             frame.trailers_mut().into_iter().for_each(|trailers| headers::towards_visitor(trailers, false));
             frame
         };
-        return Ok(response.map(|body| Body::new(keeping(body.map_frame(confine), carrier))));
+        return Ok(response.map(|body| Body::new(with_guard(body.map_frame(confine), carrier))));
     }
     let visitor_side = visitor_side.filter(|_| hop::is_websocket(response.headers()));
     let sides = (visitor_side.ok_or(Problem::BadResponse)?, hyper::upgrade::on(&mut response));

@@ -12,9 +12,9 @@ use http_body::Frame;
 use crate::lock;
 
 #[derive(Clone)]
-pub struct Replay(Arc<Mutex<Tape>>);
+pub struct Replay(Arc<Mutex<Recording>>);
 
-struct Tape {
+struct Recording {
     rest: Body,
     /// All that has been read, while `is_whole`. It is a copy, since each small piece would keep a whole buffer alive.
     read: Vec<u8>,
@@ -24,7 +24,7 @@ struct Tape {
 }
 
 struct Reader {
-    tape: Arc<Mutex<Tape>>,
+    recording: Arc<Mutex<Recording>>,
     number: u32,
     offset: usize,
     is_last: bool,
@@ -32,7 +32,7 @@ struct Reader {
 
 impl Replay {
     pub fn new(rest: Body) -> Self {
-        Self(Arc::new(Mutex::new(Tape { rest, read: Vec::new(), is_whole: true, readers: 0 })))
+        Self(Arc::new(Mutex::new(Recording { rest, read: Vec::new(), is_whole: true, readers: 0 })))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -50,10 +50,10 @@ impl Replay {
     }
 
     fn reader(&self, is_last: bool) -> Body {
-        let mut tape = lock(&self.0);
-        tape.readers += 1;
-        let number = if tape.is_whole { tape.readers } else { 0 };
-        Body::new(Reader { tape: Arc::clone(&self.0), number, offset: 0, is_last })
+        let mut recording = lock(&self.0);
+        recording.readers += 1;
+        let number = if recording.is_whole { recording.readers } else { 0 };
+        Body::new(Reader { recording: Arc::clone(&self.0), number, offset: 0, is_last })
     }
 
     /// There will be no further reader.
@@ -70,33 +70,36 @@ impl http_body::Body for Reader {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let Self { tape, number, offset, is_last } = self.get_mut();
-        let mut tape = lock(tape);
-        if *number != tape.readers {
+        let Self { recording, number, offset, is_last } = self.get_mut();
+        let mut recording = lock(recording);
+        if *number != recording.readers {
             return Poll::Ready(Some(Err(axum::Error::new("the body has gone to another node"))));
         }
-        tape.is_whole &= !*is_last;
-        if *offset < tape.read.len() {
-            let missed = Bytes::copy_from_slice(&tape.read[*offset..]);
-            *offset = tape.read.len();
+        recording.is_whole &= !*is_last;
+        if *offset < recording.read.len() {
+            let missed = Bytes::copy_from_slice(&recording.read[*offset..]);
+            *offset = recording.read.len();
             return Poll::Ready(Some(Ok(Frame::data(missed))));
         }
-        let frame = ready!(Pin::new(&mut tape.rest).poll_frame(context));
+        let frame = ready!(Pin::new(&mut recording.rest).poll_frame(context));
         let chunk = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
         let chunk = chunk.map_or(&[][..], Bytes::as_ref);
-        tape.is_whole &= tape.read.len() + chunk.len() <= MAX_JSON_BYTES && !matches!(frame, Some(Err(_)));
-        if tape.is_whole {
-            tape.read.extend_from_slice(chunk);
+        recording.is_whole &=
+            recording.read.len() + chunk.len() <= MAX_JSON_BYTES && !matches!(frame, Some(Err(_)));
+        if recording.is_whole {
+            recording.read.extend_from_slice(chunk);
         } else {
-            tape.read = Vec::new();
+            recording.read = Vec::new();
         }
-        *offset = tape.read.len();
+        *offset = recording.read.len();
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        let tape = lock(&self.tape);
-        self.number == tape.readers && self.offset == tape.read.len() && tape.rest.is_end_stream()
+        let recording = lock(&self.recording);
+        self.number == recording.readers
+            && self.offset == recording.read.len()
+            && recording.rest.is_end_stream()
     }
 }
 

@@ -5,21 +5,21 @@ use rmcp::model::{ContentBlock, IntoContents};
 
 use crate::error::Failure;
 
-pub struct Mistake(pub String);
+pub struct ToolError(pub String);
 
-impl From<ApiError> for Mistake {
+impl From<ApiError> for ToolError {
     fn from(ApiError { code, message, .. }: ApiError) -> Self {
         Self(format!("{message}\nNext: {}", next_step(code)))
     }
 }
 
-impl From<forkyard_control::Error> for Mistake {
+impl From<forkyard_control::Error> for ToolError {
     fn from(error: forkyard_control::Error) -> Self {
         Failure::from(error).0.into()
     }
 }
 
-impl IntoContents for Mistake {
+impl IntoContents for ToolError {
     fn into_contents(self) -> Vec<ContentBlock> {
         self.0.into_contents()
     }
