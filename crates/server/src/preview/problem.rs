@@ -19,7 +19,6 @@ pub enum Problem {
     Stopped,
     Busy,
     NotListening,
-    Outdated,
     BadResponse,
     NoResponse,
     Internal,
@@ -39,7 +38,6 @@ impl From<Error> for Problem {
             Code::SandboxStopped | Code::SandboxStopping | Code::SandboxSnapshotting => Self::Stopped,
             Code::NoCapacity | Code::SandboxLimitReached => Self::Busy,
             Code::PortNotListening => Self::NotListening,
-            Code::NotSupported => Self::Outdated,
             _ => Self::NoResponse,
         }
     }
@@ -70,11 +68,6 @@ impl IntoResponse for Problem {
                 Status::BAD_GATEWAY,
                 "SANDBOX_NOT_LISTENING",
                 "Nothing in the sandbox is listening on this port.",
-            ),
-            Self::Outdated => (
-                Status::BAD_GATEWAY,
-                "SANDBOX_OUTDATED",
-                "An older release started the sandbox. Stop it and resume it.",
             ),
             Self::BadResponse => {
                 (Status::BAD_GATEWAY, "SANDBOX_BAD_RESPONSE", "The sandbox gave no valid HTTP response.")
