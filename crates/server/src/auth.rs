@@ -1,7 +1,6 @@
 //! Who is calling: the key decides the project and the role, and the request may only agree with them.
 
 mod revocable;
-mod roles;
 
 use axum::Extension;
 use axum::extract::{Request, State};
@@ -17,6 +16,7 @@ use crate::connection::Connection;
 use crate::error::Failure;
 use crate::extract::Query;
 use crate::link::Forwarded;
+use crate::spec::RouteSpec;
 use crate::{Shared, body};
 
 /// The name that Vercel's clients use when they were given no project. It stands for the key's own.
@@ -45,6 +45,7 @@ pub struct Scope {
 
 pub async fn authenticate(
     State(control): State<Shared>,
+    Extension(spec): Extension<RouteSpec>,
     Extension(trail): Audited,
     Extension(connection): Extension<Connection>,
     scope: Result<Query<Scope>, Failure>,
@@ -66,25 +67,26 @@ pub async fn authenticate(
     trail.by(&project, &actor);
     // From here on, a refusal reaches even a caller who is still uploading.
     let account = control.budget.account(&project.id);
-    let (mut request, guard) = body::limit(request.map(|body| revocable(body, &actor)), &account);
+    let (mut request, guard) =
+        body::limit(request.map(|body| revocable(body, &actor)), spec.upload_timeout, &account);
 
     let Query(scope) = scope?;
     check_team(&project, "teamId", scope.team_id.as_deref())?;
     check_team(&project, "slug", scope.slug.as_deref())?;
     check_project(&project, "projectId", scope.project_id.as_deref())?;
     check_project(&project, "project", scope.project.as_deref())?;
-    actor.require(roles::needed(request.method(), request.uri().path()))?;
+    actor.require(spec.role)?;
     if scope.resume.is_some_and(|resume| resume != "false") {
         actor.require(Role::Run)?;
     }
     trail.admit(&project, &actor).await?;
 
-    if gives_back(&request) {
+    if spec.may_use_reserve {
         connection.charge_or_use_reserve(&account)?;
     } else {
         connection.charge(&account)?;
     }
-    if body::upload_timeout(&request).is_some() {
+    if spec.upload_timeout.is_some() {
         connection.charge_upload()?;
     }
 
@@ -99,22 +101,6 @@ pub async fn authenticate(
             None => Ok(response.map(|body| revocable(body, &actor))),
         },
     }
-}
-
-/// Whether the request stops or deletes something, or is one by which clients find a sandbox in order to.
-fn gives_back(request: &Request) -> bool {
-    let path: Vec<_> = request.uri().path().split('/').skip(2).collect();
-    matches!(
-        (request.method().as_str(), path.as_slice()),
-        ("DELETE", _)
-            | ("POST", [.., "stop" | "kill"])
-            | (
-                "GET",
-                ["user" | "sandboxes"]
-                    | ["teams" | "projects" | "sandboxes", _]
-                    | ["sandboxes", "sessions", _]
-            )
-    )
 }
 
 pub fn check_team(project: &Project, field: &str, given: Option<&str>) -> Result<(), ApiError> {

@@ -1,6 +1,6 @@
 //! The deadline and the budget of a request's body, on every route that has a key.
 //!
-//! Any body is taken to be JSON, which is gathered in memory, unless its route is listed here as an upload.
+//! Any body is taken to be JSON, which is gathered in memory, unless its route declares it an upload.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -22,9 +22,7 @@ use crate::replay::Replay;
 use crate::{drain, lock};
 
 /// How long the server waits for the next byte. Time in which a sandbox is not reading does not count.
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
-/// The same for an image, which may come from a program that is silent while it prepares the archive.
-const IMAGE_READ_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the whole of a JSON body.
 const JSON_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// A body of this size is paid for with its connection, so a project at its share can still make small requests.
@@ -59,15 +57,6 @@ enum Kind {
     Upload(Option<Replay>),
 }
 
-/// How long the next byte of an upload may take, if the route takes one.
-pub fn upload_timeout(request: &Request) -> Option<Duration> {
-    match request.uri().path().split('/').skip(1).collect::<Vec<_>>().as_slice() {
-        ["forkyard", "v1", "images", _] => Some(IMAGE_READ_TIMEOUT),
-        [.., "fs", "write"] => Some(READ_TIMEOUT),
-        _ => None,
-    }
-}
-
 /// What the headers say of a JSON body's size, as far as it could be accepted.
 pub fn declared_length(headers: &HeaderMap) -> usize {
     let length = headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
@@ -75,9 +64,9 @@ pub fn declared_length(headers: &HeaderMap) -> usize {
 }
 
 /// What is left unread of the new body is [drained](drain).
-pub fn limit(request: Request, account: &Account) -> (Request, BodyGuard) {
+pub fn limit(request: Request, upload_timeout: Option<Duration>, account: &Account) -> (Request, BodyGuard) {
     let guard = BodyGuard(Arc::new(Mutex::new(Status { room: account.body(), refusal: None })));
-    let (kind, read_timeout) = match upload_timeout(&request) {
+    let (kind, read_timeout) = match upload_timeout {
         Some(timeout) => (Kind::Upload(request.extensions().get().cloned()), timeout),
         None => {
             let (deadline, declared) = (Instant::now() + JSON_TIMEOUT, declared_length(request.headers()));

@@ -18,7 +18,9 @@ mod observe;
 mod openapi;
 mod preview;
 mod replay;
+mod router;
 mod routes;
+mod spec;
 mod stream;
 mod terminal;
 mod text;
@@ -27,7 +29,6 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::extract::{OriginalUri, State};
-use axum::http::Method;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use forkyard_control::Control;
@@ -88,15 +89,11 @@ pub async fn serve(listeners: Listeners, public_url: Option<&str>, control: Arc<
 }
 
 fn router(control: Shared) -> Router {
-    let (routes, document) = routes::all().split_for_parts();
-    let document = Arc::new(openapi::complete(document));
-    // One layer guards every route, so none can forget to. Only those added after it need no key.
-    // Another puts them in the audit log.
-    let routes = routes
-        .method_not_allowed_fallback(wrong_method)
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&control), auth::authenticate))
-        .route(terminal::ROUTE, get(terminal::upgrade))
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&control), audit::record))
+    let declared = routes::all();
+    let document = Arc::new(openapi::complete(declared.document()));
+    // Only what is the same for everyone is added here, since it needs no key and is not audited.
+    let routes = declared
+        .router(&control)
         .merge(routes::well_known())
         .route("/healthz", get(Json(Empty {})))
         .route("/readyz", get(ready))
@@ -122,10 +119,6 @@ async fn ready(State(control): State<Shared>) -> Result<Json<Empty>, Failure> {
 
 async fn no_route(OriginalUri(uri): OriginalUri) -> Failure {
     Code::NotFound.because(format_args!("There is no route {}.", uri.path())).into()
-}
-
-async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> Failure {
-    Code::MethodNotAllowed.because(format_args!("The route {} does not take {method}.", uri.path())).into()
 }
 
 /// Ties the life of `kept` to the body's.

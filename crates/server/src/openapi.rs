@@ -52,7 +52,7 @@ mod tests {
     #[test]
     fn the_checked_in_document_is_current() {
         let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/openapi.json");
-        let current = super::complete(crate::routes::all().into_openapi()).to_pretty_json().unwrap() + "\n";
+        let current = super::complete(crate::routes::all().document()).to_pretty_json().unwrap() + "\n";
         if std::env::var_os("UPDATE_OPENAPI").is_some() {
             std::fs::write(&file, &current).unwrap();
         }

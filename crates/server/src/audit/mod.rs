@@ -1,40 +1,44 @@
 //! The layer that puts requests in the audit log. It lies outside the one that checks keys, and so sees
 //! every route that has a key, and every refusal.
 
-mod actions;
 mod objects;
 
-use axum::RequestExt;
 use axum::body::{Body, to_bytes};
 use axum::extract::{MatchedPath, RawPathParams, Request, State};
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
+use axum::{Extension, RequestExt};
 use forkyard_control::{Attempt, Trail};
 use forkyard_wire::{AuditOutcome, Code, RequestId};
 use http_body::Body as _;
 
-pub use self::actions::of_tool;
 use crate::Shared;
 use crate::arrival::Arrival;
 use crate::error::ForwardTo;
 use crate::observe::method_of;
+use crate::spec::{AuditAs, RouteSpec};
 
 pub async fn record(
     State(control): State<Shared>,
+    Extension(spec): Extension<RouteSpec>,
     matched: MatchedPath,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let route = matched.as_str().trim_start_matches("/api");
-    let method = method_of(&request);
+    let route = format!("{} {}", method_of(&request), matched.as_str().trim_start_matches("/api"));
     let resumes = query_values(&request, &["resume"]).iter().any(|resume| resume != "false");
-    let action = actions::action(method, route, resumes);
-    let may_make = action.is_some() && (resumes || request.method() != Method::GET);
+    let (action, has_effect) = match spec.audit {
+        AuditAs::Read(action) => (Some(action.to_owned()), false),
+        AuditAs::Write(action) => (Some(action.to_owned()), true),
+        AuditAs::IfResuming(action) if resumes => (Some(action.to_owned()), true),
+        AuditAs::IfResuming(_) | AuditAs::Routine | AuditAs::ByHandler => (None, false),
+        AuditAs::WrongMethod => (Some(route.clone()), false),
+    };
     let attempt = Attempt {
         action,
-        route: format!("{method} {route}"),
+        route,
         request_id: request.extensions().get::<RequestId>().cloned(),
         address: request.extensions().get::<Arrival>().map(|arrival| arrival.peer),
     };
@@ -42,10 +46,12 @@ pub async fn record(
     let Some(open) = control.open_trail(attempt) else { return std::future::pending().await };
     let trail = &open.0;
     for (parameter, value) in request.extract_parts::<RawPathParams>().await.iter().flatten() {
-        objects::note_parameter(trail, route, parameter, value);
+        trail.concerning(objects::kind_of_parameter(&spec, parameter), value);
     }
-    if route.ends_with("/diff") {
-        query_values(&request, &["from", "to"]).iter().for_each(|side| objects::note_side(trail, side));
+    if !spec.query_objects.is_empty() {
+        query_values(&request, spec.query_objects)
+            .iter()
+            .for_each(|object| objects::note_subject(trail, object));
     }
     request.extensions_mut().insert(trail.clone());
 
@@ -59,7 +65,7 @@ pub async fn record(
         _ => AuditOutcome::Succeeded,
     };
     trail.conclude(outcome, response.extensions().get::<Code>().copied());
-    let response = if may_make && outcome == AuditOutcome::Succeeded {
+    let response = if has_effect && outcome == AuditOutcome::Succeeded {
         note_reply(trail, response).await
     } else {
         response

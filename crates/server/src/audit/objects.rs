@@ -5,6 +5,8 @@
 use forkyard_control::Trail;
 use serde_json::Value;
 
+use crate::spec::RouteSpec;
+
 /// The kind of object, and where a reply has its name or id.
 const IN_REPLIES: [(&str, &str); 13] = [
     ("sandbox", "/sandbox/name"),
@@ -23,21 +25,13 @@ const IN_REPLIES: [(&str, &str); 13] = [
     ("webhook", "/webhook/id"),
 ];
 
-pub fn note_parameter(trail: &Trail, route: &str, parameter: &str, value: &str) {
-    let kind = match route.split_once("/{name}").filter(|_| parameter == "name") {
-        Some((before, _)) => match before.rsplit('/').next().unwrap_or_default() {
-            "sandboxes" => "sandbox",
-            "image-aliases" | "pulled-images" => "image",
-            plural => plural.trim_end_matches('s'),
-        },
-        None => parameter.trim_end_matches("Id"),
-    };
-    trail.concerning(kind, value);
+pub fn kind_of_parameter<'a>(spec: &RouteSpec, parameter: &'a str) -> &'a str {
+    spec.name_kind.filter(|_| parameter == "name").unwrap_or_else(|| parameter.trim_end_matches("Id"))
 }
 
-/// A diff names its two sides in the query.
-pub fn note_side(trail: &Trail, side: &str) {
-    if let Some((kind @ ("sandbox" | "snapshot"), name)) = side.split_once(':') {
+/// Takes `sandbox:NAME` or `snapshot:ID`.
+pub fn note_subject(trail: &Trail, subject: &str) {
+    if let Some((kind @ ("sandbox" | "snapshot"), name)) = subject.split_once(':') {
         trail.concerning(kind, name);
     }
 }

@@ -16,7 +16,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::TRANSFER_ENCODING;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use forkyard_control::Control;
 use forkyard_wire::{NodeId, hop};
@@ -31,6 +31,7 @@ use crate::body::declared_length;
 use crate::connection::Connection;
 use crate::error::{Failure, ForwardTo};
 use crate::replay::Replay;
+use crate::spec::Repeat;
 use crate::with_guard;
 
 const FORWARDED: HeaderName = HeaderName::from_static("forkyard-journey");
@@ -93,11 +94,13 @@ impl Links {
             && unreachable.as_ref() != Some(&node)
             && replay.is_whole()
         {
-            let has_our_key = !forwarded.is_preview && once::ensure_key(&mut head);
+            // A preview declares nothing: what its visitors repeat is their own affair.
+            let repeat = response.extensions().get().copied().unwrap_or(Repeat::Allowed);
+            let has_our_key = repeat == Repeat::AddKey && once::ensure_key(&mut head);
             let body = if has_our_key && once::is_small(&head) { replay.body() } else { replay.last_body() };
             match self.send(&node, Request::from_parts(head.clone(), body), connection, forwarded).await {
                 Ok(answer) => return once::conclude(answer, is_in_doubt),
-                Err(Undelivered::Cut) if reaches_a_command(&head) => return once::in_doubt(),
+                Err(Undelivered::Cut) if once::forbids_repeat(repeat, &head) => return once::in_doubt(),
                 Err(Undelivered::Cut) if has_our_key && !replay.is_whole() => return once::in_doubt(),
                 // Its receipt tells whether it took effect, once the other node has finished or been lost.
                 Err(Undelivered::Cut) if has_our_key => {
@@ -165,13 +168,4 @@ impl Links {
 /// Whether a request's body could fill the buffers on the way to an app that is slow to read it.
 fn may_stall(headers: &HeaderMap) -> bool {
     headers.contains_key(TRANSFER_ENCODING) || declared_length(headers) > BUFFERED_BYTES
-}
-
-/// Whether a client that repeated the request, as it does after a 503, could run a command, or feed it, twice.
-fn reaches_a_command(head: &Parts) -> bool {
-    let path = head.uri.path();
-    head.method == Method::POST
-        && (path.ends_with("/mcp")
-            || path.ends_with("/stdin")
-            || (path.ends_with("/cmd") && !head.headers.contains_key("idempotency-key")))
 }

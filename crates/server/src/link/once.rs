@@ -5,28 +5,31 @@
 
 use axum::http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use axum::http::request::Parts;
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use forkyard_wire::{Code, NodeId};
 
 use crate::error::Failure;
+use crate::spec::Repeat;
 
 const KEY: HeaderName = HeaderName::from_static("idempotency-key");
 /// By this the next node knows that the client will not repeat the key.
 const PREFIX: &str = "forkyard-link-";
 const MAX_KEPT_BYTES: u64 = 16 << 10;
-const ROUTE_ENDINGS: [&str; 4] = ["/sandboxes", "/fork", "/forks", "/extend-timeout"];
 
-/// Adds a key to a request that needs one and has none. Says whether its key is a node's.
+/// Adds a key to a request that has none. Says whether its key is a node's.
 pub fn ensure_key(head: &mut Parts) -> bool {
-    let path = head.uri.path();
-    // A drive's fork has a name, and takes no key.
-    let is_keyed = ROUTE_ENDINGS.iter().any(|ending| path.ends_with(ending)) && !path.contains("/drives/");
-    if head.method != Method::POST || !is_keyed {
-        return false;
-    }
     let fresh = || HeaderValue::try_from(format!("{PREFIX}{}", NodeId::random())).expect("it is ASCII");
     head.headers.entry(KEY).or_insert_with(fresh).as_bytes().starts_with(PREFIX.as_bytes())
+}
+
+/// Whether harm could come of the client's repeating the request, as it does after a 503.
+pub fn forbids_repeat(repeat: Repeat, head: &Parts) -> bool {
+    match repeat {
+        Repeat::Allowed | Repeat::AddKey => false,
+        Repeat::IfKeyed => !head.headers.contains_key(KEY),
+        Repeat::Never => true,
+    }
 }
 
 /// Whether its body is small enough to keep while it is passed on, which is charged to nobody.

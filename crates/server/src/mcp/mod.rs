@@ -28,14 +28,15 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use self::error::ToolError;
+use crate::Shared;
 use crate::auth::{Acting, Audited, Caller};
 use crate::error::Failure;
 use crate::extract::Body;
-use crate::{Shared, audit};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 const INSTRUCTIONS: &str = "Forkyard runs commands in isolated Linux sandboxes, which are known by name. \
     Create one, then run commands and read and write files in it. To try several approaches, fork it and \
@@ -56,8 +57,11 @@ struct Tools {
     trail: Trail,
 }
 
-pub fn routes() -> OpenApiRouter<Shared> {
-    OpenApiRouter::new().routes(routes!(serve))
+pub fn routes() -> Routes {
+    // Each tool checks its own role. Clients try a GET, and take a 405 to mean that there is no stream.
+    Routes::new([
+        route(routes!(serve), Role::Read, AuditAs::ByHandler, Repeat::Never).wrong_method_role(Role::Read)
+    ])
 }
 
 /// Send one message of the Model Context Protocol.
@@ -104,13 +108,33 @@ impl Tools {
 
     /// Every call of a tool is audited, with the arguments that name objects and no others.
     fn note(&self, tool: &Tool, request: &CallToolRequestParams) {
-        self.trail.doing(audit::of_tool(&tool.name));
+        self.trail.doing(audit_action(&tool.name));
         for (kind, argument) in [("sandbox", "sandbox"), ("sandbox", "base"), ("command", "commandId")] {
             if let Some(name) = request.arguments.as_ref().and_then(|all| all.get(argument)?.as_str()) {
                 self.trail.concerning(kind, name);
             }
         }
     }
+}
+
+/// A tool's action in the audit log: that of the route which does the same.
+fn audit_action(tool: &str) -> String {
+    let action = match tool {
+        "create_sandbox" => "sandbox.create",
+        "delete_sandbox" => "sandbox.delete",
+        "fork" => "sandbox.fork",
+        "explain" => "sandbox.explain",
+        "stop_sandbox" => "session.stop",
+        "run" => "command.run",
+        "wait_command" => "command.read",
+        "kill_command" => "command.kill",
+        "read_file" => "file.read",
+        "write_file" => "file.write",
+        "list_files" => "file.list",
+        "diff" => "file.diff",
+        other => return format!("mcp.{other}"),
+    };
+    action.to_owned()
 }
 
 impl ServerHandler for Tools {

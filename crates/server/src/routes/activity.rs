@@ -2,17 +2,21 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use forkyard_wire::{ProcessList, SessionId, UsageHistory};
+use forkyard_wire::{ProcessList, Role, SessionId, UsageHistory};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::Path;
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(processes)).routes(routes!(usage))
+    Routes::new([
+        route(routes!(processes), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(usage), Role::Read, AuditAs::Routine, Repeat::Allowed),
+    ])
 }
 
 /// List a running session's processes.

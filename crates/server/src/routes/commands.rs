@@ -4,31 +4,38 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use forkyard_wire::{
-    CommandId, CommandList, CommandReply, CommandRequest, KillRequest, LogLine, OutputQuery, SessionId,
+    CommandId, CommandList, CommandReply, CommandRequest, KillRequest, LogLine, OutputQuery, Role, SessionId,
     StdinRequest, WaitQuery,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::auth::{Acting, Audited, Caller};
 use crate::error::{Answer, Failure};
 use crate::extract::{Body, Keyed, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 use crate::{Shared, stream};
 
 pub type Ids = Path<(SessionId, CommandId)>;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(run, list))
-        .routes(routes!(get))
-        .routes(routes!(logs))
-        .routes(routes!(kill))
-        .routes(routes!(stdin))
+    Routes::new([
+        route(routes!(run), Role::Run, AuditAs::Write("command.run"), Repeat::IfKeyed),
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(get), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(logs), Role::Read, AuditAs::Read("command.read"), Repeat::Allowed),
+        route(routes!(kill), Role::Run, AuditAs::Write("command.kill"), Repeat::Allowed).may_use_reserve(),
+        route(routes!(stdin), Role::Run, AuditAs::Write("command.write"), Repeat::Never),
+    ])
 }
 
 /// Our own routes, which still answer once the session has ended.
 pub fn records() -> Routes {
-    Routes::new().routes(routes!(get_record)).routes(routes!(kept_logs)).routes(routes!(output))
+    Routes::new([
+        route(routes!(get_record), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(kept_logs), Role::Read, AuditAs::Read("command.read"), Repeat::Allowed),
+        route(routes!(output), Role::Read, AuditAs::Read("command.read"), Repeat::Allowed),
+    ])
 }
 
 /// Start a command. With `wait`, the reply is a stream: the command, its output if `logs` is set, and

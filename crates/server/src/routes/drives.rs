@@ -3,20 +3,29 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use forkyard_wire::{DriveForkRequest, DriveList, DriveQuery, DriveReply, DriveRequest, PageQuery};
+use forkyard_wire::{DriveForkRequest, DriveList, DriveQuery, DriveReply, DriveRequest, PageQuery, Role};
 use utoipa_axum::routes;
 
-use super::Routes;
 use super::snapshots::Created;
 use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
 use crate::extract::{Body, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    let drives =
-        Routes::new().routes(routes!(list)).routes(routes!(get, get_or_create, delete)).routes(routes!(fork));
-    Routes::new().nest("/v1", drives.clone()).nest("/v2/sandboxes", drives)
+    let list = route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed);
+    let drives = Routes::new([
+        route(routes!(get), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(get_or_create), Role::Run, AuditAs::Write("drive.create"), Repeat::Allowed),
+        route(routes!(delete), Role::Run, AuditAs::Write("drive.delete"), Repeat::Allowed).may_use_reserve(),
+        route(routes!(fork), Role::Run, AuditAs::Write("drive.fork"), Repeat::Allowed),
+    ])
+    .name_kind("drive");
+    Routes::default()
+        .nest("/v1", Routes::new([list.clone()]).merge(drives.clone()))
+        .nest("/v2/sandboxes", Routes::new([list.may_use_reserve()]).merge(drives))
 }
 
 /// List drives.

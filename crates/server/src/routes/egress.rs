@@ -3,26 +3,35 @@
 use axum::extract::State;
 use axum::{Extension, Json, Router, routing};
 use forkyard_wire::{
-    CeilingReply, ConnectionList, ConnectionQuery, PolicyRequest, SecretList, SecretReply, SecretRequest,
-    SessionId,
+    CeilingReply, ConnectionList, ConnectionQuery, PolicyRequest, Role, SecretList, SecretReply,
+    SecretRequest, SessionId,
 };
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::{Body, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 const KEY_SET: &str = "/.well-known/jwks";
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(get_ceiling, set_ceiling, delete_ceiling))
-        .routes(routes!(list_secrets))
-        .routes(routes!(set_secret, delete_secret))
-        .routes(routes!(list_connections))
+    Routes::new([
+        route(routes!(get_ceiling), Role::Admin, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(set_ceiling), Role::Admin, AuditAs::Write("ceiling.set"), Repeat::Allowed),
+        route(routes!(delete_ceiling), Role::Admin, AuditAs::Write("ceiling.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+        route(routes!(list_secrets), Role::Read, AuditAs::Routine, Repeat::Allowed)
+            .wrong_method_role(Role::Operator),
+        route(routes!(set_secret), Role::Admin, AuditAs::Write("secret.set"), Repeat::Allowed),
+        route(routes!(delete_secret), Role::Admin, AuditAs::Write("secret.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+        route(routes!(list_connections), Role::Read, AuditAs::Routine, Repeat::Allowed),
+    ])
+    .name_kind("secret")
 }
 
 /// What the receiver of a forwarded request needs to verify its token. It has no key of ours.

@@ -2,18 +2,23 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use forkyard_wire::{BundleQuery, ExplainQuery, Explanation};
+use forkyard_wire::{BundleQuery, ExplainQuery, Explanation, Role};
 use serde_json::Value;
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::{Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(explain)).routes(routes!(bundle))
+    Routes::new([
+        route(routes!(explain), Role::Read, AuditAs::Read("sandbox.explain"), Repeat::Allowed),
+        route(routes!(bundle), Role::Read, AuditAs::Read("sandbox.explain"), Repeat::Allowed),
+    ])
+    .name_kind("sandbox")
 }
 
 /// Explain a command, or the last thing that went wrong in a sandbox.

@@ -5,17 +5,23 @@ use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use forkyard_wire::{ApiError, Empty, MkdirRequest, ReadRequest, SessionId};
+use forkyard_wire::{ApiError, Empty, MkdirRequest, ReadRequest, Role, SessionId};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
+use crate::body::READ_TIMEOUT;
 use crate::error::{Answer, Failure};
 use crate::extract::{Body, Path, upload};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(write)).routes(routes!(read)).routes(routes!(mkdir))
+    Routes::new([
+        route(routes!(write), Role::Run, AuditAs::Write("file.write"), Repeat::Allowed).upload(READ_TIMEOUT),
+        route(routes!(read), Role::Read, AuditAs::Read("file.read"), Repeat::Allowed),
+        route(routes!(mkdir), Role::Run, AuditAs::Write("file.mkdir"), Repeat::Allowed),
+    ])
 }
 
 /// Unpack a tar, compressed or not, or a zip, as the default user.

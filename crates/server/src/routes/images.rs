@@ -1,27 +1,44 @@
 //! Images. The operator's are for every project, and those that a project pulls are its own.
 
+use std::time::Duration;
+
 use axum::extract::State;
 use axum::{Extension, Json};
 use forkyard_wire::{
     AliasRequest, ImageList, ImageReply, Login, PullList, PullRequest, RegistryLoginList, RegistryLoginReply,
+    Role,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::{Body, Path, upload};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
+
+/// An image may come from a program that is silent while it prepares the archive.
+const IMPORT_READ_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list))
-        .routes(routes!(import, delete))
-        .routes(routes!(alias))
-        .routes(routes!(pull, list_pulls))
-        .routes(routes!(delete_pulled))
-        .routes(routes!(list_logins))
-        .routes(routes!(set_login, delete_login))
+    Routes::new([
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed).wrong_method_role(Role::Operator),
+        route(routes!(import), Role::Operator, AuditAs::Write("image.import"), Repeat::Allowed)
+            .upload(IMPORT_READ_TIMEOUT),
+        route(routes!(delete), Role::Operator, AuditAs::Write("image.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+        route(routes!(alias), Role::Operator, AuditAs::Write("image.alias"), Repeat::Allowed),
+        route(routes!(pull), Role::Run, AuditAs::Write("image.pull"), Repeat::Allowed),
+        route(routes!(list_pulls), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(delete_pulled), Role::Run, AuditAs::Write("image.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+        route(routes!(list_logins), Role::Read, AuditAs::Routine, Repeat::Allowed)
+            .wrong_method_role(Role::Operator),
+        route(routes!(set_login), Role::Admin, AuditAs::Write("registry.login"), Repeat::Allowed),
+        route(routes!(delete_login), Role::Admin, AuditAs::Write("registry.logout"), Repeat::Allowed)
+            .may_use_reserve(),
+    ])
+    .name_kind("image")
 }
 
 /// List the operator's images and those that the project has pulled.

@@ -7,24 +7,33 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use forkyard_control::{Download, Export, Subject};
-use forkyard_wire::{Diff, DiffQuery, Listing, PathQuery, SnapshotId};
+use forkyard_wire::{Diff, DiffQuery, Listing, PathQuery, Role, SnapshotId};
 use futures_util::TryStreamExt;
 use serde::Deserialize;
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::{Answer, Failure};
 use crate::extract::{Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    let files = Routes::new().routes(routes!(list)).routes(routes!(read)).routes(routes!(archive));
-    Routes::new()
-        .routes(routes!(diff))
-        .routes(routes!(export))
-        .nest("/forkyard/v1/sandboxes/{name}", files.clone())
-        .nest("/forkyard/v1/snapshots/{snapshotId}", files)
+    let files = Routes::new([
+        route(routes!(list), Role::Read, AuditAs::Read("file.list"), Repeat::Allowed),
+        route(routes!(read), Role::Read, AuditAs::Read("file.read"), Repeat::Allowed),
+        route(routes!(archive), Role::Read, AuditAs::Read("file.archive"), Repeat::Allowed),
+    ]);
+    Routes::new([
+        route(routes!(diff), Role::Read, AuditAs::Read("file.diff"), Repeat::Allowed)
+            .query_objects(&["from", "to"])
+            .wrong_method_role(Role::Operator),
+        route(routes!(export), Role::Read, AuditAs::Read("snapshot.export"), Repeat::Allowed),
+    ])
+    .nest("/forkyard/v1/sandboxes/{name}", files.clone())
+    .nest("/forkyard/v1/snapshots/{snapshotId}", files)
+    .name_kind("sandbox")
 }
 
 /// The sandbox or snapshot that a route is beneath.

@@ -1,4 +1,4 @@
-//! Every route that needs a key.
+//! Every route that needs a key or a token.
 
 mod activity;
 mod commands;
@@ -22,17 +22,12 @@ mod terminals;
 mod v1;
 mod webhooks;
 
-use utoipa_axum::router::OpenApiRouter;
-
 pub use self::egress::well_known;
-
-use crate::Shared;
-
-type Routes = OpenApiRouter<Shared>;
+use crate::router::Routes;
 
 pub fn all() -> Routes {
     let in_session = commands::routes().merge(files::routes());
-    Routes::new()
+    Routes::default()
         .merge(sandboxes::routes())
         .merge(sessions::routes())
         .merge(snapshots::routes())
@@ -56,4 +51,36 @@ pub fn all() -> Routes {
         .merge(ports::routes())
         .merge(terminals::routes())
         .merge(egress::routes())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use serde_json::Value;
+
+    /// The table is checked in, so that a change to a role, an audit name or a rule for repeating shows in review.
+    #[test]
+    fn the_checked_in_table_is_current() {
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("routes.txt");
+        let current = super::all().table();
+        if std::env::var_os("UPDATE_OPENAPI").is_some() {
+            std::fs::write(&file, &current).unwrap();
+        }
+        let stale = std::fs::read_to_string(&file).unwrap() != current;
+        assert!(!stale, "routes.txt is stale: run this test with UPDATE_OPENAPI=1 and review the change");
+    }
+
+    #[test]
+    fn every_documented_route_is_declared_once() {
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/openapi.json");
+        let document: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+        let table = super::all().table();
+        for (path, methods) in document["paths"].as_object().unwrap() {
+            for method in methods.as_object().unwrap().keys() {
+                let route = format!("{} {path} ", method.to_uppercase());
+                assert_eq!(table.lines().filter(|line| line.starts_with(&route)).count(), 1, "{route}");
+            }
+        }
+    }
 }

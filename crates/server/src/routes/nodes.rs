@@ -2,15 +2,16 @@
 
 use axum::Json;
 use axum::extract::State;
-use forkyard_wire::NodeList;
+use forkyard_wire::{NodeList, Role};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::error::Answer;
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_nodes))
+    Routes::new([route(routes!(list_nodes), Role::Operator, AuditAs::Routine, Repeat::Allowed)])
 }
 
 /// List the nodes that hold a lease. A single server has none.

@@ -2,20 +2,28 @@
 
 use axum::Json;
 use axum::extract::State;
-use forkyard_wire::{Empty, PoolReply, SetAsideList, SetAsideReply, ShrinkReply};
+use forkyard_wire::{Empty, PoolReply, Role, SetAsideList, SetAsideReply, ShrinkReply};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::error::Answer;
 use crate::extract::{Body, Path};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(status))
-        .routes(routes!(shrink))
-        .routes(routes!(list_set_aside))
-        .routes(routes!(delete_set_aside))
+    Routes::new([
+        route(routes!(status), Role::Operator, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(shrink), Role::Operator, AuditAs::Write("pool.shrink"), Repeat::Allowed),
+        route(routes!(list_set_aside), Role::Operator, AuditAs::Routine, Repeat::Allowed),
+        route(
+            routes!(delete_set_aside),
+            Role::Operator,
+            AuditAs::Write("pool.delete_volume"),
+            Repeat::Allowed,
+        )
+        .may_use_reserve(),
+    ])
 }
 
 /// Get the size and the free space of the pools and of the host's disk.

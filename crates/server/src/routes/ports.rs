@@ -3,18 +3,24 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use forkyard_wire::{
-    ApiError, PortList, PortReply, PortWaitRequest, PreviewLink, PreviewLinkRequest, SessionId,
+    ApiError, PortList, PortReply, PortWaitRequest, PreviewLink, PreviewLinkRequest, Role, SessionId,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::{Body, Path};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list)).routes(routes!(wait)).routes(routes!(link))
+    Routes::new([
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(wait), Role::Run, AuditAs::Write("port.wait"), Repeat::Allowed),
+        route(routes!(link), Role::Run, AuditAs::Write("port.link"), Repeat::Allowed),
+    ])
+    .name_kind("sandbox")
 }
 
 /// List the TCP ports that are listening in a running session.

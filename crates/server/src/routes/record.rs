@@ -11,27 +11,31 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use forkyard_control::Feed;
 use forkyard_wire::{
-    ApiError, AuditEntry, AuditList, AuditQuery, Event, EventList, EventPage, EventQuery, PageQuery,
+    ApiError, AuditEntry, AuditList, AuditQuery, Event, EventList, EventPage, EventQuery, PageQuery, Role,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::{Answer, Failure};
 use crate::extract::Query;
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 use crate::text::write_line;
 
 /// A silent stream repeats its position this often, which also keeps proxies open.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_events))
-        .routes(routes!(follow_events))
-        .routes(routes!(list_audit))
-        .routes(routes!(export_audit))
+    Routes::new([
+        route(routes!(list_events), Role::Read, AuditAs::Routine, Repeat::Allowed)
+            .wrong_method_role(Role::Operator),
+        route(routes!(follow_events), Role::Read, AuditAs::Routine, Repeat::Allowed)
+            .wrong_method_role(Role::Operator),
+        route(routes!(list_audit), Role::Admin, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(export_audit), Role::Admin, AuditAs::Read("audit.export"), Repeat::Allowed),
+    ])
 }
 
 /// List the project's events.

@@ -4,26 +4,36 @@ use axum::extract::State;
 use axum::{Extension, Json};
 
 use forkyard_wire::{
-    ApiError, DAY, DEFAULT_RUNTIME, DeleteQuery, KeepLastSnapshots, PageQuery, ResumeQuery, SandboxList,
-    SandboxQuery, SandboxReply, SandboxRequest, Source,
+    ApiError, DAY, DEFAULT_RUNTIME, DeleteQuery, KeepLastSnapshots, PageQuery, ResumeQuery, Role,
+    SandboxList, SandboxQuery, SandboxReply, SandboxRequest, Source,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    let fork = Routes::new().routes(routes!(fork));
-    Routes::new()
-        .routes(routes!(create_v2, list))
-        .routes(routes!(create_v3))
-        .routes(routes!(create_v4))
-        .routes(routes!(get, update, delete))
-        .nest("/v2", fork.clone())
-        .nest("/v3", fork)
+    let fork = Routes::new([route(routes!(fork), Role::Run, AuditAs::Write("sandbox.fork"), Repeat::AddKey)]);
+    Routes::new([
+        route(routes!(create_v2), Role::Run, AuditAs::Write("sandbox.create"), Repeat::AddKey),
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed).may_use_reserve(),
+        route(routes!(create_v3), Role::Run, AuditAs::Write("sandbox.create"), Repeat::AddKey)
+            .wrong_get_is_routine(),
+        route(routes!(create_v4), Role::Run, AuditAs::Write("sandbox.create"), Repeat::AddKey)
+            .wrong_get_is_routine(),
+        route(routes!(get), Role::Read, AuditAs::IfResuming("sandbox.resume"), Repeat::Allowed)
+            .may_use_reserve(),
+        route(routes!(update), Role::Run, AuditAs::Write("sandbox.update"), Repeat::Allowed),
+        route(routes!(delete), Role::Run, AuditAs::Write("sandbox.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+    ])
+    .nest("/v2", fork.clone())
+    .nest("/v3", fork)
+    .name_kind("sandbox")
 }
 
 /// Create a sandbox, by default with the runtime `node24`.

@@ -3,24 +3,26 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use forkyard_wire::{
-    Empty, ExtendRequest, HistoryQuery, PageQuery, PolicyRequest, SessionId, SessionList, SessionReply,
+    Empty, ExtendRequest, HistoryQuery, PageQuery, PolicyRequest, Role, SessionId, SessionList, SessionReply,
     StopReply,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list))
-        .routes(routes!(get))
-        .routes(routes!(stop))
-        .routes(routes!(extend))
-        .routes(routes!(set_policy))
+    Routes::new([
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed).may_use_reserve(),
+        route(routes!(get), Role::Read, AuditAs::Routine, Repeat::Allowed).may_use_reserve(),
+        route(routes!(stop), Role::Run, AuditAs::Write("session.stop"), Repeat::Allowed).may_use_reserve(),
+        route(routes!(extend), Role::Run, AuditAs::Write("session.extend"), Repeat::AddKey),
+        route(routes!(set_policy), Role::Run, AuditAs::Write("session.set_policy"), Repeat::Allowed),
+    ])
 }
 
 /// List sessions.

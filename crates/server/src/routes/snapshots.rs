@@ -4,26 +4,30 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use forkyard_wire::{
-    DAY, HistoryQuery, PageQuery, SessionId, SnapshotId, SnapshotList, SnapshotReply, SnapshotRequest,
+    DAY, HistoryQuery, PageQuery, Role, SessionId, SnapshotId, SnapshotList, SnapshotReply, SnapshotRequest,
     SnapshotTree, TreeQuery,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::{Answer, Failure};
 use crate::extract::{Body, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub type Created<T> = Result<(StatusCode, Json<T>), Failure>;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(take))
-        .routes(routes!(take_v3))
-        .routes(routes!(list))
-        .routes(routes!(tree))
-        .routes(routes!(get, delete))
+    Routes::new([
+        route(routes!(take), Role::Run, AuditAs::Write("snapshot.create"), Repeat::Allowed),
+        route(routes!(take_v3), Role::Run, AuditAs::Write("snapshot.create"), Repeat::Allowed),
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed).may_use_reserve(),
+        route(routes!(tree), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(get), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(delete), Role::Run, AuditAs::Write("snapshot.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+    ])
 }
 
 /// Stop a session and keep its files, by default for 30 days.

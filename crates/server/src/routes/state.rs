@@ -1,28 +1,35 @@
 //! Our additions to Vercel's state model: many forks at once, checkpoints, rollback and holds.
 
 use axum::extract::State;
-use axum::http::{Method, StatusCode};
+use axum::http::StatusCode;
 use axum::{Extension, Json};
 use forkyard_wire::{
-    Empty, ForksReply, ForksRequest, RollbackRequest, SandboxReply, SnapshotId, SnapshotReply,
+    Empty, ForksReply, ForksRequest, Role, RollbackRequest, SandboxReply, SnapshotId, SnapshotReply,
     SnapshotRequest,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use super::snapshots::Created;
 use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(fork))
-        .routes(routes!(checkpoint))
-        .routes(routes!(rollback))
-        .routes(routes!(hold_sandbox))
-        .routes(routes!(hold_snapshot))
+    Routes::new([
+        route(routes!(fork), Role::Run, AuditAs::Write("sandbox.fork"), Repeat::AddKey),
+        route(routes!(checkpoint), Role::Run, AuditAs::Write("snapshot.create"), Repeat::Allowed),
+        route(routes!(rollback), Role::Run, AuditAs::Write("sandbox.rollback"), Repeat::Allowed),
+        route(routes!(hold_sandbox), Role::Run, AuditAs::Write("sandbox.hold"), Repeat::Allowed),
+        route(routes!(release_sandbox), Role::Run, AuditAs::Write("sandbox.release"), Repeat::Allowed)
+            .may_use_reserve(),
+        route(routes!(hold_snapshot), Role::Run, AuditAs::Write("snapshot.hold"), Repeat::Allowed),
+        route(routes!(release_snapshot), Role::Run, AuditAs::Write("snapshot.release"), Repeat::Allowed)
+            .may_use_reserve(),
+    ])
+    .name_kind("sandbox")
 }
 
 /// Fork a sandbox many times, all or none. Live forks all start from the same instant.
@@ -76,25 +83,45 @@ async fn rollback(
 }
 
 /// Hold (PUT) or release (DELETE) a sandbox and its snapshots. Holding stops it and keeps its disk.
-#[utoipa::path(method(put, delete), path = "/forkyard/v1/sandboxes/{name}/hold", responses((status = OK, body = SandboxReply)))]
+#[utoipa::path(put, path = "/forkyard/v1/sandboxes/{name}/hold", responses((status = OK, body = SandboxReply)))]
 async fn hold_sandbox(
     State(control): State<Shared>,
     Extension(project): Caller,
     Path(name): Path<String>,
-    method: Method,
     _: Body<Empty>,
 ) -> Answer<SandboxReply> {
-    Ok(Json(control.hold_sandbox(project, name, method == Method::PUT).await?))
+    Ok(Json(control.hold_sandbox(project, name, true).await?))
+}
+
+/// Hold (PUT) or release (DELETE) a sandbox and its snapshots. Holding stops it and keeps its disk.
+#[utoipa::path(delete, path = "/forkyard/v1/sandboxes/{name}/hold", responses((status = OK, body = SandboxReply)))]
+async fn release_sandbox(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    _: Body<Empty>,
+) -> Answer<SandboxReply> {
+    Ok(Json(control.hold_sandbox(project, name, false).await?))
 }
 
 /// Hold (PUT) or release (DELETE) a snapshot.
-#[utoipa::path(method(put, delete), path = "/forkyard/v1/snapshots/{snapshotId}/hold", responses((status = OK, body = SnapshotReply)))]
+#[utoipa::path(put, path = "/forkyard/v1/snapshots/{snapshotId}/hold", responses((status = OK, body = SnapshotReply)))]
 async fn hold_snapshot(
     State(control): State<Shared>,
     Extension(project): Caller,
     Path(id): Path<SnapshotId>,
-    method: Method,
     _: Body<Empty>,
 ) -> Answer<SnapshotReply> {
-    Ok(Json(control.hold_snapshot(project, id, method == Method::PUT).await?.into()))
+    Ok(Json(control.hold_snapshot(project, id, true).await?.into()))
+}
+
+/// Hold (PUT) or release (DELETE) a snapshot.
+#[utoipa::path(delete, path = "/forkyard/v1/snapshots/{snapshotId}/hold", responses((status = OK, body = SnapshotReply)))]
+async fn release_snapshot(
+    State(control): State<Shared>,
+    Extension(project): Caller,
+    Path(id): Path<SnapshotId>,
+    _: Body<Empty>,
+) -> Answer<SnapshotReply> {
+    Ok(Json(control.hold_snapshot(project, id, false).await?.into()))
 }

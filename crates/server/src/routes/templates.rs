@@ -2,18 +2,26 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use forkyard_wire::{TemplateList, TemplateReply, TemplateRequest};
+use forkyard_wire::{Role, TemplateList, TemplateReply, TemplateRequest};
 use serde_json::Value;
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
 use crate::extract::{Body, Path, decode};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list)).routes(routes!(put, get, delete))
+    Routes::new([
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(put), Role::Run, AuditAs::Write("template.set"), Repeat::Allowed),
+        route(routes!(get), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(delete), Role::Run, AuditAs::Write("template.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+    ])
+    .name_kind("template")
 }
 
 /// List templates.

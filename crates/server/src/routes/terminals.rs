@@ -1,19 +1,29 @@
-//! The route that hands out a terminal's address and token.
+//! A terminal's WebSocket, and the route that hands out its address and token.
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use forkyard_wire::{ApiError, Empty, SessionId, TerminalReply};
+use forkyard_wire::{ApiError, Empty, Role, SessionId, TerminalReply};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::arrival::Arrival;
 use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Path};
+use crate::router::{Routes, route, websocket};
+use crate::spec::{AuditAs, Repeat};
 use crate::{Shared, terminal};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(interactive))
+    Routes::new([
+        route(routes!(interactive), Role::Run, AuditAs::Write("terminal.request"), Repeat::Allowed),
+        websocket(
+            terminal::ROUTE,
+            terminal::upgrade,
+            Role::Run,
+            AuditAs::Read("terminal.open"),
+            Repeat::Allowed,
+        ),
+    ])
 }
 
 /// Get the address of a WebSocket that runs a program on a terminal, and a token for it.

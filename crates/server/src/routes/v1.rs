@@ -4,29 +4,35 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use forkyard_wire::{
     ApiError, CommandReply, Empty, ExtendRequest, HistoryQuery, KillRequest, PageQuery, Pagination,
-    PolicyRequest, SandboxRequest, Session, SessionId, Snapshot, SnapshotId, SnapshotRequest, v1,
+    PolicyRequest, Role, SandboxRequest, Session, SessionId, Snapshot, SnapshotId, SnapshotRequest, v1,
 };
 use utoipa_axum::routes;
 
 use super::commands::{self, Ids};
 use super::snapshots::{self, Created};
-use super::{Routes, sandboxes, sessions};
+use super::{sandboxes, sessions};
 use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(create, list))
-        .routes(routes!(get))
-        .routes(routes!(stop))
-        .routes(routes!(extend))
-        .routes(routes!(set_policy))
-        .routes(routes!(kill))
-        .routes(routes!(take_snapshot))
-        .routes(routes!(list_snapshots))
-        .routes(routes!(get_snapshot, delete_snapshot))
+    Routes::new([
+        route(routes!(create), Role::Run, AuditAs::Write("sandbox.create"), Repeat::AddKey),
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed).may_use_reserve(),
+        route(routes!(get), Role::Read, AuditAs::Routine, Repeat::Allowed).may_use_reserve(),
+        route(routes!(stop), Role::Run, AuditAs::Write("session.stop"), Repeat::Allowed).may_use_reserve(),
+        route(routes!(extend), Role::Run, AuditAs::Write("session.extend"), Repeat::AddKey),
+        route(routes!(set_policy), Role::Run, AuditAs::Write("session.set_policy"), Repeat::Allowed),
+        route(routes!(kill), Role::Run, AuditAs::Write("command.kill"), Repeat::Allowed).may_use_reserve(),
+        route(routes!(take_snapshot), Role::Run, AuditAs::Write("snapshot.create"), Repeat::Allowed),
+        route(routes!(list_snapshots), Role::Read, AuditAs::Routine, Repeat::Allowed).may_use_reserve(),
+        route(routes!(get_snapshot), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(delete_snapshot), Role::Run, AuditAs::Write("snapshot.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+    ])
 }
 
 /// Create a sandbox that is not persistent.

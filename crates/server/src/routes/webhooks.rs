@@ -3,19 +3,26 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use forkyard_wire::{
-    DeliveryList, DeliveryQuery, NewWebhookReply, PageQuery, WebhookId, WebhookList, WebhookReply,
+    DeliveryList, DeliveryQuery, NewWebhookReply, PageQuery, Role, WebhookId, WebhookList, WebhookReply,
     WebhookRequest,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::{Body, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list, create)).routes(routes!(delete)).routes(routes!(deliveries))
+    Routes::new([
+        route(routes!(list), Role::Admin, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(create), Role::Admin, AuditAs::Write("webhook.create"), Repeat::Allowed),
+        route(routes!(delete), Role::Admin, AuditAs::Write("webhook.delete"), Repeat::Allowed)
+            .may_use_reserve(),
+        route(routes!(deliveries), Role::Admin, AuditAs::Routine, Repeat::Allowed),
+    ])
 }
 
 /// List the project's webhooks, without their secrets.

@@ -2,17 +2,22 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use forkyard_wire::{KeyId, KeyList, KeyReply, KeyRequest, NewKeyReply, PageQuery};
+use forkyard_wire::{KeyId, KeyList, KeyReply, KeyRequest, NewKeyReply, PageQuery, Role};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Path, Query};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list, create)).routes(routes!(revoke))
+    Routes::new([
+        route(routes!(list), Role::Admin, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(create), Role::Admin, AuditAs::Write("key.create"), Repeat::Allowed),
+        route(routes!(revoke), Role::Admin, AuditAs::Write("key.revoke"), Repeat::Allowed).may_use_reserve(),
+    ])
 }
 
 /// List the keys that this key manages, expired and revoked ones too.

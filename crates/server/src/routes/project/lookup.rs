@@ -7,13 +7,24 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::auth::{Acting, Caller, check_project, check_team};
 use crate::error::Answer;
 use crate::extract::Path;
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(user)).routes(routes!(team)).routes(routes!(project))
+    Routes::new([
+        route(routes!(user), Role::Read, AuditAs::Routine, Repeat::Allowed)
+            .may_use_reserve()
+            .wrong_method_role(Role::Operator),
+        route(routes!(team), Role::Read, AuditAs::Routine, Repeat::Allowed)
+            .may_use_reserve()
+            .wrong_method_role(Role::Operator),
+        route(routes!(project), Role::Read, AuditAs::Routine, Repeat::Allowed)
+            .may_use_reserve()
+            .wrong_method_role(Role::Operator),
+    ])
 }
 
 #[derive(Serialize, ToSchema)]

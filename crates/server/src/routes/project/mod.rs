@@ -6,24 +6,30 @@ mod lookup;
 use axum::extract::State;
 use axum::{Extension, Json};
 use forkyard_wire::{
-    NewProjectRequest, ProjectId, ProjectList, ProjectReply, ProjectRequest, TeamList, TeamReply, TeamRequest,
+    NewProjectRequest, ProjectId, ProjectList, ProjectReply, ProjectRequest, Role, TeamList, TeamReply,
+    TeamRequest,
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Path};
+use crate::router::{Routes, route};
+use crate::spec::{AuditAs, Repeat};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(get, update))
-        .routes(routes!(list, create))
-        .routes(routes!(update_other))
-        .routes(routes!(list_teams, create_team))
-        .merge(keys::routes())
-        .merge(lookup::routes())
+    Routes::new([
+        route(routes!(get), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(update), Role::Admin, AuditAs::Write("project.update"), Repeat::Allowed),
+        route(routes!(list), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(create), Role::Owner, AuditAs::Write("project.create"), Repeat::Allowed),
+        route(routes!(update_other), Role::Admin, AuditAs::Write("project.update"), Repeat::Allowed),
+        route(routes!(list_teams), Role::Read, AuditAs::Routine, Repeat::Allowed),
+        route(routes!(create_team), Role::Operator, AuditAs::Write("team.create"), Repeat::Allowed),
+    ])
+    .merge(keys::routes())
+    .merge(lookup::routes())
 }
 
 /// Get the key's own project, with its settings, quotas and usage.
