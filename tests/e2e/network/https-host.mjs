@@ -17,24 +17,25 @@ const ADDRESS = "203.0.113.9";
 const CERTIFY = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
 
 /**
- * Serves `listener` as `HOST`, at the address that every name resolves to. Gives the settings with which
- * `startServer` finds it, trusts it and lets sandboxes reach it.
+ * Serves `listener` as `hosts`, at the address that every name resolves to. Gives the settings with which
+ * `startServer` finds it, trusts it and lets sandboxes reach it; its `web` server; and the `directory` that has
+ * authority.pem, certificate.pem and key.pem.
  */
-export async function startHttpsHost(listener) {
+export async function startHttpsHost(listener, hosts = [HOST]) {
   const cwd = fs.mkdtempSync(join(E2E_ROOT, "host-"));
   const script = `ip address add ${ADDRESS}/32 dev lo
     ${CERTIFY} -subj /CN=authority -keyout authority-key.pem -out authority.pem
     ${CERTIFY} -subj /CN=host -keyout key.pem -out certificate.pem -CA authority.pem -CAkey authority-key.pem \
-      -addext subjectAltName=DNS:${HOST} -addext basicConstraints=CA:FALSE
+      -addext subjectAltName=DNS:${hosts.join(",DNS:")} -addext basicConstraints=CA:FALSE
     chmod a+rX . authority.pem`;
   await succeed(["sh", "-ec", script], { cwd });
   const [key, cert] = ["key.pem", "certificate.pem"].map((file) => fs.readFileSync(join(cwd, file)));
-  const sockets = [
-    https.createServer({ key, cert }, listener).listen(443),
-    ...serveNames(() => [ADDRESS], ADDRESS),
-  ];
+  const web = https.createServer({ key, cert }, listener).listen(443);
+  const sockets = [web, ...serveNames(() => [ADDRESS], ADDRESS)];
   await Promise.all(sockets.map((socket) => once(socket, "listening")));
   return {
+    web,
+    directory: cwd,
     resolvConf: `nameserver ${ADDRESS}\n`,
     flags: ["--extra-ca", join(cwd, "authority.pem"), "--egress-allow", `${ADDRESS}/32`],
   };
