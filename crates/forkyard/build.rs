@@ -1,4 +1,4 @@
-//! Builds the agent as a static executable, for `main.rs` to embed.
+//! Builds the agent as a static executable, for the server to embed.
 //!
 //! `cargo install` reads no `.cargo/config.toml`, and one build cannot link only some of its binaries
 //! statically, so this runs cargo a second time.
@@ -9,6 +9,10 @@ use std::process::Command;
 
 fn main() {
     let variable = |name| env::var(name).expect("cargo sets this for build scripts");
+    // Other systems get only the client commands.
+    if variable("CARGO_CFG_TARGET_OS") != "linux" {
+        return println!("cargo::rerun-if-changed=build.rs");
+    }
     let target = variable("TARGET");
     // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out. Every profile shares one build of the agent.
     let out = PathBuf::from(variable("OUT_DIR"));
@@ -38,14 +42,13 @@ fn main() {
     );
     for input in [
         "../agent",
+        "../escape",
         "../linux",
         "../protocol",
         "../../Cargo.toml",
         "../../Cargo.lock",
-        "../../images",
         "../../engines",
     ] {
         println!("cargo::rerun-if-changed={input}");
     }
-    println!("cargo::rerun-if-changed=../../clients/node/src");
 }

@@ -10,7 +10,6 @@ pub mod engine;
 pub mod inspect;
 pub mod keeper;
 pub mod log;
-mod name;
 pub mod packet;
 pub mod sensors;
 pub mod sharing;
@@ -18,7 +17,7 @@ mod slot;
 pub mod storage;
 pub mod vm;
 
-pub use name::{InvalidEscape, Name, defuse, steers_display};
+pub use forkyard_escape::{InvalidEscape, Name, defuse, steers_display};
 pub use slot::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, GUEST_NETWORK, Slot};
 
 /// The longest path that Linux takes. It also bounds how deep any walk of a guest's files recurses.

@@ -51,6 +51,7 @@ pub use event::*;
 pub use explain::*;
 pub use file::*;
 pub use fork::*;
+pub use forkyard_escape::{Name, defuse};
 pub use id::*;
 pub use image::*;
 pub use inspect::*;
