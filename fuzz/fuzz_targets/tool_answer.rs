@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| forkyard_control::fuzz::tool_answer(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| forkyard_inspect::fuzz::tool_answer(data));

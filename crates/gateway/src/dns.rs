@@ -8,9 +8,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
+use forkyard_model::Protocol;
+use forkyard_model::policy::HostName;
 use forkyard_protocol::GATEWAY_ADDRESS;
-use forkyard_wire::Protocol;
-use forkyard_wire::policy::HostName;
 use hickory_proto::op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
 use hickory_resolver::net::{DnsError, NetError};

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forkyard_wire::Protocol;
+use forkyard_model::Protocol;
 use futures_util::{Stream, stream};
 use reqwest::Response;
 use url::Url;

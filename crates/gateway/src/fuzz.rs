@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use forkyard_wire::PolicyRequest;
-use forkyard_wire::policy::HostName;
+use forkyard_model::PolicyRequest;
+use forkyard_model::policy::HostName;
 use hickory_proto::op::Message;
 use http::{HeaderName, HeaderValue, Request};
 use serde_json::json;

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use forkyard_model::Connection;
 use forkyard_share::Account;
-use forkyard_wire::Connection;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::authority::Authority;

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forkyard_wire::Connection;
+use forkyard_model::Connection;
 use futures_util::Stream;
 use futures_util::future::BoxFuture;
 use url::Url;

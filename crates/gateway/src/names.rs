@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Mutex;
 
-use forkyard_wire::policy::HostName;
+use forkyard_model::policy::HostName;
 
 use crate::lock;
 use crate::policy::Route;

@@ -1,6 +1,6 @@
 //! Finding the name in a guest's first bytes. They are all kept, to be passed on. No I/O.
 
-use forkyard_wire::policy::HostName;
+use forkyard_model::policy::HostName;
 use rustls::server::Acceptor;
 
 /// Several times a ClientHello with post-quantum keys.

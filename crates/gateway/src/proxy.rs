@@ -7,7 +7,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use forkyard_wire::policy::{Pattern, parse_subnet};
+use forkyard_model::policy::{Pattern, parse_subnet};
 use http::Request;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http_body_util::Empty;

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use forkyard_wire::{Connection, Protocol, Verdict};
+use forkyard_model::{Connection, Protocol, Verdict};
 
 use crate::guest::Guest;
 use crate::link::Owner;

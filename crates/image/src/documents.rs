@@ -3,7 +3,7 @@
 use std::fmt;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use forkyard_wire::is_digest;
+use forkyard_model::is_digest;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 

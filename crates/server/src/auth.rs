@@ -2,28 +2,32 @@
 
 mod revocable;
 
+use std::sync::Arc;
+
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::Response;
-use forkyard_control::{Actor, Project, Trail};
+use forkyard_share::Budget;
+use forkyard_store::ProjectRecord;
+use forkyard_tenancy::{Actor, Authenticator, Trail};
 use forkyard_wire::{ApiError, Code, Role};
 use serde::Deserialize;
 
 use self::revocable::revocable;
+use crate::body;
 use crate::connection::Connection;
 use crate::error::Failure;
 use crate::extract::Query;
 use crate::link::Forwarded;
 use crate::spec::RouteSpec;
-use crate::{Shared, body};
 
 /// The name that Vercel's clients use when they were given no project. It stands for the key's own.
 const ANY_PROJECT: &str = "vercel-sandbox-default-project";
 
 /// The project of the request's key.
-pub type Caller = Extension<Project>;
+pub type Caller = Extension<ProjectRecord>;
 
 /// The request's key, or the subject of its OIDC token.
 pub type Acting = Extension<Actor>;
@@ -44,7 +48,8 @@ pub struct Scope {
 }
 
 pub async fn authenticate(
-    State(control): State<Shared>,
+    State(budget): State<Budget>,
+    State(authenticator): State<Arc<Authenticator>>,
     Extension(spec): Extension<RouteSpec>,
     Extension(trail): Audited,
     Extension(connection): Extension<Connection>,
@@ -57,7 +62,7 @@ pub async fn authenticate(
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .ok_or_else(|| Code::Unauthorized.because("Send a key in the header `Authorization: Bearer KEY`."))?;
-    let (project, actor) = match control.authenticate(key.trim()).await {
+    let (project, actor) = match authenticator.authenticate(key.trim()).await {
         Ok(caller) => caller,
         Err(refusal) => {
             trail.by_lapsed(key.trim()).await;
@@ -66,7 +71,7 @@ pub async fn authenticate(
     };
     trail.by(&project, &actor);
     // From here on, a refusal reaches even a caller who is still uploading.
-    let account = control.budget.account(&project.id);
+    let account = budget.account(&project.id);
     let (mut request, guard) =
         body::limit(request.map(|body| revocable(body, &actor)), spec.upload_timeout, &account);
 
@@ -91,7 +96,7 @@ pub async fn authenticate(
     }
 
     let is_placed = request.extensions().get::<Forwarded>().is_some_and(|forwarded| forwarded.hops > 0);
-    request.extensions_mut().insert(Project { is_placed, ..project });
+    request.extensions_mut().insert(ProjectRecord { is_placed, ..project });
     request.extensions_mut().insert(actor.clone());
     tokio::select! {
         biased;
@@ -103,11 +108,11 @@ pub async fn authenticate(
     }
 }
 
-pub fn check_team(project: &Project, field: &str, given: Option<&str>) -> Result<(), ApiError> {
+pub fn check_team(project: &ProjectRecord, field: &str, given: Option<&str>) -> Result<(), ApiError> {
     agree("team", field, given, [project.team.as_ref(), &project.team_slug], &project.aliases.team)
 }
 
-pub fn check_project(project: &Project, field: &str, given: Option<&str>) -> Result<(), ApiError> {
+pub fn check_project(project: &ProjectRecord, field: &str, given: Option<&str>) -> Result<(), ApiError> {
     let given = given.filter(|given| *given != ANY_PROJECT);
     agree("project", field, given, [project.id.as_ref(), &project.name], &project.aliases.project)
 }

@@ -2,6 +2,7 @@
 //!
 //! Any body is taken to be JSON, which is gathered in memory, unless its route declares it an upload.
 
+use forkyard_runtime::no_capacity;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
@@ -12,7 +13,6 @@ use axum::extract::Request;
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_LENGTH;
 use bytes::Bytes;
-use forkyard_control::no_capacity;
 use forkyard_share::{Account, Share};
 use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
 use http_body::{Body as _, Frame, SizeHint};

@@ -9,6 +9,7 @@
 //! An [idle](crate::idle) connection may be closed at any time. A charged one is cut only if it comes to need
 //! buffers for which its project has no room.
 
+use forkyard_runtime::no_capacity;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -17,7 +18,6 @@ use std::task::{Context, Poll, ready};
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
-use forkyard_control::no_capacity;
 use forkyard_share::{Account, Charge, Cost, Shortage};
 use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
 use http_body::Body as _;

@@ -3,13 +3,13 @@
 //! The page is a client like any other: it sends its key in a header, and nothing here or in the API reads
 //! a cookie. So a request that another site makes the browser send, even a preview's, carries no authority.
 
+use crate::state::AppState;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use include_dir::{Dir, include_dir};
 
-use crate::Shared;
 use crate::extract::Path;
 
 /// It has `xterm/` only if `make` has put that there.
@@ -26,7 +26,7 @@ const SCREEN: &str = "screen.html";
 const SCREEN_POLICY: &str = "sandbox allow-scripts; default-src 'none'; script-src 'self'; \
     style-src 'self' 'unsafe-inline'; frame-ancestors 'self'; base-uri 'none'; form-action 'none'";
 
-pub fn routes() -> Router<Shared> {
+pub fn routes() -> Router<AppState> {
     // Relative, so that it holds behind a proxy that adds a prefix.
     let redirect = get(Redirect::temporary("dashboard/"));
     Router::new()

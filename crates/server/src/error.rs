@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use forkyard_control::Error;
+use forkyard_common::Error;
 use forkyard_wire::{ApiError, Code, ErrorReply, NodeId};
 
 /// Short enough that the JavaScript clients wait and try again by themselves.

@@ -6,7 +6,7 @@ use std::io;
 use axum::extract::{FromRequest, FromRequestParts, OriginalUri, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
-use forkyard_control::Idempotency;
+use forkyard_tenancy::Idempotency;
 use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES, parse_json};
 use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;

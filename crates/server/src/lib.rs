@@ -1,4 +1,4 @@
-//! The HTTP API, terminals, previews and the dashboard. Routes are thin: they translate, call [`Control`], and
+//! The HTTP API, terminals, previews and the dashboard. Routes are thin: they translate, call a service, and
 //! translate back.
 
 mod arrival;
@@ -16,11 +16,13 @@ mod listen;
 mod mcp;
 mod observe;
 mod openapi;
+mod present;
 mod preview;
 mod replay;
 mod router;
 mod routes;
 mod spec;
+mod state;
 mod stream;
 mod terminal;
 mod text;
@@ -31,7 +33,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use axum::extract::{OriginalUri, State};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use forkyard_control::Control;
+use forkyard_sandbox::Membership;
+use forkyard_share::Budget;
 use forkyard_wire::{Code, Empty};
 use futures_util::future::OptionFuture;
 use http_body_util::BodyExt;
@@ -40,12 +43,14 @@ use tokio::net::TcpListener;
 
 use crate::error::Failure;
 use crate::idle::IdleConnections;
-pub use crate::link::LinkTls;
 use crate::link::Links;
-pub use crate::listen::Listener;
 use crate::listen::Site;
+use crate::state::AppState;
 
-type Shared = Arc<Control>;
+pub use crate::link::LinkTls;
+pub use crate::listen::Listener;
+pub use crate::present::Presenter;
+pub use crate::state::Services;
 
 #[derive(Debug)]
 pub struct Listeners {
@@ -58,13 +63,15 @@ pub struct Listeners {
 }
 
 /// Takes new connections until the future is dropped.
-pub async fn serve(listeners: Listeners, public_url: Option<&str>, control: Arc<Control>) -> Infallible {
-    let links = listeners.link.as_ref().map(|(_, tls)| Arc::new(Links::new(Arc::clone(&control), tls)));
+pub async fn serve(listeners: Listeners, public_url: Option<&str>, services: Services) -> Infallible {
+    let state = AppState::new(services);
+    let links = listeners.link.as_ref().map(|(_, tls)| Arc::new(Links::new(state.get(), state.get(), tls)));
     // Each listener has its own part, so that a flood at one address closes no connection at another.
     let others = [listeners.previews.is_some(), listeners.metrics.is_some(), listeners.link.is_some()];
-    let (count, division) = (1 + others.map(u64::from).iter().sum::<u64>(), control.budget.division());
+    let (count, division) = (1 + others.map(u64::from).iter().sum::<u64>(), state.get::<Budget>().division());
     let site = |router: Option<Router>, previews| Site {
-        control: Arc::clone(&control),
+        preview_service: state.get(),
+        budget: state.get(),
         api: router.map(TowerToHyperService::new),
         previews,
         public_url: public_url.map(Arc::from),
@@ -75,11 +82,10 @@ pub async fn serve(listeners: Listeners, public_url: Option<&str>, control: Arc<
             division.idle_connections / count,
         )),
     };
-    let routes = router(Arc::clone(&control));
+    let routes = router(state.clone());
     let previews = listeners.previews.map(|listener| listener.serve(site(None, true)));
-    let metrics = listeners
-        .metrics
-        .map(|listener| listener.serve(site(Some(observe::metrics(Arc::clone(&control))), false)));
+    let metrics =
+        listeners.metrics.map(|listener| listener.serve(site(Some(observe::metrics(state.get())), false)));
     let link = listeners.link.map(|(socket, tls)| {
         Listener { socket, tls: Some(tls.server) }
             .serve(Site { is_link: true, ..site(Some(routes.clone()), true) })
@@ -88,12 +94,12 @@ pub async fn serve(listeners: Listeners, public_url: Option<&str>, control: Arc<
     tokio::join!(listeners.api.serve(site(Some(routes), true)), previews, metrics, link).0
 }
 
-fn router(control: Shared) -> Router {
+fn router(state: AppState) -> Router {
     let declared = routes::all();
     let document = Arc::new(openapi::complete(declared.document()));
     // Only what is the same for everyone is added here, since it needs no key and is not audited.
     let routes = declared
-        .router(&control)
+        .router(&state)
         .merge(routes::well_known())
         .route("/healthz", get(Json(Empty {})))
         .route("/readyz", get(ready))
@@ -106,11 +112,11 @@ fn router(control: Shared) -> Router {
         .merge(routes)
         .merge(dashboard::routes())
         .fallback(no_route);
-    routes.layer(middleware::from_fn_with_state(Arc::clone(&control), observe::observe)).with_state(control)
+    routes.layer(middleware::from_fn_with_state(state.clone(), observe::observe)).with_state(state)
 }
 
-async fn ready(State(control): State<Shared>) -> Result<Json<Empty>, Failure> {
-    if control.is_ready() {
+async fn ready(State(membership): State<Arc<dyn Membership>>) -> Result<Json<Empty>, Failure> {
+    if membership.is_ready() {
         Ok(Json(Empty {}))
     } else {
         Err(Code::Unavailable.because("The node is draining.").into())

@@ -10,7 +10,8 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use forkyard_share::MAX_HEADER_BYTES;
+use forkyard_sandbox::Previews;
+use forkyard_share::{Budget, MAX_HEADER_BYTES};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -27,7 +28,7 @@ use crate::arrival::{self, Arrival, PreviewName};
 use crate::connection::Connection;
 use crate::idle::IdleConnections;
 use crate::link::{Forwarded, Links};
-use crate::{Shared, preview};
+use crate::preview;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may take to send a request's headers, or sit idle between requests.
@@ -44,7 +45,8 @@ pub struct Listener {
 
 /// What one listener serves.
 pub struct Site {
-    pub control: Shared,
+    pub preview_service: Arc<Previews>,
+    pub budget: Budget,
     /// Absent on the listener that is for previews alone.
     pub api: Option<TowerToHyperService<Router>>,
     pub previews: bool,
@@ -143,7 +145,9 @@ impl Site {
         let arrival = self.arrival(&request, forwarded.peer, forwarded.secure);
         match (forwarded.is_preview.then(|| self.preview(&arrival)), &self.api) {
             (Some(Some(name)), _) => {
-                preview::answer(&self.control, &name, &arrival, connection, request).await.into_response()
+                preview::answer(&self.preview_service, &self.budget, &name, &arrival, connection, request)
+                    .await
+                    .into_response()
             }
             (None, Some(api)) => {
                 request.extensions_mut().insert(arrival);
@@ -161,6 +165,6 @@ impl Site {
     }
 
     fn preview(&self, arrival: &Arrival) -> Option<PreviewName> {
-        arrival.preview(&self.control.preview_origin().domain)
+        arrival.preview(&self.preview_service.origin().domain)
     }
 }

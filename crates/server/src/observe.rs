@@ -1,5 +1,6 @@
 //! Gives each API request an id, a span and a place in the metrics, and serves those.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
@@ -9,13 +10,14 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use forkyard_inspect::MetricsExporter;
+use forkyard_runtime::Metrics;
 use forkyard_wire::RequestId;
 use opentelemetry::propagation::Extractor;
 use tracing::Instrument;
 use tracing::field::Empty;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::Shared;
 use crate::error::{Failure, ForwardTo};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -25,7 +27,7 @@ const OTHER: &str = "other";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// The id is always ours: one that a caller chose could forge a line of the log.
-pub async fn observe(State(control): State<Shared>, mut request: Request, next: Next) -> Response {
+pub async fn observe(State(metrics): State<Arc<Metrics>>, mut request: Request, next: Next) -> Response {
     let (id, began) = (RequestId::random(), Instant::now());
     let route = request.extensions().get::<MatchedPath>().map_or(OTHER, MatchedPath::as_str);
     let route = route.strip_prefix("/api").unwrap_or(route).to_owned();
@@ -42,7 +44,7 @@ pub async fn observe(State(control): State<Shared>, mut request: Request, next: 
     span.record("status", response.status().as_u16());
     // The node that answers it counts it.
     if response.extensions().get::<ForwardTo>().is_none() {
-        control.metrics.request(&route, method, response.status().as_u16(), began.elapsed());
+        metrics.request(&route, method, response.status().as_u16(), began.elapsed());
     }
     response.headers_mut().insert(REQUEST_ID, header);
     response
@@ -65,9 +67,9 @@ pub fn method_of(request: &Request) -> &'static str {
 }
 
 /// A listener of their own spares the scraper a key.
-pub fn metrics(control: Shared) -> Router {
-    let scrape = async |State(control): State<Shared>| -> Result<Response, Failure> {
-        Ok(([(CONTENT_TYPE, OPEN_METRICS)], control.scrape().await?).into_response())
+pub fn metrics(exporter: Arc<MetricsExporter>) -> Router {
+    let scrape = async |State(exporter): State<Arc<MetricsExporter>>| -> Result<Response, Failure> {
+        Ok(([(CONTENT_TYPE, OPEN_METRICS)], exporter.scrape().await?).into_response())
     };
-    Router::new().route("/metrics", get(scrape)).with_state(control)
+    Router::new().route("/metrics", get(scrape)).with_state(exporter)
 }

@@ -4,7 +4,6 @@
 //! and a rule for repeating. The router and the OpenAPI document are both made from it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -20,13 +19,14 @@ use utoipa_axum::router::UtoipaMethodRouter;
 
 use crate::error::{Failure, ForwardTo};
 use crate::spec::{AuditAs, Repeat, RouteSpec};
-use crate::{Shared, audit, auth};
+use crate::state::AppState;
+use crate::{audit, auth};
 
 /// One method at one path.
 #[derive(Clone)]
 pub struct ApiRoute {
     path: String,
-    handler: MethodRouter<Shared>,
+    handler: MethodRouter<AppState>,
     spec: RouteSpec,
     needs_key: bool,
     wrong_method_role: Option<Role>,
@@ -39,7 +39,7 @@ pub struct ApiRoute {
 pub struct Routes(Vec<ApiRoute>);
 
 /// Takes `routes!(handler)`, for one handler with one method.
-pub fn route(handler: UtoipaMethodRouter<Shared>, role: Role, audit: AuditAs, repeat: Repeat) -> ApiRoute {
+pub fn route(handler: UtoipaMethodRouter<AppState>, role: Role, audit: AuditAs, repeat: Repeat) -> ApiRoute {
     let (schemas, paths, handler) = handler;
     let mut paths = paths.paths.into_iter();
     let (path, item) = paths.next().expect("a handler has a path");
@@ -55,7 +55,7 @@ pub fn route(handler: UtoipaMethodRouter<Shared>, role: Role, audit: AuditAs, re
 /// token, which only a key with `role` can get.
 pub fn websocket<T: 'static>(
     path: &str,
-    handler: impl Handler<T, Shared>,
+    handler: impl Handler<T, AppState>,
     role: Role,
     audit: AuditAs,
     repeat: Repeat,
@@ -65,7 +65,7 @@ pub fn websocket<T: 'static>(
 }
 
 impl ApiRoute {
-    fn new(path: String, handler: MethodRouter<Shared>, spec: RouteSpec) -> Self {
+    fn new(path: String, handler: MethodRouter<AppState>, spec: RouteSpec) -> Self {
         Self {
             path,
             handler,
@@ -141,7 +141,7 @@ impl Routes {
         document
     }
 
-    pub fn router(&self, control: &Shared) -> Router<Shared> {
+    pub fn router(&self, state: &AppState) -> Router<AppState> {
         self.by_path().into_iter().fold(Router::new(), |router, (path, routes)| {
             let needs_key = routes.iter().any(|route| route.needs_key);
             let fallback = if needs_key {
@@ -149,10 +149,10 @@ impl Routes {
             } else {
                 MethodRouter::new().fallback(StatusCode::METHOD_NOT_ALLOWED)
             };
-            let fallback = guard(fallback, needs_key, control)
+            let fallback = guard(fallback, needs_key, state)
                 .layer(from_fn_with_state(WrongMethod::at(&routes), attach_to_wrong_method));
             let handlers = routes.iter().map(|route| {
-                guard(route.handler.clone(), route.needs_key, control)
+                guard(route.handler.clone(), route.needs_key, state)
                     .layer(from_fn_with_state(route.spec, attach))
             });
             router.route(path, handlers.fold(fallback, MethodRouter::merge))
@@ -203,11 +203,11 @@ fn methods(item: &PathItem) -> impl Iterator<Item = Method> {
 }
 
 /// The audit log's layer is the outer one, so that it sees every refusal.
-fn guard(mut handler: MethodRouter<Shared>, needs_key: bool, control: &Shared) -> MethodRouter<Shared> {
+fn guard(mut handler: MethodRouter<AppState>, needs_key: bool, state: &AppState) -> MethodRouter<AppState> {
     if needs_key {
-        handler = handler.layer(from_fn_with_state(Arc::clone(control), auth::authenticate));
+        handler = handler.layer(from_fn_with_state(state.clone(), auth::authenticate));
     }
-    handler.layer(from_fn_with_state(Arc::clone(control), audit::record))
+    handler.layer(from_fn_with_state(state.clone(), audit::record))
 }
 
 /// Shows the declaration to the layers within, and to the link that forwards the request.

@@ -9,12 +9,13 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use forkyard_control::{CommandHandle, Output};
-use forkyard_wire::{ApiError, Code, CommandReply, LogLine, OutputQuery};
+use forkyard_runtime::{CommandHandle, CommandOutput};
+use forkyard_wire::{ApiError, Code, LogLine, OutputQuery};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 
+use crate::present;
 use crate::text::{Text, write_line, write_output};
 
 /// Exactly this: the JavaScript clients compare the whole header.
@@ -27,9 +28,9 @@ type Lines = Result<Vec<u8>, ApiError>;
 
 /// The command as it starts, its output if wanted, and the command as it ended.
 pub fn run(handle: CommandHandle, with_output: bool) -> Response {
-    let first = stream::iter([Ok(line(&CommandReply::from(handle.as_started())))]);
+    let first = stream::iter([Ok(line(&present::command_reply(handle.as_started())))]);
     let output = stream::iter(with_output.then(|| output(&handle))).flatten();
-    let last = stream::once(async { Ok(line(&CommandReply::from(handle.finish().await?))) });
+    let last = stream::once(async { Ok(line(&present::command_reply(handle.finish().await?))) });
     respond(NDJSON, first.chain(output).chain(last).boxed())
 }
 
@@ -42,7 +43,7 @@ pub fn logs(handle: &CommandHandle) -> Response {
 pub fn wait(handle: CommandHandle) -> Response {
     respond(
         "application/json",
-        stream::once(async { Ok(line(&CommandReply::from(handle.wait().await))) }).boxed(),
+        stream::once(async { Ok(line(&present::command_reply(handle.wait().await))) }).boxed(),
     )
 }
 
@@ -62,18 +63,18 @@ pub fn exact(handle: CommandHandle, OutputQuery { mut offset, follow }: OutputQu
             Some(command) => command,
             None => handle.finish().await?,
         };
-        Ok(line(&CommandReply::from(command)))
+        Ok(line(&present::command_reply(command)))
     });
     respond(NDJSON, output.chain(last).boxed())
 }
 
 /// Leaves out the first `skip` bytes, and counts them off.
-fn encode(batch: Vec<Output>, skip: &mut u64) -> Vec<u8> {
+fn encode(batch: Vec<CommandOutput>, skip: &mut u64) -> Vec<u8> {
     let mut lines = room_for(&batch);
     for output in batch {
         let (stream, bytes) = match output {
-            Output::Stdout(bytes) => ("stdout", bytes),
-            Output::Stderr(bytes) => ("stderr", bytes),
+            CommandOutput::Stdout(bytes) => ("stdout", bytes),
+            CommandOutput::Stderr(bytes) => ("stderr", bytes),
         };
         let skipped = bytes.len().min(usize::try_from(*skip).unwrap_or(usize::MAX));
         *skip -= skipped as u64;
@@ -89,13 +90,14 @@ fn output(handle: &CommandHandle) -> impl Stream<Item = Lines> + use<> {
     // The marker after the last batch flushes a character that was never completed.
     handle.output().map(Some).chain(stream::iter([None])).map(move |batch| {
         let last = batch.is_none();
-        let batch =
-            batch.unwrap_or_else(|| Ok(vec![Output::Stdout(Bytes::new()), Output::Stderr(Bytes::new())]))?;
+        let batch = batch.unwrap_or_else(|| {
+            Ok(vec![CommandOutput::Stdout(Bytes::new()), CommandOutput::Stderr(Bytes::new())])
+        })?;
         let mut lines = room_for(&batch);
         for output in batch {
             let (stream, text) = match output {
-                Output::Stdout(bytes) => ("stdout", stdout.decode(&bytes, last)),
-                Output::Stderr(bytes) => ("stderr", stderr.decode(&bytes, last)),
+                CommandOutput::Stdout(bytes) => ("stdout", stdout.decode(&bytes, last)),
+                CommandOutput::Stderr(bytes) => ("stderr", stderr.decode(&bytes, last)),
             };
             if !text.is_empty() {
                 write_output(&mut lines, stream, &text);
@@ -106,8 +108,9 @@ fn output(handle: &CommandHandle) -> impl Stream<Item = Lines> + use<> {
 }
 
 /// A buffer that the lines of `batch` seldom outgrow.
-fn room_for(batch: &[Output]) -> Vec<u8> {
-    let bytes: usize = batch.iter().map(|(Output::Stdout(bytes) | Output::Stderr(bytes))| bytes.len()).sum();
+fn room_for(batch: &[CommandOutput]) -> Vec<u8> {
+    let bytes: usize =
+        batch.iter().map(|(CommandOutput::Stdout(bytes) | CommandOutput::Stderr(bytes))| bytes.len()).sum();
     Vec::with_capacity(bytes + bytes / 2)
 }
 

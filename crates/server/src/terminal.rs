@@ -3,6 +3,7 @@
 //! The protocol has no message for a failure, and Vercel's command line takes a bare close for success.
 //! So a failure is shown as output, and followed by an exit code as `ssh` or a shell would give.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
@@ -11,15 +12,17 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use forkyard_control::{Keyboard, Screen, Seat, Shown};
 use forkyard_protocol::defuse;
-use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES, SessionId, TerminalEvent, TerminalRequest};
+use forkyard_sandbox::{TerminalFrame, TerminalInput, TerminalOutput, TerminalPermit, Terminals};
+use forkyard_share::Budget;
+use forkyard_wire::{
+    ApiError, Code, MAX_JSON_BYTES, SessionId, TerminalEvent, TerminalRequest, TerminalSize,
+};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
-use crate::Shared;
 use crate::auth::Audited;
 use crate::connection::Connection;
 use crate::error::Failure;
@@ -31,7 +34,7 @@ pub const ROUTE: &str = "/forkyard/v1/sessions/{sessionId}/terminal";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A silent terminal is pinged this often, which keeps proxies open and shows up a client that has gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// How long a client has to answer a close, or to read the last output once its seat is lost.
+/// How long a client has to answer a close, or to read the last output once its session or its key has gone.
 const LINGER: Duration = Duration::from_secs(10);
 
 const READ_BUFFER_BYTES: usize = 16 * 1024;
@@ -67,37 +70,38 @@ pub struct Token {
 
 /// The token stands in for a key, which a browser's WebSocket could not send.
 pub async fn upgrade(
-    State(control): State<Shared>,
+    State(budget): State<Budget>,
+    State(terminals): State<Arc<Terminals>>,
     Extension(trail): Audited,
     Extension(connection): Extension<Connection>,
     Path(session): Path<SessionId>,
     Query(Token { token }): Query<Token>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Failure> {
-    let seat = control.take_seat(&session, &token).await?;
-    trail.by_holder_of(&seat).await?;
+    let permit = terminals.redeem(&session, &token).await?;
+    trail.by_holder_of(permit.project(), permit.actor()).await?;
     let upgrade = upgrade.map_err(|_| Code::BadRequest.because("This route takes only a WebSocket."))?;
-    connection.charge(&control.budget.account(seat.project()).part("terminals"))?;
+    connection.charge(&budget.account(permit.project()).part("terminals"))?;
     connection.expect_messages();
-    let project = [(link::PROJECT, seat.project().to_string())];
+    let project = [(link::PROJECT, permit.project().to_string())];
     let upgrade = upgrade.read_buffer_size(READ_BUFFER_BYTES);
     let response = upgrade.max_frame_size(MAX_JSON_BYTES).max_message_size(MAX_JSON_BYTES).on_upgrade(
         |socket| async move {
             tokio::select! {
-                _ = serve(socket, &seat) => {}
-                () = async { seat.lost().await; sleep(LINGER).await } => {}
+                _ = serve(socket, &permit) => {}
+                () = async { permit.lost().await; sleep(LINGER).await } => {}
             }
         },
     );
     Ok((project, response).into_response())
 }
 
-async fn serve(socket: WebSocket, seat: &Seat) -> Result<(), axum::Error> {
+async fn serve(socket: WebSocket, permit: &TerminalPermit) -> Result<(), axum::Error> {
     let (mut sink, mut source) = socket.split();
     let outcome = tokio::select! {
         biased;
-        refusal = seat.revoked() => Err(refusal.into()),
-        outcome = run(&mut sink, &mut source, seat) => outcome,
+        refusal = permit.revoked() => Err(refusal.into()),
+        outcome = run(&mut sink, &mut source, permit) => outcome,
     };
     let code = match outcome {
         Ok(code) => code,
@@ -120,35 +124,36 @@ async fn serve(socket: WebSocket, seat: &Seat) -> Result<(), axum::Error> {
     Ok(())
 }
 
-async fn run(sink: &mut Sink, source: &mut Source, seat: &Seat) -> Result<u8, Broken> {
+async fn run(sink: &mut Sink, source: &mut Source, permit: &TerminalPermit) -> Result<u8, Broken> {
     let first = timeout(START_TIMEOUT, receive(source)).await.ok().transpose()?;
     let Some(Input::Request(TerminalRequest::Start(start))) = first else {
         return Err(Code::BadRequest.because("The first message must be a `start`, within a minute.").into());
     };
-    let (keyboard, screen) = seat.start(start).await?;
+    let size = TerminalSize { cols: start.cols, rows: start.rows }.or_default();
+    let (input, output) = permit.start(start.into_command()?, size).await?;
     // Neither direction may wait for the other: a program can refuse to read until it has written.
     tokio::select! {
-        code = show(screen, sink) => code,
-        Err(broken) = type_in(source, keyboard) => Err(broken),
+        code = show(output, sink) => code,
+        Err(broken) = type_in(source, input) => Err(broken),
     }
 }
 
-async fn show(mut screen: Screen, sink: &mut Sink) -> Result<u8, Broken> {
+async fn show(mut output: TerminalOutput, sink: &mut Sink) -> Result<u8, Broken> {
     loop {
-        let message = match timeout(KEEP_ALIVE, screen.next()).await.ok().transpose()? {
-            Some(Shown::Output(bytes)) => Message::Binary(bytes),
-            Some(Shown::Exit(code)) => return Ok(code),
+        let message = match timeout(KEEP_ALIVE, output.next()).await.ok().transpose()? {
+            Some(TerminalFrame::Output(bytes)) => Message::Binary(bytes),
+            Some(TerminalFrame::Exit(code)) => return Ok(code),
             None => Message::Ping(Bytes::new()),
         };
         sink.send(message).await.map_err(|_| Broken::ClientGone)?;
     }
 }
 
-async fn type_in(source: &mut Source, mut keyboard: Keyboard<'_>) -> Result<(), Broken> {
+async fn type_in(source: &mut Source, mut input: TerminalInput<'_>) -> Result<(), Broken> {
     loop {
         match receive(source).await? {
-            Input::Keys(keys) => keyboard.press(&keys).await,
-            Input::Request(TerminalRequest::Resize(size)) => keyboard.resize(size).await?,
+            Input::Keys(keys) => input.write(&keys).await,
+            Input::Request(TerminalRequest::Resize(size)) => input.resize(size.or_default()).await?,
             Input::Request(TerminalRequest::Start(_)) => {
                 return Err(Code::BadRequest.because("This terminal has had its `start`.").into());
             }

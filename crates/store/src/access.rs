@@ -1,6 +1,6 @@
 //! Teams, their projects, and the keys that open them.
 
-use forkyard_wire::{DAY, Engine, Environment, KeyId, ProjectId, Quotas, Role, SortOrder, TeamId};
+use forkyard_model::{DAY, Engine, Environment, KeyId, ProjectId, Quotas, Role, SortOrder, TeamId};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;
@@ -27,7 +27,7 @@ impl Record for TeamRecord {
 
 /// One environment of a project: the scope that every other record belongs to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Project {
+pub struct ProjectRecord {
     pub id: ProjectId,
     pub name: String,
     #[serde(default)]
@@ -57,14 +57,14 @@ pub struct Aliases {
     pub project: Vec<String>,
 }
 
-impl Project {
+impl ProjectRecord {
     /// How long output stays after its session has ended.
     pub fn log_retention(&self) -> u64 {
         self.log_retention.unwrap_or(DAY)
     }
 }
 
-impl Record for Project {
+impl Record for ProjectRecord {
     const TABLE: &'static str = "projects";
     type Id = ProjectId;
 
@@ -120,7 +120,7 @@ impl Store {
         self.select().equal("name", name).first().await
     }
 
-    pub async fn projects_of(&self, team: &TeamId) -> Result<Vec<Project>, Error> {
+    pub async fn projects_of(&self, team: &TeamId) -> Result<Vec<ProjectRecord>, Error> {
         self.select().equal("team", team).sorted("name", SortOrder::Asc).all().await
     }
 
@@ -129,7 +129,7 @@ impl Store {
         team: &str,
         name: &str,
         environment: Environment,
-    ) -> Result<Option<Project>, Error> {
+    ) -> Result<Option<ProjectRecord>, Error> {
         let select =
             self.select().filter("team = (SELECT id FROM teams WHERE name = ?)", [Value::text(team)]);
         select.equal("name", name).equal("environment", environment.to_string()).first().await
@@ -143,7 +143,7 @@ impl Store {
     pub async fn keys_under(
         &self,
         role: Role,
-        home: &Project,
+        home: &ProjectRecord,
         page: PageRequest<'_>,
     ) -> Result<Page<KeyRecord>, Error> {
         let reached = match role {

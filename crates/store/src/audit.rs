@@ -1,10 +1,10 @@
 //! The audit log. The database itself refuses to change an entry, or to delete one before its time.
 
-use forkyard_wire::{AuditEntry, AuditQuery, Role, SortOrder};
+use forkyard_model::{AuditEntry, AuditQuery, Role, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;
-use crate::{Batch, Durability, Error, Page, PageRequest, Project, Record, Store};
+use crate::{Batch, Durability, Error, Page, PageRequest, ProjectRecord, Record, Store};
 
 /// Few enough that removing them holds up no other commit for long.
 const REMOVED_AT_ONCE: u32 = 100;
@@ -60,7 +60,7 @@ impl Store {
     pub async fn audit_under(
         &self,
         role: Role,
-        home: &Project,
+        home: &ProjectRecord,
         query: &AuditQuery,
         page: PageRequest<'_>,
     ) -> Result<Page<AuditRecord>, Error> {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use forkyard_wire::ProjectId;
+use forkyard_model::ProjectId;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::database::Database;
 use crate::statement::{Statement, Value};
-use crate::{Error, Store};
+use crate::{Durability, Error, Store};
 
 /// Something that has a table of its own.
 pub trait Record: Serialize + DeserializeOwned + Send + 'static {
@@ -21,14 +21,6 @@ pub trait Record: Serialize + DeserializeOwned + Send + 'static {
     fn columns(&self) -> Vec<(&'static str, Value)> {
         Vec::new()
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Durability {
-    /// Survives the death of the server. A power cut may undo it.
-    Process,
-    /// Survives a power cut, as does every batch before it. Readers may see it a little sooner.
-    Disk,
 }
 
 #[derive(Clone, Debug, Default)]

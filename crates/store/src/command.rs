@@ -1,7 +1,7 @@
 //! Commands. Their output is kept in files, and their `env` is not kept at all.
 
+use forkyard_model::{CommandId, EndReason, SessionId};
 use forkyard_protocol::keeper::{DiskUse, Load};
-use forkyard_wire::{CommandId, EndReason, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;

@@ -1,28 +1,7 @@
 //! The one seam between the queries and the two databases.
 
-use std::io;
-
 use crate::statement::{Row, Statement};
-use crate::{Error, postgres, sqlite};
-
-/// Why the database did not do as it was asked.
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Postgres(#[from] tokio_postgres::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("a column does not have the type that its query expects")]
-    Mistyped,
-    #[error("its encoding is {0}; create it with the encoding UTF8")]
-    Encoding(String),
-    #[error("this node has no lease")]
-    NoLease,
-    #[error("only a cluster's database can do that")]
-    NoCluster,
-}
+use crate::{Error, Fault, postgres, sqlite};
 
 #[derive(Debug)]
 pub(crate) enum Database {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use forkyard_model::{DriveFilter, DriveId, DriveSort, Mount, NodeId, ProjectId, SessionId, SnapshotId};
 use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::VolumeId;
 use forkyard_protocol::storage::{self, MountPath};
-use forkyard_wire::{DriveId, DriveQuery, DriveSort, Mount, NodeId, ProjectId, SessionId, SnapshotId};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::{Statement, Value};
@@ -126,7 +126,7 @@ impl Store {
     pub async fn drives(
         &self,
         project: &ProjectId,
-        query: &DriveQuery,
+        query: &DriveFilter,
         page: PageRequest<'_>,
     ) -> Result<Page<DriveRecord>, Error> {
         let column = match query.sort_by {

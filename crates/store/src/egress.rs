@@ -1,6 +1,6 @@
 //! What governs sandboxes' traffic beside their own policies: ceilings, secrets and keys.
 
-use forkyard_wire::{PolicyRequest, ProjectId, SortOrder};
+use forkyard_model::{PolicyRequest, ProjectId, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;

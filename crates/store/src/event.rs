@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use forkyard_wire::{Event, EventType, ProjectId, SortOrder};
+use forkyard_model::{Event, EventType, ProjectId, SortOrder};
 use tokio::sync::watch;
 
 use crate::database::Database;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use forkyard_wire::{ImageId, ProjectId};
+use forkyard_model::{ImageId, ProjectId};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;

@@ -1,7 +1,7 @@
 //! What was done to a session from outside, which neither its own record nor its commands' would show.
 
+use forkyard_model::{CommandId, NodeId, SessionId, SnapshotId};
 use forkyard_protocol::sharing::Eviction;
-use forkyard_wire::{CommandId, NodeId, SessionId, SnapshotId};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;

@@ -11,11 +11,15 @@ mod cluster;
 mod command;
 mod database;
 mod drive;
+mod durability;
 mod egress;
+mod error;
 mod event;
 mod identity;
 mod image;
+mod inspection;
 mod intervention;
+mod machine;
 mod migration;
 mod page;
 mod postgres;
@@ -39,29 +43,31 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use access::{Aliases, KeyRecord, Project, TeamRecord};
+pub use access::{Aliases, KeyRecord, ProjectRecord, TeamRecord};
 pub use audit::AuditRecord;
-pub use batch::{Batch, Durability, Record};
+pub use batch::{Batch, Record};
 pub use clock::{ClockRecord, Leap};
 pub use cluster::{Claim, Content, LayerRecord, NodeRecord, Notice, NoticeId, Stored};
 pub use command::{CommandRecord, Ending, Evidence, OutputCut, Reading, StorageRoom};
-pub use database::Fault;
 pub use drive::{Account, Attachment, DriveRecord, Mounts, WriterRecord};
+pub use durability::Durability;
 pub use egress::{AuthorityRecord, CeilingRecord, SecretRecord, SigningKeyRecord};
+pub use error::{Error, Fault};
 pub use event::EventFilter;
 pub use identity::IdentityRecord;
 pub use image::{Charge, ImageName, ImageRecord};
+pub use inspection::Inspection;
 pub use intervention::{Act, Found, Intervention};
+pub use machine::Machine;
 pub use page::{History, Page, PageRequest};
 pub use postgres::Address;
 pub use preview::PreviewRecord;
 pub use pull::{LoginRecord, PulledImage};
 pub use receipt::{Effect, Receipt};
-pub use sandbox::{Lineage, Machine, SandboxRecord, Settings, Totals};
+pub use sandbox::{Lineage, SandboxRecord, Settings, Totals};
 pub use seal::{Sealed, Sealer};
-pub use session::{Keep, SessionRecord, Stop, Stopped};
+pub use session::SessionRecord;
 pub use snapshot::{Pin, SnapshotRecord};
-pub use sqlite::Inspection;
 pub use start::StartRecord;
 pub use template::TemplateRecord;
 use tokio::task::{JoinError, JoinHandle};
@@ -69,52 +75,6 @@ pub use webhook::{DeliveryRecord, WebhookRecord};
 
 use crate::database::Database;
 use crate::event::Bells;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("could not open the database")]
-    Open(#[source] Fault),
-    #[error("the database has schema version {0}, which is newer than this release; upgrade Forkyard")]
-    Newer(i64),
-    #[error("the database's migration {0} is not the one that this release has")]
-    Diverged(i64),
-    #[error("the database's file is older than the log beside it")]
-    ForeignLog,
-    #[error("could not migrate the database")]
-    Migrate(#[source] Fault),
-    #[error("could not read from {table}")]
-    Read { table: &'static str, source: Fault },
-    #[error("could not write to the database")]
-    Write(#[source] Fault),
-    #[error("a record in {table} is unreadable")]
-    Decode { table: &'static str, source: serde_json::Error },
-    #[error("the cursor is not one that this list gave out")]
-    Cursor,
-    #[error("could not load the sealing key")]
-    SealingKey(#[source] std::io::Error),
-    #[error("a sealed value does not open with this server's sealing key")]
-    Unseal,
-    #[error("the database belongs to a cluster with another key; give every node the same --cluster-key")]
-    OtherCluster,
-    #[error("a cluster has already started in that database; move into an empty one")]
-    InUse,
-}
-
-impl Error {
-    pub fn is_disk_full(&self) -> bool {
-        matches!(self, Self::Open(cause) | Self::Write(cause) if cause.is_disk_full())
-    }
-
-    pub fn is_corruption(&self) -> bool {
-        match self {
-            Self::Open(cause)
-            | Self::Migrate(cause)
-            | Self::Write(cause)
-            | Self::Read { source: cause, .. } => cause.is_corruption(),
-            other => matches!(other, Self::Decode { .. } | Self::ForeignLog),
-        }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Store {

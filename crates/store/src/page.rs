@@ -3,7 +3,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use forkyard_wire::{ProjectId, SandboxId, SortOrder};
+use forkyard_model::{ApiError, PageQuery, Pagination, ProjectId, SandboxId, SortOrder};
 
 use crate::select::Select;
 use crate::statement::Value;
@@ -23,6 +23,22 @@ pub struct PageRequest<'a> {
 pub struct Page<R> {
     pub records: Vec<R>,
     pub next: Option<String>,
+}
+
+impl<R> Page<R> {
+    /// The records as `show` gives them, and where the page stands in its list.
+    pub fn show<V>(self, show: impl FnMut(R) -> V) -> (Vec<V>, Pagination) {
+        let pagination = Pagination { count: self.records.len(), next: self.next };
+        (self.records.into_iter().map(show).collect(), pagination)
+    }
+}
+
+impl<'a> TryFrom<&'a PageQuery> for PageRequest<'a> {
+    type Error = ApiError;
+
+    fn try_from(query: &'a PageQuery) -> Result<Self, ApiError> {
+        Ok(Self { size: query.size()?, order: query.sort_order, cursor: query.cursor.as_deref() })
+    }
 }
 
 /// Which sessions or snapshots to list.

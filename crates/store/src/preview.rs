@@ -3,10 +3,10 @@
 //! A subdomain is a random stem that all of a sandbox's previews share, and then a random part of its
 //! own. The stem is a column and finds the sandbox. The rest keeps one preview from giving away another.
 
-use forkyard_wire::SUBDOMAIN_PREFIX;
+use forkyard_model::SUBDOMAIN_PREFIX;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, SandboxRecord, Settings, Store, random_hex};
+use crate::random_hex;
 
 const STEM_RANDOM_BYTES: usize = 6;
 const STEM_LENGTH: usize = SUBDOMAIN_PREFIX.len() + 2 * STEM_RANDOM_BYTES;
@@ -19,49 +19,26 @@ pub struct PreviewRecord {
     pub subdomain: String,
 }
 
-impl Settings {
-    /// Each declared port once, and whether it is private.
-    pub fn declared_ports(&self) -> Vec<(u16, bool)> {
-        let mut declared = Vec::new();
-        for port in self.ports.iter().chain(&self.private_ports) {
-            let entry = (*port, self.private_ports.contains(port));
-            if !declared.contains(&entry) {
-                declared.push(entry);
-            }
-        }
-        declared
-    }
-
-    /// One preview for each declared port. A port keeps its old subdomain unless it has changed between
-    /// public and private: what its pages stored in browsers under one rule must not run under the other.
-    pub fn previews(&self, old: &[PreviewRecord]) -> Vec<PreviewRecord> {
-        let stem = shared_stem(old).map_or_else(
-            || format!("{SUBDOMAIN_PREFIX}{}", random_hex::<STEM_RANDOM_BYTES>()),
-            str::to_owned,
-        );
-        let preview = |(port, private)| {
-            let kept = old.iter().find(|old| (old.port, old.private) == (port, private)).cloned();
-            kept.unwrap_or_else(|| PreviewRecord {
-                port,
-                private,
-                subdomain: format!("{stem}{}", random_hex::<OWN_RANDOM_BYTES>()),
-            })
-        };
-        self.declared_ports().into_iter().map(preview).collect()
-    }
-}
-
 pub(crate) fn shared_stem(previews: &[PreviewRecord]) -> Option<&str> {
-    previews.first()?.subdomain.get(..STEM_LENGTH)
+    stem_of(&previews.first()?.subdomain)
 }
 
-impl Store {
-    pub async fn preview(&self, subdomain: &str) -> Result<Option<(SandboxRecord, PreviewRecord)>, Error> {
-        let Some(stem) = subdomain.get(..STEM_LENGTH) else { return Ok(None) };
-        let sandboxes = self.select::<SandboxRecord>().equal("preview_stem", stem).all().await?;
-        Ok(sandboxes.into_iter().find_map(|sandbox| {
-            let preview = sandbox.previews.iter().find(|preview| preview.subdomain == subdomain)?.clone();
-            Some((sandbox, preview))
-        }))
-    }
+/// One preview for each declared port. A port keeps its old subdomain unless it has changed between
+/// public and private: what its pages stored in browsers under one rule must not run under the other.
+pub(crate) fn assign(declared: Vec<(u16, bool)>, old: &[PreviewRecord]) -> Vec<PreviewRecord> {
+    let stem = shared_stem(old)
+        .map_or_else(|| format!("{SUBDOMAIN_PREFIX}{}", random_hex::<STEM_RANDOM_BYTES>()), str::to_owned);
+    let preview = |(port, private)| {
+        let kept = old.iter().find(|old| (old.port, old.private) == (port, private)).cloned();
+        kept.unwrap_or_else(|| PreviewRecord {
+            port,
+            private,
+            subdomain: format!("{stem}{}", random_hex::<OWN_RANDOM_BYTES>()),
+        })
+    };
+    declared.into_iter().map(preview).collect()
+}
+
+pub(crate) fn stem_of(subdomain: &str) -> Option<&str> {
+    subdomain.get(..STEM_LENGTH)
 }

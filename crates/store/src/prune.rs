@@ -1,6 +1,6 @@
 //! Removing any number of rows, in commits so small that no other waits long for its turn.
 
-use forkyard_wire::WebhookId;
+use forkyard_model::WebhookId;
 
 use crate::statement::{Row, Statement, Value};
 use crate::{Batch, Durability, Error, SandboxRecord, Store};

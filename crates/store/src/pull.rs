@@ -1,6 +1,6 @@
 //! What each project has pulled from registries, and its logins to them.
 
-use forkyard_wire::{ImageId, ProjectId, Reference, SortOrder};
+use forkyard_model::{ImageId, ProjectId, Reference, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::{Statement, Value};

@@ -1,6 +1,6 @@
 //! Receipts: what requests with an idempotency key did.
 
-use forkyard_wire::{CommandId, ProjectId, SessionId};
+use forkyard_model::{CommandId, ProjectId, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;

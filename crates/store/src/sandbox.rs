@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use forkyard_wire::{
-    Engine, ImageId, KeepLastSnapshots, NetworkPolicy, ProjectId, SandboxId, SandboxQuery, SandboxSort,
+use forkyard_model::{
+    Engine, KeepLastSnapshots, NetworkPolicy, ProjectId, SandboxFilter, SandboxId, SandboxSort,
     SandboxStatus, SessionId, SnapshotId,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::preview::shared_stem;
+use crate::preview::{self, shared_stem};
 use crate::statement::Value;
 use crate::{
-    AuthorityRecord, Error, Mounts, Page, PageRequest, PreviewRecord, Record, Sealed, SnapshotRecord, Store,
+    Error, Machine, Mounts, Page, PageRequest, PreviewRecord, Record, Sealed, SnapshotRecord, Store,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,19 +51,6 @@ pub struct Lineage {
     pub family: SandboxId,
 }
 
-/// What lies beneath a disk. It is fixed when the disk is first made, and follows it into snapshots.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Machine {
-    pub image: ImageId,
-    /// `name@sha256:…`, if it was asked for as an image.
-    pub reference: Option<String>,
-    /// The runtime whose layout it has, if not the image's own.
-    pub runtime: Option<String>,
-    pub cwd: String,
-    /// Made at the disk's first boot. Since forks share it, their trust stores do not differ.
-    pub authority: Option<AuthorityRecord>,
-}
-
 /// What a caller chooses, a fork inherits and an update replaces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
@@ -98,13 +85,28 @@ pub struct Totals {
     pub duration_ms: u64,
 }
 
+impl Settings {
+    /// Each declared port once, and whether it is private.
+    pub fn declared_ports(&self) -> Vec<(u16, bool)> {
+        let mut declared = Vec::new();
+        for port in self.ports.iter().chain(&self.private_ports) {
+            let entry = (*port, self.private_ports.contains(port));
+            if !declared.contains(&entry) {
+                declared.push(entry);
+            }
+        }
+        declared
+    }
+
+    /// The previews that follow from the ports, given those that the sandbox had.
+    pub fn previews(&self, old: &[PreviewRecord]) -> Vec<PreviewRecord> {
+        preview::assign(self.declared_ports(), old)
+    }
+}
+
 impl SandboxRecord {
     pub fn family(&self) -> &SandboxId {
         self.lineage.as_ref().map_or(&self.id, |lineage| &lineage.family)
-    }
-
-    pub fn set_status(&mut self, status: SandboxStatus, now: u64) {
-        (self.status, self.status_updated_at, self.updated_at) = (status, now, now);
     }
 }
 
@@ -158,11 +160,11 @@ impl Store {
     pub async fn sandboxes(
         &self,
         project: &ProjectId,
-        query: &SandboxQuery,
+        query: &SandboxFilter,
         page: PageRequest<'_>,
     ) -> Result<Page<SandboxRecord>, Error> {
         let mut select = self.select().equal("project", project).name_starts(query.name_prefix.as_deref());
-        if let Some((key, value)) = query.tag() {
+        if let Some((key, value)) = &query.tag {
             select = select.filter("tags LIKE ?", [Value::Text(format!("%{}%", tag_token(key, value)))]);
         }
         if let Some(status) = query.status {
@@ -214,5 +216,14 @@ impl Store {
         let abandoned = "status = 'stopped' AND status_updated_at < ?
             AND NOT EXISTS (SELECT 1 FROM snapshots WHERE snapshots.id = current_snapshot AND deleted = 0)";
         self.select().filter(abandoned, [Value::number(time)]).all().await
+    }
+
+    pub async fn preview(&self, subdomain: &str) -> Result<Option<(SandboxRecord, PreviewRecord)>, Error> {
+        let Some(stem) = preview::stem_of(subdomain) else { return Ok(None) };
+        let sandboxes = self.select::<SandboxRecord>().equal("preview_stem", stem).all().await?;
+        Ok(sandboxes.into_iter().find_map(|sandbox| {
+            let preview = sandbox.previews.iter().find(|preview| preview.subdomain == subdomain)?.clone();
+            Some((sandbox, preview))
+        }))
     }
 }

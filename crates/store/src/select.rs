@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::marker::PhantomData;
 
-use forkyard_wire::SortOrder;
+use forkyard_model::SortOrder;
 
 use crate::statement::{Statement, Value};
 use crate::{Error, Record, Store};

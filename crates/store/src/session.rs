@@ -1,10 +1,10 @@
 //! Sessions.
 
-use forkyard_protocol::Slot;
-use forkyard_wire::{
-    CreationMethod, Engine, NetworkPolicy, NetworkTransfer, NodeId, ProjectId, SandboxId, SessionId,
-    SessionStatus, SnapshotId, StopReason,
+use forkyard_model::{
+    Engine, NetworkPolicy, NodeId, ProjectId, SandboxId, SessionEnd, SessionId, SessionState, SnapshotId,
+    StopIntent,
 };
+use forkyard_protocol::Slot;
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;
@@ -43,43 +43,19 @@ pub struct SessionRecord {
     pub epoch: String,
     /// Its sandbox was given another snapshot to resume from, which an automatic one must not replace.
     pub superseded: bool,
-    /// Recorded before a stop begins, so that it can be finished after a crash.
-    pub stop: Option<Stop>,
-    pub stopped: Option<Stopped>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Stop {
-    pub reason: StopReason,
-    pub requested_at: u64,
-    /// Absent if the disk is to be dropped.
-    pub keep: Option<Keep>,
-}
-
-/// How to keep a disk as a snapshot.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Keep {
-    pub method: CreationMethod,
-    /// 0 for no end.
-    pub lifetime: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Stopped {
-    pub at: u64,
-    pub cpu_ms: u64,
-    pub transfer: NetworkTransfer,
-    pub snapshot: Option<SnapshotId>,
+    /// Only the lifecycle changes it, by way of [`forkyard_model::transition`].
+    #[serde(flatten)]
+    pub state: SessionState,
 }
 
 impl SessionRecord {
-    pub fn status(&self) -> SessionStatus {
-        match (&self.stop, &self.stopped) {
-            (_, Some(_)) => SessionStatus::Stopped,
-            (Some(Stop { reason: StopReason::Snapshot, .. }), None) => SessionStatus::Snapshotting,
-            (Some(_), None) => SessionStatus::Stopping,
-            (None, None) => SessionStatus::Running,
-        }
+    /// Why and how it stops, once that has been asked.
+    pub fn stop(&self) -> Option<StopIntent> {
+        self.state.intent()
+    }
+
+    pub fn stopped(&self) -> Option<&SessionEnd> {
+        self.state.end()
     }
 
     pub fn deadline(&self) -> u64 {
@@ -102,7 +78,7 @@ impl Record for SessionRecord {
             ("node", Value::optional(self.node.as_ref())),
             ("vcpus", Value::number(self.vcpus)),
             ("created_at", Value::number(self.created_at)),
-            ("stopped_at", Value::number(self.stopped.as_ref().map_or(0, |stopped| stopped.at))),
+            ("stopped_at", Value::number(self.stopped().map_or(0, |stopped| stopped.at))),
         ]
     }
 }

@@ -1,6 +1,8 @@
 //! Snapshots.
 
-use forkyard_wire::{CreationMethod, ProjectId, SandboxId, SessionId, SnapshotId, SnapshotOrigin, SortOrder};
+use forkyard_model::{
+    CreationMethod, ProjectId, SandboxId, SessionId, SnapshotId, SnapshotOrigin, SortOrder,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;

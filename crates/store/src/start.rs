@@ -1,6 +1,6 @@
 //! Starts, and what a project uses of its quotas.
 
-use forkyard_wire::{NodeId, ProjectId, SandboxId, SortOrder};
+use forkyard_model::{NodeId, ProjectId, SandboxId, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::{Statement, Value};

@@ -1,6 +1,6 @@
 //! Templates: names for snapshots.
 
-use forkyard_wire::{ProjectId, SnapshotId, SortOrder};
+use forkyard_model::{ProjectId, SnapshotId, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;

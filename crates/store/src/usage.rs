@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use forkyard_wire::{ProjectId, SessionId};
+use forkyard_model::{ProjectId, SessionId};
 
 use crate::statement::{Row, Statement, Value};
 use crate::{Batch, Error, ImageRecord, Store};

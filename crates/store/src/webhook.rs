@@ -1,6 +1,6 @@
 //! Webhooks and their deliveries.
 
-use forkyard_wire::{Delivery, DeliveryState, EventType, ProjectId, SortOrder, WebhookId};
+use forkyard_model::{Delivery, DeliveryState, EventType, ProjectId, SortOrder, WebhookId};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;

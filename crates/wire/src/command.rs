@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use base64::engine::general_purpose::STANDARD;
+use forkyard_model::{ApiError, CommandId, CommandSpec, DAY, EndReason, SessionId, StdinChunk, check};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
-
-use crate::{ApiError, CommandId, DAY, SessionId, check};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -34,25 +34,6 @@ pub struct Command {
     pub output_truncated: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum EndReason {
-    /// It exited by itself.
-    Exit,
-    /// A signal killed it.
-    Signal,
-    /// Its own timeout passed.
-    CommandTimeout,
-    /// The session's timeout passed.
-    SessionTimeout,
-    /// The session was stopped.
-    SessionStopped,
-    /// The kernel killed it, or a child whose death it passed on, at the memory limit.
-    Memory,
-    /// The sandbox died or broke its agent, so the real end is unknown.
-    Lost,
-}
-
 #[derive(Clone, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CommandRequest {
@@ -72,12 +53,22 @@ pub struct CommandRequest {
 }
 
 impl CommandRequest {
-    pub fn check(&self) -> Result<(), ApiError> {
+    pub fn into_spec(self) -> Result<CommandSpec, ApiError> {
         check::path("command", &self.command)?;
         check::arguments(self.args.as_deref().unwrap_or_default())?;
         self.cwd.iter().try_for_each(|cwd| check::path("cwd", cwd))?;
         self.env.iter().try_for_each(check::environment)?;
-        check::within("timeout", self.timeout, 1..=365 * DAY)
+        check::within("timeout", self.timeout, 1..=365 * DAY)?;
+        Ok(CommandSpec {
+            program: self.command,
+            args: self.args.unwrap_or_default(),
+            cwd: self.cwd,
+            env: self.env.unwrap_or_default(),
+            sudo: self.sudo == Some(true),
+            timeout: self.timeout,
+            has_stdin: self.attach_stdin == Some(true),
+            is_awaited: self.wait == Some(true),
+        })
     }
 }
 
@@ -104,8 +95,8 @@ pub struct KillRequest {
 }
 
 impl KillRequest {
-    pub fn check(&self) -> Result<(), ApiError> {
-        check::within("signal", Some(self.signal.into()), 1..=64)
+    pub fn into_signal(self) -> Result<u8, ApiError> {
+        check::within("signal", Some(self.signal.into()), 1..=64).map(|()| self.signal)
     }
 }
 
@@ -117,6 +108,14 @@ pub struct StdinRequest {
     /// Where `data` stands in the whole input, which makes the request safe to repeat.
     pub offset: Option<u64>,
     pub close: Option<bool>,
+}
+
+impl StdinRequest {
+    pub fn into_chunk(self) -> Result<StdinChunk, ApiError> {
+        let data = base64::Engine::decode(&STANDARD, self.data.unwrap_or_default());
+        let data = data.map_err(|_| ApiError::invalid("data", "it is not base64"))?;
+        Ok(StdinChunk { data, offset: self.offset, close: self.close == Some(true) })
+    }
 }
 
 #[skip_serializing_none]

@@ -1,14 +1,12 @@
 //! Drives: named storage that outlasts the sandboxes that mount it.
 
+use forkyard_model::check::require;
+use forkyard_model::{
+    ApiError, DriveFilter, DriveId, DriveSort, DriveSpec, Pagination, ProjectId, SessionId,
+};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
-
-use crate::check::{self, require};
-use crate::{ApiError, DriveId, Pagination, ProjectId, SessionId, check_name};
-
-/// A drive's size is a multiple of this.
-pub const DRIVE_BLOCK_BYTES: u64 = 4096;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -50,12 +48,9 @@ pub struct DriveRequest {
     pub max_size_bytes: Option<u64>,
 }
 
-impl DriveRequest {
-    pub fn check(&self, largest: u64) -> Result<(), ApiError> {
-        self.region.iter().try_for_each(|region| check_name("region", region))?;
-        check::within("maxSizeBytes", self.max_size_bytes, DRIVE_BLOCK_BYTES..=largest)?;
-        let whole = self.max_size_bytes.is_none_or(|size| size.is_multiple_of(DRIVE_BLOCK_BYTES));
-        require(whole, "maxSizeBytes", format_args!("it must be a multiple of {DRIVE_BLOCK_BYTES}"))
+impl From<DriveRequest> for DriveSpec {
+    fn from(request: DriveRequest) -> Self {
+        Self { region: request.region, max_bytes: request.max_size_bytes }
     }
 }
 
@@ -78,37 +73,9 @@ pub struct DriveQuery {
 }
 
 impl DriveQuery {
-    pub fn check(&self) -> Result<(), ApiError> {
-        let holds = self.name_prefix.is_none() || self.sort_by == DriveSort::Name;
-        require(holds, "namePrefix", "it needs sortBy=name")
+    pub fn into_filter(self) -> Result<DriveFilter, ApiError> {
+        let Self { sort_by, name_prefix } = self;
+        require(name_prefix.is_none() || sort_by == DriveSort::Name, "namePrefix", "it needs sortBy=name")?;
+        Ok(DriveFilter { sort_by, name_prefix })
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum DriveSort {
-    #[default]
-    CreatedAt,
-    UpdatedAt,
-    Name,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Mount {
-    /// The drive's name.
-    pub drive: String,
-    #[serde(default)]
-    pub mode: MountMode,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum MountMode {
-    /// For one session at a time.
-    #[default]
-    ReadWrite,
-    /// Read-only, and as the drive was when the session began. Also accepted as `read-only`.
-    #[serde(alias = "read-only")]
-    Snapshot,
 }

@@ -1,11 +1,12 @@
 //! Forking many times at once, and rolling back.
 
+use forkyard_model::check::{require, within};
+use forkyard_model::{ApiError, ForkSpec, SnapshotId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::check::{require, within};
-use crate::sandbox_request::check_sandbox_name;
-use crate::{ApiError, Purpose, SandboxReply, SandboxRequest, SnapshotId};
+use crate::sandbox_request::{Purpose, check_sandbox_name};
+use crate::{SandboxReply, SandboxRequest};
 
 const MAX_FORKS: u64 = 256;
 
@@ -31,7 +32,18 @@ impl From<SandboxRequest> for ForksRequest {
 }
 
 impl ForksRequest {
-    pub fn check(&self) -> Result<(), ApiError> {
+    pub fn into_spec(self) -> Result<ForkSpec, ApiError> {
+        self.check()?;
+        let names = match self.names {
+            Some(names) => names.into_iter().map(Some).collect(),
+            None => vec![None; self.count.unwrap_or(1) as usize],
+        };
+        let mut overrides = self.overrides.unwrap_or_default();
+        let image = overrides.image.take();
+        Ok(ForkSpec { names, is_live: self.live == Some(true), image, patch: overrides.into_patch() })
+    }
+
+    fn check(&self) -> Result<(), ApiError> {
         within("count", self.count.map(u64::from), 1..=MAX_FORKS)?;
         if let Some(names) = &self.names {
             let fits = (1..=MAX_FORKS).contains(&(names.len() as u64));

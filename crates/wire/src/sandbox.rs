@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use forkyard_model::check::require;
+use forkyard_model::{
+    ApiError, Engine, KeepLastSnapshots, Mount, NetworkPolicy, Pagination, SandboxFilter, SandboxSort,
+    SandboxStatus, SessionId, SnapshotId,
+};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::check::require;
-use crate::{
-    ApiError, Engine, KeepLastSnapshots, Mount, NetworkPolicy, Pagination, Route, Session, SessionId,
-    SnapshotId,
-};
+use crate::{Route, Session, Snapshot};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -53,14 +54,6 @@ pub struct Sandbox {
     pub total_egress_bytes: u64,
     pub total_active_cpu_duration_ms: u64,
     pub total_duration_ms: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SandboxStatus {
-    Running,
-    Stopping,
-    Stopped,
 }
 
 #[skip_serializing_none]
@@ -114,33 +107,26 @@ pub struct SandboxQuery {
     pub family_of: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum SandboxSort {
-    #[default]
-    CreatedAt,
-    Name,
-    StatusUpdatedAt,
-    CurrentSnapshotId,
-}
-
 impl SandboxQuery {
-    pub fn check(&self) -> Result<(), ApiError> {
-        let sorted_by = |sort| self.sort_by == sort;
+    pub fn into_filter(self) -> Result<SandboxFilter, ApiError> {
+        let Self { sort_by, name_prefix, tags, status, family_of } = self;
+        require(name_prefix.is_none() || sort_by == SandboxSort::Name, "namePrefix", "it needs sortBy=name")?;
         require(
-            self.name_prefix.is_none() || sorted_by(SandboxSort::Name),
-            "namePrefix",
-            "it needs sortBy=name",
-        )?;
-        require(
-            self.status.is_none() || sorted_by(SandboxSort::CreatedAt),
+            status.is_none() || sort_by == SandboxSort::CreatedAt,
             "status",
             "it needs sortBy=createdAt",
         )?;
-        require(self.tags.is_none() || self.tag().is_some(), "tags", "write it as key:value")
+        let tag = tags.as_deref().and_then(|tags| tags.split_once(':'));
+        require(tags.is_none() || tag.is_some(), "tags", "write it as key:value")?;
+        let tag = tag.map(|(key, value)| (key.to_owned(), value.to_owned()));
+        Ok(SandboxFilter { sort_by, name_prefix, tag, status, family_of })
     }
+}
 
-    pub fn tag(&self) -> Option<(&str, &str)> {
-        self.tags.as_deref()?.split_once(':')
-    }
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StopReply {
+    pub session: Session,
+    pub sandbox: Sandbox,
+    pub snapshot: Option<Snapshot>,
 }

@@ -3,19 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use forkyard_model::check::{self, Checked, require};
+use forkyard_model::{
+    ApiError, Base, Checkout, DEFAULT_IMAGE, Engine, GitCheckout, KeepLastSnapshots, Mount, PolicyRequest,
+    ResourceSpec, SandboxPatch, SandboxSpec, SnapshotId, check_expiration, check_name, check_ports,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
-
-use crate::check::{self, Checked, require};
-use crate::preview::check_ports;
-use crate::{
-    ApiError, Engine, KeepLastSnapshots, Mount, PolicyRequest, SnapshotId, check_expiration, check_name,
-};
-
-/// What a create gets if it names nothing: the first on the routes that take a runtime, the second on the others.
-pub const DEFAULT_RUNTIME: &str = "node24";
-pub const DEFAULT_IMAGE: &str = "vercel/sandbox/universal";
 
 const MAX_TAGS: usize = 5;
 const MAX_TAG_KEY_BYTES: usize = 128;
@@ -28,7 +23,7 @@ const RESERVED_NAMES: [&str; 3] = ["sessions", "snapshots", "drives"];
 
 /// What a [`SandboxRequest`] is sent to do. Each takes most of the fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
+pub(crate) enum Purpose {
     Create,
     Fork,
     Update,
@@ -115,8 +110,55 @@ pub struct GitSource {
 }
 
 impl SandboxRequest {
+    pub fn into_spec(mut self) -> Result<SandboxSpec, ApiError> {
+        self.check(Purpose::Create)?;
+        let base = match (&self.source, self.runtime.take()) {
+            (Some(Source::Snapshot { snapshot_id }), _) => Base::Snapshot(snapshot_id.clone()),
+            (_, Some(runtime)) => Base::Runtime(runtime),
+            _ => Base::Image(self.image.take().unwrap_or_else(|| DEFAULT_IMAGE.to_owned())),
+        };
+        let checkout = match self.source.take() {
+            Some(Source::Git(GitSource { url, depth, revision, username, password })) => {
+                Some(Checkout::Git(GitCheckout { url, depth, revision, username, password }))
+            }
+            Some(Source::Tarball { url }) => Some(Checkout::Tarball { url }),
+            Some(Source::Snapshot { .. }) | None => None,
+        };
+        Ok(SandboxSpec { name: self.name.take(), base, checkout, patch: self.into_patch() })
+    }
+
+    /// The changes that an update asks for, and the snapshot that it makes current.
+    pub fn into_update(mut self) -> Result<(SandboxPatch, Option<SnapshotId>), ApiError> {
+        self.check(Purpose::Update)?;
+        let snapshot = self.current_snapshot_id.take();
+        Ok((self.into_patch(), snapshot))
+    }
+
+    pub(crate) fn into_patch(self) -> SandboxPatch {
+        SandboxPatch {
+            persistent: self.persistent,
+            timeout: self.timeout,
+            engine: self.engine,
+            resources: self
+                .resources
+                .map(|Resources { vcpus, memory }| ResourceSpec { vcpus, memory_mib: memory }),
+            env: self.env,
+            tags: self.tags,
+            mounts: self.mounts,
+            policy: self.network_policy,
+            secrets: self.secrets,
+            ports: self.ports,
+            private_ports: self.private_ports,
+            snapshot_expiration: self.snapshot_expiration,
+            keep_last_snapshots: self.keep_last_snapshots,
+            region: self.region,
+            failover_regions: self.failover_regions,
+            expiry_notification_lead_time: self.expiry_notification_lead_time,
+        }
+    }
+
     /// Checks all that can be checked without knowing the server's settings.
-    pub fn check(&self, purpose: Purpose) -> Result<(), ApiError> {
+    pub(crate) fn check(&self, purpose: Purpose) -> Result<(), ApiError> {
         self.check_fields_belong(purpose)?;
         self.check_supported()?;
         self.name.iter().try_for_each(|name| check_sandbox_name(name))?;

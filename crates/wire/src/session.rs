@@ -1,10 +1,12 @@
 //! Sessions: the boots of a sandbox.
 
+use forkyard_model::{
+    Engine, NetworkPolicy, NetworkTransfer, NodeId, Pagination, ProjectId, SessionId, SessionStatus,
+    SnapshotId, StopReason,
+};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
-
-use crate::{Engine, NetworkPolicy, NodeId, Pagination, ProjectId, Sandbox, SessionId, Snapshot, SnapshotId};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -41,34 +43,6 @@ pub struct Session {
     pub network_transfer: Option<NetworkTransfer>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SessionStatus {
-    Running,
-    Stopping,
-    Snapshotting,
-    Stopped,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum StopReason {
-    Requested,
-    Snapshot,
-    Timeout,
-    /// The sandbox's processes died without being asked to.
-    Exited,
-    /// The host ended it for want of memory: at its limit if it has a kernel of its own, or when the host ran short.
-    Memory,
-}
-
-/// In bytes.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
-pub struct NetworkTransfer {
-    pub ingress: u64,
-    pub egress: u64,
-}
-
 /// The address of one of the sandbox's ports.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -90,14 +64,6 @@ pub struct SessionReply {
 pub struct SessionList {
     pub sessions: Vec<Session>,
     pub pagination: Pagination,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct StopReply {
-    pub session: Session,
-    pub sandbox: Sandbox,
-    pub snapshot: Option<Snapshot>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, ToSchema)]

@@ -1,25 +1,15 @@
-//! Templates: snapshots with a name, which can be built once from a list of steps.
+//! The request that names or builds a template, and its replies.
 
+use forkyard_model::check::{self, require};
+use forkyard_model::{ApiError, BuildStep, FileSpec, SnapshotId, Template, TemplateSpec};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::check::{self, require};
-use crate::{ApiError, CommandRequest, Purpose, SandboxRequest, SnapshotId};
+use crate::{CommandRequest, SandboxRequest};
 
 const MAX_STEPS: usize = 200;
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Template {
-    pub name: String,
-    /// Give this as a sandbox's `source`.
-    pub snapshot_id: SnapshotId,
-    /// Of the recipe and the image that it was built from.
-    pub hash: Option<String>,
-    pub created_at: u64,
-}
+const DEFAULT_MODE: u32 = 0o644;
 
 /// Either `snapshotId`, or `steps` with an optional `sandbox`.
 #[derive(Clone, Debug, Deserialize, ToSchema)]
@@ -67,7 +57,7 @@ impl TryFrom<serde_json::Value> for Step {
 }
 
 impl TemplateRequest {
-    pub fn check(&self) -> Result<(), ApiError> {
+    pub fn into_spec(self) -> Result<TemplateSpec, ApiError> {
         require(
             self.snapshot_id.is_some() != self.steps.is_some(),
             "steps",
@@ -77,30 +67,47 @@ impl TemplateRequest {
             require(self.steps.is_some(), "sandbox", "it goes with `steps`")?;
             require(sandbox.name.is_none(), "sandbox.name", "the build names its own sandbox")?;
             require(sandbox.persistent != Some(true), "sandbox.persistent", "the build deletes its sandbox")?;
-            sandbox.check(Purpose::Create)?;
         }
-        let steps = self.steps.as_deref().unwrap_or_default();
+        if let Some(snapshot) = self.snapshot_id {
+            return Ok(TemplateSpec::Snapshot(snapshot));
+        }
+        let sandbox = self.sandbox.unwrap_or_default().into_spec()?.into();
+        let steps = self.steps.unwrap_or_default();
         require(steps.len() <= MAX_STEPS, "steps", format_args!("there are more than {MAX_STEPS}"))?;
-        steps.iter().enumerate().try_for_each(|(index, step)| {
-            step.check().map_err(|error| error.code.because(format_args!("In `steps[{index}]`: {error}")))
-        })
+        let steps = steps.into_iter().enumerate().map(|(index, step)| {
+            step.into_spec().map_err(|error| error.code.because(format_args!("In `steps[{index}]`: {error}")))
+        });
+        Ok(TemplateSpec::Build { sandbox, steps: steps.collect::<Result<_, _>>()? })
     }
 }
 
 impl Step {
-    fn check(&self) -> check::Checked {
+    fn into_spec(self) -> Result<BuildStep, ApiError> {
         match self {
             Self::Command(command) => {
                 require(command.attach_stdin != Some(true), "attachStdin", "a step has no input")?;
                 require(command.wait != Some(false), "wait", "every step is waited for")?;
                 require(command.logs != Some(true), "logs", "only a failed step's output is shown")?;
-                command.check()
+                command.into_spec().map(BuildStep::Run)
             }
-            Self::Files(Files { files }) => files.iter().try_for_each(|file| {
-                check::path("path", &file.path)?;
-                require(!file.path.starts_with("~/"), "path", "`~` is not expanded; write the whole path")?;
-                check::within("mode", file.mode.map(u64::from), 0..=0o7777)
-            }),
+            Self::Files(Files { files }) => files
+                .into_iter()
+                .map(|file| {
+                    check::path("path", &file.path)?;
+                    require(
+                        !file.path.starts_with("~/"),
+                        "path",
+                        "`~` is not expanded; write the whole path",
+                    )?;
+                    check::within("mode", file.mode.map(u64::from), 0..=0o7777)?;
+                    Ok(FileSpec {
+                        path: file.path,
+                        content: file.content,
+                        mode: file.mode.unwrap_or(DEFAULT_MODE),
+                    })
+                })
+                .collect::<Result<_, _>>()
+                .map(BuildStep::Write),
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use forkyard_model::{ApiError, CommandSpec};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{ApiError, CommandRequest};
+use crate::CommandRequest;
 
 const DEFAULT_COLUMNS: u16 = 80;
 const DEFAULT_ROWS: u16 = 24;
@@ -55,7 +56,7 @@ pub struct TerminalSize {
 
 impl TerminalStart {
     /// The program as a command, under a command's limits.
-    pub fn into_command(self) -> Result<CommandRequest, ApiError> {
+    pub fn into_command(self) -> Result<CommandSpec, ApiError> {
         let variable = |(index, entry): (usize, &String)| match entry.split_once('=') {
             Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
             None => Err(ApiError::invalid(format_args!("env[{index}]"), "write it as NAME=value")),
@@ -71,7 +72,7 @@ impl TerminalStart {
             wait: None,
             logs: None,
         };
-        command.check().map(|()| command)
+        command.into_spec()
     }
 }
 

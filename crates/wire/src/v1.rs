@@ -1,10 +1,11 @@
 //! The shapes of the `v1` routes, which know only sessions and call them sandboxes.
 
+use forkyard_model::SessionId;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::{Route, Session, SessionId};
+use crate::{Route, Session};
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[schema(as = V1SandboxReply)]

@@ -9,9 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use forkyard_control::{ClusterKey, DATABASE_FILE, NODE_FILE, SEALING_KEY_FILE};
+use forkyard_cluster::ClusterKey;
 use forkyard_keeper::WITNESS_FILE;
 use forkyard_protocol::storage::PoolKind;
+use forkyard_storage::{DATABASE_FILE, NODE_FILE, SEALING_KEY_FILE};
 
 /// Goes up, with a migration and a new fixture, whenever an older release could misread the directory.
 /// An older release would delete what a directory of format 3 has set aside.
@@ -134,7 +135,7 @@ pub fn admin_key(directory: &Path, cluster: Option<&ClusterKey>) -> io::Result<O
     {
         return Ok(None);
     }
-    let key = cluster.map_or_else(forkyard_control::new_admin_key, ClusterKey::admin_key);
+    let key = cluster.map_or_else(forkyard_tenancy::new_admin_key, ClusterKey::admin_key);
     create(directory, ADMIN_KEY_FILE, &key)?;
     tracing::info!("the first key is in {}", file.display());
     Ok(Some(key))

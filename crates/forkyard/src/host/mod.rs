@@ -14,6 +14,7 @@ mod serve;
 mod settings;
 mod start;
 mod traces;
+mod wiring;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

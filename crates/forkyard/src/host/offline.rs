@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use bytesize::ByteSize;
 use forkyard_cli::{Reporter, notice};
+use forkyard_storage::damage;
 use forkyard_wire::SetAsideList;
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -12,6 +13,7 @@ use tokio::runtime::Runtime;
 use super::data_dir::{check_format, check_kind, check_parts, require_existing};
 use super::settings::Settings;
 use super::start::{Halted, Purpose, Started, require_root, spawn_keeper, start};
+use super::wiring::{self, Assembly};
 
 const HALTED: &str = "Forkyard is down. Its sandboxes were halted, and their disks are kept as they were.";
 
@@ -32,14 +34,16 @@ pub fn down(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
 }
 
 fn stop_sandboxes(settings: &Settings) -> anyhow::Result<usize> {
-    let Started { runtime, control, .. } = start_alike(settings, Purpose::Down)?;
+    let Started { runtime, assembly: Assembly { base, deployment, .. }, .. } =
+        start_alike(settings, Purpose::Down)?;
     runtime.block_on(async {
-        let stopped = control.drain(Duration::ZERO).await;
+        let stopped = deployment.drain(Duration::ZERO).await;
         // A single server tries a failed stop again at its next start. A node that has left cannot.
-        if stopped.is_ok() || control.node().is_none() {
-            control.leave().await?;
+        if stopped.is_ok() || base.host.node().is_none() {
+            deployment.leave().await?;
+            base.keeper.release().await?;
         }
-        stopped.map_err(|error| error.damage().map_or_else(|| error.into(), |problem| Halted(problem).into()))
+        stopped.map_err(|error| damage(&error).map_or_else(|| error.into(), |problem| Halted(problem).into()))
     })
 }
 
@@ -50,14 +54,14 @@ pub fn abandon(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
     forkyard_keeper::end_server(&data_dir)?;
     forkyard_keeper::lock(&data_dir)?;
     let keeper = spawn_keeper(settings, &data_dir)?;
-    Runtime::new()?.block_on(forkyard_control::release_host(keeper))?;
+    Runtime::new()?.block_on(wiring::release_host(keeper))?;
     reporter.result(&json!({ "halted": true }), HALTED)
 }
 
 pub fn repair(settings: &Settings, delete_unknown: bool, reporter: Reporter) -> anyhow::Result<()> {
     require_directory("repair", settings)?;
-    let Started { runtime, control, .. } = start_alike(settings, Purpose::Repair { delete_unknown })?;
-    let volumes = runtime.block_on(control.set_aside.list());
+    let Started { runtime, assembly, .. } = start_alike(settings, Purpose::Repair { delete_unknown })?;
+    let volumes = runtime.block_on(assembly.services.storage.set_aside.list());
     // As in `serve`: the sandboxes run on.
     std::mem::forget(runtime);
     let list = SetAsideList { volumes: volumes? };
@@ -70,8 +74,8 @@ pub fn repair(settings: &Settings, delete_unknown: bool, reporter: Reporter) -> 
 
 pub fn recover_key(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
     require_directory("recover-key", settings)?;
-    let Started { runtime, control, .. } = start_alike(settings, Purpose::Run)?;
-    let reply = runtime.block_on(control.recover_operator_key());
+    let Started { runtime, assembly, .. } = start_alike(settings, Purpose::Run)?;
+    let reply = runtime.block_on(assembly.services.tenancy.keys.recover_operator_key());
     // As in `serve`: the sandboxes run on.
     std::mem::forget(runtime);
     let reply = reply?;
@@ -79,17 +83,17 @@ pub fn recover_key(settings: &Settings, reporter: Reporter) -> anyhow::Result<()
 }
 
 pub fn move_to_cluster(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
-    let config = settings.control(settings.listen, settings.listen)?;
+    let config = settings.config(settings.listen, settings.listen)?;
     ensure!(
         settings.cluster.is_cluster()?,
         "name the cluster with --database-url, --bucket and --cluster-key"
     );
     end_server("move-to-cluster", settings, false)?;
-    let Started { runtime, control, secrets: access, .. } =
+    let Started { runtime, assembly, secrets: access, .. } =
         start(settings, config, None, Purpose::Run, |config| settings.cluster.access(&config.gateway))?;
     let moved = runtime.block_on(async {
-        let moved = control.relocate(access).await?;
-        control.leave().await.map(|()| moved)
+        let moved = wiring::relocator(&assembly.base, &assembly.services).relocate(access).await?;
+        assembly.base.keeper.release().await.map(|()| moved)
     });
     // After a failure, sandboxes that have not been stopped run on.
     std::mem::forget(runtime);
@@ -119,5 +123,5 @@ fn require_directory(command: &str, settings: &Settings) -> anyhow::Result<()> {
 /// As `serve` would, but with no listener.
 fn start_alike(settings: &Settings, purpose: Purpose) -> anyhow::Result<Started<()>> {
     let link = settings.cluster.is_cluster()?.then(|| settings.cluster.listen()).transpose()?;
-    start(settings, settings.control(settings.listen, settings.listen)?, link, purpose, |_| Ok(()))
+    start(settings, settings.config(settings.listen, settings.listen)?, link, purpose, |_| Ok(()))
 }

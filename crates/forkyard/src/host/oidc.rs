@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use forkyard_control::Issuers;
+use forkyard_tenancy::Issuers;
 
 #[derive(Debug, Args)]
 pub struct OidcSettings {

@@ -1,12 +1,10 @@
 //! `forkyard serve`.
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use forkyard_cli::Reporter;
-use forkyard_control::Control;
 use forkyard_server::{LinkTls, Listener, Listeners};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::data_dir::ADMIN_KEY_FILE;
 use super::settings::Settings;
 use super::start::{Purpose, Started, require_root, start};
+use super::wiring::{Assembly, Deployment};
 
 /// How long a signal waits for operations under way. The next start finishes any that it cuts.
 const GRACE: Duration = Duration::from_secs(5);
@@ -25,17 +24,18 @@ pub fn serve(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
     let (api, previews) = (bind(settings.listen)?, ingress.preview_listen.map(bind).transpose()?);
     let metrics = settings.metrics_listen.map(bind).transpose()?;
     let url = ingress.url(api.local_addr()?);
-    let config = settings.control(api.local_addr()?, previews.as_ref().unwrap_or(&api).local_addr()?)?;
+    let config = settings.config(api.local_addr()?, previews.as_ref().unwrap_or(&api).local_addr()?)?;
 
     let link = settings.cluster.is_cluster()?.then(|| bind(settings.cluster.listen()?)).transpose()?;
     let link_address = link.as_ref().map(TcpListener::local_addr).transpose()?;
 
-    let Started { runtime, control, link_seed, secrets: tls } =
+    let Started { runtime, config, assembly, link_seed, secrets: tls } =
         start(settings, config, link_address, Purpose::Run, |_| ingress.read_tls())?;
-    let link_tls = link_seed.zip(control.node()).map(|(seed, node)| LinkTls::new(&seed, node)).transpose();
+    let Assembly { base, backends, services, deployment } = assembly;
+    let link_tls = link_seed.zip(base.host.node()).map(|(seed, node)| LinkTls::new(&seed, node)).transpose();
     let link_tls = link_tls.map_err(|cause| anyhow!("could not make the node's certificate: {cause}"))?;
     let outcome = runtime.block_on(async {
-        let ended = until_ended(&control, settings.cluster.drain_timeout())?;
+        let ended = until_ended(&*deployment, settings.cluster.drain_timeout())?;
         let listener = |socket, tls| tokio::net::TcpListener::from_std(socket).map(|socket| Listener { socket, tls });
         let listeners = Listeners {
             api: listener(api, tls.api)?,
@@ -43,28 +43,34 @@ pub fn serve(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
             metrics: metrics.map(|socket| listener(socket, None)).transpose()?,
             link: link.map(tokio::net::TcpListener::from_std).transpose()?.zip(link_tls),
         };
-        control.open_for_work().await?;
+        deployment.open_for_work().await?;
         reporter.result(&json!({ "url": url }), format_args!("Forkyard is listening on {url}"))?;
         let (address, key) = (ingress.public_url().unwrap_or(&url), settings.data_dir.join(ADMIN_KEY_FILE));
         tracing::info!("the dashboard is at {address}/dashboard/ and the first key is in {}", key.display());
+        let routed = services.for_routes(&config, &base, &backends);
         let has_drained = tokio::select! {
-            never = forkyard_server::serve(listeners, ingress.public_url(), Arc::clone(&control)) => match never {},
-            never = control.keep_tidy() => match never {},
-            never = control.keep_prepared() => match never {},
-            never = control.keep_auditing() => match never {},
-            () = control.keeper_lost() => bail!("the keeper has died; the sandboxes run on, so start the server again"),
+            never = forkyard_server::serve(listeners, ingress.public_url(), routed) => match never {},
+            never = deployment.keep_tidy() => match never {},
+            never = services.sandbox.clock_watch.run() => match never {},
+            never = services.sandbox.prepared.keep_filled() => match never {},
+            never = services.tenancy.audit_log.keep_writing() => match never {},
+            () = base.keeper.closed() => bail!("the keeper has died; the sandboxes run on, so start the server again"),
             ended = ended => ended?,
         };
-        let finish = async { tokio::join!(control.idle(), control.relays_end(), control.scrap_prepared(|_| true)) };
+        let finish = async {
+            let prepared = services.sandbox.prepared.discard_of(|_| true);
+            tokio::join!(base.operations.idle(), deployment.relays_end(), prepared)
+        };
         let _ = tokio::time::timeout(GRACE, finish).await;
         Ok(has_drained)
     });
-    runtime.block_on(forkyard_control::save_transfers(&control));
-    let audited = runtime.block_on(control.close_audit());
+    runtime.block_on(base.guests.save_transfers());
+    let audited = runtime.block_on(services.tenancy.audit_log.close());
     let outcome = outcome.and_then(|has_drained| {
         audited?;
         if has_drained {
-            runtime.block_on(control.leave())?;
+            runtime.block_on(deployment.leave())?;
+            runtime.block_on(base.keeper.release())?;
             tracing::info!("the node has drained and left the cluster");
         } else {
             tracing::info!("the server has ended; `forkyard down` stops its sandboxes too");
@@ -79,7 +85,7 @@ pub fn serve(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
 /// Resolves after a signal, and says whether the node has drained. It does on those that end a program for good,
 /// as at a host's shutdown, unless a second cuts that short. SIGUSR1 is for a restart, and ends the server alone.
 fn until_ended(
-    control: &Arc<Control>,
+    deployment: &dyn Deployment,
     drain: Option<Duration>,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<bool>>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -92,10 +98,10 @@ fn until_ended(
         }
     };
     Ok(async move {
-        let Some(patience) = signalled().await else { return Ok(false) };
+        let Some(grace) = signalled().await else { return Ok(false) };
         tracing::info!("the node is draining");
         tokio::select! {
-            drained = control.drain(patience) => Ok(drained.map(|_| true)?),
+            drained = deployment.drain(grace) => Ok(drained.map(|_| true)?),
             _ = signalled() => bail!("the drain was cut short; start the node again within its lease to lose nothing"),
         }
     })

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow, bail};
 use clap::{ArgMatches, Args, value_parser};
 use forkyard_cli::parse::size;
-use forkyard_control::{Config, MAX_IMAGE_BYTES};
 use forkyard_keeper::Ceilings;
+use forkyard_model::MAX_IMAGE_BYTES;
+use forkyard_sandbox::SandboxLimits;
 use toml::{Table, Value};
 
 use super::cluster_settings::ClusterSettings;
@@ -17,6 +18,7 @@ use super::egress_settings::EgressSettings;
 use super::engine::EngineSettings;
 use super::ingress::IngressSettings;
 use super::oidc::OidcSettings;
+use super::wiring::Config;
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/forkyard";
 const MIB: u64 = 1 << 20;
@@ -109,19 +111,21 @@ impl Settings {
     }
 
     /// The addresses are those of the listeners, whose ports may have been chosen only now.
-    pub fn control(&self, api: SocketAddr, previews: SocketAddr) -> anyhow::Result<Config> {
+    pub fn config(&self, api: SocketAddr, previews: SocketAddr) -> anyhow::Result<Config> {
         Ok(Config {
             gateway: self.egress.gateway()?,
             issuer: self.egress.issuer(self.ingress.public_url().unwrap_or(&self.ingress.url(api))),
-            memory_per_vcpu: self.memory_per_vcpu,
-            max_vcpus: self.max_vcpus,
+            limits: SandboxLimits {
+                memory_per_vcpu: self.memory_per_vcpu,
+                max_vcpus: self.max_vcpus,
+                max_timeout_ms: self.max_timeout,
+            },
             max_processes: self.max_processes,
             disk_limit: self.disk_limit,
             drive_limit: self.drive_limit,
             output_limit: self.output_limit,
             upload_limit: self.upload_limit,
             pull_limit: self.pull_limit,
-            max_timeout_ms: self.max_timeout,
             prepared: self.prepared,
             prepared_memory: self.prepared_memory,
             host_reserve: self.host_reserve,

@@ -4,11 +4,11 @@
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use forkyard_control::{ClusterAccess, Config, Control, Mode, Opening, release_host, release_idle_host};
+use forkyard_cluster::ClusterAccess;
 use forkyard_keeper::Spawned;
+use forkyard_storage::{DataDirectory, OpenMode, damage};
 use tokio::runtime::{self, Runtime};
 
 use super::data_dir::{
@@ -16,12 +16,14 @@ use super::data_dir::{
 };
 use super::settings::Settings;
 use super::traces::Telemetry;
+use super::wiring::{self, Assembly, Config, release_host, release_idle_host};
 
 static AGENT: &[u8] = include_bytes!(env!("AGENT_EXECUTABLE"));
 
 pub struct Started<T> {
     pub runtime: Runtime,
-    pub control: Arc<Control>,
+    pub config: Config,
+    pub assembly: Assembly,
     /// In a cluster.
     pub link_seed: Option<[u8; 32]>,
     pub secrets: T,
@@ -96,9 +98,9 @@ pub fn start<T>(
     check_kind(&data_dir, link.is_some())?;
     let mode = match purpose {
         Purpose::Repair { delete_unknown } => {
-            remove_empty_pools(&data_dir).map(|()| Mode::Repair { delete_unknown })?
+            remove_empty_pools(&data_dir).map(|()| OpenMode::Repair { delete_unknown })?
         }
-        Purpose::Run | Purpose::Down => check_parts(&data_dir, link.is_some()).map(|()| Mode::Check)?,
+        Purpose::Run | Purpose::Down => check_parts(&data_dir, link.is_some()).map(|()| OpenMode::Check)?,
     };
     let witness = forkyard_keeper::lock(&data_dir)?;
     let Spawned { control: keeper, server_root } = spawn(settings, &data_dir)?;
@@ -117,28 +119,28 @@ pub fn start<T>(
     telemetry.start();
     let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let node = access.zip(link.map(|address| settings.cluster.node(address)));
-    let opening = Opening { directory, witness, mode };
-    let control = runtime.block_on(async {
-        let control = match Control::open(config, node, opening, keeper.try_clone()?).await {
-            Ok(control) => control,
+    let data = DataDirectory { directory, witness, mode };
+    let assembly = runtime.block_on(async {
+        let assembly = match wiring::open(&config, node, data, keeper.try_clone()?).await {
+            Ok(assembly) => assembly,
             Err(error) => return Err(give_up(error, purpose, &data_dir, keeper).await),
         };
         format.raise().context("could not write the format version")?;
         if let Some(key) = admin_key {
-            control.adopt_admin_key(key.trim()).await?;
+            assembly.services.tenancy.keys.adopt_admin_key(key.trim()).await?;
         }
-        anyhow::Ok(control)
+        anyhow::Ok(assembly)
     })?;
-    Ok(Started { runtime, control, link_seed, secrets })
+    Ok(Started { runtime, config, assembly, link_seed, secrets })
 }
 
 async fn give_up(
-    error: forkyard_control::Error,
+    error: forkyard_common::Error,
     purpose: Purpose,
     data_dir: &Path,
     keeper: OwnedFd,
 ) -> anyhow::Error {
-    let Some(problem) = error.damage() else { return error.into() };
+    let Some(problem) = damage(&error) else { return error.into() };
     if purpose == Purpose::Down && error.is_corruption() {
         return release_host(keeper).await.map_or_else(Into::into, |()| Halted(problem).into());
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forkyard_wire::hop;
-use forkyard_wire::policy::HostName;
+use forkyard_model::hop;
+use forkyard_model::policy::HostName;
 use http::header::{CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::{Either, Full};

@@ -1,7 +1,7 @@
 //! Checking a guest's request, and rewriting it and its response for the next connection. No I/O.
 
-use forkyard_wire::hop;
-use forkyard_wire::policy::HostName;
+use forkyard_model::hop;
+use forkyard_model::policy::HostName;
 use http::header::{COOKIE, HOST};
 use http::request::Parts;
 use http::uri::Authority;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use forkyard_wire::policy::{Custom, HostName, Pattern, Policy};
+use forkyard_model::policy::{Custom, HostName, Pattern, Policy};
 use ipnet::IpNet;
 
 /// Allowed or denied, and why.

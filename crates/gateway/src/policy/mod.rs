@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use forkyard_wire::Credential;
-use forkyard_wire::policy::{HostName, Policy};
+use forkyard_model::Credential;
+use forkyard_model::policy::{HostName, Policy};
 use url::{Host, Url};
 
 pub use layer::{Basis, Judgement};

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use forkyard_wire::Credential;
-use forkyard_wire::policy::{Action, HostName, Policy, Response, Rule, plain_path};
+use forkyard_model::Credential;
+use forkyard_model::policy::{Action, HostName, Policy, Response, Rule, plain_path};
 use http::header::HOST;
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::percent_decode_str;

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use forkyard_wire::{PolicyRequest, SecretRequest};
+use forkyard_model::{PolicyRequest, SecretRequest};
 use http::{HeaderMap, Method};
 use proptest::collection::vec;
 use proptest::option;

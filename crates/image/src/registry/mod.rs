@@ -11,7 +11,7 @@ mod session;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forkyard_wire::{Login, Reference};
+use forkyard_model::{Login, Reference};
 use futures_util::{Stream, StreamExt, stream};
 use reqwest::Response;
 use reqwest::header::HeaderMap;

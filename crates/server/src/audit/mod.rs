@@ -3,6 +3,8 @@
 
 mod objects;
 
+use std::sync::Arc;
+
 use axum::body::{Body, to_bytes};
 use axum::extract::{MatchedPath, RawPathParams, Request, State};
 use axum::http::StatusCode;
@@ -10,18 +12,17 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, RequestExt};
-use forkyard_control::{Attempt, Trail};
+use forkyard_tenancy::{Attempt, Auditor, Trail};
 use forkyard_wire::{AuditOutcome, Code, RequestId};
 use http_body::Body as _;
 
-use crate::Shared;
 use crate::arrival::Arrival;
 use crate::error::ForwardTo;
 use crate::observe::method_of;
 use crate::spec::{AuditAs, RouteSpec};
 
 pub async fn record(
-    State(control): State<Shared>,
+    State(auditor): State<Arc<Auditor>>,
     Extension(spec): Extension<RouteSpec>,
     matched: MatchedPath,
     mut request: Request,
@@ -43,7 +44,7 @@ pub async fn record(
         address: request.extensions().get::<Arrival>().map(|arrival| arrival.peer),
     };
     // The server is about to exit. Its caller sees what it would a moment later: a closed connection.
-    let Some(open) = control.open_trail(attempt) else { return std::future::pending().await };
+    let Some(open) = auditor.open_trail(attempt) else { return std::future::pending().await };
     let trail = &open.0;
     for (parameter, value) in request.extract_parts::<RawPathParams>().await.iter().flatten() {
         trail.concerning(objects::kind_of_parameter(&spec, parameter), value);

@@ -2,7 +2,7 @@
 //!
 //! Only these few places are ever looked at, which is what keeps values and contents out of the log.
 
-use forkyard_control::Trail;
+use forkyard_tenancy::Trail;
 use serde_json::Value;
 
 use crate::spec::RouteSpec;

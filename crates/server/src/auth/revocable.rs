@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use axum::body::Body;
 use bytes::Bytes;
-use forkyard_control::Actor;
+use forkyard_tenancy::Actor;
 use forkyard_wire::ApiError;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse};

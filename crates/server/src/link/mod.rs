@@ -18,7 +18,8 @@ use axum::http::header::TRANSFER_ENCODING;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
-use forkyard_control::Control;
+use forkyard_sandbox::Membership;
+use forkyard_share::Budget;
 use forkyard_wire::{NodeId, hop};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -26,13 +27,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use self::pool::{Pool, Undelivered};
-pub use self::tls::LinkTls;
 use crate::body::declared_length;
 use crate::connection::Connection;
 use crate::error::{Failure, ForwardTo};
 use crate::replay::Replay;
 use crate::spec::Repeat;
 use crate::with_guard;
+
+pub use self::tls::LinkTls;
 
 const FORWARDED: HeaderName = HeaderName::from_static("forkyard-journey");
 /// In the reply that opens a terminal. Only the sandbox's node can tell whose a token is.
@@ -56,7 +58,8 @@ pub struct Forwarded {
 
 #[derive(Debug)]
 pub struct Links {
-    control: Arc<Control>,
+    membership: Arc<dyn Membership>,
+    budget: Budget,
     pool: Pool,
     uncharged: Semaphore,
 }
@@ -69,8 +72,13 @@ impl Forwarded {
 }
 
 impl Links {
-    pub fn new(control: Arc<Control>, tls: &LinkTls) -> Self {
-        Self { control, pool: Pool::new(Arc::clone(&tls.client)), uncharged: Semaphore::new(MAX_UNCHARGED) }
+    pub fn new(membership: Arc<dyn Membership>, budget: Budget, tls: &LinkTls) -> Self {
+        Self {
+            membership,
+            budget,
+            pool: Pool::new(Arc::clone(&tls.client)),
+            uncharged: Semaphore::new(MAX_UNCHARGED),
+        }
     }
 
     pub async fn answer<F: Future<Output = Response>>(
@@ -105,14 +113,14 @@ impl Links {
                 // Its receipt tells whether it took effect, once the other node has finished or been lost.
                 Err(Undelivered::Cut) if has_our_key => {
                     is_in_doubt = true;
-                    self.control.avoid(&node);
+                    self.membership.avoid(&node);
                     unreachable = Some(node);
                     response = try_here(&head).await;
                 }
                 Err(Undelivered::Cut) => break,
                 // A sandbox that was only to be placed there can start somewhere else.
                 Err(Undelivered::Unsent) if unreachable.is_none() => {
-                    self.control.avoid(&node);
+                    self.membership.avoid(&node);
                     unreachable = Some(node);
                     response = try_here(&head).await;
                 }
@@ -130,7 +138,7 @@ impl Links {
         connection: &Connection,
         forwarded: Forwarded,
     ) -> Result<Response, Undelivered> {
-        let peer = self.control.peer(node).await.ok_or(Undelivered::Unsent)?;
+        let peer = self.membership.peer(node).await.ok_or(Undelivered::Unsent)?;
         let is_websocket = hop::is_websocket(request.headers());
         let caller_side = request.extensions_mut().remove::<OnUpgrade>().filter(|_| is_websocket);
         let onward = serde_json::json!(Forwarded { hops: forwarded.hops + 1, ..forwarded }).to_string();
@@ -138,7 +146,7 @@ impl Links {
         request.headers_mut().insert(FORWARDED, HeaderValue::try_from(onward).expect("it is ASCII"));
         *request.version_mut() = Version::HTTP_11;
 
-        let relay = self.control.begin_relay();
+        let relay = Arc::new(self.membership.begin_relay());
         let _turn = if connection.is_charged() { None } else { self.uncharged.acquire().await.ok() };
         let mut response = if forwarded.is_preview && may_stall(request.headers()) {
             self.pool.send_alone(node, &peer, request).await?
@@ -146,7 +154,7 @@ impl Links {
             self.pool.send(node, &peer, request).await?
         };
         if let Some(project) = response.headers().get(PROJECT).and_then(|project| project.to_str().ok())
-            && let Err(refusal) = connection.charge(&self.control.budget.account(project).part("terminals"))
+            && let Err(refusal) = connection.charge(&self.budget.account(project).part("terminals"))
         {
             return Ok(Failure(refusal).into_response());
         }

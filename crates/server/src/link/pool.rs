@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::Response;
-use forkyard_control::Peer;
+use forkyard_sandbox::Peer;
 use forkyard_wire::NodeId;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::time::Duration;
 
-use forkyard_control::{CommandHandle, Output};
-use forkyard_wire::{ApiError, Code, CommandId, ExplainQuery, FailureCause, KillRequest};
+use forkyard_runtime::{CommandHandle, CommandOutput};
+use forkyard_wire::{ApiError, Code, CommandId, CommandRequest, ExplainQuery, FailureCause};
 use futures_util::StreamExt;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::schemars::{self, JsonSchema};
@@ -77,7 +77,7 @@ impl Tools {
             Some(cwd) => Some(self.expand_home(&run.sandbox, cwd).await?),
             None => None,
         };
-        let request = decode(json!({
+        let request: CommandRequest = decode(json!({
             "command": run.shell.as_deref().unwrap_or("bash"),
             "args": ["-c", run.command],
             "cwd": cwd,
@@ -85,8 +85,9 @@ impl Tools {
             "sudo": run.sudo,
             "timeout": run.timeout_seconds.map(|seconds| u64::from(seconds) * 1000),
         }))?;
-        let session = self.control.resume(self.project.clone(), run.sandbox.clone()).await?.session.id;
-        let handle = self.control.run(&self.project, &session, request, None).await?;
+        let session =
+            self.services.resumer.resume(self.project.clone(), run.sandbox.clone()).await?.0.session.id;
+        let handle = self.services.commands.run(&self.project, &session, request.into_spec()?, None).await?;
         self.trail.concerning("command", handle.id().as_ref());
         self.report(&run.sandbox, handle, timeout).await
     }
@@ -94,17 +95,22 @@ impl Tools {
     /// Wait for a command that run left running. Gives its output from the start.
     #[tool(annotations(read_only_hint = true))]
     async fn wait_command(&self, Parameters(wait): Parameters<Wait>) -> ToolResult {
-        let session = self.control.session_of_command(&self.project, &wait.sandbox, &wait.command_id).await?;
-        let handle = self.control.logged_command(&self.project, &session, &wait.command_id).await?;
+        let session = self
+            .services
+            .explainer
+            .session_of_command(&self.project, &wait.sandbox, &wait.command_id)
+            .await?;
+        let handle = self.services.commands.logged(&self.project, &session, &wait.command_id).await?;
         self.report(&wait.sandbox, handle, wait_timeout(wait.wait_seconds)?).await
     }
 
     /// Kill a running command and its children.
     #[tool]
     async fn kill_command(&self, Parameters(Kill { sandbox, command_id }): Parameters<Kill>) -> ToolResult {
-        let session = self.control.session_of_command(&self.project, &sandbox, &command_id).await?;
-        let request = KillRequest { signal: SIGKILL };
-        self.control.kill(&self.project, &session, &command_id, request, &self.actor).await?;
+        let session =
+            self.services.explainer.session_of_command(&self.project, &sandbox, &command_id).await?;
+
+        self.services.commands.kill(&self.project, &session, &command_id, SIGKILL, &self.actor).await?;
         Ok(format!("Killed {command_id}."))
     }
 }
@@ -112,7 +118,7 @@ impl Tools {
 impl Tools {
     async fn report(&self, sandbox: &str, handle: CommandHandle, timeout: Duration) -> ToolResult {
         let (output, exit_code) = collect(&handle, timeout).await;
-        let id = handle.command().id;
+        let id = handle.id();
         let Some(exit_code) = exit_code else {
             return Ok(format!(
                 "Command {id} is still running. Call wait_command or kill_command.\n{output}"
@@ -122,8 +128,11 @@ impl Tools {
         if exit_code == 0 {
             return Ok(format!("{summary}\n{output}"));
         }
-        let why =
-            self.control.explain(&self.project, sandbox, &ExplainQuery { command_id: Some(id) }).await?;
+        let why = self
+            .services
+            .explainer
+            .explain(&self.project, sandbox, &ExplainQuery { command_id: Some(id) })
+            .await?;
         Err(ToolError(match why.cause {
             FailureCause::Exit => format!("{summary}\n{output}"),
             _ => format!(
@@ -152,19 +161,19 @@ async fn collect(handle: &CommandHandle, timeout: Duration) -> (String, Option<u
         while let Some(batch) = batches.next().await {
             match batch {
                 Ok(batch) => batch.iter().for_each(|output| match output {
-                    Output::Stdout(bytes) => stdout.push(bytes),
-                    Output::Stderr(bytes) => stderr.push(bytes),
+                    CommandOutput::Stdout(bytes) => stdout.push(bytes),
+                    CommandOutput::Stderr(bytes) => stderr.push(bytes),
                 }),
                 Err(error) if error.code == Code::OutputLimitExceeded => note = format!("[{error}]\n"),
                 // The session ended first, which the explanation will say.
                 Err(_) => {}
             }
         }
-        handle.clone().wait().await.exit_code
+        handle.clone().wait().await.exit_code()
     };
     let give_up = async {
         sleep(timeout).await;
-        if handle.command().exit_code.is_some() {
+        if handle.command().exit_code().is_some() {
             std::future::pending().await
         }
     };

@@ -13,8 +13,8 @@ impl From<ApiError> for ToolError {
     }
 }
 
-impl From<forkyard_control::Error> for ToolError {
-    fn from(error: forkyard_control::Error) -> Self {
+impl From<forkyard_common::Error> for ToolError {
+    fn from(error: forkyard_common::Error) -> Self {
         Failure::from(error).0.into()
     }
 }

@@ -4,11 +4,12 @@ use std::io;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use forkyard_control::{Download, Subject, expand_home};
+use forkyard_inspect::FileSource;
 use forkyard_protocol::Name;
+use forkyard_runtime::Download;
 use forkyard_wire::{
-    ApiError, Change, ChangeKind, Code, DiffQuery, EntryKind, NamedEntry, Omission, ReadRequest,
-    SandboxStatus, resolve_path,
+    ApiError, Change, ChangeKind, Code, DiffQuery, EntryKind, NamedEntry, Omission, SandboxStatus,
+    resolve_path,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rmcp::handler::server::wrapper::Parameters;
@@ -89,14 +90,19 @@ impl Tools {
     /// Write a text file, replacing any that is there. It resumes a stopped sandbox.
     #[tool(annotations(idempotent_hint = true))]
     async fn write_file(&self, Parameters(file): Parameters<Write>) -> ToolResult {
-        let session = self.control.resume(self.project.clone(), file.sandbox.clone()).await?.session;
-        let path =
-            resolve_path(&session.cwd, "path", Some(&self.expand_home(&file.sandbox, file.path).await?))?;
+        let session =
+            self.services.resumer.resume(self.project.clone(), file.sandbox.clone()).await?.0.session;
+        let path = resolve_path(
+            &session.machine.cwd,
+            "path",
+            Some(&self.expand_home(&file.sandbox, file.path).await?),
+        )?;
         let mode = if file.executable == Some(true) { 0o755 } else { 0o644 };
         let archive =
             pack(&path, mode, file.content.as_bytes()).map_err(|error| ApiError::invalid("path", error))?;
-        self.control
-            .write_files(&self.project, &session.id, Some("/"), stream::iter([Ok(archive.into())]))
+        self.services
+            .files
+            .write(&self.project, &session.id, Some("/"), stream::iter([Ok(archive.into())]))
             .await?;
         Ok(format!("Wrote {} bytes to {path}.", file.content.len()))
     }
@@ -105,8 +111,11 @@ impl Tools {
     #[tool(annotations(read_only_hint = true))]
     async fn list_files(&self, Parameters(List { sandbox, path }): Parameters<List>) -> ToolResult {
         let path = path.map(escape);
-        let listing =
-            self.control.list_files(&self.project, &Subject::Sandbox(sandbox), path.as_deref()).await?;
+        let listing = self
+            .services
+            .browser
+            .list_files(&self.project, &FileSource::Sandbox(sandbox), path.as_deref())
+            .await?;
         Ok(match page(listing.entries.iter().map(entry_line)) {
             (text, 0) if text.is_empty() => "The directory is empty.".to_owned(),
             (text, 0) if !listing.truncated => text,
@@ -122,7 +131,7 @@ impl Tools {
         let subject = |name| format!("sandbox:{name}");
         let query =
             DiffQuery { from: base.map(subject), to: subject(sandbox), patch: None, path: path.map(escape) };
-        let diff = self.control.diff(&self.project, &query).await?;
+        let diff = self.services.browser.diff(&self.project, &query).await?;
         if diff.changes.is_empty() && !diff.truncated {
             return Ok("No differences.".to_owned());
         }
@@ -138,22 +147,25 @@ impl Tools {
 impl Tools {
     /// For the calls that a running sandbox's agent serves, which take a `~` for a name.
     pub(super) async fn expand_home(&self, sandbox: &str, path: String) -> Result<String, ToolError> {
-        let subject = Subject::Sandbox(sandbox.to_owned());
-        let Name(path) = expand_home(&self.control, &self.project, &subject, Name(path.into())).await?;
+        let subject = FileSource::Sandbox(sandbox.to_owned());
+        let Name(path) =
+            self.services.browser.expand_home(&self.project, &subject, Name(path.into())).await?;
         Ok(String::from_utf8(path).map_err(|error| ApiError::invalid("path", error))?)
     }
 
     /// A running sandbox's own agent also sees its drives. A stopped one is read without resuming it.
     async fn open(&self, sandbox: String, path: String) -> Result<Download, ToolError> {
-        let (control, project) = (&self.control, &self.project);
-        let found = control.get_sandbox(project, &sandbox).await?;
+        let project = &self.project;
+        let found = self.services.sandbox_queries.get_sandbox(project, &sandbox).await?;
         if found.sandbox.status != SandboxStatus::Running {
-            return Ok(control
-                .download_file(project, &Subject::Sandbox(sandbox), Some(&escape(path)))
+            return Ok(self
+                .services
+                .browser
+                .download_file(project, &FileSource::Sandbox(sandbox), Some(&escape(path)))
                 .await?);
         }
         let path = self.expand_home(&sandbox, path).await?;
-        let bytes = control.read_file(project, &found.session.id, &ReadRequest { path, cwd: None }).await?;
+        let bytes = self.services.files.read(project, &found.session.id, None, &path).await?;
         Ok(bytes
             .map_err(|error| Code::FileError.because(format_args!("The read broke off: {error}.")).into())
             .boxed())

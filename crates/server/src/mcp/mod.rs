@@ -12,10 +12,15 @@ mod sandboxes;
 use std::sync::{Arc, LazyLock};
 
 use axum::Extension;
-use axum::extract::{Request, State};
+use axum::extract::{FromRef, Request, State};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use forkyard_control::{Actor, Project, Trail};
+use forkyard_inspect::{Explainer, FileBrowser};
+use forkyard_sandbox::{
+    Commands, Creator, Deleter, Forker, GuestFiles, Placement, Resumer, SandboxQueries, Stopper,
+};
+use forkyard_store::ProjectRecord;
+use forkyard_tenancy::{Actor, Trail};
 use forkyard_wire::{ApiError, AuditOutcome, Role};
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::tool::{IntoCallToolResult, ToolCallContext};
@@ -31,12 +36,13 @@ use serde_json::Value;
 use utoipa_axum::routes;
 
 use self::error::ToolError;
-use crate::Shared;
 use crate::auth::{Acting, Audited, Caller};
 use crate::error::Failure;
 use crate::extract::Body;
+use crate::present::Presenter;
 use crate::router::{Routes, route};
 use crate::spec::{AuditAs, Repeat};
+use crate::state::AppState;
 
 const INSTRUCTIONS: &str = "Forkyard runs commands in isolated Linux sandboxes, which are known by name. \
     Create one, then run commands and read and write files in it. To try several approaches, fork it and \
@@ -49,10 +55,43 @@ static TOOLS: LazyLock<ToolRouter<Tools>> =
 /// What a tool tells the model.
 type ToolResult = Result<String, ToolError>;
 
+/// Those that the tools call.
+struct ToolServices {
+    sandbox_queries: Arc<SandboxQueries>,
+    files: Arc<GuestFiles>,
+    commands: Arc<Commands>,
+    stopper: Arc<Stopper>,
+    creator: Arc<Creator>,
+    forker: Arc<Forker>,
+    deleter: Arc<Deleter>,
+    resumer: Arc<Resumer>,
+    browser: Arc<FileBrowser>,
+    explainer: Arc<Explainer>,
+    presenter: Arc<Presenter>,
+}
+
+impl FromRef<AppState> for Arc<ToolServices> {
+    fn from_ref(state: &AppState) -> Self {
+        Arc::new(ToolServices {
+            sandbox_queries: state.get(),
+            files: state.get(),
+            commands: state.get(),
+            stopper: state.get(),
+            creator: state.get(),
+            forker: state.get(),
+            deleter: state.get(),
+            resumer: state.get(),
+            browser: state.get(),
+            explainer: state.get(),
+            presenter: state.get(),
+        })
+    }
+}
+
 #[derive(Clone)]
 struct Tools {
-    control: Shared,
-    project: Project,
+    services: Arc<ToolServices>,
+    project: ProjectRecord,
     actor: Actor,
     trail: Trail,
 }
@@ -67,7 +106,8 @@ pub fn routes() -> Routes {
 /// Send one message of the Model Context Protocol.
 #[utoipa::path(post, path = "/forkyard/v1/mcp", request_body = Object, responses((status = OK, body = Object)))]
 async fn serve(
-    State(control): State<Shared>,
+    State(services): State<Arc<ToolServices>>,
+    State(placement): State<Arc<dyn Placement>>,
     Extension(project): Caller,
     Extension(actor): Acting,
     Extension(trail): Audited,
@@ -77,14 +117,14 @@ async fn serve(
 ) -> Response {
     // A tool's failure is text for the model, so the request must be on the right node before one is called.
     let went = match message["params"]["arguments"]["sandbox"].as_str() {
-        _ if message["params"]["name"] == "create_sandbox" => control.place(&project, None).await,
-        Some(name) => control.go_to_sandbox(&project, name).await,
+        _ if message["params"]["name"] == "create_sandbox" => placement.place(&project, None).await,
+        Some(name) => services.sandbox_queries.go_to_sandbox(&project, name).await,
         None => Ok(()),
     };
     if let Err(refusal) = went {
         return Failure::from(refusal).into_response();
     }
-    let tools = Tools { control, project: Project { is_placed: true, ..project }, actor, trail };
+    let tools = Tools { services, project: ProjectRecord { is_placed: true, ..project }, actor, trail };
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)

@@ -1,6 +1,9 @@
 //! The tools that make, list, explain and end sandboxes.
 
-use forkyard_wire::{CommandId, ExplainQuery, ForksRequest, Sandbox, SandboxStatus};
+use forkyard_store::SandboxRecord;
+use forkyard_wire::{
+    CommandId, ExplainQuery, ForksRequest, Sandbox, SandboxFilter, SandboxRequest, SandboxStatus,
+};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::schemars::{self, JsonSchema};
 use rmcp::{tool, tool_router};
@@ -69,7 +72,7 @@ impl Tools {
     /// Create a Linux sandbox and start it. Its files last until it is deleted.
     #[tool(annotations(destructive_hint = false))]
     async fn create_sandbox(&self, Parameters(wanted): Parameters<Create>) -> ToolResult {
-        let request = decode(json!({
+        let request: SandboxRequest = decode(json!({
             "name": wanted.name,
             "image": wanted.image,
             "resources": { "vcpus": wanted.vcpus },
@@ -77,19 +80,20 @@ impl Tools {
             "source": wanted.git_url.map(|url| json!({ "type": "git", "url": url })),
             "networkPolicy": wanted.allowed_domains.map(|hosts| json!({ "mode": "custom", "allowedDomains": hosts })),
         }))?;
-        let created = self.control.create(self.project.clone(), request, None).await?;
+        let created = self.services.creator.create(self.project.clone(), request.into_spec()?, None).await?;
         self.trail.concerning("sandbox", &created.sandbox.name);
-        Ok(format!("Created {}", describe(&created.sandbox)))
+        Ok(format!("Created {}", self.describe(created.sandbox)))
     }
 
     /// List the project's sandboxes, newest first.
     #[tool(annotations(read_only_hint = true))]
     async fn list_sandboxes(&self, Parameters(List { cursor }): Parameters<List>) -> ToolResult {
         let page = decode(json!({ "limit": LISTED_AT_ONCE, "cursor": cursor }))?;
-        let list = self.control.sandboxes(&self.project, &decode(json!({}))?, &page).await?;
-        let more =
-            list.pagination.next.map(|next| format!("[There are more. Call again with cursor {next}]"));
-        let text: String = list.sandboxes.iter().map(describe).chain(more).collect();
+        let list =
+            self.services.sandbox_queries.sandboxes(&self.project, &SandboxFilter::default(), &page).await?;
+        let more = list.next.map(|next| format!("[There are more. Call again with cursor {next}]"));
+        let text: String =
+            list.records.into_iter().map(|sandbox| self.describe(sandbox)).chain(more).collect();
         Ok(if text.is_empty() { "There are no sandboxes.".to_owned() } else { text })
     }
 
@@ -97,26 +101,32 @@ impl Tools {
     /// Running processes are not copied. It is quick however large the files are.
     #[tool(annotations(destructive_hint = false))]
     async fn fork(&self, Parameters(Fork { sandbox, names }): Parameters<Fork>) -> ToolResult {
-        let source = self.control.get_sandbox(&self.project, &sandbox).await?.sandbox;
+        let source = self.services.sandbox_queries.get_sandbox(&self.project, &sandbox).await?.sandbox;
         let live = Some(source.status == SandboxStatus::Running);
         let request = ForksRequest { names, live, ..ForksRequest::default() };
-        let forks = self.control.fork(self.project.clone(), sandbox, request, None).await?;
+        let forks =
+            self.services.forker.fork(self.project.clone(), sandbox, request.into_spec()?, None).await?;
         forks.iter().for_each(|fork| self.trail.concerning("sandbox", &fork.sandbox.name));
-        Ok(forks.iter().map(|fork| format!("Created {}", describe(&fork.sandbox))).collect())
+        Ok(forks.into_iter().map(|fork| format!("Created {}", self.describe(fork.sandbox))).collect())
     }
 
     /// Say why a command or a sandbox failed: a timeout, a limit, a denied host, a kill, or the program itself.
     /// Gives the evidence and one next step.
     #[tool(annotations(read_only_hint = true))]
     async fn explain(&self, Parameters(Explain { sandbox, command_id }): Parameters<Explain>) -> ToolResult {
-        Ok(self.control.explain(&self.project, &sandbox, &ExplainQuery { command_id }).await?.to_string())
+        Ok(self
+            .services
+            .explainer
+            .explain(&self.project, &sandbox, &ExplainQuery { command_id })
+            .await?
+            .to_string())
     }
 
     /// Stop a sandbox and all that runs in it. A persistent one keeps its files, and run resumes it.
     #[tool(annotations(idempotent_hint = true))]
     async fn stop_sandbox(&self, Parameters(Named { sandbox }): Parameters<Named>) -> ToolResult {
-        let session = self.control.get_sandbox(&self.project, &sandbox).await?.session.id;
-        let stopped = self.control.stop_as(self.project.clone(), session, &self.actor).await?;
+        let session = self.services.sandbox_queries.get_sandbox(&self.project, &sandbox).await?.session.id;
+        let stopped = self.services.stopper.stop(self.project.clone(), session, &self.actor).await?;
         let files = if stopped.snapshot.is_some() { "Its files are kept" } else { "No snapshot was made" };
         Ok(format!("Stopped {sandbox}. {files}."))
     }
@@ -124,17 +134,20 @@ impl Tools {
     /// Delete a sandbox and its files for good. Its forks are not affected.
     #[tool(annotations(destructive_hint = true))]
     async fn delete_sandbox(&self, Parameters(Named { sandbox }): Parameters<Named>) -> ToolResult {
-        let deleted = self.control.delete(self.project.clone(), sandbox, true).await?;
+        let deleted = self.services.deleter.delete(self.project.clone(), sandbox, true).await?;
         Ok(format!("Deleted {}.", deleted.sandbox.name))
     }
 }
 
-fn describe(Sandbox { name, status, vcpus, memory, cwd, held, .. }: &Sandbox) -> String {
-    let status = match status {
-        _ if *held == Some(true) => "held",
-        SandboxStatus::Running => "running",
-        SandboxStatus::Stopping => "stopping",
-        SandboxStatus::Stopped => "stopped",
-    };
-    format!("{name}: {status}, {vcpus} vCPU, {memory} MiB, working directory {cwd}\n")
+impl Tools {
+    fn describe(&self, record: SandboxRecord) -> String {
+        let Sandbox { name, status, vcpus, memory, cwd, held, .. } = self.services.presenter.sandbox(record);
+        let status = match status {
+            _ if held == Some(true) => "held",
+            SandboxStatus::Running => "running",
+            SandboxStatus::Stopping => "stopping",
+            SandboxStatus::Stopped => "stopped",
+        };
+        format!("{name}: {status}, {vcpus} vCPU, {memory} MiB, working directory {cwd}\n")
+    }
 }

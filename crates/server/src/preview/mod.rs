@@ -11,20 +11,23 @@ use axum::extract::Request;
 use axum::http::header::{CACHE_CONTROL, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, Method};
 use axum::response::{IntoResponse, Redirect, Response};
-use forkyard_control::{Control, Preview};
+use forkyard_sandbox::{Preview, Previews};
+use forkyard_share::Budget;
 use forkyard_wire::PREVIEW_ENTRANCE;
 use http_body::Body as _;
 
 use self::headers::Visitor;
-pub use self::problem::Problem;
-pub use self::relay::MAX_RESPONSE_HEADERS;
 use crate::arrival::{Arrival, PreviewName};
 use crate::connection::Connection;
 use crate::drain;
 use crate::replay::Replay;
 
+pub use self::problem::Problem;
+pub use self::relay::MAX_RESPONSE_HEADERS;
+
 pub async fn answer(
-    control: &Control,
+    previews: &Previews,
+    budget: &Budget,
     name: &PreviewName,
     arrival: &Arrival,
     connection: &Connection,
@@ -36,26 +39,26 @@ pub async fn answer(
         .as_ref()
         .filter(|_| request.method() != Method::CONNECT)
         .ok_or(Problem::NotFound)?;
-    let secure = name.redirected || control.preview_origin().secure;
+    let secure = name.redirected || previews.origin().secure;
     let visitor = Visitor { host, address: arrival.peer, secure };
 
-    let preview = control.preview(&name.subdomain).await?.ok_or(Problem::NotFound)?;
+    let preview = previews.find(&name.subdomain).await?.ok_or(Problem::NotFound)?;
     if preview.is_private() && request.uri().path() == PREVIEW_ENTRANCE {
-        return enter(control, preview, request.uri().query().unwrap_or_default(), secure);
+        return enter(previews, preview, request.uri().query().unwrap_or_default(), secure);
     }
     if preview.is_private() && is_from_elsewhere(request.headers(), &visitor) {
         return Err(Problem::OtherOrigin);
     }
     let passes = cookies::take_passes(request.headers_mut());
     let admission =
-        control.admit_visitor(preview, passes.iter().map(String::as_str)).ok_or(Problem::NeedsLink)?;
+        previews.admit_visitor(preview, passes.iter().map(String::as_str)).ok_or(Problem::NeedsLink)?;
     let network = network_of(arrival.peer);
-    let account = control.budget.account(admission.project()).part(network.to_string());
+    let account = budget.account(admission.project()).part(network.to_string());
     connection.charge(&account).or(Err(Problem::Busy))?;
     if !request.body().is_end_stream() {
         connection.charge_upload().or(Err(Problem::Busy))?;
     }
-    let (guest, over) = control.visit(admission, network).await?;
+    let (guest, over) = previews.visit(admission, network).await?;
     request.extensions_mut().remove().iter().for_each(Replay::forget);
     relay::exchange(request, &visitor, guest, over).await
 }
@@ -69,11 +72,11 @@ fn network_of(address: IpAddr) -> IpAddr {
 }
 
 /// Trades a link for a cookie, and leaves the link's address at once, so that no page can read it.
-fn enter(control: &Control, preview: Preview, query: &str, secure: bool) -> Result<Response, Problem> {
+fn enter(previews: &Previews, preview: Preview, query: &str, secure: bool) -> Result<Response, Problem> {
     let (_, pass) = form_urlencoded::parse(query.as_bytes())
         .find(|(name, _)| name == "token")
         .ok_or(Problem::NeedsLink)?;
-    let admission = control.admit_visitor(preview, [pass.as_ref()]);
+    let admission = previews.admit_visitor(preview, [pass.as_ref()]);
     let time_left = admission.and_then(|admission| admission.time_left()).ok_or(Problem::NeedsLink)?;
     let cookie = cookies::with_pass(&pass, time_left, secure);
     Ok(([(SET_COOKIE, cookie.as_str()), (CACHE_CONTROL, "no-store")], Redirect::to("/")).into_response())

@@ -4,7 +4,7 @@ use axum::Extension;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderName, StatusCode};
 use axum::response::{IntoResponse, Response};
-use forkyard_control::Error;
+use forkyard_common::Error;
 use forkyard_wire::{Code, NodeId};
 
 use crate::error::ForwardTo;

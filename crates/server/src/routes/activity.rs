@@ -1,11 +1,13 @@
 //! A session's processes and usage.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::{Extension, Json};
+use forkyard_sandbox::ActivityMonitor;
 use forkyard_wire::{ProcessList, Role, SessionId, UsageHistory};
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::Path;
@@ -22,19 +24,19 @@ pub fn routes() -> Routes {
 /// List a running session's processes.
 #[utoipa::path(get, path = "/forkyard/v1/sessions/{sessionId}/processes", responses((status = OK, body = ProcessList)))]
 async fn processes(
-    State(control): State<Shared>,
+    State(activity): State<Arc<ActivityMonitor>>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
 ) -> Answer<ProcessList> {
-    Ok(Json(control.processes(&project, &id).await?))
+    Ok(Json(activity.processes(&project, &id).await?))
 }
 
 /// Get a session's use of CPU, memory, disk and network over time.
 #[utoipa::path(get, path = "/forkyard/v1/sessions/{sessionId}/usage", responses((status = OK, body = UsageHistory)))]
 async fn usage(
-    State(control): State<Shared>,
+    State(activity): State<Arc<ActivityMonitor>>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
 ) -> Answer<UsageHistory> {
-    Ok(Json(control.usage(&project, &id).await?))
+    Ok(Json(activity.usage(&project, &id).await?))
 }

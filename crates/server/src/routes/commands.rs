@@ -1,8 +1,11 @@
 //! Commands, beneath a session's path.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use forkyard_sandbox::Commands;
 use forkyard_wire::{
     CommandId, CommandList, CommandReply, CommandRequest, KillRequest, LogLine, OutputQuery, Role, SessionId,
     StdinRequest, WaitQuery,
@@ -14,7 +17,7 @@ use crate::error::{Answer, Failure};
 use crate::extract::{Body, Keyed, Path, Query};
 use crate::router::{Routes, route};
 use crate::spec::{AuditAs, Repeat};
-use crate::{Shared, stream};
+use crate::{present, stream};
 
 pub type Ids = Path<(SessionId, CommandId)>;
 
@@ -47,89 +50,93 @@ pub fn records() -> Routes {
     responses((status = OK, content((CommandReply = "application/json"), (LogLine = "application/x-ndjson")))),
 )]
 async fn run(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Extension(trail): Audited,
     Path(session): Path<SessionId>,
     Keyed(request, key): Keyed<CommandRequest>,
 ) -> Result<Response, Failure> {
     let (wait, logs) = (request.wait == Some(true), request.logs == Some(true));
-    let handle = control.run(&project, &session, request, key).await?;
+    let handle = commands.run(&project, &session, request.into_spec()?, key).await?;
     trail.concerning("command", handle.id().as_ref());
     Ok(if wait {
         stream::run(handle, logs)
     } else {
-        Json(CommandReply::from(handle.as_started())).into_response()
+        Json(present::command_reply(handle.as_started())).into_response()
     })
 }
 
 /// List the newest 1,000 commands, whether or not the session still runs.
 #[utoipa::path(get, path = "/cmd", responses((status = OK, body = CommandList)))]
 async fn list(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Path(session): Path<SessionId>,
 ) -> Answer<CommandList> {
-    Ok(Json(CommandList { commands: control.commands(&project, &session).await? }))
+    let commands = commands.list(&project, &session).await?;
+    Ok(Json(CommandList { commands: commands.into_iter().map(present::command).collect() }))
 }
 
 /// Get a command, or wait for it.
 #[utoipa::path(get, path = "/cmd/{commandId}", params(WaitQuery), responses((status = OK, body = CommandReply)))]
 async fn get(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Path((session, id)): Ids,
     Query(query): Query<WaitQuery>,
 ) -> Result<Response, Failure> {
-    let handle = control.command(&project, &session, &id).await?;
+    let handle = commands.get(&project, &session, &id).await?;
     Ok(if query.wait {
         stream::wait(handle)
     } else {
-        Json(CommandReply::from(handle.command())).into_response()
+        Json(present::command_reply(handle.command())).into_response()
     })
 }
 
 /// Stream a command's output from its first byte until it ends.
 #[utoipa::path(get, path = "/cmd/{commandId}/logs", responses((status = OK, body = LogLine, content_type = "application/x-ndjson")))]
 async fn logs(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Path((session, id)): Ids,
 ) -> Result<Response, Failure> {
-    Ok(stream::logs(&control.command(&project, &session, &id).await?))
+    Ok(stream::logs(&commands.get(&project, &session, &id).await?))
 }
 
 /// Send a command a signal.
 #[utoipa::path(post, path = "/cmd/{commandId}/kill", request_body = KillRequest, responses((status = OK, body = CommandReply)))]
 pub async fn kill(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Extension(actor): Acting,
     Path((session, id)): Ids,
     Body(request): Body<KillRequest>,
 ) -> Answer<CommandReply> {
-    Ok(Json(control.kill(&project, &session, &id, request, &actor).await?.into()))
+    Ok(Json(present::command_reply(
+        commands.kill(&project, &session, &id, request.into_signal()?, &actor).await?,
+    )))
 }
 
 /// Write to, or close, the input of a command that was started with `attachStdin`.
 #[utoipa::path(post, path = "/cmd/{commandId}/stdin", request_body = StdinRequest, responses((status = OK, body = CommandReply)))]
 async fn stdin(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Path((session, id)): Ids,
     Body(request): Body<StdinRequest>,
 ) -> Answer<CommandReply> {
-    Ok(Json(control.write_stdin(&project, &session, &id, request).await?))
+    let (command, written) = commands.write_stdin(&project, &session, &id, request.into_chunk()?).await?;
+    Ok(Json(CommandReply { command: present::command(command), bytes_written: Some(written) }))
 }
 
 /// Get a command's record, which says how it ended, whether or not its session still runs.
 #[utoipa::path(get, path = "/forkyard/v1/sessions/{sessionId}/commands/{commandId}", responses((status = OK, body = CommandReply)))]
 async fn get_record(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Path((session, id)): Ids,
 ) -> Answer<CommandReply> {
-    Ok(Json(control.command_record(&project, &session, &id).await?.into()))
+    Ok(Json(present::command_reply(commands.record(&project, &session, &id).await?)))
 }
 
 /// Stream a command's output, also after its session has ended, within the project's log retention.
@@ -139,11 +146,11 @@ async fn get_record(
     responses((status = OK, body = LogLine, content_type = "application/x-ndjson")),
 )]
 async fn kept_logs(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Path((session, id)): Ids,
 ) -> Result<Response, Failure> {
-    Ok(stream::logs(&control.logged_command(&project, &session, &id).await?))
+    Ok(stream::logs(&commands.logged(&project, &session, &id).await?))
 }
 
 /// Stream a command's output byte for byte, with `data` in base 64. The last line is `{command}`.
@@ -154,10 +161,10 @@ async fn kept_logs(
     responses((status = OK, body = LogLine, content_type = "application/x-ndjson")),
 )]
 async fn output(
-    State(control): State<Shared>,
+    State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
     Path((session, id)): Ids,
     Query(query): Query<OutputQuery>,
 ) -> Result<Response, Failure> {
-    Ok(stream::exact(control.logged_command(&project, &session, &id).await?, query))
+    Ok(stream::exact(commands.logged(&project, &session, &id).await?, query))
 }

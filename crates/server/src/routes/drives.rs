@@ -1,16 +1,19 @@
 //! Drives. The clients know them under two prefixes.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use forkyard_storage::Drives;
 use forkyard_wire::{DriveForkRequest, DriveList, DriveQuery, DriveReply, DriveRequest, PageQuery, Role};
 use utoipa_axum::routes;
 
 use super::snapshots::Created;
-use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
 use crate::extract::{Body, Path, Query};
+use crate::present;
 use crate::router::{Routes, route};
 use crate::spec::{AuditAs, Repeat};
 
@@ -31,22 +34,24 @@ pub fn routes() -> Routes {
 /// List drives.
 #[utoipa::path(get, path = "/drives", params(DriveQuery, PageQuery), responses((status = OK, body = DriveList)))]
 async fn list(
-    State(control): State<Shared>,
+    State(drives): State<Arc<Drives>>,
     Extension(project): Caller,
     Query(query): Query<DriveQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<DriveList> {
-    Ok(Json(control.drives(&project, &query, &page).await?))
+    let (drives, pagination) =
+        drives.list(&project, &query.into_filter()?, &page).await?.show(present::drive);
+    Ok(Json(DriveList { drives, pagination }))
 }
 
 /// Get a drive by its name or its id.
 #[utoipa::path(get, path = "/drives/{name}", responses((status = OK, body = DriveReply)))]
 async fn get(
-    State(control): State<Shared>,
+    State(drives): State<Arc<Drives>>,
     Extension(project): Caller,
     Path(name): Path<String>,
 ) -> Answer<DriveReply> {
-    Ok(Json(DriveReply { drive: control.get_drive(&project, &name).await? }))
+    Ok(Json(present::drive_reply(drives.get(&project, &name).await?)))
 }
 
 /// Create a drive, unless one of this name exists.
@@ -57,24 +62,24 @@ async fn get(
     responses((status = CREATED, body = DriveReply), (status = OK, body = DriveReply)),
 )]
 async fn get_or_create(
-    State(control): State<Shared>,
+    State(drives): State<Arc<Drives>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     Body(request): Body<DriveRequest>,
 ) -> Created<DriveReply> {
     check_project(&project, "projectId", request.project_id.as_deref())?;
-    let (drive, created) = control.get_or_create_drive(project, name, request).await?;
-    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, Json(DriveReply { drive })))
+    let (drive, created) = drives.get_or_create(project, name, request.into()).await?;
+    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, Json(present::drive_reply(drive))))
 }
 
 /// Delete a drive that has no writer, by its name or its id.
 #[utoipa::path(delete, path = "/drives/{name}", responses((status = OK, body = DriveReply)))]
 async fn delete(
-    State(control): State<Shared>,
+    State(drives): State<Arc<Drives>>,
     Extension(project): Caller,
     Path(name): Path<String>,
 ) -> Answer<DriveReply> {
-    Ok(Json(DriveReply { drive: control.delete_drive(project, &name).await? }))
+    Ok(Json(present::drive_reply(drives.delete(project, &name).await?)))
 }
 
 /// Copy a drive's files, size and region to a new drive.
@@ -85,11 +90,11 @@ async fn delete(
     responses((status = OK, body = DriveReply)),
 )]
 async fn fork(
-    State(control): State<Shared>,
+    State(drives): State<Arc<Drives>>,
     Extension(project): Caller,
     Path(source): Path<String>,
     Body(request): Body<DriveForkRequest>,
 ) -> Answer<DriveReply> {
     check_project(&project, "projectId", request.project_id.as_deref())?;
-    Ok(Json(DriveReply { drive: control.fork_drive(project, &source, request.name).await? }))
+    Ok(Json(present::drive_reply(drives.fork(project, &source, request.name).await?)))
 }

@@ -1,12 +1,14 @@
 //! Why a command or a sandbox failed.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::{Extension, Json};
+use forkyard_inspect::{Bundler, Explainer};
 use forkyard_wire::{BundleQuery, ExplainQuery, Explanation, Role};
 use serde_json::Value;
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::{Path, Query};
@@ -29,12 +31,12 @@ pub fn routes() -> Routes {
     responses((status = OK, body = Explanation)),
 )]
 async fn explain(
-    State(control): State<Shared>,
+    State(explainer): State<Arc<Explainer>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     Query(query): Query<ExplainQuery>,
 ) -> Answer<Explanation> {
-    Ok(Json(control.explain(&project, &name, &query).await?))
+    Ok(Json(explainer.explain(&project, &name, &query).await?))
 }
 
 /// Get an explanation with versions, states, limits and usage, as a report to share.
@@ -45,11 +47,11 @@ async fn explain(
     responses((status = OK, body = Object)),
 )]
 async fn bundle(
-    State(control): State<Shared>,
+    State(bundler): State<Arc<Bundler>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     Query(query): Query<ExplainQuery>,
     Query(wanted): Query<BundleQuery>,
 ) -> Answer<Value> {
-    Ok(Json(control.bundle(&project, &name, &query, wanted).await?))
+    Ok(Json(bundler.bundle(&project, &name, &query, wanted).await?))
 }

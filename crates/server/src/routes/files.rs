@@ -1,14 +1,16 @@
 //! Files, beneath a session's path.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use forkyard_sandbox::GuestFiles;
 use forkyard_wire::{ApiError, Empty, MkdirRequest, ReadRequest, Role, SessionId};
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::Caller;
 use crate::body::READ_TIMEOUT;
 use crate::error::{Answer, Failure};
@@ -33,7 +35,7 @@ pub fn routes() -> Routes {
     responses((status = OK, body = Empty)),
 )]
 async fn write(
-    State(control): State<Shared>,
+    State(files): State<Arc<GuestFiles>>,
     Extension(project): Caller,
     Path(session): Path<SessionId>,
     headers: HeaderMap,
@@ -41,30 +43,31 @@ async fn write(
 ) -> Answer<Empty> {
     let directory = headers.get("x-cwd").map(|value| str::from_utf8(value.as_bytes())).transpose();
     let directory = directory.map_err(|error| ApiError::invalid("x-cwd", error))?;
-    control.write_files(&project, &session, directory, upload(archive)).await?;
+    files.write(&project, &session, directory, upload(archive)).await?;
     Ok(Json(Empty {}))
 }
 
 /// Read a file, as the default user.
 #[utoipa::path(post, path = "/fs/read", request_body = ReadRequest, responses((status = OK, content_type = "application/octet-stream")))]
 async fn read(
-    State(control): State<Shared>,
+    State(files): State<Arc<GuestFiles>>,
     Extension(project): Caller,
     Path(session): Path<SessionId>,
     Body(request): Body<ReadRequest>,
 ) -> Result<Response, Failure> {
-    let bytes = control.read_file(&project, &session, &request).await?;
+    let bytes = files.read(&project, &session, request.cwd.as_deref(), &request.path).await?;
     Ok(([(CONTENT_TYPE, "application/octet-stream")], axum::body::Body::from_stream(bytes)).into_response())
 }
 
 /// Make a directory, as the default user.
 #[utoipa::path(post, path = "/fs/mkdir", request_body = MkdirRequest, responses((status = OK, body = Empty)))]
 async fn mkdir(
-    State(control): State<Shared>,
+    State(files): State<Arc<GuestFiles>>,
     Extension(project): Caller,
     Path(session): Path<SessionId>,
     Body(request): Body<MkdirRequest>,
 ) -> Answer<Empty> {
-    control.make_directory(&project, &session, &request).await?;
+    let MkdirRequest { path, cwd, recursive } = request;
+    files.make_directory(&project, &session, cwd.as_deref(), &path, recursive == Some(true)).await?;
     Ok(Json(Empty {}))
 }

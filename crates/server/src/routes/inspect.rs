@@ -1,23 +1,26 @@
 //! Reading, comparing and exporting files, without resuming or altering anything.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::extract::{FromRequestParts, State};
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use forkyard_control::{Download, Export, Subject};
+use forkyard_inspect::{FileBrowser, FileSource, OciArchive, SnapshotExporter};
+use forkyard_runtime::Download;
 use forkyard_wire::{Diff, DiffQuery, Listing, PathQuery, Role, SnapshotId};
 use futures_util::TryStreamExt;
 use serde::Deserialize;
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::Caller;
 use crate::error::{Answer, Failure};
 use crate::extract::{Path, Query};
 use crate::router::{Routes, route};
 use crate::spec::{AuditAs, Repeat};
+use crate::state::AppState;
 
 pub fn routes() -> Routes {
     let files = Routes::new([
@@ -37,12 +40,12 @@ pub fn routes() -> Routes {
 }
 
 /// The sandbox or snapshot that a route is beneath.
-struct Of(Subject);
+struct Of(FileSource);
 
-impl FromRequestParts<Shared> for Of {
+impl FromRequestParts<AppState> for Of {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, state: &Shared) -> Result<Self, Failure> {
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Failure> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Ids {
@@ -51,52 +54,52 @@ impl FromRequestParts<Shared> for Of {
             snapshot_id: Option<SnapshotId>,
         }
         let Path(Ids { name, snapshot_id }) = Path::from_request_parts(parts, state).await?;
-        Ok(Self(snapshot_id.map_or(Subject::Sandbox(name), Subject::Snapshot)))
+        Ok(Self(snapshot_id.map_or(FileSource::Sandbox(name), FileSource::Snapshot)))
     }
 }
 
 /// Compare two sandboxes or snapshots, or one with its image.
 #[utoipa::path(get, path = "/forkyard/v1/diff", params(DiffQuery), responses((status = OK, body = Diff)))]
 async fn diff(
-    State(control): State<Shared>,
+    State(browser): State<Arc<FileBrowser>>,
     Extension(project): Caller,
     Query(query): Query<DiffQuery>,
 ) -> Answer<Diff> {
-    Ok(Json(control.diff(&project, &query).await?))
+    Ok(Json(browser.diff(&project, &query).await?))
 }
 
 /// List a directory.
 #[utoipa::path(get, path = "/files", params(PathQuery), responses((status = OK, body = Listing)))]
 async fn list(
-    State(control): State<Shared>,
+    State(browser): State<Arc<FileBrowser>>,
     Extension(project): Caller,
     Of(subject): Of,
     Query(query): Query<PathQuery>,
 ) -> Answer<Listing> {
-    Ok(Json(control.list_files(&project, &subject, query.path.as_deref()).await?))
+    Ok(Json(browser.list_files(&project, &subject, query.path.as_deref()).await?))
 }
 
 /// Read a file.
 #[utoipa::path(get, path = "/file", params(PathQuery), responses((status = OK, content_type = "application/octet-stream")))]
 async fn read(
-    State(control): State<Shared>,
+    State(browser): State<Arc<FileBrowser>>,
     Extension(project): Caller,
     Of(subject): Of,
     Query(query): Query<PathQuery>,
 ) -> Result<Response, Failure> {
-    let bytes = control.download_file(&project, &subject, query.path.as_deref()).await?;
+    let bytes = browser.download_file(&project, &subject, query.path.as_deref()).await?;
     Ok(respond("application/octet-stream", bytes))
 }
 
 /// Download a directory or a file as a gzipped tar.
 #[utoipa::path(get, path = "/archive", params(PathQuery), responses((status = OK, content_type = "application/gzip")))]
 async fn archive(
-    State(control): State<Shared>,
+    State(browser): State<Arc<FileBrowser>>,
     Extension(project): Caller,
     Of(subject): Of,
     Query(query): Query<PathQuery>,
 ) -> Result<Response, Failure> {
-    let bytes = control.download_folder(&project, &subject, query.path.as_deref()).await?;
+    let bytes = browser.download_folder(&project, &subject, query.path.as_deref()).await?;
     Ok(respond("application/gzip", bytes))
 }
 
@@ -107,11 +110,11 @@ async fn archive(
     responses((status = OK, content_type = "application/x-tar")),
 )]
 async fn export(
-    State(control): State<Shared>,
+    State(exporter): State<Arc<SnapshotExporter>>,
     Extension(project): Caller,
     Path(id): Path<SnapshotId>,
 ) -> Result<Response, Failure> {
-    let Export { size, bytes } = control.export_snapshot(&project, id).await?;
+    let OciArchive { size, bytes } = exporter.export(&project, id).await?;
     Ok(([(CONTENT_LENGTH, size)], respond("application/x-tar", bytes)).into_response())
 }
 

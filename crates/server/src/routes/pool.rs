@@ -1,11 +1,13 @@
 //! The pools. Like images, they belong to the server rather than to a project.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
+use forkyard_storage::{Pools, SetAside};
 use forkyard_wire::{Empty, PoolReply, Role, SetAsideList, SetAsideReply, ShrinkReply};
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::error::Answer;
 use crate::extract::{Body, Path};
 use crate::router::{Routes, route};
@@ -28,24 +30,27 @@ pub fn routes() -> Routes {
 
 /// Get the size and the free space of the pools and of the host's disk.
 #[utoipa::path(get, path = "/forkyard/v1/pool", responses((status = OK, body = PoolReply)))]
-async fn status(State(control): State<Shared>) -> Answer<PoolReply> {
-    Ok(Json(PoolReply { pool: control.pool_status().await? }))
+async fn status(State(pools): State<Arc<Pools>>) -> Answer<PoolReply> {
+    Ok(Json(PoolReply { pool: pools.status().await? }))
 }
 
 /// Return the pools' unused space to the host. Sandboxes keep running.
 #[utoipa::path(post, path = "/forkyard/v1/pool/shrink", responses((status = OK, body = ShrinkReply)))]
-async fn shrink(State(control): State<Shared>, _: Body<Empty>) -> Answer<ShrinkReply> {
-    Ok(Json(control.shrink_pools().await?))
+async fn shrink(State(pools): State<Arc<Pools>>, _: Body<Empty>) -> Answer<ShrinkReply> {
+    Ok(Json(pools.shrink().await?))
 }
 
 /// List the volumes that start-up has set aside.
 #[utoipa::path(get, path = "/forkyard/v1/pool/volumes", responses((status = OK, body = SetAsideList)))]
-async fn list_set_aside(State(control): State<Shared>) -> Answer<SetAsideList> {
-    Ok(Json(SetAsideList { volumes: control.set_aside.list().await? }))
+async fn list_set_aside(State(set_aside): State<Arc<SetAside>>) -> Answer<SetAsideList> {
+    Ok(Json(SetAsideList { volumes: set_aside.list().await? }))
 }
 
 /// Delete a volume that start-up has set aside.
 #[utoipa::path(delete, path = "/forkyard/v1/pool/volumes/{volumeId}", responses((status = OK, body = SetAsideReply)))]
-async fn delete_set_aside(State(control): State<Shared>, Path(id): Path<String>) -> Answer<SetAsideReply> {
-    Ok(Json(SetAsideReply { volume: control.set_aside.delete(&id).await? }))
+async fn delete_set_aside(
+    State(set_aside): State<Arc<SetAside>>,
+    Path(id): Path<String>,
+) -> Answer<SetAsideReply> {
+    Ok(Json(SetAsideReply { volume: set_aside.delete(&id).await? }))
 }

@@ -1,13 +1,15 @@
 //! Listening ports, and links to private previews.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::{Extension, Json};
+use forkyard_sandbox::{Ports, Previews};
 use forkyard_wire::{
     ApiError, PortList, PortReply, PortWaitRequest, PreviewLink, PreviewLinkRequest, Role, SessionId,
 };
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::Caller;
 use crate::error::Answer;
 use crate::extract::{Body, Path};
@@ -26,11 +28,11 @@ pub fn routes() -> Routes {
 /// List the TCP ports that are listening in a running session.
 #[utoipa::path(get, path = "/forkyard/v1/sessions/{sessionId}/ports", responses((status = OK, body = PortList)))]
 async fn list(
-    State(control): State<Shared>,
+    State(ports): State<Arc<Ports>>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
 ) -> Answer<PortList> {
-    Ok(Json(PortList { ports: control.listening_ports(&project, &id).await? }))
+    Ok(Json(PortList { ports: ports.listening(&project, &id).await? }))
 }
 
 /// Wait until a port is listening. At the timeout the answer is 409 `port_not_listening`.
@@ -41,14 +43,14 @@ async fn list(
     responses((status = OK, body = PortReply)),
 )]
 async fn wait(
-    State(control): State<Shared>,
+    State(ports): State<Arc<Ports>>,
     Extension(project): Caller,
     Path((id, port)): Path<(SessionId, String)>,
     Body(request): Body<PortWaitRequest>,
 ) -> Answer<PortReply> {
     let port = port.parse().ok().filter(|port| *port > 0);
     let port = port.ok_or_else(|| ApiError::invalid("port", "it must be from 1 to 65535"))?;
-    Ok(Json(PortReply { port: control.wait_for_port(&project, &id, port, request).await? }))
+    Ok(Json(PortReply { port: ports.wait_for(&project, &id, port, request).await? }))
 }
 
 /// Make a link that opens a private preview until it expires.
@@ -59,10 +61,10 @@ async fn wait(
     responses((status = OK, body = PreviewLink)),
 )]
 async fn link(
-    State(control): State<Shared>,
+    State(previews): State<Arc<Previews>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     Body(request): Body<PreviewLinkRequest>,
 ) -> Answer<PreviewLink> {
-    Ok(Json(control.preview_link(&project, &name, request).await?))
+    Ok(Json(previews.link(&project, &name, request).await?))
 }

@@ -1,6 +1,7 @@
 //! Events and the audit log.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -9,14 +10,13 @@ use axum::http::HeaderMap;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use forkyard_control::Feed;
+use forkyard_tenancy::{AuditLog, EventLog, Feed};
 use forkyard_wire::{
     ApiError, AuditEntry, AuditList, AuditQuery, Event, EventList, EventPage, EventQuery, PageQuery, Role,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::{Answer, Failure};
 use crate::extract::Query;
@@ -41,12 +41,12 @@ pub fn routes() -> Routes {
 /// List the project's events.
 #[utoipa::path(get, path = "/forkyard/v1/events", params(EventQuery, EventPage), responses((status = OK, body = EventList)))]
 async fn list_events(
-    State(control): State<Shared>,
+    State(events): State<Arc<EventLog>>,
     Extension(project): Caller,
     Query(query): Query<EventQuery>,
     Query(page): Query<EventPage>,
 ) -> Answer<EventList> {
-    Ok(Json(control.events(&project, &query, &page).await?))
+    Ok(Json(events.list(&project, &query, &page).await?))
 }
 
 /// Follow the project's events, as server-sent events. Without `after` it begins with the next to come.
@@ -57,7 +57,7 @@ async fn list_events(
     responses((status = OK, body = Event, content_type = "text/event-stream")),
 )]
 async fn follow_events(
-    State(control): State<Shared>,
+    State(events): State<Arc<EventLog>>,
     Extension(project): Caller,
     Query(mut query): Query<EventQuery>,
     headers: HeaderMap,
@@ -66,7 +66,7 @@ async fn follow_events(
         let id = id.to_str().ok().and_then(|id| id.parse().ok());
         query.after = Some(id.ok_or_else(|| ApiError::invalid("Last-Event-ID", "it is not an event's id"))?);
     }
-    let body = Body::from_stream(messages(control.follow_events(&project, &query).await?));
+    let body = Body::from_stream(messages(events.follow(&project, &query).await?));
     Ok(([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-store")], body).into_response())
 }
 
@@ -92,13 +92,13 @@ fn messages(feed: Feed) -> impl Stream<Item = io::Result<Vec<u8>>> {
 /// List the audit log's entries that are within this key's reach, by default the newest first.
 #[utoipa::path(get, path = "/forkyard/v1/audit", params(AuditQuery, PageQuery), responses((status = OK, body = AuditList)))]
 async fn list_audit(
-    State(control): State<Shared>,
+    State(audit_log): State<Arc<AuditLog>>,
     Extension(home): Caller,
     Extension(actor): Acting,
     Query(query): Query<AuditQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<AuditList> {
-    Ok(Json(control.audit_entries(&home, &actor, &query, &page).await?))
+    Ok(Json(audit_log.entries(&home, &actor, &query, &page).await?))
 }
 
 /// Get all such entries as JSON Lines, the oldest first.
@@ -109,12 +109,12 @@ async fn list_audit(
     responses((status = OK, body = AuditEntry, content_type = "application/x-ndjson")),
 )]
 async fn export_audit(
-    State(control): State<Shared>,
+    State(audit_log): State<Arc<AuditLog>>,
     Extension(home): Caller,
     Extension(actor): Acting,
     Query(query): Query<AuditQuery>,
 ) -> Response {
-    let lines = control.export_audit(home, &actor, query).await.map_err(break_off).map_ok(|entries| {
+    let lines = audit_log.export(home, &actor, query).await.map_err(break_off).map_ok(|entries| {
         let mut lines = Vec::new();
         entries.iter().for_each(|entry| write_line(&mut lines, entry));
         lines
@@ -123,6 +123,6 @@ async fn export_audit(
 }
 
 /// A body that fails is cut short, which no client takes for its end.
-fn break_off(error: forkyard_control::Error) -> io::Error {
+fn break_off(error: forkyard_common::Error) -> io::Error {
     io::Error::other(Failure::from(error).0)
 }

@@ -1,17 +1,20 @@
 //! Sessions by id.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::{Extension, Json};
+use forkyard_sandbox::{SandboxQueries, StoppedSandbox, Stopper, Updater};
 use forkyard_wire::{
     Empty, ExtendRequest, HistoryQuery, PageQuery, PolicyRequest, Role, SessionId, SessionList, SessionReply,
     StopReply,
 };
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path, Query};
+use crate::present::{self, Presenter};
 use crate::router::{Routes, route};
 use crate::spec::{AuditAs, Repeat};
 
@@ -28,34 +31,40 @@ pub fn routes() -> Routes {
 /// List sessions.
 #[utoipa::path(get, path = "/v2/sandboxes/sessions", params(HistoryQuery, PageQuery), responses((status = OK, body = SessionList)))]
 async fn list(
-    State(control): State<Shared>,
+    State(sandbox_queries): State<Arc<SandboxQueries>>,
     Extension(project): Caller,
     Query(query): Query<HistoryQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<SessionList> {
-    Ok(Json(control.sessions(&project, &query, &page).await?))
+    let (sessions, pagination) =
+        sandbox_queries.sessions(&project, &query.into(), &page).await?.show(present::session);
+    Ok(Json(SessionList { sessions, pagination }))
 }
 
 /// Get a session, in any status.
 #[utoipa::path(get, path = "/v2/sandboxes/sessions/{sessionId}", responses((status = OK, body = SessionReply)))]
 pub async fn get(
-    State(control): State<Shared>,
+    State(sandbox_queries): State<Arc<SandboxQueries>>,
+    State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
 ) -> Answer<SessionReply> {
-    Ok(Json(control.with_routes(control.get_session(&project, &id).await?).await?))
+    Ok(Json(presenter.session_reply(sandbox_queries.get_session(&project, &id).await?).await?))
 }
 
 /// Stop a session. A persistent sandbox gets a snapshot.
 #[utoipa::path(post, path = "/v2/sandboxes/sessions/{sessionId}/stop", responses((status = OK, body = StopReply)))]
-pub async fn stop(
-    State(control): State<Shared>,
+async fn stop(
+    State(stopper): State<Arc<Stopper>>,
+    State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Extension(actor): Acting,
     Path(id): Path<SessionId>,
     _: Body<Empty>,
 ) -> Answer<StopReply> {
-    Ok(Json(control.stop_as(project, id, &actor).await?))
+    let StoppedSandbox { sandbox, session, snapshot } = stopper.stop(project, id, &actor).await?;
+    let (session, snapshot) = (present::session(session), snapshot.map(present::snapshot));
+    Ok(Json(StopReply { session, sandbox: presenter.sandbox(sandbox), snapshot }))
 }
 
 /// Add to a session's timeout.
@@ -66,12 +75,13 @@ pub async fn stop(
     responses((status = OK, body = SessionReply)),
 )]
 pub async fn extend(
-    State(control): State<Shared>,
+    State(updater): State<Arc<Updater>>,
+    State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
     Keyed(request, key): Keyed<ExtendRequest>,
 ) -> Answer<SessionReply> {
-    Ok(Json(control.with_routes(control.extend(project, id, request.duration, key).await?).await?))
+    Ok(Json(presenter.session_reply(updater.extend(project, id, request.duration, key).await?).await?))
 }
 
 /// Replace the network policy. It is in force, on open connections too, before the reply.
@@ -82,10 +92,11 @@ pub async fn extend(
     responses((status = OK, body = SessionReply)),
 )]
 pub async fn set_policy(
-    State(control): State<Shared>,
+    State(updater): State<Arc<Updater>>,
+    State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
     Body(request): Body<PolicyRequest>,
 ) -> Answer<SessionReply> {
-    Ok(Json(control.with_routes(control.set_policy(project, id, request).await?).await?))
+    Ok(Json(presenter.session_reply(updater.set_policy(project, id, request).await?).await?))
 }

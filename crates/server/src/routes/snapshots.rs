@@ -1,18 +1,23 @@
 //! Snapshots.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use forkyard_sandbox::Stopper;
+use forkyard_storage::{SnapshotInfo, SnapshotQueries, Snapshots};
+use forkyard_store::SessionRecord;
 use forkyard_wire::{
     DAY, HistoryQuery, PageQuery, Role, SessionId, SnapshotId, SnapshotList, SnapshotReply, SnapshotRequest,
     SnapshotTree, TreeQuery,
 };
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::Caller;
 use crate::error::{Answer, Failure};
 use crate::extract::{Body, Path, Query};
+use crate::present;
 use crate::router::{Routes, route};
 use crate::spec::{AuditAs, Repeat};
 
@@ -38,12 +43,12 @@ pub fn routes() -> Routes {
     responses((status = CREATED, body = SnapshotReply)),
 )]
 pub async fn take(
-    State(control): State<Shared>,
+    State(stopper): State<Arc<Stopper>>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
     Body(request): Body<SnapshotRequest>,
 ) -> Created<SnapshotReply> {
-    Ok((StatusCode::CREATED, Json(control.snapshot(project, id, request.expiration, None).await?)))
+    Ok(taken(stopper.snapshot(project, id, request.expiration, None).await?))
 }
 
 /// Stop a session and keep its files, by default for seven days.
@@ -54,52 +59,60 @@ pub async fn take(
     responses((status = CREATED, body = SnapshotReply)),
 )]
 async fn take_v3(
-    State(control): State<Shared>,
+    State(stopper): State<Arc<Stopper>>,
     Extension(project): Caller,
     Path(id): Path<SessionId>,
     Body(request): Body<SnapshotRequest>,
 ) -> Created<SnapshotReply> {
-    Ok((StatusCode::CREATED, Json(control.snapshot(project, id, request.expiration, Some(7 * DAY)).await?)))
+    Ok(taken(stopper.snapshot(project, id, request.expiration, Some(7 * DAY)).await?))
 }
 
 /// List snapshots, deleted ones included.
 #[utoipa::path(get, path = "/v2/sandboxes/snapshots", params(HistoryQuery, PageQuery), responses((status = OK, body = SnapshotList)))]
 async fn list(
-    State(control): State<Shared>,
+    State(snapshot_queries): State<Arc<SnapshotQueries>>,
     Extension(project): Caller,
     Query(query): Query<HistoryQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<SnapshotList> {
-    Ok(Json(control.snapshots(&project, &query, &page).await?))
+    let (snapshots, pagination) =
+        snapshot_queries.list(&project, &query.into(), &page).await?.show(present::snapshot);
+    Ok(Json(SnapshotList { snapshots, pagination }))
 }
 
 /// Walk a snapshot's ancestors or descendants.
 #[utoipa::path(get, path = "/v2/sandboxes/snapshots/tree", params(TreeQuery, PageQuery), responses((status = OK, body = SnapshotTree)))]
 async fn tree(
-    State(control): State<Shared>,
+    State(snapshot_queries): State<Arc<SnapshotQueries>>,
     Extension(project): Caller,
     Query(query): Query<TreeQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<SnapshotTree> {
-    Ok(Json(control.snapshot_tree(&project, &query.snapshot_id, &page).await?))
+    Ok(Json(present::tree(snapshot_queries.walk(&project, &query.snapshot_id, &page).await?)))
 }
 
 /// Get a snapshot.
 #[utoipa::path(get, path = "/v2/sandboxes/snapshots/{snapshotId}", responses((status = OK, body = SnapshotReply)))]
 pub async fn get(
-    State(control): State<Shared>,
+    State(snapshot_queries): State<Arc<SnapshotQueries>>,
     Extension(project): Caller,
     Path(id): Path<SnapshotId>,
 ) -> Answer<SnapshotReply> {
-    Ok(Json(control.get_snapshot(&project, &id).await?.into()))
+    Ok(Json(present::snapshot(snapshot_queries.get(&project, &id).await?).into()))
 }
 
 /// Delete a snapshot. What was made from it keeps working.
 #[utoipa::path(delete, path = "/v2/sandboxes/snapshots/{snapshotId}", responses((status = OK, body = SnapshotReply)))]
 pub async fn delete(
-    State(control): State<Shared>,
+    State(snapshots): State<Arc<Snapshots>>,
     Extension(project): Caller,
     Path(id): Path<SnapshotId>,
 ) -> Answer<SnapshotReply> {
-    Ok(Json(control.delete_snapshot(project, id).await?.into()))
+    Ok(Json(present::snapshot(snapshots.delete(project, id).await?).into()))
+}
+
+fn taken((session, snapshot): (SessionRecord, SnapshotInfo)) -> (StatusCode, Json<SnapshotReply>) {
+    let reply =
+        SnapshotReply { snapshot: present::snapshot(snapshot), session: Some(present::session(session)) };
+    (StatusCode::CREATED, Json(reply))
 }

@@ -1,8 +1,12 @@
 //! Our additions to Vercel's state model: many forks at once, checkpoints, rollback and holds.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use forkyard_sandbox::{Checkpointer, Forker, Holds, Resumer};
+use forkyard_storage::Snapshots;
 use forkyard_wire::{
     Empty, ForksReply, ForksRequest, Role, RollbackRequest, SandboxReply, SnapshotId, SnapshotReply,
     SnapshotRequest,
@@ -10,10 +14,10 @@ use forkyard_wire::{
 use utoipa_axum::routes;
 
 use super::snapshots::Created;
-use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path};
+use crate::present::{self, Presenter};
 use crate::router::{Routes, route};
 use crate::spec::{AuditAs, Repeat};
 
@@ -40,14 +44,16 @@ pub fn routes() -> Routes {
     responses((status = OK, body = ForksReply)),
 )]
 pub async fn fork(
-    State(control): State<Shared>,
+    State(forker): State<Arc<Forker>>,
+    State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     Keyed(request, key): Keyed<ForksRequest>,
 ) -> Answer<ForksReply> {
     let named = request.overrides.as_ref().and_then(|overrides| overrides.project_id.as_deref());
     check_project(&project, "projectId", named)?;
-    Ok(Json(ForksReply { forks: control.fork(project, name, request, key).await? }))
+    let forks = forker.fork(project, name, request.into_spec()?, key).await?;
+    Ok(Json(ForksReply { forks: forks.into_iter().map(|fork| presenter.reply(fork)).collect() }))
 }
 
 /// Snapshot a running sandbox without stopping it.
@@ -58,12 +64,15 @@ pub async fn fork(
     responses((status = CREATED, body = SnapshotReply)),
 )]
 async fn checkpoint(
-    State(control): State<Shared>,
+    State(checkpointer): State<Arc<Checkpointer>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     Body(request): Body<SnapshotRequest>,
 ) -> Created<SnapshotReply> {
-    Ok((StatusCode::CREATED, Json(control.checkpoint(project, name, request.expiration).await?.into())))
+    Ok((
+        StatusCode::CREATED,
+        Json(present::snapshot(checkpointer.checkpoint(project, name, request.expiration).await?).into()),
+    ))
 }
 
 /// Make a snapshot current. A running sandbox is stopped and then started from it.
@@ -74,54 +83,57 @@ async fn checkpoint(
     responses((status = OK, body = SandboxReply)),
 )]
 async fn rollback(
-    State(control): State<Shared>,
+    State(resumer): State<Arc<Resumer>>,
+    State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     Body(request): Body<RollbackRequest>,
 ) -> Answer<SandboxReply> {
-    Ok(Json(control.rollback(project, name, request.snapshot_id).await?))
+    Ok(Json(presenter.reply(resumer.rollback(project, name, request.snapshot_id).await?)))
 }
 
 /// Hold (PUT) or release (DELETE) a sandbox and its snapshots. Holding stops it and keeps its disk.
 #[utoipa::path(put, path = "/forkyard/v1/sandboxes/{name}/hold", responses((status = OK, body = SandboxReply)))]
 async fn hold_sandbox(
-    State(control): State<Shared>,
+    State(holds): State<Arc<Holds>>,
+    State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     _: Body<Empty>,
 ) -> Answer<SandboxReply> {
-    Ok(Json(control.hold_sandbox(project, name, true).await?))
+    Ok(Json(presenter.reply(holds.hold(project, name, true).await?)))
 }
 
 /// Hold (PUT) or release (DELETE) a sandbox and its snapshots. Holding stops it and keeps its disk.
 #[utoipa::path(delete, path = "/forkyard/v1/sandboxes/{name}/hold", responses((status = OK, body = SandboxReply)))]
 async fn release_sandbox(
-    State(control): State<Shared>,
+    State(holds): State<Arc<Holds>>,
+    State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     _: Body<Empty>,
 ) -> Answer<SandboxReply> {
-    Ok(Json(control.hold_sandbox(project, name, false).await?))
+    Ok(Json(presenter.reply(holds.hold(project, name, false).await?)))
 }
 
 /// Hold (PUT) or release (DELETE) a snapshot.
 #[utoipa::path(put, path = "/forkyard/v1/snapshots/{snapshotId}/hold", responses((status = OK, body = SnapshotReply)))]
 async fn hold_snapshot(
-    State(control): State<Shared>,
+    State(snapshots): State<Arc<Snapshots>>,
     Extension(project): Caller,
     Path(id): Path<SnapshotId>,
     _: Body<Empty>,
 ) -> Answer<SnapshotReply> {
-    Ok(Json(control.hold_snapshot(project, id, true).await?.into()))
+    Ok(Json(present::snapshot(snapshots.hold(project, id, true).await?).into()))
 }
 
 /// Hold (PUT) or release (DELETE) a snapshot.
 #[utoipa::path(delete, path = "/forkyard/v1/snapshots/{snapshotId}/hold", responses((status = OK, body = SnapshotReply)))]
 async fn release_snapshot(
-    State(control): State<Shared>,
+    State(snapshots): State<Arc<Snapshots>>,
     Extension(project): Caller,
     Path(id): Path<SnapshotId>,
     _: Body<Empty>,
 ) -> Answer<SnapshotReply> {
-    Ok(Json(control.hold_snapshot(project, id, false).await?.into()))
+    Ok(Json(present::snapshot(snapshots.hold(project, id, false).await?).into()))
 }

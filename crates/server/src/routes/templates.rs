@@ -1,12 +1,14 @@
 //! Templates.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::{Extension, Json};
+use forkyard_inspect::{TemplateBuilder, Templates};
 use forkyard_wire::{Role, TemplateList, TemplateReply, TemplateRequest};
 use serde_json::Value;
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::{Caller, check_project};
 use crate::error::Answer;
 use crate::extract::{Body, Path, decode};
@@ -26,15 +28,15 @@ pub fn routes() -> Routes {
 
 /// List templates.
 #[utoipa::path(get, path = "/forkyard/v1/templates", responses((status = OK, body = TemplateList)))]
-async fn list(State(control): State<Shared>, Extension(project): Caller) -> Answer<TemplateList> {
-    Ok(Json(TemplateList { templates: control.templates(&project).await? }))
+async fn list(State(templates): State<Arc<Templates>>, Extension(project): Caller) -> Answer<TemplateList> {
+    Ok(Json(TemplateList { templates: templates.list(&project).await? }))
 }
 
 /// Name a snapshot, or build one from steps unless they have been built already. The reply comes when
 /// the build is over, and callers with the same steps share one build.
 #[utoipa::path(put, path = "/forkyard/v1/templates/{name}", request_body = TemplateRequest, responses((status = OK, body = TemplateReply)))]
 async fn put(
-    State(control): State<Shared>,
+    State(template_builder): State<Arc<TemplateBuilder>>,
     Extension(project): Caller,
     Path(name): Path<String>,
     Body(body): Body<Value>,
@@ -46,25 +48,26 @@ async fn put(
         "projectId",
         request.sandbox.as_ref().and_then(|sandbox| sandbox.project_id.as_deref()),
     )?;
-    Ok(Json(control.put_template(project, name, request, recipe).await?))
+    let (template, built) = template_builder.put(project, name, request.into_spec()?, recipe).await?;
+    Ok(Json(TemplateReply { template, built: Some(built) }))
 }
 
 /// Get a template.
 #[utoipa::path(get, path = "/forkyard/v1/templates/{name}", responses((status = OK, body = TemplateReply)))]
 async fn get(
-    State(control): State<Shared>,
+    State(templates): State<Arc<Templates>>,
     Extension(project): Caller,
     Path(name): Path<String>,
 ) -> Answer<TemplateReply> {
-    Ok(Json(TemplateReply { template: control.template(&project, &name).await?, built: None }))
+    Ok(Json(TemplateReply { template: templates.get(&project, &name).await?, built: None }))
 }
 
 /// Delete a template's name. Its snapshot stays until it expires.
 #[utoipa::path(delete, path = "/forkyard/v1/templates/{name}", responses((status = OK, body = TemplateReply)))]
 async fn delete(
-    State(control): State<Shared>,
+    State(templates): State<Arc<Templates>>,
     Extension(project): Caller,
     Path(name): Path<String>,
 ) -> Answer<TemplateReply> {
-    Ok(Json(TemplateReply { template: control.delete_template(project, name).await?, built: None }))
+    Ok(Json(TemplateReply { template: templates.delete(project, name).await?, built: None }))
 }

@@ -1,7 +1,10 @@
 //! A terminal's WebSocket, and the route that hands out its address and token.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::{Extension, Json};
+use forkyard_sandbox::Terminals;
 use forkyard_wire::{ApiError, Empty, Role, SessionId, TerminalReply};
 use utoipa_axum::routes;
 
@@ -11,7 +14,7 @@ use crate::error::Answer;
 use crate::extract::{Body, Path};
 use crate::router::{Routes, route, websocket};
 use crate::spec::{AuditAs, Repeat};
-use crate::{Shared, terminal};
+use crate::terminal;
 
 pub fn routes() -> Routes {
     Routes::new([
@@ -29,7 +32,7 @@ pub fn routes() -> Routes {
 /// Get the address of a WebSocket that runs a program on a terminal, and a token for it.
 #[utoipa::path(post, path = "/v2/sandboxes/sessions/{sessionId}/interactive", responses((status = OK, body = TerminalReply)))]
 async fn interactive(
-    State(control): State<Shared>,
+    State(terminals): State<Arc<Terminals>>,
     Extension(project): Caller,
     Extension(actor): Acting,
     Extension(arrival): Extension<Arrival>,
@@ -40,5 +43,5 @@ async fn interactive(
         .api_url()
         .ok_or_else(|| ApiError::invalid("Host", "send exactly one, with the server's name"))?;
     let url = api.replacen("http", "ws", 1) + &terminal::ROUTE.replace("{sessionId}", id.as_ref());
-    Ok(Json(TerminalReply { url, token: control.terminal_token(&project, actor, &id).await? }))
+    Ok(Json(TerminalReply { url, token: terminals.issue_token(&project, actor, &id).await? }))
 }

@@ -1,20 +1,25 @@
 //! The `v1` routes: the `v2` handlers, with sessions presented as sandboxes.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::{Extension, Json};
+use forkyard_sandbox::{Commands, Creator, SandboxQueries, Stopper, Updater};
+use forkyard_storage::{SnapshotQueries, Snapshots};
 use forkyard_wire::{
-    ApiError, CommandReply, Empty, ExtendRequest, HistoryQuery, KillRequest, PageQuery, Pagination,
-    PolicyRequest, Role, SandboxRequest, Session, SessionId, Snapshot, SnapshotId, SnapshotRequest, v1,
+    ApiError, CommandReply, Empty, ExtendRequest, HistoryFilter, HistoryQuery, KillRequest, PageQuery,
+    Pagination, PolicyRequest, Role, SandboxRequest, Session, SessionId, Snapshot, SnapshotId,
+    SnapshotRequest, v1,
 };
 use utoipa_axum::routes;
 
 use super::commands::{self, Ids};
 use super::snapshots::{self, Created};
 use super::{sandboxes, sessions};
-use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Keyed, Path, Query};
+use crate::present::{self, Presenter};
 use crate::router::{Routes, route};
 use crate::spec::{AuditAs, Repeat};
 
@@ -38,51 +43,59 @@ pub fn routes() -> Routes {
 /// Create a sandbox that is not persistent.
 #[utoipa::path(post, path = "/v1/sandboxes", request_body = SandboxRequest, responses((status = OK, body = v1::SandboxReply)))]
 async fn create(
-    state: State<Shared>,
+    creator: State<Arc<Creator>>,
+    presenter: State<Arc<Presenter>>,
     caller: Caller,
     Keyed(mut request, key): Keyed<SandboxRequest>,
 ) -> Answer<v1::SandboxReply> {
     if request.persistent.replace(false) == Some(true) {
         return Err(ApiError::invalid("persistent", "this route cannot resume; use /v2/sandboxes").into());
     }
-    let Json(created) = sandboxes::create_v2(state, caller, Keyed(request, key)).await?;
+    let Json(created) = sandboxes::create_v2(creator, presenter, caller, Keyed(request, key)).await?;
     Ok(Json(v1::SandboxReply { sandbox: created.session, routes: created.routes }))
 }
 
 /// List sessions, newest first.
 #[utoipa::path(get, path = "/v1/sandboxes", params(HistoryQuery, PageQuery), responses((status = OK, body = v1::SandboxList)))]
 async fn list(
-    State(control): State<Shared>,
+    State(sandbox_queries): State<Arc<SandboxQueries>>,
     Extension(project): Caller,
     Query(query): Query<HistoryQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<v1::SandboxList> {
-    let (control, project, query) = (&control, &project, &query);
+    let filter = query.into();
+    let (sandbox_queries, project, history) = (&sandbox_queries, &project, &filter);
     let read = |page| async move {
-        control.sessions(project, query, &page).await.map(|list| (list.sessions, list.pagination))
+        Ok(sandbox_queries.sessions(project, history, &page).await?.show(present::session))
     };
     let (sandboxes, pagination) =
-        page_by_time(query, page, read, |session: &Session| session.created_at).await?;
+        page_by_time(&filter, page, read, |session: &Session| session.created_at).await?;
     Ok(Json(v1::SandboxList { sandboxes, pagination }))
 }
 
 /// Get a session.
 #[utoipa::path(get, path = "/v1/sandboxes/{sessionId}", responses((status = OK, body = v1::SandboxReply)))]
-async fn get(state: State<Shared>, caller: Caller, id: Path<SessionId>) -> Answer<v1::SandboxReply> {
-    Ok(Json(sessions::get(state, caller, id).await?.0.into()))
+async fn get(
+    sandbox_queries: State<Arc<SandboxQueries>>,
+    presenter: State<Arc<Presenter>>,
+    caller: Caller,
+    id: Path<SessionId>,
+) -> Answer<v1::SandboxReply> {
+    Ok(Json(sessions::get(sandbox_queries, presenter, caller, id).await?.0.into()))
 }
 
 /// Stop a session.
 #[utoipa::path(post, path = "/v1/sandboxes/{sessionId}/stop", responses((status = OK, body = v1::SandboxReply)))]
 async fn stop(
-    state: State<Shared>,
-    caller: Caller,
-    acting: Acting,
-    id: Path<SessionId>,
-    body: Body<Empty>,
+    State(stopper): State<Arc<Stopper>>,
+    State(presenter): State<Arc<Presenter>>,
+    Extension(project): Caller,
+    Extension(actor): Acting,
+    Path(id): Path<SessionId>,
+    _: Body<Empty>,
 ) -> Answer<v1::SandboxReply> {
-    let Json(stopped) = sessions::stop(state.clone(), caller, acting, id, body).await?;
-    Ok(Json(state.with_routes(stopped.session).await?.into()))
+    let stopped = stopper.stop(project, id, &actor).await?;
+    Ok(Json(presenter.session_reply(stopped.session).await?.into()))
 }
 
 /// Add to a session's timeout.
@@ -93,12 +106,13 @@ async fn stop(
     responses((status = OK, body = v1::SandboxReply)),
 )]
 async fn extend(
-    state: State<Shared>,
+    updater: State<Arc<Updater>>,
+    presenter: State<Arc<Presenter>>,
     caller: Caller,
     id: Path<SessionId>,
     body: Keyed<ExtendRequest>,
 ) -> Answer<v1::SandboxReply> {
-    Ok(Json(sessions::extend(state, caller, id, body).await?.0.into()))
+    Ok(Json(sessions::extend(updater, presenter, caller, id, body).await?.0.into()))
 }
 
 /// Replace the network policy.
@@ -109,12 +123,13 @@ async fn extend(
     responses((status = OK, body = v1::SandboxReply)),
 )]
 async fn set_policy(
-    state: State<Shared>,
+    updater: State<Arc<Updater>>,
+    presenter: State<Arc<Presenter>>,
     caller: Caller,
     id: Path<SessionId>,
     body: Body<PolicyRequest>,
 ) -> Answer<v1::SandboxReply> {
-    Ok(Json(sessions::set_policy(state, caller, id, body).await?.0.into()))
+    Ok(Json(sessions::set_policy(updater, presenter, caller, id, body).await?.0.into()))
 }
 
 /// Send a command a signal.
@@ -125,13 +140,13 @@ async fn set_policy(
     responses((status = OK, body = CommandReply)),
 )]
 async fn kill(
-    state: State<Shared>,
+    commands: State<Arc<Commands>>,
     caller: Caller,
     acting: Acting,
     ids: Ids,
     body: Body<KillRequest>,
 ) -> Answer<CommandReply> {
-    commands::kill(state, caller, acting, ids, body).await
+    commands::kill(commands, caller, acting, ids, body).await
 }
 
 /// Stop a session and keep its files.
@@ -142,60 +157,61 @@ async fn kill(
     responses((status = CREATED, body = v1::SnapshotReply)),
 )]
 async fn take_snapshot(
-    state: State<Shared>,
+    stopper: State<Arc<Stopper>>,
     caller: Caller,
     id: Path<SessionId>,
     body: Body<SnapshotRequest>,
 ) -> Created<v1::SnapshotReply> {
-    let (status, Json(reply)) = snapshots::take(state, caller, id, body).await?;
+    let (status, Json(reply)) = snapshots::take(stopper, caller, id, body).await?;
     Ok((status, Json(reply.into())))
 }
 
 /// List snapshots, newest first.
 #[utoipa::path(get, path = "/v1/sandboxes/snapshots", params(HistoryQuery, PageQuery), responses((status = OK, body = v1::SnapshotList)))]
 async fn list_snapshots(
-    State(control): State<Shared>,
+    State(snapshot_queries): State<Arc<SnapshotQueries>>,
     Extension(project): Caller,
     Query(query): Query<HistoryQuery>,
     Query(page): Query<PageQuery>,
 ) -> Answer<v1::SnapshotList> {
-    let (control, project, query) = (&control, &project, &query);
+    let filter = query.into();
+    let (snapshot_queries, project, history) = (&snapshot_queries, &project, &filter);
     let read = |page| async move {
-        control.snapshots(project, query, &page).await.map(|list| (list.snapshots, list.pagination))
+        Ok(snapshot_queries.list(project, history, &page).await?.show(present::snapshot))
     };
     let (snapshots, pagination) =
-        page_by_time(query, page, read, |snapshot: &Snapshot| snapshot.created_at).await?;
+        page_by_time(&filter, page, read, |snapshot: &Snapshot| snapshot.created_at).await?;
     Ok(Json(v1::SnapshotList { snapshots: snapshots.into_iter().map(Into::into).collect(), pagination }))
 }
 
 /// Get a snapshot.
 #[utoipa::path(get, path = "/v1/sandboxes/snapshots/{snapshotId}", responses((status = OK, body = v1::SnapshotReply)))]
 async fn get_snapshot(
-    state: State<Shared>,
+    snapshot_queries: State<Arc<SnapshotQueries>>,
     caller: Caller,
     id: Path<SnapshotId>,
 ) -> Answer<v1::SnapshotReply> {
-    Ok(Json(snapshots::get(state, caller, id).await?.0.into()))
+    Ok(Json(snapshots::get(snapshot_queries, caller, id).await?.0.into()))
 }
 
 /// Delete a snapshot.
 #[utoipa::path(delete, path = "/v1/sandboxes/snapshots/{snapshotId}", responses((status = OK, body = v1::SnapshotReply)))]
 async fn delete_snapshot(
-    state: State<Shared>,
+    snapshots: State<Arc<Snapshots>>,
     caller: Caller,
     id: Path<SnapshotId>,
 ) -> Answer<v1::SnapshotReply> {
-    Ok(Json(snapshots::delete(state, caller, id).await?.0.into()))
+    Ok(Json(snapshots::delete(snapshots, caller, id).await?.0.into()))
 }
 
 /// `v1` links its pages by the creation times at their edges, so records of one time must share a page. A page
 /// ends before those that it cannot hold whole, or is longer than its limit if it has no others.
-async fn page_by_time<T, F: Future<Output = forkyard_control::Result<(Vec<T>, Pagination)>>>(
-    query: &HistoryQuery,
+async fn page_by_time<T, F: Future<Output = forkyard_common::Result<(Vec<T>, Pagination)>>>(
+    filter: &HistoryFilter,
     page: PageQuery,
     read: impl Fn(PageQuery) -> F,
     time: fn(&T) -> u64,
-) -> forkyard_control::Result<(Vec<T>, v1::Pagination)> {
+) -> forkyard_common::Result<(Vec<T>, v1::Pagination)> {
     let (mut records, Pagination { next: mut cursor, .. }) = read(page.clone()).await?;
     let edge = records.last().map(time);
     while cursor.is_some() {
@@ -210,7 +226,7 @@ async fn page_by_time<T, F: Future<Output = forkyard_control::Result<(Vec<T>, Pa
         cursor = rest.next;
     }
     let times = records.iter().map(time);
-    let (next, prev) = (cursor.and(times.clone().min()), query.until.and(times.max()));
+    let (next, prev) = (cursor.and(times.clone().min()), filter.until.and(times.max()));
     let pagination = v1::Pagination { count: records.len(), next, prev };
     Ok((records, pagination))
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use forkyard_wire::{ImageId, NodeId, ProjectId, SnapshotId, SortOrder};
+use forkyard_model::{ImageId, NodeId, ProjectId, SnapshotId, SortOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::{Statement, Value};

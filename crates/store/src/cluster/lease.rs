@@ -5,7 +5,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use forkyard_wire::{NodeId, NodeState};
+use forkyard_model::{NodeId, NodeState};
 use serde::{Deserialize, Serialize};
 
 use crate::postgres::LANES;

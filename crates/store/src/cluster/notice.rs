@@ -1,6 +1,6 @@
 //! Notices: what one node needs others to do. A notice is done with once each node has acted or lost its lease.
 
-use forkyard_wire::{DriveId, NodeId, ProjectId, SessionId, SnapshotId};
+use forkyard_model::{DriveId, NodeId, ProjectId, SessionId, SnapshotId};
 use serde::{Deserialize, Serialize};
 
 use super::lease::MEMBERS;
@@ -20,7 +20,8 @@ pub enum Notice {
     /// Store what a writer has put on this drive so far.
     SaveDrive(DriveId),
     /// Store a running session's files as a layer with this id.
-    Still(SessionId, SnapshotId),
+    #[serde(rename = "Still")]
+    SaveView(SessionId, SnapshotId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

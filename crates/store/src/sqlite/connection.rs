@@ -32,7 +32,7 @@ pub(super) fn execute(connection: &Connection, statement: &Statement) -> Result<
     Ok(())
 }
 
-pub(super) fn query<T>(
+pub fn query<T>(
     connection: &Connection,
     table: &'static str,
     statement: &Statement,

@@ -24,7 +24,7 @@ const MIGRATIONS: &[Migration] = &migrations![
 ];
 
 /// The table's name and shape are part of the format: by it every release knows a schema that is too new.
-pub(super) const HISTORY_TABLE: &str = "_sqlx_migrations";
+pub const HISTORY_TABLE: &str = "_sqlx_migrations";
 const HISTORY: &str = "CREATE TABLE IF NOT EXISTS _sqlx_migrations (
     version BIGINT PRIMARY KEY,
     description TEXT NOT NULL,
@@ -41,7 +41,7 @@ pub(super) fn run(connection: &mut Connection) -> Result<(), Error> {
     due.into_iter().try_for_each(|(version, migration)| migration.apply(version, connection)).map_err(failed)
 }
 
-pub(super) fn due(connection: &Connection) -> Result<Vec<(i64, &'static Migration)>, Error> {
+pub fn due(connection: &Connection) -> Result<Vec<(i64, &'static Migration)>, Error> {
     migration::due(MIGRATIONS, history(connection).map_err(failed)?)
 }
 

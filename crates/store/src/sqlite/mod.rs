@@ -11,14 +11,13 @@
 //! | Checkpoints | A thread of their own |
 
 mod checkpointer;
-mod connection;
-mod inspect;
+pub mod connection;
 mod log;
-mod migrate;
+pub mod migrate;
 mod readers;
 mod spare;
 mod vacuum;
-mod witness;
+pub mod witness;
 mod writer;
 
 use std::fs::File;
@@ -33,7 +32,6 @@ use tokio::sync::Mutex;
 use tokio::task;
 
 use self::checkpointer::Checkpointer;
-pub use self::inspect::Inspection;
 use self::log::Log;
 use self::readers::Readers;
 use self::writer::Writer;

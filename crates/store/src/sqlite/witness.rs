@@ -13,7 +13,7 @@ use std::sync::{Mutex, PoisonError};
 const SERIAL_OFFSET: u64 = 60;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Serials {
+pub struct Serials {
     /// The latest that has been synced, in the log or in the database's own file.
     pub synced: i32,
     /// The latest that has been copied into the database's own file.
@@ -54,12 +54,12 @@ impl Witness {
 }
 
 /// The serial number in a database's own file, whatever its log says.
-pub(super) fn copied_serial(database: &File) -> io::Result<i32> {
+pub fn copied_serial(database: &File) -> io::Result<i32> {
     Ok(number_at(database, SERIAL_OFFSET)?.unwrap_or(0))
 }
 
 /// Serial numbers wrap around.
-pub(super) fn is_before(serial: i32, other: i32) -> bool {
+pub fn is_before(serial: i32, other: i32) -> bool {
     serial.wrapping_sub(other) < 0
 }
 

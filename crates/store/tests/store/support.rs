@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use forkyard_store::{
-    Batch, CommandRecord, DriveRecord, Durability, ImageRecord, PageRequest, Project, Receipt, Record,
-    SandboxRecord, SessionRecord, SnapshotRecord, Store, WriterRecord,
+use forkyard_model::{
+    CommandId, DriveId, Event, EventType, ImageId, ProjectId, SandboxId, SessionEnd, SessionId, SessionState,
+    SnapshotId, SortOrder, TeamId,
 };
-use forkyard_wire::{
-    CommandId, DriveId, Event, EventType, ImageId, ProjectId, SandboxId, SessionId, SnapshotId, SortOrder,
-    TeamId,
+use forkyard_store::{
+    Batch, CommandRecord, DriveRecord, Durability, ImageRecord, PageRequest, ProjectRecord, Receipt, Record,
+    SandboxRecord, SessionRecord, SnapshotRecord, Store, WriterRecord,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ pub const FIRST_PAGE: PageRequest = PageRequest { size: 1000, order: SortOrder::
 /// A store with one project and one image. `home` is where its database lives.
 pub struct Fixture<H> {
     pub store: Arc<Store>,
-    pub project: Project,
+    pub project: ProjectRecord,
     pub image: ImageRecord,
     pub home: H,
 }
@@ -70,7 +70,7 @@ pub fn ids<'a, R: Record>(records: impl IntoIterator<Item = &'a R>) -> Vec<&'a s
     records.into_iter().map(|record| record.id().as_ref()).collect()
 }
 
-pub fn project() -> Project {
+pub fn project() -> ProjectRecord {
     from(json!({ "id": ProjectId::random(), "name": "web", "team": TeamId::random(), "team_slug": "acme" }))
 }
 
@@ -106,7 +106,7 @@ pub fn snapshot(sandbox: &SandboxRecord) -> SnapshotRecord {
     }))
 }
 
-pub fn drive(project: &Project, name: &str) -> DriveRecord {
+pub fn drive(project: &ProjectRecord, name: &str) -> DriveRecord {
     let id = DriveId::random();
     from(json!({
         "id": id, "project": project.id, "name": name, "region": "here", "max_bytes": 1, "volume": id,
@@ -123,8 +123,8 @@ pub fn writer(drive: &DriveRecord, session: &SessionRecord) -> WriterRecord {
 }
 
 pub fn stopped(session: &SessionRecord) -> SessionRecord {
-    let stopped = from(json!({ "at": 2, "cpu_ms": 0, "transfer": { "ingress": 0, "egress": 0 } }));
-    SessionRecord { stopped, ..session.clone() }
+    let state = SessionState::Stopped { intent: None, end: SessionEnd { at: 2, ..SessionEnd::default() } };
+    SessionRecord { state, ..session.clone() }
 }
 
 /// The simplest record, since it refers to no other.

@@ -1,11 +1,13 @@
 //! Keys.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::{Extension, Json};
+use forkyard_tenancy::Keys;
 use forkyard_wire::{KeyId, KeyList, KeyReply, KeyRequest, NewKeyReply, PageQuery, Role};
 use utoipa_axum::routes;
 
-use crate::Shared;
 use crate::auth::{Acting, Caller};
 use crate::error::Answer;
 use crate::extract::{Body, Path, Query};
@@ -23,32 +25,32 @@ pub fn routes() -> Routes {
 /// List the keys that this key manages, expired and revoked ones too.
 #[utoipa::path(get, path = "/forkyard/v1/keys", params(PageQuery), responses((status = OK, body = KeyList)))]
 async fn list(
-    State(control): State<Shared>,
+    State(keys): State<Arc<Keys>>,
     Extension(home): Caller,
     Extension(actor): Acting,
     Query(page): Query<PageQuery>,
 ) -> Answer<KeyList> {
-    Ok(Json(control.keys(&home, &actor, &page).await?))
+    Ok(Json(keys.list(&home, &actor, &page).await?))
 }
 
 /// Make a key, with no higher role, wider reach or longer life than this one's.
 #[utoipa::path(post, path = "/forkyard/v1/keys", request_body = KeyRequest, responses((status = OK, body = NewKeyReply)))]
 async fn create(
-    State(control): State<Shared>,
+    State(keys): State<Arc<Keys>>,
     Extension(home): Caller,
     Extension(actor): Acting,
     Body(request): Body<KeyRequest>,
 ) -> Answer<NewKeyReply> {
-    Ok(Json(control.create_key(&home, &actor, request).await?))
+    Ok(Json(keys.create(&home, &actor, request).await?))
 }
 
 /// Revoke a key, and cut the requests that are under way with it.
 #[utoipa::path(delete, path = "/forkyard/v1/keys/{keyId}", responses((status = OK, body = KeyReply)))]
 async fn revoke(
-    State(control): State<Shared>,
+    State(keys): State<Arc<Keys>>,
     Extension(home): Caller,
     Extension(actor): Acting,
     Path(id): Path<KeyId>,
 ) -> Answer<KeyReply> {
-    Ok(Json(KeyReply { key: control.revoke_key(home, actor, id).await? }))
+    Ok(Json(KeyReply { key: keys.revoke(home, actor, id).await? }))
 }

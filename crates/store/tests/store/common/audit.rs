@@ -1,7 +1,7 @@
 //! The audit log: who sees an entry, and that nobody changes it.
 
-use forkyard_store::{AuditRecord, Batch, Durability, PageRequest, Project};
-use forkyard_wire::{AuditQuery, ProjectId, Role, SortOrder};
+use forkyard_model::{AuditQuery, ProjectId, Role, SortOrder};
+use forkyard_store::{AuditRecord, Batch, Durability, PageRequest, ProjectRecord};
 use serde_json::json;
 
 use super::Fixture;
@@ -10,7 +10,7 @@ use crate::support::{FIRST_PAGE, from, ids, project};
 /// A time in the 23rd century.
 const FAR_AHEAD: u64 = 8_000_000_000_000;
 
-fn entry(id: &str, role: Role, home: &Project, object: &str) -> AuditRecord {
+fn entry(id: &str, role: Role, home: &ProjectRecord, object: &str) -> AuditRecord {
     let actor = json!({ "name": "ci", "role": role, "teamId": home.team, "projectId": home.id });
     let entry = json!({
         "id": id, "at": 1, "actor": actor, "action": "some.action", "objects": [object], "outcome": "succeeded",
@@ -53,7 +53,7 @@ async fn a_role_sees_no_further_than_it_manages() {
     let entries = [
         entry("a", Role::Operator, home, "sandbox:a"),
         entry("b", Role::Owner, home, "key:b"),
-        entry("c", Role::Run, &Project { id: ProjectId::random(), ..home.clone() }, "sandbox:c"),
+        entry("c", Role::Run, &ProjectRecord { id: ProjectId::random(), ..home.clone() }, "sandbox:c"),
         entry("d", Role::Operator, home, "team:d"),
         entry("e", Role::Run, &project(), "sandbox:e"),
     ];

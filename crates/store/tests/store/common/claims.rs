@@ -1,7 +1,7 @@
 //! What starts and sessions take: a project's quotas, and a drive's one place for a writer.
 
+use forkyard_model::NodeId;
 use forkyard_store::{Batch, SandboxRecord, SessionRecord, StartRecord};
-use forkyard_wire::NodeId;
 
 use super::Fixture;
 use crate::support::{drive, ids, project, session, stopped, writer};

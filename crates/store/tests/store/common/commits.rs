@@ -4,8 +4,8 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
+use forkyard_model::EventType::SandboxCreated;
 use forkyard_store::{Batch, Durability, Receipt};
-use forkyard_wire::EventType::SandboxCreated;
 use tokio::task::JoinSet;
 
 use super::Fixture;

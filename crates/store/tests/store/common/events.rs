@@ -1,8 +1,8 @@
 //! Events: their numbers, their bells and their removal.
 
+use forkyard_model::EventType::{self, CommandEnded, SandboxCreated, SandboxDeleted};
+use forkyard_model::{ProjectId, SortOrder};
 use forkyard_store::{Batch, EventFilter};
-use forkyard_wire::EventType::{self, CommandEnded, SandboxCreated, SandboxDeleted};
-use forkyard_wire::{ProjectId, SortOrder};
 
 use super::Fixture;
 use crate::support::event;

@@ -1,11 +1,11 @@
 //! The queries of each kind of record.
 
+use forkyard_model::EventType::SandboxCreated;
+use forkyard_model::{DeliveryState, DriveFilter, Event, WebhookId};
 use forkyard_store::{
     Act, Batch, DeliveryRecord, History, Intervention, LoginRecord, PageRequest, Receipt, SecretRecord,
     SessionRecord, SnapshotRecord, TemplateRecord, WebhookRecord,
 };
-use forkyard_wire::EventType::SandboxCreated;
-use forkyard_wire::{DeliveryState, Event, WebhookId};
 use serde_json::json;
 
 use super::Fixture;
@@ -79,7 +79,7 @@ async fn drives_are_listed_in_each_order_and_have_a_name_to_themselves() {
     assert!(store.put(&drive(project, "a")).await.is_err());
     assert_eq!(ids(&store.drive_named(&project.id, "b").await.unwrap()), ids([&second]));
     for (sort, last) in [("createdAt", &second), ("updatedAt", &first), ("name", &second)] {
-        let query = from(json!({ "sortBy": sort }));
+        let query = DriveFilter { sort_by: from(json!(sort)), name_prefix: None };
         let next =
             store.drives(&project.id, &query, PageRequest { size: 1, ..FIRST_PAGE }).await.unwrap().next;
         let rest =

@@ -1,7 +1,8 @@
 //! Lists, a page at a time.
 
+use forkyard_model::SandboxFilter;
+use forkyard_model::SortOrder;
 use forkyard_store::{Batch, Error, PageRequest, SandboxRecord};
-use forkyard_wire::SortOrder;
 use serde_json::{Value, json};
 
 use super::Fixture;
@@ -12,7 +13,17 @@ async fn list(
     query: Value,
     page: PageRequest<'_>,
 ) -> Result<(String, Option<String>), Error> {
-    let page = fixture.store.sandboxes(&fixture.project.id, &from(query), page).await?;
+    let filter = SandboxFilter {
+        sort_by: from::<Option<_>>(query["sortBy"].clone()).unwrap_or_default(),
+        name_prefix: from(query["namePrefix"].clone()),
+        tag: query["tags"]
+            .as_str()
+            .and_then(|tag| tag.split_once(':'))
+            .map(|(key, value)| (key.into(), value.into())),
+        status: from(query["status"].clone()),
+        family_of: from(query["familyOf"].clone()),
+    };
+    let page = fixture.store.sandboxes(&fixture.project.id, &filter, page).await?;
     Ok((page.records.into_iter().map(|sandbox| sandbox.name).collect(), page.next))
 }
 

@@ -1,9 +1,9 @@
 //! Single records, what ties them together, and the queries that decide what is removed.
 
+use forkyard_model::SandboxStatus;
 use forkyard_store::{
     Act, Batch, Durability, ImageName, Intervention, PulledImage, Receipt, SandboxRecord, SnapshotRecord,
 };
-use forkyard_wire::SandboxStatus;
 use serde_json::json;
 
 use super::Fixture;
@@ -84,7 +84,7 @@ async fn a_sandbox_is_abandoned_once_it_has_long_been_stopped_with_nothing_to_re
     let fixture = Fixture::new().await;
     let stopped = |name, at| {
         let mut sandbox = fixture.sandbox(name);
-        sandbox.set_status(SandboxStatus::Stopped, at);
+        (sandbox.status, sandbox.status_updated_at) = (SandboxStatus::Stopped, at);
         sandbox
     };
     let (bare, mut resumable, mut bereft) =

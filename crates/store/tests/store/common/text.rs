@@ -1,7 +1,8 @@
 //! Text is kept, told apart and ordered by its bytes.
 
+use forkyard_model::Role;
+use forkyard_model::{SandboxFilter, SandboxSort};
 use forkyard_store::{AuditRecord, Batch, PageRequest, Receipt};
-use forkyard_wire::Role;
 use serde_json::json;
 
 use super::Fixture;
@@ -47,7 +48,11 @@ async fn names_are_paged_and_matched_by_their_bytes() {
     for (prefix, expected) in
         [("", &names[..]), ("a", &names[2..8]), ("a_", &["a_a"]), ("A", &[]), ("a\0", &[])]
     {
-        let query = from(json!({ "sortBy": "name", "namePrefix": prefix }));
+        let query = SandboxFilter {
+            sort_by: SandboxSort::Name,
+            name_prefix: Some(prefix.to_owned()),
+            ..SandboxFilter::default()
+        };
         let (mut found, mut cursor) = (Vec::new(), None);
         loop {
             let request = PageRequest { size: 2, cursor: cursor.as_deref(), ..FIRST_PAGE };

@@ -1,7 +1,7 @@
 //! Layers, and the queries that decide which are collected.
 
+use forkyard_model::{NodeId, ProjectId, SnapshotId};
 use forkyard_store::{Batch, Content, Durability, LayerRecord, SnapshotRecord, Stored};
-use forkyard_wire::{NodeId, ProjectId, SnapshotId};
 
 use super::Fixture;
 use crate::support::{drive, ids, image, session, snapshot};

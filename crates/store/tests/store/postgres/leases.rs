@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use forkyard_model::{NodeId, NodeState};
 use forkyard_store::{
     Batch, Durability, Error, Fault, NodeRecord, Receipt, SessionRecord, StartRecord, Store,
 };
-use forkyard_wire::{NodeId, NodeState};
 
 use super::layers::unstored;
 use super::{Fixture, LEASE, node};

@@ -1,7 +1,7 @@
 //! Locks between nodes.
 
+use forkyard_model::NodeId;
 use forkyard_store::{Claim, Receipt, Store};
-use forkyard_wire::NodeId;
 use tokio::task::JoinSet;
 
 use super::Fixture;

@@ -14,8 +14,8 @@ mod server;
 
 use std::time::Duration;
 
+use forkyard_model::NodeId;
 use forkyard_store::{NodeRecord, Store};
-use forkyard_wire::NodeId;
 use serde_json::json;
 
 use self::server::{Database, Server};

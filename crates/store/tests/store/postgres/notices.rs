@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use forkyard_model::EventType::SandboxCreated;
+use forkyard_model::{NodeId, ProjectId};
 use forkyard_store::{Batch, Durability, Notice, NoticeId};
-use forkyard_wire::EventType::SandboxCreated;
-use forkyard_wire::{NodeId, ProjectId};
 
 use super::Fixture;
 use crate::support::{event, session};

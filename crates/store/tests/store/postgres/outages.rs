@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use forkyard_model::EventType::SandboxCreated;
+use forkyard_model::ProjectId;
 use forkyard_store::{Batch, Durability, Error, Receipt, Store};
-use forkyard_wire::EventType::SandboxCreated;
-use forkyard_wire::ProjectId;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::relay::Relay;

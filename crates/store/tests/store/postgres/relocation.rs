@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use forkyard_model::EventType::SandboxCreated;
+use forkyard_model::{ProjectId, SortOrder};
 use forkyard_store::{Batch, Error, EventFilter, LayerRecord, Receipt, Sealer, Store};
-use forkyard_wire::EventType::SandboxCreated;
-use forkyard_wire::{ProjectId, SortOrder};
 use rusqlite::Connection;
 
 use super::join;

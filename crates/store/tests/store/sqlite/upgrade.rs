@@ -48,7 +48,7 @@ async fn sessions_of_schema_11_keep_their_drives_and_count_against_the_quotas() 
     for session in [&running, &plain, &ended] {
         let mut record = json!(session);
         record.as_object_mut().unwrap().retain(|field, value| field != "node" && *value != json!([]));
-        let times = (session.created_at.cast_signed(), session.stopped.is_some());
+        let times = (session.created_at.cast_signed(), session.stopped().is_some());
         let row = (
             session.id().as_ref(),
             session.project.as_ref(),

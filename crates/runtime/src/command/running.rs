@@ -1,0 +1,41 @@
+//! The commands that run in one guest.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+
+use forkyard_common::Result;
+use forkyard_model::CommandId;
+use forkyard_share::{Account, Charge};
+
+use super::handle::CommandHandle;
+use crate::costs::{command_cost, no_capacity};
+
+#[derive(Debug)]
+pub struct RunningCommands {
+    /// Those whose end is not on record yet.
+    pub handles: Mutex<HashMap<CommandId, CommandHandle>>,
+    /// What all of the session's commands have written.
+    pub output_bytes: AtomicU64,
+    /// When one last ended.
+    pub last_end: AtomicU64,
+    /// Pays for them.
+    account: Account,
+}
+
+impl RunningCommands {
+    pub fn new(project: &Account) -> Self {
+        let (handles, output_bytes, last_end) = Default::default();
+        Self { handles, output_bytes, last_end, account: project.part("commands") }
+    }
+
+    /// Refuses a command if the project is at its share, or else holds its room while it starts.
+    pub fn admit(&self, args: &[String]) -> Result<Charge> {
+        Ok(self.account.take(command_cost(args)).map_err(no_capacity)?)
+    }
+
+    /// Counts a command that runs.
+    pub fn count(&self, args: &[String]) -> Charge {
+        self.account.assume(command_cost(args))
+    }
+}

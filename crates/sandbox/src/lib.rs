@@ -1,0 +1,62 @@
+//! The lifecycle of sandboxes, and what callers do with one that runs.
+//!
+//! Every method that reaches a record takes the caller's project, and treats another project's objects as missing.
+//!
+//! An operation that needs several locks takes them in this order, whichever services own them: a receipt's, a
+//! template build's, a template's, a sandbox's, a snapshot's record, its use, its volume, a drive's, a project's quota.
+
+mod activity;
+mod attach;
+mod commands;
+mod connections;
+mod files;
+mod launch;
+mod lifecycle;
+mod limits;
+mod locks;
+mod placement;
+mod ports;
+mod prepared;
+mod previews;
+mod queries;
+mod resolve;
+mod sealed;
+mod source;
+mod terminals;
+
+pub use activity::ActivityMonitor;
+pub use attach::GuestAttacher;
+pub use commands::follower::Followers;
+pub use commands::runner::Commands;
+pub use connections::{ConnectionLog, Denials};
+pub use files::GuestFiles;
+pub use launch::Launcher;
+pub use lifecycle::adopt::Adopter;
+pub use lifecycle::boot::Booter;
+pub use lifecycle::checkpoint::Checkpointer;
+pub use lifecycle::clock_watch::ClockWatch;
+pub use lifecycle::create::Creator;
+pub use lifecycle::delete::Deleter;
+pub use lifecycle::end::SessionEnder;
+pub use lifecycle::fork::Forker;
+pub use lifecycle::hold::Holds;
+pub use lifecycle::janitor::{Janitor, TIDY_INTERVAL};
+pub use lifecycle::make::SandboxMaker;
+pub use lifecycle::recover::Recovery;
+pub use lifecycle::reserve::Reserver;
+pub use lifecycle::resume::Resumer;
+pub use lifecycle::start::Starter;
+pub use lifecycle::stop::{StoppedSandbox, Stopper};
+pub use lifecycle::supervise::Supervisor;
+pub use lifecycle::teardown::Teardown;
+pub use lifecycle::update::Updater;
+pub use limits::SandboxLimits;
+pub use locks::{LockedSandbox, SandboxInfo, SandboxLocks};
+pub use placement::{Membership, Peer, Placement, SingleServer};
+pub use ports::Ports;
+pub use prepared::pool::PreparedPool;
+pub use previews::visits::{Preview, Previews};
+pub use queries::SandboxQueries;
+pub use resolve::SpecResolver;
+pub use source::fetch::SourceFetcher;
+pub use terminals::{TerminalFrame, TerminalInput, TerminalOutput, TerminalPermit, Terminals};

@@ -1,0 +1,71 @@
+//! Turning what a caller asks for into the settings and the files that a sandbox starts with.
+
+use std::sync::Arc;
+
+use derive_new::new;
+use forkyard_common::{Records, Result};
+use forkyard_model::{ApiError, Base, ProjectId, SandboxPatch, SnapshotId};
+use forkyard_runtime::{KeeperClient, driver_of, require_at_least};
+use forkyard_storage::{DriveMounts, ImagePuller, Images};
+use forkyard_store::{Machine, Mounts, ProjectRecord, Sealer, Settings, Store};
+use forkyard_tenancy::EgressRules;
+
+use crate::limits::SandboxLimits;
+use crate::sealed::choose_policy;
+
+#[derive(Debug, new)]
+pub struct SpecResolver {
+    store: Store,
+    sealer: Arc<Sealer>,
+    keeper: Arc<KeeperClient>,
+    drive_mounts: Arc<DriveMounts>,
+    images: Arc<Images>,
+    puller: Arc<ImagePuller>,
+    rules: Arc<EgressRules>,
+    limits: SandboxLimits,
+}
+
+impl SpecResolver {
+    /// Lays a patch over a sandbox's settings. Also gives the mounts that it asks for, if any.
+    pub async fn settings(
+        &self,
+        project: &ProjectId,
+        patch: &SandboxPatch,
+        old: Settings,
+    ) -> Result<(Settings, Option<Mounts>)> {
+        let mut settings = self.limits.apply(patch, old)?;
+        if let Some(engine) = patch.engine {
+            require_at_least(self.store.project_record(project).await?.minimum_engine, "__engine", engine)?;
+            driver_of(engine).require_installed(&self.keeper, "__engine").await?;
+        }
+        if let Some(policy) = &patch.policy {
+            choose_policy(&self.sealer, project, &mut settings, policy)?;
+        }
+        if let Some(names) = &patch.secrets {
+            let known = &self.rules.project_rules(project).await?.secrets;
+            if let Some(name) = names.iter().find(|name| !known.contains_key(*name)) {
+                let problem =
+                    format_args!("this project has no secret '{name}'; add it with `forkyard secret set`");
+                return Err(ApiError::invalid("__secrets", problem).into());
+            }
+            settings.secrets.clone_from(names);
+        }
+        let mounts = self.drive_mounts.resolve(project, &settings, patch).await?;
+        Ok((settings, mounts))
+    }
+
+    /// The machine, and the snapshot if any, that a new sandbox starts from.
+    pub async fn base(&self, project: &ProjectRecord, base: &Base) -> Result<(Machine, Option<SnapshotId>)> {
+        Ok(match base {
+            Base::Snapshot(id) => {
+                (self.store.usable_snapshot(&project.id, id).await?.machine, Some(id.clone()))
+            }
+            Base::Runtime(runtime) => (self.images.machine_of_runtime(runtime).await?, None),
+            Base::Image(image) => (self.puller.machine_of_image(&project.id, image).await?, None),
+        })
+    }
+
+    pub fn defaults(&self, project: &ProjectRecord) -> Settings {
+        self.limits.default_settings(project)
+    }
+}
