@@ -43,7 +43,7 @@ UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
-.PHONY: help demo setup packages build build-tests image install dist release format lint clippy \
+.PHONY: help demo setup packages build build-tests image install dist release format client-types lint clippy \
 	test test-client test-slow test-installed test-machine test-kvm test-microvm test-chromium test-cluster \
 	bench bench-short bench-report fuzz
 
@@ -79,10 +79,14 @@ format: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Format the Rust, JavaScript and Py
 	npm run --silent format
 	$(PYTHON) -m ruff format
 
+client-types: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Generate the clients' record types from docs/openapi.json
+	$(NODE) scripts/client-types/main.mjs
+
 lint: setup $(CARGO_DENY) clippy ## Check formatting, lints, types, and the crates' licences
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check $(PRELOAD)
 	$(CARGO_DENY) --locked check licenses bans sources
+	$(NODE) scripts/client-types/main.mjs --check
 	npm run --silent lint
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check

@@ -1,14 +1,8 @@
 /** What the dashboard reads, beyond what the Node client describes. Times are in milliseconds. */
 
-import type { SandboxRecord } from "../../clients/node/src/records.js";
-import type { Role } from "../../clients/node/src/teams.js";
-import type { CeilingRecord } from "../../clients/node/src/network.js";
+import type { CeilingRecord, Role, SandboxRecord } from "../../clients/node/src/records.js";
 
-export type * from "../../clients/node/src/activity.js";
-export type * from "../../clients/node/src/explanation.js";
-export type * from "../../clients/node/src/network.js";
 export type * from "../../clients/node/src/records.js";
-export type * from "../../clients/node/src/teams.js";
 
 export interface User {
   username: string;

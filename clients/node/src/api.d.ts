@@ -1,57 +1,49 @@
 /** The package's interface. `client.js` implements it. */
 
-import type { ProcessList, UsageSample } from "./activity.js";
 import type { Readable } from "node:stream";
 
-import type { ClusterNode } from "./cluster.js";
-import type { BundleOptions, ExplainOptions, Explanation } from "./explanation.js";
 import type {
   AuditEntry,
   AuditFilter,
-  Delivery,
-  EventFilter,
-  EventRecord,
-  EventType,
-  PageOf,
-  PageOptions,
-  Webhook,
-} from "./history.js";
-import type {
   Ceiling,
   CeilingRecord,
-  ConnectionPage,
-  ListeningPort,
-  PreviewLink,
-  Secret,
-  SecretValue,
-} from "./network.js";
-import type {
+  ClusterNode,
   CommandRecord,
+  ConnectionPage,
+  Delivery,
   Diff,
+  EventRecord,
+  EventType,
+  Explanation,
   Image,
+  Key,
+  KeySettings,
+  ListeningPort,
   Listing,
   LogLine,
   Login,
   OutputItem,
   Pool,
-  SetAsideVolume,
+  PreviewLink,
+  ProcessList,
+  Project,
+  ProjectSettings,
   Pull,
   Recipe,
   RegistryLogin,
   SandboxRecord,
   SandboxSettings,
+  Secret,
+  SecretValue,
+  SetAsideVolume,
   SnapshotRecord,
+  Team,
   Template,
+  UsageSample,
+  Webhook,
 } from "./records.js";
-import type { Key, KeySettings, Project, ProjectSettings, Team } from "./teams.js";
 
-export type * from "./activity.js";
-export type * from "./cluster.js";
-export type * from "./explanation.js";
-export type * from "./history.js";
-export type * from "./network.js";
 export type * from "./records.js";
-export type * from "./teams.js";
 
 /** A name, a record, or a `Sandbox` of any version of the SDK. */
 export type SandboxLike = string | { name: string } | { sandboxId: string };
@@ -106,6 +98,38 @@ export interface OutputOptions extends Abortable {
   /** Go on until the command ends, rather than stop at what it has written so far. */
   follow?: boolean;
 }
+
+export interface ExplainOptions {
+  /** A command of any of the sandbox's sessions. By default, the last thing that went wrong. */
+  commandId?: string;
+}
+
+export interface BundleOptions extends ExplainOptions {
+  /** Add the command's program, arguments and directory. */
+  arguments?: boolean;
+  /** Add the end of its output. */
+  output?: boolean;
+}
+
+export interface EventFilter {
+  /** A name. */
+  sandbox?: string;
+  types?: EventType[];
+  /** An event's id, or 0 for all that are kept. */
+  after?: number;
+}
+
+export interface PageOptions {
+  limit?: number;
+  /** The last page's `pagination.next`. */
+  cursor?: string;
+  sortOrder?: "asc" | "desc";
+}
+
+/** Its items are in the field `Name`. */
+export type PageOf<Name extends string, Item> = Record<Name, Item[]> & {
+  pagination: { count: number; next: string | null };
+};
 
 export interface ConnectionFilter {
   verdict?: "allowed" | "denied";

@@ -1,25 +1,27 @@
+# Generated from docs/openapi.json by `make client-types`. Do not edit.
 """What a session is doing, and what it has used."""
 
 from typing import Literal, TypedDict
 
 
 class Process(TypedDict):
-    """As the guest reports it."""
+    """As the guest reports it. In `user` and `command`, `\\xNN` stands for a byte that is unsafe to show."""
 
-    pid: int
-    parentPid: int
-    user: str
-    state: Literal["running", "sleeping", "stopped", "zombie"]
-    cpuMs: int
-    memoryBytes: int
     command: str
     """The first 256 bytes of its arguments."""
+    cpuMs: int
+    memoryBytes: int
+    parentPid: int
+    pid: int
+    state: Literal["running", "sleeping", "stopped", "zombie"]
+    user: str
 
 
 class ProcessList(TypedDict):
     processes: list[Process]
+    """Those with the most memory first."""
     truncated: bool
-    """Smaller ones are left out."""
+    """There are more than fit in 64 KiB."""
 
 
 class UsageSample(TypedDict):
@@ -27,7 +29,8 @@ class UsageSample(TypedDict):
 
     at: int
     cpuMs: int
-    memoryBytes: int
     diskBytes: int
-    ingressBytes: int
+    """What this session has added to its disk."""
     egressBytes: int
+    ingressBytes: int
+    memoryBytes: int

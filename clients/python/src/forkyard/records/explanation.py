@@ -1,8 +1,9 @@
+# Generated from docs/openapi.json by `make client-types`. Do not edit.
 """The server's account of a failure. Its sentences are for people, and may change."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypeAlias, TypedDict
 
-FailureClass = Literal[
+FailureClass: TypeAlias = Literal[
     "none",
     "program_exit",
     "lifecycle",
@@ -11,7 +12,9 @@ FailureClass = Literal[
     "isolation_or_network",
     "platform",
 ]
-Cause = Literal[
+
+
+Cause: TypeAlias = Literal[
     "none",
     "exit",
     "signal",
@@ -43,20 +46,26 @@ class Fact(TypedDict):
     text: str
 
 
-# This name cannot be written in a class's body.
-_Classified = TypedDict("_Classified", {"class": FailureClass})
+ExplanationBase = TypedDict(
+    "ExplanationBase",
+    {
+        "class": FailureClass,
+    },
+)
 
 
-class Explanation(_Classified):
-    sandbox: str
-    sessionId: str
+class Explanation(ExplanationBase):
+    """It quotes no program, argument, variable or output. Its sentences are for people, and may change."""
+
+    cause: Cause
     commandId: NotRequired[str]
     """Absent if it is about the sandbox as a whole."""
-    cause: Cause
     confidence: Literal["certain", "likely", "possible"]
+    facts: list[Fact]
     inference: str
     """What the facts are taken to mean."""
-    facts: list[Fact]
     missing: list[str]
     """Evidence that would bear on the inference, and that is not on record."""
     nextStep: str
+    sandbox: str
+    sessionId: str

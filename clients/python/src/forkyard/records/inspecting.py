@@ -1,36 +1,46 @@
+# Generated from docs/openapi.json by `make client-types`. Do not edit.
 """Commands, their output, and files."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypeAlias, TypedDict
 
-EndReason = Literal[
-    "exit", "signal", "command_timeout", "session_timeout", "session_stopped", "memory", "lost"
+EndReason: TypeAlias = Literal[
+    "exit",
+    "signal",
+    "command_timeout",
+    "session_timeout",
+    "session_stopped",
+    "memory",
+    "lost",
 ]
 
 
 class CommandRecord(TypedDict):
-    id: str
-    sessionId: str
-    name: str
-    """The program, as it was given."""
     args: list[str]
     cwd: str
-    startedAt: int
-    exitCode: int | None
-    """None while it runs."""
     durationMs: NotRequired[int]
     endReason: NotRequired[EndReason]
-    signal: NotRequired[int]
+    """How it ended."""
+    exitCode: int | None
+    """Null while it runs. Death by signal `n` gives 128 + `n`."""
+    id: str
+    name: str
+    """The program, as it was given."""
     outputTruncated: NotRequired[bool]
+    """Present, and true, if output past the limit was dropped."""
+    sessionId: str
+    signal: NotRequired[int]
+    """The signal that killed it."""
+    startedAt: int
 
 
 class LogLine(TypedDict):
-    stream: Literal["stdout", "stderr"]
     data: str
+    stream: Literal["stdout", "stderr"]
 
 
 class OutputChunk(TypedDict):
-    stream: Literal["stdout", "stderr"]
     data: bytes
+    stream: Literal["stdout", "stderr"]
 
 
 class OutputEnd(TypedDict):
@@ -38,37 +48,44 @@ class OutputEnd(TypedDict):
 
 
 class Entry(TypedDict):
-    type: Literal["file", "directory", "symlink", "other"]
-    mode: int
-    size: int
-    uid: int
     gid: int
+    mode: int
+    """The permission, setuid, setgid and sticky bits."""
+    size: int
+    """Zero but for files and links."""
     target: NotRequired[str]
-    """Where a symbolic link points."""
+    """A link's target."""
+    type: Literal["file", "directory", "symlink", "other"]
+    uid: int
 
 
 class ListedEntry(Entry):
-    name: str
     modifiedAt: int
+    name: str
 
 
 class Listing(TypedDict):
+    entries: list[ListedEntry]
+    """Sorted by name."""
     path: str
     """The directory, as an absolute path."""
-    entries: list[ListedEntry]
     truncated: bool
+    """Some entries were left out."""
 
 
 class Change(TypedDict):
-    path: str
-    change: Literal["added", "changed", "removed"]
-    before: NotRequired[Entry]
     after: NotRequired[Entry]
+    before: NotRequired[Entry]
+    change: Literal["added", "changed", "removed"]
     patch: NotRequired[str]
-    """In the unified format."""
+    """A unified patch, if a file's text differs."""
     patchOmitted: NotRequired[Literal["binary", "too_large"]]
+    """Why a file whose content differs has no patch."""
+    path: str
 
 
 class Diff(TypedDict):
     changes: list[Change]
+    """Sorted by path."""
     truncated: bool
+    """Some changes were left out."""

@@ -1,94 +1,56 @@
+# Generated from docs/openapi.json by `make client-types`. Do not edit.
 """Sandboxes, snapshots and templates."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from .teams import Engine
 
 
-class SandboxRecord(TypedDict):
-    name: str
-    status: Literal["running", "stopping", "stopped"]
-    currentSessionId: str
-    """The latest session, even once it has stopped."""
-    currentSnapshotId: NotRequired[str]
-    persistent: bool
-    held: NotRequired[bool]
-    forkedFrom: NotRequired[str]
-    """The name of the sandbox that it is a fork of."""
-    engine: Engine
-    vcpus: int
-    memory: int
-    """In MiB."""
-    runtime: NotRequired[str]
-    image: NotRequired[str]
-    cwd: str
-    timeout: int
-    tags: NotRequired[dict[str, str]]
-    secrets: NotRequired[list[str]]
-    """The names of the secrets that it uses."""
-    createdAt: int
-    updatedAt: int
-    expiresAt: NotRequired[int]
-    """The running session's deadline."""
-
-
 class SnapshotRecord(TypedDict):
-    id: str
-    status: Literal["created", "deleted"]
-    origin: Literal["stop", "checkpoint", "fork"]
-    sourceSessionId: str
-    parentId: NotRequired[str]
-    recovered: NotRequired[bool]
-    """Its disk was found after the host went down, so the last writes may be missing."""
-    held: NotRequired[bool]
-    safe: NotRequired[bool]
-    """In a cluster, whether it is in the bucket and so would outlast its node."""
-    sizeBytes: int
     createdAt: int
     expiresAt: NotRequired[int]
     """Absent if it never expires."""
+    held: NotRequired[bool]
+    """Present, and true, while it can only be read and forked."""
+    id: str
+    origin: Literal["stop", "checkpoint", "fork"]
+    """What it was taken for."""
+    parentId: NotRequired[str]
+    """The snapshot that its session started from."""
+    recovered: NotRequired[bool]
+    """Present, and true, if its disk was found after the host went down. Its last writes may be missing."""
+    safe: NotRequired[bool]
+    """In a cluster, whether it is in the bucket and so would outlast its node."""
+    sizeBytes: int
+    """An upper estimate of what it adds to its image."""
+    sourceSessionId: str
+    status: Literal["created", "deleted"]
 
 
-class Resources(TypedDict, total=False):
-    vcpus: int
+class Resources(TypedDict):
+    vcpus: NotRequired[int]
 
 
 class Retention(TypedDict):
+    """After each new snapshot of a sandbox, keep only its newest few."""
+
     count: int
-    expiration: NotRequired[int]
+    """From 1 to 10."""
     deleteEvicted: NotRequired[bool]
-
-
-# In a class's body, Python would mangle these names.
-_Additions = TypedDict(
-    "_Additions",
-    {"__engine": Engine, "__privatePorts": Sequence[int], "__secrets": Sequence[str]},
-    total=False,
-)
-
-
-class SandboxSettings(_Additions, total=False):
-    """A sandbox's settings, as Vercel's HTTP API names them."""
-
-    persistent: bool
-    timeout: int
-    resources: Resources
-    env: Mapping[str, str]
-    tags: Mapping[str, str]
-    ports: Sequence[int]
-    networkPolicy: Mapping[str, object]
-    snapshotExpiration: int
-    keepLastSnapshots: Retention | None
+    """If false, the others return to the sandbox's `snapshotExpiration` instead."""
+    expiration: NotRequired[int]
+    """The lifetime of those kept."""
 
 
 class GitSource(TypedDict):
     type: Literal["git"]
-    url: str
-    revision: NotRequired[str]
     depth: NotRequired[int]
-    username: NotRequired[str]
     password: NotRequired[str]
+    revision: NotRequired[str]
+    """A branch, a tag or a commit."""
+    url: str
+    username: NotRequired[str]
 
 
 class TarballSource(TypedDict):
@@ -97,49 +59,109 @@ class TarballSource(TypedDict):
 
 
 class SnapshotSource(TypedDict):
-    type: Literal["snapshot"]
     snapshotId: str
-
-
-class BuildSettings(SandboxSettings, total=False):
-    runtime: str
-    image: str
-    source: GitSource | TarballSource | SnapshotSource
+    type: Literal["snapshot"]
 
 
 class CommandStep(TypedDict):
-    command: str
     args: NotRequired[Sequence[str]]
+    command: str
+    """Looked up on `PATH`. No shell is involved."""
     cwd: NotRequired[str]
     env: NotRequired[Mapping[str, str]]
     sudo: NotRequired[bool]
     timeout: NotRequired[int]
+    """After this long the command's process group is killed."""
 
 
 class StepFile(TypedDict):
-    path: str
     content: str
     mode: NotRequired[int]
+    """420, which is 0644, by default."""
+    path: str
 
 
 class FilesStep(TypedDict):
     files: Sequence[StepFile]
 
 
-class Recipe(TypedDict):
-    steps: Sequence[CommandStep | FilesStep]
-    sandbox: NotRequired[BuildSettings]
-    """The sandbox that the steps run in."""
-
-
 class Template(TypedDict):
+    createdAt: int
+    hash: NotRequired[str]
+    """Of the recipe and the image that it was built from."""
     name: str
     snapshotId: str
-    hash: NotRequired[str]
-    """Of its recipe, if it was built from one."""
-    createdAt: int
+    """Give this as a sandbox's `source`."""
 
 
 class BuiltTemplate(Template):
     built: bool
-    """Whether this call ran the steps."""
+    """Whether this request ran the steps. Only when putting a template."""
+
+
+SandboxSettingsBase = TypedDict(
+    "SandboxSettingsBase",
+    {
+        "__engine": NotRequired[Engine],
+        "__privatePorts": NotRequired[Sequence[int]],
+        "__secrets": NotRequired[Sequence[str]],
+    },
+)
+
+
+class SandboxRecord(TypedDict):
+    createdAt: int
+    currentSessionId: str
+    """The latest session, even once it has stopped."""
+    currentSnapshotId: NotRequired[str]
+    cwd: str
+    engine: Engine
+    expiresAt: NotRequired[int]
+    """The running session's deadline."""
+    forkedFrom: NotRequired[str]
+    """The name of the sandbox that it is a fork of. If that was deleted, a newer one may have the name."""
+    held: NotRequired[bool]
+    """Present, and true, while it can only be read and forked."""
+    image: NotRequired[str]
+    memory: int
+    """In MiB."""
+    name: str
+    persistent: bool
+    runtime: NotRequired[str]
+    secrets: NotRequired[list[str]]
+    """The names of the project's secrets that it uses."""
+    status: Literal["running", "stopping", "stopped"]
+    tags: NotRequired[dict[str, str]]
+    timeout: int
+    updatedAt: int
+    vcpus: int
+
+
+class SandboxSettings(SandboxSettingsBase):
+    """A sandbox's settings, as Vercel's HTTP API names them."""
+
+    persistent: NotRequired[bool]
+    timeout: NotRequired[int]
+    resources: NotRequired[Resources]
+    env: NotRequired[Mapping[str, str]]
+    tags: NotRequired[Mapping[str, str]]
+    ports: NotRequired[Sequence[int]]
+    """Each gets a preview that anyone with its address can open."""
+    networkPolicy: NotRequired[Mapping[str, Any]]
+    snapshotExpiration: NotRequired[int]
+    keepLastSnapshots: NotRequired[Retention | None]
+    """Null lifts the limit."""
+
+
+class BuildSettings(SandboxSettings):
+    runtime: NotRequired[str]
+    image: NotRequired[str]
+    source: NotRequired[GitSource | TarballSource | SnapshotSource]
+
+
+class Recipe(TypedDict):
+    """The steps that build a template."""
+
+    sandbox: NotRequired[BuildSettings]
+    """The sandbox that the steps run in."""
+    steps: Sequence[FilesStep | CommandStep]

@@ -1,12 +1,20 @@
+# Generated from docs/openapi.json by `make client-types`. Do not edit.
 """Teams, projects and keys."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypeAlias, TypedDict
 
-Environment = Literal["development", "preview", "production"]
-Engine = Literal["container", "gvisor", "microvm"]
+Environment: TypeAlias = Literal["development", "preview", "production"]
+
+
+Engine: TypeAlias = Literal["container", "gvisor", "microvm"]
 """From the weakest boundary to the strongest."""
-Role = Literal["read", "run", "admin", "owner", "operator"]
-"""Each may do all that those before it may."""
+
+
+Role: TypeAlias = Literal["read", "run", "admin", "owner", "operator"]
+"""
+Each role may do all that those before it may. Whatever the role, a key reaches the sandboxes of its
+own environment alone.
+"""
 
 
 class Team(TypedDict):
@@ -15,56 +23,63 @@ class Team(TypedDict):
 
 
 class Usage(TypedDict):
+    """What counts against each quota just now."""
+
     runningSandboxes: int
-    vcpus: int
-    """Of the running sandboxes together."""
     startsPerMinute: int
     """Creates, forks and resumes in any 60 seconds."""
     storageBytes: int
     """Disks, snapshots, drives, pulled images, output and records together."""
+    vcpus: int
+    """Of the running sandboxes together."""
 
 
-class Quotas(TypedDict, total=False):
+class Quotas(TypedDict):
     """In a project an absent quota is no limit. In a change it stays as it was, and None lifts it."""
 
-    runningSandboxes: int | None
-    vcpus: int | None
-    startsPerMinute: int | None
-    storageBytes: int | None
+    runningSandboxes: NotRequired[int | None]
+    startsPerMinute: NotRequired[int | None]
+    """Creates, forks and resumes in any 60 seconds."""
+    storageBytes: NotRequired[int | None]
+    """Disks, snapshots, drives, pulled images, output and records together."""
+    vcpus: NotRequired[int | None]
+    """Of the running sandboxes together. Memory follows from it."""
 
 
 class Project(TypedDict):
     """One environment of a project. The three share a name, and nothing else."""
 
-    id: str
-    name: str
+    defaultEngine: Engine
+    """For sandboxes that name no engine."""
     environment: Environment
+    id: str
+    logRetention: int
+    """How long commands' output stays readable after its session has ended."""
+    minimumEngine: Engine
+    """No session starts behind a weaker one."""
+    name: str
+    quotas: Quotas
     teamId: str
     teamName: str
-    logRetention: int
-    """How long commands' output stays after their session ends."""
-    defaultEngine: Engine
-    minimumEngine: Engine
-    quotas: Quotas
     usage: Usage
 
 
 class Key(TypedDict):
-    id: str
-    name: str
-    role: Role
-    teamId: str
-    teamName: str
-    projectId: str
-    projectName: str
-    environment: Environment
     createdAt: int
     createdBy: NotRequired[str]
     """The id of the key that made it, or the subject of the OIDC token."""
+    environment: Environment
     expiresAt: NotRequired[int]
+    id: str
+    name: str
+    projectId: str
+    projectName: str
     revokedAt: NotRequired[int]
+    role: Role
+    teamId: str
+    teamName: str
 
 
 class NewKey(Key):
     token: str
-    """The secret, which is never shown again."""
+    """The secret. It is never shown again."""
