@@ -23,13 +23,15 @@ RESULTS := target/bench
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
 TEST_PACKAGES := bubblewrap buildah bzip2 chromium crun docker-registry e2fsprogs libcap2-bin libfaketime openssl podman \
-	postgresql procps runc shellcheck sqlite3 strace xz-utils
+	postgresql procps runc sqlite3 strace xz-utils
 DIST_PACKAGES := dpkg-dev jq openssh-client
 SLOW_PACKAGES := e2fsprogs qemu-system-x86
 
 # The end-to-end files that also run on a cluster. The others look into a single server, or take long.
 ON_A_CLUSTER := sdk commands events fork idempotency lifecycle live-fork mcp node-client official-cli \
 	preview-links previews quotas resume snapshot-races snapshots stdin update
+# The cluster's tests that CI runs: placement and relaying, layers, and the loss of a node.
+CLUSTER_CORE := routing layers loss
 
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 
@@ -43,9 +45,9 @@ UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
-.PHONY: help demo setup packages build build-tests image install dist release format client-types lint clippy \
-	test test-client test-slow test-installed test-machine test-kvm test-microvm test-chromium test-cluster \
-	bench bench-short bench-report fuzz
+.PHONY: help demo setup packages crates check-tools test-tools build build-tests image install dist release format \
+	client-types check lint clippy test test-unit test-client test-slow test-installed test-machine test-kvm \
+	test-microvm test-chromium test-cluster test-cluster-core bench bench-short bench-report fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,8 +55,7 @@ help: ## List the targets
 demo: packages $(UNDER_TEST) ## Run an example through the official SDK on a temporary server
 	@$(AS_ROOT) scripts/demo
 
-setup: packages $(NODE_MODULES) $(AGENT_MODULES) $(PYTHON_PACKAGES) ## Install the missing system, npm and Python packages, and Node
-	@scripts/install-packages $(TEST_PACKAGES) $(DIST_PACKAGES)
+setup: check-tools test-tools ## Install Node, and the missing crates and system, npm and Python packages
 
 build: packages $(XTERM) ## Build target/release/forkyard
 	cargo build --release --locked --package forkyard
@@ -82,10 +83,12 @@ format: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Format the Rust, JavaScript and Py
 client-types: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Generate the clients' record types from docs/openapi.json
 	$(NODE) scripts/client-types/main.mjs
 
-lint: setup $(CARGO_DENY) clippy ## Check formatting, lints, types, and the crates' licences
+check: lint test-unit ## Run the lints and the unit tests; after `make setup`, without root or network
+
+lint: check-tools clippy ## Check formatting, lints, types, generated files, and the crates' licences
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check $(PRELOAD)
-	$(CARGO_DENY) --locked check licenses bans sources
+	$(CARGO_DENY) --locked --offline check licenses bans sources
 	$(NODE) scripts/client-types/main.mjs --check
 	npm run --silent lint
 	$(PYTHON) -m ruff format --check
@@ -93,11 +96,14 @@ lint: setup $(CARGO_DENY) clippy ## Check formatting, lints, types, and the crat
 	$(PYTHON) -m mypy
 	git grep -lzE --untracked '^#!/bin/(ba)?sh$$' -- ':!*.*js' ':!*.rs' ':!*.md' | xargs -0 shellcheck
 
-test: setup $(UNDER_TEST) $(KITS)/gvisor build-tests dist test-client ## Run the unit, client and end-to-end tests
-	cargo test --workspace --locked
+test: test-tools $(UNDER_TEST) $(KITS)/gvisor build-tests dist test-unit test-client ## Run the unit, client and end-to-end tests
 	@$(AS_ROOT) tests/run
 
-test-client: setup ## Run only the Node client's tests
+test-unit: packages $(XTERM) ## Run only the unit tests
+	@scripts/install-packages postgresql
+	cargo test --workspace --locked
+
+test-client: test-tools ## Run only the Node client's tests
 	@$(AS_ROOT) clients/node/test/run
 
 test-slow: test-installed test-machine test-kvm test-microvm test-chromium test-cluster test-chart test-kubelet ## Run every other test-* suite
@@ -106,29 +112,33 @@ test-installed: build dist $(NODE_MODULES) ## Build the image with the .deb and 
 	scripts/install-commit .
 	@$(AS_ROOT) tests/run tests/slow/installed.online.test.mjs
 
-test-machine: setup $(UNDER_TEST) $(KITS)/gvisor dist $(MACHINE) ## Test the .deb in an emulated Debian 13, with reboots and a power cut
+test-machine: test-tools $(UNDER_TEST) $(KITS)/gvisor dist $(MACHINE) ## Test the .deb in an emulated Debian 13, with reboots and a power cut
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/slow/run
 
-test-kvm: setup $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm dist $(MACHINE) ## Test the microvm engine on that emulated machine's own KVM
+test-kvm: test-tools $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm dist $(MACHINE) ## Test the microvm engine on that emulated machine's own KVM
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/slow/run tests/slow/kvm.test.mjs
 
-test-microvm: setup $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm ## Test the microvm engine under emulation
+test-microvm: test-tools $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm ## Test the microvm engine under emulation
 	@$(AS_ROOT) tests/run tests/slow/engine-microvm.test.mjs tests/slow/microvm*.test.mjs
 
 test-chromium: $(UNDER_TEST) ## Install Chromium in a container, and take a screenshot
 	@$(AS_ROOT) tests/run tests/slow/chromium.online.test.mjs
 
-test-cluster: setup $(UNDER_TEST) build-tests $(SEAWEEDFS) ## Test three nodes on PostgreSQL and S3
+test-cluster: test-tools $(UNDER_TEST) build-tests $(SEAWEEDFS) ## Test three nodes on PostgreSQL and S3
 	@scripts/install-packages busybox-static
 	@$(AS_ROOT) env E2E_CLUSTER=1 tests/run tests/cluster/*.test.mjs tests/fixtures/cluster.test.mjs \
 		$(ON_A_CLUSTER:%=tests/e2e/%.test.mjs)
 
-bench: setup $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Measure every row of docs/performance.md beside its peer
+test-cluster-core: test-tools $(UNDER_TEST) $(SEAWEEDFS) ## Run the part of test-cluster that CI runs
+	@scripts/install-packages busybox-static
+	@$(AS_ROOT) env E2E_CLUSTER=1 tests/run $(CLUSTER_CORE:%=tests/cluster/%.test.mjs)
+
+bench: test-tools $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Measure every row of docs/performance.md beside its peer
 	@$(AS_ROOT) bench/run
 
-bench-short: setup $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Run every row once at a tiny size, to see that it works
+bench-short: test-tools $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Run every row once at a tiny size, to see that it works
 	@$(AS_ROOT) bench/run --short
 
 bench-report: $(NODE) ## Draw docs/performance.svg and print the tables, from the last `make bench`
@@ -141,7 +151,19 @@ fuzz: ## Fuzz each parser that a guest can reach, for FUZZ_SECONDS (default: 30)
 packages:
 	@scripts/install-packages $(PACKAGES)
 
-clippy: packages
+# These use the network only for what is missing. The fuzz targets have no lockfile of their own.
+crates:
+	cargo fetch --locked
+	cp Cargo.lock fuzz/
+	cd fuzz && { cargo fetch --offline 2>/dev/null || cargo fetch; }
+
+check-tools: packages crates $(XTERM) $(PYTHON_PACKAGES) $(CARGO_DENY)
+	@scripts/install-packages shellcheck
+
+test-tools: packages $(NODE_MODULES) $(AGENT_MODULES) $(PYTHON_PACKAGES)
+	@scripts/install-packages $(TEST_PACKAGES) $(DIST_PACKAGES)
+
+clippy: packages crates
 	cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
 	clippy-driver $(PRELOAD) --edition 2024 --crate-type cdylib -C panic=abort --emit metadata --out-dir target \
 		--deny warnings --deny clippy::undocumented_unsafe_blocks
@@ -166,7 +188,7 @@ $(NODE): | packages
 	images/install-node target/tools/node
 
 $(NODE_MODULES): package-lock.json | $(NODE)
-	npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier
+	npm ci --ignore-scripts --no-audit --no-fund
 
 # The server embeds whatever is in dashboard/.
 $(XTERM): $(NODE_MODULES)

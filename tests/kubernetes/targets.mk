@@ -10,10 +10,10 @@ container-image: $(BUILD) $(CONTAINER_BASE) ## Build the server's container imag
 	@scripts/install-packages buildah
 	@$(AS_ROOT) deploy/image/build $(CONTAINER_BASE) "$(or $(FORKYARD_BIN),$(BINARY))" target/kubernetes/forkyard.tar
 
-test-chart: setup $(BUILD) $(SEAWEEDFS) $(KUBERNETES) ## Install the Helm chart on a real Kubernetes API server
+test-chart: test-tools $(BUILD) $(SEAWEEDFS) $(KUBERNETES) ## Install the Helm chart on a real Kubernetes API server
 	@$(AS_ROOT) tests/run tests/kubernetes/chart.test.mjs
 
-test-kubelet: setup $(BUILD) $(SEAWEEDFS) $(KUBERNETES) $(MACHINE) $(CONTAINER_BASE) $(CONTAINER_RUNTIME) ## Run its pods under a kubelet in an emulated Debian 13
+test-kubelet: test-tools $(BUILD) $(SEAWEEDFS) $(KUBERNETES) $(MACHINE) $(CONTAINER_BASE) $(CONTAINER_RUNTIME) ## Run its pods under a kubelet in an emulated Debian 13
 	@scripts/install-packages $(SLOW_PACKAGES)
 	@$(AS_ROOT) tests/run tests/kubernetes/kubelet.test.mjs
 
