@@ -32,11 +32,13 @@ ON_A_CLUSTER := sdk commands events fork idempotency lifecycle live-fork mcp nod
 	preview-links previews quotas resume snapshot-races snapshots stdin update
 # The cluster's tests that CI runs: placement and relaying, layers, and the loss of a node.
 CLUSTER_CORE := routing layers loss
+# It leaves out those that wait for an outage of PostgreSQL or S3 to end.
+CLUSTER_CORE_SKIP := is away
 
 export PATH := $(CURDIR)/$(dir $(NODE)):$(PATH):/usr/sbin:/sbin
 
 # What a step that runs as root keeps of the caller's environment.
-KEPT := BENCH_FILES,BENCH_ONLY,BENCH_WORK,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_LANES,E2E_ONLY,E2E_SEED,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
+KEPT := BENCH_FILES,BENCH_ONLY,BENCH_WORK,FORKYARD_BIN,FORKYARD_EGRESS_ALLOW,E2E_DEBUG_BIN,E2E_LANES,E2E_ONLY,E2E_SEED,E2E_SKIP,NODEJS_ORG_MIRROR,NODE_EXTRA_CA_CERTS,http_proxy,https_proxy,no_proxy
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(KEPT) env "PATH=$$PATH")
 
 # Setting FORKYARD_BIN runs that binary instead of building one.
@@ -133,7 +135,7 @@ test-cluster: test-tools $(UNDER_TEST) build-tests $(SEAWEEDFS) ## Test three no
 
 test-cluster-core: test-tools $(UNDER_TEST) $(SEAWEEDFS) ## Run the part of test-cluster that CI runs
 	@scripts/install-packages busybox-static
-	@$(AS_ROOT) env E2E_CLUSTER=1 tests/run $(CLUSTER_CORE:%=tests/cluster/%.test.mjs)
+	@$(AS_ROOT) env E2E_CLUSTER=1 E2E_SKIP='$(CLUSTER_CORE_SKIP)' tests/run $(CLUSTER_CORE:%=tests/cluster/%.test.mjs)
 
 bench: test-tools $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Measure every row of docs/performance.md beside its peer
 	@$(AS_ROOT) bench/run
