@@ -29,7 +29,7 @@ for (const name of wanted) {
 }
 
 const sizes = { ...(values.short ? SHORT : FULL) };
-if (roundsText) sizes.mostRounds = Number(roundsText);
+if (roundsText) sizes.maxRounds = Number(roundsText);
 if (process.env.BENCH_FILES) sizes.treeFiles = Number(process.env.BENCH_FILES);
 
 const bench = await Bench.open(binary, work, sizes);
@@ -64,7 +64,7 @@ console.log(`\nTook ${Math.round(process.uptime())} s. The results are in ${file
  */
 async function measure(name, row) {
   console.log(`\n${name} (at ${Math.round(process.uptime())} s)`);
-  const watchdog = setTimeout(() => refuse(`the row ${name} is stuck`), sizes.mostRowSeconds * 1000);
+  const watchdog = setTimeout(() => refuse(`the row ${name} is stuck`), sizes.maxRowSeconds * 1000);
   try {
     await bench.server.keepPrepared(0);
     await bench.settle();

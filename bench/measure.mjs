@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 /** The kernel frees namespaces and cgroups in the background. Neither side should pay for the other's. */
 const PAUSE_MS = 100;
-const PATIENCE_MS = 120_000;
+const TIMEOUT_MS = 120_000;
 
 /**
  * @typedef {() => Promise<number>} Trial Does the work once, and gives the milliseconds that count.
@@ -24,8 +24,8 @@ const PATIENCE_MS = 120_000;
  * @param {Plan} plan
  */
 export async function compare(sizes, plan) {
-  const rounds = Math.min(plan.rounds, sizes.mostRounds);
-  const warmUps = Math.min(plan.warmUps ?? Math.ceil(rounds / 10), sizes.mostWarmUps);
+  const rounds = Math.min(plan.rounds, sizes.maxRounds);
+  const warmUps = Math.min(plan.warmUps ?? Math.ceil(rounds / 10), sizes.maxWarmUps);
   /** @type {{ ours: number[], theirs: number[] }} */
   const times = { ours: [], theirs: [] };
   for (let round = -warmUps; round < rounds; round++) {
@@ -68,7 +68,7 @@ export async function timed(work) {
  * @param {() => boolean | Promise<boolean>} isSo
  */
 export async function until(what, isSo) {
-  const deadline = performance.now() + PATIENCE_MS;
+  const deadline = performance.now() + TIMEOUT_MS;
   while (!(await isSo())) {
     if (performance.now() > deadline) throw new Error(`gave up waiting for ${what}`);
     await sleep(20);

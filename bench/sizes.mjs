@@ -1,9 +1,9 @@
 /** How much work the rows do. The targets are set for `FULL`. */
 
 export const FULL = {
-  mostRounds: 1000,
-  mostWarmUps: 1000,
-  mostRowSeconds: 900,
+  maxRounds: 1000,
+  maxWarmUps: 1000,
+  maxRowSeconds: 900,
   atOnce: 100,
   cycles: 2000,
   running: 1000,
@@ -22,9 +22,9 @@ export const FULL = {
 
 /** @type {Sizes} */
 export const SHORT = {
-  mostRounds: 1,
-  mostWarmUps: 0,
-  mostRowSeconds: 600,
+  maxRounds: 1,
+  maxWarmUps: 0,
+  maxRowSeconds: 600,
   atOnce: 3,
   cycles: 10,
   running: 5,

@@ -11,7 +11,7 @@ import { until } from "../measure.mjs";
 /** The server's default. */
 const PREPARED = 4;
 /** By then the pool has given up one of another kind, to make room. */
-const NOTICE_MS = 300;
+const EVICTION_WAIT_MS = 300;
 /** Its memory budget may keep the pool short. This is longer than any engine takes to prepare one. */
 const STEADY_MS = 10_000;
 
@@ -27,7 +27,7 @@ export async function fromPrepared({ server }, trial) {
 
   // The pool follows demand, so it has to see one of this kind.
   await trial();
-  await sleep(NOTICE_MS);
+  await sleep(EVICTION_WAIT_MS);
   let [full, changedAt] = [0, performance.now()];
   await until("the pool to fill", async () => {
     const count = await ready();

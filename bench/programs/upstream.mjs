@@ -10,14 +10,16 @@ const [rawPort, bytes] = process.argv.slice(2).map(Number);
 const BLOCK = Buffer.alloc(4 << 20, "x");
 
 /** @param {import("node:stream").Writable} client */
-function pour(client) {
+function sendPayload(client) {
   Readable.from(Array(bytes / BLOCK.length).fill(BLOCK)).pipe(client);
 }
 
 const identity = { key: readFileSync("key.pem"), cert: readFileSync("certificate.pem") };
 const servers = [
-  net.createServer((client) => client.once("data", () => pour(client))).listen(rawPort),
-  https.createServer(identity, (_, reply) => pour(reply.setHeader("content-length", bytes))).listen(443),
+  net.createServer((client) => client.once("data", () => sendPayload(client))).listen(rawPort),
+  https
+    .createServer(identity, (_, reply) => sendPayload(reply.setHeader("content-length", bytes)))
+    .listen(443),
 ];
 await Promise.all(servers.map((server) => once(server, "listening")));
 console.log("ready");

@@ -16,10 +16,10 @@ export const crowdRows = {
   /** A second server would share the crowded kernel, so the empty one is timed before and after. */
   async crowd(bench) {
     const { forkyard, server, sizes } = bench;
-    const rounds = Math.min(ROUNDS, sizes.mostRounds);
+    const rounds = Math.min(ROUNDS, sizes.maxRounds);
     const timeStarts = async (/** @type {number} */ starts) => {
       await bench.settle();
-      const warmUps = Math.min(5, sizes.mostWarmUps);
+      const warmUps = Math.min(5, sizes.maxWarmUps);
       return (await repeat(warmUps + starts, () => forkyard.timeToFirstCommand())).slice(warmUps);
     };
 

@@ -65,9 +65,9 @@ export const floodRows = {
 function flood(what, script, { name, time } = START) {
   return async (bench) => {
     const { forkyard, server, sizes } = bench;
-    const rounds = Math.min(ROUNDS, sizes.mostRounds);
+    const rounds = Math.min(ROUNDS, sizes.maxRounds);
     const timeRounds = (count = Math.ceil(rounds / BLOCKS)) => repeat(count, () => time(forkyard), PAUSE_MS);
-    await timeRounds(Math.min(5, sizes.mostWarmUps));
+    await timeRounds(Math.min(5, sizes.maxWarmUps));
 
     const [ours, theirs] = /** @type {number[][]} */ ([[], []]);
     while (ours.length < rounds) {

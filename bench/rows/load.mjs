@@ -8,9 +8,9 @@ import { summarise } from "../results.mjs";
 
 const BLOCKS = 10;
 /** Medians of the same work differ by this much on a shared machine. */
-const MOST_SLOWING = 1.2;
+const MAX_SLOWDOWN = 1.2;
 /** The database's caches are still filling after the first tenth. */
-const MOST_MEGABYTES = 8;
+const MAX_MEGABYTES = 8;
 
 /** @type {import("../rows.mjs").Group} */
 export const loadRows = {
@@ -68,9 +68,9 @@ export const loadRows = {
         work: "Cycles: the last tenth's median over the first's",
         value: last / first,
         unit: "times",
-        most: MOST_SLOWING,
+        most: MAX_SLOWDOWN,
       },
-      growth("server", "the server's memory", "MB", MOST_MEGABYTES),
+      growth("server", "the server's memory", "MB", MAX_MEGABYTES),
       growth("keeper", "the keeper's memory", "MB", 1),
       growth("descriptors", "their descriptors", "", 0),
       growth("cgroups", "cgroups", "", 0),

@@ -9,7 +9,7 @@ import { size } from "../report/format.mjs";
 
 const LINE = "The quick brown fox jumps over the lazy dog. ".repeat(3).slice(0, 99);
 /** Room for buffers, and far less than the output. */
-const MOST_MEGABYTES = 32;
+const MAX_MEGABYTES = 32;
 
 /** @type {import("../rows.mjs").Group} */
 export const outputRows = {
@@ -43,7 +43,7 @@ export const outputRows = {
         work: `${size(bytes)} of output: the rise in the server's memory, at its peak`,
         value: (memoryOf(server.pid, "VmHWM") - resting) / 1e6,
         unit: "MB",
-        most: MOST_MEGABYTES,
+        most: MAX_MEGABYTES,
       },
     ];
   },

@@ -6,7 +6,7 @@ const KEY = "forkyard-key";
 /** Relative, so that it holds behind a proxy that adds a prefix. */
 const API = new URL("..", location.href);
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   /** @param {{ code: string, message: string }} error */
   constructor({ code, message }) {
     super(message);
@@ -55,7 +55,7 @@ export function queryOf(fields) {
 export const addressOf = (path, query) => new URL(`${path}?${queryOf(query)}`, API);
 
 /**
- * Gives the response unread, or throws a `Refusal`.
+ * Gives the response unread, or throws an `ApiError`.
  *
  * @param {string} path
  * @param {Place} query
@@ -74,7 +74,7 @@ export async function request(path, query, options) {
   if (response.ok) return response;
   // A proxy's error is not JSON.
   const { error } = await response.json().catch(() => ({}));
-  const refusal = new Refusal(
+  const refusal = new ApiError(
     error ?? { code: "unknown", message: `The server answered ${response.status}.` },
   );
   // Every role may read all that the dashboard shows, so a read is forbidden only to a key that is no good.

@@ -4,13 +4,13 @@
 /** @typedef {Record<string, string | number | boolean | undefined>} Attributes */
 
 /** What could hide or reorder text: the characters that the command line escapes too. */
-const STEERING = /[^\P{Cc}\n\t]|[\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
+const CONTROL_CHARACTERS = /[^\P{Cc}\n\t]|[\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
 const FOCUSABLE = "a, button, input, select";
 
 /** @param {string} text */
-function defuse(text) {
+function escapeControls(text) {
   const escape = (/** @type {number} */ byte) => `\\x${byte.toString(16).padStart(2, "0")}`;
-  return text.replace(STEERING, (character) =>
+  return text.replace(CONTROL_CHARACTERS, (character) =>
     Array.from(new TextEncoder().encode(character), escape).join(""),
   );
 }
@@ -22,7 +22,7 @@ function defuse(text) {
 function nodesOf(child) {
   if (Array.isArray(child)) return child.flatMap(nodesOf);
   if (!child) return [];
-  return [typeof child === "string" ? defuse(child) : child];
+  return [typeof child === "string" ? escapeControls(child) : child];
 }
 
 /**
@@ -33,7 +33,7 @@ function nodesOf(child) {
  */
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (value !== undefined && value !== false) element.setAttribute(name, defuse(String(value)));
+    if (value !== undefined && value !== false) element.setAttribute(name, escapeControls(String(value)));
   }
   element.append(...nodesOf(children));
   return element;

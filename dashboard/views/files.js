@@ -1,6 +1,6 @@
 // A browser of a sandbox's files, running or not. A file is only ever shown as text or saved, never opened.
 
-import { chunksOf, get, Refusal, request, route } from "../lib/api.js";
+import { chunksOf, get, ApiError, request, route } from "../lib/api.js";
 import { button, empty, fill, h, inParts, note, problem, table } from "../lib/dom.js";
 import { bytes, octal, time } from "../lib/format.js";
 import { later } from "../lib/live.js";
@@ -27,7 +27,7 @@ export async function filesTab({ place, sandbox, signal }) {
   const load = async () => {
     // Only the server can tell what a link leads to.
     const listing = await get(`${base}/files`, { path }, signal).catch((error) => {
-      if (!(error instanceof Refusal && error.code === "file_error")) throw error;
+      if (!(error instanceof ApiError && error.code === "file_error")) throw error;
     });
     if (!listing) {
       const content = await preview(await request(`${base}/file`, { path }, { signal }));

@@ -1,6 +1,6 @@
 // A command's output as it arrives, and then the explanation of its failure.
 
-import { chunksOf, Refusal, request, route } from "../lib/api.js";
+import { chunksOf, ApiError, request, route } from "../lib/api.js";
 import { fill, h, note, problem } from "../lib/dom.js";
 import { later } from "../lib/live.js";
 import { explanationOf, explanationView } from "./explanation.js";
@@ -96,6 +96,6 @@ async function* batchesOf({ sessionId, id }, signal) {
     const records = lines.filter(Boolean).map((line) => JSON.parse(line));
     yield records.filter(({ stream }) => stream === "stdout" || stream === "stderr").map(decode);
     const failure = records.find(({ stream }) => stream === "error");
-    if (failure) throw new Refusal(failure.data);
+    if (failure) throw new ApiError(failure.data);
   }
 }

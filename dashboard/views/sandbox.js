@@ -26,7 +26,7 @@ const TABS = [
 ];
 const SESSIONS_OFFERED = "50";
 /** A tab that loads within this appears with its page, which then does not flicker or lose the focus. */
-const TAB_PATIENCE_MS = 500;
+const TAB_WAIT_MS = 500;
 
 /** @param {View} view */
 export async function sandboxView(view) {
@@ -57,7 +57,7 @@ export async function sandboxView(view) {
   ]);
   await Promise.race([
     Promise.allSettled([opened]),
-    new Promise((resolve) => setTimeout(resolve, TAB_PATIENCE_MS)),
+    new Promise((resolve) => setTimeout(resolve, TAB_WAIT_MS)),
   ]);
   const tabs = TABS.map((each) => ({
     text: each.text,

@@ -9,7 +9,15 @@ import { footprint } from "../e2e/support/host.mjs";
 import { until, untilEqual } from "../e2e/support/poll.mjs";
 import { assertRefusal } from "../e2e/support/refusals.mjs";
 import { S3_PORT } from "./services/s3.mjs";
-import { HASTY, SMALL, fileInSnapshot, run, runIn, startSmallCluster, stopSafely } from "./support/small.mjs";
+import {
+  STOP_BEFORE_UPLOAD,
+  SMALL,
+  fileInSnapshot,
+  run,
+  runIn,
+  startSmallCluster,
+  stopSafely,
+} from "./support/small.mjs";
 
 const MIB = 1 << 20;
 const cluster = await startSmallCluster();
@@ -103,7 +111,7 @@ test("a layer that was altered is never used, and its sandbox is not given up", 
 
 test("a node over its budget drops its copies, but for those in use or not yet safe", async () => {
   const [node] = nodes;
-  await node.restart({ flags: ["--cache-budget", "1MiB", ...HASTY] });
+  await node.restart({ flags: ["--cache-budget", "1MiB", ...STOP_BEFORE_UPLOAD] });
   const used = await snapshotAfter(node, "used", fill("/large", 2));
   const { session } = await apiOf(node).resume("used");
   const { session: later } = await apiOf(node).create(SMALL);

@@ -13,7 +13,7 @@ import { POSTGRES_PORT } from "./services/postgres.mjs";
 import { S3_PORT } from "./services/s3.mjs";
 import { LINK_PORT } from "./support/node.mjs";
 import {
-  HASTY,
+  STOP_BEFORE_UPLOAD,
   SMALL,
   createDrive,
   run,
@@ -93,7 +93,7 @@ test("a dead node's sandboxes resume from their last safe snapshots, and explain
 });
 
 test("a snapshot that was not safe goes with its node, and the sandbox falls back to the one before", async () => {
-  await victim.restart({ flags: HASTY });
+  await victim.restart({ flags: STOP_BEFORE_UPLOAD });
   const session = await createNoted("unlucky", "safe");
   const checkpoint = await checkpointSafely("unlucky");
   await run(victim, session, "echo lost >/note");
@@ -113,7 +113,7 @@ test("a snapshot that was not safe goes with its node, and the sandbox falls bac
 });
 
 test("a deleted sandbox's snapshot stays until its fork has a safe one of its own", async () => {
-  await victim.restart({ flags: HASTY });
+  await victim.restart({ flags: STOP_BEFORE_UPLOAD });
   const origin = await stopSafely(victim, await createNoted("parent", "safe"));
   const { session } = await apiOf(victim).fork("parent", { name: "child" });
   const query = { projectId: cluster.projectId, deleteOrphanSnapshots: true };

@@ -14,7 +14,15 @@ import { assertRefusal } from "../e2e/support/refusals.mjs";
 import { OURS, holderOf, newHolder, newProject } from "../e2e/support/teams.mjs";
 import { S3_PORT } from "./services/s3.mjs";
 import { API_PORT, LINK_PORT } from "./support/node.mjs";
-import { HASTY, SMALL, createDrive, run, startSmallCluster, stopSafely, waited } from "./support/small.mjs";
+import {
+  STOP_BEFORE_UPLOAD,
+  SMALL,
+  createDrive,
+  run,
+  startSmallCluster,
+  stopSafely,
+  waited,
+} from "./support/small.mjs";
 
 const cluster = await startSmallCluster();
 const { nodes } = cluster;
@@ -152,7 +160,7 @@ test("a sandbox resumes on the node that has its snapshot", async () => {
 
 test("a full node sends new sandboxes to others, and also those whose snapshots it has", async () => {
   const [small] = nodes;
-  await small.restart({ flags: ["--node-capacity", "1", ...HASTY] });
+  await small.restart({ flags: ["--node-capacity", "1", ...STOP_BEFORE_UPLOAD] });
   const { session } = await apiOf(small).create({ ...SMALL, name: "moving" });
   await run(cluster, session, "echo kept >/note");
   await stopSafely(cluster, session);

@@ -6,13 +6,13 @@ import test from "node:test";
 
 import { Sandbox } from "@vercel/sandbox";
 
-import { CONSOLE, Machine, busyboxImage } from "./support/machine.mjs";
+import { CONSOLE, EmulatedMachine, busyboxImage } from "./support/machine.mjs";
 import { serveMetrics } from "./support/metrics-adapter.mjs";
 import { Release, eventually } from "./support/release.mjs";
 
 const release = new Release();
 const { kubernetes } = release;
-const machine = new Machine(kubernetes);
+const machine = new EmulatedMachine(kubernetes);
 
 // One small machine holds all the pods.
 const VALUES = {

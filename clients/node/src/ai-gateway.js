@@ -19,7 +19,7 @@ const REFUSAL =
  * @param {string} token
  * @returns {import("./fetches.js").Wrapper}
  */
-export function withholding(token) {
+export function withKeyGuard(token) {
   return (send) =>
     function fetch(input, options) {
       return forVercel(input, options).some((text) => text.includes(token))

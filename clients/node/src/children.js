@@ -8,13 +8,13 @@
  */
 
 import childProcess from "node:child_process";
-import { createRequire, syncBuiltinESMExports } from "node:module";
+import { syncBuiltinESMExports } from "node:module";
 import threads from "node:worker_threads";
 
 import { keepCloneable } from "./cloning.js";
-import { changeArguments } from "./intercept.js";
+import { changeArguments, patchModules } from "./intercept.js";
 
-const NAMES = ["VERCEL_OIDC_TOKEN", "VERCEL_TOKEN"];
+const KEY_VARIABLES = ["VERCEL_OIDC_TOKEN", "VERCEL_TOKEN"];
 const PTY_ADDON = /pty[^\\/]*\.node$/;
 
 /** @param {string} token */
@@ -29,8 +29,8 @@ export function setKeyForThisThread(token) {
 /** @param {string} token */
 function overlayEnvironment(token) {
   /** @type {Set<string | symbol>} */
-  const overlaid = new Set(NAMES);
-  for (const name of NAMES) delete process.env[name];
+  const overlaid = new Set(KEY_VARIABLES);
+  for (const name of KEY_VARIABLES) delete process.env[name];
   const descriptor = { value: token, writable: true, enumerable: true, configurable: true };
   /** @type {NodeJS.ProcessEnv} */
   const env = new Proxy(process.env, {
@@ -42,7 +42,7 @@ function overlayEnvironment(token) {
     set(real, name, value, receiver) {
       // An object that only inherits from the environment keeps its own values.
       if (receiver !== env) return Reflect.defineProperty(receiver, name, { ...descriptor, value });
-      if (value === token && NAMES.includes(String(name))) {
+      if (value === token && KEY_VARIABLES.includes(String(name))) {
         overlaid.add(name);
         return Reflect.deleteProperty(real, name);
       }
@@ -64,8 +64,8 @@ function overlayEnvironment(token) {
  */
 function withholdFromChildren(token) {
   const isKey = (/** @type {unknown} */ pair) => /^VERCEL_\w+=(.*)/.exec(String(pair))?.[1] === token;
-  const fromPairs = (/** @type {unknown[]} */ pairs) => pairs.filter((pair) => !isKey(pair));
-  const fromObject = (/** @type {any} */ env) => {
+  const filterPairs = (/** @type {unknown[]} */ pairs) => pairs.filter((pair) => !isKey(pair));
+  const filterEnv = (/** @type {any} */ env) => {
     const kept = Object.create(null);
     // Node also passes on what the object inherits.
     for (const name in env) if (!isKey(`${name}=${env[name]}`)) kept[name] = env[name];
@@ -74,35 +74,31 @@ function withholdFromChildren(token) {
 
   // Every asynchronous way to start a child ends here.
   const withoutKey = (/** @type {any[]} */ [options]) => [
-    { ...options, envPairs: options.envPairs && fromPairs(options.envPairs) },
+    { ...options, envPairs: options.envPairs && filterPairs(options.envPairs) },
   ];
   changeArguments(childProcess.ChildProcess.prototype, "spawn", withoutKey);
   for (const name of ["execFileSync", "execSync", "spawnSync"]) {
     changeArguments(childProcess, name, ([program, ...rest]) => {
       const options = rest.find((given) => given && !Array.isArray(given));
-      const env = fromObject(options?.env ?? process.env);
+      const env = filterEnv(options?.env ?? process.env);
       return [program, ...rest.filter(Array.isArray), { ...options, env }];
     });
   }
   // A module that was loaded earlier may hold the originals, which end here. The permission model hides this.
   if (!process.permission)
     changeArguments(/** @type {any} */ (process).binding("spawn_sync"), "spawn", withoutKey);
-  changeArguments(process, "execve", ([file, args, env]) => [file, args, fromObject(env ?? process.env)]);
+  changeArguments(process, "execve", ([file, args, env]) => [file, args, filterEnv(env ?? process.env)]);
   changeArguments(threads, "Worker", ([file, options]) => [
     file,
-    options?.env && typeof options.env === "object" ? { ...options, env: fromObject(options.env) } : options,
+    options?.env && typeof options.env === "object" ? { ...options, env: filterEnv(options.env) } : options,
   ]);
 
   // node-pty and its forks hand their addon a copy of the environment, as a list.
-  const { extensions } = createRequire(import.meta.url);
-  const load = extensions[".node"];
-  extensions[".node"] = (module, filename) => {
-    load(module, filename);
-    if (!PTY_ADDON.test(filename)) return;
+  patchModules(".node", PTY_ADDON, (addon) => {
     for (const name of ["fork", "connect"]) {
-      changeArguments(module.exports, name, (args) =>
-        args.map((given) => (Array.isArray(given) ? fromPairs(given) : given)),
+      changeArguments(addon, name, (args) =>
+        args.map((given) => (Array.isArray(given) ? filterPairs(given) : given)),
       );
     }
-  };
+  });
 }

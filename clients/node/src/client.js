@@ -14,7 +14,7 @@ import {
   sessionId,
   snapshotId,
   vercelPath,
-  word,
+  requireText,
 } from "./subjects.js";
 
 /** @import * as api from "./api.js" */
@@ -465,12 +465,12 @@ function route(...segments) {
 
 /** @param {string} name */
 function templatePath(name) {
-  return route("templates", word(name, "a template's name"));
+  return route("templates", requireText(name, "a template's name"));
 }
 
 /** @param {string} name */
 function secretPath(name) {
-  return route("secrets", word(name, "a secret's name"));
+  return route("secrets", requireText(name, "a secret's name"));
 }
 
 /** @param {api.CommandLike} given */
@@ -484,10 +484,10 @@ function commandPath(given) {
  * @param {string} name
  */
 function imagePath(kind, name) {
-  return route(kind, word(name, "an image's name"));
+  return route(kind, requireText(name, "an image's name"));
 }
 
 /** @param {string} registry */
 function loginPath(registry) {
-  return route("registry-logins", word(registry, "a registry's host"));
+  return route("registry-logins", requireText(registry, "a registry's host"));
 }

@@ -10,11 +10,11 @@ import Module, { createRequire } from "node:module";
 import { SDK_FILE, rewrite, rewriteModule } from "./domain-hooks.js";
 
 /** Before this version, hooks in the program's own thread break other loaders' hooks, such as those of tsx. */
-const SOUND_SYNCHRONOUS_HOOKS = "24.12";
+const MIN_VERSION_FOR_SYNC_HOOKS = "24.12";
 
-export function useServersDomains() {
+export function redirectDomains() {
   rewriteCommonJs();
-  if (process.versions.node.localeCompare(SOUND_SYNCHRONOUS_HOOKS, "en", { numeric: true }) >= 0) {
+  if (process.versions.node.localeCompare(MIN_VERSION_FOR_SYNC_HOOKS, "en", { numeric: true }) >= 0) {
     Module.registerHooks({ load: (url, context, next) => rewriteModule(url, next(url, context)) });
   } else {
     Module.register("./domain-hooks.js", import.meta.url);

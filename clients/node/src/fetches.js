@@ -1,6 +1,6 @@
 /** Puts a wrapper around every `fetch` that an SDK may use: the global one, and that of any copy of undici. */
 
-import { createRequire } from "node:module";
+import { patchModules } from "./intercept.js";
 
 /** @typedef {(send: typeof fetch) => typeof fetch} Wrapper */
 
@@ -13,12 +13,9 @@ export function wrapFetches(wrap) {
 
   // SDK 5 imports the `fetch` of its own copy of undici. That is a CommonJS package, so it passes
   // through here whether it is imported or required.
-  const { extensions } = createRequire(import.meta.url);
-  const load = extensions[".js"];
-  extensions[".js"] = (module, filename) => {
-    load(module, filename);
-    if (UNDICI.test(filename) && module.exports.fetch) module.exports.fetch = wrap(module.exports.fetch);
-  };
+  patchModules(".js", UNDICI, (undici) => {
+    if (undici.fetch) undici.fetch = wrap(undici.fetch);
+  });
 }
 
 /**

@@ -11,13 +11,13 @@ import { randomUUID } from "node:crypto";
 import { sdkHeaders } from "./fetches.js";
 
 const HEADER = "idempotency-key";
-const HAPPENS_ONCE = /\/v\d+\/sandboxes(\/[^/]+\/fork|(\/sessions)?\/[^/]+\/(cmd|extend-timeout))?$/;
+const NON_IDEMPOTENT_ROUTE = /\/v\d+\/sandboxes(\/[^/]+\/fork|(\/sessions)?\/[^/]+\/(cmd|extend-timeout))?$/;
 
 /** @type {import("./fetches.js").Wrapper} */
 export function withIdempotencyKeys(send) {
   return function fetch(url, options) {
     const headers = sdkHeaders(options);
-    if (headers && options?.method === "POST" && HAPPENS_ONCE.test(String(url).split("?")[0])) {
+    if (headers && options?.method === "POST" && NON_IDEMPOTENT_ROUTE.test(String(url).split("?")[0])) {
       const hasKey = Object.keys(headers).some((name) => name.toLowerCase() === HEADER);
       if (!hasKey) headers[HEADER] = randomUUID();
     }

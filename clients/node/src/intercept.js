@@ -1,4 +1,22 @@
-/** Stepping in front of one of Node's own functions or classes. */
+/** Hooks into Node's own functions and classes, and into its loading of CommonJS modules. */
+
+import { createRequire } from "node:module";
+
+/**
+ * Calls `patch` with the exports of each CommonJS module or addon whose path matches, once it has loaded.
+ *
+ * @param {".js" | ".node"} extension
+ * @param {RegExp} path
+ * @param {(exports: any) => void} patch
+ */
+export function patchModules(extension, path, patch) {
+  const { extensions } = createRequire(import.meta.url);
+  const load = extensions[extension];
+  extensions[extension] = (module, filename) => {
+    load(module, filename);
+    if (path.test(filename)) patch(module.exports);
+  };
+}
 
 /**
  * Has the function or class `owner[name]`, if there is one, called with other arguments.

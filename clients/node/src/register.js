@@ -1,14 +1,14 @@
 /** `node --import forkyard/register app.js` gives the Vercel SDK and CLI a Forkyard server and its key. */
 
-import { withholding } from "./ai-gateway.js";
+import { withKeyGuard } from "./ai-gateway.js";
 import { setKeyForThisThread } from "./children.js";
-import { useServersDomains } from "./domains.js";
+import { redirectDomains } from "./domains.js";
 import { wrapFetches } from "./fetches.js";
 import { withIdempotencyKeys } from "./idempotency.js";
 import { resolvePreviews } from "./localhost.js";
 import { redirect } from "./redirect.js";
 import { isVercelsOwn, parseCredentials, parseServer } from "./settings.js";
-import { askForTerminalsByServersName, withServersTerminals } from "./terminals.js";
+import { redirectTerminals } from "./terminals.js";
 
 const server = parseServer(process.env.FORKYARD_URL);
 const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN, process.env);
@@ -16,10 +16,9 @@ const { token, teamId, projectId } = parseCredentials(process.env.FORKYARD_TOKEN
 redirect(server);
 resolvePreviews(server);
 wrapFetches(withIdempotencyKeys);
-askForTerminalsByServersName(server);
-wrapFetches(withServersTerminals(server));
-if (!isVercelsOwn(token)) wrapFetches(withholding(token));
-useServersDomains();
+redirectTerminals(server);
+if (!isVercelsOwn(token)) wrapFetches(withKeyGuard(token));
+redirectDomains();
 
 // The SDK reads VERCEL_OIDC_TOKEN, and programs that pass credentials themselves usually read the others.
 // Any that were set are Vercel's own, which the server should never see.

@@ -30,7 +30,7 @@ export async function sandboxName(connection, sandbox) {
     const reply = await connection.call("GET", `/v2/sandboxes/sessions/${encodeURIComponent(session)}`);
     return reply.session.sourceSandboxName;
   }
-  return word(field(sandbox, "name") ?? sandbox, "a sandbox or its name");
+  return requireText(field(sandbox, "name") ?? sandbox, "a sandbox or its name");
 }
 
 /**
@@ -59,7 +59,7 @@ export async function vercelPath(connection, sandbox) {
 
 /** @param {api.SnapshotLike} snapshot */
 export function snapshotId(snapshot) {
-  return word(field(snapshot, "snapshotId", "id") ?? snapshot, "a snapshot or its id");
+  return requireText(field(snapshot, "snapshotId", "id") ?? snapshot, "a snapshot or its id");
 }
 
 /**
@@ -67,15 +67,15 @@ export function snapshotId(snapshot) {
  * @param {string} kind
  */
 export function idOf(record, kind) {
-  return word(field(record, "id") ?? record, `${kind} or its id`);
+  return requireText(field(record, "id") ?? record, `${kind} or its id`);
 }
 
 /** @param {api.CommandLike} command */
 export function commandIds(command) {
   const expected = "a command, or its sessionId and cmdId";
   return {
-    session: word(field(command, "sessionId", "sandboxId"), expected),
-    command: word(field(command, "cmdId", "id"), expected),
+    session: requireText(field(command, "sessionId", "sandboxId"), expected),
+    command: requireText(field(command, "cmdId", "id"), expected),
   };
 }
 
@@ -83,7 +83,7 @@ export function commandIds(command) {
  * @param {unknown} value
  * @param {string} expected
  */
-export function word(value, expected) {
+export function requireText(value, expected) {
   if (typeof value === "string" && value.trim()) return value.trim();
   throw new TypeError(`Expected ${expected}`);
 }

@@ -9,43 +9,42 @@
 
 import { subscribe } from "node:diagnostics_channel";
 
-import { sdkHeaders } from "./fetches.js";
+import { sdkHeaders, wrapFetches } from "./fetches.js";
 import { VERCEL_HOST } from "./redirect.js";
 
-const ASKS_FOR_TERMINAL = /\/sessions\/[^/]+\/interactive$/;
-const SANDBOX_COMMAND = "vercel/sandbox-cli/";
+const TERMINAL_ROUTE = /^[^?]*\/sessions\/[^/?]+\/interactive(\?|$)/;
+const CLI_USER_AGENT = "vercel/sandbox-cli/";
+
+/** @param {import("./settings.js").Server} server */
+export function redirectTerminals({ secure, host, port }) {
+  const authority = `${host.includes(":") ? `[${host}]` : host}:${port}`;
+  setRequestHost(authority);
+  wrapFetches(withTerminalOrigin(`${secure ? "wss" : "ws"}://${authority}`));
+}
 
 /**
  * Has the request bear the server's name. Every copy of undici reports here, a bundled one too.
  *
- * @param {import("./settings.js").Server} server
+ * @param {string} authority
  */
-export function askForTerminalsByServersName(server) {
+function setRequestHost(authority) {
   subscribe("undici:request:create", (/** @type {any} */ { request }) => {
-    const isOurs =
-      ASKS_FOR_TERMINAL.test(request.path.split("?")[0]) &&
-      VERCEL_HOST.test(new URL(request.origin).hostname);
-    if (isOurs && !String(request.headers).includes(SANDBOX_COMMAND)) request.host = authority(server);
+    const isOurs = TERMINAL_ROUTE.test(request.path) && VERCEL_HOST.test(new URL(request.origin).hostname);
+    if (isOurs && !String(request.headers).includes(CLI_USER_AGENT)) request.host = authority;
   });
-}
-
-/** @param {import("./settings.js").Server} server */
-function authority({ host, port }) {
-  return `${host.includes(":") ? `[${host}]` : host}:${port}`;
 }
 
 /**
  * The server cannot tell by itself that it is behind a proxy with TLS.
  *
- * @param {import("./settings.js").Server} server
+ * @param {string} origin
  * @returns {import("./fetches.js").Wrapper}
  */
-export function withServersTerminals(server) {
-  const origin = `ws${server.secure ? "s" : ""}://${authority(server)}`;
+function withTerminalOrigin(origin) {
   return (send) =>
     function fetch(input, options) {
       const reply = send(input, options);
-      if (!sdkHeaders(options) || !ASKS_FOR_TERMINAL.test(String(input).split("?")[0])) return reply;
+      if (!sdkHeaders(options) || !TERMINAL_ROUTE.test(String(input))) return reply;
       return reply.then(async (response) => {
         if (!response.ok) return response;
         const terminal = /** @type {{ url: string }} */ (await response.json());

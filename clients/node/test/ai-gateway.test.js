@@ -3,14 +3,14 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { withholding } from "../src/ai-gateway.js";
+import { withKeyGuard } from "../src/ai-gateway.js";
 import { makeKey, run } from "./support.js";
 
 const KEY = "our.own.key";
 const GATEWAY = "https://ai-gateway.vercel.sh/v1/messages";
 const COMMANDS = "https://vercel.com/api/v2/sandboxes/sessions/sbx_1/cmd";
 
-const send = withholding(KEY)(async () => "sent");
+const send = withKeyGuard(KEY)(async () => "sent");
 const fromSdk = (body) => ({
   headers: { "user-agent": "vercel/sandbox/3.9.1", authorization: `Bearer ${KEY}` },
   body: JSON.stringify(body),

@@ -5,7 +5,7 @@ import { once } from "node:events";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
-const PATIENCE_MS = 180_000;
+const TIMEOUT_MS = 180_000;
 
 export class Daemon {
   /** @type {import("node:child_process").ChildProcess | undefined} */
@@ -36,7 +36,7 @@ export class Daemon {
     fs.closeSync(output);
     this.#child = child;
     this.#exit = once(child, "exit");
-    for (const deadline = Date.now() + PATIENCE_MS; ; await sleep(100)) {
+    for (const deadline = Date.now() + TIMEOUT_MS; ; await sleep(100)) {
       try {
         return void (await this.#probe());
       } catch (cause) {

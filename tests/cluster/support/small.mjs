@@ -14,7 +14,7 @@ import { openCluster } from "./cluster.mjs";
 const BUSYBOX = "/bin/busybox";
 
 /** With these a stop answers while the bucket is away, and gives a snapshot that is not safe. */
-export const HASTY = ["--stop-waits-for", "disk"];
+export const STOP_BEFORE_UPLOAD = ["--stop-waits-for", "disk"];
 
 export const SMALL = { image: "small", timeout: 60 * 60 * 1000 };
 

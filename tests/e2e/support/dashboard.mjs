@@ -5,14 +5,14 @@ import test from "node:test";
 
 import { chromium } from "playwright-core";
 
-const PATIENCE_MS = 180_000;
+const TIMEOUT_MS = 180_000;
 
 /** Call it once, at the top of a file. Every name under `site.test` leads to this machine. */
 export async function startBrowser(server) {
   const browser = await chromium.launch({
     executablePath: "/usr/bin/chromium",
     args: ["--host-resolver-rules=MAP *.site.test 127.0.0.1"],
-    timeout: PATIENCE_MS,
+    timeout: TIMEOUT_MS,
   });
   test.after(() => browser.close());
 
@@ -22,7 +22,7 @@ export async function startBrowser(server) {
    */
   return async function visit(context, place = {}, { token = server.token, url = server.url } = {}) {
     const page = await (await browser.newContext()).newPage();
-    page.context().setDefaultTimeout(PATIENCE_MS);
+    page.context().setDefaultTimeout(TIMEOUT_MS);
     page.complaints = [];
     page.on("pageerror", (error) => page.complaints.push(error.stack));
     page.on(

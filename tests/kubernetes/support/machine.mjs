@@ -36,7 +36,7 @@ export function busyboxImage(config) {
   return tar(imageEntries([layer], { Env: ["PATH=/bin"], WorkingDir: "/tmp", ...config }));
 }
 
-export class Machine {
+export class EmulatedMachine {
   #kubernetes;
   #daemon;
 

@@ -12,11 +12,11 @@ import { ControlPlane, HOST } from "./control-plane.mjs";
 
 export const CHART = join(REPOSITORY, "deploy/helm/forkyard");
 
-const PATIENCE_MS = 600_000;
+const TIMEOUT_MS = 600_000;
 
 /** As `until`, but seldom, since each look runs kubectl. */
 export async function eventually(what, check) {
-  for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(1000)) {
+  for (const deadline = Date.now() + TIMEOUT_MS; Date.now() < deadline; await sleep(1000)) {
     const value = await check();
     if (value) return value;
   }

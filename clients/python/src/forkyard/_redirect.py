@@ -19,7 +19,7 @@ VERCEL_API_HOST = re.compile(r"(api\.)?vercel\.com\.?", re.IGNORECASE)
 PREVIEW_HOST = re.compile(r"sb-[a-z0-9]+\.localhost\.?", re.IGNORECASE)
 
 
-def stand_in(token: str) -> str:
+def placeholder_token(token: str) -> str:
     """The key without its signature. It is worth nothing, except that a redirected request gets the key."""
     return token.rpartition(".")[0] + ".forkyard"
 
@@ -35,22 +35,22 @@ def _redirect_clients(server: Server, token: str, httpx: Any) -> None:
     send, send_async = httpx.Client.send, httpx.AsyncClient.send
     address = httpx.URL(str(server))
 
-    def aim(request: Any) -> Any:
+    def rewrite(request: Any) -> Any:
         if VERCEL_API_HOST.fullmatch(request.url.host):
             request.url = request.url.copy_with(scheme=address.scheme, netloc=address.netloc)
             request.headers["host"] = address.netloc.decode("ascii")
         is_for_server = (request.url.scheme, request.url.netloc) == (address.scheme, address.netloc)
-        if is_for_server and request.headers.get("authorization") == f"Bearer {stand_in(token)}":
+        if is_for_server and request.headers.get("authorization") == f"Bearer {placeholder_token(token)}":
             request.headers["authorization"] = f"Bearer {token}"
         return request
 
     @functools.wraps(send)
     def redirected(client: Any, request: Any, **options: Any) -> Any:
-        return send(client, aim(request), **options)
+        return send(client, rewrite(request), **options)
 
     @functools.wraps(send_async)
     async def redirected_async(client: Any, request: Any, **options: Any) -> Any:
-        return await send_async(client, aim(request), **options)
+        return await send_async(client, rewrite(request), **options)
 
     httpx.Client.send, httpx.AsyncClient.send = redirected, redirected_async
 

@@ -79,7 +79,7 @@ def nothing(_body: bytes) -> None:
     """Reads a reply that says only that the call succeeded."""
 
 
-def piece(chunk: bytes) -> Iterable[bytes]:
+def raw_bytes(chunk: bytes) -> Iterable[bytes]:
     """Reads a stream of plain bytes."""
     return [chunk]
 

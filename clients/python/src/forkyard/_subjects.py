@@ -51,16 +51,16 @@ CommandLike = CommandRecord | SdkProcess | tuple[str, str]
 
 
 def sandbox_name(sandbox: Subject) -> str:
-    return word(_field(sandbox, "name") or sandbox, "a sandbox or its name")
+    return require_text(_field(sandbox, "name") or sandbox, "a sandbox or its name")
 
 
 def snapshot_id(snapshot: Subject) -> str:
-    return word(_field(snapshot, "snapshotId", "id") or snapshot, "a snapshot or its id")
+    return require_text(_field(snapshot, "snapshotId", "id") or snapshot, "a snapshot or its id")
 
 
 def in_session(session: SessionLike, request: Callable[[str], Request[T]]) -> Request[T]:
     """The request that is made of the session's id."""
-    text = word(_field(session, "id", "name") or session, "a sandbox or a session")
+    text = require_text(_field(session, "id", "name") or session, "a sandbox or a session")
     if text.startswith("sbx_") and _field(session, "name") is None:
         return request(text)
     # The server is asked even for an object that knows a session, since the sandbox may have resumed since.
@@ -71,11 +71,11 @@ def command_ids(command: CommandLike) -> tuple[str, str]:
     expected = "a command, or the ids of its session and itself"
     fields = _field(command, "sessionId", "session_id"), _field(command, "id")
     session, own = command if isinstance(command, tuple) else fields
-    return word(session, expected), word(own, expected)
+    return require_text(session, expected), require_text(own, expected)
 
 
 def id_of(record: str | Mapping[str, object], kind: str) -> str:
-    return word(_field(record, "id") or record, f"{kind} or its id")
+    return require_text(_field(record, "id") or record, f"{kind} or its id")
 
 
 def subject_path(subject: Subject, action: str) -> list[str]:
@@ -88,7 +88,7 @@ def reference(subject: Subject) -> str:
     return f"snapshot:{snapshot_id(subject)}" if _is_snapshot(subject) else f"sandbox:{sandbox_name(subject)}"
 
 
-def word(value: object, expected: str) -> str:
+def require_text(value: object, expected: str) -> str:
     if isinstance(value, str) and value.strip():
         return value.strip()
     raise TypeError(f"Expected {expected}")

@@ -6,7 +6,7 @@ they use only the standard library, as of Python 3.9, and import each other by r
 
 import os
 
-from ._redirect import redirect, stand_in
+from ._redirect import placeholder_token, redirect
 from ._settings import parse_server, parse_token, read_scope
 
 _server = parse_server(os.environ.get("FORKYARD_URL"))
@@ -18,8 +18,8 @@ redirect(_server, _token)
 # The SDK reads the first, and programs that pass credentials themselves usually read the rest.
 # Any that were set are Vercel's own, which the server should never see.
 for _name, _value in {
-    "VERCEL_OIDC_TOKEN": stand_in(_token),
-    "VERCEL_TOKEN": stand_in(_token),
+    "VERCEL_OIDC_TOKEN": placeholder_token(_token),
+    "VERCEL_TOKEN": placeholder_token(_token),
     "VERCEL_TEAM_ID": _scope.team_id,
     "VERCEL_PROJECT_ID": _scope.project_id,
 }.items():

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._connection import call, stream
-from .._request import Lines, Request, member, piece
+from .._request import Lines, Request, member, raw_bytes
 from .._subjects import CommandLike, SandboxLike, Subject, command_ids, reference, sandbox_name, subject_path
 from ..records import CommandRecord, Diff, Explanation, Listing, LogLine, OutputChunk, OutputEnd
 
@@ -77,12 +77,12 @@ class InspectingCalls:
 
     @stream
     def download_file(self, subject: Subject, path: str) -> Request[Iterable[bytes]]:
-        return Request("GET", subject_path(subject, "file"), piece, query={"path": path})
+        return Request("GET", subject_path(subject, "file"), raw_bytes, query={"path": path})
 
     @stream
     def download_archive(self, subject: Subject, path: str) -> Request[Iterable[bytes]]:
         """A directory, as a tar.gz."""
-        return Request("GET", subject_path(subject, "archive"), piece, query={"path": path})
+        return Request("GET", subject_path(subject, "archive"), raw_bytes, query={"path": path})
 
 
 def _command_path(command: CommandLike) -> list[str]:

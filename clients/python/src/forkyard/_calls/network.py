@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from .._connection import call
 from .._request import Request, given, member, nothing
-from .._subjects import SandboxLike, SessionLike, in_session, sandbox_name, word
+from .._subjects import SandboxLike, SessionLike, in_session, require_text, sandbox_name
 from ..records import Ceiling, CeilingRecord, ConnectionPage, ListeningPort, PreviewLink, Secret, Verdict
 
 
@@ -77,4 +77,4 @@ class NetworkCalls:
 
 
 def _secret_path(name: str) -> list[str]:
-    return ["secrets", word(name, "a secret's name")]
+    return ["secrets", require_text(name, "a secret's name")]

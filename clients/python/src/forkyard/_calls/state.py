@@ -11,10 +11,10 @@ from .._subjects import (
     SandboxLike,
     SnapshotLike,
     Subject,
+    require_text,
     sandbox_name,
     snapshot_id,
     subject_path,
-    word,
 )
 from ..records import BuiltTemplate, Recipe, SandboxRecord, SandboxSettings, SnapshotRecord, Template
 
@@ -111,7 +111,7 @@ class StateCalls:
 
 
 def _template_path(name: str) -> list[str]:
-    return ["templates", word(name, "a template's name")]
+    return ["templates", require_text(name, "a template's name")]
 
 
 def _forks(body: bytes) -> list[SandboxRecord]:

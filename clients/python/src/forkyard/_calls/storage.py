@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from .._connection import call, stream
-from .._request import Archive, Request, member, members, piece
-from .._subjects import SnapshotLike, snapshot_id, word
+from .._request import Archive, Request, member, members, raw_bytes
+from .._subjects import SnapshotLike, require_text, snapshot_id
 from ..records import Image, Login, Pool, Pull, RegistryLogin, SetAsideVolume, ShrunkPool
 
 
@@ -12,7 +12,7 @@ class StorageCalls:
     @stream
     def export_snapshot(self, snapshot: SnapshotLike) -> Request[Iterable[bytes]]:
         """A snapshot with its image, as an OCI archive."""
-        return Request("GET", ["snapshots", snapshot_id(snapshot), "export"], piece)
+        return Request("GET", ["snapshots", snapshot_id(snapshot), "export"], raw_bytes)
 
     @call
     def import_image(self, name: str, archive: Archive) -> Request[Image]:
@@ -77,12 +77,14 @@ class StorageCalls:
 
     @call
     def delete_set_aside_volume(self, volume_id: str) -> Request[SetAsideVolume]:
-        return Request("DELETE", ["pool", "volumes", word(volume_id, "a volume's id")], member("volume"))
+        return Request(
+            "DELETE", ["pool", "volumes", require_text(volume_id, "a volume's id")], member("volume")
+        )
 
 
 def _image_path(kind: str, name: str) -> list[str]:
-    return [kind, word(name, "an image's name")]
+    return [kind, require_text(name, "an image's name")]
 
 
 def _login_path(registry: str) -> list[str]:
-    return ["registry-logins", word(registry, "a registry's host")]
+    return ["registry-logins", require_text(registry, "a registry's host")]
