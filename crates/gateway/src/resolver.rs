@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use hickory_resolver::config::{LookupIpStrategy, ResolverConfig, ResolverOpts};
 use hickory_resolver::net::NetError;
@@ -14,21 +14,27 @@ use crate::lock;
 /// Answers that are kept for all sandboxes together. A guest can make each one 64 KiB long.
 const CACHED_ANSWERS: u64 = 1024;
 const FILES: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];
+/// The files are looked at no more often. The keeper itself renews them only once a second.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// When each of the files was last changed, if it exists.
 type Changes = [Option<SystemTime>; 2];
 
 #[derive(Debug)]
-pub struct HostResolver(Mutex<(Changes, TokioResolver)>);
+pub struct HostResolver(Mutex<(Instant, Changes, TokioResolver)>);
 
 impl HostResolver {
     pub fn new() -> Result<Self, NetError> {
-        Ok(Self(Mutex::new((changes(), build()?))))
+        Ok(Self(Mutex::new((Instant::now(), changes(), build()?))))
     }
 
     /// Keeps the last one if the new settings cannot be used.
     pub fn current(&self) -> TokioResolver {
-        let (seen, resolver) = &mut *lock(&self.0);
+        let (checked, seen, resolver) = &mut *lock(&self.0);
+        if checked.elapsed() < CHECK_INTERVAL {
+            return resolver.clone();
+        }
+        *checked = Instant::now();
         let now = changes();
         if std::mem::replace(seen, now) != now {
             match build() {
