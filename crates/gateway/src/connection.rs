@@ -19,12 +19,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::dial::{self, Outside};
+use crate::dial;
 use crate::guest::Flow;
+use crate::handshake::Pending;
 use crate::opening::{Heard, Opening, POSTGRES_TLS_REQUEST};
+use crate::outbound::Outside;
 use crate::policy::{Basis, Greeting, Purpose, Route};
-use crate::tcp::Pending;
-use crate::ticket::Failure;
+use crate::record::Failure;
 use crate::{intercept, relay};
 
 /// How long one dial holds up a SYN. A guest that is still trying then starts another with its next.
@@ -55,7 +56,7 @@ pub async fn serve(flow: &Arc<Flow>, pending: Pending, asked: Route) -> Result<(
     }
     let mut call = Call { flow, asked, inside, outside, opening: Opening::default() };
     let greeting = if is_open { call.overhear().await? } else { call.demand_name().await? };
-    flow.ticket.edit(|entry| entry.host = greeting.name().map(HostName::to_string).or(entry.host.take()));
+    flow.record.edit(|entry| entry.host = greeting.name().map(HostName::to_string).or(entry.host.take()));
     match greeting {
         Greeting::Tls(name) if flow.guest.rules()?.intercepts(&name, call.asked.address) => {
             let Call { inside, opening, asked, outside, .. } = call;
@@ -113,13 +114,13 @@ impl Call<'_> {
             Some(if is_postgres { Greeting::Postgres(name) } else { Greeting::Tls(name) })
         };
         // Until a name is heard, this is what the record should say.
-        flow.ticket.note(flow.guest.rules()?.judge(&nameless(self.asked.clone())));
+        flow.record.note(flow.guest.rules()?.judge(&nameless(self.asked.clone())));
         let greeting = timeout(OPENING_TIMEOUT, greeting).await.ok().flatten();
         greeting.ok_or_else(|| Failure::other("it sent no TLS name, and only a subnet or `*` allows that"))
     }
 
     async fn pass(mut self, greeting: Greeting, is_open: bool) -> Result<(), Failure> {
-        let (flow, ticket) = (self.flow, &self.flow.ticket);
+        let (flow, record) = (self.flow, &self.flow.record);
         let tunnel = |route| Purpose::Tunnel(route, greeting.clone());
         let Outside { mut stream, early } = match self.outside.take() {
             Some(outside) => flow.turn_to(tunnel(self.asked)).map(|()| outside)?,
@@ -132,11 +133,11 @@ impl Call<'_> {
             timeout(OPENING_TIMEOUT, ask_postgres_for_tls(&mut stream)).await.map_err(io::Error::from)??;
         }
         stream.write_all(&self.opening.bytes).await?;
-        ticket.sent.pass(self.opening.bytes.len()).await;
+        record.sent.pass(self.opening.bytes.len()).await;
         drop(self.opening);
         self.inside.write_all(&early).await?;
-        ticket.received.pass(early.len()).await;
-        Ok(relay::join(&self.inside, &stream, &ticket.sent, &ticket.received).await?)
+        record.received.pass(early.len()).await;
+        Ok(relay::join(&self.inside, &stream, &record.sent, &record.received).await?)
     }
 }
 

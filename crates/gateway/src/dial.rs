@@ -10,22 +10,16 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::guest::Flow;
+use crate::outbound::Outside;
 use crate::policy::{Basis, Purpose, Route};
 use crate::ranges::Verdict;
-use crate::ticket::Failure;
+use crate::record::Failure;
 use crate::{Shared, relay};
 
 /// How long each of a name's addresses has to answer.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many of them are tried.
 const MAX_ADDRESSES: usize = 8;
-
-#[derive(Debug)]
-pub struct Outside {
-    pub stream: TcpStream,
-    /// What the host said so early that it was read with the proxy's answer.
-    pub early: Bytes,
-}
 
 impl Shared {
     /// The route itself if it has an address, or else one for each address of its name.
@@ -90,7 +84,7 @@ pub async fn first_of<T>(
 /// Dials a resolved route for which the flow has permission.
 pub async fn one(flow: &Flow, route: &Route, purpose: impl Fn(Route) -> Purpose) -> Result<Outside, Failure> {
     let shared = &flow.guest.shared;
-    flow.ticket.dialling(route);
+    flow.record.dialling(route);
     shared.vet(route)?;
     let outside = match (shared.proxy_for(route), route.address) {
         (Some(proxy), _) => {

@@ -21,8 +21,8 @@ use tokio::time::timeout;
 use crate::guest::Guest;
 use crate::packet::Ends;
 use crate::policy::{Purpose, Route};
+use crate::record::Failure;
 use crate::relay;
-use crate::ticket::{Failure, Ticket};
 
 pub const SERVER: SocketAddrV4 = SocketAddrV4::new(GATEWAY_ADDRESS, 53);
 
@@ -38,7 +38,7 @@ pub fn serve_datagram(guest: &Arc<Guest>, ends: Ends, query: &[u8]) {
     if query.len() > MAX_QUERY_SIZE.into() {
         return;
     }
-    let Some(flow) = guest.admit(Purpose::NameService, Ticket::unrecorded(guest)) else {
+    let Some(flow) = guest.admit(Purpose::NameService, guest.new_record()) else {
         return guest.shared.tun.send(ends.port_unreachable());
     };
     let query = query.to_vec();
@@ -94,8 +94,8 @@ async fn answer(guest: &Arc<Guest>, query: &Message) -> Result<Vec<Record>, Resp
     let question = question_of(query)?;
     let name = host_name(question);
     let shown = name.as_ref().map_or_else(|| question.name.to_ascii(), HostName::to_string);
-    let ticket = Ticket::new(guest, Protocol::Dns, Some(shown));
-    let flow = guest.admit(Purpose::Lookup(name.clone()), ticket).ok_or(ResponseCode::Refused)?;
+    let record = guest.new_record().for_host(Protocol::Dns, Some(shown));
+    let flow = guest.admit(Purpose::Lookup(name.clone()), record).ok_or(ResponseCode::Refused)?;
     // Guests have no IPv6 route, so they get no such addresses. The name is still looked up, since a
     // ready "none" beside a failed IPv4 lookup would make a passing fault look permanent.
     let wants_ipv6 = question.query_type == RecordType::AAAA;
@@ -117,7 +117,7 @@ async fn answer(guest: &Arc<Guest>, query: &Message) -> Result<Vec<Record>, Resp
                 _ => ResponseCode::ServFail,
             };
             if code != ResponseCode::NoError {
-                flow.ticket.fail(&Failure::other(code.to_str()));
+                flow.record.fail(&Failure::other(code.to_str()));
             }
             return Err(code);
         }

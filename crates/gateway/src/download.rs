@@ -12,7 +12,6 @@ use url::Url;
 use crate::fetch::{FetchError, Fetcher, MAX_REDIRECTS, client_for, redirection};
 use crate::guest::{Flow, Guest};
 use crate::policy::Purpose;
-use crate::ticket::Ticket;
 
 pub async fn get(
     guest: Arc<Guest>,
@@ -33,8 +32,8 @@ async fn request(guest: &Arc<Guest>, url: &Url) -> Result<(Flow, Response), Fetc
     let project = Arc::clone(&guest.rules().map_err(|_| cut())?.project);
     let fetcher = Fetcher { shared: Arc::clone(&guest.shared), project, needs_tls: false };
     let (client, route) = client_for(&fetcher, url).await?;
-    let ticket = Ticket::for_route(guest, Protocol::Tcp, &route);
-    let flow = guest.admit(Purpose::Download(route), ticket).ok_or_else(cut)?;
+    let record = guest.new_record().for_route(Protocol::Tcp, &route);
+    let flow = guest.admit(Purpose::Download(route), record).ok_or_else(cut)?;
     let response = flow.run(client.get(url.clone()).send()).await.ok_or_else(cut)??;
     Ok((flow, response))
 }
@@ -45,7 +44,7 @@ fn body(flow: Flow, mut response: Response) -> impl Stream<Item = io::Result<Byt
     tokio::spawn(async move {
         let pass_on = async {
             while let Some(chunk) = response.chunk().await? {
-                flow.ticket.received.pass(chunk.len()).await;
+                flow.record.received.pass(chunk.len()).await;
                 if sender.send(Ok(chunk)).await.is_err() {
                     break;
                 }

@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::Shared;
 use crate::policy::{Basis, ProjectRules, Route};
-use crate::ticket::Failure;
+use crate::record::Failure;
 
 pub const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -8,16 +8,20 @@ use std::sync::{Arc, Mutex};
 
 use forkyard_model::Connection;
 use forkyard_share::Account;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::authority::Authority;
-use crate::limits::{Allowance, Share};
-use crate::link::Owner;
-use crate::meter::Lane;
+use crate::limits::{Allowance, Queued, Share};
+use crate::meter::{Lane, Meter};
 use crate::names::Names;
+use crate::owner::Owner;
+use crate::packet::{Ends, Syn};
 use crate::policy::{Basis, Judgement, Purpose, Rules};
-use crate::ticket::{Failure, Ticket};
-use crate::{Shared, lock, tcp, udp};
+use crate::record::{Failure, FlowRecord};
+use crate::{Shared, lock};
 
 #[derive(Debug)]
 pub struct Guest {
@@ -26,12 +30,21 @@ pub struct Guest {
     pub authority: Option<Authority>,
     pub allowance: Allowance,
     pub names: Names,
-    pub handshakes: tcp::Handshakes,
-    pub udp_flows: udp::Flows,
+    /// The TCP connections that have been asked for and not yet accepted.
+    pub handshakes: Mutex<HashMap<Ends, Handshake>>,
+    pub udp_flows: Mutex<HashMap<Ends, UnboundedSender<Queued>>>,
     /// Payload to and from the guest.
     pub ingress: Arc<Lane>,
     pub egress: Arc<Lane>,
     state: Mutex<State>,
+}
+
+#[derive(Debug)]
+pub struct Handshake {
+    /// The latest, since a guest that gives up may try again from the same port.
+    pub syn: Syn,
+    /// Present from when the SYN is written back.
+    pub acceptor: Option<oneshot::Sender<TcpStream>>,
 }
 
 #[derive(Debug)]
@@ -45,7 +58,7 @@ struct State {
 #[derive(Debug)]
 struct Entry {
     purpose: Purpose,
-    ticket: Arc<Ticket>,
+    record: Arc<FlowRecord>,
     stop: CancellationToken,
     ended: CancellationToken,
 }
@@ -70,8 +83,8 @@ impl Guest {
             authority,
             allowance: Allowance::new(&shared.caps, account),
             names: Names::default(),
-            handshakes: tcp::Handshakes::default(),
-            udp_flows: udp::Flows::default(),
+            handshakes: Mutex::default(),
+            udp_flows: Mutex::default(),
             ingress: lane(),
             egress: lane(),
             state: Mutex::new(State {
@@ -88,18 +101,23 @@ impl Guest {
         lock(&self.state).rules.clone().ok_or(Basis::DenyAll)
     }
 
+    /// For a flow that is yet to be admitted.
+    pub fn new_record(&self) -> FlowRecord {
+        FlowRecord::new(Arc::clone(&self.owner), Meter::new(&self.egress), Meter::new(&self.ingress))
+    }
+
     /// Starts a flow, unless the rules forbid it or the sandbox has too many. Either goes on record.
-    pub fn admit(self: &Arc<Self>, purpose: Purpose, ticket: Ticket) -> Option<Flow> {
-        let ticket = Arc::new(ticket);
-        let admitted = self.enter(purpose, Arc::clone(&ticket), CancellationToken::new());
-        ticket.note(admitted.as_ref().map(|(_, basis)| basis.clone()).map_err(Basis::clone));
+    pub fn admit(self: &Arc<Self>, purpose: Purpose, record: FlowRecord) -> Option<Flow> {
+        let record = Arc::new(record);
+        let admitted = self.enter(purpose, Arc::clone(&record), CancellationToken::new());
+        record.note(admitted.as_ref().map(|(_, basis)| basis.clone()).map_err(Basis::clone));
         admitted.ok().map(|(flow, _)| flow)
     }
 
     fn enter(
         self: &Arc<Self>,
         purpose: Purpose,
-        ticket: Arc<Ticket>,
+        record: Arc<FlowRecord>,
         stop: CancellationToken,
     ) -> Result<(Flow, Basis), Basis> {
         let mut state = lock(&self.state);
@@ -107,12 +125,12 @@ impl Guest {
         let share = self.allowance.for_flow(&purpose)?;
         state.flows_admitted += 1;
         let (id, ended) = (state.flows_admitted, CancellationToken::new());
-        let entry = Entry { purpose, ticket: Arc::clone(&ticket), stop: stop.clone(), ended: ended.clone() };
+        let entry = Entry { purpose, record: Arc::clone(&record), stop: stop.clone(), ended: ended.clone() };
         state.flows.insert(id, entry);
         Ok((
             Flow {
                 guest: Arc::clone(self),
-                ticket,
+                record,
                 stop,
                 _share: share,
                 place: Place { guest: Arc::clone(self), id, _ended: ended.drop_guard() },
@@ -139,10 +157,10 @@ impl Guest {
 
     pub fn open_connections(&self) -> Vec<Connection> {
         let state = lock(&self.state);
-        // Branches share the ticket of their connection.
-        let tickets: HashMap<_, _> =
-            state.flows.values().map(|flow| (Arc::as_ptr(&flow.ticket), &flow.ticket)).collect();
-        let mut open: Vec<_> = tickets.values().filter_map(|ticket| ticket.connection()).collect();
+        // Branches share the record of their connection.
+        let records: HashMap<_, _> =
+            state.flows.values().map(|flow| (Arc::as_ptr(&flow.record), &flow.record)).collect();
+        let mut open: Vec<_> = records.values().filter_map(|record| record.connection()).collect();
         open.sort_by_key(|connection| connection.at);
         open
     }
@@ -155,7 +173,7 @@ pub struct Stopping(Vec<CancellationToken>);
 impl Stopping {
     fn sweep(state: &State, why: &'static str) -> Self {
         for flow in state.flows.values().filter(|flow| state.judge(&flow.purpose).is_err()) {
-            flow.ticket.fail(&Failure::other(why));
+            flow.record.fail(&Failure::other(why));
             flow.stop.cancel();
         }
         let stopped = state.flows.values().filter(|flow| flow.stop.is_cancelled());
@@ -174,14 +192,14 @@ impl Stopping {
 #[derive(Debug)]
 pub struct Flow {
     pub guest: Arc<Guest>,
-    pub ticket: Arc<Ticket>,
+    pub record: Arc<FlowRecord>,
     stop: CancellationToken,
     _share: Share,
-    /// Last, so that it lets go of the ticket last.
+    /// Last, so that it lets go of the record last.
     place: Place,
 }
 
-/// A flow's entry among the guest's. Removing it puts the ticket on record, under the lock: so a link
+/// A flow's entry among the guest's. Removing it hands its record over, under the lock: so a link
 /// that closes either waits for the flow or finds it recorded.
 #[derive(Debug)]
 struct Place {
@@ -203,21 +221,21 @@ impl Flow {
     /// As [`Self::run`], with a failure going on record.
     pub async fn conduct(&self, work: impl Future<Output = Result<(), Failure>>) {
         if let Some(Err(failure)) = self.run(work).await {
-            self.ticket.fail(&failure);
+            self.record.fail(&failure);
         }
     }
 
     /// Gives the flow another purpose, if the rules permit that.
     pub fn turn_to(&self, purpose: Purpose) -> Result<(), Basis> {
         let mut state = lock(&self.guest.state);
-        self.ticket.note(Ok(state.judge(&purpose)?));
+        self.record.note(Ok(state.judge(&purpose)?));
         state.flows.entry(self.place.id).and_modify(|entry| entry.purpose = purpose);
         Ok(())
     }
 
     /// Starts a flow that is part of this one. If either loses its permission, both stop.
     pub fn branch(&self, purpose: Purpose) -> Result<Self, Basis> {
-        Ok(self.guest.enter(purpose, Arc::clone(&self.ticket), self.stop.clone())?.0)
+        Ok(self.guest.enter(purpose, Arc::clone(&self.record), self.stop.clone())?.0)
     }
 }
 

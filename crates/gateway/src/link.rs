@@ -1,28 +1,17 @@
 //! The handles through which the rest of the server governs one sandbox's traffic.
 
-use std::fmt::Debug;
 use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use forkyard_model::Connection;
 use futures_util::Stream;
-use futures_util::future::BoxFuture;
 use url::Url;
 
 use crate::download;
 use crate::fetch::FetchError;
 use crate::guest::{Guest, Stopping};
 use crate::policy::{ProjectRules, Route, SandboxRules};
-
-/// What the gateway needs of whoever attaches a sandbox.
-pub trait Owner: Debug + Send + Sync {
-    /// Takes a connection that has ended or was denied. It must not block.
-    fn record(&self, connection: &Connection);
-
-    /// Gives a token that tells the receiver at `audience` which sandbox a request came from.
-    fn vouch(&self, audience: String) -> BoxFuture<'_, Option<String>>;
-}
 
 /// A sandbox's attachment to the gateway. Dropping it ends its flows without waiting for them.
 #[derive(Debug)]

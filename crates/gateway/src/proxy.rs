@@ -19,9 +19,9 @@ use tokio::net::TcpStream;
 use url::Url;
 
 use crate::Shared;
-use crate::dial::Outside;
+use crate::outbound::Outside;
 use crate::policy::Route;
-use crate::ticket::Failure;
+use crate::record::Failure;
 
 /// The operator names it, so the denied ranges do not apply to its own address.
 #[derive(Clone)]

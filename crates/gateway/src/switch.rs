@@ -15,7 +15,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use crate::guest::Guest;
 use crate::limits::Queued;
 use crate::packet::{self, Ends, MAX_PACKET_SIZE, Packet};
-use crate::{Shared, dns, lock, relay, tcp, udp};
+use crate::{Shared, dns, handshake, lock, relay, tcp, udp};
 
 /// The pause after an error, such as a lack of descriptors, that would otherwise recur at once.
 const ERROR_PAUSE: Duration = Duration::from_millis(250);
@@ -82,7 +82,7 @@ impl Switch {
             return;
         };
         if let Some((sender, _)) = self.port_of(*guest.ip()) {
-            tcp::accepted(&sender, Ends { guest, remote }, stream);
+            handshake::accepted(&sender, Ends { guest, remote }, stream);
         }
     }
 

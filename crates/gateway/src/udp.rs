@@ -3,10 +3,9 @@
 //! Each pair of a guest's port and a destination gets a connected socket, so only that destination
 //! can answer.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use forkyard_model::Protocol;
@@ -20,17 +19,13 @@ use crate::guest::{Flow, Guest};
 use crate::limits::Queued;
 use crate::packet::{Ends, MAX_PACKET_SIZE};
 use crate::policy::{Purpose, Route};
-use crate::ticket::{Failure, Ticket};
+use crate::record::{Failure, FlowRecord};
 use crate::{dns, lock};
 
 /// How long a flow lasts with no datagram in either direction.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// The same for an outside name server, which clients ask each question from a new port.
 const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// One guest's live flows.
-#[derive(Debug, Default)]
-pub struct Flows(Mutex<HashMap<Ends, UnboundedSender<Queued>>>);
 
 /// Handles a datagram from a guest.
 pub fn forward(guest: &Arc<Guest>, ends: Ends, payload: Queued) {
@@ -42,13 +37,13 @@ pub fn forward(guest: &Arc<Guest>, ends: Ends, payload: Queued) {
 }
 
 fn queue_for(guest: &Arc<Guest>, ends: Ends) -> Option<UnboundedSender<Queued>> {
-    let mut flows = lock(&guest.udp_flows.0);
+    let mut flows = lock(&guest.udp_flows);
     if let Some(sender) = flows.get(&ends) {
         return Some(sender.clone());
     }
     let route = Route { name: guest.names.route_to(ends.remote).name, ..Route::to(ends.remote) };
-    let flow =
-        guest.admit(Purpose::Datagrams(route.clone()), Ticket::for_route(guest, Protocol::Udp, &route))?;
+    let flow = guest
+        .admit(Purpose::Datagrams(route.clone()), guest.new_record().for_route(Protocol::Udp, &route))?;
     let (sender, queue) = mpsc::unbounded_channel();
     flows.insert(ends, sender.clone());
     drop(flows);
@@ -57,7 +52,7 @@ fn queue_for(guest: &Arc<Guest>, ends: Ends) -> Option<UnboundedSender<Queued>> 
     Some(sender)
 }
 
-/// Owns an entry of [`Flows`].
+/// Owns an entry of [`Guest::udp_flows`].
 struct Exchange {
     guest: Arc<Guest>,
     ends: Ends,
@@ -66,11 +61,11 @@ struct Exchange {
 
 impl Exchange {
     async fn run(mut self, flow: &Flow, route: Route) -> Result<(), Failure> {
-        let relayed = self.relay_until_idle(&flow.ticket, &route).await;
+        let relayed = self.relay_until_idle(&flow.record, &route).await;
         relayed.inspect_err(|_| self.guest.shared.tun.send(self.ends.port_unreachable()))
     }
 
-    async fn relay_until_idle(&mut self, ticket: &Ticket, route: &Route) -> Result<(), Failure> {
+    async fn relay_until_idle(&mut self, record: &FlowRecord, route: &Route) -> Result<(), Failure> {
         let Self { guest, ends, queue } = self;
         guest.shared.vet(route)?;
         if guest.shared.proxy_for(route).is_some() {
@@ -82,13 +77,13 @@ impl Exchange {
         loop {
             tokio::select! {
                 Some((payload, _share)) = queue.recv() => match socket.send(&payload).await {
-                    Ok(sent) => ticket.sent.pass(sent).await,
+                    Ok(sent) => record.sent.pass(sent).await,
                     Err(error) => forgive_too_big(error)?,
                 },
                 received = receive(&socket) => match received {
                     Ok(payload) => {
                         guest.shared.tun.send(ends.datagram(&payload));
-                        ticket.received.pass(payload.len()).await;
+                        record.received.pass(payload.len()).await;
                     }
                     Err(error) => forgive_too_big(error)?,
                 },
@@ -100,7 +95,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        lock(&self.guest.udp_flows.0).remove(&self.ends);
+        lock(&self.guest.udp_flows).remove(&self.ends);
     }
 }
 

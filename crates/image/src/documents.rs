@@ -7,12 +7,7 @@ use forkyard_model::is_digest;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Config, Error, MAX_LAYERS};
-
-#[cfg(target_arch = "x86_64")]
-pub const ARCHITECTURE: &str = "amd64";
-#[cfg(target_arch = "aarch64")]
-pub const ARCHITECTURE: &str = "arm64";
+use crate::{ARCHITECTURE, Config, Error, MAX_LAYERS, MAX_SETTINGS, MAX_SETTINGS_BYTES};
 
 pub fn parse<T: DeserializeOwned>(name: &str, json: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(json)
@@ -131,9 +126,6 @@ impl Manifest {
         strange.map_or(Ok(()), |layer| Err(Error::LayerType(layer.media_type.clone())))
     }
 }
-
-pub const MAX_SETTINGS: usize = 1000;
-pub const MAX_SETTINGS_BYTES: usize = 128 * 1024;
 
 #[derive(Deserialize)]
 pub struct ImageConfig {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
-use crate::documents::{ARCHITECTURE, MAX_SETTINGS, MAX_SETTINGS_BYTES};
-use crate::{MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS, Reason};
+use crate::{
+    ARCHITECTURE, MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS, MAX_SETTINGS,
+    MAX_SETTINGS_BYTES, Reason,
+};
 
 /// Each message is complete by itself. All but [`Error::Read`] are faults of the archive or the registry.
 #[derive(Debug, thiserror::Error)]

@@ -4,8 +4,8 @@ use aws_lc_rs::digest::{self, Context, SHA256};
 use serde_json::{Value, json};
 use tar::Header;
 
+use crate::ARCHITECTURE;
 use crate::Config;
-use crate::documents::ARCHITECTURE;
 
 const BLOCK_BYTES: usize = 512;
 /// An imported image's own command is not kept, and `podman run` needs one.

@@ -9,6 +9,7 @@ mod docker;
 mod documents;
 mod error;
 mod export;
+mod reason;
 mod registry;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,8 @@ use blobs::Blobs;
 use documents::{Descriptor, ImageConfig, Index, Manifest, Media};
 pub use error::Error;
 pub use export::{Blob, Envelope, Tally};
-pub use registry::{Reason, Remote, Transport};
+pub use reason::Reason;
+pub use registry::{Remote, Transport};
 
 /// The most entries in an archive's tar.
 pub const MAX_ENTRIES: usize = 10_000;
@@ -28,6 +30,14 @@ pub const MAX_DOCUMENT_BYTES: u64 = 4 * 1024 * 1024;
 pub const MAX_LAYERS: usize = 256;
 /// The most indexes on the way to a manifest, `index.json` included.
 pub const MAX_INDEX_DEPTH: usize = 8;
+/// The most entries and bytes in an image's `Env`, `User` and `WorkingDir`.
+const MAX_SETTINGS: usize = 1000;
+const MAX_SETTINGS_BYTES: usize = 128 * 1024;
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: &str = "amd64";
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: &str = "arm64";
 
 const INDEX: &str = "index.json";
 

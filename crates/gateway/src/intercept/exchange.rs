@@ -19,7 +19,7 @@ use super::message::{self, Refusal};
 use super::upstream::{self, Upstream};
 use crate::guest::Flow;
 use crate::policy::{Basis, Head, Purpose, Route, Treatment};
-use crate::ticket::Failure;
+use crate::record::Failure;
 
 type Answer = Response<Either<Passing, Full<Bytes>>>;
 
@@ -124,8 +124,8 @@ impl Site {
 
     fn failed(&self, failure: &Failure) -> Refusal {
         match failure {
-            Failure::Denied(basis) => self.flow.ticket.denied_part(basis),
-            Failure::Failed(_) => self.flow.ticket.fail(failure),
+            Failure::Denied(basis) => self.flow.record.denied_part(basis),
+            Failure::Failed(_) => self.flow.record.fail(failure),
         }
         Refusal(
             StatusCode::BAD_GATEWAY,

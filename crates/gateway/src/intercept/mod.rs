@@ -32,7 +32,7 @@ use self::exchange::Site;
 use self::socket::Metered;
 use crate::guest::Flow;
 use crate::policy::Purpose;
-use crate::ticket::Failure;
+use crate::record::Failure;
 use crate::tls;
 
 const HTTP2: &[u8] = b"h2";
@@ -54,8 +54,8 @@ pub async fn serve(
 ) -> Result<(), Failure> {
     flow.turn_to(Purpose::Interception(name.clone()))?;
     let _share = flow.guest.allowance.for_interception()?;
-    flow.ticket.edit(|entry| entry.intercepted = true);
-    let socket = Metered::new(inside, opening, Arc::clone(&flow.ticket));
+    flow.record.edit(|entry| entry.intercepted = true);
+    let socket = Metered::new(inside, opening, Arc::clone(&flow.record));
     let handshake = TlsAcceptor::from(Arc::new(server_config(flow, &name)?)).accept(socket);
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(io::Error::from)??;
 

@@ -10,13 +10,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use crate::record::FlowRecord;
 use crate::relay;
-use crate::ticket::Ticket;
 
 pub struct Metered {
     stream: TcpStream,
     replay: Bytes,
-    ticket: Arc<Ticket>,
+    record: Arc<FlowRecord>,
     read_pause: Pause,
     write_pause: Pause,
 }
@@ -35,11 +35,11 @@ impl Pause {
 }
 
 impl Metered {
-    pub fn new(stream: TcpStream, replay: Vec<u8>, ticket: Arc<Ticket>) -> Self {
+    pub fn new(stream: TcpStream, replay: Vec<u8>, record: Arc<FlowRecord>) -> Self {
         Self {
             stream,
             replay: replay.into(),
-            ticket,
+            record,
             read_pause: Pause::default(),
             write_pause: Pause::default(),
         }
@@ -61,7 +61,7 @@ impl AsyncRead for Metered {
             buffer.put_slice(&self.replay[..length]);
             self.replay.advance(length);
         }
-        self.read_pause = Pause::until(self.ticket.sent.count(room - buffer.remaining()));
+        self.read_pause = Pause::until(self.record.sent.count(room - buffer.remaining()));
         Poll::Ready(Ok(()))
     }
 }
@@ -78,7 +78,7 @@ impl AsyncWrite for Metered {
     ) -> Poll<io::Result<usize>> {
         ready!(self.write_pause.poll(context));
         let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(context, slices))?;
-        self.write_pause = Pause::until(self.ticket.received.count(written));
+        self.write_pause = Pause::until(self.record.received.count(written));
         Poll::Ready(Ok(written))
     }
 

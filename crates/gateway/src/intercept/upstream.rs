@@ -26,7 +26,7 @@ use super::body::Passing;
 use super::{HANDSHAKE_TIMEOUT, HTTP1, HTTP2, MAX_HEAD_BYTES, Tasks};
 use crate::guest::Flow;
 use crate::policy::{Purpose, Route};
-use crate::ticket::Failure;
+use crate::record::Failure;
 use crate::{dial, tls};
 
 /// The most that is held of one response whose guest reads slowly.

@@ -4,7 +4,6 @@
 
 mod challenge;
 mod download;
-mod reason;
 mod retry;
 mod session;
 
@@ -20,7 +19,6 @@ use serde::de::IgnoredAny;
 use url::Url;
 
 use self::download::download;
-pub use self::reason::Reason;
 use self::session::Session;
 use crate::documents::{Descriptor, ImageConfig, Index, Manifest, digest_of, parse};
 use crate::{Archive, Error, Extent, MAX_INDEX_DEPTH};

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 use url::{Host, Url, form_urlencoded};
 
+use super::Transport;
 use super::challenge::Challenge;
 use super::retry::Backoff;
-use super::{Reason, Transport};
-use crate::{Error, MAX_DOCUMENT_BYTES};
+use crate::{Error, MAX_DOCUMENT_BYTES, Reason};
 
 const DOCKER_HUB_API: &str = "registry-1.docker.io";
 const ACCEPTED: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \

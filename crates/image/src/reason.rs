@@ -5,8 +5,6 @@ use std::fmt;
 use reqwest::Response;
 use serde_json::Value;
 
-use super::session::next_chunk;
-
 const MAX_BODY_BYTES: usize = 16 * 1024;
 const MAX_CHARACTERS: usize = 300;
 
@@ -16,10 +14,10 @@ pub struct Reason(String);
 
 impl Reason {
     /// Those who pull with the project's login may not know it, so `secrets` are left out.
-    pub(super) async fn read(mut response: Response, secrets: &[String]) -> Self {
+    pub(crate) async fn read(mut response: Response, secrets: &[String]) -> Self {
         let mut body = Vec::new();
         while body.len() < MAX_BODY_BYTES
-            && let Ok(Some(chunk)) = next_chunk(&mut response).await
+            && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend_from_slice(&chunk);
         }

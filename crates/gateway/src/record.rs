@@ -7,10 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use forkyard_model::{Connection, Protocol, Verdict};
 
-use crate::guest::Guest;
-use crate::link::Owner;
 use crate::lock;
 use crate::meter::Meter;
+use crate::owner::Owner;
 use crate::policy::{Basis, Judgement, Route};
 
 /// A cause can quote a peer.
@@ -50,7 +49,7 @@ impl From<io::Error> for Failure {
 }
 
 #[derive(Debug)]
-pub struct Ticket {
+pub struct FlowRecord {
     pub sent: Meter,
     pub received: Meter,
     owner: Arc<dyn Owner>,
@@ -59,27 +58,21 @@ pub struct Ticket {
     entry: Mutex<Option<Connection>>,
 }
 
-impl Ticket {
-    pub fn unrecorded(guest: &Guest) -> Self {
-        Self {
-            sent: Meter::new(&guest.egress),
-            received: Meter::new(&guest.ingress),
-            owner: Arc::clone(&guest.owner),
-            started: Instant::now(),
-            entry: Mutex::new(None),
-        }
+impl FlowRecord {
+    /// Is handed to nobody unless it is [described](Self::for_host).
+    pub fn new(owner: Arc<dyn Owner>, sent: Meter, received: Meter) -> Self {
+        Self { sent, received, owner, started: Instant::now(), entry: Mutex::new(None) }
     }
 
-    pub fn for_route(guest: &Guest, protocol: Protocol, route: &Route) -> Self {
-        let ticket = Self::new(guest, protocol, route.name.as_ref().map(ToString::to_string));
-        ticket.edit(|entry| entry.port = Some(route.port));
-        ticket.dialling(route);
-        ticket
+    pub fn for_route(self, protocol: Protocol, route: &Route) -> Self {
+        let record = self.for_host(protocol, route.name.as_ref().map(ToString::to_string));
+        record.edit(|entry| entry.port = Some(route.port));
+        record.dialling(route);
+        record
     }
 
-    pub fn new(guest: &Guest, protocol: Protocol, host: Option<String>) -> Self {
-        let ticket = Self::unrecorded(guest);
-        *lock(&ticket.entry) = Some(Connection {
+    pub fn for_host(self, protocol: Protocol, host: Option<String>) -> Self {
+        *lock(&self.entry) = Some(Connection {
             at: now(),
             protocol,
             host,
@@ -93,7 +86,7 @@ impl Ticket {
             duration_ms: 0,
             error: None,
         });
-        ticket
+        self
     }
 
     pub fn edit(&self, change: impl FnOnce(&mut Connection)) {
@@ -142,7 +135,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for FlowRecord {
     fn drop(&mut self) {
         if let Some(connection) = self.connection() {
             self.owner.record(&connection);

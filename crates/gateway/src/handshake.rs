@@ -1,0 +1,72 @@
+//! Holding a guest's SYN until its connection has been judged, so that `connect()` tells the truth.
+//!
+//! ```text
+//! SYN held ──let through──▶ SYN written back ──▶ accepted
+//!    │                           │
+//!    └─ denied or refused ───────┴─ stopped by a change of policy ──▶ reset
+//! ```
+//!
+//! Writing the SYN back into the gateway namespace is what lets it reach the transparent listener.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::guest::Guest;
+use crate::lock;
+use crate::packet::Ends;
+
+/// How long a guest may take over its half of a handshake.
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Hands a connection from the listener to the flow that is waiting for it, if there is one.
+pub fn accepted(guest: &Guest, ends: Ends, stream: TcpStream) {
+    let acceptor = lock(&guest.handshakes).get_mut(&ends).and_then(|handshake| handshake.acceptor.take());
+    if let Some(acceptor) = acceptor {
+        // If the flow has just been stopped, the stream comes back and is dropped.
+        drop(acceptor.send(stream));
+    }
+}
+
+/// Owns an entry of [`Guest::handshakes`]. However its flow ends, the guest is not left waiting.
+pub struct Pending {
+    guest: Arc<Guest>,
+    ends: Ends,
+    reset_on_drop: bool,
+}
+
+impl Pending {
+    pub fn new(guest: Arc<Guest>, ends: Ends) -> Self {
+        Self { guest, ends, reset_on_drop: true }
+    }
+
+    /// Stays as silent as the destination has.
+    pub fn ignore(mut self) {
+        self.reset_on_drop = false;
+    }
+
+    /// Lets the guest's handshake complete.
+    pub async fn accept(mut self) -> io::Result<TcpStream> {
+        let (acceptor, accepted) = oneshot::channel();
+        if let Some(handshake) = lock(&self.guest.handshakes).get_mut(&self.ends) {
+            handshake.acceptor = Some(acceptor);
+            self.guest.shared.tun.send(Some(&handshake.syn.bytes));
+        }
+        let stream = timeout(ACCEPT_TIMEOUT, accepted).await?.map_err(io::Error::other)?;
+        self.reset_on_drop = false;
+        Ok(stream)
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let handshake = lock(&self.guest.handshakes).remove(&self.ends);
+        if let Some(handshake) = handshake.filter(|_| self.reset_on_drop) {
+            self.guest.shared.tun.send(self.ends.reset(&handshake.syn));
+        }
+    }
+}
