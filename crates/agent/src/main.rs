@@ -9,6 +9,8 @@ mod archive;
 mod boot;
 mod census;
 mod command;
+mod container;
+mod engine;
 mod figures;
 mod files;
 mod gvisor;
@@ -27,21 +29,14 @@ mod users;
 mod vm;
 
 use std::process::ExitCode;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::{env, io};
 
-use forkyard_linux::spawn::inherit;
-use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
+use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation};
 use rustix::fs::Mode;
 use rustix::process::DumpableBehavior;
-use tokio::net::UnixListener;
 use tokio::runtime::{Builder, LocalOptions};
 
-use crate::figures::Figures;
 use crate::gvisor::setuid::{launcher, stand_in};
-use crate::line::Line;
-use crate::process::Processes;
 
 fn main() -> ExitCode {
     // A stand-in passes on all that it inherited, so it comes before anything is reset.
@@ -71,25 +66,15 @@ fn run() -> io::Result<()> {
         io::Error::other("this program runs only inside a sandbox, started by `forkyard serve`")
     })?;
     match serde_json::from_str(&invocation)? {
-        Invocation::Serve { cgroups, sensors } => on_one_thread(async {
-            let figures = sensors.system.as_ref().map(Figures::inherit).transpose()?;
-            supervisor::start(&sensors, figures.as_ref().map(|figures| Arc::clone(&figures.memory)))?;
-            server::listen(listener()?, Processes::start(cgroups, figures)?).await
-        }),
-        Invocation::ServeGvisor { memory_bytes, setuid } => on_one_thread(async {
-            let processes = Processes::start(Cgroups::Absent, None)?;
-            gvisor::complete(&processes, memory_bytes, setuid)?;
-            serve_line(processes, rustix::fs::sync).await
-        }),
-        Invocation::Monitor { machine, sensors, drives } => on_one_thread(async {
-            supervisor::start(&sensors, None)?;
-            monitor::run(machine, &drives, listener()?).await
-        }),
-        Invocation::Init(init) => match vm::init(init)? {},
-        Invocation::ServeVm { open_files } => {
-            vm::inodes::keep_well_below(open_files)?;
-            on_one_thread(async { serve_line(Processes::start(process::VM_CGROUPS, None)?, vm::flush).await })
+        Invocation::Serve { cgroups, sensors } => on_one_thread(container::serve(cgroups, &sensors)),
+        Invocation::ServeGvisor { memory_bytes, setuid } => {
+            on_one_thread(gvisor::serve(memory_bytes, setuid))
         }
+        Invocation::ServeVm { open_files } => on_one_thread(vm::serve(open_files)),
+        Invocation::Monitor { machine, sensors, drives } => {
+            on_one_thread(monitor::run(machine, &sensors, &drives))
+        }
+        Invocation::Init(init) => match vm::init(init)? {},
         Invocation::Unpack => tools::unpack(),
         Invocation::Replay => tools::replay(),
         Invocation::Browse => tools::browse(),
@@ -97,16 +82,6 @@ fn run() -> io::Result<()> {
     }
 }
 
-async fn serve_line(processes: Rc<Processes>, flush: fn()) -> io::Result<()> {
-    server::attend(Line::new(inherit(LISTENER_DESCRIPTOR)?)?, processes, flush).await
-}
-
 fn on_one_thread<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?.block_on(work)
-}
-
-fn listener() -> io::Result<UnixListener> {
-    let listener = std::os::unix::net::UnixListener::from(inherit(LISTENER_DESCRIPTOR)?);
-    listener.set_nonblocking(true)?;
-    UnixListener::from_std(listener)
 }

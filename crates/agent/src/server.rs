@@ -7,7 +7,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forkyard_protocol::agent::{Call, Dial, Hello, Refusal, RefusalKind, Terminal, UNKNOWN_CALL, VERSION};
+use forkyard_linux::spawn::inherit;
+use forkyard_protocol::agent::{
+    Call, Dial, Hello, LISTENER_DESCRIPTOR, Refusal, RefusalKind, Terminal, UNKNOWN_CALL, VERSION,
+};
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Request, Response, StatusCode};
@@ -45,13 +48,17 @@ struct Agent {
     processes: Rc<Processes>,
     commands: Rc<Commands>,
     tunnels: Tunnels,
-    /// Hands the host all that the guest has written.
-    flush: fn(),
+}
+
+pub fn inherit_listener() -> io::Result<UnixListener> {
+    let listener = std::os::unix::net::UnixListener::from(inherit(LISTENER_DESCRIPTOR)?);
+    listener.set_nonblocking(true)?;
+    UnixListener::from_std(listener)
 }
 
 /// Serves the connections that come to a socket.
-pub async fn listen(listener: UnixListener, processes: Rc<Processes>) -> io::Result<()> {
-    let agent = Agent::new(processes, rustix::fs::sync);
+pub async fn serve_socket(listener: UnixListener, processes: Rc<Processes>) -> io::Result<()> {
+    let agent = Agent::new(processes);
     let mut current: Option<JoinHandle<()>> = None;
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -64,11 +71,12 @@ pub async fn listen(listener: UnixListener, processes: Rc<Processes>) -> io::Res
     }
 }
 
-/// Serves the connections that come over a monitor's line.
-pub async fn attend(mut line: Line, processes: Rc<Processes>, flush: fn()) -> io::Result<()> {
+/// Serves the connections that come over the line that was inherited from a monitor.
+pub async fn serve_line(processes: Rc<Processes>) -> io::Result<()> {
+    let mut line = Line::new(inherit(LISTENER_DESCRIPTOR)?)?;
     // Unlike Linux, gVisor lets any signal end PID 1, down to a write to a closed pipe.
     forkyard_linux::signal::ignore_all();
-    let agent = Agent::new(processes, flush);
+    let agent = Agent::new(processes);
     line.wait().await?;
     loop {
         line.answer().await?;
@@ -119,9 +127,8 @@ fn respond(answer: Result<Body>) -> Response<Body> {
 }
 
 impl Agent {
-    fn new(processes: Rc<Processes>, flush: fn()) -> Rc<Self> {
+    fn new(processes: Rc<Processes>) -> Rc<Self> {
         Rc::new(Self {
-            flush,
             guest: RefCell::default(),
             processes,
             commands: Rc::default(),
@@ -190,9 +197,11 @@ impl Agent {
             }
             Call::Listeners => json(port::listeners()?),
             Call::Processes => json(census::take(&*self.guest()?)),
-            Call::Flush => {
-                json(apart(self.flush).await.map_err(|error| cannot(RefusalKind::Internal, "flush", error))?)
-            }
+            Call::Flush => json(
+                flush_in_thread(processes.engine.flush)
+                    .await
+                    .map_err(|error| cannot(RefusalKind::Internal, "flush", error))?,
+            ),
         })
     }
 
@@ -202,7 +211,7 @@ impl Agent {
 }
 
 /// On a thread of its own, since a filesystem that the guest serves can take for ever.
-async fn apart(flush: fn()) -> io::Result<()> {
+async fn flush_in_thread(flush: fn()) -> io::Result<()> {
     let (finish, finished) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().spawn(move || {
         flush();

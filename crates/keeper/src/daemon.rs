@@ -5,7 +5,6 @@
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use forkyard_linux::process::{self, Child, ForkOptions};
@@ -14,8 +13,7 @@ use forkyard_protocol::datagram::{self, Datagram};
 use forkyard_protocol::keeper::{FailureKind, Reply, Request};
 use rustix::fs::Mode;
 
-use crate::ceilings::Ceilings;
-use crate::engines::Engines;
+use crate::config::Config;
 use crate::error::{Error, Result, Step, failure, other};
 use crate::requests::{Answer, Keeper};
 use crate::server_root::{Mirror, ServerRoot};
@@ -30,22 +28,6 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How long halted guests' roots gather, to be [unmounted](crate::unmounts) together.
 const UNMOUNT_INTERVAL: Duration = Duration::from_secs(1);
 const UNMOUNT: Task = Task { lane: Lane::Unmounts, timeout: Duration::from_secs(15 * 60), freezes: None };
-
-pub struct Config {
-    pub data_dir: PathBuf,
-    /// The bytes that the pools leave free on the host's filesystem.
-    pub host_reserve: u64,
-    pub engines: Engines,
-    pub ceilings: Ceilings,
-    /// The agent's static executable.
-    pub agent: &'static [u8],
-}
-
-impl std::fmt::Debug for Config {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Config").field("data_dir", &self.data_dir).finish_non_exhaustive()
-    }
-}
 
 /// A keeper that is ready.
 #[derive(Debug)]

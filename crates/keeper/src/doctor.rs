@@ -2,22 +2,17 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::process::Command;
 
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_protocol::datagram;
 use forkyard_protocol::engine::{Accelerator, Kernel};
-use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::Offset;
 use rustix::thread::UnshareFlags;
 use serde::Serialize;
 
-use crate::cgroup::{Cgroups, Version, kvm_hinders_freezing};
+use crate::cgroup::{Cgroups, kvm_hinders_freezing};
 use crate::engines::Engines;
 use crate::error::{Result, Step, other};
 use crate::host::{self, GIB, MIB};
-use crate::kit_owner::CheckedKit;
 use crate::{data_dir, network, pool, report, volumes};
 
 const OLDEST_KERNEL: [u32; 3] = [6, 8, 0];
@@ -81,12 +76,12 @@ pub fn doctor(data_dir: Option<&Path>, engines: &Engines) -> Vec<Check> {
     }
     checks.push(check(
         "gvisor",
-        engine(engines, Kernel::Gvisor),
+        engines.diagnose(Kernel::Gvisor),
         "Run `forkyard engine install gvisor` again.",
     ));
     checks.push(check(
         "microvm",
-        engine(engines, Kernel::Microvm),
+        engines.diagnose(Kernel::Microvm),
         "Run `modprobe kvm`, or choose `--microvm-accelerator tcg`.",
     ));
     if engines.accelerator == Some(Accelerator::Kvm) {
@@ -94,48 +89,6 @@ pub fn doctor(data_dir: Option<&Path>, engines: &Engines) -> Vec<Check> {
         checks.push(check("live snapshots", kvm_snapshots(), fix));
     }
     checks
-}
-
-/// A host needs no engine but `container`, so one that is not set up is only noted.
-fn engine(engines: &Engines, kernel: Kernel) -> Result<String> {
-    let kit = match engines.find(kernel) {
-        Ok(kit) => kit,
-        Err(absence) => {
-            let root = engines.directory.join(kernel.to_string());
-            root.is_dir().then(|| CheckedKit::open(&root)).transpose()?;
-            return Ok(format!("optional: {absence}"));
-        }
-    };
-    Ok(match (kernel, engines.accelerator) {
-        (Kernel::Gvisor, _) => return gvisor(&kit),
-        (Kernel::Microvm, Some(Accelerator::Kvm)) => {
-            device("/dev/kvm").map(|_| "installed, and /dev/kvm exists")?
-        }
-        (Kernel::Microvm, _) => "installed, with slow software emulation",
-    }
-    .to_owned())
-}
-
-fn gvisor(kit: &Path) -> Result<String> {
-    let kit = CheckedKit::open(kit)?;
-    let output = Command::new(kit.path().join("usr/bin/runsc")).arg("--version").env_clear().output();
-    let output = output.step("run the kit's runsc")?;
-    let printed = String::from_utf8_lossy(&output.stdout);
-    let version = printed.lines().find_map(|line| line.strip_prefix("runsc version "));
-    let version = version.ok_or_else(|| other("the kit's runsc does not give its version"))?;
-    let today = Offset::UTC.to_datetime(Timestamp::now()).date();
-    Ok(format!("installed: {version}, {}", age(version, today)))
-}
-
-/// gVisor's versions have their date in them, the makers' and Debian's alike.
-fn age(version: &str, today: Date) -> String {
-    let mut numbers = version.split(|character: char| !character.is_ascii_digit());
-    let released = numbers.find(|number| number.len() == 8).and_then(|number| number.parse::<Date>().ok());
-    match released.map(|released| (today - released).get_days()) {
-        Some(1) => "1 day old".to_owned(),
-        Some(days @ 0..) => format!("{days} days old"),
-        _ => "of unknown age".to_owned(),
-    }
 }
 
 fn check(name: &'static str, finding: Result<String>, fix: &str) -> Check {
@@ -198,11 +151,7 @@ fn user_namespaces() -> Result<String> {
 }
 
 fn cgroups() -> Result<String> {
-    Ok(match Cgroups::locate("forkyard")?.version {
-        Version::Legacy => "version 1, with the memory, pids, cpu, cpuacct and freezer controllers",
-        Version::Unified => "version 2, with the cpu, memory and pids controllers",
-    }
-    .to_owned())
+    Ok(Cgroups::locate("forkyard")?.backend().description().to_owned())
 }
 
 fn network() -> Result<String> {
@@ -232,20 +181,6 @@ fn in_child(trial: impl FnOnce() -> Result<()>) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_gvisor_release_is_as_old_as_the_date_in_its_version() {
-        for (version, expected) in [
-            ("release-20260817.0", "1 day old"),
-            ("release-20260810.0-70-g12345678", "8 days old"),
-            ("0.0~20240729.0", "750 days old"),
-            ("release-20260819.0", "of unknown age"),
-            ("release-20261399.0", "of unknown age"),
-            ("VERSION_MISSING", "of unknown age"),
-        ] {
-            assert_eq!(age(version, jiff::civil::date(2026, 8, 18)), expected, "{version}");
-        }
-    }
 
     #[test]
     fn kernel_releases_compare_by_number() {

@@ -10,6 +10,7 @@
 mod ceilings;
 mod cgroup;
 mod claim;
+mod config;
 mod confine;
 mod container;
 mod daemon;
@@ -20,7 +21,7 @@ mod error;
 mod forecasts;
 mod host;
 mod ids;
-mod kit_owner;
+mod mounts;
 mod network;
 mod pidfd;
 mod plan;
@@ -38,8 +39,9 @@ mod wait;
 mod workers;
 
 pub use ceilings::Ceilings;
+pub use config::Config;
 pub use confine::confine_server;
-pub use daemon::{Config, Spawned, spawn};
+pub use daemon::{Spawned, spawn};
 pub use data_dir::{WITNESS_FILE, end_server, lock};
 pub use doctor::{Check, doctor};
 pub use engines::Engines;

@@ -8,12 +8,11 @@ use std::path::PathBuf;
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
-use forkyard_protocol::engine::{Accelerator, Machine};
 use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::storage::Mount;
 
 use crate::cgroup::SlotGroup;
-use crate::engines::Kit;
+use crate::engines::{Confinement, HostEngine};
 use crate::error::Result;
 use crate::ids::SlotIds;
 use crate::network::Network;
@@ -41,8 +40,7 @@ pub enum Job<'a> {
         storage: Storage<'a>,
         network: &'a Network,
         listener: BorrowedFd<'a>,
-        /// The engine that gives it a kernel of its own. The container is then that engine's jail.
-        kit: Option<&'a Kit>,
+        engine: &'a dyn HostEngine,
     },
     /// A tool that applies layers: the volume, over `image` if there is one, is its whole root, and a stream
     /// its input and output.
@@ -61,25 +59,19 @@ pub struct Storage<'a> {
 }
 
 impl Plan<'_> {
-    pub fn kit(&self) -> Option<&Kit> {
-        if let Job::Serve { kit, .. } = self.job { kit } else { None }
+    /// A tool has none.
+    pub fn engine(&self) -> Option<&dyn HostEngine> {
+        if let Job::Serve { engine, .. } = self.job { Some(engine) } else { None }
     }
 
-    /// The accelerator, if the job is a virtual machine.
-    pub fn accelerator(&self) -> Option<Accelerator> {
-        if let Machine::Microvm { accelerator, .. } = self.kit()?.machine { Some(accelerator) } else { None }
+    pub fn confinement(&self) -> Confinement {
+        self.engine().map_or(Confinement::TOOL, HostEngine::confinement)
     }
 
-    pub fn profile(&self) -> Profile {
-        match self.job {
-            _ if self.confines_itself() => Profile::Gvisor,
-            Job::Serve { mounts: [_, _, ..], .. } => Profile::SandboxWithoutClones,
-            Job::Serve { .. } => Profile::Sandbox,
-            Job::Fill { .. } | Job::Inspect { .. } => Profile::Tool,
+    pub fn filter(&self) -> Profile {
+        match (self.confinement().filter, &self.job) {
+            (Profile::Sandbox, Job::Serve { mounts: [_, _, ..], .. }) => Profile::SandboxWithoutClones,
+            (filter, _) => filter,
         }
-    }
-
-    pub fn confines_itself(&self) -> bool {
-        self.kit().is_some_and(Kit::confines_itself)
     }
 }

@@ -14,10 +14,9 @@ use forkyard_protocol::storage::{AccountRequest, PoolKind, Writable};
 
 use crate::ceilings::Ceilings;
 use crate::claim::Claim;
-use crate::container::Container;
-use crate::daemon::Config;
+use crate::config::Config;
+use crate::container::Launcher;
 use crate::engines::Engines;
-
 use crate::error::{Error, Result, Step, after_undoing, other};
 use crate::forecasts::Forecasts;
 use crate::host::{self, MIB};
@@ -35,7 +34,7 @@ pub struct Keeper {
     claim: Claim,
     network: Network,
     pub volumes: Volumes,
-    containers: Container,
+    launcher: Launcher,
     engines: Engines,
     /// Used only by the keeper's main process.
     pub sharing: RefCell<Sharing>,
@@ -85,16 +84,16 @@ impl Keeper {
             let unmounts = Rc::new(Unmounts::new()?);
             let sharing = RefCell::new(Sharing::open(&claim, &volumes.devices(), Rc::clone(&unmounts))?);
             let forecasts = RefCell::new(Forecasts::open(claim.block)?);
-            Ok((volumes, sharing, forecasts, Container::new(config.agent, claim.cgroups.version)?, unmounts))
+            Ok((volumes, sharing, forecasts, Launcher::new(config.agent, claim.cgroups.layout()?)?, unmounts))
         };
         match rest() {
-            Ok((volumes, sharing, forecasts, containers, unmounts)) => {
+            Ok((volumes, sharing, forecasts, launcher, unmounts)) => {
                 let (engines, ceilings) = (config.engines.clone(), config.ceilings);
                 Ok(Self {
                     claim,
                     network,
                     volumes,
-                    containers,
+                    launcher,
                     sharing,
                     forecasts,
                     engines,
@@ -138,15 +137,15 @@ impl Keeper {
             Request::Snapshot { disk, snapshot, freeze: None } => {
                 Reply::Snapshot { written: volumes.last_snapshot(&disk, &snapshot)? }.into()
             }
-            Request::Snapshot { disk, snapshot, freeze } => Reply::Snapshot {
-                written: self.holding_still(freeze, || volumes.snapshot(&disk, &snapshot))?,
+            Request::Snapshot { disk, snapshot, freeze } => {
+                Reply::Snapshot { written: self.while_frozen(freeze, || volumes.snapshot(&disk, &snapshot))? }
+                    .into()
             }
-            .into(),
             Request::CreateDrive { drive, from, freeze } => {
                 // Making room can take long, so it comes before a writer is frozen.
                 volumes.admit(VolumeKind::Drive)?;
                 Reply::Snapshot {
-                    written: self.holding_still(freeze, || volumes.create_drive(&drive, from.as_ref()))?,
+                    written: self.while_frozen(freeze, || volumes.create_drive(&drive, from.as_ref()))?,
                 }
                 .into()
             }
@@ -156,7 +155,7 @@ impl Keeper {
             }
             Request::TakeVersion { drive, version, freeze } => {
                 let is_last = freeze.is_none();
-                self.holding_still(freeze, || volumes.take_version(&drive, &version, is_last)).map(done)?
+                self.while_frozen(freeze, || volumes.take_version(&drive, &version, is_last)).map(done)?
             }
             Request::MeasurePool { pool } => Reply::Space(volumes.pool_of_kind(pool).space()?).into(),
             Request::Accounts(AccountRequest::Forecast { rooms }) => {
@@ -170,7 +169,7 @@ impl Keeper {
             Request::ShrinkPool { pool } => Reply::Returned(volumes.pool_of_kind(pool).shrink()?).into(),
             Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
-            Request::FindEngine { kernel } => self.engines.find(kernel).map(drop).map(done)?,
+            Request::FindEngine { kernel } => self.engines.open(Some(kernel)).map(drop).map(done)?,
             Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
             Request::Admit { slot, tenant } => {
                 volumes.admit_at_once()?;
@@ -229,7 +228,7 @@ impl Keeper {
 
     fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
         let &Launch { slot, kernel, ref image, ref disk, ref from, quota, limits, ref mounts } = launch;
-        let kit = kernel.map(|kernel| self.engines.kit(kernel, slot, limits)).transpose()?;
+        let engine = self.engines.open(kernel)?;
         let image = volumes::find_image(image)?;
         self.volumes.admit(VolumeKind::Disk)?;
         mounts.iter().try_for_each(|mount| self.volumes.limit_drive(mount))?;
@@ -237,7 +236,7 @@ impl Keeper {
             let listener = locked.listen()?;
             // Starting may leave this process in the guest's network, where the socket would be listed.
             let stream = slots::connect(slot)?;
-            let (network, listener, kit) = (&self.network, listener.as_fd(), kit.as_ref());
+            let (network, listener, engine) = (&self.network, listener.as_fd(), engine.as_ref());
             let make_disk = &|| self.volumes.create_disk(disk, from.as_ref());
             let forecast = self.forecasts.borrow().lend(slot)?;
             let storage = Storage {
@@ -254,7 +253,7 @@ impl Keeper {
                 mounts,
                 network,
                 listener,
-                kit,
+                engine,
             };
             self.start(locked, limits, job)?;
             // No command runs before the server has the stream.
@@ -295,10 +294,10 @@ impl Keeper {
 
     fn start(&self, locked: &LockedSlot<'_>, limits: Limits, job: Job<'_>) -> Result<()> {
         let (slot, group) = (locked.group.slot, locked.group);
-        self.containers.start(&Plan { slot, ids: self.claim.block.slot(slot), group, limits, job })
+        self.launcher.start(&Plan { slot, ids: self.claim.block.slot(slot), group, limits, job })
     }
 
-    fn holding_still<T>(&self, slot: Option<Slot>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn while_frozen<T>(&self, slot: Option<Slot>, work: impl FnOnce() -> Result<T>) -> Result<T> {
         match slot {
             Some(slot) => slots::while_frozen(self.claim.cgroups.slot(slot), work),
             None => work(),

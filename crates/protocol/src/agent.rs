@@ -15,10 +15,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::engine::{Machine, Setuid};
+use crate::engine::{Init, Machine, Setuid};
 use crate::sensors::Sensors;
 use crate::storage::Mount;
-use crate::vm::Init;
 
 /// The version of this protocol. An agent outlives the server that started it, so a server must
 /// keep speaking every version that was released.
@@ -47,7 +46,7 @@ pub const LISTENER_DESCRIPTOR: i32 = 3;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Invocation {
     /// Be a sandbox's PID 1.
-    Serve { cgroups: Cgroups, sensors: Sensors },
+    Serve { cgroups: CgroupLayout, sensors: Sensors },
     /// Be a sandbox's PID 1 under gVisor, reached over a line to its monitor.
     ServeGvisor { memory_bytes: u64, setuid: Setuid },
     /// Be the [monitor](crate::engine) of a sandbox with a kernel of its own, and listen in its agent's stead.
@@ -69,7 +68,7 @@ pub enum Invocation {
 
 /// How the agent puts each command into a leaf of its own beneath the limited group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cgroups {
+pub enum CgroupLayout {
     /// Version 1: one directory for each hierarchy, the one with the memory controller first.
     Legacy { hierarchies: u8 },
     /// Version 2: one directory. The seccomp filter lets `clone3` through only with `clone_pass` as
@@ -78,6 +77,12 @@ pub enum Cgroups {
     Unified { clone_pass: u64 },
     /// The kernel has none that count or limit anything.
     Absent,
+}
+
+impl CgroupLayout {
+    pub fn clone_pass(self) -> Option<u64> {
+        if let Self::Unified { clone_pass } = self { Some(clone_pass) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Slot;
-use crate::keeper::Limits;
+use crate::limits::Limits;
 
 /// Where a jail has the sandbox's root, with its drives mounted beneath.
 pub const GUEST_ROOT: &str = "/guest";
@@ -54,4 +54,14 @@ pub enum Setuid {
     /// The kit has [`ALLOW_SUID`].
     Kernel,
     Agent,
+}
+
+/// What the init of a virtual machine is told.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Init {
+    pub slot: Slot,
+    /// For the commands. The guest's own kernel enforces them.
+    pub limits: Limits,
+    /// How many files virtiofsd can hold open.
+    pub open_files: u64,
 }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::keeper::VolumeId;
+use crate::volume::VolumeId;
 
 /// The most bytes in one frame.
 pub const MAX_FRAME_BYTES: usize = 256 * 1024;

@@ -4,7 +4,6 @@
 //! descriptor: a socket for the answer. The keeper answers there with a `Result<Reply, Failure>`.
 //! No request holds a path on the host, and no reply holds a descriptor into the pool.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::Slot;
 use crate::engine::Kernel;
 use crate::inspect::View;
+pub use crate::limits::Limits;
 use crate::sharing::{Eviction, HostMemory, Tenant};
 use crate::storage::{AccountRequest, Mount, PoolKind, PoolRoom, PoolSpace, Stamp};
+pub use crate::volume::{InvalidVolumeId, VolumeId, VolumeKind};
 
 /// The most requests that are served at once. [Urgent](Request::is_urgent) ones are counted apart.
 pub const MAX_REQUESTS_AT_ONCE: usize = 128;
@@ -156,15 +157,6 @@ pub struct Launch {
     pub mounts: Vec<Mount>,
 }
 
-/// Ceilings for a sandbox's commands. The agent has a small allowance on top.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Limits {
-    pub vcpus: u32,
-    pub memory_bytes: u64,
-    /// Processes and threads together.
-    pub processes: u32,
-}
-
 /// A job on guest-written data. The data is the tool's whole root, and it has no network.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Tool {
@@ -287,75 +279,4 @@ pub enum FailureKind {
     /// The request asks for more than the operator's settings allow.
     OverLimit,
     Other,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum VolumeKind {
-    /// A flattened image: the lower layer of a root.
-    Image,
-    /// One session's writable layer.
-    Disk,
-    /// A read-only copy of a disk. Only the keeper has written its top directory.
-    Snapshot,
-    /// A drive, or a session's frozen copy of one.
-    Drive,
-    /// In a cluster, a read-only copy of a drive. A guest has written all of it.
-    Version,
-}
-
-impl VolumeKind {
-    pub const ALL: [Self; 5] = [Self::Image, Self::Disk, Self::Snapshot, Self::Drive, Self::Version];
-
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Image => "image",
-            Self::Disk => "disk",
-            Self::Snapshot => "snapshot",
-            Self::Drive => "drive",
-            Self::Version => "version",
-        }
-    }
-}
-
-/// The name of a subvolume: 1 to 80 letters, digits and underscores, so it is one safe path component.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct VolumeId(String);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a volume id")]
-pub struct InvalidVolumeId(String);
-
-impl VolumeId {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl TryFrom<String> for VolumeId {
-    type Error = InvalidVolumeId;
-
-    fn try_from(text: String) -> Result<Self, InvalidVolumeId> {
-        let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if plain && (1..=80).contains(&text.len()) { Ok(Self(text)) } else { Err(InvalidVolumeId(text)) }
-    }
-}
-
-impl fmt::Display for VolumeId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_volume_id_cannot_be_a_path_or_a_mount_option() {
-        for text in ["", ".", "..", "a/b", "a,upperdir=b", "a:b", "a\0", &"a".repeat(81)] {
-            assert!(serde_json::from_value::<VolumeId>(text.into()).is_err(), "{text:?}");
-        }
-        assert!(serde_json::from_value::<VolumeId>("sbx_0aZ".into()).is_ok());
-    }
 }

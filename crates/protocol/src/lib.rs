@@ -9,6 +9,7 @@ pub mod datagram;
 pub mod engine;
 pub mod inspect;
 pub mod keeper;
+mod limits;
 pub mod log;
 pub mod packet;
 pub mod sensors;
@@ -16,6 +17,7 @@ pub mod sharing;
 mod slot;
 pub mod storage;
 pub mod vm;
+mod volume;
 
 pub use forkyard_escape::{InvalidEscape, Name, defuse, steers_display};
 pub use slot::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, GUEST_NETWORK, Slot};

@@ -28,7 +28,7 @@ pub struct End {
     pub timed_out: bool,
     /// How many of its processes the kernel killed for want of memory.
     pub memory_kills: u32,
-    /// How many forks the process limit refused it, if it failed. The first agents did not count them.
+    /// How many forks the process limit refused it, if it failed. Absent under a kernel that does not count them.
     pub refused_forks: Option<u32>,
     pub duration_ms: u64,
 }

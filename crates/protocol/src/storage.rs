@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::keeper::{VolumeId, VolumeKind};
 use crate::sharing::Tenant;
+use crate::volume::{VolumeId, VolumeKind};
 
 /// The longest list in an [`AccountRequest`].
 pub const MAX_PER_ACCOUNT_REQUEST: usize = 256;

@@ -1,10 +1,7 @@
 //! What the keeper, the monitor and the init of a virtual machine must agree on.
 
-use serde::{Deserialize, Serialize};
-
-use crate::Slot;
 use crate::agent::LISTENER_DESCRIPTOR;
-use crate::keeper::Limits;
+use crate::limits::Limits;
 
 /// The monitor's descriptor of the scratch disk's file, which is empty at a disk's first boot.
 pub const SCRATCH_DESCRIPTOR: i32 = LISTENER_DESCRIPTOR + 1;
@@ -26,16 +23,6 @@ pub const RUNTIME_DIRECTORIES: [&str; 7] =
 
 /// What a guest's kernel and its agent have, beyond the memory of the commands.
 const SYSTEM_MEMORY: u64 = 448 << 20;
-
-/// What the init of a virtual machine is told.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Init {
-    pub slot: Slot,
-    /// For the commands. The guest's own kernel enforces them.
-    pub limits: Limits,
-    /// How many files virtiofsd can hold open.
-    pub open_files: u64,
-}
 
 /// All of a machine's memory, in whole MiB. Its kernel spends a share on describing the rest.
 pub fn memory_bytes(limits: Limits) -> u64 {

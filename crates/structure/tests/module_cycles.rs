@@ -5,7 +5,7 @@ use std::path::Path;
 
 use forkyard_structure::module_cycles;
 
-const CRATES: &[&str] = &["agent", "linux", "share", "structure"];
+const CRATES: &[&str] = &["agent", "gateway", "image", "keeper", "linux", "protocol", "share", "structure"];
 
 fn report(root: &Path) -> String {
     module_cycles(root).expect("a crate that parses").iter().map(ToString::to_string).collect()

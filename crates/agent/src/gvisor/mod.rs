@@ -1,24 +1,35 @@
-//! What Linux does for a sandbox and gVisor leaves undone.
+//! The agent under gVisor, which also does what Linux does for a sandbox and gVisor leaves undone.
 
-pub mod keyboard;
 mod memory;
 pub mod setuid;
 
 use std::rc::Rc;
 use std::{fs, io};
 
+use forkyard_protocol::agent::CgroupLayout;
 use forkyard_protocol::engine::Setuid;
 use tokio::task::spawn_local;
 
+use crate::engine::EngineProfile;
 use crate::process::Processes;
+use crate::server;
 
-pub fn complete(processes: &Rc<Processes>, memory_bytes: u64, setuid: Setuid) -> io::Result<()> {
+const PROFILE: EngineProfile = EngineProfile {
+    // gVisor hangs up a session leader's whole group if one process is stopped while another ends.
+    starts_sessions: false,
+    discards_interrupted_line: false,
+    hangs_up_foreground: false,
+    ..EngineProfile::LINUX
+};
+
+pub async fn serve(memory_bytes: u64, setuid: Setuid) -> io::Result<()> {
+    let processes = Processes::start(&PROFILE, CgroupLayout::Absent, None)?;
     // gVisor applies this to the links in `/proc` too, so users could not look into their own processes.
     fs::write("/proc/sys/kernel/yama/ptrace_scope", "0")?;
     let callers = setuid::Callers::default();
-    spawn_local(memory::enforce(Rc::clone(processes), Rc::clone(&callers), memory_bytes));
+    spawn_local(memory::enforce(Rc::clone(&processes), Rc::clone(&callers), memory_bytes));
     if setuid == Setuid::Agent {
-        spawn_local(setuid::serve(setuid::listen()?, Rc::clone(processes), callers));
+        spawn_local(setuid::serve(setuid::listen()?, Rc::clone(&processes), callers));
     }
-    Ok(())
+    server::serve_line(processes).await
 }

@@ -12,6 +12,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use forkyard_protocol::agent::RefusalKind;
 use forkyard_protocol::engine::Machine;
+use forkyard_protocol::sensors::Sensors;
 use forkyard_protocol::storage::Mount;
 use rustix::process::WaitOptions;
 use tokio::io::AsyncReadExt;
@@ -21,10 +22,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::line::Line;
 use crate::refusal::refuse;
-use crate::server;
+use crate::{server, supervisor};
 
 /// How much of the end of the programs' messages is kept, to say why they did not start.
-const LAST_WORDS_BYTES: usize = 1024;
+const LOG_TAIL_BYTES: usize = 1024;
 
 /// Starts an engine's programs.
 struct Starter {
@@ -44,15 +45,17 @@ impl Starter {
     }
 }
 
-pub async fn run(machine: Machine, drives: &[Mount], listener: UnixListener) -> io::Result<()> {
+pub async fn run(machine: Machine, sensors: &Sensors, drives: &[Mount]) -> io::Result<()> {
+    supervisor::start(sensors, None)?;
+    let listener = server::inherit_listener()?;
     let (first, _) = listener.accept().await?;
-    let mut last_words = Vec::new();
+    let mut log_tail = Vec::new();
     let mut unanswered = Some(first);
-    let Err(error) = supervise(machine, drives, &listener, &mut unanswered, &mut last_words).await;
+    let Err(error) = supervise(machine, drives, &listener, &mut unanswered, &mut log_tail).await;
     // Nothing of the server's first request has been read yet, so it can still be told the reason.
     if let Some(connection) = unanswered {
-        let last_words = String::from_utf8_lossy(&last_words).replace(char::is_control, " ");
-        let message = format_args!("the engine did not start: {error}. {}", last_words.trim());
+        let log_tail = String::from_utf8_lossy(&log_tail).replace(char::is_control, " ");
+        let message = format_args!("the engine did not start: {error}. {}", log_tail.trim());
         server::refuse_all(connection, refuse(RefusalKind::Internal, message)).await;
     }
     Err(error)
@@ -63,7 +66,7 @@ async fn supervise(
     drives: &[Mount],
     listener: &UnixListener,
     unanswered: &mut Option<UnixStream>,
-    last_words: &mut Vec<u8>,
+    log_tail: &mut Vec<u8>,
 ) -> io::Result<Infallible> {
     let (near, far) = std::os::unix::net::UnixStream::pair()?;
     let (reader, messages) = io::pipe()?;
@@ -94,13 +97,13 @@ async fn supervise(
     };
     tokio::select! {
         biased;
-        failed = keep_the_end(Receiver::from_owned_fd(reader.into())?, last_words) => failed,
+        failed = keep_tail(Receiver::from_owned_fd(reader.into())?, log_tail) => failed,
         ended = first_exit => ended,
         failed = carry => failed,
     }
 }
 
-/// `line` is the guest's end.
+/// The one place where the monitor tells the engines apart. `line` is the guest's end.
 fn start(machine: Machine, drives: &[Mount], line: OwnedFd, starter: &mut Starter) -> io::Result<()> {
     match machine {
         Machine::Gvisor { limits, setuid } => gvisor::start(limits, setuid, drives, &line, starter),
@@ -127,10 +130,10 @@ async fn relay(
     }
 }
 
-async fn keep_the_end(mut messages: Receiver, kept: &mut Vec<u8>) -> io::Result<Infallible> {
+async fn keep_tail(mut messages: Receiver, kept: &mut Vec<u8>) -> io::Result<Infallible> {
     loop {
         // The starter holds the other end, so this never meets an end of file.
         messages.read_buf(kept).await?;
-        kept.drain(..kept.len().saturating_sub(LAST_WORDS_BYTES));
+        kept.drain(..kept.len().saturating_sub(LOG_TAIL_BYTES));
     }
 }

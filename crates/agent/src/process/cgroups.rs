@@ -6,18 +6,16 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use forkyard_linux::spawn::{self, Cgroup};
-use forkyard_protocol::agent::{Cgroups, LISTENER_DESCRIPTOR};
+use forkyard_protocol::agent::{CgroupLayout, LISTENER_DESCRIPTOR};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
-
-/// There is no filter in a virtual machine that would ask for a pass.
-pub const VM_CGROUPS: Cgroups = Cgroups::Unified { clone_pass: 0 };
 
 /// The name of a cgroup, the same in every hierarchy.
 pub struct Leaf(String);
 
 pub struct Leaves {
-    version: Cgroups,
+    layout: CgroupLayout,
+    are_reusable: bool,
     /// The limited group in each hierarchy, if the kernel has any. The first has the memory controller.
     parents: Vec<OwnedFd>,
     created: Cell<u64>,
@@ -29,21 +27,18 @@ pub struct Leaves {
 }
 
 impl Leaves {
-    pub fn are_absent(&self) -> bool {
-        self.parents.is_empty()
-    }
-
-    pub fn inherit(version: Cgroups) -> io::Result<Self> {
-        let count = match version {
-            Cgroups::Legacy { hierarchies: 0 } => return Err(io::Error::other("no cgroup was given")),
-            Cgroups::Legacy { hierarchies } => hierarchies.into(),
-            Cgroups::Unified { .. } => 1,
-            Cgroups::Absent => 0,
+    pub fn inherit(layout: CgroupLayout, are_reusable: bool) -> io::Result<Self> {
+        let count = match layout {
+            CgroupLayout::Legacy { hierarchies: 0 } => return Err(io::Error::other("no cgroup was given")),
+            CgroupLayout::Legacy { hierarchies } => hierarchies.into(),
+            CgroupLayout::Unified { .. } => 1,
+            CgroupLayout::Absent => 0,
         };
         let parents = (1..=count).map(|index| spawn::inherit(LISTENER_DESCRIPTOR + index));
         let parents = parents.collect::<io::Result<_>>()?;
         Ok(Self {
-            version,
+            layout,
+            are_reusable,
             parents,
             created: Cell::new(0),
             next: Cell::new(None),
@@ -57,7 +52,7 @@ impl Leaves {
 
     /// Makes the first leaf now. If that fails, [`Self::create`] tries again and says why.
     pub fn make_ahead(&self) {
-        if self.can_wait() {
+        if self.are_reusable {
             self.next.set(self.take().ok());
         }
     }
@@ -72,11 +67,6 @@ impl Leaves {
                 Err(error)
             }
         }
-    }
-
-    /// Whether an empty leaf is sure to stay as it was made. A virtual machine's root can reach its cgroups.
-    fn can_wait(&self) -> bool {
-        self.version != VM_CGROUPS
     }
 
     fn take(&self) -> io::Result<Leaf> {
@@ -95,12 +85,12 @@ impl Leaves {
     }
 
     fn populate<T>(&self, leaf: &Leaf, start: impl Fn(Cgroup<'_>) -> io::Result<T>) -> io::Result<T> {
-        match self.version {
-            Cgroups::Legacy { .. } | Cgroups::Absent => {
+        match self.layout {
+            CgroupLayout::Legacy { .. } | CgroupLayout::Absent => {
                 let tasks = self.parents.iter().map(|parent| open(parent, leaf, "tasks", OFlags::WRONLY));
                 start(Cgroup::Tasks(&tasks.collect::<io::Result<Vec<_>>>()?))
             }
-            Cgroups::Unified { clone_pass } => {
+            CgroupLayout::Unified { clone_pass } => {
                 let directory = open(&self.parents[0], leaf, ".", OFlags::DIRECTORY)?;
                 match start(Cgroup::Directory { directory: directory.as_fd(), pass: clone_pass }) {
                     // A group at its process limit refuses a birth but accepts a move, as on version 1. So
@@ -116,10 +106,10 @@ impl Leaves {
 
     /// How many of a leaf's processes the kernel has killed for want of memory, as far as can be read.
     pub fn memory_kills(&self, leaf: &Leaf) -> u32 {
-        let name = match self.version {
-            Cgroups::Legacy { .. } => "memory.oom_control",
-            Cgroups::Unified { .. } => "memory.events",
-            Cgroups::Absent => return 0,
+        let name = match self.layout {
+            CgroupLayout::Legacy { .. } => "memory.oom_control",
+            CgroupLayout::Unified { .. } => "memory.events",
+            CgroupLayout::Absent => return 0,
         };
         read_count(&self.parents[0], leaf, name, "oom_kill ").unwrap_or(0)
     }
@@ -129,9 +119,9 @@ impl Leaves {
     pub fn refused_forks(&self, leaf: Option<&Leaf>) -> u32 {
         let limited = Leaf(".".to_owned());
         let count = |parent, group| read_count(parent, group, "pids.events", "max ");
-        let shared = match self.version {
-            Cgroups::Legacy { .. } | Cgroups::Absent => None,
-            Cgroups::Unified { .. } => count(&self.parents[0], &limited),
+        let shared = match self.layout {
+            CgroupLayout::Legacy { .. } | CgroupLayout::Absent => None,
+            CgroupLayout::Unified { .. } => count(&self.parents[0], &limited),
         };
         let own = leaf.and_then(|leaf| self.parents.iter().find_map(|parent| count(parent, leaf)));
         shared.max(own).unwrap_or(0)
@@ -142,7 +132,7 @@ impl Leaves {
         let is_zero = |file, label| {
             self.parents.iter().find_map(|parent| read_count(parent, &leaf, file, label)) == Some(0)
         };
-        let as_new = self.can_wait()
+        let as_new = self.are_reusable
             && memory_kills == 0
             && is_zero("pids.current", "")
             && is_zero("pids.events", "max ");

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use forkyard_linux::spawn::{self, Failure, Stdio};
-use forkyard_protocol::agent::{Cgroups, RefusalKind};
+use forkyard_protocol::agent::{CgroupLayout, RefusalKind};
 use forkyard_protocol::log::{End, Status};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 use tokio::io::AsyncReadExt;
@@ -23,9 +23,9 @@ use tokio::signal::unix::{self as signal, SignalKind};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
-pub use self::cgroups::VM_CGROUPS;
 use self::cgroups::{Leaf, Leaves};
 pub use self::program::Program;
+use crate::engine::EngineProfile;
 use crate::figures::{self, Figures};
 use crate::refusal::{Result, cannot, refuse};
 
@@ -35,6 +35,7 @@ const START_PATIENCE: Duration = Duration::from_secs(30);
 const SWEEP_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Processes {
+    pub engine: &'static EngineProfile,
     leaves: Leaves,
     /// Only a container has any.
     figures: Option<Figures>,
@@ -75,10 +76,14 @@ impl Exit {
 
 impl Processes {
     /// Takes over the inherited cgroup directories, and starts reaping.
-    pub fn start(cgroups: Cgroups, figures: Option<Figures>) -> io::Result<Rc<Self>> {
-        let leaves = Leaves::inherit(cgroups)?;
+    pub fn start(
+        engine: &'static EngineProfile,
+        cgroups: CgroupLayout,
+        figures: Option<Figures>,
+    ) -> io::Result<Rc<Self>> {
+        let leaves = Leaves::inherit(cgroups, engine.reuses_leaves)?;
         let processes =
-            Rc::new(Self { leaves, figures, started: Notify::new(), running: RefCell::default() });
+            Rc::new(Self { engine, leaves, figures, started: Notify::new(), running: RefCell::default() });
         tokio::task::spawn_local(Rc::clone(&processes).refresh_forever());
         // The server has yet to send its first call.
         processes.leaves.make_ahead();
@@ -118,8 +123,7 @@ impl Processes {
         let strings = program.strings()?;
         self.figures.iter().for_each(Figures::refresh);
         self.started.notify_one();
-        // gVisor hangs up a session leader's whole group if one process is stopped while another ends.
-        let new_session = !self.is_under_gvisor();
+        let new_session = self.engine.starts_sessions;
         let (leaf, (pid, report)) = self
             .leaves
             .create(|cgroup| spawn::spawn(&strings.plan(&program.user, stdio, cgroup, new_session)))
@@ -128,11 +132,6 @@ impl Processes {
         let refused_before = self.leaves.refused_forks(None);
         self.running.borrow_mut().insert(pid, Running { leaf, refused_before, memory_kills: 0, sender });
         Ok((Child { pid, exit }, report))
-    }
-
-    /// No other kernel lacks cgroups.
-    pub fn is_under_gvisor(&self) -> bool {
-        self.leaves.are_absent()
     }
 
     /// Counts a kill for want of memory against the first of these processes that the agent started.

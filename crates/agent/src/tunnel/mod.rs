@@ -3,6 +3,7 @@
 //! A tunnel's descriptor is owned by the calls that use it, so it closes once the server has dropped
 //! them, or has gone away.
 
+mod keyboard;
 pub mod port;
 pub mod terminal;
 
@@ -20,7 +21,7 @@ use rustix::process::Pid;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, Interest};
 
-use crate::gvisor::keyboard::Keyboard;
+use self::keyboard::Keyboard;
 
 /// The open tunnels by id.
 #[derive(Default)]
@@ -31,7 +32,7 @@ struct Endpoint {
     descriptor: AsyncFd<OwnedFd>,
     /// The one that a terminal controls.
     session: Cell<Option<Pid>>,
-    /// Only a terminal under gVisor has one.
+    /// Only for a terminal whose kernel keeps an interrupted line.
     keyboard: RefCell<Option<Keyboard>>,
 }
 

@@ -17,8 +17,8 @@ use rustix::pty;
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use tokio::time::{Instant, timeout};
 
+use super::keyboard::Keyboard;
 use super::{Endpoint, Tunnels};
-use crate::gvisor::keyboard::Keyboard;
 use crate::process::{Child, Exit, Processes, Program};
 use crate::procfs;
 use crate::refusal::{Result, cannot};
@@ -36,7 +36,7 @@ struct Terminal {
     _slave: OwnedFd,
     child: Rc<Child>,
     started: Instant,
-    is_under_gvisor: bool,
+    kernel_hangs_up: bool,
 }
 
 /// Starts the program, and gives its output and then its end, in the frames of a log.
@@ -53,9 +53,14 @@ pub async fn start(
     let started = Instant::now();
     let child = Rc::new(processes.spawn_on_terminal(program, &slave).await?);
     master.session.set(Pid::from_raw(child.id().cast_signed()));
-    master.keyboard.replace(processes.is_under_gvisor().then(Keyboard::default));
-    let terminal =
-        Terminal { master, _slave: slave, child, started, is_under_gvisor: processes.is_under_gvisor() };
+    master.keyboard.replace((!processes.engine.discards_interrupted_line).then(Keyboard::default));
+    let terminal = Terminal {
+        master,
+        _slave: slave,
+        child,
+        started,
+        kernel_hangs_up: processes.engine.hangs_up_foreground,
+    };
     Ok(stream::unfold(Some(terminal), |terminal| async {
         let terminal = terminal?;
         let mut frames = Vec::new();
@@ -131,7 +136,7 @@ impl Terminal {
 impl Drop for Terminal {
     fn drop(&mut self) {
         let (child, group) =
-            (Rc::clone(&self.child), self.master.session.get().filter(|_| self.is_under_gvisor));
+            (Rc::clone(&self.child), self.master.session.get().filter(|_| !self.kernel_hangs_up));
         tokio::task::spawn_local(async move {
             // gVisor does not send the signal itself.
             if timeout(HANG_UP_PATIENCE, child.exit()).await.is_err() {

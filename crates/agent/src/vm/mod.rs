@@ -1,4 +1,4 @@
-//! The init of a virtual machine: makes of a bare kernel what the keeper makes for a container.
+//! The init of a virtual machine, and then its agent. It makes of a bare kernel what the keeper makes for a container.
 //!
 //! It starts in the initramfs and leaves for a mount namespace of its own. The kernel's helpers stay
 //! behind with `modprobe` and the modules, so drivers load on demand although the guest's root has none.
@@ -6,7 +6,7 @@
 //! None of this confines the guest, whose root can undo all of it. The boundary is the machine.
 
 mod flush;
-pub mod inodes;
+mod inodes;
 mod mounts;
 mod network;
 mod storage;
@@ -21,14 +21,22 @@ use std::time::Duration;
 use std::{io, thread};
 
 use forkyard_linux::Step;
-use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation};
+use forkyard_protocol::agent::{CgroupLayout, INVOCATION_VARIABLE, Invocation};
+use forkyard_protocol::engine::Init;
 use forkyard_protocol::keeper::Limits;
-use forkyard_protocol::vm::Init;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit};
 use rustix::time::{ClockId, Timespec};
 
-pub use self::flush::flush;
+use crate::engine::EngineProfile;
+use crate::process::Processes;
+use crate::server;
+
+/// The machine's root can reach its cgroups.
+const PROFILE: EngineProfile =
+    EngineProfile { reuses_leaves: false, flush: flush::flush, ..EngineProfile::LINUX };
+/// There is no filter in a virtual machine that would ask for a pass.
+const CGROUP_LAYOUT: CgroupLayout = CgroupLayout::Unified { clone_pass: 0 };
 
 /// The drivers that every boot needs, named so that each sorts after those it depends on.
 const BOOT_MODULES: &str = "/boot-modules";
@@ -52,6 +60,12 @@ pub fn init(Init { slot, limits, open_files }: Init) -> io::Result<Infallible> {
     fs::write("/proc/sys/kernel/modprobe", MODPROBE).step("let the kernel load modules")?;
     rustix::process::setrlimit(Resource::Nofile, OPEN_FILES).step("raise the limit on open files")?;
     become_agent(&Invocation::ServeVm { open_files }, &open_line()?, &limit_work(limits)?)
+}
+
+/// What [`init`] goes on as.
+pub async fn serve(open_files: u64) -> io::Result<()> {
+    inodes::keep_well_below(open_files)?;
+    server::serve_line(Processes::start(&PROFILE, CGROUP_LAYOUT, None)?).await
 }
 
 fn load_modules() -> io::Result<()> {

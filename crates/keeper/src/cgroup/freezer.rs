@@ -6,21 +6,18 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Cgroups, Controller, SlotGroup, Version, WORK, members};
+use super::{Cgroups, Controller, SlotGroup, WORK, members};
 use crate::error::{Result, Step, Unless, after_undoing};
 use crate::seccomp::SUPERVISED_CALLS;
 use crate::{host, wait};
 
 /// A process freezes only once its system call has returned, and a write can take this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+const FREEZE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a freeze may take before the threads are looked at, and how long they then get to move on.
 const STALL_TIMEOUT: Duration = Duration::from_millis(50);
 const THAW_DURATION: Duration = Duration::from_millis(20);
 
-/// Before this release KVM keeps a kernel thread in each machine's cgroup. The version 2 freezer waits for
-/// it, though it never freezes one.
-const KVM_FREEZES_SINCE: [u32; 3] = [6, 12, 2];
-/// Beside the slots: where such threads are moved. They only tidy page tables, and end with their machine.
+/// Beside the slots: where KVM's threads are moved. They only tidy page tables, and end with their machine.
 const KERNEL_THREADS: &str = "kernel-threads";
 /// `PF_KTHREAD`, among a process's flags.
 const KERNEL_THREAD_FLAG: u32 = 0x0020_0000;
@@ -32,11 +29,7 @@ pub fn kvm_hinders_freezing(cgroups: &Cgroups) -> bool {
 }
 
 fn waits_for_kvm(cgroups: &Cgroups) -> bool {
-    is_affected(cgroups.version, &host::kernel_release())
-}
-
-fn is_affected(version: Version, release: &str) -> bool {
-    version == Version::Unified && host::kernel_version(release) < KVM_FREEZES_SINCE
+    cgroups.backend().freezer_waits_for_kvm(&host::kernel_release())
 }
 
 /// A jail's processes are in `work` itself, and a container has none there.
@@ -100,14 +93,14 @@ impl SlotGroup<'_> {
 
     /// A thread whose call the sandbox's PID 1 is answering cannot freeze, and nobody answers once that is frozen.
     fn freeze(self) -> io::Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + FREEZE_TIMEOUT;
         loop {
             self.set_frozen(true)?;
             match wait::until(STALL_TIMEOUT, || self.is_frozen()) {
                 Err(error) if error.kind() == ErrorKind::TimedOut && Instant::now() < deadline => {}
                 outcome => return outcome,
             }
-            if members::threads(&self.freezer()?, self.cgroups.version)?
+            if members::threads(&self.freezer()?, self.cgroups.backend())?
                 .into_iter()
                 .any(is_in_supervised_call)
             {
@@ -118,18 +111,12 @@ impl SlotGroup<'_> {
     }
 
     fn set_frozen(self, frozen: bool) -> io::Result<()> {
-        let (file, value) = match self.cgroups.version {
-            Version::Legacy => ("freezer.state", if frozen { "FROZEN" } else { "THAWED" }),
-            Version::Unified => ("cgroup.freeze", if frozen { "1" } else { "0" }),
-        };
-        host::try_set(self.freezer()?.join(file), value)
+        let (file, [freeze, thaw]) = self.cgroups.backend().files().freeze;
+        host::try_set(self.freezer()?.join(file), if frozen { freeze } else { thaw })
     }
 
     fn is_frozen(self) -> io::Result<bool> {
-        let (file, line) = match self.cgroups.version {
-            Version::Legacy => ("freezer.state", "FROZEN"),
-            Version::Unified => ("cgroup.events", "frozen 1"),
-        };
+        let (file, line) = self.cgroups.backend().files().frozen;
         Ok(fs::read_to_string(self.freezer()?.join(file))?.lines().any(|found| found == line))
     }
 
@@ -141,13 +128,6 @@ impl SlotGroup<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_version_2_before_the_kernels_fix_is_affected() {
-        let releases = ["6.8.0-45-generic", "6.12.1", "6.12.2", "6.12.48+deb13-amd64", "7.0.0"];
-        assert_eq!(releases.map(|it| is_affected(Version::Unified, it)), [true, true, false, false, false]);
-        assert!(!is_affected(Version::Legacy, releases[0]));
-    }
 
     #[test]
     fn only_the_kernels_threads_leave_a_slot() {

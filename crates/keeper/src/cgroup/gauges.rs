@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use forkyard_protocol::keeper::Load;
 
+use super::backend::{CgroupBackend, ControlFiles};
 use super::slot::WORK;
-use super::{Controller, SlotGroup, Version, members};
+use super::{Controller, SlotGroup, members};
 use crate::error::{Result, Step, other};
 use crate::host;
 
@@ -17,23 +18,22 @@ const HOST_SLACK: u64 = 256 << 20;
 
 impl SlotGroup<'_> {
     pub fn load(self) -> Result<Load> {
-        let (throttled, per_ms, peak_memory) = match self.cgroups.version {
-            Version::Legacy => ("throttled_time", 1_000_000, "memory.max_usage_in_bytes"),
-            Version::Unified => ("throttled_usec", 1000, "memory.peak"),
-        };
+        let backend = self.cgroups.backend();
+        let (throttled, per_ms) = backend.files().cpu_throttled;
         let (pids, memory) = (self.work(Controller::Pids)?, self.work(Controller::Memory)?);
         let throttled = host::field(&host::read(self.work(Controller::Cpu)?.join("cpu.stat"))?, throttled);
-        let peak_memory_bytes = host::read_number(memory.join(peak_memory))?;
-        let is_legacy = self.cgroups.version == Version::Legacy;
+        let peak_memory_bytes = host::read_number(memory.join(backend.files().memory_peak))?;
+        let shared = memory.ancestors().skip(1).take(2);
         Ok(Load {
             cpu_ms: self.usage()?.cpu_ms,
             throttled_ms: throttled.ok_or_else(|| other("cpu.stat lacks the throttled time"))? / per_ms,
-            runnable_threads: count_runnable(&pids, self.cgroups.version)?,
+            runnable_threads: count_runnable(&pids, backend)?,
             memory_bytes: self.memory_in_use()?,
             peak_memory_bytes,
-            memory_limit_hits: self.limit_hits(&memory),
-            shared_limit_hits: memory.ancestors().skip(1).take(2).map(|group| self.limit_hits(group)).sum(),
-            host_in_doubt: is_legacy && host::available_memory()? < peak_memory_bytes + HOST_SLACK,
+            memory_limit_hits: backend.memory_limit_hits(&memory),
+            shared_limit_hits: shared.map(|group| backend.memory_limit_hits(group)).sum(),
+            host_in_doubt: backend.hits_include_reclaim()
+                && host::available_memory()? < peak_memory_bytes + HOST_SLACK,
             peak_processes: host::read_number(pids.join("pids.peak"))?,
             process_limit: host::read_number(pids.join("pids.max"))?,
         })
@@ -41,43 +41,22 @@ impl SlotGroup<'_> {
 
     /// Only a jail is certain to be counted in full: version 1 counts a kill in its victim's own group.
     pub fn memory_kills(self) -> Result<u64> {
-        let file = match self.cgroups.version {
-            Version::Legacy => "memory.oom_control",
-            Version::Unified => "memory.events",
-        };
+        let file = self.cgroups.backend().files().memory_events;
         let kills = host::field(&host::read(self.work(Controller::Memory)?.join(file))?, "oom_kill ");
         kills.ok_or_else(|| other(format_args!("{file} lacks oom_kill")))
     }
 
     /// Opens the files that give the memory in use, its kinds, and the processor time.
     pub fn open_statistics(self) -> Result<[File; 3]> {
-        let (usage, time) = match self.cgroups.version {
-            Version::Legacy => ("memory.usage_in_bytes", "cpuacct.stat"),
-            Version::Unified => ("memory.current", "cpu.stat"),
-        };
+        let ControlFiles { memory_usage: usage, cpu_times: time, .. } = self.cgroups.backend().files();
         let memory = self.work(Controller::Memory)?;
         let cpu = self.cgroups.require(Controller::CpuAccounting)?.join(self.slot.to_string());
         let open = |path: PathBuf| File::open(&path).step(format_args!("open {}", path.display()));
         Ok([open(memory.join(usage))?, open(memory.join("memory.stat"))?, open(cpu.join(time))?])
     }
 
-    /// Version 1 also counts the refusals that dropping cached files made good. A kernel may lack any of these files.
-    fn limit_hits(self, group: &Path) -> u64 {
-        let count = |file| host::read_number(group.join(file)).unwrap_or(0);
-        match self.cgroups.version {
-            Version::Legacy => count("memory.failcnt") + count("memory.memsw.failcnt"),
-            Version::Unified => {
-                host::field(&host::read(group.join("memory.events.local")).unwrap_or_default(), "oom ")
-                    .unwrap_or(0)
-            }
-        }
-    }
-
     fn memory_in_use(self) -> Result<u64> {
-        let (total, idle) = match self.cgroups.version {
-            Version::Legacy => ("memory.usage_in_bytes", "total_inactive_file "),
-            Version::Unified => ("memory.current", "inactive_file "),
-        };
+        let ControlFiles { memory_usage: total, inactive_cache: idle, .. } = self.cgroups.backend().files();
         let work = self.work(Controller::Memory)?;
         let idle = host::field(&host::read(work.join("memory.stat"))?, idle)
             .ok_or_else(|| other(format_args!("memory.stat lacks {idle}")))?;
@@ -91,8 +70,8 @@ impl SlotGroup<'_> {
 
 /// A sandbox is pinned to as many CPUs as its quota pays for, so its threads queue without ever being
 /// throttled. Only counting them shows that it wants more.
-fn count_runnable(work: &Path, version: Version) -> Result<u64> {
-    let threads = members::threads(work, version).step("list the sandbox's threads")?;
+fn count_runnable(work: &Path, backend: &dyn CgroupBackend) -> Result<u64> {
+    let threads = members::threads(work, backend).step("list the sandbox's threads")?;
     let runnable =
         |id: &&u32| fs::read(format!("/proc/{id}/task/{id}/stat")).is_ok_and(|stat| is_runnable(&stat));
     Ok(threads.iter().take(MAX_THREADS).filter(runnable).count() as u64)

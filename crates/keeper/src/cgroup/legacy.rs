@@ -1,12 +1,162 @@
-//! Finding our own group in each version 1 hierarchy.
+//! Version 1: a hierarchy for each controller, or for a few, with our groups beneath our own in each.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::{CONTROLLERS, Controller, Hierarchy};
-use crate::error::{Result, other};
+use forkyard_linux::process::{self, Child, ForkOptions};
+use forkyard_protocol::Slot;
+use forkyard_protocol::agent::CgroupLayout;
+
+use super::backend::{CgroupBackend, ControlFiles, IoAmounts, IoThrottles};
+use super::{CONTROLLERS, Cgroups, Controller, Hierarchy, files};
+use crate::error::{Result, Step, Unless, other};
+use crate::host;
+
+const FILES: ControlFiles = ControlFiles {
+    threads: "tasks",
+    freeze: ("freezer.state", ["FROZEN", "THAWED"]),
+    frozen: ("freezer.state", "FROZEN"),
+    cpu_times: "cpuacct.stat",
+    cpu_throttled: ("throttled_time", 1_000_000),
+    memory_usage: "memory.usage_in_bytes",
+    memory_peak: "memory.max_usage_in_bytes",
+    memory_events: "memory.oom_control",
+    memory_limits: &["memory.limit_in_bytes"],
+    inactive_cache: "total_inactive_file ",
+    reclaimable: &["total_active_file ", "total_inactive_file "],
+};
+const THROTTLES: [&str; 4] = ["read_bps", "write_bps", "read_iops", "write_iops"];
+
+pub struct Legacy;
+
+impl CgroupBackend for Legacy {
+    fn description(&self) -> &'static str {
+        "version 1, with the memory, pids, cpu, cpuacct and freezer controllers"
+    }
+
+    fn files(&self) -> &'static ControlFiles {
+        &FILES
+    }
+
+    fn locate(&self, name: &str, membership: &str) -> Result<(Vec<Hierarchy>, Option<String>)> {
+        Ok((locate(name, membership, &host::read("/proc/self/mountinfo")?)?, None))
+    }
+
+    fn extend(&self, cgroups: &mut Cgroups) -> Result<bool> {
+        if cgroups.group(Controller::BlockIo).is_some() {
+            return Ok(false);
+        }
+        let (membership, mounts) = (host::read("/proc/self/cgroup")?, host::read("/proc/self/mountinfo")?);
+        let name = cgroups.name();
+        Ok(add(&mut cgroups.hierarchies, Controller::BlockIo, &name, &membership, &mounts).is_some())
+    }
+
+    fn prepare(&self, cgroups: &Cgroups) -> Result<()> {
+        cgroups.paths().try_for_each(|path| host::ensure_directory(path, 0o755))
+    }
+
+    fn enable_children(&self, _slot: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn delegate(&self, _slot: &Path, _work: &Path, _max_leaves: u64, _guest_root: u32) -> Result<()> {
+        Ok(())
+    }
+
+    fn limits_leaves(&self) -> bool {
+        false
+    }
+
+    fn layout(&self, hierarchies: u8) -> Result<CgroupLayout> {
+        Ok(CgroupLayout::Legacy { hierarchies })
+    }
+
+    /// The child's only thread moves itself.
+    fn fork(
+        &self,
+        slot: Slot,
+        groups: &[PathBuf],
+        options: ForkOptions<'_>,
+        body: Box<dyn FnOnce(Result<()>) + '_>,
+    ) -> Result<Child> {
+        let enter = || groups.iter().try_for_each(|group| host::set(group.join("tasks"), 0));
+        process::fork(options, || body(enter())).step(format_args!("fork into slot {slot}"))
+    }
+
+    fn freezer_waits_for_kvm(&self, _release: &str) -> bool {
+        false
+    }
+
+    fn limit_cpu(&self, group: &Path, microseconds: u64) -> Result<()> {
+        // A quota above an ancestor's is refused, and that one is then the stricter limit anyway.
+        let set = host::try_set(group.join("cpu.cfs_quota_us"), microseconds);
+        set.unless(ErrorKind::InvalidInput).map(drop).step("set the CPU quota")
+    }
+
+    fn cpu_ms(&self, group: &Path) -> Result<u64> {
+        Ok(host::read_number(group.join("cpuacct.usage"))? / 1_000_000)
+    }
+
+    fn limit_memory(&self, group: &Path, bytes: u64) -> Result<()> {
+        // A new group inherits this from the one that holds all slots, at whose limit nothing is killed.
+        host::set(group.join("memory.oom_control"), 0)?;
+        host::set(group.join("memory.limit_in_bytes"), bytes)?;
+        files::limit_swap(&group.join("memory.memsw.limit_in_bytes"), bytes)
+    }
+
+    fn stall_at_memory_limit(&self, group: &Path) -> Result<()> {
+        host::set(group.join("memory.oom_control"), 1)
+    }
+
+    fn is_stalled(&self, group: &Path) -> Result<bool> {
+        let control = files::read(&group.join("memory.oom_control"))?.unwrap_or_default();
+        Ok(host::field(&control, "under_oom ") == Some(1))
+    }
+
+    /// Nothing says how much of the kernel's memory is cached names and inodes. Most of it is.
+    fn unlisted_cache(&self, group: &Path) -> Result<Option<u64>> {
+        files::number(&group.join("memory.kmem.usage_in_bytes"))
+    }
+
+    fn memory_limit_hits(&self, group: &Path) -> u64 {
+        let count = |file| host::read_number(group.join(file)).unwrap_or(0);
+        count("memory.failcnt") + count("memory.memsw.failcnt")
+    }
+
+    fn hits_include_reclaim(&self) -> bool {
+        true
+    }
+
+    fn throttled_group<'a>(&self, cgroups: &'a Cgroups) -> Option<&'a Path> {
+        cgroups
+            .group(Controller::BlockIo)
+            .filter(|group| group.join("blkio.throttle.read_bps_device").exists())
+    }
+
+    /// Nothing is counted on a device until some group has been given a throttle there, even an empty one.
+    fn start_counting_io(&self, top: &Path, device: &str) -> Result<()> {
+        self.throttle_io(top, device, IoThrottles::default())
+    }
+
+    fn io_totals(&self, group: &Path, device: &str) -> Result<Option<IoAmounts>> {
+        let read = |name| files::read(&group.join(name));
+        let both = read("blkio.throttle.io_service_bytes")?.zip(read("blkio.throttle.io_serviced")?);
+        Ok(both.map(|(bytes, requests)| {
+            [(&bytes, "Read"), (&bytes, "Write"), (&requests, "Read"), (&requests, "Write")]
+                .map(|(text, kind)| host::field(text, &format!("{device} {kind} ")).unwrap_or(0))
+        }))
+    }
+
+    fn throttle_io(&self, group: &Path, device: &str, throttles: IoThrottles) -> Result<()> {
+        THROTTLES.iter().zip(throttles).try_for_each(|(name, throttle)| {
+            let file = group.join(format!("blkio.throttle.{name}_device"));
+            files::set(&file, format_args!("{device} {}", throttle.unwrap_or(0)))
+        })
+    }
+}
 
 /// Places a group called `name` beneath our own, given `/proc/self/cgroup` and `/proc/self/mountinfo`.
-pub(super) fn locate(name: &str, membership: &str, mounts: &str) -> Result<Vec<Hierarchy>> {
+fn locate(name: &str, membership: &str, mounts: &str) -> Result<Vec<Hierarchy>> {
     let mut hierarchies: Vec<Hierarchy> = Vec::new();
     for controller in CONTROLLERS {
         let missing = || other(format_args!("the {} cgroup controller is not mounted", option(controller)));
@@ -17,7 +167,7 @@ pub(super) fn locate(name: &str, membership: &str, mounts: &str) -> Result<Vec<H
 }
 
 /// Gives nothing if the controller is not mounted.
-pub(super) fn add(
+fn add(
     hierarchies: &mut Vec<Hierarchy>,
     controller: Controller,
     name: &str,

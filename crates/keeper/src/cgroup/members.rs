@@ -8,7 +8,7 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
-use super::{Version, walk};
+use super::{CgroupBackend, walk};
 use crate::{pidfd, wait};
 
 /// How many processes are held open at once, well within any limit on descriptors.
@@ -29,11 +29,8 @@ pub(super) fn list(group: &Path) -> io::Result<BTreeSet<i32>> {
 }
 
 /// The threads in a group and beneath it. Groups that vanish meanwhile are passed over.
-pub(super) fn threads(group: &Path, version: Version) -> io::Result<Vec<u32>> {
-    let file = match version {
-        Version::Legacy => "tasks",
-        Version::Unified => "cgroup.threads",
-    };
+pub(super) fn threads(group: &Path, backend: &dyn CgroupBackend) -> io::Result<Vec<u32>> {
+    let file = backend.files().threads;
     let mut threads = Vec::new();
     walk(group, &mut |group| {
         let text = fs::read_to_string(group.join(file)).unwrap_or_default();

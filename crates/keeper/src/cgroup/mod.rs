@@ -6,7 +6,11 @@
 //!         agent/    PID 1, which so survives whatever the commands use up
 //!         work/     the limits; the agent makes a leaf in it for each command
 //! ```
+//!
+//! Each version is one implementation of [`CgroupBackend`], and only [`Version::backend`] tells them apart.
 
+mod backend;
+pub mod files;
 mod freezer;
 mod gauges;
 mod legacy;
@@ -23,11 +27,15 @@ use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use forkyard_protocol::Slot;
+use forkyard_protocol::agent::CgroupLayout;
 use serde::{Deserialize, Serialize};
 
+pub use self::backend::{CgroupBackend, IoAmounts, IoThrottles};
 pub use self::freezer::kvm_hinders_freezing;
+use self::legacy::Legacy;
 pub use self::limits::{AGENT_PROCESSES, MAX_PROCESSES};
 pub use self::slot::{Place, SPARE_LEAVES, SlotGroup, WORK};
+pub use self::unified::Unified;
 use crate::error::{Result, Step, Unless, other};
 use crate::{host, wait};
 
@@ -36,9 +44,18 @@ const MOUNT_POINT: &str = "/sys/fs/cgroup";
 const LONG_PATH_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Version {
+enum Version {
     Legacy,
     Unified,
+}
+
+impl Version {
+    fn backend(self) -> &'static dyn CgroupBackend {
+        match self {
+            Self::Legacy => &Legacy,
+            Self::Unified => &Unified,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +75,7 @@ const CONTROLLERS: [Controller; 5] =
 
 /// The server's group in one hierarchy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Hierarchy {
+pub struct Hierarchy {
     path: PathBuf,
     controllers: Vec<Controller>,
 }
@@ -73,7 +90,7 @@ impl Hierarchy {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cgroups {
-    pub version: Version,
+    version: Version,
     /// Never empty. A slot is taken while it has a group in the first.
     hierarchies: Vec<Hierarchy>,
     /// The systemd unit that owns the group, if one does.
@@ -85,29 +102,30 @@ impl Cgroups {
     pub fn locate(name: &str) -> Result<Self> {
         let mount = rustix::fs::statfs(MOUNT_POINT).step(format_args!("examine {MOUNT_POINT}"))?;
         let membership = host::read("/proc/self/cgroup")?;
-        if mount.f_type == libc::CGROUP2_SUPER_MAGIC {
-            return unified::locate(name, &membership);
-        }
-        let hierarchies = legacy::locate(name, &membership, &host::read("/proc/self/mountinfo")?)?;
-        Ok(Self { version: Version::Legacy, hierarchies, unit: None })
+        let version =
+            if mount.f_type == libc::CGROUP2_SUPER_MAGIC { Version::Unified } else { Version::Legacy };
+        let (hierarchies, unit) = version.backend().locate(name, &membership)?;
+        Ok(Self { version, hierarchies, unit })
+    }
+
+    pub fn backend(&self) -> &'static dyn CgroupBackend {
+        self.version.backend()
     }
 
     /// Adds the optional hierarchy if the host has it and these groups do not. Says whether it did.
     pub fn extend(&mut self) -> Result<bool> {
-        if self.version == Version::Unified || self.group(Controller::BlockIo).is_some() {
-            return Ok(false);
-        }
-        let (membership, mounts) = (host::read("/proc/self/cgroup")?, host::read("/proc/self/mountinfo")?);
-        let name = self.name();
-        Ok(legacy::add(&mut self.hierarchies, Controller::BlockIo, &name, &membership, &mounts).is_some())
+        self.backend().extend(self)
     }
 
     /// Makes whatever is missing of the server's groups.
     pub fn prepare(&self) -> Result<()> {
-        match self.version {
-            Version::Legacy => self.paths().try_for_each(|path| host::ensure_directory(path, 0o755)),
-            Version::Unified => unified::prepare(self.first(), self.unit.as_deref()),
-        }
+        self.backend().prepare(self)
+    }
+
+    /// What agents are told of their [`work` directories](SlotGroup::work_directories). It may hold a new secret.
+    pub fn layout(&self) -> Result<CgroupLayout> {
+        let divided = self.hierarchies.iter().filter(|hierarchy| hierarchy.is_divided()).count();
+        self.backend().layout(u8::try_from(divided).unwrap_or(u8::MAX))
     }
 
     /// Removes the server's groups, in which no sandbox may be running.
@@ -158,15 +176,6 @@ impl Cgroups {
     pub fn require(&self, controller: Controller) -> Result<&Path> {
         let missing = || other(format_args!("no cgroup hierarchy has the {controller:?} controller"));
         self.group(controller).ok_or_else(missing)
-    }
-
-    /// The group that holds all slots, if the kernel can throttle their use of a disk.
-    pub fn throttled_group(&self) -> Option<&Path> {
-        let (group, file) = match self.version {
-            Version::Legacy => (self.group(Controller::BlockIo)?, "blkio.throttle.read_bps_device"),
-            Version::Unified => (self.first(), "io.max"),
-        };
-        group.join(file).exists().then_some(group)
     }
 
     pub fn have_sandboxes(&self) -> Result<bool> {

@@ -1,22 +1,18 @@
 //! One slot's groups, from taking them to removing them.
-//!
-//! Nothing here moves a whole process between groups, which would wait for an RCU grace period.
-//! On version 2 a process is born in its group, and on version 1 its only thread moves itself.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use forkyard_linux::process::{self, Child, ForkOptions};
+use forkyard_linux::process::{Child, ForkOptions};
 use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::{Limits, Usage};
 use rustix::io::Errno;
 
-use super::limits::Ceilings;
-use super::{Cgroups, Controller, Hierarchy, Version, members, remove_tree, retry_while_busy, unified};
+use super::limits::GroupLimits;
+use super::{Cgroups, Controller, Hierarchy, files, members, remove_tree};
 use crate::error::{Result, Step, Unless, other};
 use crate::host;
 
@@ -53,37 +49,26 @@ impl SlotGroup<'_> {
     /// Completes the slot's own group, and limits it.
     pub fn limit(self, limits: Limits) -> Result<()> {
         self.hierarchies()
-            .try_for_each(|(hierarchy, group)| self.make(hierarchy, &group, Ceilings::of_slot(limits)))
+            .try_for_each(|(hierarchy, group)| self.make(hierarchy, &group, GroupLimits::of_slot(limits)))
     }
 
     /// Makes `agent` and `work`.
     pub fn divide(self, limits: Limits) -> Result<()> {
         for (hierarchy, group) in self.divided() {
-            if self.cgroups.version == Version::Unified {
-                retry_while_busy(|| host::try_set(group.join("cgroup.subtree_control"), unified::DELEGATED))
-                    .step("enable the slot's controllers")?;
-            }
+            self.cgroups.backend().enable_children(&group)?;
             host::ensure_directory(group.join(AGENT), 0o755)?;
-            self.make(hierarchy, &group.join(WORK), Ceilings::of_work(limits))?;
+            self.make(hierarchy, &group.join(WORK), GroupLimits::of_work(limits))?;
         }
         Ok(())
     }
 
     /// Lets the guest's root make leaves in `work`, but change no limit.
     pub fn delegate(self, limits: Limits, guest_root: u32) -> Result<()> {
-        let hand_over = |path: &Path| {
-            chown(path, Some(guest_root), Some(guest_root)).step(format_args!("chown {}", path.display()))
-        };
+        let max_leaves = u64::from(limits.processes) + SPARE_LEAVES;
         for (_, group) in self.divided() {
             let work = group.join(WORK);
-            if self.cgroups.version == Version::Unified {
-                // Starting a process in another group takes this right on the two groups' common parent.
-                hand_over(&group.join("cgroup.procs"))?;
-                host::set(work.join("cgroup.subtree_control"), "+memory +pids")?;
-                host::set(work.join("cgroup.max.depth"), 1)?;
-                host::set(work.join("cgroup.max.descendants"), u64::from(limits.processes) + SPARE_LEAVES)?;
-            }
-            hand_over(&work)?;
+            self.cgroups.backend().delegate(&group, &work, max_leaves, guest_root)?;
+            files::hand_over(&work, guest_root)?;
         }
         Ok(())
     }
@@ -100,23 +85,12 @@ impl SlotGroup<'_> {
         options: ForkOptions<'_>,
         body: impl FnOnce(Result<()>),
     ) -> Result<Child> {
-        let mut groups = self.hierarchies().map(|(hierarchy, group)| match place {
+        let groups = self.hierarchies().map(|(hierarchy, group)| match place {
             Place::Agent if hierarchy.is_divided() => group.join(AGENT),
             Place::Work if hierarchy.is_divided() => group.join(WORK),
             _ => group,
         });
-        let forked = match self.cgroups.version {
-            Version::Legacy => process::fork(options, || {
-                body(groups.try_for_each(|group| host::set(group.join("tasks"), 0)))
-            }),
-            Version::Unified => {
-                let group = groups.next().map(File::open).transpose().step("open the slot's cgroup")?;
-                process::fork(ForkOptions { cgroup: group.as_ref().map(AsFd::as_fd), ..options }, || {
-                    body(Ok(()))
-                })
-            }
-        };
-        forked.step(format_args!("fork into slot {}", self.slot))
+        self.cgroups.backend().fork(self.slot, &Vec::from_iter(groups), options, Box::new(body))
     }
 
     /// Kills every process in the slot, and waits until all have gone.
@@ -158,14 +132,7 @@ impl SlotGroup<'_> {
         else {
             return Ok(Usage::default());
         };
-        let cpu_ms = match self.cgroups.version {
-            Version::Legacy => host::read_number(group.join("cpuacct.usage"))? / 1_000_000,
-            Version::Unified => {
-                let microseconds = host::field(&host::read(group.join("cpu.stat"))?, "usage_usec");
-                microseconds.ok_or_else(|| other("cpu.stat lacks usage_usec"))? / 1000
-            }
-        };
-        Ok(Usage { cpu_ms })
+        Ok(Usage { cpu_ms: self.cgroups.backend().cpu_ms(&group)? })
     }
 
     /// Frees the slot. The group that marks it as taken goes last.
@@ -177,10 +144,10 @@ impl SlotGroup<'_> {
         members::list(&self.first()).step(format_args!("list the processes in slot {}", self.slot))
     }
 
-    fn make(self, hierarchy: &Hierarchy, group: &Path, ceilings: Ceilings) -> Result<()> {
+    fn make(self, hierarchy: &Hierarchy, group: &Path, limits: GroupLimits) -> Result<()> {
         host::ensure_directory(group, 0o755)?;
         let mut controllers = hierarchy.controllers.iter();
-        controllers.try_for_each(|controller| ceilings.apply(group, self.cgroups.version, *controller))
+        controllers.try_for_each(|controller| limits.apply(group, self.cgroups.backend(), *controller))
     }
 
     pub(super) fn with_controller(self, controller: Controller) -> Option<PathBuf> {

@@ -11,9 +11,9 @@ use std::process::Command;
 
 use rustix::fs::CWD;
 
-use super::mounts::{self, INERT};
 use crate::error::{Result, Step, Unless, other};
 use crate::host;
+use crate::mounts::{self, INERT};
 
 const PROFILES: &str = include_str!("guests.apparmor");
 const PARSER: &str = "apparmor_parser";
@@ -48,11 +48,10 @@ impl AppArmor {
 
     /// Takes effect when the caller executes the agent. Until then it keeps the keeper's rights, and so
     /// does the overlay that it mounts.
-    pub fn confine_on_exec(self, is_gvisor: bool) -> Result<()> {
+    pub fn confine_on_exec(self, profile: &str) -> Result<()> {
         let request = match self {
             Self::Off => return Ok(()),
-            Self::Profiles if is_gvisor => "exec forkyard-gvisor".to_owned(),
-            Self::Profiles => "exec forkyard-guest".to_owned(),
+            Self::Profiles => format!("exec {profile}"),
             Self::Namespace => format!("exec :{NAMESPACE}:unconfined"),
         };
         let (file, step) = ("/proc/self/attr/apparmor/exec", "take the AppArmor profile");

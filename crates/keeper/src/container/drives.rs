@@ -12,8 +12,8 @@ use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, move_mount};
 
 use super::identity::Identity;
-use super::mounts::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::error::{Result, Step, failure};
+use crate::mounts::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::volumes;
 
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);

@@ -17,13 +17,10 @@ use crate::ids::{self, RANGE_SIZE};
 use crate::plan::Plan;
 use crate::{host, report};
 
-/// One for its kernel, and one for the process that opens files for it.
-const RUNSC_USER_NAMESPACES: u32 = 2;
-
 pub struct Identity {
     users: File,
     cgroups: File,
-    /// Only for a job that [confines itself](crate::engines::Kit::confines_itself): a namespace that its own root owns.
+    /// Only for a job that [owns its network](crate::engines::Confinement::owns_network).
     network: Option<File>,
 }
 
@@ -67,7 +64,7 @@ impl Identity {
         let open = |kind| {
             File::open(format!("{directory}/ns/{kind}")).step(format_args!("open the {kind} namespace"))
         };
-        let network = plan.confines_itself().then(|| open("net")).transpose()?;
+        let network = plan.confinement().owns_network.then(|| open("net")).transpose()?;
         Ok(Self { users: open("user")?, cgroups: open("cgroup")?, network })
     }
 }
@@ -76,12 +73,9 @@ fn unshare(plan: &Plan<'_>) -> Result<()> {
     process::unshare(UnshareFlags::NEWCGROUP).step("make a cgroup namespace")?;
     ids::assume_with_capabilities(plan.ids.owner)?;
     process::unshare(UnshareFlags::NEWUSER).step("make a user namespace")?;
-    if plan.confines_itself() {
+    if plan.confinement().owns_network {
         process::unshare(UnshareFlags::NEWNET).step("make a network namespace")?;
     }
     // This is the new namespace's own setting. It stands behind the seccomp filter.
-    host::set(
-        "/proc/sys/user/max_user_namespaces",
-        if plan.confines_itself() { RUNSC_USER_NAMESPACES } else { 0 },
-    )
+    host::set("/proc/sys/user/max_user_namespaces", plan.confinement().user_namespaces)
 }

@@ -3,22 +3,19 @@
 //!
 //! The process that becomes PID 1 builds its surroundings with the host's capabilities, and enters
 //! its user namespace last. So the host owns every other namespace, and no capability that the guest
-//! has, or gains, applies to its mounts, its network or its host name. Only gVisor's jail, which
-//! [confines itself](crate::engines::Kit::confines_itself), owns its network, keeps its capabilities and is refused nothing by our filter.
+//! has, or gains, applies to its mounts, its network or its host name. An engine that confines its guest itself
+//! can [ask for exceptions](crate::engines::Confinement).
 
 mod apparmor;
 mod drives;
 mod identity;
-mod jail;
-pub mod mounts;
 mod processors;
 mod restrictions;
-pub mod root;
+mod root;
 mod sensors;
 mod system;
 mod underlay;
 mod views;
-mod vm;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -29,8 +26,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_linux::seccomp::Instruction;
-use forkyard_protocol::agent::{Cgroups, INVOCATION_VARIABLE, Invocation};
-use forkyard_protocol::engine::{GUEST_ROOT, Machine};
+use forkyard_protocol::agent::{CgroupLayout, INVOCATION_VARIABLE, Invocation};
 use forkyard_protocol::keeper::VolumeKind;
 use forkyard_protocol::storage::Mount;
 use forkyard_protocol::{HOSTNAME, datagram};
@@ -42,20 +38,20 @@ use self::apparmor::AppArmor;
 use self::drives::Detached;
 use self::identity::Identity;
 use self::processors::{HostProcessors, Processors};
-use self::root::User;
+use self::root::OverlayUser;
 use self::sensors::{Gathered, Inheritance};
-use crate::cgroup::{Place, Version};
-use crate::engines::Kit;
+use crate::cgroup::Place;
+use crate::engines::{HostEngine, StartFacts};
 use crate::error::{Result, Step, other};
 use crate::plan::{Job, Plan};
 use crate::seccomp::Profile;
-use crate::{host, ids, report, volumes};
+use crate::{host, ids, mounts, network, report, volumes};
 
 const CHILD: &str = "the sandbox";
 /// Above every descriptor that the agent is given.
 const REPORT_DESCRIPTOR: i32 = 128;
 
-pub struct Container {
+pub struct Launcher {
     /// Sealed copies in memory, which all guests share and none can change.
     ///
     /// Nobody may read the first. The kernel lets only the host trace a process that runs such a file, so a
@@ -65,55 +61,51 @@ pub struct Container {
     filters: BTreeMap<Profile, Vec<Instruction>>,
     processors: HostProcessors,
     apparmor: AppArmor,
-    /// Only on cgroup version 2.
-    clone_pass: Option<u64>,
+    cgroups: CgroupLayout,
 }
 
 /// What PID 1 is started as.
-enum Role {
-    Agent(Cgroups, Gathered),
-    Monitor(Machine, Gathered, Vec<Mount>),
+enum Role<'a> {
+    Sandbox(&'a dyn HostEngine, &'a [Mount], Gathered),
     Tool(Invocation),
 }
 
-impl Container {
-    pub fn new(agent: &[u8], cgroups: Version) -> Result<Self> {
-        root::prepare()?;
-        let clone_pass = (cgroups == Version::Unified).then(host::random).transpose()?;
+impl Launcher {
+    pub fn new(agent: &[u8], cgroups: CgroupLayout) -> Result<Self> {
+        mounts::make_mount_points()?;
         Ok(Self {
             agent: seal(agent, 0o111).step("load the agent")?,
             monitor: seal(agent, 0o555).step("load the agent")?,
-            filters: Profile::ALL.map(|profile| (profile, profile.compile(clone_pass))).into(),
+            filters: Profile::ALL.map(|profile| (profile, profile.compile(cgroups.clone_pass()))).into(),
             processors: HostProcessors::read()?,
             apparmor: AppArmor::prepare()?,
-            clone_pass,
+            cgroups,
         })
     }
 
     /// Runs in the child, and returns only if a step fails.
     fn become_agent(&self, plan: &Plan<'_>, identity: &Identity, parent: &OwnedFd) -> Result<Infallible> {
+        let confinement = plan.confinement();
         restrictions::reset_process()?;
-        self.apparmor.confine_on_exec(plan.confines_itself())?;
+        self.apparmor.confine_on_exec(confinement.apparmor_profile)?;
         rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
         rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step("make the mounts private")?;
         let processors = self.processors.choose(plan)?;
-        let (role, mut descriptors) = self.furnish(plan, identity, &processors)?;
+        let (role, mut descriptors) = self.enter_root(plan, identity, &processors)?;
         descriptors.extend(enter_network(parent)?);
-        if plan.confines_itself() {
-            jail::hide_socket_settings()?;
-        }
+        plan.engine().map_or(Ok(()), HostEngine::finish_network)?;
         processors.set_affinity()?;
         identity.enter()?;
         // Installing a filter takes a capability that the next step drops. The alternative,
         // `no_new_privs`, would break `sudo`.
         let mut inheritance = Inheritance(descriptors);
-        let invocation = role.filter(&self.filters[&plan.profile()], &mut inheritance)?;
-        if !plan.confines_itself() {
+        let invocation = self.install_filter(plan, role, &mut inheritance)?;
+        if !confinement.keeps_capabilities {
             restrictions::drop_capabilities()?;
         }
 
-        let executable = if plan.kit().is_some() { &self.monitor } else { &self.agent };
+        let executable = if confinement.reads_itself { &self.monitor } else { &self.agent };
         let invocation = serde_json::to_string(&invocation).step("encode the invocation")?;
         let variable =
             CString::new(format!("{INVOCATION_VARIABLE}={invocation}")).step("encode the invocation")?;
@@ -124,31 +116,27 @@ impl Container {
     }
 
     /// Enters the job's root, and returns what the agent starts with.
-    fn furnish(
+    fn enter_root<'a>(
         &self,
-        plan: &Plan<'_>,
+        plan: &Plan<'a>,
         identity: &Identity,
         processors: &Processors<'_>,
-    ) -> Result<(Role, Vec<OwnedFd>)> {
+    ) -> Result<(Role<'a>, Vec<OwnedFd>)> {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
         match &plan.job {
-            Job::Serve { image, disk, mounts: drives, storage, listener, kit, .. } => {
-                let machine = kit.map(|kit| kit.machine);
-                let (cgroups, mut lent) =
-                    if kit.is_some() { (Cgroups::Absent, Vec::new()) } else { self.lend_cgroups(plan)? };
+            Job::Serve { image, disk, mounts: drives, storage, listener, engine, .. } => {
+                let is_agent = engine.confinement().place == Place::Agent;
+                let mut lent = if is_agent { lend_cgroups(plan)? } else { Vec::new() };
 
                 // The overlay acts as whoever mounted it, who must be someone in the guest's range.
                 ids::assume_with_capabilities(plan.ids.root)?;
-                let guest = root::overlay(image, disk, User::Sandbox(machine), identity)?;
+                let guest = root::overlay(image, disk, OverlayUser::Sandbox(engine.underlay()), identity)?;
                 let mut sensors = Gathered::new(storage)?;
                 sensors.add_volume(storage, disk, &guest, storage.disk_size, storage.disk_quota)?;
-                lent.extend(plan.accelerator().map(|_| vm::open_scratch_disk()).transpose()?);
-                let (root, guest_root) = match kit {
-                    Some(kit) => (jail::build(kit, guest)?, GUEST_ROOT),
-                    None => (guest, "/"),
-                };
+                lent.extend(engine.open_disk_files()?);
+                let (root, guest_root) = engine.build_root(guest)?;
                 let figures = system::mount(&root, plan.limits, processors, plan.ids.root)?;
-                if kit.is_none() {
+                if is_agent {
                     sensors.add_system(plan, processors, figures)?;
                 }
                 let mut detached = Vec::new();
@@ -158,60 +146,67 @@ impl Container {
                         (volumes::path(VolumeKind::Drive, &drive.drive), drive.size.unwrap_or(0));
                     sensors.add_volume(storage, &volume, mount, size, drive.quota.unwrap_or(0))?;
                 }
-                root::enter(root)?;
+                mounts::enter_root(root)?;
                 detached.into_iter().try_for_each(|drive| drive.attach(guest_root))?;
                 system::hide_host()?;
 
                 let null = host::open_null()?;
                 let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
                 let descriptors = first.into_iter().chain(lent.into_iter().map(Ok));
-                let role = match machine {
-                    Some(machine) => Role::Monitor(machine, sensors, drives.to_vec()),
-                    None => Role::Agent(cgroups, sensors),
-                };
-                Ok((role, descriptors.collect::<Result<_>>()?))
+                Ok((Role::Sandbox(*engine, drives, sensors), descriptors.collect::<Result<_>>()?))
             }
             Job::Fill { invocation, volume, image, stream } => {
                 let descriptors = vec![copy(*stream)?, copy(*stream)?, host::open_null()?.into()];
                 let root = match image {
                     Some(image) => {
                         ids::assume_with_capabilities(plan.ids.root)?;
-                        let root = root::overlay(image, volume, User::Tool, identity)?;
+                        let root = root::overlay(image, volume, OverlayUser::Tool, identity)?;
                         mounts::restrict(&root, mounts::INERT).map(|()| root)?
                     }
                     None => root::data(volume, identity)?,
                 };
-                root::enter(root)?;
+                mounts::enter_root(root)?;
                 Ok((Role::Tool(invocation.clone()), descriptors))
             }
             Job::Inspect { views, stream } => {
-                let (invocation, descriptors) = views::furnish(views, *stream, plan.ids, identity)?;
+                let (invocation, descriptors) = views::enter(views, *stream, plan.ids, identity)?;
                 Ok((Role::Tool(invocation), descriptors))
             }
         }
     }
 
-    /// The directories in which an agent makes its commands' cgroups.
-    fn lend_cgroups(&self, plan: &Plan<'_>) -> Result<(Cgroups, Vec<OwnedFd>)> {
-        // Each is the root of a mount of its own, so `..` leads nowhere.
-        let work = plan.group.work_directories().iter().map(mounts::copy).collect::<Result<Vec<_>>>()?;
-        let hierarchies = u8::try_from(work.len()).unwrap_or(u8::MAX);
-        let unified = |clone_pass| Cgroups::Unified { clone_pass };
-        let cgroups = self.clone_pass.map_or(Cgroups::Legacy { hierarchies }, unified);
-        Ok((cgroups, work))
+    /// From then on a sandbox's supervised calls wait for its PID 1.
+    fn install_filter(
+        &self,
+        plan: &Plan<'_>,
+        role: Role<'_>,
+        inheritance: &mut Inheritance,
+    ) -> Result<Invocation> {
+        let (filter, step) = (&self.filters[&plan.filter()], "install the seccomp filter");
+        match role {
+            Role::Sandbox(engine, drives, sensors) => {
+                let listener = forkyard_linux::seccomp::install_with_listener(filter).step(step)?;
+                let sensors = sensors.hand_over(listener, inheritance);
+                let Plan { slot, limits, .. } = *plan;
+                Ok(engine.invocation(StartFacts { slot, limits, drives, cgroups: self.cgroups, sensors }))
+            }
+            Role::Tool(invocation) => {
+                forkyard_linux::seccomp::install(filter).step(step).map(|()| invocation)
+            }
+        }
     }
 
     /// Returns once the agent's executable is running. After a failure the caller halts the slot.
     ///
     /// The calling process may be left in the guest's network namespace.
     pub fn start(&self, plan: &Plan<'_>) -> Result<()> {
-        let limits = plan.kit().map_or(plan.limits, Kit::limits);
+        let limits = plan.engine().map_or(plan.limits, |engine| engine.host_limits(plan.limits));
         plan.group.limit(limits)?;
         let identity = Identity::create(plan, || match plan.job {
             Job::Serve { make_disk, .. } => make_disk(),
             Job::Fill { .. } | Job::Inspect { .. } => Ok(()),
         })?;
-        let place = if plan.kit().is_some() { Place::Work } else { Place::Agent };
+        let place = plan.confinement().place;
         plan.group.divide(limits)?;
         if place == Place::Agent {
             plan.group.delegate(limits, plan.ids.root)?;
@@ -242,42 +237,20 @@ impl Container {
     }
 }
 
-impl Role {
-    /// Installs the filter. From then on a sandbox's supervised calls wait for its PID 1.
-    fn filter(self, filter: &[Instruction], inheritance: &mut Inheritance) -> Result<Invocation> {
-        let step = "install the seccomp filter";
-        let mut supervise = |sensors: Gathered| {
-            Ok(sensors
-                .hand_over(forkyard_linux::seccomp::install_with_listener(filter).step(step)?, inheritance))
-        };
-        match self {
-            Self::Agent(cgroups, sensors) => {
-                supervise(sensors).map(|sensors| Invocation::Serve { cgroups, sensors })
-            }
-            Self::Monitor(machine, sensors, drives) => {
-                supervise(sensors).map(|sensors| Invocation::Monitor { machine, sensors, drives })
-            }
-            Self::Tool(invocation) => {
-                forkyard_linux::seccomp::install(filter).step(step).map(|()| invocation)
-            }
-        }
-    }
+/// The directories in which an agent makes its commands' cgroups.
+fn lend_cgroups(plan: &Plan<'_>) -> Result<Vec<OwnedFd>> {
+    // Each is the root of a mount of its own, so `..` leads nowhere.
+    plan.group.work_directories().iter().map(mounts::copy).collect()
 }
 
 /// Moves the caller into the job's new network namespace, and opens it. Any devices for the job come first.
 fn make_network(plan: &Plan<'_>, identity: &Identity) -> Result<Vec<OwnedFd>> {
-    let enter_empty = || process::unshare(UnshareFlags::NEWNET).step("make an empty network");
-    let mut descriptors = Vec::new();
-    match (&plan.job, plan.accelerator()) {
-        (Job::Serve { network, .. }, None) => {
-            network.enter_guest(plan.slot, identity.network()).step("connect the sandbox's network")?
+    let mut descriptors = match plan.job {
+        Job::Serve { engine, network, .. } => engine.connect(network, plan.slot, identity.network())?,
+        Job::Fill { .. } | Job::Inspect { .. } => {
+            network::enter_empty().map(|()| Vec::new()).step("make an empty network")?
         }
-        (Job::Serve { network, .. }, Some(accelerator)) => {
-            descriptors = vm::open_devices(network, plan.slot, accelerator)?;
-            enter_empty()?;
-        }
-        (Job::Fill { .. } | Job::Inspect { .. }, _) => enter_empty()?,
-    }
+    };
     descriptors.push(File::open("/proc/self/ns/net").step("open the network namespace")?.into());
     Ok(descriptors)
 }

@@ -7,10 +7,9 @@ use std::os::fd::OwnedFd;
 
 use rustix::thread::CpuSet;
 
-use super::mounts::{self, INERT, READ_ONLY};
-use super::system::{make_directory, make_file, mount_on_new};
 use crate::error::{Result, Step};
 use crate::host;
+use crate::mounts::{self, INERT, READ_ONLY, make_directory, make_file, mount_on_new};
 use crate::plan::Plan;
 
 const DIRECTORY: &str = "devices/system/cpu";

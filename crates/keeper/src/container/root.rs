@@ -6,47 +6,30 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use forkyard_protocol::engine::Machine;
 use rustix::fs::CWD;
-use rustix::mount::{MountAttrFlags, UnmountFlags};
+use rustix::mount::MountAttrFlags;
 
 use super::identity::Identity;
-use super::mounts::{self, INERT, NO_DEVICES, READ_ONLY};
 use super::underlay;
+use crate::engines::FillUnderlay;
 use crate::error::{Result, Step};
-use crate::host;
+use crate::mounts::{self, DISK, IMAGE, INERT, NO_DEVICES, READ_ONLY, ROOT, UNDERLAY};
 use crate::volumes::{self, UPPER, WORK};
 
-/// Empty directories to mount on. Before Linux 6.15 an overlay's layers must be attached somewhere.
-/// The guest can read these names in its mount table, and being relative they tell it nothing.
-pub const IMAGE: &str = "mounts/image";
-pub const DISK: &str = "mounts/disk";
-pub const ROOT: &str = "mounts/root";
-pub const JAIL: &str = "mounts/jail";
-pub const UNDERLAY: &str = "mounts/underlay";
-pub const SYSTEM: &str = "mounts/system";
-
-pub fn prepare() -> Result<()> {
-    [IMAGE, DISK, ROOT, JAIL, UNDERLAY, SYSTEM]
-        .iter()
-        .try_for_each(|directory| host::ensure_directory(directory, 0o700))
-}
-
 #[derive(Clone, Copy)]
-pub enum User {
-    /// With its engine's machine, unless it is a container.
-    Sandbox(Option<Machine>),
+pub enum OverlayUser {
+    Sandbox(Option<FillUnderlay>),
     Tool,
 }
 
 /// Mounts a disk over an image. For a sandbox `fsync` is real, so [unmounting](crate::unmounts) syncs the whole pool.
-pub fn overlay(image: &Path, disk: &Path, user: User, identity: &Identity) -> Result<OwnedFd> {
+pub fn overlay(image: &Path, disk: &Path, user: OverlayUser, identity: &Identity) -> Result<OwnedFd> {
     mount_mapped(image, IMAGE, NO_DEVICES | READ_ONLY, identity)?;
     mount_mapped(disk, DISK, NO_DEVICES, identity)?;
     [UPPER, WORK].iter().try_for_each(|name| volumes::require_directory(DISK, name))?;
     let lower = match user {
-        User::Sandbox(Some(machine)) => {
-            underlay::lay(machine).map(|()| format!("lowerdir={IMAGE}:{UNDERLAY}"))?
+        OverlayUser::Sandbox(Some(fill)) => {
+            underlay::mount(fill).map(|()| format!("lowerdir={IMAGE}:{UNDERLAY}"))?
         }
         _ => format!("lowerdir={IMAGE}"),
     };
@@ -64,7 +47,8 @@ pub fn overlay(image: &Path, disk: &Path, user: User, identity: &Identity) -> Re
         "xino=on",
     ];
     // What a tool writes counts only once it is in a snapshot.
-    let options = Vec::from_iter(options.into_iter().chain(matches!(user, User::Tool).then_some("volatile")));
+    let options =
+        Vec::from_iter(options.into_iter().chain(matches!(user, OverlayUser::Tool).then_some("volatile")));
     let root = mounts::create("overlay", &options, NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOATIME)?;
     mounts::attach(&root, CWD, ROOT)?;
     Ok(root)
@@ -73,14 +57,6 @@ pub fn overlay(image: &Path, disk: &Path, user: User, identity: &Identity) -> Re
 /// Mounts a directory that a tool may write to, but take nothing else from.
 pub fn data(directory: &Path, identity: &Identity) -> Result<OwnedFd> {
     mount_mapped(directory, ROOT, INERT, identity)
-}
-
-/// Makes `root` the root, and drops every mount of the host's.
-pub fn enter(root: OwnedFd) -> Result<()> {
-    rustix::process::fchdir(root).step("enter the new root")?;
-    // This stacks the old root on top of the new one, so no directory is needed to hold it.
-    rustix::process::pivot_root(".", ".").step("pivot to the new root")?;
-    rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's mounts")
 }
 
 pub fn mount_mapped(

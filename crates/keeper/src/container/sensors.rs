@@ -6,10 +6,10 @@ use std::path::Path;
 
 use forkyard_protocol::sensors::{Sensors, SystemSensors, VolumeSensor};
 
-use super::mounts::{self, INERT, READ_ONLY};
 use super::processors::Processors;
 use super::system::Figures;
 use crate::error::{Result, Step};
+use crate::mounts::{self, INERT, READ_ONLY};
 use crate::plan::{Plan, Storage};
 
 /// The descriptors that PID 1 starts with, in order.

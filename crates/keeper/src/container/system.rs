@@ -7,17 +7,18 @@
 //! each filesystem in every memory cgroup of the host.
 
 use std::fs::File;
-use std::io::Write;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::{fs, io};
 
 use forkyard_protocol::keeper::Limits;
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode};
 
-use super::mounts::{self, INERT, NO_DEVICES, NO_PROGRAMS, NO_SETUID, READ_ONLY};
 use super::processors::Processors;
-use super::root::SYSTEM;
 use crate::error::{Result, Step};
+use crate::mounts::{
+    self, EMPTY_DIRECTORY, INERT, NO_DEVICES, NO_PROGRAMS, NO_SETUID, READ_ONLY, SYSTEM, hide,
+    make_directory, make_file, mount_on_new,
+};
 use crate::sharing::{MAX_TERMINALS, terminal_options};
 
 /// Names with their major and minor numbers.
@@ -31,8 +32,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("stdout", "/proc/self/fd/1"),
     ("stderr", "/proc/self/fd/2"),
 ];
-
-pub const EMPTY_DIRECTORY: &str = "/sys/fs";
 
 /// What stays visible at the top of `/proc`, besides processes and links. The rest describes the
 /// host, and differs from kernel to kernel, so it is hidden without being listed.
@@ -109,10 +108,6 @@ pub fn hide_host() -> Result<()> {
     mounts::attach(settings, CWD, "/proc/sys")
 }
 
-pub fn hide(path: &str, blank: &str) -> Result<()> {
-    rustix::mount::mount_bind(blank, path).step(format_args!("hide {path}"))
-}
-
 fn fill_dev(dev: &OwnedFd, limits: Limits, guest_root: u32) -> Result<()> {
     let everyone = Mode::from_raw_mode(0o666);
     for (name, major, minor) in DEVICES {
@@ -156,24 +151,4 @@ fn revealing_entries() -> io::Result<Vec<(String, fs::FileType)>> {
         }
     }
     Ok(entries)
-}
-
-pub fn mount_on_new(mount: impl AsFd, parent: &OwnedFd, name: &str) -> Result<()> {
-    make_directory(parent, name)?;
-    mounts::attach(mount, parent, name)
-}
-
-pub fn make_directory(parent: &OwnedFd, name: &str) -> Result<()> {
-    rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))
-        .step(format_args!("make the directory {name}"))
-}
-
-/// Makes a file that everyone may read, and returns it open for writing.
-pub fn make_file(parent: &OwnedFd, name: &str, content: impl AsRef<[u8]>) -> Result<File> {
-    let make = || {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(rustix::fs::openat(parent, name, flags, Mode::from_raw_mode(0o444))?);
-        file.write_all(content.as_ref()).map(|()| file)
-    };
-    make().step(format_args!("make the file {name}"))
 }

@@ -10,18 +10,18 @@ use rustix::fs::{CWD, Mode};
 use rustix::mount::MountAttrFlags;
 
 use super::identity::Identity;
-use super::mounts::{self, INERT, READ_ONLY};
-use super::root::{self, DISK, IMAGE, ROOT};
+use super::root;
 use crate::error::{Result, Step, other};
 use crate::host;
 use crate::ids::{self, SlotIds};
+use crate::mounts::{self, DISK, IMAGE, INERT, READ_ONLY, ROOT};
 use crate::views::{Layers, Views};
 use crate::volumes::UPPER;
 
 const SEALED: MountAttrFlags = INERT.union(READ_ONLY);
 
 /// Enters the tool's root, and returns what it starts with.
-pub fn furnish(
+pub fn enter(
     views: &Views,
     stream: BorrowedFd<'_>,
     ids: SlotIds,
@@ -48,7 +48,7 @@ pub fn furnish(
             (Invocation::Compare(layering), root)
         }
     };
-    root::enter(root)?;
+    mounts::enter_root(root)?;
     Ok((invocation, descriptors))
 }
 

@@ -93,6 +93,11 @@ impl Network {
     }
 }
 
+/// Moves the caller into a new network namespace that has no link.
+pub fn enter_empty() -> io::Result<()> {
+    forkyard_linux::process::unshare(rustix::thread::UnshareFlags::NEWNET)
+}
+
 /// Checks that this host can do all of the above, in namespaces that vanish afterwards.
 pub fn probe() -> io::Result<()> {
     let slot = Slot::try_from(0).map_err(io::Error::other)?;

@@ -18,10 +18,9 @@ use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 pub use self::mirror::Mirror;
 use crate::claim::RUN_DIRECTORY;
-use crate::container::mounts::{self, INERT, NO_PROGRAMS, READ_ONLY};
-use crate::container::root;
 use crate::error::{Result, Step, Unless};
 use crate::ids::SERVER_ID;
+use crate::mounts::{self, INERT, NO_PROGRAMS, READ_ONLY};
 use crate::{data_dir, host};
 
 /// What it sees of the kernel. SQLite opens the two devices.
@@ -71,7 +70,7 @@ impl ServerRoot {
             let source = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
             self.bind(source.step(format_args!("open {}", path.display()))?, path, NO_PROGRAMS | READ_ONLY)?;
         }
-        root::enter(self.0)?;
+        mounts::enter_root(self.0)?;
         Ok(home)
     }
 

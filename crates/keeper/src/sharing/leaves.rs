@@ -8,8 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::members::Members;
-use super::processes::Limits;
-use crate::cgroup::{Controller, SPARE_LEAVES, Version};
+use super::process_limits::ProcessLimits;
+use crate::cgroup::{Controller, SPARE_LEAVES};
 use crate::error::Result;
 use crate::host;
 
@@ -24,7 +24,7 @@ pub struct Leaves {
 
 impl Leaves {
     pub fn audit(&mut self, members: &mut Members) -> Result<()> {
-        if members.cgroups.version == Version::Unified {
+        if members.cgroups.backend().limits_leaves() {
             return Ok(());
         }
         let count = |line: &str| line.split_whitespace().nth(2)?.parse::<u64>().ok();
@@ -39,7 +39,7 @@ impl Leaves {
         for (slot, member) in &members.slots {
             let limits = member
                 .processes
-                .map_or_else(|| Limits::read(&pids.join(slot.to_string())), |known| Ok(Some(known)))?;
+                .map_or_else(|| ProcessLimits::read(&pids.join(slot.to_string())), |known| Ok(Some(known)))?;
             let Some(limits) = limits else { continue };
             let directories = members.cgroups.slot(*slot).work_directories();
             if directories.iter().any(|work| is_overgrown(work, limits.nominal + SPARE_LEAVES)) {

@@ -1,6 +1,6 @@
 //! Which slot is whose, and what each project's slots hold together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::rc::Rc;
 
@@ -9,7 +9,8 @@ use forkyard_protocol::keeper::FailureKind;
 use forkyard_protocol::sharing::{Eviction, Resource, Tenant};
 
 use super::budget::headroom;
-use super::{bandwidth, processes, terminals};
+use super::process_limits::ProcessLimits;
+use super::slot_io::{DISKS, SlotIo};
 use crate::cgroup::Cgroups;
 use crate::error::{Result, failure};
 use crate::unmounts::{Unmounts, hold_root};
@@ -21,9 +22,17 @@ pub struct Member {
     /// Absent for tools and prepared sandboxes, which count as one project.
     pub tenant: Option<Tenant>,
     eviction: Option<Eviction>,
-    pub processes: Option<processes::Limits>,
-    pub terminals: Option<terminals::Table>,
-    pub disks: [bandwidth::Flow; bandwidth::DISKS],
+    pub processes: Option<ProcessLimits>,
+    pub terminals: Option<TerminalTable>,
+    pub disks: [SlotIo; DISKS],
+}
+
+/// A sandbox's terminals.
+#[derive(Default)]
+pub struct TerminalTable {
+    pub numbers: BTreeSet<u32>,
+    /// Unknown until it has been set, since an earlier keeper may have lowered it.
+    pub limit: Option<u32>,
 }
 
 pub struct Members {

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use forkyard_protocol::sharing::Resource;
 use forkyard_share::room;
 
+use super::INTERVAL;
 use super::budget::Budget;
 use super::members::{Holdings, Members};
-use super::{INTERVAL, files};
-use crate::cgroup::Version;
+use crate::cgroup::{CgroupBackend, files};
 use crate::error::{Result, Step, Unless, other};
 use crate::host::{self, GIB, MIB};
 
@@ -26,49 +26,25 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Whoever lowers a limit drops the cached files that are over it, and the keeper must not spend long on that.
 const MAX_RECLAIM: u64 = 32 * MIB;
 
-struct Names {
-    usage: &'static str,
-    /// In `memory.stat`: the cached files, which the kernel can drop. A tmpfs is not among them.
-    cache: [&'static str; 2],
-    /// The first is the one that is set for all slots together.
-    limits: &'static [&'static str],
-}
-
-const LEGACY: Names = Names {
-    usage: "memory.usage_in_bytes",
-    cache: ["total_active_file ", "total_inactive_file "],
-    limits: &["memory.limit_in_bytes"],
-};
-const UNIFIED: Names = Names {
-    usage: "memory.current",
-    cache: ["active_file ", "inactive_file "],
-    limits: &["memory.high", "memory.max"],
-};
-
 pub struct Memory {
-    version: Version,
-    names: Names,
+    backend: &'static dyn CgroupBackend,
     top: PathBuf,
     ancestors: Vec<PathBuf>,
     meminfo: PathBuf,
     /// As of the last reading.
     pub budget: Budget,
     last_eviction: Option<Instant>,
-    /// On version 1: whether allocations are being held up, and so the kernel has dropped all that it can.
+    /// Whether allocations are being held up, and so the kernel has dropped all that it can.
     is_stalled: bool,
 }
 
 impl Memory {
-    pub fn open(version: Version, top: &Path, proc: &Path) -> Result<Self> {
-        let names = if version == Version::Legacy { LEGACY } else { UNIFIED };
-        if version == Version::Legacy {
-            host::set(top.join("memory.oom_control"), 1)?;
-        }
+    pub fn open(backend: &'static dyn CgroupBackend, top: &Path, proc: &Path) -> Result<Self> {
+        backend.stall_at_memory_limit(top)?;
         let mut memory = Self {
-            version,
+            backend,
             top: top.to_owned(),
-            ancestors: files::ancestors_with(top, names.limits[0]),
-            names,
+            ancestors: files::ancestors_with(top, backend.files().memory_limits[0]),
             meminfo: proc.join("meminfo"),
             budget: Budget::default(),
             last_eviction: None,
@@ -102,14 +78,13 @@ impl Memory {
     }
 
     fn limit_all(&mut self) -> Result<()> {
-        let control = files::read(&self.top.join("memory.oom_control"))?.unwrap_or_default();
-        self.is_stalled = host::field(&control, "under_oom ") == Some(1);
+        self.is_stalled = self.backend.is_stalled(&self.top)?;
         self.budget = self.measure()?;
         let Budget { held, capacity, reserve, .. } = self.budget;
-        let file = self.top.join(self.names.limits[0]);
+        let file = self.top.join(self.backend.files().memory_limits[0]);
         let current = files::number(&file)?.unwrap_or(u64::MAX);
         // Half of the reserve is the time in which to act. A limit below what is held would stall everyone.
-        let with_caches = files::number(&self.top.join(self.names.usage))?.unwrap_or(0);
+        let with_caches = files::number(&self.top.join(self.backend.files().memory_usage))?.unwrap_or(0);
         let lowest = (held + reserve / 2).max(with_caches.saturating_sub(MAX_RECLAIM.max(reserve / 8)));
         let wanted = (capacity.max(reserve) + reserve / 2).max(current.min(lowest));
         if wanted.abs_diff(current) > reserve / 16 {
@@ -128,7 +103,7 @@ impl Memory {
         let (total, available) = (field("MemTotal:")? * 1024, field("MemAvailable:")? * 1024);
         let mut budget = Budget::under(total, total.saturating_sub(available), held, reserve(total));
         for group in &self.ancestors {
-            for name in self.names.limits {
+            for name in self.backend.files().memory_limits {
                 if let Some(limit) = files::number(&group.join(name))?.filter(|limit| *limit < total) {
                     let used = self.held_in(group)?.unwrap_or(0);
                     budget = budget.tighter(Budget::under(limit, used, held, reserve(limit)));
@@ -140,19 +115,15 @@ impl Memory {
 
     /// What the kernel could not take back from a group.
     fn held_in(&self, group: &Path) -> Result<Option<u64>> {
-        let usage = || files::number(&group.join(self.names.usage));
+        let usage = || files::number(&group.join(self.backend.files().memory_usage));
         let (Some(before), Some(stat), Some(after)) =
             (usage()?, files::read(&group.join("memory.stat"))?, usage()?)
         else {
             return Ok(None);
         };
-        let caches = (self.version == Version::Unified).then_some("slab_reclaimable ");
-        let droppable =
-            self.names.cache.into_iter().chain(caches).filter_map(|name| host::field(&stat, name));
-        // Version 1 does not say how much of the kernel's memory is cached names and inodes. Most of it is.
-        let kernels =
-            if self.is_stalled { None } else { files::number(&group.join("memory.kmem.usage_in_bytes"))? };
-        let droppable = droppable.chain(kernels);
+        let listed = self.backend.files().reclaimable.iter().filter_map(|name| host::field(&stat, name));
+        let unlisted = if self.is_stalled { None } else { self.backend.unlisted_cache(group)? };
+        let droppable = listed.chain(unlisted);
         // A cache that grows or goes between two reads must not pass for memory that is held.
         Ok(Some(before.min(after).saturating_sub(droppable.sum())))
     }
@@ -165,6 +136,7 @@ fn reserve(limit: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cgroup::Unified;
 
     const MEMINFO: (&str, &str) =
         ("meminfo", "MemTotal: 16777216 kB\nMemFree: 1 kB\nMemAvailable: 8388608 kB\n");
@@ -194,7 +166,7 @@ mod tests {
             ("pod/own/top/memory.stat", &stat),
         ]);
         let top = root.path().join("pod/own/top");
-        let memory = Memory::open(Version::Unified, &top, root.path()).unwrap();
+        let memory = Memory::open(&Unified, &top, root.path()).unwrap();
         (memory.budget, host::read_number(top.join("memory.high")).unwrap() / MIB)
     }
 

@@ -10,12 +10,13 @@
 
 mod bandwidth;
 mod budget;
-mod files;
 mod leaves;
 mod members;
 mod memory;
 mod pace;
+mod process_limits;
 mod processes;
+mod slot_io;
 mod terminals;
 
 use std::collections::BTreeSet;
@@ -67,11 +68,14 @@ impl Sharing {
     /// `devices` are the pools' loop devices.
     pub fn open(claim: &Claim, devices: &[&Path], unmounts: Rc<Unmounts>) -> Result<Self> {
         let cgroups = &claim.cgroups;
-        let (version, proc) = (cgroups.version, Path::new("/proc"));
+        let proc = Path::new("/proc");
         Ok(Self {
             members: Members::new(cgroups.clone(), unmounts),
             inherited: cgroups.slots()?.into_iter().collect(),
-            memory: (Pace::new(), Memory::open(version, cgroups.require(Controller::Memory)?, proc)?),
+            memory: (
+                Pace::new(),
+                Memory::open(cgroups.backend(), cgroups.require(Controller::Memory)?, proc)?,
+            ),
             processes: (Pace::new(), Processes::open(cgroups.require(Controller::Pids)?, proc)?),
             terminals: (Pace::new(), Terminals::new(claim.block)),
             bandwidth: (Pace::new(), Bandwidth::open(cgroups, devices)?),

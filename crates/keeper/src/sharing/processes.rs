@@ -6,14 +6,12 @@ use std::time::{Duration, Instant};
 use forkyard_protocol::Slot;
 use forkyard_protocol::sharing::Resource;
 use forkyard_share::room;
-use rustix::fs::XattrFlags;
-use rustix::io::Errno;
 
 use super::budget::{Budget, Exhaustion, headroom};
-use super::files;
 use super::members::{Holdings, Members};
-use crate::cgroup::{AGENT_PROCESSES, MAX_PROCESSES, WORK};
-use crate::error::{Result, Step, other};
+use super::process_limits::ProcessLimits;
+use crate::cgroup::{MAX_PROCESSES, WORK, files};
+use crate::error::{Result, other};
 use crate::host;
 
 const MAX_PARTS: u64 = 32;
@@ -21,18 +19,6 @@ const MAX_PARTS: u64 = 32;
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 /// Once ids have wrapped round, the kernel gives out none below this.
 const LOW_IDS: u64 = 300;
-/// On a `work` group whose limit has been lowered: the one that it was launched with, for the next keeper.
-const NOMINAL_ATTRIBUTE: &str = "trusted.forkyard.processes";
-
-/// A slot's limits on processes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Limits {
-    /// What its commands were promised.
-    pub nominal: u64,
-    work: u64,
-    slot: u64,
-}
-
 pub struct Processes {
     top: PathBuf,
     ancestors: Vec<PathBuf>,
@@ -90,7 +76,7 @@ impl Processes {
         let mut is_plentiful = true;
         for (slot, member) in members.slots.iter_mut().filter(|(_, member)| member.tenant.is_some()) {
             if member.processes.is_none() {
-                member.processes = Limits::read(&self.group(*slot))?;
+                member.processes = ProcessLimits::read(&self.group(*slot))?;
             }
             is_plentiful &= member.processes.is_none_or(|limits| limits.is_nominal() && limits.slot <= least);
         }
@@ -151,48 +137,6 @@ impl Processes {
 
     fn group(&self, slot: Slot) -> PathBuf {
         self.top.join(slot.to_string())
-    }
-}
-
-impl Limits {
-    /// Gives nothing for a slot that is half made, or gone.
-    pub fn read(group: &Path) -> Result<Option<Self>> {
-        let limit = |group: &Path| files::number(&group.join("pids.max"));
-        let (Some(work), Some(slot)) = (limit(&group.join(WORK))?, limit(group)?) else { return Ok(None) };
-        let mut saved = [0; 8];
-        let nominal = match rustix::fs::getxattr(group.join(WORK), NOMINAL_ATTRIBUTE, &mut saved) {
-            Err(Errno::NODATA) => Some(work),
-            found => files::unless_gone(found)
-                .step("read a slot's process limit")?
-                .map(|_| u64::from_le_bytes(saved)),
-        };
-        Ok(nominal.map(|nominal| Self { nominal, work, slot }))
-    }
-
-    fn with_room(self, work: u64, slot: u64) -> Self {
-        let most = (self.nominal + AGENT_PROCESSES).min(MAX_PROCESSES);
-        Self { work: work.min(self.nominal), slot: slot.min(most), ..self }
-    }
-
-    fn is_nominal(self) -> bool {
-        self == self.with_room(u64::MAX, u64::MAX)
-    }
-
-    fn change(&mut self, group: &Path, wanted: Self) -> Result<()> {
-        if wanted.work != self.work {
-            if self.work == self.nominal {
-                let nominal = self.nominal.to_le_bytes();
-                let saved =
-                    rustix::fs::setxattr(group.join(WORK), NOMINAL_ATTRIBUTE, &nominal, XattrFlags::empty());
-                files::unless_gone(saved).step("save a slot's process limit")?;
-            }
-            files::set(&group.join(WORK).join("pids.max"), wanted.work)?;
-        }
-        if wanted.slot != self.slot {
-            files::set(&group.join("pids.max"), wanted.slot)?;
-        }
-        *self = wanted;
-        Ok(())
     }
 }
 

@@ -12,9 +12,8 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::mount::FsPickFlags;
 
 use super::budget::{Budget, Exhaustion};
-use super::files;
-use super::members::Members;
-use crate::cgroup::SlotGroup;
+use super::members::{Members, TerminalTable};
+use crate::cgroup::{SlotGroup, files};
 use crate::error::{Result, Step};
 use crate::host;
 use crate::ids::Block;
@@ -27,14 +26,6 @@ const TERMINAL_GROUP: u32 = 5;
 const MAX_PARTS: u64 = 256;
 /// Terminals can move between sandboxes with no change in their total.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
-
-/// A sandbox's terminals.
-#[derive(Default)]
-pub struct Table {
-    numbers: BTreeSet<u32>,
-    /// Unknown until it has been set, since an earlier keeper may have lowered it.
-    limit: Option<u32>,
-}
 
 pub struct Terminals {
     block: Block,
@@ -67,10 +58,11 @@ impl Terminals {
         }
         let cgroups = members.cgroups.clone();
         let holdings = members.measure(|slot, member| {
-            let may_have_changed = |table: &Table| is_stale && (used > 0 || !table.numbers.is_empty());
+            let may_have_changed =
+                |table: &TerminalTable| is_stale && (used > 0 || !table.numbers.is_empty());
             if member.tenant.is_some() && member.terminals.as_ref().is_none_or(may_have_changed) {
                 let limit = member.terminals.take().and_then(|table| table.limit);
-                member.terminals = list(cgroups.slot(slot))?.map(|numbers| Table { numbers, limit });
+                member.terminals = list(cgroups.slot(slot))?.map(|numbers| TerminalTable { numbers, limit });
             }
             Ok(member.terminals.as_ref().map(|table| table.numbers.len() as u64))
         })?;

@@ -17,9 +17,9 @@ use std::process::Command;
 use forkyard_linux::Step;
 use forkyard_linux::spawn::inherit;
 use forkyard_protocol::Slot;
-use forkyard_protocol::engine::{Accelerator, GUEST_ROOT};
+use forkyard_protocol::engine::{Accelerator, GUEST_ROOT, Init};
 use forkyard_protocol::keeper::Limits;
-use forkyard_protocol::vm::{Init, KVM_DESCRIPTOR, SCRATCH_DESCRIPTOR, TAP_DESCRIPTOR};
+use forkyard_protocol::vm::{KVM_DESCRIPTOR, SCRATCH_DESCRIPTOR, TAP_DESCRIPTOR};
 use rustix::process::Resource;
 
 use self::qemu::{Devices, Processor};

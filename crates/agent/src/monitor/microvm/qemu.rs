@@ -7,7 +7,8 @@ use std::process::Command;
 
 use forkyard_linux::net::changes::TAP_MTU;
 use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation};
-use forkyard_protocol::vm::{self, Init, ROOT_TAG};
+use forkyard_protocol::engine::Init;
+use forkyard_protocol::vm::{self, ROOT_TAG};
 use forkyard_protocol::{GUEST_HARDWARE_ADDRESS, HOSTNAME};
 
 use super::{Starter, inheritable, initramfs};

@@ -1,12 +1,14 @@
-//! Control files whose group may be removed at any moment.
+//! Reading and writing control files, whose group may be removed at any moment.
 
 use std::fmt::Display;
+use std::io::ErrorKind;
+use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::io::Errno;
 
-use crate::error::{Result, Step};
+use crate::error::{Result, Step, Unless, other};
 use crate::host;
 
 pub fn unless_gone<T>(outcome: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
@@ -32,6 +34,19 @@ pub fn number(path: &Path) -> Result<Option<u64>> {
 pub fn set(path: &Path, value: impl Display) -> Result<()> {
     let set = unless_gone(host::try_set(path, &value));
     set.map(drop).step(format_args!("write \"{value}\" to {}", path.display()))
+}
+
+/// A kernel that does not account for swap is acceptable only on a host that has none.
+pub(super) fn limit_swap(file: &Path, bytes: u64) -> Result<()> {
+    let set = host::try_set(file, bytes).unless(ErrorKind::NotFound).step("limit swap")?;
+    if set.is_none() && rustix::system::sysinfo().totalswap > 0 {
+        return Err(other("cannot limit swap: boot with swapaccount=1, or turn swap off"));
+    }
+    Ok(())
+}
+
+pub(super) fn hand_over(path: &Path, guest_root: u32) -> Result<()> {
+    chown(path, Some(guest_root), Some(guest_root)).step(format_args!("chown {}", path.display()))
 }
 
 /// The groups above `group` that have the control file `name`.
