@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::BufRead;
 use std::path::{Component, Path};
 
-use archive::{Archive, Kind, Member, decompress, zip};
+use archive::{ArchiveMember, MemberKind, TarReader, decompress, zip};
 use rustix::fs::{MemfdFlags, memfd_create};
 use tar::Header;
 
@@ -42,19 +42,19 @@ fn with_checksums(data: &[u8]) -> Vec<u8> {
 }
 
 fn read(input: impl BufRead) -> refusal::Result<()> {
-    let mut archive = Archive::new(input, MAX_BYTES);
+    let mut archive = TarReader::new(input, MAX_BYTES);
     while let Some(member) = archive.next_member()? {
         check(&member, |file| archive.copy_to(file, &member.path))?;
     }
     Ok(())
 }
 
-fn check(member: &Member, fill: impl FnOnce(&File) -> refusal::Result<()>) -> refusal::Result<()> {
+fn check(member: &ArchiveMember, fill: impl FnOnce(&File) -> refusal::Result<()>) -> refusal::Result<()> {
     assert_beneath(&member.path);
     assert!(member.mode <= 0o7777);
     match &member.kind {
-        Kind::HardLink(target) => assert_beneath(target),
-        Kind::File { size } => {
+        MemberKind::HardLink(target) => assert_beneath(target),
+        MemberKind::File { size } => {
             let file = empty_file();
             fill(&file)?;
             assert_eq!(file.metadata().expect("the file is open").len(), *size);

@@ -8,7 +8,7 @@ use std::io::Read;
 use forkyard_protocol::Name;
 use forkyard_protocol::agent::{Census, MAX_ANSWER_BYTES, Process};
 
-use crate::boot::Guest;
+use crate::boot::BootedGuest;
 use crate::{message, procfs};
 
 const MAX_COMMAND_BYTES: u64 = 256;
@@ -16,7 +16,7 @@ const MAX_COMMAND_BYTES: u64 = 256;
 const MS_PER_TICK: u64 = 10;
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
-pub fn take(guest: &Guest) -> Census {
+pub fn take(guest: &BootedGuest) -> Census {
     let found = largest_first();
     let (mut processes, mut names) = (Vec::new(), HashMap::new());
     // Some is left for what surrounds the list.

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use forkyard_linux::seccomp::notify::Memory;
+use forkyard_linux::seccomp::notify::MemoryFigures;
 use forkyard_linux::spawn::inherit;
 use forkyard_protocol::sensors::SystemSensors;
 use rustix::time::{ClockId, clock_gettime};
@@ -105,9 +105,9 @@ impl MemorySensor {
 }
 
 impl MemoryReading {
-    pub fn summary(&self) -> Memory {
+    pub fn summary(&self) -> MemoryFigures {
         let free = self.limit.saturating_sub(self.usage);
-        Memory { total: self.limit, free, shared: self.amount("total_shmem", "shmem") }
+        MemoryFigures { total: self.limit, free, shared: self.amount("total_shmem", "shmem") }
     }
 
     /// By its names in cgroup version 1 and version 2.
@@ -116,7 +116,7 @@ impl MemoryReading {
     }
 
     fn meminfo(&self) -> String {
-        let Memory { total, free, shared } = self.summary();
+        let MemoryFigures { total, free, shared } = self.summary();
         let [active_anon, inactive_anon, active_file, inactive_file, slab] =
             ["active_anon", "inactive_anon", "active_file", "inactive_file", "slab_reclaimable"]
                 .map(|name| self.amount(&format!("total_{name}"), name));

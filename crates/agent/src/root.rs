@@ -18,9 +18,9 @@ const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 const RESOLVE_ATTEMPTS: usize = 32;
 const TEMPORARY_NAME: &str = ".forkyard-new";
 
-pub struct Root(OwnedFd);
+pub struct GuestRoot(OwnedFd);
 
-impl Root {
+impl GuestRoot {
     pub fn at(path: &Path) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
@@ -131,7 +131,7 @@ mod tests {
 
     #[test]
     fn the_agents_own_environment_cannot_be_reached() {
-        let error = Root::at(Path::new("/")).unwrap().read(Path::new("/proc/self/environ")).unwrap_err();
+        let error = GuestRoot::at(Path::new("/")).unwrap().read(Path::new("/proc/self/environ")).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::CrossesDevices);
     }
 }

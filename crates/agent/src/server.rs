@@ -24,9 +24,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio_util::io::StreamReader;
 
-use crate::boot::{self, Guest};
-use crate::command::Commands;
-use crate::files::{self, Job};
+use crate::boot::{self, BootedGuest};
+use crate::command::CommandTable;
+use crate::files::{self, FileJob};
 use crate::line::{self, Line};
 use crate::process::Processes;
 use crate::refusal::{Result, cannot, invalid};
@@ -41,12 +41,12 @@ const FRAME_BYTES: u32 = 128 * 1024;
 /// How long to wait for descriptors or memory to come free after a failure to accept.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-type Body = StreamBody<LocalBoxStream<'static, io::Result<Frame<Bytes>>>>;
+type AnswerBody = StreamBody<LocalBoxStream<'static, io::Result<Frame<Bytes>>>>;
 
-struct Agent {
-    guest: RefCell<Option<Rc<Guest>>>,
+struct CallHandler {
+    guest: RefCell<Option<Rc<BootedGuest>>>,
     processes: Rc<Processes>,
-    commands: Rc<Commands>,
+    commands: Rc<CommandTable>,
     tunnels: Tunnels,
 }
 
@@ -58,7 +58,7 @@ pub fn inherit_listener() -> io::Result<UnixListener> {
 
 /// Serves the connections that come to a socket.
 pub async fn serve_socket(listener: UnixListener, processes: Rc<Processes>) -> io::Result<()> {
-    let agent = Agent::new(processes);
+    let agent = CallHandler::new(processes);
     let mut current: Option<JoinHandle<()>> = None;
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -76,7 +76,7 @@ pub async fn serve_line(processes: Rc<Processes>) -> io::Result<()> {
     let mut line = Line::new(inherit(LISTENER_DESCRIPTOR)?)?;
     // Unlike Linux, gVisor lets any signal end PID 1, down to a write to a closed pipe.
     forkyard_linux::signal::ignore_all();
-    let agent = Agent::new(processes);
+    let agent = CallHandler::new(processes);
     line.wait().await?;
     loop {
         line.answer().await?;
@@ -94,7 +94,7 @@ pub async fn refuse_all(stream: UnixStream, refusal: Refusal) {
 
 async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
-    answer: impl AsyncFn(Request<Incoming>) -> Result<Body> + 'static,
+    answer: impl AsyncFn(Request<Incoming>) -> Result<AnswerBody> + 'static,
 ) {
     let answer = Rc::new(answer);
     let service = hyper::service::service_fn(move |request| {
@@ -116,7 +116,7 @@ async fn serve(
     let _ = connection.await;
 }
 
-fn respond(answer: Result<Body>) -> Response<Body> {
+fn respond(answer: Result<AnswerBody>) -> Response<AnswerBody> {
     let (status, body) = match answer {
         Ok(body) => (StatusCode::OK, body),
         Err(refusal) => (StatusCode::BAD_REQUEST, json(refusal)),
@@ -126,7 +126,7 @@ fn respond(answer: Result<Body>) -> Response<Body> {
     response
 }
 
-impl Agent {
+impl CallHandler {
     fn new(processes: Rc<Processes>) -> Rc<Self> {
         Rc::new(Self {
             guest: RefCell::default(),
@@ -141,7 +141,7 @@ impl Agent {
         spawn_local(serve(stream, async move |request| agent.answer(request).await))
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Body> {
+    async fn answer(&self, request: Request<Incoming>) -> Result<AnswerBody> {
         let path = request.uri().path();
         let call = Call::parse(path).ok_or_else(|| invalid(format_args!("{UNKNOWN_CALL} {path}")))?;
         let mut input = StreamReader::new(request.into_body().into_data_stream().map_err(io::Error::other));
@@ -168,15 +168,15 @@ impl Agent {
                 json(commands.find(&id)?.feed(request, input).await?)
             }
             Call::Extract => {
-                let job = Job::Extract(message::read_line(&mut input).await?);
+                let job = FileJob::Extract(message::read_line(&mut input).await?);
                 json(files::call(processes, &*self.guest()?, job, input).await.map(drop)?)
             }
             Call::ReadFile => {
-                let job = Job::Read(message::read_all(input).await?);
+                let job = FileJob::Read(message::read_all(input).await?);
                 bytes(files::call(processes, &*self.guest()?, job, tokio::io::empty()).await?.output())
             }
             Call::MakeDirectory => {
-                let job = Job::MakeDirectory(message::read_all(input).await?);
+                let job = FileJob::MakeDirectory(message::read_all(input).await?);
                 json(files::call(processes, &*self.guest()?, job, tokio::io::empty()).await.map(drop)?)
             }
             Call::Terminal(id) => {
@@ -205,7 +205,7 @@ impl Agent {
         })
     }
 
-    fn guest(&self) -> Result<Rc<Guest>> {
+    fn guest(&self) -> Result<Rc<BootedGuest>> {
         self.guest.borrow().clone().ok_or_else(|| invalid("the sandbox has not been booted"))
     }
 }
@@ -220,11 +220,11 @@ async fn flush_in_thread(flush: fn()) -> io::Result<()> {
     finished.await.map_err(io::Error::other)
 }
 
-fn json(answer: impl Serialize) -> Body {
+fn json(answer: impl Serialize) -> AnswerBody {
     bytes(stream::iter([Ok(message::line(&answer).into())]))
 }
 
-fn bytes(chunks: impl Stream<Item = io::Result<Bytes>> + 'static) -> Body {
+fn bytes(chunks: impl Stream<Item = io::Result<Bytes>> + 'static) -> AnswerBody {
     StreamBody::new(chunks.map_ok(Frame::data).boxed_local())
 }
 

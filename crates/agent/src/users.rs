@@ -5,10 +5,10 @@ use std::path::Path;
 
 use rustix::process::{Gid, Uid};
 
-use crate::root::Root;
+use crate::root::GuestRoot;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct User {
+pub struct GuestUser {
     pub uid: Uid,
     pub gid: Gid,
     pub groups: Vec<Gid>,
@@ -17,7 +17,7 @@ pub struct User {
     pub home: String,
 }
 
-impl User {
+impl GuestUser {
     /// A user whom the database does not know. Ids are 16 bits wide because a sandbox has 65,536.
     pub fn unlisted(uid: u16, gid: u16) -> Self {
         let (name, home) = if uid == 0 { (Some("root".to_owned()), "/root") } else { (None, "/") };
@@ -26,7 +26,7 @@ impl User {
     }
 
     /// Finds `user` or `user:group`, each a name or a number. An unreadable database counts as empty.
-    pub fn find(root: &Root, specification: &str) -> Option<Self> {
+    pub fn find(root: &GuestRoot, specification: &str) -> Option<Self> {
         let [passwd, group] =
             ["/etc/passwd", "/etc/group"].map(|path| root.read(Path::new(path)).unwrap_or_default());
         resolve(specification, &String::from_utf8_lossy(&passwd), &String::from_utf8_lossy(&group))
@@ -34,7 +34,7 @@ impl User {
 }
 
 /// As in OCI, naming a group replaces all of the user's own.
-fn resolve(specification: &str, passwd: &str, groups: &str) -> Option<User> {
+fn resolve(specification: &str, passwd: &str, groups: &str) -> Option<GuestUser> {
     let (user, group) = specification.split_once(':').unwrap_or((specification, ""));
     let mut user = account(if user.is_empty() { "0" } else { user }, passwd)?;
     let groups =
@@ -49,20 +49,20 @@ fn resolve(specification: &str, passwd: &str, groups: &str) -> Option<User> {
         user.gid = Gid::from_raw(group.parse().ok().or_else(|| named.next())?.into());
     }
     joined.insert(user.gid.as_raw());
-    Some(User { groups: joined.into_iter().map(Gid::from_raw).collect(), ..user })
+    Some(GuestUser { groups: joined.into_iter().map(Gid::from_raw).collect(), ..user })
 }
 
-fn account(user: &str, passwd: &str) -> Option<User> {
+fn account(user: &str, passwd: &str) -> Option<GuestUser> {
     let number = user.parse::<u16>().ok();
     let listed = records(passwd).find_map(|[name, _, uid, gid, _, home]| {
         let (uid, gid) = (uid.parse().ok()?, gid.parse().ok()?);
-        number.map_or(name == user, |number| number == uid).then(|| User {
+        number.map_or(name == user, |number| number == uid).then(|| GuestUser {
             name: Some(name.to_owned()),
             home: if home.is_empty() { "/" } else { home }.to_owned(),
-            ..User::unlisted(uid, gid)
+            ..GuestUser::unlisted(uid, gid)
         })
     });
-    listed.or_else(|| number.or((user == "root").then_some(0)).map(|uid| User::unlisted(uid, 0)))
+    listed.or_else(|| number.or((user == "root").then_some(0)).map(|uid| GuestUser::unlisted(uid, 0)))
 }
 
 /// The first fields of each line. Those that a line lacks are empty.

@@ -26,7 +26,7 @@ impl Authority {
     }
 
     /// Makes a certificate and its key for one connection, which takes less time than the handshake.
-    pub(crate) fn certify(
+    pub(crate) fn issue_certificate(
         &self,
         name: &HostName,
     ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), rcgen::Error> {

@@ -18,10 +18,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::guest::Guest;
-use crate::packet::Ends;
-use crate::policy::{Purpose, Route};
-use crate::record::Failure;
+use crate::guest::AttachedGuest;
+use crate::packet::FlowAddresses;
+use crate::policy::{Destination, FlowPurpose};
+use crate::record::FlowError;
 use crate::relay;
 
 pub const SERVER: SocketAddrV4 = SocketAddrV4::new(GATEWAY_ADDRESS, 53);
@@ -34,11 +34,11 @@ const STREAM_TIMEOUT: Duration = Duration::from_secs(10);
 const STAND_IN_SECONDS: u32 = 5;
 
 /// Answers a query that came by UDP.
-pub fn serve_datagram(guest: &Arc<Guest>, ends: Ends, query: &[u8]) {
+pub fn serve_datagram(guest: &Arc<AttachedGuest>, ends: FlowAddresses, query: &[u8]) {
     if query.len() > MAX_QUERY_SIZE.into() {
         return;
     }
-    let Some(flow) = guest.admit(Purpose::NameService, guest.new_record()) else {
+    let Some(flow) = guest.admit(FlowPurpose::NameService, guest.new_record()) else {
         return guest.shared.tun.send(ends.port_unreachable());
     };
     let query = query.to_vec();
@@ -51,7 +51,7 @@ pub fn serve_datagram(guest: &Arc<Guest>, ends: Ends, query: &[u8]) {
 }
 
 /// Answers the queries on a TCP connection, one after another.
-pub async fn serve_stream(guest: &Arc<Guest>, mut stream: TcpStream) -> io::Result<()> {
+pub async fn serve_stream(guest: &Arc<AttachedGuest>, mut stream: TcpStream) -> io::Result<()> {
     while let Ok(Ok(query)) = timeout(STREAM_TIMEOUT, read_query(&mut stream)).await {
         let response = respond(guest, &query).await.and_then(|response| encode(&response, u16::MAX));
         let response = response.ok_or(io::ErrorKind::InvalidData)?;
@@ -72,7 +72,7 @@ async fn read_query(stream: &mut TcpStream) -> io::Result<Message> {
 }
 
 /// Gives `None` for a message that is not a query.
-async fn respond(guest: &Arc<Guest>, query: &Message) -> Option<Message> {
+async fn respond(guest: &Arc<AttachedGuest>, query: &Message) -> Option<Message> {
     if query.metadata.message_type != MessageType::Query {
         return None;
     }
@@ -90,12 +90,12 @@ async fn respond(guest: &Arc<Guest>, query: &Message) -> Option<Message> {
     Some(response)
 }
 
-async fn answer(guest: &Arc<Guest>, query: &Message) -> Result<Vec<Record>, ResponseCode> {
+async fn answer(guest: &Arc<AttachedGuest>, query: &Message) -> Result<Vec<Record>, ResponseCode> {
     let question = question_of(query)?;
     let name = host_name(question);
     let shown = name.as_ref().map_or_else(|| question.name.to_ascii(), HostName::to_string);
     let record = guest.new_record().for_host(Protocol::Dns, Some(shown));
-    let flow = guest.admit(Purpose::Lookup(name.clone()), record).ok_or(ResponseCode::Refused)?;
+    let flow = guest.admit(FlowPurpose::Lookup(name.clone()), record).ok_or(ResponseCode::Refused)?;
     // Guests have no IPv6 route, so they get no such addresses. The name is still looked up, since a
     // ready "none" beside a failed IPv4 lookup would make a passing fault look permanent.
     let wants_ipv6 = question.query_type == RecordType::AAAA;
@@ -117,7 +117,7 @@ async fn answer(guest: &Arc<Guest>, query: &Message) -> Result<Vec<Record>, Resp
                 _ => ResponseCode::ServFail,
             };
             if code != ResponseCode::NoError {
-                flow.record.fail(&Failure::other(code.to_str()));
+                flow.record.fail(&FlowError::other(code.to_str()));
             }
             return Err(code);
         }
@@ -133,8 +133,8 @@ fn address(record: &Record) -> Option<Ipv4Addr> {
 }
 
 /// A rule can answer for a host that does not exist, and a proxy may know one that we do not.
-fn needs_no_address(guest: &Guest, name: &HostName) -> bool {
-    guest.shared.proxy_for(&Route::named(name, 0)).is_some()
+fn needs_no_address(guest: &AttachedGuest, name: &HostName) -> bool {
+    guest.shared.proxy_for(&Destination::named(name, 0)).is_some()
         || guest.rules().is_ok_and(|rules| rules.intercepts(name, None))
 }
 

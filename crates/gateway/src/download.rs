@@ -10,11 +10,11 @@ use reqwest::Response;
 use url::Url;
 
 use crate::fetch::{FetchError, Fetcher, MAX_REDIRECTS, client_for, redirection};
-use crate::guest::{Flow, Guest};
-use crate::policy::Purpose;
+use crate::guest::{AttachedGuest, Flow};
+use crate::policy::FlowPurpose;
 
 pub async fn get(
-    guest: Arc<Guest>,
+    guest: Arc<AttachedGuest>,
     mut url: Url,
 ) -> Result<impl Stream<Item = io::Result<Bytes>>, FetchError> {
     for _ in 0..=MAX_REDIRECTS {
@@ -28,12 +28,12 @@ pub async fn get(
     Err(FetchError::Redirects)
 }
 
-async fn request(guest: &Arc<Guest>, url: &Url) -> Result<(Flow, Response), FetchError> {
+async fn request(guest: &Arc<AttachedGuest>, url: &Url) -> Result<(Flow, Response), FetchError> {
     let project = Arc::clone(&guest.rules().map_err(|_| cut())?.project);
     let fetcher = Fetcher { shared: Arc::clone(&guest.shared), project, needs_tls: false };
     let (client, route) = client_for(&fetcher, url).await?;
     let record = guest.new_record().for_route(Protocol::Tcp, &route);
-    let flow = guest.admit(Purpose::Download(route), record).ok_or_else(cut)?;
+    let flow = guest.admit(FlowPurpose::Download(route), record).ok_or_else(cut)?;
     let response = flow.run(client.get(url.clone()).send()).await.ok_or_else(cut)??;
     Ok((flow, response))
 }

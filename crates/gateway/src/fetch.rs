@@ -11,9 +11,9 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
 use reqwest::{Client, Response, StatusCode, redirect};
 use url::Url;
 
-use crate::Shared;
-use crate::policy::{Basis, ProjectRules, Route};
-use crate::record::Failure;
+use crate::GatewayResources;
+use crate::policy::{Basis, Destination, ProjectRules};
+use crate::record::FlowError;
 
 pub const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -47,7 +47,7 @@ impl From<reqwest::Error> for FetchError {
         if error.is_timeout() {
             Self::Timeout
         } else {
-            Self::Transport(Failure::other(error.without_url()).to_string())
+            Self::Transport(FlowError::other(error.without_url()).to_string())
         }
     }
 }
@@ -55,7 +55,7 @@ impl From<reqwest::Error> for FetchError {
 /// Makes requests for one project, within its ceiling.
 #[derive(Debug)]
 pub struct Fetcher {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<GatewayResources>,
     pub(crate) project: Arc<ProjectRules>,
     pub(crate) needs_tls: bool,
 }
@@ -98,7 +98,7 @@ pub fn redirection(url: &Url, response: &Response) -> Option<Url> {
 }
 
 /// A client that can reach the URL's host, and nothing else, with the route that it tries first.
-pub async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<(Client, Route), FetchError> {
+pub async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<(Client, Destination), FetchError> {
     if !["http", "https"].contains(&url.scheme()) {
         return Err(FetchError::Scheme(url.scheme().to_owned()));
     }
@@ -109,9 +109,9 @@ pub async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<(Client, Route),
         return Err(FetchError::Plain(host.to_owned()));
     }
     let mut routes = vetted_routes(fetcher, url).await.map_err(|failure| match failure {
-        Failure::Denied(Basis::DeniedRange) => FetchError::Denied(host.to_owned()),
-        Failure::Denied(_) => FetchError::Ceiling(host.to_owned()),
-        Failure::Failed(cause) => FetchError::Transport(cause),
+        FlowError::Denied(Basis::DeniedRange) => FetchError::Denied(host.to_owned()),
+        FlowError::Denied(_) => FetchError::Ceiling(host.to_owned()),
+        FlowError::Failed(cause) => FetchError::Transport(cause),
     })?;
     let client = Client::builder()
         .tls_backend_preconfigured(fetcher.shared.trust.http1.as_ref().clone())
@@ -131,15 +131,18 @@ pub async fn client_for(fetcher: &Fetcher, url: &Url) -> Result<(Client, Route),
 }
 
 /// The routes that may be dialled. If there are none, the reason for the last.
-async fn vetted_routes(Fetcher { shared, project, .. }: &Fetcher, url: &Url) -> Result<Vec<Route>, Failure> {
-    let mut refusal = Failure::other("its host has no address");
-    let Some(route) = Route::of(url) else { return Err(refusal) };
+async fn vetted_routes(
+    Fetcher { shared, project, .. }: &Fetcher,
+    url: &Url,
+) -> Result<Vec<Destination>, FlowError> {
+    let mut refusal = FlowError::other("its host has no address");
+    let Some(route) = Destination::of(url) else { return Err(refusal) };
     route.name.iter().try_for_each(|name| project.permit_lookup(name))?;
     let mut routes = shared.resolve(&route).await?;
     routes.retain(|found| {
         // A proxy looks the name up anew, so the name itself must be within the ceiling.
         let judged = if shared.proxy_for(found).is_some() { &[&route, found][..] } else { &[found] };
-        let permitted = judged.iter().try_for_each(|route| project.permit(route)).map_err(Failure::from);
+        let permitted = judged.iter().try_for_each(|route| project.permit(route)).map_err(FlowError::from);
         permitted.and_then(|()| shared.vet(found)).map_err(|failure| refusal = failure).is_ok()
     });
     if routes.is_empty() { Err(refusal) } else { Ok(routes) }

@@ -8,7 +8,7 @@ use hickory_proto::op::Message;
 use http::{HeaderName, HeaderValue, Request};
 use serde_json::json;
 
-use crate::opening::{Heard, Opening};
+use crate::opening::{FirstBytes, Sniffed};
 use crate::packet::Packet;
 use crate::policy::{Head, Rules, SandboxRules, Treatment};
 use crate::{dns, intercept};
@@ -36,9 +36,9 @@ pub fn dns(data: &[u8]) {
 /// The first byte says how the rest is cut.
 pub fn opening(data: &[u8]) {
     let Some((size, data)) = data.split_first() else { return };
-    let mut opening = Opening::default();
-    let mut answers = data.chunks(usize::from(*size) + 1).map(|piece| opening.hear(piece));
-    answers.find(|heard| !matches!(heard, Heard::TooLittle | Heard::PerhapsPostgres));
+    let mut opening = FirstBytes::default();
+    let mut answers = data.chunks(usize::from(*size) + 1).map(|piece| opening.sniff(piece));
+    answers.find(|heard| !matches!(heard, Sniffed::TooLittle | Sniffed::PerhapsPostgres));
     assert!(data.starts_with(&opening.bytes));
 }
 

@@ -14,29 +14,29 @@ use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::authority::Authority;
-use crate::limits::{Allowance, Queued, Share};
-use crate::meter::{Lane, Meter};
+use crate::limits::{GuestAllowance, Permit, Queued};
+use crate::meter::{Meter, TrafficCounter};
 use crate::names::Names;
 use crate::owner::Owner;
-use crate::packet::{Ends, Syn};
-use crate::policy::{Basis, Judgement, Purpose, Rules};
-use crate::record::{Failure, FlowRecord};
-use crate::{Shared, lock};
+use crate::packet::{FlowAddresses, Syn};
+use crate::policy::{Basis, FlowPurpose, Judgement, Rules};
+use crate::record::{FlowError, FlowRecord};
+use crate::{GatewayResources, lock};
 
 #[derive(Debug)]
-pub struct Guest {
-    pub shared: Arc<Shared>,
+pub struct AttachedGuest {
+    pub shared: Arc<GatewayResources>,
     pub owner: Arc<dyn Owner>,
     pub authority: Option<Authority>,
-    pub allowance: Allowance,
+    pub allowance: GuestAllowance,
     pub names: Names,
     /// The TCP connections that have been asked for and not yet accepted.
-    pub handshakes: Mutex<HashMap<Ends, Handshake>>,
-    pub udp_flows: Mutex<HashMap<Ends, UnboundedSender<Queued>>>,
+    pub handshakes: Mutex<HashMap<FlowAddresses, Handshake>>,
+    pub udp_flows: Mutex<HashMap<FlowAddresses, UnboundedSender<Queued>>>,
     /// Payload to and from the guest.
-    pub ingress: Arc<Lane>,
-    pub egress: Arc<Lane>,
-    state: Mutex<State>,
+    pub ingress: Arc<TrafficCounter>,
+    pub egress: Arc<TrafficCounter>,
+    state: Mutex<FlowTable>,
 }
 
 #[derive(Debug)]
@@ -48,46 +48,46 @@ pub struct Handshake {
 }
 
 #[derive(Debug)]
-struct State {
+struct FlowTable {
     /// `None` once the link is closed.
     rules: Option<Arc<Rules>>,
-    flows: HashMap<u64, Entry>,
+    flows: HashMap<u64, FlowEntry>,
     flows_admitted: u64,
 }
 
 #[derive(Debug)]
-struct Entry {
-    purpose: Purpose,
+struct FlowEntry {
+    purpose: FlowPurpose,
     record: Arc<FlowRecord>,
     stop: CancellationToken,
     ended: CancellationToken,
 }
 
-impl State {
-    fn judge(&self, purpose: &Purpose) -> Judgement {
+impl FlowTable {
+    fn judge(&self, purpose: &FlowPurpose) -> Judgement {
         self.rules.as_ref().ok_or(Basis::DenyAll)?.judge(purpose)
     }
 }
 
-impl Guest {
+impl AttachedGuest {
     pub fn new(
-        shared: Arc<Shared>,
+        shared: Arc<GatewayResources>,
         rules: Rules,
         authority: Option<Authority>,
         owner: Arc<dyn Owner>,
         account: Account,
     ) -> Self {
-        let lane = || Arc::new(Lane::new(shared.caps.bytes_per_second));
+        let lane = || Arc::new(TrafficCounter::new(shared.caps.bytes_per_second));
         Self {
             owner,
             authority,
-            allowance: Allowance::new(&shared.caps, account),
+            allowance: GuestAllowance::new(&shared.caps, account),
             names: Names::default(),
             handshakes: Mutex::default(),
             udp_flows: Mutex::default(),
             ingress: lane(),
             egress: lane(),
-            state: Mutex::new(State {
+            state: Mutex::new(FlowTable {
                 rules: Some(Arc::new(rules)),
                 flows: HashMap::new(),
                 flows_admitted: 0,
@@ -107,7 +107,7 @@ impl Guest {
     }
 
     /// Starts a flow, unless the rules forbid it or the sandbox has too many. Either goes on record.
-    pub fn admit(self: &Arc<Self>, purpose: Purpose, record: FlowRecord) -> Option<Flow> {
+    pub fn admit(self: &Arc<Self>, purpose: FlowPurpose, record: FlowRecord) -> Option<Flow> {
         let record = Arc::new(record);
         let admitted = self.enter(purpose, Arc::clone(&record), CancellationToken::new());
         record.note(admitted.as_ref().map(|(_, basis)| basis.clone()).map_err(Basis::clone));
@@ -116,7 +116,7 @@ impl Guest {
 
     fn enter(
         self: &Arc<Self>,
-        purpose: Purpose,
+        purpose: FlowPurpose,
         record: Arc<FlowRecord>,
         stop: CancellationToken,
     ) -> Result<(Flow, Basis), Basis> {
@@ -125,7 +125,8 @@ impl Guest {
         let share = self.allowance.for_flow(&purpose)?;
         state.flows_admitted += 1;
         let (id, ended) = (state.flows_admitted, CancellationToken::new());
-        let entry = Entry { purpose, record: Arc::clone(&record), stop: stop.clone(), ended: ended.clone() };
+        let entry =
+            FlowEntry { purpose, record: Arc::clone(&record), stop: stop.clone(), ended: ended.clone() };
         state.flows.insert(id, entry);
         Ok((
             Flow {
@@ -133,7 +134,7 @@ impl Guest {
                 record,
                 stop,
                 _share: share,
-                place: Place { guest: Arc::clone(self), id, _ended: ended.drop_guard() },
+                registration: FlowRegistration { guest: Arc::clone(self), id, _ended: ended.drop_guard() },
             },
             basis,
         ))
@@ -171,9 +172,9 @@ impl Guest {
 pub struct Stopping(Vec<CancellationToken>);
 
 impl Stopping {
-    fn sweep(state: &State, why: &'static str) -> Self {
+    fn sweep(state: &FlowTable, why: &'static str) -> Self {
         for flow in state.flows.values().filter(|flow| state.judge(&flow.purpose).is_err()) {
-            flow.record.fail(&Failure::other(why));
+            flow.record.fail(&FlowError::other(why));
             flow.stop.cancel();
         }
         let stopped = state.flows.values().filter(|flow| flow.stop.is_cancelled());
@@ -191,19 +192,19 @@ impl Stopping {
 /// Permission for one connection, request, exchange of datagrams or lookup.
 #[derive(Debug)]
 pub struct Flow {
-    pub guest: Arc<Guest>,
+    pub guest: Arc<AttachedGuest>,
     pub record: Arc<FlowRecord>,
     stop: CancellationToken,
-    _share: Share,
+    _share: Permit,
     /// Last, so that it lets go of the record last.
-    place: Place,
+    registration: FlowRegistration,
 }
 
 /// A flow's entry among the guest's. Removing it hands its record over, under the lock: so a link
 /// that closes either waits for the flow or finds it recorded.
 #[derive(Debug)]
-struct Place {
-    guest: Arc<Guest>,
+struct FlowRegistration {
+    guest: Arc<AttachedGuest>,
     id: u64,
     _ended: DropGuard,
 }
@@ -219,27 +220,27 @@ impl Flow {
     }
 
     /// As [`Self::run`], with a failure going on record.
-    pub async fn conduct(&self, work: impl Future<Output = Result<(), Failure>>) {
+    pub async fn run_and_record(&self, work: impl Future<Output = Result<(), FlowError>>) {
         if let Some(Err(failure)) = self.run(work).await {
             self.record.fail(&failure);
         }
     }
 
     /// Gives the flow another purpose, if the rules permit that.
-    pub fn turn_to(&self, purpose: Purpose) -> Result<(), Basis> {
+    pub fn change_purpose(&self, purpose: FlowPurpose) -> Result<(), Basis> {
         let mut state = lock(&self.guest.state);
         self.record.note(Ok(state.judge(&purpose)?));
-        state.flows.entry(self.place.id).and_modify(|entry| entry.purpose = purpose);
+        state.flows.entry(self.registration.id).and_modify(|entry| entry.purpose = purpose);
         Ok(())
     }
 
     /// Starts a flow that is part of this one. If either loses its permission, both stop.
-    pub fn branch(&self, purpose: Purpose) -> Result<Self, Basis> {
+    pub fn branch(&self, purpose: FlowPurpose) -> Result<Self, Basis> {
         Ok(self.guest.enter(purpose, Arc::clone(&self.record), self.stop.clone())?.0)
     }
 }
 
-impl Drop for Place {
+impl Drop for FlowRegistration {
     fn drop(&mut self) {
         let mut state = lock(&self.guest.state);
         drop(state.flows.remove(&self.id));

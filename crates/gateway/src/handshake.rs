@@ -16,15 +16,15 @@ use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::guest::Guest;
+use crate::guest::AttachedGuest;
 use crate::lock;
-use crate::packet::Ends;
+use crate::packet::FlowAddresses;
 
 /// How long a guest may take over its half of a handshake.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Hands a connection from the listener to the flow that is waiting for it, if there is one.
-pub fn accepted(guest: &Guest, ends: Ends, stream: TcpStream) {
+pub fn accepted(guest: &AttachedGuest, ends: FlowAddresses, stream: TcpStream) {
     let acceptor = lock(&guest.handshakes).get_mut(&ends).and_then(|handshake| handshake.acceptor.take());
     if let Some(acceptor) = acceptor {
         // If the flow has just been stopped, the stream comes back and is dropped.
@@ -32,15 +32,15 @@ pub fn accepted(guest: &Guest, ends: Ends, stream: TcpStream) {
     }
 }
 
-/// Owns an entry of [`Guest::handshakes`]. However its flow ends, the guest is not left waiting.
-pub struct Pending {
-    guest: Arc<Guest>,
-    ends: Ends,
+/// Owns an entry of [`AttachedGuest::handshakes`]. However its flow ends, the guest is not left waiting.
+pub struct PendingHandshake {
+    guest: Arc<AttachedGuest>,
+    ends: FlowAddresses,
     reset_on_drop: bool,
 }
 
-impl Pending {
-    pub fn new(guest: Arc<Guest>, ends: Ends) -> Self {
+impl PendingHandshake {
+    pub fn new(guest: Arc<AttachedGuest>, ends: FlowAddresses) -> Self {
         Self { guest, ends, reset_on_drop: true }
     }
 
@@ -62,7 +62,7 @@ impl Pending {
     }
 }
 
-impl Drop for Pending {
+impl Drop for PendingHandshake {
     fn drop(&mut self) {
         let handshake = lock(&self.guest.handshakes).remove(&self.ends);
         if let Some(handshake) = handshake.filter(|_| self.reset_on_drop) {

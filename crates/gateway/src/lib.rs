@@ -59,7 +59,7 @@ pub use crate::owner::Owner;
 pub use crate::policy::{ProjectRules, SandboxRules};
 pub use crate::proxy::{Bypass, Proxy};
 
-use crate::guest::Guest;
+use crate::guest::AttachedGuest;
 use crate::intercept::Trust;
 use crate::policy::Rules;
 use crate::ranges::Ranges;
@@ -100,14 +100,14 @@ pub enum Error {
 /// The running gateway. It takes no new traffic once its last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Gateway {
-    shared: Arc<Shared>,
+    shared: Arc<GatewayResources>,
     switch: Arc<Switch>,
     _tasks: Arc<[AbortOnDropHandle<()>; 2]>,
 }
 
 /// What all sandboxes use in common.
 #[derive(Debug)]
-struct Shared {
+struct GatewayResources {
     tun: Tun,
     ranges: Ranges,
     resolver: HostResolver,
@@ -125,7 +125,7 @@ impl Gateway {
         let listener = std::net::TcpListener::from(listener);
         listener.set_nonblocking(true).map_err(Error::Listener)?;
         let listener = TcpListener::from_std(listener).map_err(Error::Listener)?;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(GatewayResources {
             tun: Tun::new(tun).map_err(Error::Tun)?,
             ranges: Ranges::opening(config.egress_allow),
             trust: Trust::load(&config.extra_certificates),
@@ -155,7 +155,7 @@ impl Gateway {
     ) -> Link {
         let account = account.part(format!("slot {}", slot.number()));
         let rules = Rules { sandbox, project, source: None };
-        let guest = Arc::new(Guest::new(Arc::clone(&self.shared), rules, authority, owner, account));
+        let guest = Arc::new(AttachedGuest::new(Arc::clone(&self.shared), rules, authority, owner, account));
         self.switch.connect(slot, &guest);
         Link::new(guest)
     }

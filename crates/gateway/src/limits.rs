@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use crate::meter::{Rate, TimeShare};
-use crate::policy::{Basis, Purpose};
+use crate::policy::{Basis, FlowPurpose};
 
 /// What the operator allows each sandbox.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +50,7 @@ const BUFFERS: Cost = Cost { descriptors: 0, bytes: 256 << 10 };
 
 /// What one sandbox has left.
 #[derive(Debug)]
-pub struct Allowance {
+pub struct GuestAllowance {
     max_connections: usize,
     connections: Arc<Semaphore>,
     interceptions: Arc<Semaphore>,
@@ -65,15 +65,15 @@ pub struct Allowance {
 
 /// A part of an allowance, given back when dropped.
 #[derive(Debug, Default)]
-pub struct Share {
+pub struct Permit {
     _permit: Option<OwnedSemaphorePermit>,
     _charge: Charge,
 }
 
 /// Bytes in a queue. Their share is what bounds it.
-pub type Queued = (Vec<u8>, Share);
+pub type Queued = (Vec<u8>, Permit);
 
-impl Allowance {
+impl GuestAllowance {
     pub fn new(caps: &Caps, account: Account) -> Self {
         Self {
             max_connections: caps.connections,
@@ -89,25 +89,25 @@ impl Allowance {
         }
     }
 
-    pub fn for_flow(&self, purpose: &Purpose) -> Result<Share, Basis> {
+    pub fn for_flow(&self, purpose: &FlowPurpose) -> Result<Permit, Basis> {
         match purpose {
-            Purpose::Opening(_) | Purpose::Tunnel(..) | Purpose::Interception(_) => {
+            FlowPurpose::Opening(_) | FlowPurpose::Tunnel(..) | FlowPurpose::Interception(_) => {
                 self.take(&self.connections, CONNECTION)
             }
-            Purpose::Origin(_) | Purpose::Forward(_) | Purpose::Download(_) => {
+            FlowPurpose::Origin(_) | FlowPurpose::Forward(_) | FlowPurpose::Download(_) => {
                 self.take(&self.connections, SOCKET)
             }
-            Purpose::Request(..) => self.take(&self.requests, BUFFERS),
-            Purpose::Datagrams(_) => self.take(&self.udp_flows, SOCKET),
-            Purpose::NameService => self.take(&self.dns_clients, DNS_CLIENT),
+            FlowPurpose::Request(..) => self.take(&self.requests, BUFFERS),
+            FlowPurpose::Datagrams(_) => self.take(&self.udp_flows, SOCKET),
+            FlowPurpose::NameService => self.take(&self.dns_clients, DNS_CLIENT),
             // Each client makes one lookup at a time, and has paid for its descriptors.
-            Purpose::Lookup(_) => {
-                self.lookups.admit(Instant::now()).then(Share::default).ok_or(Basis::LookupCap)
+            FlowPurpose::Lookup(_) => {
+                self.lookups.admit(Instant::now()).then(Permit::default).ok_or(Basis::LookupCap)
             }
         }
     }
 
-    pub fn for_interception(&self) -> Result<Share, Basis> {
+    pub fn for_interception(&self) -> Result<Permit, Basis> {
         self.take(&self.interceptions, BUFFERS)
     }
 
@@ -117,16 +117,16 @@ impl Allowance {
             || self.account.holds_many_buffers()
     }
 
-    pub fn for_packet(&self, packet: &[u8]) -> Option<Share> {
+    pub fn for_packet(&self, packet: &[u8]) -> Option<Permit> {
         let bytes = (packet.len() + PACKET_OVERHEAD).try_into().ok()?;
         let permit = Arc::clone(&self.queued_bytes).try_acquire_many_owned(bytes).ok()?;
-        Some(Share { _permit: Some(permit), _charge: Charge::default() })
+        Some(Permit { _permit: Some(permit), _charge: Charge::default() })
     }
 
-    fn take(&self, cap: &Arc<Semaphore>, cost: Cost) -> Result<Share, Basis> {
+    fn take(&self, cap: &Arc<Semaphore>, cost: Cost) -> Result<Permit, Basis> {
         let permit = Arc::clone(cap).try_acquire_owned().or(Err(Basis::ConnectionCap))?;
         let charge = self.account.take(cost).map_err(|shortage| Basis::Shortage(shortage.resource))?;
-        Ok(Share { _permit: Some(permit), _charge: charge })
+        Ok(Permit { _permit: Some(permit), _charge: charge })
     }
 }
 
@@ -142,17 +142,17 @@ mod tests {
     use forkyard_share::Budget;
 
     use super::*;
-    use crate::policy::Route;
+    use crate::policy::Destination;
 
     const CAPS: Caps =
         Caps { connections: 2048, lookups_per_second: NonZeroU64::MIN, bytes_per_second: None };
     const DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(203, 0, 113, 7), 443);
 
-    fn ample() -> Allowance {
-        Allowance::new(&CAPS, Budget::new(1 << 20, 1 << 40).account("project"))
+    fn ample() -> GuestAllowance {
+        GuestAllowance::new(&CAPS, Budget::new(1 << 20, 1 << 40).account("project"))
     }
 
-    fn exhaust(allowance: &Allowance, purpose: &Purpose) -> Vec<Share> {
+    fn exhaust(allowance: &GuestAllowance, purpose: &FlowPurpose) -> Vec<Permit> {
         iter::from_fn(|| allowance.for_flow(purpose).ok()).collect()
     }
 
@@ -160,9 +160,9 @@ mod tests {
     fn each_kind_of_flow_has_its_own_cap_and_gets_its_share_back() {
         let allowance = ample();
         let purposes = [
-            Purpose::Opening(Route::to(DESTINATION)),
-            Purpose::Datagrams(Route::to(DESTINATION)),
-            Purpose::NameService,
+            FlowPurpose::Opening(Destination::to(DESTINATION)),
+            FlowPurpose::Datagrams(Destination::to(DESTINATION)),
+            FlowPurpose::NameService,
         ];
         for _ in 0..2 {
             let held = purposes.each_ref().map(|purpose| exhaust(&allowance, purpose));
@@ -172,12 +172,13 @@ mod tests {
 
     #[test]
     fn however_many_sandboxes_a_project_has_their_connections_leave_some_for_another() {
-        let opening = Purpose::Opening(Route::to(DESTINATION));
+        let opening = FlowPurpose::Opening(Destination::to(DESTINATION));
         let short = [(2048, 1 << 40, "file descriptors"), (1 << 20, 1 << 30, "bytes of memory for buffers")];
         for (open_files, memory, resource) in short {
             let budget = Budget::new(open_files, memory);
-            let sandbox =
-                |project, name: u8| Allowance::new(&CAPS, budget.account(project).part(name.to_string()));
+            let sandbox = |project, name: u8| {
+                GuestAllowance::new(&CAPS, budget.account(project).part(name.to_string()))
+            };
             let _held: Vec<_> = (0..10).map(|name| exhaust(&sandbox("hog", name), &opening)).collect();
             assert_eq!(sandbox("hog", 10).for_flow(&opening).unwrap_err(), Basis::Shortage(resource));
             assert!(exhaust(&sandbox("victim", 0), &opening).len() > 10);

@@ -10,12 +10,12 @@ use url::Url;
 
 use crate::download;
 use crate::fetch::FetchError;
-use crate::guest::{Guest, Stopping};
-use crate::policy::{ProjectRules, Route, SandboxRules};
+use crate::guest::{AttachedGuest, Stopping};
+use crate::policy::{Destination, ProjectRules, SandboxRules};
 
 /// A sandbox's attachment to the gateway. Dropping it ends its flows without waiting for them.
 #[derive(Debug)]
-pub struct Link(Arc<Guest>);
+pub struct Link(Arc<AttachedGuest>);
 
 /// Bytes of TCP and UDP payload that a sandbox has exchanged with the outside. DNS is not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub struct Transfer {
 }
 
 impl Link {
-    pub(crate) fn new(guest: Arc<Guest>) -> Self {
+    pub(crate) fn new(guest: Arc<AttachedGuest>) -> Self {
         Self(guest)
     }
 
@@ -62,7 +62,7 @@ impl Link {
     /// Lets the guest look up the URL's host and connect to its port, whatever the policy. The ceiling
     /// and the denied ranges still apply. A link has one source at a time.
     pub fn open_source(&self, url: &Url) -> SourceGrant {
-        self.0.amend(|rules| rules.source = Route::of(url));
+        self.0.amend(|rules| rules.source = Destination::of(url));
         SourceGrant(Arc::clone(&self.0))
     }
 
@@ -84,7 +84,7 @@ impl Drop for Link {
 /// Keeps a source's host open. Dropping it closes the host without waiting for its flows.
 #[derive(Debug)]
 #[must_use = "the host is closed again when the grant is dropped"]
-pub struct SourceGrant(Arc<Guest>);
+pub struct SourceGrant(Arc<AttachedGuest>);
 
 impl SourceGrant {
     /// When this returns, every flow that only the grant permitted has ended.

@@ -69,12 +69,12 @@ impl TimeShare {
 
 /// One direction of all of a sandbox's traffic.
 #[derive(Debug)]
-pub struct Lane {
+pub struct TrafficCounter {
     total: AtomicU64,
     rate: Option<Rate>,
 }
 
-impl Lane {
+impl TrafficCounter {
     pub fn new(bytes_per_second: Option<NonZeroU64>) -> Self {
         Self { total: AtomicU64::new(0), rate: bytes_per_second.map(Rate::new) }
     }
@@ -92,12 +92,12 @@ impl Lane {
 /// One direction of one flow.
 #[derive(Debug)]
 pub struct Meter {
-    lane: Arc<Lane>,
+    lane: Arc<TrafficCounter>,
     total: AtomicU64,
 }
 
 impl Meter {
-    pub fn new(lane: &Arc<Lane>) -> Self {
+    pub fn new(lane: &Arc<TrafficCounter>) -> Self {
         Self { lane: Arc::clone(lane), total: AtomicU64::new(0) }
     }
 

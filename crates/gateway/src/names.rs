@@ -8,17 +8,17 @@ use std::sync::Mutex;
 use forkyard_model::policy::HostName;
 
 use crate::lock;
-use crate::policy::Route;
+use crate::policy::Destination;
 
 /// Beyond this many addresses, all are forgotten. That costs a TLS connection only another lookup.
 const MAX_ADDRESSES: usize = 4096;
 
 #[derive(Debug, Default)]
-pub struct Names(Mutex<HashMap<Ipv4Addr, Answer>>);
+pub struct Names(Mutex<HashMap<Ipv4Addr, NameAnswer>>);
 
 /// The latest with its address.
 #[derive(Debug)]
-struct Answer {
+struct NameAnswer {
     name: HostName,
     is_stand_in: bool,
 }
@@ -40,10 +40,12 @@ impl Names {
     }
 
     /// What the guest asks for when it dials `remote`.
-    pub fn route_to(&self, remote: SocketAddrV4) -> Route {
+    pub fn route_to(&self, remote: SocketAddrV4) -> Destination {
         match lock(&self.0).get(remote.ip()) {
-            Some(Answer { name, is_stand_in: true }) => Route::named(name, remote.port()),
-            answer => Route { name: answer.map(|answer| answer.name.clone()), ..Route::to(remote) },
+            Some(NameAnswer { name, is_stand_in: true }) => Destination::named(name, remote.port()),
+            answer => {
+                Destination { name: answer.map(|answer| answer.name.clone()), ..Destination::to(remote) }
+            }
         }
     }
 
@@ -52,6 +54,6 @@ impl Names {
         if answers.len() >= MAX_ADDRESSES {
             answers.clear();
         }
-        answers.insert(address, Answer { name: name.clone(), is_stand_in });
+        answers.insert(address, NameAnswer { name: name.clone(), is_stand_in });
     }
 }

@@ -10,7 +10,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 pub const POSTGRES_TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Heard {
+pub enum Sniffed {
     TooLittle,
     ServerName(HostName),
     /// What may be the start of PostgreSQL's request for TLS.
@@ -21,34 +21,34 @@ pub enum Heard {
 }
 
 #[derive(Default)]
-pub struct Opening {
+pub struct FirstBytes {
     pub bytes: Vec<u8>,
     tls: Option<Box<Acceptor>>,
 }
 
-impl Opening {
+impl FirstBytes {
     /// Takes the next bytes, until it has given another answer than `TooLittle` or `PerhapsPostgres`.
-    pub fn hear(&mut self, more: &[u8]) -> Heard {
+    pub fn sniff(&mut self, more: &[u8]) -> Sniffed {
         self.bytes.extend(more);
         match self.bytes.as_slice() {
-            [] => Heard::TooLittle,
-            bytes if bytes.len() > MAX_OPENING_BYTES => Heard::Nameless,
-            [TLS_HANDSHAKE, ..] => self.hear_tls(more).unwrap_or(Heard::Nameless),
-            bytes if bytes == POSTGRES_TLS_REQUEST => Heard::Postgres,
-            bytes if POSTGRES_TLS_REQUEST.starts_with(bytes) => Heard::PerhapsPostgres,
-            _ => Heard::Nameless,
+            [] => Sniffed::TooLittle,
+            bytes if bytes.len() > MAX_OPENING_BYTES => Sniffed::Nameless,
+            [TLS_HANDSHAKE, ..] => self.sniff_tls(more).unwrap_or(Sniffed::Nameless),
+            bytes if bytes == POSTGRES_TLS_REQUEST => Sniffed::Postgres,
+            bytes if POSTGRES_TLS_REQUEST.starts_with(bytes) => Sniffed::PerhapsPostgres,
+            _ => Sniffed::Nameless,
         }
     }
 
-    fn hear_tls(&mut self, mut more: &[u8]) -> Option<Heard> {
+    fn sniff_tls(&mut self, mut more: &[u8]) -> Option<Sniffed> {
         let acceptor = self.tls.get_or_insert_default();
         while !more.is_empty() {
             acceptor.read_tls(&mut more).ok().filter(|length| *length > 0)?;
             if let Some(accepted) = acceptor.accept().ok()? {
-                return HostName::parse(accepted.client_hello().server_name()?).map(Heard::ServerName);
+                return HostName::parse(accepted.client_hello().server_name()?).map(Sniffed::ServerName);
             }
         }
-        Some(Heard::TooLittle)
+        Some(Sniffed::TooLittle)
     }
 }
 
@@ -71,24 +71,24 @@ mod tests {
         bytes
     }
 
-    fn hear_in_pieces(bytes: &[u8], size: usize) -> Heard {
-        let mut opening = Opening::default();
-        let mut answers = bytes.chunks(size).map(|piece| opening.hear(piece));
+    fn hear_in_pieces(bytes: &[u8], size: usize) -> Sniffed {
+        let mut opening = FirstBytes::default();
+        let mut answers = bytes.chunks(size).map(|piece| opening.sniff(piece));
         answers
-            .find(|heard| !matches!(heard, Heard::TooLittle | Heard::PerhapsPostgres))
-            .unwrap_or(Heard::TooLittle)
+            .find(|heard| !matches!(heard, Sniffed::TooLittle | Sniffed::PerhapsPostgres))
+            .unwrap_or(Sniffed::TooLittle)
     }
 
     #[test]
     fn an_opening_means_the_same_however_it_is_cut() {
         let name = HostName::parse("api.example.test").unwrap();
         for size in [1, 7, 4096] {
-            assert_eq!(hear_in_pieces(&hello("API.example.test"), size), Heard::ServerName(name.clone()));
-            assert_eq!(hear_in_pieces(&hello("192.0.2.1"), size), Heard::Nameless);
-            assert_eq!(hear_in_pieces(&POSTGRES_TLS_REQUEST, size), Heard::Postgres);
+            assert_eq!(hear_in_pieces(&hello("API.example.test"), size), Sniffed::ServerName(name.clone()));
+            assert_eq!(hear_in_pieces(&hello("192.0.2.1"), size), Sniffed::Nameless);
+            assert_eq!(hear_in_pieces(&POSTGRES_TLS_REQUEST, size), Sniffed::Postgres);
             assert_eq!(
                 hear_in_pieces(b"GET / HTTP/1.1\r\nHost: api.example.test\r\n", size),
-                Heard::Nameless
+                Sniffed::Nameless
             );
         }
     }
@@ -101,7 +101,7 @@ mod tests {
             let [high, low] = length.to_be_bytes();
             let mut bytes = vec![TLS_HANDSHAKE, 3, 1, 0, 4, 1, 0, high, low];
             bytes.extend([TLS_HANDSHAKE, 3, 1, 0, 255].into_iter().chain([fill; 255]).collect::<Vec<_>>().repeat(128));
-            prop_assert_eq!(hear_in_pieces(&bytes, 4096), Heard::Nameless);
+            prop_assert_eq!(hear_in_pieces(&bytes, 4096), Sniffed::Nameless);
         }
     }
 }

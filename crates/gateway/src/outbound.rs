@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tokio::net::TcpStream;
 
 #[derive(Debug)]
-pub struct Outside {
+pub struct Outbound {
     pub stream: TcpStream,
     /// What the host said so early that it was read with the proxy's answer.
     pub early: Bytes,

@@ -15,7 +15,7 @@ const TIME_TO_LIVE: u8 = 64;
 
 /// The two ends of a flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ends {
+pub struct FlowAddresses {
     pub guest: SocketAddrV4,
     pub remote: SocketAddrV4,
 }
@@ -41,7 +41,7 @@ pub fn source(bytes: &[u8]) -> Option<Ipv4Addr> {
 /// Gives `None` for whatever is malformed, a fragment, or neither a SYN nor a datagram.
 ///
 /// A SYN that carries data is left out too. Its sender tries again without, as TCP Fast Open requires.
-pub fn parse(bytes: &[u8]) -> Option<(Ends, Packet<'_>)> {
+pub fn parse(bytes: &[u8]) -> Option<(FlowAddresses, Packet<'_>)> {
     let sliced = SlicedPacket::from_ip(bytes).ok()?;
     let NetSlice::Ipv4(ip) = sliced.net? else { return None };
     let (guest_port, remote_port, packet) = match sliced.transport? {
@@ -57,11 +57,11 @@ pub fn parse(bytes: &[u8]) -> Option<(Ends, Packet<'_>)> {
     };
     let guest = SocketAddrV4::new(ip.header().source_addr(), guest_port);
     let remote = SocketAddrV4::new(ip.header().destination_addr(), remote_port);
-    Some((Ends { guest, remote }, packet))
+    Some((FlowAddresses { guest, remote }, packet))
 }
 
 /// Packets from the remote end to the guest. Each is `None` if it would be too long for IPv4.
-impl Ends {
+impl FlowAddresses {
     /// Refuses a connection.
     pub fn reset(self, syn: &Syn) -> Option<Vec<u8>> {
         let tcp = self.towards_guest().tcp(self.remote.port(), self.guest.port(), 0, 0);
@@ -102,15 +102,15 @@ mod tests {
     use super::*;
     use crate::tests::seeded;
 
-    fn any_ends() -> impl Strategy<Value = Ends> {
-        any::<(SocketAddrV4, SocketAddrV4)>().prop_map(|(guest, remote)| Ends { guest, remote })
+    fn any_ends() -> impl Strategy<Value = FlowAddresses> {
+        any::<(SocketAddrV4, SocketAddrV4)>().prop_map(|(guest, remote)| FlowAddresses { guest, remote })
     }
 
-    fn reversed(ends: Ends) -> Ends {
-        Ends { guest: ends.remote, remote: ends.guest }
+    fn reversed(ends: FlowAddresses) -> FlowAddresses {
+        FlowAddresses { guest: ends.remote, remote: ends.guest }
     }
 
-    fn syn_from_guest(ends: Ends, sequence: u32, payload: &[u8]) -> Vec<u8> {
+    fn syn_from_guest(ends: FlowAddresses, sequence: u32, payload: &[u8]) -> Vec<u8> {
         let mut packet = Vec::new();
         let tcp = reversed(ends).towards_guest().tcp(ends.guest.port(), ends.remote.port(), sequence, 1024);
         tcp.syn().write_to_vec(&mut packet, payload).unwrap();
@@ -119,7 +119,8 @@ mod tests {
 
     #[test]
     fn the_longest_datagram_fits_and_a_longer_one_does_not() {
-        let ends = Ends { guest: "192.0.2.1:1".parse().unwrap(), remote: "192.0.2.2:2".parse().unwrap() };
+        let ends =
+            FlowAddresses { guest: "192.0.2.1:1".parse().unwrap(), remote: "192.0.2.2:2".parse().unwrap() };
         assert_eq!(ends.datagram(&vec![0; 65_507]).unwrap().len(), MAX_PACKET_SIZE);
         assert_eq!(ends.datagram(&vec![0; 65_508]), None);
     }

@@ -18,10 +18,10 @@ use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
 use url::Url;
 
-use crate::Shared;
-use crate::outbound::Outside;
-use crate::policy::Route;
-use crate::record::Failure;
+use crate::GatewayResources;
+use crate::outbound::Outbound;
+use crate::policy::Destination;
+use crate::record::FlowError;
 
 /// The operator names it, so the denied ranges do not apply to its own address.
 #[derive(Clone)]
@@ -36,8 +36,8 @@ pub enum Bypass {
     Subnet(IpNet),
 }
 
-impl Shared {
-    pub fn proxy_for(&self, route: &Route) -> Option<&Proxy> {
+impl GatewayResources {
+    pub fn proxy_for(&self, route: &Destination) -> Option<&Proxy> {
         let covers = |bypass: &Bypass| match bypass {
             Bypass::Domain(pattern) => route.name.as_ref().is_some_and(|name| pattern.matches(name)),
             Bypass::Subnet(subnet) => route.address.is_some_and(|address| subnet.contains(&address)),
@@ -48,7 +48,7 @@ impl Shared {
 
 impl Proxy {
     /// Asks for the route's address if it has one, and otherwise for its name.
-    pub(crate) async fn connect(&self, route: &Route) -> Result<Outside, Failure> {
+    pub(crate) async fn connect(&self, route: &Destination) -> Result<Outbound, FlowError> {
         let target = match route.address {
             Some(address) => SocketAddr::new(address, route.port).to_string(),
             None => format!("{}:{}", route.host(), route.port),
@@ -57,21 +57,21 @@ impl Proxy {
         if let Some(credentials) = self.credentials() {
             request = request.header(PROXY_AUTHORIZATION, format!("Basic {}", STANDARD.encode(credentials)));
         }
-        let request = request.body(Empty::<Bytes>::new()).map_err(Failure::other)?;
+        let request = request.body(Empty::<Bytes>::new()).map_err(FlowError::other)?;
 
         let socket = TcpStream::connect(self.address()).await.map_err(unreachable)?;
         let (mut sender, connection) = http1::handshake(TokioIo::new(socket)).await.map_err(unreachable)?;
         let tunnel = async {
             let response = sender.send_request(request).await.map_err(unreachable)?;
             if !response.status().is_success() {
-                return Err(Failure::other(format!("the upstream proxy answered {}", response.status())));
+                return Err(FlowError::other(format!("the upstream proxy answered {}", response.status())));
             }
             hyper::upgrade::on(response).await.map_err(unreachable)
         };
         let (tunnel, ()) =
             tokio::try_join!(tunnel, async { connection.with_upgrades().await.map_err(unreachable) })?;
         let parts = tunnel.downcast::<TokioIo<TcpStream>>().expect("this is the socket that hyper was given");
-        Ok(Outside { stream: parts.io.into_inner(), early: parts.read_buf })
+        Ok(Outbound { stream: parts.io.into_inner(), early: parts.read_buf })
     }
 
     fn address(&self) -> String {
@@ -84,8 +84,8 @@ impl Proxy {
     }
 }
 
-fn unreachable(error: impl fmt::Display) -> Failure {
-    Failure::other(format!("cannot use the upstream proxy: {error}"))
+fn unreachable(error: impl fmt::Display) -> FlowError {
+    FlowError::other(format!("cannot use the upstream proxy: {error}"))
 }
 
 impl FromStr for Proxy {

@@ -41,7 +41,7 @@ const fn v6(first_group: u16, prefix: u8) -> Ipv6Net {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum RangeVerdict {
     Denied,
     /// The operator has opened it, so it may even be the host's own.
     Opened,
@@ -60,12 +60,12 @@ impl Ranges {
         Self { opened }
     }
 
-    pub fn judge(&self, address: IpAddr) -> Verdict {
+    pub fn judge(&self, address: IpAddr) -> RangeVerdict {
         match address.to_canonical() {
-            IpAddr::V4(address) if GUESTS.contains(&address) => Verdict::Denied,
-            address if self.opened.iter().any(|range| range.contains(&address)) => Verdict::Opened,
-            address if is_public(address) => Verdict::Public,
-            _ => Verdict::Denied,
+            IpAddr::V4(address) if GUESTS.contains(&address) => RangeVerdict::Denied,
+            address if self.opened.iter().any(|range| range.contains(&address)) => RangeVerdict::Opened,
+            address if is_public(address) => RangeVerdict::Public,
+            _ => RangeVerdict::Denied,
         }
     }
 }
@@ -87,7 +87,7 @@ mod tests {
     use super::*;
     use crate::tests::seeded;
 
-    fn judge(address: impl Into<IpAddr>) -> Verdict {
+    fn judge(address: impl Into<IpAddr>) -> RangeVerdict {
         Ranges::opening(Vec::new()).judge(address.into())
     }
 
@@ -105,7 +105,7 @@ mod tests {
         let public = "1.0.0.0 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 126.255.255.255 128.0.0.0 \
             169.253.255.255 169.255.0.0 172.15.255.255 172.32.0.0 192.0.1.0 192.167.255.255 192.169.0.0 \
             198.17.255.255 198.20.0.0 223.255.255.255 192.0.2.1 198.51.100.1 203.0.113.1 2001:200:: 2001:db8::1";
-        for (addresses, verdict) in [(denied, Verdict::Denied), (public, Verdict::Public)] {
+        for (addresses, verdict) in [(denied, RangeVerdict::Denied), (public, RangeVerdict::Public)] {
             for address in addresses.split_whitespace() {
                 assert_eq!(judge(address.parse::<IpAddr>().unwrap()), verdict, "{address}");
             }
@@ -117,8 +117,8 @@ mod tests {
         let ranges =
             Ranges::opening(vec!["0.0.0.0/0".parse().unwrap(), "::/0".parse().unwrap(), GUESTS.into()]);
         for address in Slot::all().map(Slot::address).chain([GATEWAY_ADDRESS]) {
-            assert_eq!(ranges.judge(address.into()), Verdict::Denied);
-            assert_eq!(ranges.judge(address.to_ipv6_mapped().into()), Verdict::Denied);
+            assert_eq!(ranges.judge(address.into()), RangeVerdict::Denied);
+            assert_eq!(ranges.judge(address.to_ipv6_mapped().into()), RangeVerdict::Denied);
         }
     }
 
@@ -129,7 +129,7 @@ mod tests {
         fn what_the_standard_library_calls_local_is_denied(address: Ipv4Addr) {
             let local = address.is_private() || address.is_loopback() || address.is_link_local()
                 || address.is_multicast() || address.is_broadcast() || address.is_unspecified();
-            prop_assert!(!local || judge(address) == Verdict::Denied);
+            prop_assert!(!local || judge(address) == RangeVerdict::Denied);
         }
 
         #[test]
@@ -143,7 +143,7 @@ mod tests {
             let bits = u128::from(address.to_bits());
             let (nat64, six_to_four, teredo) = (0x64_ff9b << 96 | bits, 0x2002 << 112 | bits << 80, 0x2001 << 112 | bits);
             for wrapped in [nat64, six_to_four, teredo, address.to_ipv6_compatible().to_bits()] {
-                prop_assert_eq!(judge(Ipv6Addr::from_bits(wrapped)), Verdict::Denied);
+                prop_assert_eq!(judge(Ipv6Addr::from_bits(wrapped)), RangeVerdict::Denied);
             }
         }
 
@@ -151,7 +151,7 @@ mod tests {
         fn opening_a_range_opens_it_and_changes_nothing_else(address: Ipv4Addr, near: u32, prefix in 0..=32_u8) {
             let opened = Ipv4Net::new_assert(Ipv4Addr::from_bits(address.to_bits() ^ (near >> 12)), prefix);
             let inside = opened.contains(&address) && !GUESTS.contains(&address);
-            let expected = if inside { Verdict::Opened } else { judge(address) };
+            let expected = if inside { RangeVerdict::Opened } else { judge(address) };
             prop_assert_eq!(Ranges::opening(vec![opened.into()]).judge(address.into()), expected);
         }
     }

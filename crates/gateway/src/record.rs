@@ -10,20 +10,20 @@ use forkyard_model::{Connection, Protocol, Verdict};
 use crate::lock;
 use crate::meter::Meter;
 use crate::owner::Owner;
-use crate::policy::{Basis, Judgement, Route};
+use crate::policy::{Basis, Destination, Judgement};
 
 /// A cause can quote a peer.
 const MAX_ERROR_CHARACTERS: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum FlowError {
     #[error("it is denied ({0})")]
     Denied(Basis),
     #[error("{0}")]
     Failed(String),
 }
 
-impl Failure {
+impl FlowError {
     /// Keeps the deepest cause, which is the one that says what happened.
     pub fn other(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         let error = error.into();
@@ -36,13 +36,13 @@ impl Failure {
     }
 }
 
-impl From<Basis> for Failure {
+impl From<Basis> for FlowError {
     fn from(basis: Basis) -> Self {
         Self::Denied(basis)
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for FlowError {
     fn from(error: io::Error) -> Self {
         Self::other(error)
     }
@@ -64,7 +64,7 @@ impl FlowRecord {
         Self { sent, received, owner, started: Instant::now(), entry: Mutex::new(None) }
     }
 
-    pub fn for_route(self, protocol: Protocol, route: &Route) -> Self {
+    pub fn for_route(self, protocol: Protocol, route: &Destination) -> Self {
         let record = self.for_host(protocol, route.name.as_ref().map(ToString::to_string));
         record.edit(|entry| entry.port = Some(route.port));
         record.dialling(route);
@@ -93,7 +93,7 @@ impl FlowRecord {
         lock(&self.entry).as_mut().map(change);
     }
 
-    pub fn dialling(&self, route: &Route) {
+    pub fn dialling(&self, route: &Destination) {
         self.edit(|entry| entry.address = route.address.map(|address| address.to_string()));
     }
 
@@ -104,9 +104,9 @@ impl FlowRecord {
     }
 
     /// The first error stands. A denial after bytes have left must not hide that they did.
-    pub fn fail(&self, failure: &Failure) {
+    pub fn fail(&self, failure: &FlowError) {
         match failure {
-            Failure::Denied(basis) if self.sent.total() == 0 => self.note(Err(basis.clone())),
+            FlowError::Denied(basis) if self.sent.total() == 0 => self.note(Err(basis.clone())),
             _ => self.edit(|entry| _ = entry.error.get_or_insert_with(|| failure.to_string())),
         }
     }

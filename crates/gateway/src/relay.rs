@@ -61,16 +61,16 @@ pub async fn join(
     let (Either::Left((first, second)) | Either::Right((first, second))) = future::select(forth, back).await;
     let outcome = match first {
         Ok(()) => second.await,
-        Err(Broken::Receiver(_)) => tokio::time::timeout(DRAIN_TIMEOUT, second).await?.and(first),
-        Err(Broken::Sender(_)) => first,
+        Err(FailedSide::Receiver(_)) => tokio::time::timeout(DRAIN_TIMEOUT, second).await?.and(first),
+        Err(FailedSide::Sender(_)) => first,
     };
-    outcome.map_err(|(Broken::Sender(error) | Broken::Receiver(error))| error)?;
+    outcome.map_err(|(FailedSide::Sender(error) | FailedSide::Receiver(error))| error)?;
     allow_graceful_close(one)?;
     allow_graceful_close(other)
 }
 
 /// The side of a direction that failed.
-enum Broken {
+enum FailedSide {
     Sender(io::Error),
     Receiver(io::Error),
 }
@@ -83,13 +83,13 @@ struct Direction<'a> {
 
 impl Direction<'_> {
     /// An idle direction holds no pipe. The plain read also steps over urgent data, at which `splice` stops.
-    async fn run(self) -> Result<(), Broken> {
+    async fn run(self) -> Result<(), FailedSide> {
         let mut buffer = [0; COPY_SIZE];
         loop {
             let length = self.read(&mut buffer).await?;
             if length == 0 {
                 return rustix::net::shutdown(self.to, Shutdown::Write)
-                    .map_err(|error| Broken::Receiver(error.into()));
+                    .map_err(|error| FailedSide::Receiver(error.into()));
             }
             self.write(length, |left| rustix::io::write(self.to, &buffer[length - left..length])).await?;
             if length == COPY_SIZE {
@@ -99,18 +99,18 @@ impl Direction<'_> {
     }
 
     /// Also watches the receiver, or a silent sender would hold the flow open after it had gone.
-    async fn read(&self, buffer: &mut [u8]) -> Result<usize, Broken> {
+    async fn read(&self, buffer: &mut [u8]) -> Result<usize, FailedSide> {
         let read = self.from.async_io(Interest::READABLE, || Ok(rustix::io::read(self.from, &mut *buffer)?));
         tokio::select! {
             biased;
-            length = read => length.map_err(Broken::Sender),
-            _ = self.to.ready(Interest::ERROR) => Err(Broken::Receiver(io::ErrorKind::ConnectionReset.into())),
+            length = read => length.map_err(FailedSide::Sender),
+            _ = self.to.ready(Interest::ERROR) => Err(FailedSide::Receiver(io::ErrorKind::ConnectionReset.into())),
         }
     }
 
-    async fn splice_what_is_waiting(&self) -> Result<(), Broken> {
+    async fn splice_what_is_waiting(&self) -> Result<(), FailedSide> {
         let (exit, entrance) =
-            rustix::pipe::pipe_with(PipeFlags::CLOEXEC).map_err(|error| Broken::Sender(error.into()))?;
+            rustix::pipe::pipe_with(PipeFlags::CLOEXEC).map_err(|error| FailedSide::Sender(error.into()))?;
         // Past the kernel's allowance of pipe memory this fails, and the small pipe is only slower.
         _ = rustix::pipe::fcntl_setpipe_size(&entrance, SPLICE_SIZE);
         loop {
@@ -124,7 +124,7 @@ impl Direction<'_> {
             ) {
                 Ok(0) | Err(Errno::AGAIN) => return Ok(()),
                 Ok(length) => length,
-                Err(error) => return Err(Broken::Sender(error.into())),
+                Err(error) => return Err(FailedSide::Sender(error.into())),
             };
             self.write(length, |left| {
                 rustix::pipe::splice(&exit, None, self.to, None, left, SpliceFlags::NONBLOCK)
@@ -140,11 +140,14 @@ impl Direction<'_> {
         &self,
         length: usize,
         step: impl Fn(usize) -> rustix::io::Result<usize>,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), FailedSide> {
         let mut left = length;
         while left > 0 {
-            let written =
-                self.to.async_io(Interest::WRITABLE, || Ok(step(left)?)).await.map_err(Broken::Receiver)?;
+            let written = self
+                .to
+                .async_io(Interest::WRITABLE, || Ok(step(left)?))
+                .await
+                .map_err(FailedSide::Receiver)?;
             self.meter.pass(written).await;
             left -= written;
         }
@@ -162,7 +165,7 @@ mod tests {
     use tokio::task::JoinHandle;
 
     use super::*;
-    use crate::meter::Lane;
+    use crate::meter::TrafficCounter;
 
     /// A peer, and the prepared socket at the other end of its connection.
     async fn connection() -> (TcpStream, TcpStream) {
@@ -176,7 +179,7 @@ mod tests {
     async fn joined() -> (TcpStream, TcpStream, JoinHandle<io::Result<[u64; 2]>>) {
         let ((client, one), (server, other)) = (connection().await, connection().await);
         let relay = tokio::spawn(async move {
-            let counts = [(); 2].map(|()| Meter::new(&Arc::new(Lane::new(None))));
+            let counts = [(); 2].map(|()| Meter::new(&Arc::new(TrafficCounter::new(None))));
             join(&one, &other, &counts[0], &counts[1]).await.map(|()| counts.map(|meter| meter.total()))
         });
         (client, server, relay)

@@ -12,10 +12,10 @@ use forkyard_protocol::Slot;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use crate::guest::Guest;
+use crate::guest::AttachedGuest;
 use crate::limits::Queued;
-use crate::packet::{self, Ends, MAX_PACKET_SIZE, Packet};
-use crate::{Shared, dns, handshake, lock, relay, tcp, udp};
+use crate::packet::{self, FlowAddresses, MAX_PACKET_SIZE, Packet};
+use crate::{GatewayResources, dns, handshake, lock, relay, tcp, udp};
 
 /// The pause after an error, such as a lack of descriptors, that would otherwise recur at once.
 const ERROR_PAUSE: Duration = Duration::from_millis(250);
@@ -29,13 +29,13 @@ pub struct Switch {
 
 #[derive(Debug)]
 struct Port {
-    guest: Weak<Guest>,
+    guest: Weak<AttachedGuest>,
     inbox: UnboundedSender<Queued>,
 }
 
 impl Switch {
     /// Gives the slot to `guest`, and ends the flows of any other that still has it.
-    pub fn connect(&self, slot: Slot, guest: &Arc<Guest>) {
+    pub fn connect(&self, slot: Slot, guest: &Arc<AttachedGuest>) {
         let (inbox, packets) = mpsc::unbounded_channel();
         tokio::spawn(serve_inbox(Arc::downgrade(guest), packets));
         let previous = lock(&self.ports).insert(slot, Port { guest: Arc::downgrade(guest), inbox });
@@ -44,7 +44,7 @@ impl Switch {
         }
     }
 
-    pub async fn read_packets(self: Arc<Self>, shared: Arc<Shared>) {
+    pub async fn read_packets(self: Arc<Self>, shared: Arc<GatewayResources>) {
         let mut buffer = vec![0; MAX_PACKET_SIZE];
         loop {
             match shared.tun.receive(&mut buffer).await {
@@ -63,7 +63,7 @@ impl Switch {
         }
     }
 
-    fn enqueue(&self, shared: &Shared, bytes: &[u8]) {
+    fn enqueue(&self, shared: &GatewayResources, bytes: &[u8]) {
         let Some((guest, inbox)) = packet::source(bytes).and_then(|source| self.port_of(source)) else {
             return refuse(shared, bytes);
         };
@@ -82,18 +82,18 @@ impl Switch {
             return;
         };
         if let Some((sender, _)) = self.port_of(*guest.ip()) {
-            handshake::accepted(&sender, Ends { guest, remote }, stream);
+            handshake::accepted(&sender, FlowAddresses { guest, remote }, stream);
         }
     }
 
-    fn port_of(&self, address: Ipv4Addr) -> Option<(Arc<Guest>, UnboundedSender<Queued>)> {
+    fn port_of(&self, address: Ipv4Addr) -> Option<(Arc<AttachedGuest>, UnboundedSender<Queued>)> {
         let ports = lock(&self.ports);
         let port = ports.get(&Slot::of_address(address)?)?;
         Some((port.guest.upgrade()?, port.inbox.clone()))
     }
 }
 
-async fn serve_inbox(guest: Weak<Guest>, mut inbox: UnboundedReceiver<Queued>) {
+async fn serve_inbox(guest: Weak<AttachedGuest>, mut inbox: UnboundedReceiver<Queued>) {
     let mut batch = Vec::new();
     while inbox.recv_many(&mut batch, PACKETS_PER_TURN).await > 0 {
         let Some(guest) = guest.upgrade() else { return };
@@ -114,7 +114,7 @@ async fn serve_inbox(guest: Weak<Guest>, mut inbox: UnboundedReceiver<Queued>) {
 }
 
 /// Answers for a slot that has no link.
-fn refuse(shared: &Shared, bytes: &[u8]) {
+fn refuse(shared: &GatewayResources, bytes: &[u8]) {
     shared.tun.send(packet::parse(bytes).and_then(|(ends, packet)| match packet {
         Packet::Syn(syn) => ends.reset(&syn),
         Packet::Datagram(_) => ends.port_unreachable(),

@@ -15,11 +15,11 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use crate::guest::{Flow, Guest};
+use crate::guest::{AttachedGuest, Flow};
 use crate::limits::Queued;
-use crate::packet::{Ends, MAX_PACKET_SIZE};
-use crate::policy::{Purpose, Route};
-use crate::record::{Failure, FlowRecord};
+use crate::packet::{FlowAddresses, MAX_PACKET_SIZE};
+use crate::policy::{Destination, FlowPurpose};
+use crate::record::{FlowError, FlowRecord};
 use crate::{dns, lock};
 
 /// How long a flow lasts with no datagram in either direction.
@@ -28,7 +28,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Handles a datagram from a guest.
-pub fn forward(guest: &Arc<Guest>, ends: Ends, payload: Queued) {
+pub fn forward(guest: &Arc<AttachedGuest>, ends: FlowAddresses, payload: Queued) {
     let Some(queue) = queue_for(guest, ends) else {
         return guest.shared.tun.send(ends.port_unreachable());
     };
@@ -36,40 +36,40 @@ pub fn forward(guest: &Arc<Guest>, ends: Ends, payload: Queued) {
     drop(queue.send(payload));
 }
 
-fn queue_for(guest: &Arc<Guest>, ends: Ends) -> Option<UnboundedSender<Queued>> {
+fn queue_for(guest: &Arc<AttachedGuest>, ends: FlowAddresses) -> Option<UnboundedSender<Queued>> {
     let mut flows = lock(&guest.udp_flows);
     if let Some(sender) = flows.get(&ends) {
         return Some(sender.clone());
     }
-    let route = Route { name: guest.names.route_to(ends.remote).name, ..Route::to(ends.remote) };
+    let route = Destination { name: guest.names.route_to(ends.remote).name, ..Destination::to(ends.remote) };
     let flow = guest
-        .admit(Purpose::Datagrams(route.clone()), guest.new_record().for_route(Protocol::Udp, &route))?;
+        .admit(FlowPurpose::Datagrams(route.clone()), guest.new_record().for_route(Protocol::Udp, &route))?;
     let (sender, queue) = mpsc::unbounded_channel();
     flows.insert(ends, sender.clone());
     drop(flows);
     let exchange = Exchange { guest: Arc::clone(guest), ends, queue };
-    tokio::spawn(async move { flow.conduct(exchange.run(&flow, route)).await });
+    tokio::spawn(async move { flow.run_and_record(exchange.run(&flow, route)).await });
     Some(sender)
 }
 
-/// Owns an entry of [`Guest::udp_flows`].
+/// Owns an entry of [`AttachedGuest::udp_flows`].
 struct Exchange {
-    guest: Arc<Guest>,
-    ends: Ends,
+    guest: Arc<AttachedGuest>,
+    ends: FlowAddresses,
     queue: UnboundedReceiver<Queued>,
 }
 
 impl Exchange {
-    async fn run(mut self, flow: &Flow, route: Route) -> Result<(), Failure> {
+    async fn run(mut self, flow: &Flow, route: Destination) -> Result<(), FlowError> {
         let relayed = self.relay_until_idle(&flow.record, &route).await;
         relayed.inspect_err(|_| self.guest.shared.tun.send(self.ends.port_unreachable()))
     }
 
-    async fn relay_until_idle(&mut self, record: &FlowRecord, route: &Route) -> Result<(), Failure> {
+    async fn relay_until_idle(&mut self, record: &FlowRecord, route: &Destination) -> Result<(), FlowError> {
         let Self { guest, ends, queue } = self;
         guest.shared.vet(route)?;
         if guest.shared.proxy_for(route).is_some() {
-            return Err(Failure::other("the upstream proxy carries no UDP"));
+            return Err(FlowError::other("the upstream proxy carries no UDP"));
         }
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
         socket.connect(ends.remote).await?;

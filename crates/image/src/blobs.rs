@@ -32,7 +32,7 @@ impl Blobs {
         blobs.file.rewind().map_err(Error::Read)?;
 
         let mut links = Vec::new();
-        let mut tar = tar::Archive::new(Headers { file: &blobs.file, allowance: MAX_HEADER_BYTES });
+        let mut tar = tar::Archive::new(HeaderLimit { file: &blobs.file, allowance: MAX_HEADER_BYTES });
         for (count, entry) in tar.entries_with_seek().map_err(Error::Tar)?.enumerate() {
             let entry = entry.map_err(Error::Tar)?;
             if count == MAX_ENTRIES {
@@ -121,12 +121,12 @@ fn path_of(descriptor: &Descriptor) -> Result<String, Error> {
 }
 
 /// Limits what the tar parser reads, since it holds a long name of any size in memory. Seeking is free.
-struct Headers<'a> {
+struct HeaderLimit<'a> {
     file: &'a File,
     allowance: u64,
 }
 
-impl Read for Headers<'_> {
+impl Read for HeaderLimit<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.file.read(buffer)?;
         let exhausted = || io::Error::other(format!("its headers exceed {MAX_HEADER_BYTES} bytes"));
@@ -135,7 +135,7 @@ impl Read for Headers<'_> {
     }
 }
 
-impl Seek for Headers<'_> {
+impl Seek for HeaderLimit<'_> {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.file.seek(position)
     }

@@ -10,26 +10,27 @@ pub const MANIFEST: &str = "manifest.json";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Entry {
+struct ManifestEntry {
     config: String,
     layers: Vec<String>,
 }
 
 #[derive(Deserialize)]
 struct Contents {
-    rootfs: Root,
+    rootfs: RootFilesystem,
 }
 
 #[derive(Deserialize)]
-struct Root {
+struct RootFilesystem {
     /// The digest of each layer's uncompressed tar.
     diff_ids: Vec<String>,
 }
 
 /// The format has no manifest with a digest, so the image's is taken over those of its parts.
 pub fn open(blobs: &mut Blobs) -> Result<Archive, Error> {
-    let entries: Vec<Entry> = blobs.parse(MANIFEST)?;
-    let [entry] = <[Entry; 1]>::try_from(entries).map_err(|entries| Error::Ambiguous(entries.len()))?;
+    let entries: Vec<ManifestEntry> = blobs.parse(MANIFEST)?;
+    let [entry] =
+        <[ManifestEntry; 1]>::try_from(entries).map_err(|entries| Error::Ambiguous(entries.len()))?;
     if entry.layers.len() > MAX_LAYERS {
         return Err(Error::TooManyLayers(entry.layers.len()));
     }

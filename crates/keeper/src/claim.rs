@@ -18,27 +18,27 @@ use crate::{host, wait};
 /// What the servers on a host share. Anyone may pass through it.
 pub const RUN_DIRECTORY: &str = "/run/forkyard";
 
-pub struct Claim {
+pub struct HostClaim {
     pub block: Block,
     pub cgroups: Cgroups,
     _locked: File,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct ClaimFile {
     /// The device and inode of `DIR/keeper`, which a rename keeps and a copy does not.
     holder: (u64, u64),
     /// A restarted server may be in another cgroup, so these cannot be worked out again.
     cgroups: Cgroups,
 }
 
-impl Record {
+impl ClaimFile {
     fn write(&self, file: &File) -> Result<()> {
         file.write_all_at(&serde_json::to_vec(self).step("encode the claim")?, 0).step("record the claim")
     }
 }
 
-impl Claim {
+impl HostClaim {
     /// Finds this directory's claim again, or makes a new one. The cgroups are yet to be prepared.
     pub fn take() -> Result<Self> {
         let directory = fs::metadata(".").step("examine the keeper's directory")?;
@@ -57,7 +57,7 @@ impl Claim {
     fn find(holder: (u64, u64)) -> Result<Option<Self>> {
         for block in Block::all() {
             // A record can outlast its cgroups on a host that keeps `/run` across a reboot.
-            let ours = |record: &Record| record.holder == holder && record.cgroups.exist();
+            let ours = |record: &ClaimFile| record.holder == holder && record.cgroups.exist();
             if let Some(mut record) = read(block)?.filter(ours) {
                 let file = host::open_private(path(block))?;
                 wait::lock(&file).step("lock the id block")?;
@@ -85,7 +85,7 @@ impl Claim {
                 earlier.cgroups.remove()?;
             }
             // The record comes before the cgroups, so that a crash cannot lose track of them.
-            let record = Record { holder, cgroups: Cgroups::locate(&unique_name(block)?)? };
+            let record = ClaimFile { holder, cgroups: Cgroups::locate(&unique_name(block)?)? };
             file.set_len(0).step("clear the stale claim")?;
             record.write(&file)?;
             return Ok(Self { block, cgroups: record.cgroups, _locked: file });
@@ -113,7 +113,7 @@ fn lock_claims() -> Result<File> {
     Ok(file)
 }
 
-fn read(block: Block) -> Result<Option<Record>> {
+fn read(block: Block) -> Result<Option<ClaimFile>> {
     let path = path(block);
     let step = format_args!("read {}", path.display());
     let text = fs::read(&path).unless(ErrorKind::NotFound).step(step)?.filter(|text| !text.is_empty());

@@ -15,9 +15,9 @@ use rustix::fs::Mode;
 
 use crate::config::Config;
 use crate::error::{Error, Result, Step, failure, other};
-use crate::requests::{Answer, Keeper};
+use crate::requests::{KeeperAnswer, RequestHandler};
 use crate::server_root::{Mirror, ServerRoot};
-use crate::workers::{Lane, Task, Workers};
+use crate::workers::{Task, WorkerQueue, Workers};
 use crate::{data_dir, host, report, wait};
 
 /// How often the pools' free space is looked at.
@@ -27,7 +27,8 @@ const GROWTH_RETRY: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How long halted guests' roots gather, to be [unmounted](crate::unmounts) together.
 const UNMOUNT_INTERVAL: Duration = Duration::from_secs(1);
-const UNMOUNT: Task = Task { lane: Lane::Unmounts, timeout: Duration::from_secs(15 * 60), freezes: None };
+const UNMOUNT: Task =
+    Task { lane: WorkerQueue::Unmounts, timeout: Duration::from_secs(15 * 60), freezes: None };
 
 /// A keeper that is ready.
 #[derive(Debug)]
@@ -58,11 +59,11 @@ fn live(config: &Config, home: OwnedFd, control: OwnedFd, mirror: Mirror) {
         let lock = host::open_private("lock")?;
         wait::lock(&lock).step("wait for the previous keeper to finish")?;
         let home = std::env::current_dir().step("find the keeper's directory")?;
-        Ok((lock, Keeper::open(config, &home)?))
+        Ok((lock, RequestHandler::open(config, &home)?))
     });
     report::send(&control, &started);
     if let Ok((_lock, keeper)) = started {
-        complain_of(Daemon::new(keeper, control, mirror).and_then(Daemon::serve));
+        log_error(Daemon::new(keeper, control, mirror).and_then(Daemon::serve));
     }
 }
 
@@ -83,7 +84,7 @@ fn detach(home: OwnedFd) -> Result<()> {
 }
 
 struct Daemon {
-    keeper: Keeper,
+    keeper: RequestHandler,
     control: OwnedFd,
     mirror: Mirror,
     /// Every child holds the writing end, so the reading end tells when all have finished.
@@ -96,7 +97,7 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn new(keeper: Keeper, control: OwnedFd, mirror: Mirror) -> Result<Self> {
+    fn new(keeper: RequestHandler, control: OwnedFd, mirror: Mirror) -> Result<Self> {
         let children = io::pipe().step("make a pipe")?;
         let now = Instant::now();
         Ok(Self {
@@ -115,30 +116,30 @@ impl Daemon {
     fn serve(mut self) -> Result<()> {
         signal::reap_automatically(true).step("ignore SIGCHLD")?;
         loop {
-            let pause = self.keeper.sharing.get_mut().balance(complain_of);
+            let pause = self.keeper.sharing.get_mut().balance(log_error);
             if self.workers.wait_for(&self.control, pause.min(TICK)).step("wait for a request")? {
                 match datagram::receive(&self.control).map(|datagram| datagram.map(parse)) {
                     Ok(Some(Ok((Request::Release, reply)))) => return self.release(&reply),
                     Ok(Some(Ok((request, reply)))) => self.dispatch(request, &reply),
-                    Ok(Some(Err(error))) => complain_of(Err(error)),
+                    Ok(Some(Err(error))) => log_error(Err(error)),
                     Ok(None) => return Ok(()),
                     Err(error) if error.kind() == ErrorKind::ConnectionReset => return Ok(()),
                     Err(error) if error.kind() == ErrorKind::InvalidData => {
-                        complain_of(Err(error).step("read a request"))
+                        log_error(Err(error).step("read a request"))
                     }
                     Err(error) => return Err(error).step("read a request"),
                 }
             }
             if Instant::now() >= self.next_tick {
                 self.next_tick = Instant::now() + TICK;
-                complain_of(self.do_chores());
+                log_error(self.run_maintenance());
             }
         }
     }
 
     fn dispatch(&mut self, request: Request, reply: &OwnedFd) {
         let task = Task::of(&request);
-        if Keeper::is_instant(&request) {
+        if RequestHandler::is_instant(&request) {
             return answer(reply, self.keeper.handle(request));
         }
         if !self.workers.has_room(task.lane) {
@@ -153,45 +154,42 @@ impl Daemon {
         }
     }
 
-    fn do_chores(&mut self) -> Result<()> {
-        complain_of(self.mirror.refresh());
+    fn run_maintenance(&mut self) -> Result<()> {
+        log_error(self.mirror.refresh());
         for task in self.workers.kill_overdue(Instant::now()).step("end a request")? {
-            complain_of(Err(other(format_args!(
-                "a request was given up after {} s",
-                task.timeout.as_secs()
-            ))));
-            complain_of(task.freezes.map_or(Ok(()), |slot| self.keeper.thaw(slot)));
+            log_error(Err(other(format_args!("a request was given up after {} s", task.timeout.as_secs()))));
+            log_error(task.freezes.map_or(Ok(()), |slot| self.keeper.thaw(slot)));
         }
         if Instant::now() >= self.next_unmount
-            && self.workers.count(Lane::Unmounts) == 0
+            && self.workers.count(WorkerQueue::Unmounts) == 0
             && self.keeper.unmounts.are_waiting()
         {
             self.next_unmount = Instant::now() + UNMOUNT_INTERVAL;
             // It holds no lock, so the next keeper need not wait for it.
             let unmounts = &self.keeper.unmounts;
             let options = ForkOptions { keep_only: Some(&[unmounts.descriptor()]), ..ForkOptions::default() };
-            let worker = process::fork(options, || complain_of(unmounts.finish())).step("fork the keeper")?;
+            let worker = process::fork(options, || log_error(unmounts.finish())).step("fork the keeper")?;
             self.workers.add(worker.pidfd, UNMOUNT);
         }
         let ended = |child: &Child| wait::is_ready(&child.pidfd, Duration::ZERO).unwrap_or(true);
         if self.growth.as_ref().is_none_or(ended) && self.keeper.volumes.should_grow() {
             self.growth = Some(self.fork(|keeper| {
                 if let Err(error) = keeper.volumes.grow() {
-                    complain_of(Err(error));
+                    log_error(Err(error));
                     std::thread::sleep(GROWTH_RETRY);
                 }
             })?);
         }
         if Instant::now() >= self.next_sweep {
             self.next_sweep = Instant::now() + SWEEP_INTERVAL;
-            self.fork(|keeper| complain_of(keeper.volumes.sweep()))?;
+            self.fork(|keeper| log_error(keeper.volumes.sweep()))?;
         }
         Ok(())
     }
 
-    fn fork(&self, work: impl FnOnce(&Keeper)) -> Result<Child> {
+    fn fork(&self, work: impl FnOnce(&RequestHandler)) -> Result<Child> {
         let body = || {
-            complain_of(signal::reap_automatically(false).step("restore SIGCHLD"));
+            log_error(signal::reap_automatically(false).step("restore SIGCHLD"));
             work(&self.keeper);
         };
         // No child holds the control socket, so the server sees at once if the keeper dies.
@@ -204,7 +202,7 @@ impl Daemon {
         drop(running);
         let released =
             wait::ready(finished).step("wait for earlier requests").and_then(|()| self.keeper.release());
-        answer(reply, released.map(|()| Answer::from(Reply::Done)));
+        answer(reply, released.map(|()| KeeperAnswer::from(Reply::Done)));
         Ok(())
     }
 }
@@ -221,14 +219,14 @@ fn parse(mut datagram: Datagram) -> Result<(Request, OwnedFd)> {
     }
 }
 
-fn answer(socket: &OwnedFd, result: Result<Answer>) {
+fn answer(socket: &OwnedFd, result: Result<KeeperAnswer>) {
     let descriptors: Vec<_> = result.iter().flat_map(|answer| &answer.descriptors).map(AsFd::as_fd).collect();
     // A server that no longer listens finds out what happened by listing slots and volumes.
     let _ = datagram::send(socket, &result.as_ref().map(|answer| &answer.reply), &descriptors);
 }
 
 /// Logs an error that nobody is waiting for.
-fn complain_of(result: Result<()>) {
+fn log_error(result: Result<()>) {
     if let Err(error) = result {
         // Standard error may be a pipe that died with the server.
         let _ = writeln!(io::stderr(), "forkyard-keeper: {error}");

@@ -21,9 +21,9 @@ const LOCK_FILE: &str = "lock";
 /// Where the server notes how far its records have come, outside the directory that holds them.
 pub const WITNESS_FILE: &str = "keeper/witness";
 /// A server that has just been killed takes a moment to lose its lock.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a server has between `SIGTERM` and `SIGKILL`.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(15);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Makes the directory if it is missing, and opens it.
 fn create(path: &Path) -> Result<File> {
@@ -72,7 +72,7 @@ fn lock_file(directory: &File, name: &str, path: &Path) -> Result<&'static File>
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let file = rustix::fs::openat(directory, name, flags, Mode::RUSR | Mode::WUSR).step(step)?;
     let attempt = || rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive);
-    let locked = wait::until(LOCK_PATIENCE, || Ok(attempt().unless(ErrorKind::WouldBlock)?.is_some()));
+    let locked = wait::until(LOCK_TIMEOUT, || Ok(attempt().unless(ErrorKind::WouldBlock)?.is_some()));
     if locked.unless(ErrorKind::TimedOut).step(step)?.is_none() {
         return Err(other(format_args!("a server is already running on {}", path.display())));
     }
@@ -87,9 +87,9 @@ pub fn end_server(data_dir: &Path) -> Result<(), Error> {
             return Ok(());
         };
         let Some(server) = holder(&lock)? else { return Ok(()) };
-        for (signal, patience) in [(Signal::USR1, SHUTDOWN_PATIENCE), (Signal::KILL, wait::PATIENCE)] {
+        for (signal, timeout) in [(Signal::USR1, SHUTDOWN_TIMEOUT), (Signal::KILL, wait::TIMEOUT)] {
             pidfd::signal(&server, signal)?;
-            if wait::is_ready(&server, patience)? {
+            if wait::is_ready(&server, timeout)? {
                 return Ok(());
             }
         }

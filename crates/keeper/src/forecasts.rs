@@ -44,10 +44,10 @@ impl Forecasts {
         self.rooms.extend(&changed);
         slots
             .filter(|(_, tenant)| changed.contains_key(tenant))
-            .try_for_each(|(slot, tenant)| self.tell(slot, tenant))
+            .try_for_each(|(slot, tenant)| self.publish(slot, tenant))
     }
 
-    pub fn tell(&self, slot: Slot, tenant: Tenant) -> Result<()> {
+    pub fn publish(&self, slot: Slot, tenant: Tenant) -> Result<()> {
         let Some(room) = self.rooms.get(&tenant) else { return Ok(()) };
         host::open_private(self.path(slot))?.write_all_at(&room.to_le_bytes(), 0).step("write a forecast")
     }

@@ -16,20 +16,20 @@ use crate::engines::{Confinement, HostEngine};
 use crate::error::Result;
 use crate::ids::SlotIds;
 use crate::network::Network;
-use crate::pool::Pool;
+use crate::pool::BtrfsPool;
 use crate::seccomp::Profile;
 use crate::views::Views;
 
-pub struct Plan<'a> {
+pub struct LaunchPlan<'a> {
     pub slot: Slot,
     pub ids: SlotIds,
     /// Taken, and still empty.
     pub group: SlotGroup<'a>,
     pub limits: Limits,
-    pub job: Job<'a>,
+    pub job: SlotJob<'a>,
 }
 
-pub enum Job<'a> {
+pub enum SlotJob<'a> {
     /// A sandbox: a disk over an image, with a link to the gateway.
     Serve {
         image: PathBuf,
@@ -51,17 +51,17 @@ pub enum Job<'a> {
 
 /// What tells a sandbox how much room it has.
 pub struct Storage<'a> {
-    pub pool: &'a Pool,
+    pub pool: &'a BtrfsPool,
     /// The most that any disk may hold, and what of that is left for this one.
     pub disk_size: u64,
     pub disk_quota: u64,
     pub forecast: BorrowedFd<'a>,
 }
 
-impl Plan<'_> {
+impl LaunchPlan<'_> {
     /// A tool has none.
     pub fn engine(&self) -> Option<&dyn HostEngine> {
-        if let Job::Serve { engine, .. } = self.job { Some(engine) } else { None }
+        if let SlotJob::Serve { engine, .. } = self.job { Some(engine) } else { None }
     }
 
     pub fn confinement(&self) -> Confinement {
@@ -70,7 +70,7 @@ impl Plan<'_> {
 
     pub fn filter(&self) -> Profile {
         match (self.confinement().filter, &self.job) {
-            (Profile::Sandbox, Job::Serve { mounts: [_, _, ..], .. }) => Profile::SandboxWithoutClones,
+            (Profile::Sandbox, SlotJob::Serve { mounts: [_, _, ..], .. }) => Profile::SandboxWithoutClones,
             (filter, _) => filter,
         }
     }

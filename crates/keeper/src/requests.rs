@@ -13,7 +13,7 @@ use forkyard_protocol::sharing::Tenant;
 use forkyard_protocol::storage::{AccountRequest, PoolKind, Writable};
 
 use crate::ceilings::Ceilings;
-use crate::claim::Claim;
+use crate::claim::HostClaim;
 use crate::config::Config;
 use crate::container::Launcher;
 use crate::engines::Engines;
@@ -21,7 +21,7 @@ use crate::error::{Error, Result, Step, after_undoing, other};
 use crate::forecasts::Forecasts;
 use crate::host::{self, MIB};
 use crate::network::Network;
-use crate::plan::{Job, Plan, Storage};
+use crate::plan::{LaunchPlan, SlotJob, Storage};
 use crate::sharing::Sharing;
 use crate::slots::{self, LockedSlot};
 use crate::unmounts::{self, Unmounts};
@@ -30,8 +30,8 @@ use crate::volumes::{self, Volumes};
 
 const TOOL_LIMITS: Limits = Limits { vcpus: 2, memory_bytes: 512 * MIB, processes: 16 };
 
-pub struct Keeper {
-    claim: Claim,
+pub struct RequestHandler {
+    claim: HostClaim,
     network: Network,
     pub volumes: Volumes,
     launcher: Launcher,
@@ -43,31 +43,31 @@ pub struct Keeper {
     pub unmounts: Rc<Unmounts>,
 }
 
-pub struct Answer {
+pub struct KeeperAnswer {
     pub reply: Reply,
     pub descriptors: Vec<OwnedFd>,
     /// Closed only once the answer has been sent, since that can take long.
     _root: Option<OwnedFd>,
 }
 
-impl From<Reply> for Answer {
+impl From<Reply> for KeeperAnswer {
     fn from(reply: Reply) -> Self {
         Self { reply, descriptors: Vec::new(), _root: None }
     }
 }
 
-impl Answer {
+impl KeeperAnswer {
     fn handing(descriptors: impl IntoIterator<Item = OwnedFd>) -> Self {
         Self { descriptors: descriptors.into_iter().collect(), ..Reply::Done.into() }
     }
 }
 
-impl Keeper {
+impl RequestHandler {
     /// Finds or makes all that the keeper holds.
     ///
     /// A failure gives back what no sandbox is using, since `Release` needs a keeper that can start.
     pub fn open(config: &Config, home: &Path) -> Result<Self> {
-        let claim = Claim::take()?;
+        let claim = HostClaim::take()?;
         // The gateway is pinned in the host's mount namespace, to outlast this process.
         let network =
             claim.cgroups.prepare().and_then(|()| Network::open(home).step("open the gateway's network"));
@@ -116,12 +116,14 @@ impl Keeper {
     }
 
     /// Serves one request: in a process of its own, unless it [is instant](Self::is_instant).
-    pub fn handle(&self, mut request: Request) -> Result<Answer> {
+    pub fn handle(&self, mut request: Request) -> Result<KeeperAnswer> {
         self.ceilings.apply(&mut request)?;
-        let done = |()| Answer::from(Reply::Done);
+        let done = |()| KeeperAnswer::from(Reply::Done);
         let volumes = &self.volumes;
         Ok(match request {
-            Request::OpenGateway => Answer::handing(self.network.open_gateway().step("open the gateway")?),
+            Request::OpenGateway => {
+                KeeperAnswer::handing(self.network.open_gateway().step("open the gateway")?)
+            }
             Request::ListSlots => {
                 Reply::Slots { taken: self.claim.cgroups.slots()?, epoch: self.claim.cgroups.name() }.into()
             }
@@ -170,7 +172,7 @@ impl Keeper {
             Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
             Request::FindEngine { kernel } => self.engines.open(Some(kernel)).map(drop).map(done)?,
-            Request::Launch(launch) => Answer::handing([self.launch(&launch)?]),
+            Request::Launch(launch) => KeeperAnswer::handing([self.launch(&launch)?]),
             Request::Admit { slot, tenant } => {
                 volumes.admit_at_once()?;
                 self.assign(slot, tenant, true)?;
@@ -179,8 +181,8 @@ impl Keeper {
             Request::Assign { slot, tenant, is_extra } => self.assign(slot, tenant, is_extra).map(done)?,
             Request::MeasureMemory => Reply::Memory(self.sharing.borrow().memory()).into(),
             Request::FindEviction { slot } => Reply::Eviction(self.sharing.borrow().eviction(slot)).into(),
-            Request::RunTool { slot, tool } => Answer::handing([self.run_tool(slot, &tool)?]),
-            Request::Connect { slot } => Answer::handing([slots::connect(slot)?]),
+            Request::RunTool { slot, tool } => KeeperAnswer::handing([self.run_tool(slot, &tool)?]),
+            Request::Connect { slot } => KeeperAnswer::handing([slots::connect(slot)?]),
             Request::Gauge { slot, disk } => Reply::Gauges(
                 self.claim.cgroups.slot(slot).load()?,
                 volumes.quota_use(&Writable::Disk(disk))?,
@@ -193,7 +195,7 @@ impl Keeper {
                 let locked = self.lock(slot)?;
                 let root = unmounts::hold_root(locked.group.processes().unwrap_or_default());
                 let usage = locked.halt()?;
-                Answer {
+                KeeperAnswer {
                     _root: root.and_then(|root| self.unmounts.defer(root)),
                     ..Reply::Usage(usage).into()
                 }
@@ -223,7 +225,7 @@ impl Keeper {
 
     fn assign(&self, slot: Slot, tenant: Tenant, is_extra: bool) -> Result<()> {
         self.sharing.borrow_mut().assign(slot, tenant, is_extra)?;
-        self.forecasts.borrow().tell(slot, tenant)
+        self.forecasts.borrow().publish(slot, tenant)
     }
 
     fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
@@ -245,7 +247,7 @@ impl Keeper {
                 disk_quota: quota,
                 forecast: forecast.as_fd(),
             };
-            let job = Job::Serve {
+            let job = SlotJob::Serve {
                 storage,
                 image,
                 disk: volumes::path(VolumeKind::Disk, disk),
@@ -277,7 +279,7 @@ impl Keeper {
             Tool::Compare { before, after } => return self.inspect(slot, &Views::two(before, after)?),
         };
         let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
-        let job = Job::Fill { invocation, volume, image, stream: theirs.as_fd() };
+        let job = SlotJob::Fill { invocation, volume, image, stream: theirs.as_fd() };
         self.lock(slot)?.occupy(|locked| self.start(locked, TOOL_LIMITS, job))?;
         Ok(ours.into())
     }
@@ -286,15 +288,15 @@ impl Keeper {
         host::ensure_memory()?;
         let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
         self.lock(slot)?.occupy(|locked| {
-            self.start(locked, TOOL_LIMITS, Job::Inspect { views, stream: theirs.as_fd() })?;
+            self.start(locked, TOOL_LIMITS, SlotJob::Inspect { views, stream: theirs.as_fd() })?;
             views.start_sending(locked.group)
         })?;
         Ok(ours.into())
     }
 
-    fn start(&self, locked: &LockedSlot<'_>, limits: Limits, job: Job<'_>) -> Result<()> {
+    fn start(&self, locked: &LockedSlot<'_>, limits: Limits, job: SlotJob<'_>) -> Result<()> {
         let (slot, group) = (locked.group.slot, locked.group);
-        self.launcher.start(&Plan { slot, ids: self.claim.block.slot(slot), group, limits, job })
+        self.launcher.start(&LaunchPlan { slot, ids: self.claim.block.slot(slot), group, limits, job })
     }
 
     fn while_frozen<T>(&self, slot: Option<Slot>, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -309,7 +311,7 @@ impl Keeper {
     }
 }
 
-fn abandon(claim: Claim, network: Option<Network>, error: Error) -> Error {
+fn abandon(claim: HostClaim, network: Option<Network>, error: Error) -> Error {
     let undo = || {
         if claim.cgroups.have_sandboxes()? {
             return Ok(());

@@ -10,17 +10,17 @@ use forkyard_linux::process::ForkOptions;
 use forkyard_protocol::inspect::View;
 use forkyard_protocol::keeper::VolumeKind;
 
-use crate::cgroup::{Place, SlotGroup};
+use crate::cgroup::{SlotGroup, SlotPlace};
 use crate::error::{Result, Step};
 use crate::volumes;
 
 /// The paths of a view's volumes.
-pub struct Layers {
+pub struct ViewPaths {
     pub image: Option<PathBuf>,
     pub snapshot: Option<PathBuf>,
 }
 
-impl Layers {
+impl ViewPaths {
     fn find(View { image, snapshot }: &View) -> Result<Self> {
         let Some(image) = image else {
             let version = snapshot.as_ref().map(|id| volumes::find(VolumeKind::Version, id)).transpose()?;
@@ -33,23 +33,23 @@ impl Layers {
 }
 
 pub enum Views {
-    One(Layers),
+    One(ViewPaths),
     /// The stream is full of names that guests chose, so it goes from the kernel to the tool unread.
     Two {
-        before: Layers,
-        after: Layers,
+        before: ViewPaths,
+        after: ViewPaths,
         send_stream: (PipeReader, PipeWriter),
     },
 }
 
 impl Views {
     pub fn one(view: &View) -> Result<Self> {
-        Layers::find(view).map(Self::One)
+        ViewPaths::find(view).map(Self::One)
     }
 
     pub fn two(before: &View, after: &View) -> Result<Self> {
         let send_stream = io::pipe().step("make a pipe")?;
-        Ok(Self::Two { before: Layers::find(before)?, after: Layers::find(after)?, send_stream })
+        Ok(Self::Two { before: ViewPaths::find(before)?, after: ViewPaths::find(after)?, send_stream })
     }
 
     /// Starts the send stream, if there are two snapshots over one image. The sender runs in the tool's
@@ -61,7 +61,7 @@ impl Views {
         // It must not keep the slot's lock, for which a halt waits.
         let options = ForkOptions { keep_only: Some(&[output.as_raw_fd()]), ..ForkOptions::default() };
         let send = || send_changes(File::open(from)?, File::open(to)?, output);
-        let sender = group.fork(Place::Agent, options, |placed| {
+        let sender = group.fork(SlotPlace::Agent, options, |placed| {
             // A stream that lacks its end makes the tool look everywhere, so a failure costs only time.
             let _ = placed.map(|()| send());
         });

@@ -30,7 +30,7 @@ pub use self::marks::{read_stamp, set_aside, write_stamp};
 pub use self::size::measure;
 use crate::error::{Result, Step, Unless, after_undoing, failure};
 use crate::host::{self, GIB, MIB};
-use crate::pool::{Layout, Pool};
+use crate::pool::{BtrfsPool, Layout};
 
 /// The overlay's two directories in a disk.
 pub const UPPER: &str = forkyard_protocol::inspect::LAYER_IN_SNAPSHOT;
@@ -52,16 +52,16 @@ pub const INITIAL_BYTES: u64 = DISKS.initial_bytes() + IMAGES.initial_bytes();
 const MOUNT_ALLOWANCE: u64 = 8 * MIB;
 
 pub struct Volumes {
-    disks: Pool,
-    images: Pool,
+    disks: BtrfsPool,
+    images: BtrfsPool,
 }
 
 impl Volumes {
     pub fn open(host_reserve: u64) -> Result<Self> {
-        let images = Pool::open(IMAGES, host_reserve)?;
-        let disks = Pool::open(DISKS, host_reserve)?;
+        let images = BtrfsPool::open(IMAGES, host_reserve)?;
+        let disks = BtrfsPool::open(DISKS, host_reserve)?;
         for kind in VolumeKind::ALL {
-            host::ensure_directory(shelf(kind), 0o700)?;
+            host::ensure_directory(directory_of(kind), 0o700)?;
         }
         Ok(Self { disks, images })
     }
@@ -84,7 +84,7 @@ impl Volumes {
         self.disks.sweep().and(self.images.sweep())
     }
 
-    pub fn pool_of_kind(&self, kind: PoolKind) -> &Pool {
+    pub fn pool_of_kind(&self, kind: PoolKind) -> &BtrfsPool {
         match kind {
             PoolKind::Disks => &self.disks,
             PoolKind::Images => &self.images,
@@ -126,14 +126,14 @@ impl Volumes {
     /// Returns the bytes that are charged to the disk.
     pub fn snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
         let source = open(VolumeKind::Disk, disk)?;
-        let _creating = self.disks.hold_off_sweeps()?;
+        let _creating = self.disks.lock_against_sweeps()?;
         take_snapshot(&source, VolumeKind::Snapshot, snapshot)?;
         self.disks.charged_bytes(&source)
     }
 
     /// The same for a session that has ended, which must be saved even if the pool is full.
     pub fn last_snapshot(&self, disk: &VolumeId, snapshot: &VolumeId) -> Result<u64> {
-        self.disks.insist(|| self.snapshot(disk, snapshot))
+        self.disks.retry_with_spare(|| self.snapshot(disk, snapshot))
     }
 
     /// Makes a volume that has been admitted, empty or as a copy of `source`. After a failure nothing of it is left.
@@ -146,7 +146,7 @@ impl Volumes {
         furnish: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         let step = format_args!("create {} {id}", kind.noun());
-        let _creating = self.pool(kind).hold_off_sweeps()?;
+        let _creating = self.pool(kind).lock_against_sweeps()?;
         fs::create_dir(home(kind, id)).step(step)?;
         let fill = || {
             let parent = File::open(home(kind, id)).step(step)?;
@@ -160,7 +160,7 @@ impl Volumes {
         fill().map_err(|error| after_undoing(error, delete(kind, id)))
     }
 
-    fn pool(&self, kind: VolumeKind) -> &Pool {
+    fn pool(&self, kind: VolumeKind) -> &BtrfsPool {
         if kind == VolumeKind::Image { &self.images } else { &self.disks }
     }
 }
@@ -209,7 +209,7 @@ pub fn delete(kind: VolumeKind, id: &VolumeId) -> Result<()> {
 }
 
 pub fn list(kind: VolumeKind, after: Option<&VolumeId>, filter: Filter) -> Result<Vec<VolumeId>> {
-    let names = host::names(shelf(kind)).step(format_args!("list the {}s", kind.noun()))?;
+    let names = host::names(directory_of(kind)).step(format_args!("list the {}s", kind.noun()))?;
     let ids = names.into_iter().filter_map(|name| VolumeId::try_from(name).ok());
     let mut ids: Vec<_> = ids.filter(|id| Some(id) > after).collect();
     ids.sort_unstable();
@@ -247,10 +247,10 @@ pub fn path(kind: VolumeKind, id: &VolumeId) -> PathBuf {
 }
 
 fn home(kind: VolumeKind, id: &VolumeId) -> PathBuf {
-    shelf(kind).join(id.as_str())
+    directory_of(kind).join(id.as_str())
 }
 
-fn shelf(kind: VolumeKind) -> PathBuf {
+fn directory_of(kind: VolumeKind) -> PathBuf {
     let pool = if kind == VolumeKind::Image { IMAGES } else { DISKS };
     Path::new(pool.mount_point).join(kind.noun())
 }

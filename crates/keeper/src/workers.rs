@@ -15,7 +15,7 @@ use crate::pidfd;
 const MAX_WORKERS: usize = 2 * MAX_REQUESTS_AT_ONCE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum WorkerQueue {
     Urgent,
     Others,
     Unmounts,
@@ -23,19 +23,19 @@ pub enum Lane {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Task {
-    pub lane: Lane,
+    pub lane: WorkerQueue,
     pub timeout: Duration,
     pub freezes: Option<Slot>,
 }
 
 impl Task {
     pub fn of(request: &Request) -> Self {
-        let lane = if request.is_urgent() { Lane::Urgent } else { Lane::Others };
+        let lane = if request.is_urgent() { WorkerQueue::Urgent } else { WorkerQueue::Others };
         Self { lane, timeout: request.timeout(), freezes: request.freezes() }
     }
 }
 
-struct Worker {
+struct RequestWorker {
     process: OwnedFd,
     task: Task,
     /// Absent once it has been killed. It keeps its place until the kernel lets it die.
@@ -43,20 +43,20 @@ struct Worker {
 }
 
 #[derive(Default)]
-pub struct Workers(Vec<Worker>);
+pub struct Workers(Vec<RequestWorker>);
 
 impl Workers {
-    pub fn count(&self, lane: Lane) -> usize {
+    pub fn count(&self, lane: WorkerQueue) -> usize {
         self.0.iter().filter(|worker| worker.task.lane == lane).count()
     }
 
-    pub fn has_room(&self, lane: Lane) -> bool {
+    pub fn has_room(&self, lane: WorkerQueue) -> bool {
         self.count(lane) < MAX_WORKERS
     }
 
     /// `process` is a pidfd.
     pub fn add(&mut self, process: OwnedFd, task: Task) {
-        self.0.push(Worker { process, task, deadline: Some(Instant::now() + task.timeout) });
+        self.0.push(RequestWorker { process, task, deadline: Some(Instant::now() + task.timeout) });
     }
 
     /// Says whether `socket` has become readable, and forgets the workers that have ended.
@@ -102,8 +102,8 @@ mod tests {
         assert_eq!(child.wait().unwrap().signal(), Some(Signal::KILL.as_raw()));
 
         let (silent, _open) = io::pipe().unwrap();
-        assert_eq!(workers.count(Lane::Others), 1);
+        assert_eq!(workers.count(WorkerQueue::Others), 1);
         assert!(!workers.wait_for(silent, Duration::ZERO).unwrap());
-        assert_eq!(workers.count(Lane::Others), 0);
+        assert_eq!(workers.count(WorkerQueue::Others), 0);
     }
 }

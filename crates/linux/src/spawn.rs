@@ -19,7 +19,7 @@ use crate::result::check;
 
 /// Everything about a new process. It leads a process group of its own, with default signal dispositions and
 /// no descriptor but the standard three.
-pub struct Plan<'a> {
+pub struct SpawnPlan<'a> {
     /// Found and executed as by `execvp`, on the `PATH` in `env`.
     pub program: &'a CStr,
     pub args: &'a [CString],
@@ -37,7 +37,7 @@ pub struct Plan<'a> {
 }
 
 // Arguments and environment values must reach no log.
-impl std::fmt::Debug for Plan<'_> {
+impl std::fmt::Debug for SpawnPlan<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Plan").field("program", &self.program).finish_non_exhaustive()
     }
@@ -63,7 +63,7 @@ pub enum Cgroup<'a> {
 
 /// Where a child failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum SpawnStep {
     Confine,
     ChangeUser,
     EnterDirectory,
@@ -71,16 +71,17 @@ pub enum Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
-    pub step: Step,
+pub struct SpawnFailure {
+    pub step: SpawnStep,
     pub errno: Errno,
 }
 
-impl Failure {
+impl SpawnFailure {
     /// Reads all that a child wrote to its report pipe. A child that executed its program wrote nothing.
     pub fn decode(report: &[u8]) -> Option<Self> {
         let &[step, errno @ 1..=u8::MAX] = report else { return None };
-        let steps = [Step::Confine, Step::ChangeUser, Step::EnterDirectory, Step::Execute];
+        let steps =
+            [SpawnStep::Confine, SpawnStep::ChangeUser, SpawnStep::EnterDirectory, SpawnStep::Execute];
         let step = steps.into_iter().find(|known| *known as u8 == step)?;
         Some(Self { step, errno: Errno::from_raw_os_error(errno.into()) })
     }
@@ -90,8 +91,8 @@ impl Failure {
     }
 }
 
-/// Forks, and returns the child with the pipe for its [`Failure`], which closes on execution.
-pub fn spawn(plan: &Plan<'_>) -> io::Result<(Pid, OwnedFd)> {
+/// Forks, and returns the child with the pipe for its [`SpawnFailure`], which closes on execution.
+pub fn spawn(plan: &SpawnPlan<'_>) -> io::Result<(Pid, OwnedFd)> {
     let argv = pointers([plan.program].into_iter().chain(plan.args.iter().map(CString::as_c_str)));
     let envp = pointers(plan.env.iter().map(CString::as_c_str));
     let (report, reporter) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
@@ -139,23 +140,23 @@ unsafe fn fork(cgroup: Cgroup<'_>) -> io::Result<Option<Pid>> {
 /// Only for a forked child that exits if this returns, since descriptors are closed under their owners.
 /// `argv` and `envp` must be null-terminated arrays of C strings.
 unsafe fn become_program(
-    plan: &Plan<'_>,
+    plan: &SpawnPlan<'_>,
     argv: &[*const c_char],
     envp: &[*const c_char],
     reporter: RawFd,
-) -> Result<Infallible, Failure> {
-    confine(plan).map_err(at(Step::Confine))?;
+) -> Result<Infallible, SpawnFailure> {
+    confine(plan).map_err(at(SpawnStep::Confine))?;
     // Close-on-exec would be too late: the directory and the program may be paths under `/proc/self/fd`,
     // and a stopped child would hold other commands' pipes open.
     for (first, last) in [(3, reporter - 1), (reporter + 1, RawFd::MAX)] {
         if first <= last {
             // SAFETY: the owners of these descriptors never run again in this process.
             check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })
-                .map_err(at(Step::Confine))?;
+                .map_err(at(SpawnStep::Confine))?;
         }
     }
-    change_user(plan).map_err(at(Step::ChangeUser))?;
-    rustix::process::chdir(plan.directory).map_err(at(Step::EnterDirectory))?;
+    change_user(plan).map_err(at(SpawnStep::ChangeUser))?;
+    rustix::process::chdir(plan.directory).map_err(at(SpawnStep::EnterDirectory))?;
 
     unsafe extern "C" {
         static mut environ: *const *const c_char;
@@ -166,14 +167,14 @@ unsafe fn become_program(
         environ = envp.as_ptr();
         libc::execvp(plan.program.as_ptr(), argv.as_ptr());
     }
-    Err(at(Step::Execute)(io::Error::last_os_error()))
+    Err(at(SpawnStep::Execute)(io::Error::last_os_error()))
 }
 
-fn at<E: Into<io::Error>>(step: Step) -> impl Fn(E) -> Failure {
-    move |error| Failure { step, errno: Errno::from_io_error(&error.into()).unwrap_or(Errno::IO) }
+fn at<E: Into<io::Error>>(step: SpawnStep) -> impl Fn(E) -> SpawnFailure {
+    move |error| SpawnFailure { step, errno: Errno::from_io_error(&error.into()).unwrap_or(Errno::IO) }
 }
 
-fn confine(plan: &Plan<'_>) -> io::Result<()> {
+fn confine(plan: &SpawnPlan<'_>) -> io::Result<()> {
     if let Cgroup::Tasks(files) = plan.cgroup {
         files.iter().try_for_each(|tasks| rustix::io::write(tasks, b"0").map(drop))?;
     }
@@ -195,7 +196,7 @@ fn confine(plan: &Plan<'_>) -> io::Result<()> {
     Ok(error.map_or(Ok(()), stdio::dup2_stderr)?)
 }
 
-fn change_user(plan: &Plan<'_>) -> Result<(), Errno> {
+fn change_user(plan: &SpawnPlan<'_>) -> Result<(), Errno> {
     thread::set_thread_groups(plan.groups)?;
     thread::set_thread_res_gid(plan.gid, plan.gid, plan.gid)?;
     thread::set_thread_res_uid(plan.uid, plan.uid, plan.uid)
@@ -228,9 +229,9 @@ mod tests {
 
     #[test]
     fn a_failure_survives_the_pipe_and_silence_is_success() {
-        let failure = Failure { step: Step::EnterDirectory, errno: Errno::ACCESS };
-        assert_eq!(Failure::decode(&failure.encode()), Some(failure));
-        assert_eq!(Failure::decode(&[]), None);
+        let failure = SpawnFailure { step: SpawnStep::EnterDirectory, errno: Errno::ACCESS };
+        assert_eq!(SpawnFailure::decode(&failure.encode()), Some(failure));
+        assert_eq!(SpawnFailure::decode(&[]), None);
     }
 
     #[test]

@@ -15,7 +15,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::engine::{Init, Machine, Setuid};
+use crate::engine::{Machine, Setuid, VmInit};
 use crate::sensors::Sensors;
 use crate::storage::Mount;
 
@@ -52,7 +52,7 @@ pub enum Invocation {
     /// Be the [monitor](crate::engine) of a sandbox with a kernel of its own, and listen in its agent's stead.
     Monitor { machine: Machine, sensors: Sensors, drives: Vec<Mount> },
     /// Be a virtual machine's init, which goes on as the next.
-    Init(Init),
+    Init(VmInit),
     /// Be a virtual machine's PID 1, with one cgroup of version 2, on a root that can hold only so many files open.
     ServeVm { open_files: u64 },
     /// Apply one OCI layer to `/`, and leave `/proc`, `/dev` and `/sys` as directories. The input is
@@ -249,7 +249,7 @@ pub struct Stdin {
 pub struct StdinProgress {
     /// All the bytes that the process has accepted.
     pub total: u64,
-    /// Patience ran out before the last byte.
+    /// The wait ran out before the last byte.
     pub stalled: bool,
 }
 

@@ -58,7 +58,7 @@ pub enum Setuid {
 
 /// What the init of a virtual machine is told.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Init {
+pub struct VmInit {
     pub slot: Slot,
     /// For the commands. The guest's own kernel enforces them.
     pub limits: Limits,

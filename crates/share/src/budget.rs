@@ -20,7 +20,7 @@ pub const MAX_HEADER_BYTES: usize = 128 * 1024;
 /// Those of new connections may take one part in this many of the memory, and those of idle ones as much again.
 const HEADER_PARTS: u64 = 32;
 
-type Name = Arc<str>;
+type AccountName = Arc<str>;
 
 /// What something is charged while it is open.
 #[derive(Clone, Copy, Debug)]
@@ -32,16 +32,16 @@ pub struct Cost {
 
 /// Clones count together.
 #[derive(Clone, Debug)]
-pub struct Budget(Arc<Pools>);
+pub struct Budget(Arc<SharedPools>);
 
 #[derive(Debug)]
-struct Pools {
+struct SharedPools {
     division: Division,
-    descriptors: Pool,
-    buffers: Pool,
+    descriptors: SharedPool,
+    buffers: SharedPool,
     large_holding: u64,
-    reserve: Shares<Name>,
-    bodies: Shares<Name>,
+    reserve: Shares<AccountName>,
+    bodies: Shares<AccountName>,
 }
 
 /// What the limit on open files is spent on. The rest is for the keeper, the database and the server's chores.
@@ -57,26 +57,26 @@ pub struct Division {
 }
 
 #[derive(Debug)]
-struct Pool {
-    projects: Shares<Name>,
+struct SharedPool {
+    projects: Shares<AccountName>,
     /// It only counts. A part's limit follows from its project's room.
-    parts: Shares<(Name, Name)>,
+    parts: Shares<(AccountName, AccountName)>,
 }
 
 /// A project's claim on the budget, or that of one part of it.
 #[derive(Clone, Debug)]
 pub struct Account {
-    pools: Arc<Pools>,
-    project: Name,
-    part: Option<Name>,
+    pools: Arc<SharedPools>,
+    project: AccountName,
+    part: Option<AccountName>,
 }
 
 /// Given back when it is dropped.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Charge {
-    project: Vec<Share<Name>>,
-    part: Vec<Share<(Name, Name)>>,
+    project: Vec<Share<AccountName>>,
+    part: Vec<Share<(AccountName, AccountName)>>,
 }
 
 impl Division {
@@ -93,10 +93,10 @@ impl Division {
 impl Budget {
     pub fn new(open_files: u64, memory_bytes: u64) -> Self {
         let (division, buffers) = (Division::of(open_files, memory_bytes), memory_bytes / MEMORY_PARTS);
-        Self(Arc::new(Pools {
+        Self(Arc::new(SharedPools {
             division,
-            descriptors: Pool::new("file descriptors", division.projects),
-            buffers: Pool::new("bytes of memory for buffers", buffers),
+            descriptors: SharedPool::new("file descriptors", division.projects),
+            buffers: SharedPool::new("bytes of memory for buffers", buffers),
             large_holding: buffers / LARGE_HOLDER_PARTS,
             reserve: Shares::new("file descriptors for stops and deletions", division.reserve),
             bodies: Shares::new("bytes of memory for request bodies", BODY_BYTES),
@@ -112,7 +112,7 @@ impl Budget {
     }
 }
 
-impl Pool {
+impl SharedPool {
     fn new(resource: &'static str, capacity: u64) -> Self {
         Self { projects: Shares::new(resource, capacity), parts: Shares::new(resource, u64::MAX) }
     }
@@ -168,12 +168,12 @@ impl Account {
         self.pools.buffers.projects.held(&self.project) > self.pools.large_holding
     }
 
-    fn amounts(&self, cost: Cost) -> impl Iterator<Item = (&Pool, u64)> {
+    fn amounts(&self, cost: Cost) -> impl Iterator<Item = (&SharedPool, u64)> {
         let amounts = [(&self.pools.descriptors, cost.descriptors), (&self.pools.buffers, cost.bytes)];
         amounts.into_iter().filter(|(_, amount)| *amount > 0)
     }
 
-    fn part_key(&self) -> Option<(Name, Name)> {
+    fn part_key(&self) -> Option<(AccountName, AccountName)> {
         self.part.clone().map(|part| (Arc::clone(&self.project), part))
     }
 }

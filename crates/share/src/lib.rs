@@ -36,10 +36,10 @@ pub struct Shortage {
 
 /// Who holds how much of one resource. Clones count together.
 #[derive(Clone, Debug)]
-pub struct Shares<K>(Arc<Mutex<Ledger<K>>>);
+pub struct Shares<K>(Arc<Mutex<ShareLedger<K>>>);
 
 #[derive(Debug)]
-struct Ledger<K> {
+struct ShareLedger<K> {
     resource: &'static str,
     capacity: u64,
     total: u64,
@@ -56,7 +56,7 @@ pub struct Share<K: Clone + Eq + Hash> {
 
 impl<K: Clone + Eq + Hash> Shares<K> {
     pub fn new(resource: &'static str, capacity: u64) -> Self {
-        Self(Arc::new(Mutex::new(Ledger { resource, capacity, total: 0, held: HashMap::new() })))
+        Self(Arc::new(Mutex::new(ShareLedger { resource, capacity, total: 0, held: HashMap::new() })))
     }
 
     pub fn take(&self, holder: &K, amount: u64) -> Result<Share<K>, Shortage> {
@@ -85,12 +85,12 @@ impl<K: Clone + Eq + Hash> Shares<K> {
         self.ledger().shortage(holder)
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger<K>> {
+    fn ledger(&self) -> MutexGuard<'_, ShareLedger<K>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl<K: Clone + Eq + Hash> Ledger<K> {
+impl<K: Clone + Eq + Hash> ShareLedger<K> {
     fn held_by(&self, holder: &K) -> u64 {
         self.held.get(holder).copied().unwrap_or(0)
     }

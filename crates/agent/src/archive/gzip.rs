@@ -8,13 +8,13 @@ use flate2::bufread::GzDecoder;
 const BUFFER_BYTES: usize = 256 * 1024;
 
 pub fn gunzip(input: impl BufRead) -> impl BufRead {
-    BufReader::with_capacity(BUFFER_BYTES, Members(Some(GzDecoder::new(input))))
+    BufReader::with_capacity(BUFFER_BYTES, GzipMembers(Some(GzDecoder::new(input))))
 }
 
 /// Holds the current member's decoder, and nothing after the last.
-struct Members<R>(Option<GzDecoder<R>>);
+struct GzipMembers<R>(Option<GzDecoder<R>>);
 
-impl<R: BufRead> Read for Members<R> {
+impl<R: BufRead> Read for GzipMembers<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while let Some(decoder) = &mut self.0 {
             let length = decoder.read(buffer)?;

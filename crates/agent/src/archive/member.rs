@@ -10,10 +10,10 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
 use crate::refusal::{Result, invalid};
 
-pub struct Member {
+pub struct ArchiveMember {
     /// Relative, with plain names only. It is empty only for the archive's top directory.
     pub path: PathBuf,
-    pub kind: Kind,
+    pub kind: MemberKind,
     pub mode: u32,
     pub modified: Modified,
     /// Absent, like the next, unless it is one of a sandbox's 65,536 ids.
@@ -27,7 +27,7 @@ pub struct Member {
 pub struct Modified(Timespec);
 
 #[derive(PartialEq, Eq)]
-pub enum Kind {
+pub enum MemberKind {
     /// Its size includes any holes.
     File {
         size: u64,
@@ -41,14 +41,14 @@ pub enum Kind {
     Device,
 }
 
-impl Member {
+impl ArchiveMember {
     pub(super) fn new(
         path: PathBuf,
-        kind: Kind,
+        kind: MemberKind,
         mode: u32,
         (seconds, nanoseconds): (i64, u32),
     ) -> Result<Self> {
-        if path.as_os_str().is_empty() && kind != Kind::Directory {
+        if path.as_os_str().is_empty() && kind != MemberKind::Directory {
             return Err(invalid("an entry of the archive has no name"));
         }
         let modified = Modified(Timespec { tv_sec: seconds, tv_nsec: nanoseconds.into() });

@@ -16,8 +16,8 @@ use forkyard_protocol::agent::{Refusal, RefusalKind};
 
 pub use self::compression::{decompress, peek};
 pub use self::gzip::gunzip;
-pub use self::member::{Kind, Member, Modified};
-pub use self::tar::Archive;
+pub use self::member::{ArchiveMember, MemberKind, Modified};
+pub use self::tar::TarReader;
 use crate::refusal::{cannot, invalid, refuse};
 
 /// The size of a tar's header, and what any member counts for besides its content.

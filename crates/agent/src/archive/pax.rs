@@ -92,7 +92,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::archive::Archive;
+    use crate::archive::TarReader;
     use crate::archive::testing::Tar;
 
     proptest! {
@@ -101,7 +101,7 @@ mod tests {
         #[test]
         fn an_attribute_may_hold_any_bytes(value in prop::collection::vec(prop::sample::select(b"\n\0= 1".to_vec()), 0..200)) {
             let tar = Tar::default().pax("SCHILY.xattr.user.a", &value).file("f", "").bytes();
-            let member = Archive::new(tar.as_slice(), u64::MAX).next_member().unwrap().unwrap();
+            let member = TarReader::new(tar.as_slice(), u64::MAX).next_member().unwrap().unwrap();
             prop_assert_eq!(member.attributes, [(b"user.a".to_vec(), value)]);
         }
     }

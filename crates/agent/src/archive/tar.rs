@@ -15,7 +15,7 @@ use tar::{EntryType, Header};
 use super::member::relative;
 use super::pax::Extensions;
 use super::sparse::Sparse;
-use super::{BLOCK_BYTES, Kind, Member, cut_short, too_large, unreadable};
+use super::{ArchiveMember, BLOCK_BYTES, MemberKind, cut_short, too_large, unreadable};
 use crate::refusal::{Result, cannot_file, invalid};
 
 const DEFAULT_MODE: u32 = 0o644;
@@ -25,7 +25,7 @@ const DUMPED_DIRECTORY: u8 = b'D';
 /// The most that the long names and PAX records of one member may add up to.
 const MAX_EXTENSION_BYTES: u64 = 1024 * 1024;
 
-pub struct Archive<R> {
+pub struct TarReader<R> {
     input: R,
     max_bytes: u64,
     position: u64,
@@ -35,13 +35,13 @@ pub struct Archive<R> {
     sparse: Option<Sparse>,
 }
 
-impl<R: BufRead> Archive<R> {
+impl<R: BufRead> TarReader<R> {
     pub fn new(input: R, max_bytes: u64) -> Self {
         Self { input, max_bytes, position: 0, data_end: 0, sparse: None }
     }
 
     /// Returns `None` only once the input has been read to its very end, so a gzip trailer has been checked.
-    pub fn next_member(&mut self) -> Result<Option<Member>> {
+    pub fn next_member(&mut self) -> Result<Option<ArchiveMember>> {
         let mut extensions = Extensions::default();
         let mut extension_bytes = 0_u64;
         while let Some(header) = self.next_header()? {
@@ -70,23 +70,25 @@ impl<R: BufRead> Archive<R> {
         Ok(None)
     }
 
-    fn begin_member(&mut self, header: &Header, size: u64, extensions: &Extensions) -> Result<Member> {
+    fn begin_member(&mut self, header: &Header, size: u64, extensions: &Extensions) -> Result<ArchiveMember> {
         let (short_name, short_link) = (header.path_bytes(), header.link_name_bytes().unwrap_or_default());
         let name = extensions.get("GNU.sparse.name").or(extensions.get("path")).unwrap_or(&short_name);
         let link = extensions.get("linkpath").unwrap_or(&short_link);
         let (path, size) = (relative(name)?, extensions.number("size")?.unwrap_or(size));
         let kind = match header.entry_type() {
             // The oldest format marks a directory by its name alone.
-            EntryType::Regular if name.ends_with(b"/") && size == 0 => Kind::Directory,
+            EntryType::Regular if name.ends_with(b"/") && size == 0 => MemberKind::Directory,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 self.begin_file(header, size, extensions)?
             }
-            EntryType::Directory => Kind::Directory,
-            kind if kind.as_byte() == DUMPED_DIRECTORY => self.expect(size).map(|()| Kind::Directory)?,
-            EntryType::Symlink => Kind::Symlink(OsStr::from_bytes(link).into()),
-            EntryType::Link => Kind::HardLink(relative(link)?),
-            EntryType::Fifo => Kind::Fifo,
-            EntryType::Char | EntryType::Block => Kind::Device,
+            EntryType::Directory => MemberKind::Directory,
+            kind if kind.as_byte() == DUMPED_DIRECTORY => {
+                self.expect(size).map(|()| MemberKind::Directory)?
+            }
+            EntryType::Symlink => MemberKind::Symlink(OsStr::from_bytes(link).into()),
+            EntryType::Link => MemberKind::HardLink(relative(link)?),
+            EntryType::Fifo => MemberKind::Fifo,
+            EntryType::Char | EntryType::Block => MemberKind::Device,
             _ => return Err(invalid(format_args!("{} is an entry of an unknown type", path.display()))),
         };
         let seconds = header.mtime().unwrap_or(0).cast_signed();
@@ -95,16 +97,16 @@ impl<R: BufRead> Archive<R> {
         let id = |key, field: io::Result<u64>| {
             u16::try_from(extensions.number(key).ok()?.unwrap_or(field.unwrap_or(0))).ok()
         };
-        Ok(Member {
+        Ok(ArchiveMember {
             uid: id("uid", header.uid()),
             gid: id("gid", header.gid()),
             attributes: extensions.attributes(),
-            ..Member::new(path, kind, header.mode().unwrap_or(DEFAULT_MODE), modified)?
+            ..ArchiveMember::new(path, kind, header.mode().unwrap_or(DEFAULT_MODE), modified)?
         })
     }
 
     /// Reads any map of holes, which lies either before the `stored` bytes or at their start.
-    fn begin_file(&mut self, header: &Header, stored: u64, extensions: &Extensions) -> Result<Kind> {
+    fn begin_file(&mut self, header: &Header, stored: u64, extensions: &Extensions) -> Result<MemberKind> {
         if header.entry_type().is_gnu_sparse() {
             self.sparse = Some(Sparse::of_gnu(header, || self.read_block())?);
             self.expect(stored)?;
@@ -115,9 +117,9 @@ impl<R: BufRead> Archive<R> {
         }
         let stored = self.data_end.checked_sub(self.position);
         match (&self.sparse, stored) {
-            (None, Some(size)) => Ok(Kind::File { size }),
+            (None, Some(size)) => Ok(MemberKind::File { size }),
             (Some(sparse), Some(stored)) if sparse.stored_bytes() == stored => {
-                Ok(Kind::File { size: sparse.size })
+                Ok(MemberKind::File { size: sparse.size })
             }
             _ => Err(invalid("the map of a sparse file does not match its data")),
         }

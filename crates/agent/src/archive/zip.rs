@@ -18,7 +18,7 @@ use rawzip::{
 use rustix::fs::FileType;
 
 use super::member::relative;
-use super::{BLOCK_BYTES, Kind, Member, decompress, too_large, unreadable};
+use super::{ArchiveMember, BLOCK_BYTES, MemberKind, decompress, too_large, unreadable};
 use crate::refusal::{Result, cannot_file, invalid};
 
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -38,7 +38,7 @@ pub fn read(
     input: impl Read,
     mut spool: File,
     max_bytes: u64,
-    mut take: impl FnMut(&Member, &mut dyn BufRead) -> Result<()>,
+    mut take: impl FnMut(&ArchiveMember, &mut dyn BufRead) -> Result<()>,
 ) -> Result<()> {
     let stored = io::copy(&mut input.take(max_bytes.saturating_add(1)), &mut spool);
     if stored.map_err(cannot_file("store", Path::new("the zip file")))? > max_bytes {
@@ -87,23 +87,23 @@ fn decoder<'a>(record: &Record<'_>, stored: impl BufRead + 'a) -> Result<Box<dyn
     }
 }
 
-fn member(record: &Record<'_>, content: &mut impl Read) -> Result<Member> {
+fn member(record: &Record<'_>, content: &mut impl Read) -> Result<ArchiveMember> {
     let (name, system) = (name(record), record.version_made_by().creator_system());
     let unix_mode = record.external_attributes() >> 16;
     let has_mode = matches!(system, CreatorSystem::UNIX | CreatorSystem::MACOS) && unix_mode != 0;
     let kind = if name.ends_with(b"/") {
-        Kind::Directory
+        MemberKind::Directory
     } else if has_mode && FileType::from_raw_mode(unix_mode) == FileType::Symlink {
         let mut target = Vec::new();
         content.take(MAX_PATH_BYTES as u64 + 1).read_to_end(&mut target).map_err(unreadable)?;
-        Kind::Symlink(OsStr::from_bytes(&target).into())
+        MemberKind::Symlink(OsStr::from_bytes(&target).into())
     } else {
-        Kind::File { size: record.uncompressed_size_hint() }
+        MemberKind::File { size: record.uncompressed_size_hint() }
     };
     let is_read_only = record.external_attributes() & 1 != 0;
     let mode = match kind {
         _ if has_mode => unix_mode & 0o777,
-        Kind::Directory => 0o777 & !UMASK,
+        MemberKind::Directory => 0o777 & !UMASK,
         _ if is_read_only => 0o444,
         _ => 0o666 & !UMASK,
     };
@@ -118,7 +118,7 @@ fn member(record: &Record<'_>, content: &mut impl Read) -> Result<Member> {
         time.second(),
         0,
     );
-    Member::new(relative(&name)?, kind, mode, (time.map_or(0, |time| time.to_unix()), 0))
+    ArchiveMember::new(relative(&name)?, kind, mode, (time.map_or(0, |time| time.to_unix()), 0))
 }
 
 /// Windows may give a name in its own code page and again in UTF-8, and with backslashes.

@@ -10,13 +10,13 @@ use rustix::fs::{AtFlags, Dir, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::Errno;
 
 use crate::refusal::{Result, cannot_file, invalid};
-use crate::root::Root;
+use crate::root::GuestRoot;
 
 const LAYOUTS: &str = "/usr/share/forkyard/layouts";
 /// How deep a layout's directories may nest.
 const MAX_DEPTH: usize = 64;
 
-pub fn copy(root: &Root, name: &str) -> Result<()> {
+pub fn copy(root: &GuestRoot, name: &str) -> Result<()> {
     if Path::new(name).file_name() != Some(name.as_ref()) {
         return Err(invalid(format_args!("{name:?} is not the name of a layout")));
     }
@@ -27,7 +27,7 @@ pub fn copy(root: &Root, name: &str) -> Result<()> {
     }
 }
 
-fn copy_contents(root: &Root, source: &Path, target: &Path) -> Result<()> {
+fn copy_contents(root: &GuestRoot, source: &Path, target: &Path) -> Result<()> {
     if target.components().count() > MAX_DEPTH {
         return Err(invalid(format_args!("{} is nested more than {MAX_DEPTH} deep", source.display())));
     }
@@ -49,7 +49,7 @@ fn copy_contents(root: &Root, source: &Path, target: &Path) -> Result<()> {
 }
 
 fn copy_entry(
-    root: &Root,
+    root: &GuestRoot,
     parent: &OwnedFd,
     name: &OsStr,
     source: &Path,

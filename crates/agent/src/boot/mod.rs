@@ -13,38 +13,38 @@ use std::time::Duration;
 
 use forkyard_protocol::agent::{Boot, Spawn};
 
-use crate::command::Request;
-use crate::process::Program;
+use crate::command::CommandRequest;
+use crate::process::ProgramSpec;
 use crate::refusal::{Result, cannot_file, invalid};
-use crate::root::Root;
-use crate::users::User;
+use crate::root::GuestRoot;
+use crate::users::GuestUser;
 
 /// The uid and gid that stand in for a default user who has been deleted: those of Vercel's images.
 const STAND_IN_ID: u16 = 1000;
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-pub struct Guest {
-    root: Root,
+pub struct BootedGuest {
+    root: GuestRoot,
     user: String,
     /// Serves whenever the database no longer has the default user.
-    user_at_boot: User,
+    user_at_boot: GuestUser,
     directory: PathBuf,
     env: BTreeMap<String, String>,
 }
 
-pub fn boot(boot: Boot) -> Result<Guest> {
+pub fn boot(boot: Boot) -> Result<BootedGuest> {
     let path = Path::new("/");
-    Guest::boot(Root::at(path).map_err(cannot_file("open", path))?, boot)
+    BootedGuest::boot(GuestRoot::at(path).map_err(cannot_file("open", path))?, boot)
 }
 
-impl Guest {
-    fn boot(root: Root, boot: Boot) -> Result<Self> {
+impl BootedGuest {
+    fn boot(root: GuestRoot, boot: Boot) -> Result<Self> {
         if let Some(name) = &boot.layout {
             layout::copy(&root, name)?;
         }
-        let user = match User::find(&root, &boot.user) {
+        let user = match GuestUser::find(&root, &boot.user) {
             Some(user) => user,
-            None if boot.layout.is_none() => User::unlisted(STAND_IN_ID, STAND_IN_ID),
+            None if boot.layout.is_none() => GuestUser::unlisted(STAND_IN_ID, STAND_IN_ID),
             None => {
                 return Err(invalid(format_args!(
                     "the image has no user {} with ids up to 65535",
@@ -64,17 +64,17 @@ impl Guest {
     }
 
     /// The default user as the database has them now, so that a change of groups shows in the next command.
-    pub fn user(&self) -> User {
-        User::find(&self.root, &self.user).unwrap_or_else(|| self.user_at_boot.clone())
+    pub fn user(&self) -> GuestUser {
+        GuestUser::find(&self.root, &self.user).unwrap_or_else(|| self.user_at_boot.clone())
     }
 
     pub fn name_of(&self, uid: u32) -> String {
         let number = uid.to_string();
-        User::find(&self.root, &number).and_then(|user| user.name).unwrap_or(number)
+        GuestUser::find(&self.root, &number).and_then(|user| user.name).unwrap_or(number)
     }
 
     /// Fills in what a request leaves to the sandbox's defaults.
-    pub fn request(&self, spawn: Spawn) -> Request {
+    pub fn request(&self, spawn: Spawn) -> CommandRequest {
         let mut user = self.user();
         let mut env = BTreeMap::from([("PATH".to_owned(), DEFAULT_PATH.to_owned())]);
         env.extend(identity(&user));
@@ -85,20 +85,20 @@ impl Guest {
             env.extend(
                 ["SUDO_USER", "SUDO_UID", "SUDO_GID"].map(str::to_owned).into_iter().zip([name, uid, gid]),
             );
-            user = User::find(&self.root, "0").unwrap_or_else(|| User::unlisted(0, 0));
+            user = GuestUser::find(&self.root, "0").unwrap_or_else(|| GuestUser::unlisted(0, 0));
             env.extend(identity(&user));
         }
         env.extend(spawn.env);
         let directory = spawn.cwd.map_or_else(|| self.directory.clone(), |cwd| self.directory.join(cwd));
-        Request {
-            program: Program { name: spawn.program, args: spawn.args, env, directory, user },
+        CommandRequest {
+            program: ProgramSpec { name: spawn.program, args: spawn.args, env, directory, user },
             stdin: spawn.stdin,
             timeout: spawn.timeout_ms.map(Duration::from_millis),
         }
     }
 }
 
-fn identity(user: &User) -> impl Iterator<Item = (String, String)> {
+fn identity(user: &GuestUser) -> impl Iterator<Item = (String, String)> {
     let names = user.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]);
     names.chain([("HOME", &user.home)]).map(|(variable, value)| (variable.to_owned(), value.clone()))
 }

@@ -1,4 +1,4 @@
-//! Boots temporary directories, which a [`Root`] never leaves.
+//! Boots temporary directories, which a [`GuestRoot`] never leaves.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -10,9 +10,9 @@ use super::*;
 
 const BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
 
-struct Disk(TempDir);
+struct TestDisk(TempDir);
 
-impl Disk {
+impl TestDisk {
     /// Has the user `app`, with the ids of whoever runs the test.
     fn new() -> Self {
         let disk = Self(tempfile::tempdir().unwrap());
@@ -38,7 +38,7 @@ impl Disk {
         self.path(name).symlink_metadata().unwrap()
     }
 
-    fn boot(&self, layout: Option<&str>) -> Result<Guest> {
+    fn boot(&self, layout: Option<&str>) -> Result<BootedGuest> {
         let boot = Boot {
             layout: layout.map(str::to_owned),
             user: "app".to_owned(),
@@ -48,7 +48,7 @@ impl Disk {
             certificates: vec!["OURS\n".to_owned()],
             drives: Vec::new(),
         };
-        Guest::boot(Root::at(self.0.path()).unwrap(), boot)
+        BootedGuest::boot(GuestRoot::at(self.0.path()).unwrap(), boot)
     }
 }
 
@@ -58,7 +58,7 @@ fn variables(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
 
 #[test]
 fn a_second_boot_writes_nothing_and_the_owners_lines_are_kept() {
-    let disk = Disk::new();
+    let disk = TestDisk::new();
     disk.write("etc/hosts", "192.0.2.1 db # ::1 localhost\r\n127.0.0.1  mine localhost");
     disk.write(BUNDLE, "THEIRS");
     disk.boot(None).unwrap();
@@ -82,7 +82,7 @@ fn a_second_boot_writes_nothing_and_the_owners_lines_are_kept() {
 
 #[test]
 fn an_image_with_its_bundle_elsewhere_keeps_its_trust() {
-    let disk = Disk::new();
+    let disk = TestDisk::new();
     disk.write("etc/pki/tls/certs/ca-bundle.crt", "THEIRS");
     disk.boot(None).unwrap();
     assert_eq!(disk.read(BUNDLE), "THEIRS\nOURS\n");
@@ -90,7 +90,7 @@ fn an_image_with_its_bundle_elsewhere_keeps_its_trust() {
 
 #[test]
 fn a_bundle_that_a_power_cut_has_left_empty_is_made_again() {
-    let disk = Disk::new();
+    let disk = TestDisk::new();
     disk.write(BUNDLE, "");
     disk.write("etc/ssl/certs/Root.pem", "THEIRS\n");
     disk.write("etc/ssl/certs/0123abcd.0", "THEIRS\n");
@@ -100,7 +100,7 @@ fn a_bundle_that_a_power_cut_has_left_empty_is_made_again() {
 
 #[test]
 fn a_resumed_disk_boots_whatever_lies_at_the_paths() {
-    let disk = Disk::new();
+    let disk = TestDisk::new();
     fs::remove_file(disk.path("etc/passwd")).unwrap();
     for name in ["etc/passwd", "etc/hosts"] {
         rustix::fs::mkfifoat(CWD, disk.path(name), Mode::RWXU).unwrap();
@@ -110,7 +110,7 @@ fn a_resumed_disk_boots_whatever_lies_at_the_paths() {
     disk.write("etc/hostname/mine", "precious");
     disk.write("srv", "not a directory");
 
-    assert_eq!(disk.boot(None).unwrap().user(), User::unlisted(STAND_IN_ID, STAND_IN_ID));
+    assert_eq!(disk.boot(None).unwrap().user(), GuestUser::unlisted(STAND_IN_ID, STAND_IN_ID));
     assert!(
         disk.read("etc/hosts").contains("sandbox") && disk.read("etc/resolv.conf").starts_with("nameserver ")
     );
@@ -123,7 +123,7 @@ fn a_resumed_disk_boots_whatever_lies_at_the_paths() {
 
 #[test]
 fn a_layout_is_copied_before_the_user_is_looked_up() {
-    let disk = Disk::new();
+    let disk = TestDisk::new();
     let source = |name| format!("usr/share/forkyard/layouts/legacy/{name}");
     disk.write(&source("etc/passwd"), &disk.read("etc/passwd").replace("/home/app", "/legacy"));
     disk.write(&source("opt/tool"), "tool");
@@ -140,7 +140,7 @@ fn a_layout_is_copied_before_the_user_is_looked_up() {
 
 #[test]
 fn a_commands_settings_lie_over_sudos_and_those_over_the_sandboxs() {
-    let disk = Disk::new();
+    let disk = TestDisk::new();
     disk.write("etc/passwd", &format!("root:x:0:0::/root:\n{}", disk.read("etc/passwd")));
     let guest = disk.boot(None).unwrap();
     let program = |sudo, cwd: &str| {
@@ -156,7 +156,7 @@ fn a_commands_settings_lie_over_sudos_and_those_over_the_sandboxs() {
         };
         guest.request(spawn).program
     };
-    let values = |program: &Program| {
+    let values = |program: &ProgramSpec| {
         ["HOME", "USER", "SUDO_USER", "A", "B"].map(|name| program.env.get(name).cloned())
     };
 

@@ -21,10 +21,10 @@ const GUARANTEED_BYTES: usize = 4096;
 const JOINED_BYTES: usize = 4096;
 
 /// The bytes that all logs hold.
-pub type Budget = Rc<Cell<usize>>;
+pub type LogBudget = Rc<Cell<usize>>;
 
 #[derive(Clone)]
-pub struct Log(watch::Sender<Window>);
+pub struct LogBuffer(watch::Sender<Window>);
 
 #[derive(Default)]
 struct Window {
@@ -35,11 +35,11 @@ struct Window {
     pieces: VecDeque<Bytes>,
     muted: bool,
     ended: bool,
-    budget: Budget,
+    budget: LogBudget,
 }
 
-impl Log {
-    pub fn new(budget: Budget) -> Self {
+impl LogBuffer {
+    pub fn new(budget: LogBudget) -> Self {
         Self(watch::Sender::new(Window { budget, ..Window::default() }))
     }
 
@@ -163,14 +163,14 @@ mod tests {
     });
 
     /// Appends until there is no room, and says how much the log then holds.
-    fn fill(log: &Log) -> usize {
+    fn fill(log: &LogBuffer) -> usize {
         while let Some(room) = log.room().now_or_never() {
             log.append(Frame::Stdout(&vec![0; room]));
         }
         log.0.borrow().held
     }
 
-    fn read(log: &Log, offset: usize) -> Vec<u8> {
+    fn read(log: &LogBuffer, offset: usize) -> Vec<u8> {
         log.read_from(offset as u64).try_collect::<Vec<_>>().now_or_never().unwrap().unwrap().concat()
     }
 
@@ -182,8 +182,8 @@ mod tests {
             steps in prop::collection::vec((any::<u8>(), prop_oneof![1..3000_usize, 1..70_000_usize], any::<Index>()), 0..20),
             resume: Index,
         ) {
-            let budget = Budget::default();
-            let (log, mut whole, mut stored) = (Log::new(budget.clone()), Vec::new(), 0);
+            let budget = LogBudget::default();
+            let (log, mut whole, mut stored) = (LogBuffer::new(budget.clone()), Vec::new(), 0);
             for (byte, length, acknowledged) in steps {
                 let output = vec![byte; length];
                 log.append(Frame::Stderr(&output));
@@ -206,8 +206,8 @@ mod tests {
 
     #[test]
     fn logs_share_a_budget_yet_each_can_always_make_progress() {
-        let budget = Budget::default();
-        let logs: Vec<_> = (0..100).map(|_| Log::new(budget.clone())).collect();
+        let budget = LogBudget::default();
+        let logs: Vec<_> = (0..100).map(|_| LogBuffer::new(budget.clone())).collect();
         let held: Vec<_> = logs.iter().map(fill).collect();
         assert_eq!((held[0], held[99]), (LOG_WINDOW_BYTES, GUARANTEED_BYTES));
         assert!(budget.get() <= BUDGET_BYTES + logs.len() * GUARANTEED_BYTES);
@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_muted_log_takes_any_output_and_keeps_only_the_end() {
-        let log = Log::new(Budget::default());
+        let log = LogBuffer::new(LogBudget::default());
         let held = fill(&log);
         log.mute();
         assert_eq!(log.room().now_or_never(), Some(MAX_PAYLOAD_BYTES));

@@ -19,10 +19,10 @@ use tokio::io::{AsyncBufRead, AsyncReadExt};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
-use self::log::{Budget, Log};
-use self::output::Output;
-use self::stdin::Input;
-use crate::process::{Child, Processes, Program};
+use self::log::{LogBudget, LogBuffer};
+use self::output::OutputPipes;
+use self::stdin::StdinPipe;
+use crate::process::{ChildProcess, Processes, ProgramSpec};
 use crate::refusal::{Result, cannot, invalid, refuse};
 
 /// The most commands that are running, or whose logs the server has yet to store.
@@ -30,28 +30,28 @@ const MAX_COMMANDS: usize = 8192;
 /// How long after a command's exit its children may still add to its output, as `tee` or a filter does.
 const LATE_OUTPUT_TIMEOUT: Duration = Duration::from_millis(750);
 
-pub struct Request {
-    pub program: Program,
+pub struct CommandRequest {
+    pub program: ProgramSpec,
     pub stdin: bool,
     pub timeout: Option<Duration>,
 }
 
 #[derive(Default)]
-pub struct Commands {
-    known: RefCell<HashMap<String, Rc<Command>>>,
-    budget: Budget,
+pub struct CommandTable {
+    known: RefCell<HashMap<String, Rc<RunningCommand>>>,
+    budget: LogBudget,
 }
 
-pub struct Command {
-    child: Child,
-    input: Option<Input>,
-    log: Log,
+pub struct RunningCommand {
+    child: ChildProcess,
+    input: Option<StdinPipe>,
+    log: LogBuffer,
 }
 
-impl Commands {
-    pub async fn spawn(&self, id: String, request: Request, processes: &Processes) -> Result<Spawned> {
+impl CommandTable {
+    pub async fn spawn(&self, id: String, request: CommandRequest, processes: &Processes) -> Result<Spawned> {
         self.admit(&id)?;
-        let Request { program, stdin, timeout } = request;
+        let CommandRequest { program, stdin, timeout } = request;
         let (input, child_input) = stdin.then(|| program.input_pipe()).transpose()?.unzip();
         let (stdout, child_stdout) = program.output_pipe()?;
         let (stderr, child_stderr) = program.output_pipe()?;
@@ -61,12 +61,15 @@ impl Commands {
         self.admit(&id)?;
 
         let pid = child.id();
-        let command =
-            Rc::new(Command { child, input: input.map(Input::new), log: Log::new(self.budget.clone()) });
+        let command = Rc::new(RunningCommand {
+            child,
+            input: input.map(StdinPipe::new),
+            log: LogBuffer::new(self.budget.clone()),
+        });
         self.known.borrow_mut().insert(id, Rc::clone(&command));
         let outputs = [
-            Output::new(stdout, |bytes| Frame::Stdout(bytes)),
-            Output::new(stderr, |bytes| Frame::Stderr(bytes)),
+            OutputPipes::new(stdout, |bytes| Frame::Stdout(bytes)),
+            OutputPipes::new(stderr, |bytes| Frame::Stderr(bytes)),
         ];
         spawn_local(async move {
             command.supervise(&outputs, started, timeout).await;
@@ -91,7 +94,7 @@ impl Commands {
         Ok(())
     }
 
-    pub fn find(&self, id: &str) -> Result<Rc<Command>> {
+    pub fn find(&self, id: &str) -> Result<Rc<RunningCommand>> {
         self.known.borrow().get(id).cloned().ok_or_else(gone)
     }
 
@@ -121,9 +124,14 @@ impl Commands {
     }
 }
 
-impl Command {
+impl RunningCommand {
     /// Logs the output until the process has exited and the pipes are closed or overdue, and then the end.
-    async fn supervise(&self, [stdout, stderr]: &[Output; 2], started: Instant, timeout: Option<Duration>) {
+    async fn supervise(
+        &self,
+        [stdout, stderr]: &[OutputPipes; 2],
+        started: Instant,
+        timeout: Option<Duration>,
+    ) {
         let mut overdue = false;
         let attend = async {
             let enforce = async {
@@ -146,7 +154,7 @@ impl Command {
                 input.close().await;
             }
         };
-        let finish = async |output: &Output| {
+        let finish = async |output: &OutputPipes| {
             if tokio::time::timeout(LATE_OUTPUT_TIMEOUT, output.relay(&self.log)).await.is_err() {
                 output.drain(&self.log).await;
             }

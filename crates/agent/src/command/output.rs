@@ -12,24 +12,24 @@ use forkyard_protocol::log::{Frame, MAX_PAYLOAD_BYTES};
 use rustix::buffer::spare_capacity;
 use tokio::net::unix::pipe::Receiver;
 
-use super::log::Log;
+use super::log::LogBuffer;
 
 /// A pipe that has carried this much is widened to hold as much.
 const BULK_BYTES: usize = 1024 * 1024;
 const FILLING_TIME: Duration = Duration::from_millis(1);
 
-pub struct Output {
+pub struct OutputPipes {
     pipe: Receiver,
     frame: fn(&[u8]) -> Frame<'_>,
 }
 
-impl Output {
+impl OutputPipes {
     pub fn new(pipe: Receiver, frame: fn(&[u8]) -> Frame<'_>) -> Self {
         Self { pipe, frame }
     }
 
     /// Logs all that comes, until the last writer closes the pipe. Cancelling it loses nothing.
-    pub async fn relay(&self, log: &Log) {
+    pub async fn relay(&self, log: &LogBuffer) {
         self.pump(async || log.room().await, |bytes| log.append((self.frame)(bytes))).await;
     }
 
@@ -39,7 +39,7 @@ impl Output {
     }
 
     /// Logs what the pipe holds now and no more, since a surviving child may write for ever.
-    pub async fn drain(&self, log: &Log) {
+    pub async fn drain(&self, log: &LogBuffer) {
         let held = rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0);
         let mut left = usize::try_from(held).unwrap_or(usize::MAX);
         while left > 0 {

@@ -10,13 +10,13 @@ use tokio::sync::Mutex;
 
 use crate::refusal::{Result, cannot, refuse};
 
-pub struct Input {
+pub struct StdinPipe {
     /// Empty once closed. Requests take turns in the order of their arrival.
     pipe: Mutex<Option<Sender>>,
     total: Cell<u64>,
 }
 
-impl Input {
+impl StdinPipe {
     pub fn new(pipe: Sender) -> Self {
         Self { pipe: Mutex::new(Some(pipe)), total: Cell::new(0) }
     }
@@ -26,9 +26,8 @@ impl Input {
     }
 
     pub async fn feed(&self, request: Stdin, bytes: impl AsyncBufRead + Unpin) -> Result<StdinProgress> {
-        let patience = Duration::from_millis(request.patience_ms);
-        let delivered =
-            tokio::time::timeout(patience, self.deliver(request, bytes)).await.ok().transpose()?;
+        let timeout = Duration::from_millis(request.patience_ms);
+        let delivered = tokio::time::timeout(timeout, self.deliver(request, bytes)).await.ok().transpose()?;
         Ok(StdinProgress { total: self.total.get(), stalled: delivered.is_none() })
     }
 
@@ -86,20 +85,20 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE_MS: u64 = 60_000;
+    const TIMEOUT_MS: u64 = 60_000;
 
-    fn input() -> (Input, Receiver) {
+    fn input() -> (StdinPipe, Receiver) {
         let (sender, receiver) = pipe::pipe().unwrap();
-        (Input::new(sender), receiver)
+        (StdinPipe::new(sender), receiver)
     }
 
     async fn feed(
-        input: &Input,
+        input: &StdinPipe,
         offset: Option<u64>,
         bytes: &[u8],
         close: bool,
     ) -> std::result::Result<u64, RefusalKind> {
-        let progress = input.feed(Stdin { offset, close, patience_ms: PATIENCE_MS }, bytes).await;
+        let progress = input.feed(Stdin { offset, close, patience_ms: TIMEOUT_MS }, bytes).await;
         progress.map(|progress| progress.total).map_err(|refusal| refusal.kind)
     }
 

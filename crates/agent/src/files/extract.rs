@@ -11,9 +11,11 @@ use std::path::{Path, PathBuf};
 use forkyard_protocol::agent::{Extract, RefusalKind};
 use rustix::fs::{CWD, Mode};
 
-use super::place::Batch;
+use super::place::FileBatch;
 use super::staging::Staging;
-use crate::archive::{Archive, Kind, Member, Modified, cut_short, decompress, peek, unreadable, zip};
+use crate::archive::{
+    ArchiveMember, MemberKind, Modified, TarReader, cut_short, decompress, peek, unreadable, zip,
+};
 use crate::refusal::{Result, cannot_file, invalid, refuse};
 
 /// The most that the paths of unfinished directories may add up to, since they are kept to the archive's end.
@@ -39,7 +41,7 @@ pub fn extract(request: &Extract, input: impl BufRead) -> Result<()> {
 struct Extraction {
     directory: PathBuf,
     preserve: bool,
-    batch: Batch,
+    batch: FileBatch,
     /// The directory of the last entry, which is known to exist.
     last_parent: PathBuf,
     /// Directories whose modes would keep us from filling them, or whose times filling them would change.
@@ -49,7 +51,7 @@ struct Extraction {
 
 impl Extraction {
     fn add_tar(&mut self, input: impl BufRead, max_bytes: u64) -> Result<()> {
-        let mut archive = Archive::new(decompress(input).map_err(unreadable)?, max_bytes);
+        let mut archive = TarReader::new(decompress(input).map_err(unreadable)?, max_bytes);
         while let Some(member) = archive.next_member()? {
             self.add(&member, |file, path| archive.copy_to(file, path))?;
         }
@@ -67,7 +69,7 @@ impl Extraction {
     }
 
     /// `fill` writes the member's content, if it is a file.
-    fn add(&mut self, member: &Member, fill: impl FnOnce(&File, &Path) -> Result<()>) -> Result<()> {
+    fn add(&mut self, member: &ArchiveMember, fill: impl FnOnce(&File, &Path) -> Result<()>) -> Result<()> {
         let path = self.directory.join(&member.path);
         if let Some(parent) = path.parent().filter(|parent| *parent != self.last_parent) {
             fs::create_dir_all(parent).map_err(cannot_file("create the directory", parent))?;
@@ -76,7 +78,7 @@ impl Extraction {
         let modified = self.preserve.then_some(member.modified);
         let set_time = |path: &Path| modified.map_or(Ok(()), |time| time.set_on_path(path));
         match &member.kind {
-            Kind::File { size } => {
+            MemberKind::File { size } => {
                 if self.preserve {
                     // Whatever cannot be removed is reported when it is written.
                     let _ = fs::remove_file(&path);
@@ -88,27 +90,27 @@ impl Extraction {
                     timed.map_err(cannot_file("set the time of", &path))
                 })
             }
-            Kind::Directory => self.add_directory(path, member),
-            Kind::Symlink(target) => {
+            MemberKind::Directory => self.add_directory(path, member),
+            MemberKind::Symlink(target) => {
                 self.batch.link(&path, |link| symlink(target, link).and_then(|()| set_time(link)))
             }
-            Kind::HardLink(target) => {
+            MemberKind::HardLink(target) => {
                 self.batch.publish()?;
                 self.batch.link(&path, |link| fs::hard_link(self.directory.join(target), link))
             }
-            Kind::Fifo => self.batch.link(&path, |fifo| {
+            MemberKind::Fifo => self.batch.link(&path, |fifo| {
                 rustix::fs::mkfifoat(CWD, fifo, Mode::empty())?;
                 fs::set_permissions(fifo, Permissions::from_mode(member.mode))?;
                 set_time(fifo)
             }),
-            Kind::Device => Err(invalid(format_args!(
+            MemberKind::Device => Err(invalid(format_args!(
                 "{} is a device node, which a sandbox cannot make",
                 member.path.display()
             ))),
         }
     }
 
-    fn add_directory(&mut self, path: PathBuf, member: &Member) -> Result<()> {
+    fn add_directory(&mut self, path: PathBuf, member: &ArchiveMember) -> Result<()> {
         let created =
             create_directory(&path, member.mode).map_err(cannot_file("create the directory", &path))?;
         let is_own = || {

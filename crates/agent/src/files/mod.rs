@@ -1,7 +1,7 @@
 //! Runs each file call in a [worker]: a child with the default user's rights, under the sandbox's limits.
 //!
 //! Whatever a path turns out to be (a link into `/proc/self`, a FIFO, a file without end), it acts on the
-//! worker and never on PID 1. The worker reads one line, its [`Job`], and then any upload. It writes one
+//! worker and never on PID 1. The worker reads one line, its [`FileJob`], and then any upload. It writes one
 //! line, a `Result<(), Refusal>`, and then any download.
 
 mod extract;
@@ -23,36 +23,36 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
 
-use crate::boot::Guest;
+use crate::boot::BootedGuest;
 use crate::message;
-use crate::process::{Child, Exit, Processes, Program};
+use crate::process::{ChildProcess, Exit, Processes, ProgramSpec};
 use crate::refusal::{Result, refuse};
 
 /// How long an abandoned worker has to find its pipes closed, and to put in place the files that came whole.
-const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(20);
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(20);
 const CHUNK_BYTES: usize = 64 * 1024;
 
 #[derive(Serialize, Deserialize)]
-pub enum Job {
+pub enum FileJob {
     Extract(Extract),
     Read(ReadFile),
     MakeDirectory(MakeDirectory),
 }
 
 /// A running worker. It is killed soon after it is dropped.
-pub struct Worker {
-    child: Rc<Child>,
+pub struct FileWorker {
+    child: Rc<ChildProcess>,
     output: BufReader<Receiver>,
 }
 
 /// Starts a worker, feeds it `upload`, and waits for it to accept or refuse the job.
 pub async fn call(
     processes: &Processes,
-    guest: &Guest,
-    job: Job,
+    guest: &BootedGuest,
+    job: FileJob,
     upload: impl AsyncBufRead + Unpin,
-) -> Result<Worker> {
-    let program = Program {
+) -> Result<FileWorker> {
+    let program = ProgramSpec {
         name: "/proc/self/exe".to_owned(),
         args: vec![worker::ARGUMENT.to_owned()],
         env: BTreeMap::new(),
@@ -62,7 +62,7 @@ pub async fn call(
     let (mut input, child_input) = program.input_pipe()?;
     let (output, child_output) = program.output_pipe()?;
     let child = processes.spawn(program, [Some(child_input), Some(child_output), None]).await?;
-    let mut worker = Worker { child: Rc::new(child), output: BufReader::new(output) };
+    let mut worker = FileWorker { child: Rc::new(child), output: BufReader::new(output) };
 
     let feed = async move {
         // If the upload breaks off or the worker stops reading, the worker's answer says so.
@@ -83,7 +83,7 @@ pub async fn call(
     }
 }
 
-impl Worker {
+impl FileWorker {
     /// The bytes after the answer. The stream ends in an error unless the worker ends well.
     pub fn output(self) -> impl Stream<Item = io::Result<Bytes>> {
         stream::try_unfold(self, |mut worker| async move {
@@ -97,10 +97,10 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl Drop for FileWorker {
     fn drop(&mut self) {
         let child = Rc::clone(&self.child);
-        tokio::task::spawn_local(async move { tokio::time::timeout(CLEAN_UP_PATIENCE, child.exit()).await });
+        tokio::task::spawn_local(async move { tokio::time::timeout(CLEAN_UP_TIMEOUT, child.exit()).await });
     }
 }
 

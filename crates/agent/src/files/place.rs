@@ -16,7 +16,7 @@ use std::rc::Rc;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::staging::{Area, Draft, Staging};
+use super::staging::{Area, StagedFile, Staging};
 use crate::refusal::{Result, cannot_file};
 
 /// Each file of a batch stays open, within the usual limit of 1,024 descriptors.
@@ -44,20 +44,20 @@ pub fn open_regular(path: &Path, flags: OFlags) -> io::Result<File> {
 
 /// Files that are whole, and have yet to be put in place.
 #[derive(Default)]
-pub struct Batch {
+pub struct FileBatch {
     staging: Staging,
     staged: Vec<Staged>,
     bytes: u64,
 }
 
 struct Staged {
-    draft: Draft,
+    draft: StagedFile,
     target: PathBuf,
     /// As the caller named it.
     path: PathBuf,
 }
 
-impl Batch {
+impl FileBatch {
     /// Makes `path`, or the target of a link there, a file of `size` bytes that `fill` writes.
     pub fn file(
         &mut self,

@@ -35,7 +35,7 @@ pub struct Area {
     closed: OnceCell<PathBuf>,
 }
 
-pub struct Draft {
+pub struct StagedFile {
     pub file: File,
     area: Rc<Area>,
     name: Option<TemporaryName>,
@@ -48,8 +48,8 @@ pub struct TemporaryName {
 }
 
 impl Staging {
-    pub fn draft_for(&mut self, target: &Path) -> io::Result<Draft> {
-        Draft::within(self.area_for(target))
+    pub fn draft_for(&mut self, target: &Path) -> io::Result<StagedFile> {
+        StagedFile::within(self.area_for(target))
     }
 
     pub fn area_for(&mut self, target: &Path) -> Rc<Area> {
@@ -105,10 +105,10 @@ impl Drop for Area {
 /// Another directory of the same filesystem, in which a new file gets the same group and rights. On a drive that
 /// is its top.
 fn elsewhere(parent: &Path) -> Option<PathBuf> {
-    let device = fs::metadata(parent).ok().filter(|status| !hands_down(parent, status))?.dev();
+    let device = fs::metadata(parent).ok().filter(|status| !has_inherited_rights(parent, status))?.dev();
     let status = |directory: &Path| fs::metadata(directory).ok().filter(|status| status.dev() == device);
     let is_fit = |directory: &&Path| {
-        status(directory).is_some_and(|status| !hands_down(directory, &status))
+        status(directory).is_some_and(|status| !has_inherited_rights(directory, &status))
             && rustix::fs::access(*directory, Access::WRITE_OK).is_ok()
     };
     let top = || parent.ancestors().take_while(|directory| status(directory).is_some()).last().filter(is_fit);
@@ -116,13 +116,13 @@ fn elsewhere(parent: &Path) -> Option<PathBuf> {
 }
 
 /// Whether a directory gives new files its group, or an access control list.
-fn hands_down(directory: &Path, status: &fs::Metadata) -> bool {
+fn has_inherited_rights(directory: &Path, status: &fs::Metadata) -> bool {
     status.mode() & SETGID != 0
         || rustix::fs::getxattr(directory, "system.posix_acl_default", &mut [0_u8; 0])
             .is_ok_and(|size| size > 0)
 }
 
-impl Draft {
+impl StagedFile {
     /// gVisor, and an overlay before Linux 6.10, have only named files.
     fn within(area: Rc<Area>) -> io::Result<Self> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;

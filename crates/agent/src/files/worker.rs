@@ -8,7 +8,7 @@ use std::path::Path;
 use forkyard_protocol::agent::{MakeDirectory, RefusalKind};
 use rustix::fs::OFlags;
 
-use super::{CHUNK_BYTES, Job, extract, place};
+use super::{CHUNK_BYTES, FileJob, extract, place};
 use crate::message;
 use crate::refusal::{Result, cannot, cannot_file};
 
@@ -18,9 +18,9 @@ pub const ARGUMENT: &str = "--file-worker";
 pub fn run() -> io::Result<()> {
     let mut input = BufReader::with_capacity(CHUNK_BYTES, io::stdin());
     let outcome = message::read_line_blocking(&mut input).and_then(|job| match job {
-        Job::Extract(request) => extract::extract(&request, input).map(|()| None),
-        Job::Read(request) => open(Path::new(&request.path)).map(Some),
-        Job::MakeDirectory(request) => make_directory(&request).map(|()| None),
+        FileJob::Extract(request) => extract::extract(&request, input).map(|()| None),
+        FileJob::Read(request) => open(Path::new(&request.path)).map(Some),
+        FileJob::MakeDirectory(request) => make_directory(&request).map(|()| None),
     });
     message::print(&outcome.as_ref().map(drop))?;
     let Ok(Some(mut download)) = outcome else { return Ok(()) };

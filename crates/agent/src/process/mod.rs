@@ -1,6 +1,6 @@
 //! Starts processes, and is the one place that reaps them, orphans included.
 //!
-//! Everything runs on one thread, so a [`Child`] that shows no exit has not been reaped, and its id
+//! Everything runs on one thread, so a [`ChildProcess`] that shows no exit has not been reaped, and its id
 //! cannot have passed to another process.
 
 mod cgroups;
@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use forkyard_linux::spawn::{self, Failure, Stdio};
+use forkyard_linux::spawn::{self, SpawnFailure, Stdio};
 use forkyard_protocol::agent::{CgroupLayout, RefusalKind};
 use forkyard_protocol::log::{End, Status};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
@@ -24,13 +24,13 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::cgroups::{Leaf, Leaves};
-pub use self::program::Program;
+pub use self::program::ProgramSpec;
 use crate::engine::EngineProfile;
 use crate::figures::{self, Figures};
 use crate::refusal::{Result, cannot, refuse};
 
 /// How long a child may take to execute its program. Only one that is stopped or starved comes near it.
-const START_PATIENCE: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long after a reaping the empty leaves are removed. The wait keeps that off a command's own time.
 const SWEEP_DELAY: Duration = Duration::from_millis(100);
 
@@ -93,7 +93,7 @@ impl Processes {
 
     /// Starts a program in a leaf of its own, and waits until it has been executed.
     /// A standard stream that is not given is `/dev/null`, like the agent's own.
-    pub async fn spawn(&self, program: Program, stdio: [Option<OwnedFd>; 3]) -> Result<Child> {
+    pub async fn spawn(&self, program: ProgramSpec, stdio: [Option<OwnedFd>; 3]) -> Result<ChildProcess> {
         let streams = stdio.each_ref().map(|stream| stream.as_ref().map(AsFd::as_fd));
         let forked = self.fork(&program, Stdio::Streams(streams))?;
         drop(stdio);
@@ -101,25 +101,28 @@ impl Processes {
     }
 
     /// As [`Self::spawn`], with a terminal to control the program and be its three streams.
-    pub async fn spawn_on_terminal(&self, program: Program, terminal: &OwnedFd) -> Result<Child> {
+    pub async fn spawn_on_terminal(&self, program: ProgramSpec, terminal: &OwnedFd) -> Result<ChildProcess> {
         Self::executed(&program, self.fork(&program, Stdio::Terminal(terminal.as_fd()))?).await
     }
 
-    async fn executed(program: &Program, (child, report): (Child, OwnedFd)) -> Result<Child> {
+    async fn executed(
+        program: &ProgramSpec,
+        (child, report): (ChildProcess, OwnedFd),
+    ) -> Result<ChildProcess> {
         let failed = |error| cannot(RefusalKind::Internal, format_args!("start {}", program.name), error);
         let mut report = Receiver::from_owned_fd(report).map_err(failed)?;
         let mut bytes = Vec::new();
-        let Ok(read) = timeout(START_PATIENCE, report.read_to_end(&mut bytes)).await else {
+        let Ok(read) = timeout(START_TIMEOUT, report.read_to_end(&mut bytes)).await else {
             let message =
-                format!("{} did not start within {} seconds", program.name, START_PATIENCE.as_secs());
+                format!("{} did not start within {} seconds", program.name, START_TIMEOUT.as_secs());
             return Err(refuse(RefusalKind::Exhausted, message));
         };
         read.map_err(failed)?;
 
-        Failure::decode(&bytes).map_or(Ok(child), |failure| Err(program.explain(failure)))
+        SpawnFailure::decode(&bytes).map_or(Ok(child), |failure| Err(program.explain(failure)))
     }
 
-    fn fork(&self, program: &Program, stdio: Stdio<'_>) -> Result<(Child, OwnedFd)> {
+    fn fork(&self, program: &ProgramSpec, stdio: Stdio<'_>) -> Result<(ChildProcess, OwnedFd)> {
         let strings = program.strings()?;
         self.figures.iter().for_each(Figures::refresh);
         self.started.notify_one();
@@ -131,7 +134,7 @@ impl Processes {
         let (sender, exit) = watch::channel(None);
         let refused_before = self.leaves.refused_forks(None);
         self.running.borrow_mut().insert(pid, Running { leaf, refused_before, memory_kills: 0, sender });
-        Ok((Child { pid, exit }, report))
+        Ok((ChildProcess { pid, exit }, report))
     }
 
     /// Counts a kill for want of memory against the first of these processes that the agent started.
@@ -201,12 +204,12 @@ fn ending(status: WaitStatus) -> Option<Status> {
 }
 
 /// A process that leads its own group. If it is dropped while running, the group is killed.
-pub struct Child {
+pub struct ChildProcess {
     pid: Pid,
     exit: watch::Receiver<Option<Exit>>,
 }
 
-impl Child {
+impl ChildProcess {
     pub fn id(&self) -> u32 {
         self.pid.as_raw_pid().cast_unsigned()
     }
@@ -238,7 +241,7 @@ impl Child {
     }
 }
 
-impl Drop for Child {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         self.kill();
     }

@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use forkyard_linux::spawn::{Cgroup, Failure, Plan, Stdio, Step};
+use forkyard_linux::spawn::{Cgroup, SpawnFailure, SpawnPlan, SpawnStep, Stdio};
 use forkyard_protocol::agent::{Refusal, RefusalKind};
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -17,14 +17,14 @@ use rustix::pipe::PipeFlags;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use crate::refusal::{Result, cannot, invalid, refuse};
-use crate::users::User;
+use crate::users::GuestUser;
 
-pub struct Program {
+pub struct ProgramSpec {
     pub name: String,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub directory: PathBuf,
-    pub user: User,
+    pub user: GuestUser,
 }
 
 /// A program's text in the form that the kernel takes.
@@ -35,7 +35,7 @@ pub(super) struct Strings {
     directory: CString,
 }
 
-impl Program {
+impl ProgramSpec {
     /// Makes a pipe for the program to read: our end, and its end.
     pub fn input_pipe(&self) -> Result<(Sender, OwnedFd)> {
         self.pipe(|read, write| Ok((Sender::from_owned_fd(write)?, read)))
@@ -66,7 +66,7 @@ impl Program {
 
     /// Refuses what could not be passed on, and a script whose first line is sure to fail.
     pub(super) fn strings(&self) -> Result<Strings> {
-        if let Some(fault) = interpreter::foresee(self) {
+        if let Some(fault) = interpreter::predict_failure(self) {
             return Err(self.unexecutable(fault));
         }
         let variable = |(name, value): (&String, &String)| {
@@ -83,24 +83,26 @@ impl Program {
         })
     }
 
-    pub(super) fn explain(&self, Failure { step, errno }: Failure) -> Refusal {
+    pub(super) fn explain(&self, SpawnFailure { step, errno }: SpawnFailure) -> Refusal {
         let name = &self.name;
-        if matches!(step, Step::Execute)
+        if matches!(step, SpawnStep::Execute)
             && errno == Errno::NOENT
             && let Some(fault) = interpreter::diagnose(self)
         {
             return self.unexecutable(&fault);
         }
         let (kind, action) = match step {
-            Step::Confine => (RefusalKind::Internal, format!("confine {name}")),
-            Step::ChangeUser => {
+            SpawnStep::Confine => (RefusalKind::Internal, format!("confine {name}")),
+            SpawnStep::ChangeUser => {
                 (RefusalKind::Invalid, format!("run {name} as user {}", self.user.uid.as_raw()))
             }
-            Step::EnterDirectory => (RefusalKind::Invalid, format!("enter cwd {}", self.directory.display())),
-            Step::Execute if errno == Errno::TOOBIG => {
+            SpawnStep::EnterDirectory => {
+                (RefusalKind::Invalid, format!("enter cwd {}", self.directory.display()))
+            }
+            SpawnStep::Execute if errno == Errno::TOOBIG => {
                 (RefusalKind::Invalid, format!("pass args and env to {name}"))
             }
-            Step::Execute => (RefusalKind::ExecutableNotFound, format!("execute {name}")),
+            SpawnStep::Execute => (RefusalKind::ExecutableNotFound, format!("execute {name}")),
         };
         cannot(kind, action, errno)
     }
@@ -113,12 +115,12 @@ impl Program {
 impl Strings {
     pub fn plan<'a>(
         &'a self,
-        user: &'a User,
+        user: &'a GuestUser,
         stdio: Stdio<'a>,
         cgroup: Cgroup<'a>,
         new_session: bool,
-    ) -> Plan<'a> {
-        Plan {
+    ) -> SpawnPlan<'a> {
+        SpawnPlan {
             program: &self.name,
             args: &self.args,
             env: &self.env,

@@ -10,12 +10,12 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use forkyard_linux::seccomp::notify::{Call, Listener, Notification};
+use forkyard_linux::seccomp::notify::{Notification, NotifyListener, SupervisedCall};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::volumes::Volumes;
+use super::volumes::VolumeSensors;
 
 const PIECE_BYTES: u64 = 64 << 20;
 const BLOCK_BYTES: u64 = 512;
@@ -24,19 +24,22 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Serves one call at a time, on a thread that it starts for the first.
 pub struct Allocator {
-    worker: Worker,
+    worker: AllocationThread,
     queue: Option<mpsc::Sender<Notification>>,
 }
 
 #[derive(Clone)]
-struct Worker {
-    listener: Arc<Listener>,
-    volumes: Arc<Volumes>,
+struct AllocationThread {
+    listener: Arc<NotifyListener>,
+    volumes: Arc<VolumeSensors>,
 }
 
 impl Allocator {
-    pub fn new(listener: &Arc<Listener>, volumes: &Arc<Volumes>) -> Self {
-        Self { worker: Worker { listener: Arc::clone(listener), volumes: Arc::clone(volumes) }, queue: None }
+    pub fn new(listener: &Arc<NotifyListener>, volumes: &Arc<VolumeSensors>) -> Self {
+        Self {
+            worker: AllocationThread { listener: Arc::clone(listener), volumes: Arc::clone(volumes) },
+            queue: None,
+        }
     }
 
     /// Unless this fails, the call will be answered.
@@ -49,7 +52,7 @@ impl Allocator {
     }
 }
 
-impl Worker {
+impl AllocationThread {
     fn start(self) -> io::Result<mpsc::Sender<Notification>> {
         let (queue, notifications) = mpsc::channel();
         thread::Builder::new().spawn(move || {
@@ -63,7 +66,9 @@ impl Worker {
     }
 
     fn allocate(&self, notification: &Notification) -> io::Result<()> {
-        let Call::Fallocate { file, mode, offset, length } = notification.call else { return Ok(()) };
+        let SupervisedCall::Fallocate { file, mode, offset, length } = notification.call else {
+            return Ok(());
+        };
         // Being the caller's own, it is open for writing only if the caller may write.
         let file = copy_descriptor(notification.thread, file)?;
         let held = file.metadata()?.blocks() * BLOCK_BYTES;

@@ -15,7 +15,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::{io, thread};
 
-use forkyard_linux::seccomp::notify::{self, Call, Listener, Notification};
+use forkyard_linux::seccomp::notify::{self, Notification, NotifyListener, SupervisedCall};
 use forkyard_linux::spawn::inherit;
 use forkyard_protocol::MAX_PATH_BYTES;
 use forkyard_protocol::sensors::Sensors;
@@ -23,21 +23,21 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use self::allocation::Allocator;
-use self::volumes::Volumes;
+use self::volumes::VolumeSensors;
 use crate::figures::MemorySensor;
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 struct Supervisor {
-    listener: Arc<Listener>,
-    volumes: Arc<Volumes>,
+    listener: Arc<NotifyListener>,
+    volumes: Arc<VolumeSensors>,
     memory: Option<Arc<MemorySensor>>,
     allocator: Allocator,
 }
 
 pub fn start(sensors: &Sensors, memory: Option<Arc<MemorySensor>>) -> io::Result<()> {
     let (listener, volumes) =
-        (Arc::new(Listener(inherit(sensors.listener)?)), Arc::new(Volumes::inherit(sensors)?));
+        (Arc::new(NotifyListener(inherit(sensors.listener)?)), Arc::new(VolumeSensors::inherit(sensors)?));
     let allocator = Allocator::new(&listener, &volumes);
     let supervisor = Supervisor { listener, volumes, memory, allocator };
     thread::Builder::new().spawn(move || supervisor.run()).map(drop)
@@ -48,7 +48,7 @@ impl Supervisor {
         loop {
             let Ok(notification) = self.listener.receive() else { continue };
             let answered = match notification.call {
-                Call::Fallocate { .. } if self.allocator.take(notification).is_ok() => continue,
+                SupervisedCall::Fallocate { .. } if self.allocator.take(notification).is_ok() => continue,
                 _ => self.answer(&notification),
             };
             match answered {
@@ -63,15 +63,15 @@ impl Supervisor {
         let memory = File::options().read(true).write(true).open(format!("/proc/{thread}/mem"))?;
         let describe = |file: OwnedFd| notify::statfs_answer(&file, self.volumes.space_of(&file)?);
         let (answer, output) = match notification.call {
-            Call::StatFs { path, output } => (describe(resolve(thread, &memory, path)?)?, output),
-            Call::FStatFs { file, output } => (
+            SupervisedCall::StatFs { path, output } => (describe(resolve(thread, &memory, path)?)?, output),
+            SupervisedCall::FStatFs { file, output } => (
                 describe(rustix::fs::open(format!("/proc/{thread}/fd/{file}"), PATH_ONLY, Mode::empty())?)?,
                 output,
             ),
-            Call::SysInfo { output } => {
+            SupervisedCall::SysInfo { output } => {
                 (notify::sysinfo_answer(self.memory.as_ref().ok_or(Errno::NOSYS)?.read()?.summary())?, output)
             }
-            Call::Fallocate { .. } | Call::Other => return Err(Errno::NOSYS.into()),
+            SupervisedCall::Fallocate { .. } | SupervisedCall::Other => return Err(Errno::NOSYS.into()),
         };
         // A caller that still waits had not passed its number to another when its memory was opened.
         if !self.listener.is_waiting(notification) {

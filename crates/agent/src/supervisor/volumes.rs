@@ -5,26 +5,26 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
-use forkyard_linux::seccomp::notify::Space;
+use forkyard_linux::seccomp::notify::SpaceFigures;
 use forkyard_linux::spawn::inherit;
 use forkyard_protocol::sensors::{QUOTA_CHARGES, Sensors, VolumeSensor};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-pub struct Volumes {
+pub struct VolumeSensors {
     forecast: File,
     /// Each with its quota group.
     known: Vec<(VolumeSensor, OwnedFd)>,
 }
 
-impl Volumes {
+impl VolumeSensors {
     pub fn inherit(sensors: &Sensors) -> io::Result<Self> {
         let known = sensors.volumes.iter().map(|volume| Ok((*volume, inherit(volume.quota_group)?)));
         Ok(Self { forecast: inherit(sensors.forecast)?.into(), known: known.collect::<io::Result<_>>()? })
     }
 
     /// Fails for a file on any other filesystem.
-    pub fn space_of(&self, file: impl AsFd) -> io::Result<Space> {
+    pub fn space_of(&self, file: impl AsFd) -> io::Result<SpaceFigures> {
         let device = rustix::fs::fstat(file)?.st_dev;
         let (volume, group) =
             self.known.iter().find(|(volume, _)| volume.device == device).ok_or(Errno::XDEV)?;
@@ -40,10 +40,10 @@ impl Volumes {
 }
 
 /// The size is the volume's limit, or less if the project or the host would run out first.
-fn space(volume: &VolumeSensor, charged: u64, quota: u64, forecast: u64) -> Space {
+fn space(volume: &VolumeSensor, charged: u64, quota: u64, forecast: u64) -> SpaceFigures {
     let available = quota.saturating_sub(charged).min(forecast).min(volume.size);
     let used = volume.inherited.saturating_add(charged).min(volume.size - available);
-    Space { size: used + available, used, available }
+    SpaceFigures { size: used + available, used, available }
 }
 
 #[cfg(test)]
@@ -53,10 +53,10 @@ mod tests {
     #[test]
     fn the_least_of_the_limits_counts() {
         let volume = VolumeSensor { device: 0, quota_group: -1, size: 100, inherited: 10 };
-        assert_eq!(space(&volume, 20, 90, u64::MAX), Space { size: 100, used: 30, available: 70 });
-        assert_eq!(space(&volume, 20, 90, 5), Space { size: 35, used: 30, available: 5 });
-        assert_eq!(space(&volume, 95, 90, 5), Space { size: 100, used: 100, available: 0 });
+        assert_eq!(space(&volume, 20, 90, u64::MAX), SpaceFigures { size: 100, used: 30, available: 70 });
+        assert_eq!(space(&volume, 20, 90, 5), SpaceFigures { size: 35, used: 30, available: 5 });
+        assert_eq!(space(&volume, 95, 90, 5), SpaceFigures { size: 100, used: 100, available: 0 });
         // The quota has been raised for files that were deleted, and that a snapshot still holds.
-        assert_eq!(space(&volume, 80, 160, u64::MAX), Space { size: 100, used: 20, available: 80 });
+        assert_eq!(space(&volume, 80, 160, u64::MAX), SpaceFigures { size: 100, used: 20, available: 80 });
     }
 }

@@ -11,12 +11,12 @@ use forkyard_protocol::Name;
 use forkyard_protocol::agent::RefusalKind;
 use forkyard_protocol::inspect::{Browse, Ending, Listed, MAX_FRAME_BYTES};
 
-use super::frames::Report;
+use super::frames::ReportWriter;
 use super::pack;
-use super::tree::{Directory, cannot_do};
+use super::tree::{TreeDirectory, cannot_do};
 use crate::refusal::{Result, cannot, refuse};
-use crate::root::Root;
-use crate::users::User;
+use crate::root::GuestRoot;
+use crate::users::GuestUser;
 
 pub fn answer(question: Browse, output: &mut impl Write) -> Result<Ending> {
     match question {
@@ -35,7 +35,7 @@ pub fn answer(question: Browse, output: &mut impl Write) -> Result<Ending> {
 }
 
 fn home(user: &str, output: &mut impl Write) -> io::Result<()> {
-    let user = User::find(&Root::at(Path::new("/"))?, user);
+    let user = GuestUser::find(&GuestRoot::at(Path::new("/"))?, user);
     output.write_all(user.map(|user| user.home).unwrap_or_default().as_bytes())
 }
 
@@ -49,8 +49,8 @@ fn find(path: &Name) -> Result<fs::Metadata> {
 }
 
 fn list(path: &Name, output: impl Write) -> io::Result<Ending> {
-    let directory = Directory::open(path.as_path())?;
-    let mut report = Report::new(output);
+    let directory = TreeDirectory::open(path.as_path())?;
+    let mut report = ReportWriter::new(output);
     for name in directory.names()?.into_keys() {
         let Some(status) = directory.status(&name)? else { continue };
         let entry = directory.describe(&name, &status)?;

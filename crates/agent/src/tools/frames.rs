@@ -65,13 +65,13 @@ impl<W: Write> Write for Frames<W> {
 }
 
 /// Lines of JSON, as many as the server will take.
-pub struct Report<W> {
+pub struct ReportWriter<W> {
     output: W,
     lines: usize,
     bytes: usize,
 }
 
-impl<W: Write> Report<W> {
+impl<W: Write> ReportWriter<W> {
     pub fn new(output: W) -> Self {
         Self { output, lines: 0, bytes: 0 }
     }
@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_report_overflows_only_past_its_limit() {
         let mut output = Vec::new();
-        let mut report = Report::new(&mut output);
+        let mut report = ReportWriter::new(&mut output);
         (0..MAX_REPORT_LINES).for_each(|_| report.add(&0).unwrap());
         assert!(!report.has_overflowed());
         report.add(&0).unwrap();

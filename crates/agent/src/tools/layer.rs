@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use forkyard_protocol::agent::RefusalKind;
 use rustix::fs::{CWD, Mode, XattrFlags};
 
-use crate::archive::{Archive, Kind, Member, Modified, decompress};
+use crate::archive::{ArchiveMember, MemberKind, Modified, TarReader, decompress};
 use crate::refusal::{Result, cannot, cannot_file, invalid};
 
 pub const WHITEOUT_PREFIX: &[u8] = b".wh.";
@@ -25,8 +25,8 @@ const SETGID: u32 = 0o2000;
 
 pub fn apply(root: &Path, input: impl BufRead, max_bytes: u64) -> Result<()> {
     let input = decompress(input).map_err(|error| cannot(RefusalKind::Invalid, "read the layer", error))?;
-    let mut archive = Archive::new(input, max_bytes);
-    let mut layer = Layer { root, written: HashSet::new(), directory_times: Vec::new() };
+    let mut archive = TarReader::new(input, max_bytes);
+    let mut layer = LayerUnpacker { root, written: HashSet::new(), directory_times: Vec::new() };
     while let Some(member) = archive.next_member()? {
         // The top directory's own mode and owner are the keeper's to set.
         let Some(name) = member.path.file_name() else { continue };
@@ -43,7 +43,7 @@ pub fn apply(root: &Path, input: impl BufRead, max_bytes: u64) -> Result<()> {
     })
 }
 
-struct Layer<'a> {
+struct LayerUnpacker<'a> {
     root: &'a Path,
     /// This layer's entries and their parents. A whiteout hides only what lies in lower layers.
     written: HashSet<PathBuf>,
@@ -51,29 +51,29 @@ struct Layer<'a> {
     directory_times: Vec<(PathBuf, Modified)>,
 }
 
-impl Layer<'_> {
-    fn add(&mut self, member: &Member, archive: &mut Archive<impl BufRead>) -> Result<()> {
+impl LayerUnpacker<'_> {
+    fn add(&mut self, member: &ArchiveMember, archive: &mut TarReader<impl BufRead>) -> Result<()> {
         let path = self.root.join(&member.path);
         let failed = cannot_file("unpack", &path);
         self.make_parents(&path).map_err(&failed)?;
         self.written.insert(path.clone());
         match &member.kind {
-            Kind::File { .. } => {
+            MemberKind::File { .. } => {
                 let file = replace(&path, || File::create_new(&path)).map_err(&failed)?;
                 archive.copy_to(&file, &path)?;
                 Ok(())
             }
-            Kind::Directory => {
+            MemberKind::Directory => {
                 self.directory_times.push((path.clone(), member.modified));
                 ensure_directory(&path)
             }
-            Kind::Symlink(target) => replace(&path, || symlink(target, &path)),
-            Kind::Fifo => replace(&path, || Ok(rustix::fs::mkfifoat(CWD, &path, Mode::empty())?)),
+            MemberKind::Symlink(target) => replace(&path, || symlink(target, &path)),
+            MemberKind::Fifo => replace(&path, || Ok(rustix::fs::mkfifoat(CWD, &path, Mode::empty())?)),
             // It shares everything else with its target.
-            Kind::HardLink(target) => {
+            MemberKind::HardLink(target) => {
                 return replace(&path, || fs::hard_link(self.root.join(target), &path)).map_err(failed);
             }
-            Kind::Device => return remove(&path).map_err(failed),
+            MemberKind::Device => return remove(&path).map_err(failed),
         }
         .and_then(|()| set_rights(&path, member))
         .and_then(|()| member.modified.set_on_path(&path))
@@ -118,10 +118,10 @@ impl Layer<'_> {
 }
 
 /// A change of owner clears setuid bits and file capabilities, so it comes first.
-fn set_rights(path: &Path, member: &Member) -> io::Result<()> {
+fn set_rights(path: &Path, member: &ArchiveMember) -> io::Result<()> {
     let [uid, gid] = [member.uid, member.gid].map(|id| Some(id.unwrap_or(OVERFLOW_ID).into()));
     lchown(path, uid, gid)?;
-    if matches!(member.kind, Kind::File { .. } | Kind::Directory) {
+    if matches!(member.kind, MemberKind::File { .. } | MemberKind::Directory) {
         for (name, value) in member.attributes.iter().filter(|(name, _)| is_kept(name)) {
             rustix::fs::lsetxattr(path, name.as_slice(), value, XattrFlags::empty())?;
         }
@@ -129,7 +129,7 @@ fn set_rights(path: &Path, member: &Member) -> io::Result<()> {
     // The image never meant to lend the rights of a stand-in.
     let dropped = member.uid.map_or(SETUID, |_| 0) | member.gid.map_or(SETGID, |_| 0);
     match member.kind {
-        Kind::Symlink(_) => Ok(()),
+        MemberKind::Symlink(_) => Ok(()),
         _ => fs::set_permissions(path, Permissions::from_mode(member.mode & !dropped)),
     }
 }

@@ -18,7 +18,7 @@ use flate2::write::GzEncoder;
 use forkyard_protocol::agent::{Layer, RefusalKind};
 use forkyard_protocol::inspect::{Compare, Ending, Layering, SEND_STREAM_DESCRIPTOR};
 
-use self::diff::Pair;
+use self::diff::BothSides;
 use crate::archive::gunzip;
 use crate::message;
 use crate::refusal::{Result, cannot};
@@ -51,7 +51,7 @@ pub fn compare(layering: Layering) -> io::Result<()> {
     let stream = File::from(forkyard_linux::spawn::inherit(SEND_STREAM_DESCRIPTOR)?);
     let stream = BufReader::with_capacity(INPUT_BUFFER_BYTES, stream);
     frames::respond(|question, output| {
-        let pair = Pair::open(Path::new("/"), layering, stream)?;
+        let pair = BothSides::open(Path::new("/"), layering, stream)?;
         match question {
             Compare::Report { beneath, patches } => diff::report(&pair, &beneath, patches, output),
             Compare::Layer { max_bytes } => pack_layer(&pair, max_bytes, output).map(|()| Ending::default()),
@@ -59,7 +59,7 @@ pub fn compare(layering: Layering) -> io::Result<()> {
     })
 }
 
-fn pack_layer(pair: &Pair, max_bytes: u64, output: impl Write) -> Result<()> {
+fn pack_layer(pair: &BothSides, max_bytes: u64, output: impl Write) -> Result<()> {
     let mut steps = BufWriter::with_capacity(INPUT_BUFFER_BYTES, GzEncoder::new(output, Compression::fast()));
     delta::pack(pair, max_bytes, &mut steps)?;
     let finished = steps.into_inner().map_err(io::Error::from).and_then(GzEncoder::finish);

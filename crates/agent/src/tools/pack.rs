@@ -17,7 +17,7 @@ use rustix::fs::FileType;
 use tar::{Builder, EntryType, Header};
 
 use super::layer::{WHITEOUT_PREFIX, is_kept};
-use super::tree::{Directory, Status, cannot_do, join};
+use super::tree::{FileStatus, TreeDirectory, cannot_do, join};
 use crate::refusal::{Result, invalid};
 
 /// The most that Linux gives for a list of attributes, or for one value.
@@ -29,8 +29,8 @@ type Records = Vec<(String, Vec<u8>)>;
 pub fn folder(source: &Name, top: Name, max_bytes: u64, output: impl Write) -> Result<()> {
     let source_path = source.as_path();
     let name = Name(source_path.file_name().map_or(&b"."[..], OsStrExt::as_bytes).to_vec());
-    let parent = Directory::open(source_path.parent().unwrap_or(source_path));
-    let mut packer = Packer::new(output, false, max_bytes);
+    let parent = TreeDirectory::open(source_path.parent().unwrap_or(source_path));
+    let mut packer = TarPacker::new(output, false, max_bytes);
     packer.add(&parent.map_err(cannot_do("open", source))?, &name, top)?;
     packer.tar.finish().map_err(cannot_do("pack", source))
 }
@@ -38,12 +38,12 @@ pub fn folder(source: &Name, top: Name, max_bytes: u64, output: impl Write) -> R
 /// Packs all that is in `root` as an OCI layer.
 pub fn layer(root: &Path, max_bytes: u64, output: impl Write) -> Result<()> {
     let top = Name(b"/".to_vec());
-    let mut packer = Packer::new(output, true, max_bytes);
-    packer.add_contents(&Directory::open(root).map_err(cannot_do("open", &top))?, &Name::default())?;
+    let mut packer = TarPacker::new(output, true, max_bytes);
+    packer.add_contents(&TreeDirectory::open(root).map_err(cannot_do("open", &top))?, &Name::default())?;
     packer.tar.finish().map_err(cannot_do("pack", &top))
 }
 
-struct Packer<W: Write> {
+struct TarPacker<W: Write> {
     tar: Builder<W>,
     is_layer: bool,
     /// How many more bytes of files may be packed.
@@ -52,17 +52,17 @@ struct Packer<W: Write> {
     linked: HashMap<((u32, u32), u64), (Name, u32)>,
 }
 
-impl<W: Write> Packer<W> {
+impl<W: Write> TarPacker<W> {
     fn new(output: W, is_layer: bool, room: u64) -> Self {
         Self { tar: Builder::new(output), is_layer, room, linked: HashMap::new() }
     }
 
-    fn add_contents(&mut self, directory: &Directory, path: &Name) -> Result<()> {
+    fn add_contents(&mut self, directory: &TreeDirectory, path: &Name) -> Result<()> {
         let mut names = directory.names().map_err(cannot_do("list", path))?.into_keys();
         names.try_for_each(|name| self.add(directory, &name, join(path, &name)))
     }
 
-    fn add(&mut self, parent: &Directory, name: &Name, path: Name) -> Result<()> {
+    fn add(&mut self, parent: &TreeDirectory, name: &Name, path: Name) -> Result<()> {
         // A directory's name gains a slash.
         if path.0.len() >= MAX_PATH_BYTES {
             return Err(invalid(format_args!("the path {path} is too long for an archive")));
@@ -76,11 +76,16 @@ impl<W: Write> Packer<W> {
     }
 
     /// Gives the entry opened, if it is a directory.
-    fn write_entry(&mut self, parent: &Directory, name: &Name, path: &Name) -> io::Result<Option<Directory>> {
+    fn write_entry(
+        &mut self,
+        parent: &TreeDirectory,
+        name: &Name,
+        path: &Name,
+    ) -> io::Result<Option<TreeDirectory>> {
         let status = parent.status(name)?.filter(|status| status.kind() != FileType::Socket);
         let Some(status) = status else { return Ok(None) };
         let entry = parent.describe(name, &status)?;
-        let mut member = Member::new(&entry, &status);
+        let mut member = PackedEntry::new(&entry, &status);
         if let Some(first) = self.first_path(&status, path) {
             member.set_link(&first);
             return member.write(&mut self.tar, EntryType::Link, path, io::empty()).map(|()| None);
@@ -116,7 +121,7 @@ impl<W: Write> Packer<W> {
     }
 
     /// The path under which this file has been written already.
-    fn first_path(&mut self, status: &Status, path: &Name) -> Option<Name> {
+    fn first_path(&mut self, status: &FileStatus, path: &Name) -> Option<Name> {
         match self.linked.entry((status.device(), status.inode())) {
             Occupied(seen) if seen.get().1 == 1 => Some(seen.remove().0),
             Occupied(mut seen) => {
@@ -135,13 +140,13 @@ impl<W: Write> Packer<W> {
 
 /// A header, and PAX records for what it has no room for. Names are set as bytes, since the `tar` crate
 /// would tidy a link's target.
-struct Member {
+struct PackedEntry {
     header: Header,
     records: Records,
 }
 
-impl Member {
-    fn new(entry: &Entry, status: &Status) -> Self {
+impl PackedEntry {
+    fn new(entry: &Entry, status: &FileStatus) -> Self {
         let mut header = Header::new_ustar();
         header.set_mode(entry.mode.into());
         header.set_uid(entry.uid.into());

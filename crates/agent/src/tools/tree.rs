@@ -14,9 +14,9 @@ use rustix::io::Errno;
 
 use crate::refusal::cannot;
 
-pub struct Directory(OwnedFd);
+pub struct TreeDirectory(OwnedFd);
 
-impl Directory {
+impl TreeDirectory {
     /// This alone follows links.
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
@@ -36,26 +36,27 @@ impl Directory {
     }
 
     /// Every name, with its inode number in the layer that it comes from.
-    pub fn names(&self) -> io::Result<BTreeMap<Name, Found>> {
+    pub fn names(&self) -> io::Result<BTreeMap<Name, ListedEntry>> {
         let mut names = BTreeMap::new();
         for entry in Dir::read_from(&self.0)? {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
             if name != b"." && name != b".." {
-                names.insert(Name(name.to_vec()), Found { inode: entry.ino(), kind: entry.file_type() });
+                names
+                    .insert(Name(name.to_vec()), ListedEntry { inode: entry.ino(), kind: entry.file_type() });
             }
         }
         Ok(names)
     }
 
-    pub fn status(&self, name: &Name) -> io::Result<Option<Status>> {
+    pub fn status(&self, name: &Name) -> io::Result<Option<FileStatus>> {
         match rustix::fs::statx(&self.0, name.as_path(), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS) {
             Err(Errno::NOENT) => Ok(None),
-            status => Ok(Some(Status(status?))),
+            status => Ok(Some(FileStatus(status?))),
         }
     }
 
-    pub fn describe(&self, name: &Name, status: &Status) -> io::Result<Entry> {
+    pub fn describe(&self, name: &Name, status: &FileStatus) -> io::Result<Entry> {
         let Statx { stx_mode, stx_size, stx_uid, stx_gid, .. } = status.0;
         let (kind, size) = match status.kind() {
             FileType::RegularFile => (Kind::File, stx_size),
@@ -74,7 +75,7 @@ impl Directory {
     }
 }
 
-impl AsFd for Directory {
+impl AsFd for TreeDirectory {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
@@ -82,14 +83,14 @@ impl AsFd for Directory {
 
 /// What listing a directory tells of an entry.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Found {
+pub struct ListedEntry {
     pub inode: u64,
     pub kind: FileType,
 }
 
-pub struct Status(pub Statx);
+pub struct FileStatus(pub Statx);
 
-impl Status {
+impl FileStatus {
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.0.stx_mode.into())
     }

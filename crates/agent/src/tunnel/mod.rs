@@ -3,7 +3,7 @@
 //! A tunnel's descriptor is owned by the calls that use it, so it closes once the server has dropped
 //! them, or has gone away.
 
-mod keyboard;
+mod line_eraser;
 pub mod port;
 pub mod terminal;
 
@@ -21,7 +21,7 @@ use rustix::process::Pid;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, Interest};
 
-use self::keyboard::Keyboard;
+use self::line_eraser::LineEraser;
 
 /// The open tunnels by id.
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Endpoint {
     /// The one that a terminal controls.
     session: Cell<Option<Pid>>,
     /// Only for a terminal whose kernel keeps an interrupted line.
-    keyboard: RefCell<Option<Keyboard>>,
+    line_eraser: RefCell<Option<LineEraser>>,
 }
 
 impl Tunnels {
@@ -42,7 +42,7 @@ impl Tunnels {
         #[expect(deprecated, reason = "it is unsound only for types that can swap or close their descriptor")]
         let descriptor = AsyncFd::new(descriptor)?;
         let endpoint =
-            Rc::new(Endpoint { descriptor, session: Cell::default(), keyboard: RefCell::default() });
+            Rc::new(Endpoint { descriptor, session: Cell::default(), line_eraser: RefCell::default() });
         let mut open = self.0.borrow_mut();
         open.retain(|_, endpoint| endpoint.strong_count() > 0);
         open.insert(id, Rc::downgrade(&endpoint));
@@ -88,8 +88,8 @@ impl Endpoint {
             }
             let (size, mut contents) = (packed.len(), unpacker.unpack(packed));
             input.consume(size);
-            if let Some(keyboard) = &mut *self.keyboard.borrow_mut() {
-                contents = keyboard.translate(&self.descriptor, contents);
+            if let Some(line_eraser) = &mut *self.line_eraser.borrow_mut() {
+                contents = line_eraser.translate(&self.descriptor, contents);
             }
             self.write_all(&contents).await?;
         }

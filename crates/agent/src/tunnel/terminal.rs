@@ -17,9 +17,9 @@ use rustix::pty;
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use tokio::time::{Instant, timeout};
 
-use super::keyboard::Keyboard;
+use super::line_eraser::LineEraser;
 use super::{Endpoint, Tunnels};
-use crate::process::{Child, Exit, Processes, Program};
+use crate::process::{ChildProcess, Exit, Processes, ProgramSpec};
 use crate::procfs;
 use crate::refusal::{Result, cannot};
 
@@ -28,13 +28,13 @@ const MULTIPLEXER: &str = "/dev/pts/ptmx";
 /// More than a terminal holds. Past it, output after the exit comes from a child that writes for ever.
 const MAX_LAST_BYTES: usize = 128 * 1024;
 
-const HANG_UP_PATIENCE: Duration = Duration::from_secs(1);
+const HANG_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
-struct Terminal {
+struct RunningTerminal {
     master: Rc<Endpoint>,
     /// While this is open the master never reads as ended, even if the program reopens its terminal.
     _slave: OwnedFd,
-    child: Rc<Child>,
+    child: Rc<ChildProcess>,
     started: Instant,
     kernel_hangs_up: bool,
 }
@@ -43,7 +43,7 @@ struct Terminal {
 pub async fn start(
     tunnels: &Tunnels,
     id: String,
-    program: Program,
+    program: ProgramSpec,
     size: WindowSize,
     processes: &Processes,
 ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
@@ -53,8 +53,8 @@ pub async fn start(
     let started = Instant::now();
     let child = Rc::new(processes.spawn_on_terminal(program, &slave).await?);
     master.session.set(Pid::from_raw(child.id().cast_signed()));
-    master.keyboard.replace((!processes.engine.discards_interrupted_line).then(Keyboard::default));
-    let terminal = Terminal {
+    master.line_eraser.replace((!processes.engine.discards_interrupted_line).then(LineEraser::default));
+    let terminal = RunningTerminal {
         master,
         _slave: slave,
         child,
@@ -85,7 +85,7 @@ pub fn resize(tunnels: &Tunnels, id: &str, size: WindowSize) -> Result<()> {
     Ok(())
 }
 
-fn open_pair(program: &Program, size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
+fn open_pair(program: &ProgramSpec, size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
     let master = rustix::fs::open(MULTIPLEXER, flags | OFlags::NONBLOCK, Mode::empty())?;
     pty::unlockpt(&master)?;
@@ -103,7 +103,7 @@ fn winsize(size: WindowSize) -> Winsize {
     Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
-impl Terminal {
+impl RunningTerminal {
     /// Adds the next frames, and says whether more follow.
     async fn next(&self, frames: &mut Vec<u8>) -> bool {
         tokio::select! {
@@ -133,13 +133,13 @@ impl Terminal {
 
 /// Closing the master hangs the program up. It is left to end in its own way, so that a shell can pass
 /// the signal on to its jobs, and `nohup` works.
-impl Drop for Terminal {
+impl Drop for RunningTerminal {
     fn drop(&mut self) {
         let (child, group) =
             (Rc::clone(&self.child), self.master.session.get().filter(|_| !self.kernel_hangs_up));
         tokio::task::spawn_local(async move {
             // gVisor does not send the signal itself.
-            if timeout(HANG_UP_PATIENCE, child.exit()).await.is_err() {
+            if timeout(HANG_UP_TIMEOUT, child.exit()).await.is_err() {
                 let _ = child.signal(Signal::HUP.as_raw());
             }
             child.exit().await;

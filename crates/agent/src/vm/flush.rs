@@ -9,11 +9,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 /// Major and minor.
-type Device = (u32, u32);
+type DeviceNumber = (u32, u32);
 
 #[derive(Debug, PartialEq, Eq)]
-struct Mount {
-    device: Device,
+struct MountEntry {
+    device: DeviceNumber,
     /// As the agent reaches it.
     place: PathBuf,
     is_fuse: bool,
@@ -21,7 +21,7 @@ struct Mount {
 
 #[derive(Debug, PartialEq, Eq)]
 struct Mapping {
-    device: Device,
+    device: DeviceNumber,
     inode: u64,
     file: PathBuf,
 }
@@ -73,19 +73,19 @@ fn shared_mapping(process: &Path, line: &str) -> Option<Mapping> {
 }
 
 /// The line is as in `proc_pid_mountinfo(5)`.
-fn mount(process: &Path, line: &str) -> Option<Mount> {
+fn mount(process: &Path, line: &str) -> Option<MountEntry> {
     let (fields, filesystem) = line.split_once(" - ")?;
     let [_, _, number, _, place, ..] = fields.split(' ').collect::<Vec<_>>()[..] else { return None };
     let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
     let place = escapes.iter().fold(format!("root{place}"), |place, (from, to)| place.replace(from, to));
-    Some(Mount {
+    Some(MountEntry {
         device: device(number, 10)?,
         place: process.join(place),
         is_fuse: filesystem.starts_with("fuse"),
     })
 }
 
-fn device(text: &str, radix: u32) -> Option<Device> {
+fn device(text: &str, radix: u32) -> Option<DeviceNumber> {
     let (major, minor) = text.split_once(':')?;
     u32::from_str_radix(major, radix).ok().zip(u32::from_str_radix(minor, radix).ok())
 }
@@ -105,6 +105,6 @@ mod tests {
         );
         assert_eq!(mapping("rw-p"), None);
         let found = mount(process, "36 35 0:26 / /my\\040files rw shared:1 - fuse.sshfs source rw");
-        assert_eq!(found, Some(Mount { device, place: "/proc/7/root/my files".into(), is_fuse: true }));
+        assert_eq!(found, Some(MountEntry { device, place: "/proc/7/root/my files".into(), is_fuse: true }));
     }
 }

@@ -22,7 +22,7 @@ use std::{io, thread};
 
 use forkyard_linux::Step;
 use forkyard_protocol::agent::{CgroupLayout, INVOCATION_VARIABLE, Invocation};
-use forkyard_protocol::engine::Init;
+use forkyard_protocol::engine::VmInit;
 use forkyard_protocol::keeper::Limits;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit};
@@ -49,8 +49,8 @@ const CGROUPS: &str = "/sys/fs/cgroup";
 const OPEN_FILES: Rlimit = Rlimit { current: Some(65_536), maximum: Some(524_288) };
 
 /// Becomes the agent, and returns only if a step fails.
-pub fn init(Init { slot, limits, open_files }: Init) -> io::Result<Infallible> {
-    mounts::furnish_initramfs()?;
+pub fn init(VmInit { slot, limits, open_files }: VmInit) -> io::Result<Infallible> {
+    mounts::prepare_initramfs()?;
     load_modules()?;
     mounts::enter_root(limits)?;
     // On a full disk the clock stays as the emulated one set it, right to the second.

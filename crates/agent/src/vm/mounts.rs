@@ -30,7 +30,7 @@ const DORMANT_DEVICES: [(&str, u32, u32); 2] =
 const MISCELLANEOUS_MAJOR: u32 = 10;
 
 /// Gives `modprobe` its list of what is loaded.
-pub fn furnish_initramfs() -> io::Result<()> {
+pub fn prepare_initramfs() -> io::Result<()> {
     mount("proc", "/proc", INERT, "")
 }
 
@@ -47,11 +47,11 @@ pub fn enter_root(limits: Limits) -> io::Result<()> {
     mount("sysfs", "/sys", INERT, "")?;
     mount("cgroup2", CGROUPS, INERT, "")?;
     mount("devtmpfs", "/dev", MountFlags::NOSUID, "")?;
-    furnish_dev(limits).step("furnish /dev")
+    populate_dev(limits).step("furnish /dev")
 }
 
 /// Does what udev and systemd would.
-fn furnish_dev(limits: Limits) -> io::Result<()> {
+fn populate_dev(limits: Limits) -> io::Result<()> {
     ["/dev/net", "/dev/pts", "/dev/shm"].iter().try_for_each(fs::create_dir_all)?;
     mount("devpts", "/dev/pts", MountFlags::NOSUID | MountFlags::NOEXEC, "ptmxmode=666,mode=620,gid=5")?;
     let shared_memory = format!("mode=1777,size={}", limits.memory_bytes / 2);

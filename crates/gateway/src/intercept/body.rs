@@ -17,10 +17,10 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Passing {
     /// Absent only while it is dropped.
     body: Option<Incoming>,
-    side: Side,
+    side: BodySource,
 }
 
-enum Side {
+enum BodySource {
     Request(Tasks),
     Response { _permission: Flow },
 }
@@ -29,12 +29,12 @@ impl Passing {
     /// If it is answered early, the rest is read for a while. Closing on unread bytes would reset the
     /// connection, and a client that sends before it reads would never see the answer.
     pub(super) fn request(body: Incoming, tasks: Tasks) -> Self {
-        Self { body: Some(body), side: Side::Request(tasks) }
+        Self { body: Some(body), side: BodySource::Request(tasks) }
     }
 
     /// The request's permission lasts as long as this does.
     pub fn response(body: Incoming, permission: Flow) -> Self {
-        Self { body: Some(body), side: Side::Response { _permission: permission } }
+        Self { body: Some(body), side: BodySource::Response { _permission: permission } }
     }
 }
 
@@ -60,7 +60,7 @@ impl Body for Passing {
 
 impl Drop for Passing {
     fn drop(&mut self) {
-        if let Side::Request(tasks) = &self.side
+        if let BodySource::Request(tasks) = &self.side
             && let Some(mut rest) = self.body.take().filter(|body| !body.is_end_stream())
         {
             let drain = async move { while let Some(Ok(_)) = rest.frame().await {} };

@@ -15,16 +15,16 @@ use hyper_util::rt::TokioIo;
 
 use super::Tasks;
 use super::body::Passing;
-use super::message::{self, Refusal};
+use super::message::{self, RequestRefusal};
 use super::upstream::{self, Upstream};
 use crate::guest::Flow;
-use crate::policy::{Basis, Head, Purpose, Route, Treatment};
-use crate::record::Failure;
+use crate::policy::{Basis, Destination, FlowPurpose, Head, Treatment};
+use crate::record::FlowError;
 
-type Answer = Response<Either<Passing, Full<Bytes>>>;
+type GuestResponse = Response<Either<Passing, Full<Bytes>>>;
 
 /// The host that one connection stands in for.
-pub struct Site {
+pub struct InterceptedHost {
     flow: Arc<Flow>,
     name: HostName,
     port: u16,
@@ -32,15 +32,15 @@ pub struct Site {
     forwarders: Upstream,
 }
 
-impl Site {
+impl InterceptedHost {
     /// HTTP/2 is offered upstream only if the guest speaks it, as it has no upgrade to WebSocket.
     pub fn new(flow: &Arc<Flow>, name: HostName, port: u16, is_http2: bool) -> Self {
-        let origin = upstream::to_origin(flow, Route::named(&name, port), is_http2);
+        let origin = upstream::to_origin(flow, Destination::named(&name, port), is_http2);
         Self { flow: Arc::clone(flow), name, port, origin, forwarders: upstream::to_forwarders(flow) }
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Answer {
-        self.exchange(request).await.unwrap_or_else(|Refusal(status, problem)| {
+    pub async fn answer(&self, request: Request<Incoming>) -> GuestResponse {
+        self.exchange(request).await.unwrap_or_else(|RequestRefusal(status, problem)| {
             let mut response =
                 Response::new(Either::Right(format!("Forkyard's gateway: {problem}\n").into()));
             *response.status_mut() = status;
@@ -51,7 +51,7 @@ impl Site {
         })
     }
 
-    async fn exchange(&self, request: Request<Incoming>) -> Result<Answer, Refusal> {
+    async fn exchange(&self, request: Request<Incoming>) -> Result<GuestResponse, RequestRefusal> {
         let (mut request, body) = request.into_parts();
         let body = Passing::request(body, Tasks(Arc::clone(&self.flow)));
         message::check(&mut request, &self.name)?;
@@ -61,10 +61,15 @@ impl Site {
             uri: request.uri.clone(),
             headers: request.headers.clone(),
         };
-        let judge = || -> Result<_, Refusal> {
-            let treatment =
-                self.flow.guest.rules().map_err(unavailable)?.treat(&head).map_err(Refusal::bad_request)?;
-            let permission = self.flow.branch(Purpose::Request(Arc::new(head), treatment.clone()));
+        let judge = || -> Result<_, RequestRefusal> {
+            let treatment = self
+                .flow
+                .guest
+                .rules()
+                .map_err(unavailable)?
+                .treat(&head)
+                .map_err(RequestRefusal::bad_request)?;
+            let permission = self.flow.branch(FlowPurpose::Request(Arc::new(head), treatment.clone()));
             Ok((treatment, permission.map_err(unavailable)?))
         };
         let (treatment, permission) = self.flow.guest.allowance.matching.spend(judge).await?;
@@ -80,7 +85,7 @@ impl Site {
             Treatment::Forward(url) => {
                 let token = self.flow.guest.owner.vouch(message::audience(&url).to_owned()).await;
                 let token =
-                    token.ok_or_else(|| self.failed(&Failure::other("its token could not be signed")))?;
+                    token.ok_or_else(|| self.failed(&FlowError::other("its token could not be signed")))?;
                 message::to_forwarder(&mut request, &url, &self.name, self.port, &token)
                     .map(|()| &self.forwarders)?
             }
@@ -92,7 +97,7 @@ impl Site {
         let upgrade =
             request.extensions.remove::<OnUpgrade>().filter(|_| request.headers.contains_key(UPGRADE));
         let response = upstream.request(Request::from_parts(request, body)).await;
-        self.pass_back(response.map_err(|error| self.failed(&Failure::other(error)))?, upgrade, permission)
+        self.pass_back(response.map_err(|error| self.failed(&FlowError::other(error)))?, upgrade, permission)
     }
 
     fn pass_back(
@@ -100,7 +105,7 @@ impl Site {
         mut response: Response<Incoming>,
         upgrade: Option<OnUpgrade>,
         permission: Flow,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<GuestResponse, RequestRefusal> {
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let websocket = switches && hop::is_websocket(response.headers());
         hop::end(response.headers_mut(), websocket);
@@ -110,7 +115,7 @@ impl Site {
         }
         let inside = upgrade.filter(|_| response.headers().contains_key(UPGRADE));
         let inside =
-            inside.ok_or_else(|| self.failed(&Failure::other("the host switched protocols unasked")))?;
+            inside.ok_or_else(|| self.failed(&FlowError::other("the host switched protocols unasked")))?;
         let outside = hyper::upgrade::on(&mut response);
         Tasks(Arc::clone(&self.flow)).execute(async move {
             let _permission = permission;
@@ -122,23 +127,23 @@ impl Site {
         Ok(response.map(|_| Either::Right(Full::default())))
     }
 
-    fn failed(&self, failure: &Failure) -> Refusal {
+    fn failed(&self, failure: &FlowError) -> RequestRefusal {
         match failure {
-            Failure::Denied(basis) => self.flow.record.denied_part(basis),
-            Failure::Failed(_) => self.flow.record.fail(failure),
+            FlowError::Denied(basis) => self.flow.record.denied_part(basis),
+            FlowError::Failed(_) => self.flow.record.fail(failure),
         }
-        Refusal(
+        RequestRefusal(
             StatusCode::BAD_GATEWAY,
             format!("The request for {} was not passed on: {failure}.", self.name),
         )
     }
 }
 
-fn unavailable(basis: Basis) -> Refusal {
+fn unavailable(basis: Basis) -> RequestRefusal {
     let problem = match basis {
         Basis::ConnectionCap => "The sandbox has too many requests under way.",
         Basis::Shortage(_) => "The project is at its share of the server's memory for buffers.",
         _ => "The rules have just changed. Send the request again.",
     };
-    Refusal(StatusCode::SERVICE_UNAVAILABLE, problem.to_owned())
+    RequestRefusal(StatusCode::SERVICE_UNAVAILABLE, problem.to_owned())
 }

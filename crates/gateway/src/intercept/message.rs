@@ -10,9 +10,9 @@ use url::Url;
 
 /// The gateway's own answer to a request that it does not pass on.
 #[derive(Debug)]
-pub struct Refusal(pub StatusCode, pub String);
+pub struct RequestRefusal(pub StatusCode, pub String);
 
-impl Refusal {
+impl RequestRefusal {
     pub fn bad_request(problem: impl ToString) -> Self {
         Self(StatusCode::BAD_REQUEST, problem.to_string())
     }
@@ -20,16 +20,19 @@ impl Refusal {
 
 /// Makes sure that the request is for the connection's host and nobody else, and leaves it with one
 /// `Host` and only the headers that will be passed on, which are then what the rules see.
-pub fn check(request: &mut Parts, name: &HostName) -> Result<(), Refusal> {
+pub fn check(request: &mut Parts, name: &HostName) -> Result<(), RequestRefusal> {
     // TRACE would echo the injected headers, and a tunnel would carry requests past the rules.
     if [Method::TRACE, Method::CONNECT]
         .iter()
         .any(|method| method.as_str().eq_ignore_ascii_case(request.method.as_str()))
     {
-        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("{} is not passed on.", request.method)));
+        return Err(RequestRefusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("{} is not passed on.", request.method),
+        ));
     }
     if !request.uri.path().starts_with('/') {
-        return Err(Refusal::bad_request("The request's path must start with a slash."));
+        return Err(RequestRefusal::bad_request("The request's path must start with a slash."));
     }
     let headers = request.headers.get_all(HOST).iter().map(|host| Authority::try_from(host.as_bytes()).ok());
     let hosts: Vec<_> = request.uri.authority().cloned().map(Some).into_iter().chain(headers).collect();
@@ -39,7 +42,10 @@ pub fn check(request: &mut Parts, name: &HostName) -> Result<(), Refusal> {
         })
     };
     if !hosts.iter().all(is_ours) {
-        return Err(Refusal(StatusCode::MISDIRECTED_REQUEST, format!("This connection is only for {name}.")));
+        return Err(RequestRefusal(
+            StatusCode::MISDIRECTED_REQUEST,
+            format!("This connection is only for {name}."),
+        ));
     }
     let port = hosts.iter().flatten().next().and_then(Authority::port_u16);
     let host = port.map_or_else(|| name.to_string(), |port| format!("{name}:{port}"));
@@ -48,27 +54,29 @@ pub fn check(request: &mut Parts, name: &HostName) -> Result<(), Refusal> {
     let websocket = may_upgrade && hop::is_websocket(&request.headers);
     hop::end(&mut request.headers, websocket);
     join_cookies(&mut request.headers)?;
-    request.headers.insert(HOST, host.try_into().map_err(Refusal::bad_request)?);
+    request.headers.insert(HOST, host.try_into().map_err(RequestRefusal::bad_request)?);
     Ok(())
 }
 
 /// HTTP/2 may send each cookie apart, and HTTP/1 takes only one such header.
-fn join_cookies(headers: &mut HeaderMap) -> Result<(), Refusal> {
+fn join_cookies(headers: &mut HeaderMap) -> Result<(), RequestRefusal> {
     let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
     if cookies.len() > 1 {
         let joined = cookies.join(&b"; "[..]);
-        headers.insert(COOKIE, joined.try_into().map_err(Refusal::bad_request)?);
+        headers.insert(COOKIE, joined.try_into().map_err(RequestRefusal::bad_request)?);
     }
     Ok(())
 }
 
 /// Readies a checked request for its host, with `injected` in place of the guest's own headers.
-pub fn to_origin(request: &mut Parts, injected: HeaderMap) -> Result<(), Refusal> {
+pub fn to_origin(request: &mut Parts, injected: HeaderMap) -> Result<(), RequestRefusal> {
     request.headers.extend(injected);
-    let host =
-        request.headers.remove(HOST).ok_or_else(|| Refusal::bad_request("The request has no host."))?;
+    let host = request
+        .headers
+        .remove(HOST)
+        .ok_or_else(|| RequestRefusal::bad_request("The request has no host."))?;
     let uri = Uri::builder().scheme("https").authority(host.as_bytes()).path_and_query(target(request));
-    aim(request, uri.build().map_err(Refusal::bad_request)?);
+    set_uri(request, uri.build().map_err(RequestRefusal::bad_request)?);
     Ok(())
 }
 
@@ -84,7 +92,7 @@ pub fn to_forwarder(
     name: &HostName,
     port: u16,
     token: &str,
-) -> Result<(), Refusal> {
+) -> Result<(), RequestRefusal> {
     let target = target(request);
     for (header, value) in [
         ("vercel-forwarded-host", name.as_str()),
@@ -93,10 +101,10 @@ pub fn to_forwarder(
         ("vercel-forwarded-path", &target),
         ("vercel-sandbox-oidc-token", token),
     ] {
-        request.headers.insert(header, value.try_into().map_err(Refusal::bad_request)?);
+        request.headers.insert(header, value.try_into().map_err(RequestRefusal::bad_request)?);
     }
     request.headers.remove(HOST);
-    aim(request, format!("{}{target}", audience(url)).try_into().map_err(Refusal::bad_request)?);
+    set_uri(request, format!("{}{target}", audience(url)).try_into().map_err(RequestRefusal::bad_request)?);
     Ok(())
 }
 
@@ -106,7 +114,7 @@ fn target(request: &Parts) -> String {
 }
 
 /// The client writes `Host` from the URI, and speaks HTTP/2 if its connection does.
-fn aim(request: &mut Parts, uri: Uri) {
+fn set_uri(request: &mut Parts, uri: Uri) {
     (request.uri, request.version) = (uri, Version::HTTP_11);
 }
 

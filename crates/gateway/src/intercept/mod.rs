@@ -28,11 +28,11 @@ use tokio_rustls::TlsAcceptor;
 pub use self::message::{check, to_forwarder, to_origin};
 pub use self::upstream::{Trust, roots};
 
-use self::exchange::Site;
+use self::exchange::InterceptedHost;
 use self::socket::Metered;
 use crate::guest::Flow;
-use crate::policy::Purpose;
-use crate::record::Failure;
+use crate::policy::FlowPurpose;
+use crate::record::FlowError;
 use crate::tls;
 
 const HTTP2: &[u8] = b"h2";
@@ -51,8 +51,8 @@ pub async fn serve(
     opening: Vec<u8>,
     name: HostName,
     port: u16,
-) -> Result<(), Failure> {
-    flow.turn_to(Purpose::Interception(name.clone()))?;
+) -> Result<(), FlowError> {
+    flow.change_purpose(FlowPurpose::Interception(name.clone()))?;
     let _share = flow.guest.allowance.for_interception()?;
     flow.record.edit(|entry| entry.intercepted = true);
     let socket = Metered::new(inside, opening, Arc::clone(&flow.record));
@@ -60,7 +60,7 @@ pub async fn serve(
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(io::Error::from)??;
 
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
-    let site = Arc::new(Site::new(flow, name, port, is_http2));
+    let site = Arc::new(InterceptedHost::new(flow, name, port, is_http2));
     let service = service_fn(move |request| {
         let site = Arc::clone(&site);
         async move { Ok::<_, Infallible>(site.answer(request).await) }
@@ -79,14 +79,14 @@ pub async fn serve(
         server.serve_connection(TokioIo::new(stream), service).with_upgrades().await
     };
     // Most clients just hang up when they are done, so only bad HTTP is worth recording.
-    served.or_else(|error| if error.is_parse() { Err(Failure::other(error)) } else { Ok(()) })
+    served.or_else(|error| if error.is_parse() { Err(FlowError::other(error)) } else { Ok(()) })
 }
 
-fn server_config(flow: &Flow, name: &HostName) -> Result<ServerConfig, Failure> {
-    let authority = flow.guest.authority.as_ref().ok_or_else(|| Failure::other("the session has no CA"))?;
-    let (certificate, key) = authority.certify(name).map_err(Failure::other)?;
+fn server_config(flow: &Flow, name: &HostName) -> Result<ServerConfig, FlowError> {
+    let authority = flow.guest.authority.as_ref().ok_or_else(|| FlowError::other("the session has no CA"))?;
+    let (certificate, key) = authority.issue_certificate(name).map_err(FlowError::other)?;
     let config = tls::server().with_single_cert(vec![certificate], key);
-    let mut config = config.map_err(Failure::other)?;
+    let mut config = config.map_err(FlowError::other)?;
     config.alpn_protocols = vec![HTTP2.to_vec(), HTTP1.to_vec(), b"http/1.0".to_vec()];
     // The next connection has another key, and could not resume.
     config.send_tls13_tickets = 0;

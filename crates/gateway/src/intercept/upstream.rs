@@ -25,8 +25,8 @@ use url::Url;
 use super::body::Passing;
 use super::{HANDSHAKE_TIMEOUT, HTTP1, HTTP2, MAX_HEAD_BYTES, Tasks};
 use crate::guest::Flow;
-use crate::policy::{Purpose, Route};
-use crate::record::Failure;
+use crate::policy::{Destination, FlowPurpose};
+use crate::record::FlowError;
 use crate::{dial, tls};
 
 /// The most that is held of one response whose guest reads slowly.
@@ -69,25 +69,25 @@ impl Trust {
 }
 
 /// A pool that belongs to one connection of one guest.
-pub type Upstream = Client<Connector, Passing>;
+pub type Upstream = Client<UpstreamConnector, Passing>;
 
 /// Leads to `origin` whatever a request's URI says, so that a rule can set `Host`.
-pub fn to_origin(flow: &Arc<Flow>, origin: Route, offer_http2: bool) -> Upstream {
+pub fn to_origin(flow: &Arc<Flow>, origin: Destination, offer_http2: bool) -> Upstream {
     let trust = &flow.guest.shared.trust;
     let tls = Arc::clone(if offer_http2 { &trust.either } else { &trust.http1 });
-    client(Connector { flow: Arc::clone(flow), tls, origin: Some(origin) })
+    client(UpstreamConnector { flow: Arc::clone(flow), tls, origin: Some(origin) })
 }
 
 /// Leads to the host in each request's URI, which must be a `forwardURL`'s.
 pub fn to_forwarders(flow: &Arc<Flow>) -> Upstream {
-    client(Connector {
+    client(UpstreamConnector {
         flow: Arc::clone(flow),
         tls: Arc::clone(&flow.guest.shared.trust.http1),
         origin: None,
     })
 }
 
-fn client(connector: Connector) -> Upstream {
+fn client(connector: UpstreamConnector) -> Upstream {
     Client::builder(Tasks(Arc::clone(&connector.flow)))
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
@@ -99,43 +99,43 @@ fn client(connector: Connector) -> Upstream {
 }
 
 #[derive(Clone)]
-pub struct Connector {
+pub struct UpstreamConnector {
     flow: Arc<Flow>,
     tls: Arc<ClientConfig>,
-    origin: Option<Route>,
+    origin: Option<Destination>,
 }
 
-impl Connector {
-    async fn connect(self, uri: Uri) -> Result<TokioIo<Verified>, Failure> {
+impl UpstreamConnector {
+    async fn connect(self, uri: Uri) -> Result<TokioIo<VerifiedStream>, FlowError> {
         let flow = &self.flow;
-        let (route, purpose): (_, fn(Route) -> Purpose) = match self.origin {
-            Some(origin) => (origin, Purpose::Origin),
-            None => (forwarder(flow, &uri)?, Purpose::Forward),
+        let (route, purpose): (_, fn(Destination) -> FlowPurpose) = match self.origin {
+            Some(origin) => (origin, FlowPurpose::Origin),
+            None => (forwarder(flow, &uri)?, FlowPurpose::Forward),
         };
-        let name = ServerName::try_from(route.host()).map_err(Failure::other)?;
+        let name = ServerName::try_from(route.host()).map_err(FlowError::other)?;
         let (outside, permission) =
             dial::first_of(flow, &route, purpose, |purpose| flow.branch(purpose)).await?;
         let handshake = TlsConnector::from(self.tls).connect(name, outside.stream);
         let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(io::Error::from)??;
-        Ok(TokioIo::new(Verified { stream, _permission: permission }))
+        Ok(TokioIo::new(VerifiedStream { stream, _permission: permission }))
     }
 }
 
-fn forwarder(flow: &Flow, uri: &Uri) -> Result<Route, Failure> {
-    let route = Url::parse(&uri.to_string()).ok().as_ref().and_then(Route::of);
-    let route = route.ok_or_else(|| Failure::other("the `forwardURL` has no host that can be dialled"))?;
+fn forwarder(flow: &Flow, uri: &Uri) -> Result<Destination, FlowError> {
+    let route = Url::parse(&uri.to_string()).ok().as_ref().and_then(Destination::of);
+    let route = route.ok_or_else(|| FlowError::other("the `forwardURL` has no host that can be dialled"))?;
     if let Some(name) = &route.name {
         flow.guest.rules()?.project.permit_lookup(name)?;
     }
     Ok(route)
 }
 
-impl Service<Uri> for Connector {
-    type Response = TokioIo<Verified>;
-    type Error = Failure;
-    type Future = BoxFuture<'static, Result<Self::Response, Failure>>;
+impl Service<Uri> for UpstreamConnector {
+    type Response = TokioIo<VerifiedStream>;
+    type Error = FlowError;
+    type Future = BoxFuture<'static, Result<Self::Response, FlowError>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), FlowError>> {
         Poll::Ready(Ok(()))
     }
 
@@ -145,19 +145,19 @@ impl Service<Uri> for Connector {
 }
 
 /// A connection, with the permission that must outlast it.
-pub struct Verified {
+pub struct VerifiedStream {
     stream: TlsStream<TcpStream>,
     _permission: Flow,
 }
 
-impl Connection for Verified {
+impl Connection for VerifiedStream {
     fn connected(&self) -> Connected {
         let is_http2 = self.stream.get_ref().1.alpn_protocol() == Some(HTTP2);
         if is_http2 { Connected::new().negotiated_h2() } else { Connected::new() }
     }
 }
 
-impl AsyncRead for Verified {
+impl AsyncRead for VerifiedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -171,7 +171,7 @@ impl AsyncRead for Verified {
     }
 }
 
-impl AsyncWrite for Verified {
+impl AsyncWrite for VerifiedStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

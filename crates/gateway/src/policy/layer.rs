@@ -43,7 +43,7 @@ pub fn reach(policy: &Policy, name: Option<&HostName>, address: Option<IpAddr>) 
 }
 
 /// Whether a connection to `address` may yet turn out to be allowed, once its name is heard.
-pub fn hear(policy: &Policy, address: Option<IpAddr>) -> Judgement {
+pub fn may_reach(policy: &Policy, address: Option<IpAddr>) -> Judgement {
     match (reach(policy, None, address), policy) {
         (Err(Basis::Unlisted), Policy::Custom(custom)) if !custom.domains.is_empty() => Ok(Basis::Unlisted),
         (judgement, _) => judgement,

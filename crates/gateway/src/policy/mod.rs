@@ -38,12 +38,12 @@ pub struct Rules {
     pub sandbox: SandboxRules,
     pub project: Arc<ProjectRules>,
     /// The one host that the sandbox may reach, whatever its policy, while its source is cloned.
-    pub source: Option<Route>,
+    pub source: Option<Destination>,
 }
 
 /// Where something leads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct Destination {
     /// A name that the gateway itself resolved to `address`. The guest's word is never taken.
     pub name: Option<HostName>,
     /// Absent while the name is unresolved.
@@ -51,7 +51,7 @@ pub struct Route {
     pub port: u16,
 }
 
-impl Route {
+impl Destination {
     pub fn to(address: impl Into<SocketAddr>) -> Self {
         let address = address.into();
         Self { name: None, address: Some(address.ip().to_canonical()), port: address.port() }
@@ -98,56 +98,56 @@ impl Greeting {
 
 /// What a flow is for.
 #[derive(Clone, Debug)]
-pub enum Purpose {
+pub enum FlowPurpose {
     /// Talking to the gateway's name server, which by itself sends nothing out.
     NameService,
     /// Asking the host's resolver about a name, which need not be a host's.
     Lookup(Option<HostName>),
-    Datagrams(Route),
+    Datagrams(Destination),
     /// Hearing a guest's first bytes, before anything is dialled.
-    Opening(Route),
+    Opening(Destination),
     /// Passing a connection through untouched.
-    Tunnel(Route, Greeting),
+    Tunnel(Destination, Greeting),
     /// Being the TLS server for a name, which by itself sends nothing out.
     Interception(HostName),
     /// One request on such a connection, from when it is judged until its response ends.
     Request(Arc<Head>, Treatment),
     /// The gateway's connection to the host that it stands in for.
-    Origin(Route),
+    Origin(Destination),
     /// The gateway's connection to a `forwardURL`.
-    Forward(Route),
+    Forward(Destination),
     /// The server's download of a tarball for the sandbox.
-    Download(Route),
+    Download(Destination),
 }
 
 impl Rules {
-    pub fn judge(&self, purpose: &Purpose) -> Judgement {
+    pub fn judge(&self, purpose: &FlowPurpose) -> Judgement {
         let policy = &*self.sandbox.policy;
         match purpose {
-            Purpose::NameService => Ok(Basis::AllowAll),
-            Purpose::Lookup(name) => self.look_up(name.as_ref()),
-            Purpose::Interception(name) => self.look_up(Some(name)),
-            Purpose::Datagrams(route) => self.in_both(|layer| layer::reach(layer, None, route.address)),
-            Purpose::Opening(route) => self
-                .in_both(|layer| layer::hear(layer, route.address))
+            FlowPurpose::NameService => Ok(Basis::AllowAll),
+            FlowPurpose::Lookup(name) => self.look_up(name.as_ref()),
+            FlowPurpose::Interception(name) => self.look_up(Some(name)),
+            FlowPurpose::Datagrams(route) => self.in_both(|layer| layer::reach(layer, None, route.address)),
+            FlowPurpose::Opening(route) => self
+                .in_both(|layer| layer::may_reach(layer, route.address))
                 .or_else(|denial| self.as_source(route).unwrap_or(Err(denial))),
-            Purpose::Tunnel(route, Greeting::Tls(name)) if self.intercepts(name, route.address) => {
+            FlowPurpose::Tunnel(route, Greeting::Tls(name)) if self.intercepts(name, route.address) => {
                 Err(Basis::HasRules)
             }
-            Purpose::Tunnel(route, greeting) => {
+            FlowPurpose::Tunnel(route, greeting) => {
                 self.reach(route, greeting.name().filter(|name| route.name.as_ref() == Some(name)))
             }
-            Purpose::Origin(route) => self.reach(route, route.name.as_ref()),
-            Purpose::Request(head, treatment) => match self.treat(head) {
+            FlowPurpose::Origin(route) => self.reach(route, route.name.as_ref()),
+            FlowPurpose::Request(head, treatment) => match self.treat(head) {
                 Ok(now) if treatment.is_within(&now) => Ok(Basis::HasRules),
                 _ => Err(Basis::HasRules),
             },
             // The policy names the URL, so only its denied subnets have a say.
-            Purpose::Forward(route) => match layer::reach(policy, None, route.address) {
+            FlowPurpose::Forward(route) => match layer::reach(policy, None, route.address) {
                 Err(denial @ Basis::DeniedSubnet(_)) => Err(denial),
                 _ => self.project.permit(route).map(|()| Basis::HasRules),
             },
-            Purpose::Download(route) => self.project.permit(route).map(|()| Basis::Source),
+            FlowPurpose::Download(route) => self.project.permit(route).map(|()| Basis::Source),
         }
     }
 
@@ -164,7 +164,7 @@ impl Rules {
         self.project.limit(own, |ceiling| layer::look_up(ceiling, name))
     }
 
-    fn reach(&self, route: &Route, name: Option<&HostName>) -> Judgement {
+    fn reach(&self, route: &Destination, name: Option<&HostName>) -> Judgement {
         self.in_both(|layer| layer::reach(layer, name, route.address))
             .or_else(|denial| self.as_source(route).unwrap_or(Err(denial)))
     }
@@ -174,7 +174,7 @@ impl Rules {
     }
 
     /// Gives `None` unless the route leads to the source.
-    fn as_source(&self, route: &Route) -> Option<Judgement> {
+    fn as_source(&self, route: &Destination) -> Option<Judgement> {
         let source = self.source.as_ref()?;
         let same_host =
             if source.name.is_some() { source.name == route.name } else { source.address == route.address };
@@ -184,7 +184,7 @@ impl Rules {
 
 impl ProjectRules {
     /// Judges a route that a caller chose and that the sandbox's own policy has no say in.
-    pub(crate) fn permit(&self, route: &Route) -> Result<(), Basis> {
+    pub(crate) fn permit(&self, route: &Destination) -> Result<(), Basis> {
         let judge = |ceiling: &Policy| layer::reach(ceiling, route.name.as_ref(), route.address);
         self.limit(Ok(Basis::AllowAll), judge).map(drop)
     }

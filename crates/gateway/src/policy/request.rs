@@ -52,7 +52,7 @@ impl Treatment {
 impl Rules {
     /// Fails, in words for the guest, if the request's host might read it otherwise than the rules do.
     pub fn treat(&self, head: &Head) -> Result<Treatment, &'static str> {
-        let view = View::of(head);
+        let view = NormalisedRequest::of(head);
         let mut headers = HeaderMap::new();
         for rule in self.rules_for(&head.name) {
             if !view.meets(rule)? {
@@ -99,14 +99,14 @@ impl Rules {
 }
 
 /// A request as its host will understand it.
-struct View<'a> {
+struct NormalisedRequest<'a> {
     head: &'a Head,
     /// Absent if it has a segment that the host would resolve.
     path: Option<Vec<u8>>,
     query: Vec<(Cow<'a, str>, Cow<'a, str>)>,
 }
 
-impl<'a> View<'a> {
+impl<'a> NormalisedRequest<'a> {
     fn of(head: &'a Head) -> Self {
         let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let path = head.uri.path();

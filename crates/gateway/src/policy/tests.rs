@@ -49,29 +49,31 @@ fn any_policy() -> impl Strategy<Value = Value> {
     prop_oneof![1 => Just(json!({"mode": "allow-all"})), 1 => Just(json!({"mode": "deny-all"})), 8 => custom]
 }
 
-fn any_route() -> impl Strategy<Value = Route> {
-    (option::of(any_name()), 0..8_u8, 443..445_u16)
-        .prop_map(|(name, last, port)| Route { name, ..Route::to((Ipv4Addr::new(192, 0, 2, last), port)) })
+fn any_route() -> impl Strategy<Value = Destination> {
+    (option::of(any_name()), 0..8_u8, 443..445_u16).prop_map(|(name, last, port)| Destination {
+        name,
+        ..Destination::to((Ipv4Addr::new(192, 0, 2, last), port))
+    })
 }
 
 /// Whatever a guest can cause to leave along a route.
-fn any_traffic() -> impl Strategy<Value = (Route, Purpose)> {
+fn any_traffic() -> impl Strategy<Value = (Destination, FlowPurpose)> {
     (any_route(), any_name(), 0..6).prop_map(|(route, other, kind)| {
         let (own, along) = (route.name.clone().unwrap_or(other.clone()), route.clone());
         let purpose = match kind {
-            0 => Purpose::Datagrams(along),
-            1 => Purpose::Origin(along),
-            2 => Purpose::Tunnel(along, Greeting::Nameless),
-            3 => Purpose::Tunnel(along, Greeting::Postgres(own)),
-            4 => Purpose::Tunnel(along, Greeting::Tls(own)),
-            _ => Purpose::Tunnel(along, Greeting::Tls(other)),
+            0 => FlowPurpose::Datagrams(along),
+            1 => FlowPurpose::Origin(along),
+            2 => FlowPurpose::Tunnel(along, Greeting::Nameless),
+            3 => FlowPurpose::Tunnel(along, Greeting::Postgres(own)),
+            4 => FlowPurpose::Tunnel(along, Greeting::Tls(own)),
+            _ => FlowPurpose::Tunnel(along, Greeting::Tls(other)),
         };
         (route, purpose)
     })
 }
 
-fn any_way_out() -> impl Strategy<Value = Purpose> {
-    prop_oneof![3 => any_traffic().prop_map(|traffic| traffic.1), 1 => option::of(any_name()).prop_map(Purpose::Lookup)]
+fn any_way_out() -> impl Strategy<Value = FlowPurpose> {
+    prop_oneof![3 => any_traffic().prop_map(|traffic| traffic.1), 1 => option::of(any_name()).prop_map(FlowPurpose::Lookup)]
 }
 
 /// The documented meaning of a pattern, written another way.
@@ -110,7 +112,7 @@ proptest! {
     fn a_denied_subnet_beats_everything(domains in any_domains(), allow in any_subnets(), (route, purpose) in any_traffic()) {
         let deny = [format!("::ffff:{}", route.address.unwrap())];
         let own = rules(&json!({"allow": domains, "subnets": {"allow": allow, "deny": deny}}), None);
-        prop_assert!(own.judge(&purpose).is_err() && own.judge(&Purpose::Forward(route)).is_err());
+        prop_assert!(own.judge(&purpose).is_err() && own.judge(&FlowPurpose::Forward(route)).is_err());
     }
 
     #[test]
@@ -119,26 +121,26 @@ proptest! {
         let listed = domains.iter().any(|domain| model_matches(&domain.split('.').collect::<Vec<_>>(), &labels, true));
         let own = rules(&json!({"allow": domains}), None);
         let allows = |purpose| own.judge(&purpose).is_ok();
-        prop_assert_eq!(allows(Purpose::Lookup(Some(given.clone()))), listed);
-        prop_assert_eq!(allows(Purpose::Tunnel(route.clone(), Greeting::Tls(given.clone()))), listed && route.name == Some(given));
-        prop_assert!(!allows(Purpose::Tunnel(route.clone(), Greeting::Nameless)) && !allows(Purpose::Datagrams(route)));
+        prop_assert_eq!(allows(FlowPurpose::Lookup(Some(given.clone()))), listed);
+        prop_assert_eq!(allows(FlowPurpose::Tunnel(route.clone(), Greeting::Tls(given.clone()))), listed && route.name == Some(given));
+        prop_assert!(!allows(FlowPurpose::Tunnel(route.clone(), Greeting::Nameless)) && !allows(FlowPurpose::Datagrams(route)));
     }
 
     #[test]
     fn whatever_may_pass_is_first_heard_out(own in any_policy(), ceiling in any_policy(), (route, purpose) in any_traffic()) {
         let both = rules(&own, Some(&ceiling));
-        prop_assert!(both.judge(&purpose).is_err() || both.judge(&Purpose::Opening(route)).is_ok());
+        prop_assert!(both.judge(&purpose).is_err() || both.judge(&FlowPurpose::Opening(route)).is_ok());
     }
 
     #[test]
     fn a_source_opens_one_host_and_port_within_the_ceiling(ceiling in any_policy(), route in any_route(), other in any_name()) {
         let mut cloning = rules(&json!({"mode": "deny-all"}), Some(&ceiling));
-        cloning.source = Route::of(&"https://A.test./repository".parse().unwrap());
+        cloning.source = Destination::of(&"https://A.test./repository".parse().unwrap());
         let is_source = route.name == Some(name("a.test")) && route.port == 443;
-        let within = rules(&ceiling, None).judge(&Purpose::Origin(route.clone())).is_ok();
-        prop_assert_eq!(cloning.judge(&Purpose::Tunnel(route.clone(), Greeting::Nameless)).is_ok(), is_source && within);
-        prop_assert!(cloning.judge(&Purpose::Datagrams(route)).is_err());
-        prop_assert!(other == name("a.test") || cloning.judge(&Purpose::Lookup(Some(other))).is_err());
+        let within = rules(&ceiling, None).judge(&FlowPurpose::Origin(route.clone())).is_ok();
+        prop_assert_eq!(cloning.judge(&FlowPurpose::Tunnel(route.clone(), Greeting::Nameless)).is_ok(), is_source && within);
+        prop_assert!(cloning.judge(&FlowPurpose::Datagrams(route)).is_err());
+        prop_assert!(other == name("a.test") || cloning.judge(&FlowPurpose::Lookup(Some(other))).is_err());
     }
 
     #[test]
@@ -200,14 +202,14 @@ fn a_secret_goes_only_to_its_hosts_and_only_if_the_sandbox_uses_it() {
     assert_eq!(injected(&fronted, "/"), ["host=b.test"]);
 
     let masked = |used| with_secret(json!({"allow": {"a.test": [setting("key", "own")]}}), used);
-    let request = Purpose::Request(Arc::new(head("/")), masked("s").treat(&head("/")).unwrap());
+    let request = FlowPurpose::Request(Arc::new(head("/")), masked("s").treat(&head("/")).unwrap());
     assert!(masked("other").judge(&request).is_err());
 }
 
 #[test]
 fn a_request_under_way_survives_a_new_value_but_not_a_withdrawal() {
     let with = |list: Value| rules(&json!({"allow": {"a.test": list}}), None);
-    let request = Purpose::Request(
+    let request = FlowPurpose::Request(
         Arc::new(head("/")),
         with(json!([setting("key", "old")])).treat(&head("/")).unwrap(),
     );

@@ -7,12 +7,12 @@ use reqwest::{Response, StatusCode};
 
 use super::Transport;
 use super::retry::Backoff;
-use super::session::{Session, next_chunk};
+use super::session::{RegistrySession, next_chunk};
 use crate::documents::Descriptor;
 use crate::{Error, Tally};
 
-struct Download<'a, T> {
-    session: &'a Session<T>,
+struct BlobDownload<'a, T> {
+    session: &'a RegistrySession<T>,
     layer: Descriptor,
     /// Of what has been passed on.
     tally: Tally,
@@ -23,11 +23,11 @@ struct Download<'a, T> {
 
 /// Fails as soon as the body passes the declared size, and at its end unless it has the declared digest.
 pub fn download<T: Transport>(
-    session: &Session<T>,
+    session: &RegistrySession<T>,
     layer: Descriptor,
 ) -> impl Stream<Item = Result<Bytes, Error>> + Send {
     let download =
-        Download { session, layer, tally: Tally::default(), body: None, backoff: Backoff::patient() };
+        BlobDownload { session, layer, tally: Tally::default(), body: None, backoff: Backoff::long() };
     stream::try_unfold(download, |mut download| async move {
         if let Some(chunk) = download.next().await? {
             download.tally.add(&chunk);
@@ -35,14 +35,14 @@ pub fn download<T: Transport>(
                 return Ok(Some((chunk, download)));
             }
         }
-        let Download { layer, tally, .. } = download;
+        let BlobDownload { layer, tally, .. } = download;
         let digest = layer.digest()?;
         let is_whole = tally.size() == layer.size && tally.finish().digest() == digest;
         if is_whole { Ok(None) } else { Err(Error::Damaged(digest.to_owned())) }
     })
 }
 
-impl<T: Transport> Download<'_, T> {
+impl<T: Transport> BlobDownload<'_, T> {
     async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         loop {
             match self.read().await {

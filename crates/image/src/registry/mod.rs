@@ -19,7 +19,7 @@ use serde::de::IgnoredAny;
 use url::Url;
 
 use self::download::download;
-use self::session::Session;
+use self::session::RegistrySession;
 use crate::documents::{Descriptor, ImageConfig, Index, Manifest, digest_of, parse};
 use crate::{Archive, Error, Extent, MAX_INDEX_DEPTH};
 
@@ -43,21 +43,21 @@ pub trait Transport: Send + Sync {
 /// This machine's image in a registry, with its layers still there.
 #[derive(Debug)]
 pub struct Remote<T> {
-    session: Session<T>,
+    session: RegistrySession<T>,
     archive: Archive,
     layers: Vec<Descriptor>,
 }
 
 /// Tells an index from a manifest by what the digest covers, which a `Content-Type` is not.
 #[derive(Deserialize)]
-struct Shape {
+struct DocumentShape {
     manifests: Option<IgnoredAny>,
     layers: Option<IgnoredAny>,
 }
 
 impl<T: Transport> Remote<T> {
     pub async fn find(transport: T, reference: Reference, login: Option<Login>) -> Result<Self, Error> {
-        let session = Session::new(transport, reference, login);
+        let session = RegistrySession::new(transport, reference, login);
         let (digest, manifest) = find_manifest(&session).await?;
         manifest.check()?;
         let config = session.document("blobs", manifest.config.digest()?).await?;
@@ -82,7 +82,7 @@ impl<T: Transport> Remote<T> {
     }
 }
 
-async fn find_manifest(session: &Session<impl Transport>) -> Result<(String, Manifest), Error> {
+async fn find_manifest(session: &RegistrySession<impl Transport>) -> Result<(String, Manifest), Error> {
     const NAME: &str = "the registry's manifest";
     let mut pinned = session.reference.digest().map(str::to_owned);
     for _ in 0..=MAX_INDEX_DEPTH {
@@ -90,8 +90,10 @@ async fn find_manifest(session: &Session<impl Transport>) -> Result<(String, Man
         let json = session.document("manifests", version).await?;
         pinned.iter().try_for_each(|digest| check_digest(&json, digest))?;
         match parse(NAME, &json)? {
-            Shape { manifests: None, layers: Some(_) } => return Ok((digest_of(&json), parse(NAME, &json)?)),
-            Shape { manifests: Some(_), layers: None } => {
+            DocumentShape { manifests: None, layers: Some(_) } => {
+                return Ok((digest_of(&json), parse(NAME, &json)?));
+            }
+            DocumentShape { manifests: Some(_), layers: None } => {
                 pinned = Some(parse::<Index>(NAME, &json)?.first()?.digest()?.to_owned());
             }
             _ => return Err(Error::NotAnImage("manifest of an old or unknown form".to_owned())),

@@ -17,12 +17,12 @@ pub struct Backoff {
 
 impl Backoff {
     /// For a manifest, where a mistaken address should not keep its caller long.
-    pub fn brief() -> Self {
+    pub fn short() -> Self {
         Self { failures: 0, max_retries: 3 }
     }
 
     /// For a layer, where giving up loses all that has been downloaded.
-    pub fn patient() -> Self {
+    pub fn long() -> Self {
         Self { failures: 0, max_retries: 5 }
     }
 

@@ -21,7 +21,7 @@ const ACCEPTED: &str = "application/vnd.oci.image.index.v1+json, application/vnd
     application/vnd.docker.distribution.manifest.v2+json, */*";
 
 #[derive(Debug)]
-pub struct Session<T> {
+pub struct RegistrySession<T> {
     transport: T,
     pub reference: Reference,
     login: Option<Login>,
@@ -35,7 +35,7 @@ struct Grant {
     access_token: Option<String>,
 }
 
-impl<T: Transport> Session<T> {
+impl<T: Transport> RegistrySession<T> {
     pub fn new(transport: T, reference: Reference, login: Option<Login>) -> Self {
         let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(ACCEPTED))]);
         Self { transport, reference, login, headers: Mutex::new(headers) }
@@ -43,7 +43,7 @@ impl<T: Transport> Session<T> {
 
     /// A manifest or a configuration. `kind` is `manifests` or `blobs`, and `name` a checked tag or digest.
     pub async fn document(&self, kind: &str, name: &str) -> Result<Vec<u8>, Error> {
-        let mut backoff = Backoff::brief();
+        let mut backoff = Backoff::short();
         loop {
             match async { read_document(self.get(kind, name, 0).await?).await }.await {
                 Err(error) => backoff.wait_after(error).await?,

@@ -41,7 +41,7 @@ pub(super) fn threads(group: &Path, backend: &dyn CgroupBackend) -> io::Result<V
 }
 
 pub(super) fn kill(group: &Path) -> io::Result<()> {
-    wait::until(wait::PATIENCE, || {
+    wait::until(wait::TIMEOUT, || {
         let members = list(group)?;
         Ok(members.is_empty() || kill_batch(group, members).and_then(|()| list(group))?.is_empty())
     })

@@ -7,7 +7,7 @@
 //!         work/     the limits; the agent makes a leaf in it for each command
 //! ```
 //!
-//! Each version is one implementation of [`CgroupBackend`], and only [`Version::backend`] tells them apart.
+//! Each version is one implementation of [`CgroupBackend`], and only [`CgroupVersion::backend`] tells them apart.
 
 mod backend;
 pub mod files;
@@ -34,7 +34,7 @@ pub use self::backend::{CgroupBackend, IoAmounts, IoThrottles};
 pub use self::freezer::kvm_hinders_freezing;
 use self::legacy::Legacy;
 pub use self::limits::{AGENT_PROCESSES, MAX_PROCESSES};
-pub use self::slot::{Place, SPARE_LEAVES, SlotGroup, WORK};
+pub use self::slot::{SPARE_LEAVES, SlotGroup, SlotPlace, WORK};
 pub use self::unified::Unified;
 use crate::error::{Result, Step, Unless, other};
 use crate::{host, wait};
@@ -44,12 +44,12 @@ const MOUNT_POINT: &str = "/sys/fs/cgroup";
 const LONG_PATH_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Version {
+enum CgroupVersion {
     Legacy,
     Unified,
 }
 
-impl Version {
+impl CgroupVersion {
     fn backend(self) -> &'static dyn CgroupBackend {
         match self {
             Self::Legacy => &Legacy,
@@ -90,7 +90,7 @@ impl Hierarchy {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cgroups {
-    version: Version,
+    version: CgroupVersion,
     /// Never empty. A slot is taken while it has a group in the first.
     hierarchies: Vec<Hierarchy>,
     /// The systemd unit that owns the group, if one does.
@@ -102,8 +102,11 @@ impl Cgroups {
     pub fn locate(name: &str) -> Result<Self> {
         let mount = rustix::fs::statfs(MOUNT_POINT).step(format_args!("examine {MOUNT_POINT}"))?;
         let membership = host::read("/proc/self/cgroup")?;
-        let version =
-            if mount.f_type == libc::CGROUP2_SUPER_MAGIC { Version::Unified } else { Version::Legacy };
+        let version = if mount.f_type == libc::CGROUP2_SUPER_MAGIC {
+            CgroupVersion::Unified
+        } else {
+            CgroupVersion::Legacy
+        };
         let (hierarchies, unit) = version.backend().locate(name, &membership)?;
         Ok(Self { version, hierarchies, unit })
     }
@@ -227,5 +230,5 @@ fn remove_tree(group: &Path) -> Result<()> {
 
 /// A process still counts as being in its group for a moment after it has exited.
 fn retry_while_busy(change: impl Fn() -> io::Result<()>) -> io::Result<()> {
-    wait::until(wait::PATIENCE, || Ok(change().unless(ErrorKind::ResourceBusy)?.is_some()))
+    wait::until(wait::TIMEOUT, || Ok(change().unless(ErrorKind::ResourceBusy)?.is_some()))
 }

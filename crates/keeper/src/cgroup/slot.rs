@@ -30,7 +30,7 @@ pub struct SlotGroup<'a> {
 
 /// Where in a slot a process starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum SlotPlace {
     /// Possible only until the slot is divided.
     Slot,
     Agent,
@@ -81,13 +81,13 @@ impl SlotGroup<'_> {
     /// Forks a child into the slot. Its `body` is told whether it got there.
     pub fn fork(
         self,
-        place: Place,
+        place: SlotPlace,
         options: ForkOptions<'_>,
         body: impl FnOnce(Result<()>),
     ) -> Result<Child> {
         let groups = self.hierarchies().map(|(hierarchy, group)| match place {
-            Place::Agent if hierarchy.is_divided() => group.join(AGENT),
-            Place::Work if hierarchy.is_divided() => group.join(WORK),
+            SlotPlace::Agent if hierarchy.is_divided() => group.join(AGENT),
+            SlotPlace::Work if hierarchy.is_divided() => group.join(WORK),
             _ => group,
         });
         self.cgroups.backend().fork(self.slot, &Vec::from_iter(groups), options, Box::new(body))

@@ -79,7 +79,7 @@ impl CgroupBackend for Unified {
                 move_to_leaf(group, "holder", host::read(group.join("cgroup.procs"))?.lines())?;
             }
             (None, Some(own)) if !group.exists() => {
-                open_up(own)?;
+                enable_controllers(own)?;
                 enable_io(own)?;
                 fs::create_dir(group).step(format_args!("make the cgroup {}", group.display()))?;
             }
@@ -225,7 +225,7 @@ fn start_unit(unit: &str) -> Result<()> {
 }
 
 /// Lets our own group have limited children, provided that the server and the keeper are alone in it.
-fn open_up(own: &Path) -> Result<()> {
+fn enable_controllers(own: &Path) -> Result<()> {
     let control = own.join("cgroup.subtree_control");
     let step = format_args!("enable controllers in {}", own.display());
     if host::try_set(&control, DELEGATED).unless(ErrorKind::ResourceBusy).step(step)?.is_some() {

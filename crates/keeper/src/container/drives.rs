@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, move_mount};
 
-use super::identity::Identity;
+use super::identity::GuestNamespaces;
 use crate::error::{Result, Step, failure};
 use crate::mounts::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::volumes;
@@ -25,7 +25,7 @@ pub struct Detached<'a> {
 }
 
 impl<'a> Detached<'a> {
-    pub fn new(Mount { drive, path, quota, .. }: &'a Mount, identity: &Identity) -> Result<Self> {
+    pub fn new(Mount { drive, path, quota, .. }: &'a Mount, identity: &GuestNamespaces) -> Result<Self> {
         let mount = mounts::copy(volumes::find(VolumeKind::Drive, drive)?)?;
         let attributes = if quota.is_some() { NO_DEVICES } else { NO_DEVICES | READ_ONLY };
         forkyard_linux::mount::set_attributes(&mount, attributes, Some(identity.id_mapping()))

@@ -11,25 +11,25 @@ use forkyard_linux::process::{self, Child, ForkOptions};
 use forkyard_protocol::datagram;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use crate::cgroup::Place;
+use crate::cgroup::SlotPlace;
 use crate::error::{Result, Step};
 use crate::ids::{self, RANGE_SIZE};
-use crate::plan::Plan;
+use crate::plan::LaunchPlan;
 use crate::{host, report};
 
-pub struct Identity {
+pub struct GuestNamespaces {
     users: File,
     cgroups: File,
     /// Only for a job that [owns its network](crate::engines::Confinement::owns_network).
     network: Option<File>,
 }
 
-impl Identity {
+impl GuestNamespaces {
     /// Does `meanwhile` while the helper works.
-    pub fn create(plan: &Plan<'_>, meanwhile: impl FnOnce() -> Result<()>) -> Result<Self> {
+    pub fn create(plan: &LaunchPlan<'_>, meanwhile: impl FnOnce() -> Result<()>) -> Result<Self> {
         let (ours, theirs) = datagram::pair().step("make a socket")?;
         let options = ForkOptions { closed: Some(ours.as_fd()), ..ForkOptions::default() };
-        let helper = plan.group.fork(Place::Slot, options, move |placed| {
+        let helper = plan.group.fork(SlotPlace::Slot, options, move |placed| {
             report::send(&theirs, &placed.and_then(|()| unshare(plan)));
             // However this wait ends, the parent needs the helper no longer.
             let _ = datagram::receive(&theirs);
@@ -56,7 +56,7 @@ impl Identity {
         ids::assume(0)
     }
 
-    fn adopt(helper: &Child, plan: &Plan<'_>) -> Result<Self> {
+    fn adopt(helper: &Child, plan: &LaunchPlan<'_>) -> Result<Self> {
         let directory = format!("/proc/{}", helper.pid.as_raw_pid());
         for map in ["uid_map", "gid_map"] {
             host::set(format!("{directory}/{map}"), format_args!("0 {} {RANGE_SIZE}", plan.ids.root))?;
@@ -69,7 +69,7 @@ impl Identity {
     }
 }
 
-fn unshare(plan: &Plan<'_>) -> Result<()> {
+fn unshare(plan: &LaunchPlan<'_>) -> Result<()> {
     process::unshare(UnshareFlags::NEWCGROUP).step("make a cgroup namespace")?;
     ids::assume_with_capabilities(plan.ids.owner)?;
     process::unshare(UnshareFlags::NEWUSER).step("make a user namespace")?;

@@ -36,14 +36,14 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use self::apparmor::AppArmor;
 use self::drives::Detached;
-use self::identity::Identity;
+use self::identity::GuestNamespaces;
 use self::processors::{HostProcessors, Processors};
 use self::root::OverlayUser;
-use self::sensors::{Gathered, Inheritance};
-use crate::cgroup::Place;
+use self::sensors::{GatheredSensors, Inheritance};
+use crate::cgroup::SlotPlace;
 use crate::engines::{HostEngine, StartFacts};
 use crate::error::{Result, Step, other};
-use crate::plan::{Job, Plan};
+use crate::plan::{LaunchPlan, SlotJob};
 use crate::seccomp::Profile;
 use crate::{host, ids, mounts, network, report, volumes};
 
@@ -65,8 +65,8 @@ pub struct Launcher {
 }
 
 /// What PID 1 is started as.
-enum Role<'a> {
-    Sandbox(&'a dyn HostEngine, &'a [Mount], Gathered),
+enum InitRole<'a> {
+    Sandbox(&'a dyn HostEngine, &'a [Mount], GatheredSensors),
     Tool(Invocation),
 }
 
@@ -84,7 +84,12 @@ impl Launcher {
     }
 
     /// Runs in the child, and returns only if a step fails.
-    fn become_agent(&self, plan: &Plan<'_>, identity: &Identity, parent: &OwnedFd) -> Result<Infallible> {
+    fn become_agent(
+        &self,
+        plan: &LaunchPlan<'_>,
+        identity: &GuestNamespaces,
+        parent: &OwnedFd,
+    ) -> Result<Infallible> {
         let confinement = plan.confinement();
         restrictions::reset_process()?;
         self.apparmor.confine_on_exec(confinement.apparmor_profile)?;
@@ -118,20 +123,20 @@ impl Launcher {
     /// Enters the job's root, and returns what the agent starts with.
     fn enter_root<'a>(
         &self,
-        plan: &Plan<'a>,
-        identity: &Identity,
+        plan: &LaunchPlan<'a>,
+        identity: &GuestNamespaces,
         processors: &Processors<'_>,
-    ) -> Result<(Role<'a>, Vec<OwnedFd>)> {
+    ) -> Result<(InitRole<'a>, Vec<OwnedFd>)> {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
         match &plan.job {
-            Job::Serve { image, disk, mounts: drives, storage, listener, engine, .. } => {
-                let is_agent = engine.confinement().place == Place::Agent;
+            SlotJob::Serve { image, disk, mounts: drives, storage, listener, engine, .. } => {
+                let is_agent = engine.confinement().place == SlotPlace::Agent;
                 let mut lent = if is_agent { lend_cgroups(plan)? } else { Vec::new() };
 
                 // The overlay acts as whoever mounted it, who must be someone in the guest's range.
                 ids::assume_with_capabilities(plan.ids.root)?;
                 let guest = root::overlay(image, disk, OverlayUser::Sandbox(engine.underlay()), identity)?;
-                let mut sensors = Gathered::new(storage)?;
+                let mut sensors = GatheredSensors::new(storage)?;
                 sensors.add_volume(storage, disk, &guest, storage.disk_size, storage.disk_quota)?;
                 lent.extend(engine.open_disk_files()?);
                 let (root, guest_root) = engine.build_root(guest)?;
@@ -153,9 +158,9 @@ impl Launcher {
                 let null = host::open_null()?;
                 let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
                 let descriptors = first.into_iter().chain(lent.into_iter().map(Ok));
-                Ok((Role::Sandbox(*engine, drives, sensors), descriptors.collect::<Result<_>>()?))
+                Ok((InitRole::Sandbox(*engine, drives, sensors), descriptors.collect::<Result<_>>()?))
             }
-            Job::Fill { invocation, volume, image, stream } => {
+            SlotJob::Fill { invocation, volume, image, stream } => {
                 let descriptors = vec![copy(*stream)?, copy(*stream)?, host::open_null()?.into()];
                 let root = match image {
                     Some(image) => {
@@ -166,11 +171,11 @@ impl Launcher {
                     None => root::data(volume, identity)?,
                 };
                 mounts::enter_root(root)?;
-                Ok((Role::Tool(invocation.clone()), descriptors))
+                Ok((InitRole::Tool(invocation.clone()), descriptors))
             }
-            Job::Inspect { views, stream } => {
+            SlotJob::Inspect { views, stream } => {
                 let (invocation, descriptors) = views::enter(views, *stream, plan.ids, identity)?;
-                Ok((Role::Tool(invocation), descriptors))
+                Ok((InitRole::Tool(invocation), descriptors))
             }
         }
     }
@@ -178,19 +183,19 @@ impl Launcher {
     /// From then on a sandbox's supervised calls wait for its PID 1.
     fn install_filter(
         &self,
-        plan: &Plan<'_>,
-        role: Role<'_>,
+        plan: &LaunchPlan<'_>,
+        role: InitRole<'_>,
         inheritance: &mut Inheritance,
     ) -> Result<Invocation> {
         let (filter, step) = (&self.filters[&plan.filter()], "install the seccomp filter");
         match role {
-            Role::Sandbox(engine, drives, sensors) => {
+            InitRole::Sandbox(engine, drives, sensors) => {
                 let listener = forkyard_linux::seccomp::install_with_listener(filter).step(step)?;
                 let sensors = sensors.hand_over(listener, inheritance);
-                let Plan { slot, limits, .. } = *plan;
+                let LaunchPlan { slot, limits, .. } = *plan;
                 Ok(engine.invocation(StartFacts { slot, limits, drives, cgroups: self.cgroups, sensors }))
             }
-            Role::Tool(invocation) => {
+            InitRole::Tool(invocation) => {
                 forkyard_linux::seccomp::install(filter).step(step).map(|()| invocation)
             }
         }
@@ -199,16 +204,16 @@ impl Launcher {
     /// Returns once the agent's executable is running. After a failure the caller halts the slot.
     ///
     /// The calling process may be left in the guest's network namespace.
-    pub fn start(&self, plan: &Plan<'_>) -> Result<()> {
+    pub fn start(&self, plan: &LaunchPlan<'_>) -> Result<()> {
         let limits = plan.engine().map_or(plan.limits, |engine| engine.host_limits(plan.limits));
         plan.group.limit(limits)?;
-        let identity = Identity::create(plan, || match plan.job {
-            Job::Serve { make_disk, .. } => make_disk(),
-            Job::Fill { .. } | Job::Inspect { .. } => Ok(()),
+        let identity = GuestNamespaces::create(plan, || match plan.job {
+            SlotJob::Serve { make_disk, .. } => make_disk(),
+            SlotJob::Fill { .. } | SlotJob::Inspect { .. } => Ok(()),
         })?;
         let place = plan.confinement().place;
         plan.group.divide(limits)?;
-        if place == Place::Agent {
+        if place == SlotPlace::Agent {
             plan.group.delegate(limits, plan.ids.root)?;
         }
 
@@ -238,16 +243,16 @@ impl Launcher {
 }
 
 /// The directories in which an agent makes its commands' cgroups.
-fn lend_cgroups(plan: &Plan<'_>) -> Result<Vec<OwnedFd>> {
+fn lend_cgroups(plan: &LaunchPlan<'_>) -> Result<Vec<OwnedFd>> {
     // Each is the root of a mount of its own, so `..` leads nowhere.
     plan.group.work_directories().iter().map(mounts::copy).collect()
 }
 
 /// Moves the caller into the job's new network namespace, and opens it. Any devices for the job come first.
-fn make_network(plan: &Plan<'_>, identity: &Identity) -> Result<Vec<OwnedFd>> {
+fn make_network(plan: &LaunchPlan<'_>, identity: &GuestNamespaces) -> Result<Vec<OwnedFd>> {
     let mut descriptors = match plan.job {
-        Job::Serve { engine, network, .. } => engine.connect(network, plan.slot, identity.network())?,
-        Job::Fill { .. } | Job::Inspect { .. } => {
+        SlotJob::Serve { engine, network, .. } => engine.connect(network, plan.slot, identity.network())?,
+        SlotJob::Fill { .. } | SlotJob::Inspect { .. } => {
             network::enter_empty().map(|()| Vec::new()).step("make an empty network")?
         }
     };

@@ -10,7 +10,7 @@ use rustix::thread::CpuSet;
 use crate::error::{Result, Step};
 use crate::host;
 use crate::mounts::{self, INERT, READ_ONLY, make_directory, make_file, mount_on_new};
-use crate::plan::Plan;
+use crate::plan::LaunchPlan;
 
 const DIRECTORY: &str = "devices/system/cpu";
 /// These size programs' tables by the highest number that a processor can have.
@@ -37,7 +37,7 @@ impl HostProcessors {
         })
     }
 
-    pub fn choose(&self, plan: &Plan<'_>) -> Result<Processors<'_>> {
+    pub fn choose(&self, plan: &LaunchPlan<'_>) -> Result<Processors<'_>> {
         let allowed = rustix::thread::sched_getaffinity(None).step("read the CPU affinity")?;
         let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();
         let mut numbers =

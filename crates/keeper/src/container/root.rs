@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::CWD;
 use rustix::mount::MountAttrFlags;
 
-use super::identity::Identity;
+use super::identity::GuestNamespaces;
 use super::underlay;
 use crate::engines::FillUnderlay;
 use crate::error::{Result, Step};
@@ -23,7 +23,7 @@ pub enum OverlayUser {
 }
 
 /// Mounts a disk over an image. For a sandbox `fsync` is real, so [unmounting](crate::unmounts) syncs the whole pool.
-pub fn overlay(image: &Path, disk: &Path, user: OverlayUser, identity: &Identity) -> Result<OwnedFd> {
+pub fn overlay(image: &Path, disk: &Path, user: OverlayUser, identity: &GuestNamespaces) -> Result<OwnedFd> {
     mount_mapped(image, IMAGE, NO_DEVICES | READ_ONLY, identity)?;
     mount_mapped(disk, DISK, NO_DEVICES, identity)?;
     [UPPER, WORK].iter().try_for_each(|name| volumes::require_directory(DISK, name))?;
@@ -55,7 +55,7 @@ pub fn overlay(image: &Path, disk: &Path, user: OverlayUser, identity: &Identity
 }
 
 /// Mounts a directory that a tool may write to, but take nothing else from.
-pub fn data(directory: &Path, identity: &Identity) -> Result<OwnedFd> {
+pub fn data(directory: &Path, identity: &GuestNamespaces) -> Result<OwnedFd> {
     mount_mapped(directory, ROOT, INERT, identity)
 }
 
@@ -63,7 +63,7 @@ pub fn mount_mapped(
     source: &Path,
     target: &str,
     attributes: MountAttrFlags,
-    identity: &Identity,
+    identity: &GuestNamespaces,
 ) -> Result<OwnedFd> {
     let mount = mounts::copy(source)?;
     forkyard_linux::mount::set_attributes(&mount, attributes, Some(identity.id_mapping()))

@@ -7,17 +7,17 @@ use std::path::Path;
 use forkyard_protocol::sensors::{Sensors, SystemSensors, VolumeSensor};
 
 use super::processors::Processors;
-use super::system::Figures;
+use super::system::ProcFiles;
 use crate::error::{Result, Step};
 use crate::mounts::{self, INERT, READ_ONLY};
-use crate::plan::{Plan, Storage};
+use crate::plan::{LaunchPlan, Storage};
 
 /// The descriptors that PID 1 starts with, in order.
 #[derive(Default)]
 pub struct Inheritance(pub Vec<OwnedFd>);
 
 /// [`Sensors`] whose descriptors have no numbers yet.
-pub struct Gathered {
+pub struct GatheredSensors {
     forecast: OwnedFd,
     volumes: Vec<(VolumeSensor, OwnedFd)>,
     system: Option<System>,
@@ -27,7 +27,7 @@ struct System {
     memory_bytes: u64,
     processors: Vec<usize>,
     statistics: [File; 3],
-    figures: Figures,
+    figures: ProcFiles,
 }
 
 impl Inheritance {
@@ -37,7 +37,7 @@ impl Inheritance {
     }
 }
 
-impl Gathered {
+impl GatheredSensors {
     pub fn new(storage: &Storage<'_>) -> Result<Self> {
         let forecast = storage.forecast.try_clone_to_owned().step("copy a descriptor")?;
         Ok(Self { forecast, volumes: Vec::new(), system: None })
@@ -66,9 +66,9 @@ impl Gathered {
 
     pub fn add_system(
         &mut self,
-        plan: &Plan<'_>,
+        plan: &LaunchPlan<'_>,
         processors: &Processors<'_>,
-        figures: Figures,
+        figures: ProcFiles,
     ) -> Result<()> {
         let (memory_bytes, processors) = (plan.limits.memory_bytes, processors.numbers.clone());
         self.system =

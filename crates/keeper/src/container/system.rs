@@ -51,7 +51,7 @@ const VISIBLE_IN_PROC: [&str; 12] = [
 ];
 
 /// Open for writing: the files that cover the kernel's `/proc/meminfo` and `/proc/stat`.
-pub struct Figures {
+pub struct ProcFiles {
     pub meminfo: File,
     pub stat: File,
 }
@@ -61,7 +61,7 @@ pub fn mount(
     limits: Limits,
     processors: &Processors<'_>,
     guest_root: u32,
-) -> Result<Figures> {
+) -> Result<ProcFiles> {
     // Some programs get executable memory by mapping `/dev/zero`, which `noexec` would forbid.
     let files = mounts::create("tmpfs", &["mode=755", "size=2m", "nr_inodes=2048"], NO_SETUID)?;
     mounts::attach(&files, CWD, SYSTEM)?;
@@ -83,7 +83,7 @@ fn mount_proc(
     root: &OwnedFd,
     limits: Limits,
     processors: &Processors<'_>,
-) -> Result<Figures> {
+) -> Result<ProcFiles> {
     let proc = mounts::create("proc", &[], INERT)?;
     mounts::attach(&proc, root, "proc")?;
     let cover = |name: &str, text: &str| {
@@ -95,7 +95,7 @@ fn mount_proc(
     cover("cpuinfo", &processors.cpuinfo())?;
     // `runsc` gives its guest this much. A container's agent fills both files before its first command.
     let total = format!("MemTotal: {} kB\n", limits.memory_bytes / 1024);
-    Ok(Figures { meminfo: cover("meminfo", &total)?, stat: cover("stat", "")? })
+    Ok(ProcFiles { meminfo: cover("meminfo", &total)?, stat: cover("stat", "")? })
 }
 
 /// Covers what `/proc` tells of the host, and makes its settings read-only. Follows the change of root.

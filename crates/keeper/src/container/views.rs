@@ -9,13 +9,13 @@ use forkyard_protocol::inspect::{AFTER, BEFORE, Layering, Side};
 use rustix::fs::{CWD, Mode};
 use rustix::mount::MountAttrFlags;
 
-use super::identity::Identity;
+use super::identity::GuestNamespaces;
 use super::root;
 use crate::error::{Result, Step, other};
 use crate::host;
 use crate::ids::{self, SlotIds};
 use crate::mounts::{self, DISK, IMAGE, INERT, READ_ONLY, ROOT};
-use crate::views::{Layers, Views};
+use crate::views::{ViewPaths, Views};
 use crate::volumes::UPPER;
 
 const SEALED: MountAttrFlags = INERT.union(READ_ONLY);
@@ -25,7 +25,7 @@ pub fn enter(
     views: &Views,
     stream: BorrowedFd<'_>,
     ids: SlotIds,
-    identity: &Identity,
+    identity: &GuestNamespaces,
 ) -> Result<(Invocation, Vec<OwnedFd>)> {
     let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
     let mut descriptors = vec![copy(stream)?, copy(stream)?, host::open_null()?.into()];
@@ -52,7 +52,7 @@ pub fn enter(
     Ok((invocation, descriptors))
 }
 
-fn mount_side(root: &OwnedFd, side: Side, layers: &Layers, identity: &Identity) -> Result<()> {
+fn mount_side(root: &OwnedFd, side: Side, layers: &ViewPaths, identity: &GuestNamespaces) -> Result<()> {
     for name in [side.view, side.layer] {
         rustix::fs::mkdirat(root, name, Mode::RWXU).step(format_args!("make the directory {name}"))?;
     }
@@ -65,7 +65,7 @@ fn mount_side(root: &OwnedFd, side: Side, layers: &Layers, identity: &Identity) 
     mount_view(layers, &format!("{ROOT}/{}", side.view), identity).map(drop)
 }
 
-fn mount_view(layers: &Layers, target: &str, identity: &Identity) -> Result<OwnedFd> {
+fn mount_view(layers: &ViewPaths, target: &str, identity: &GuestNamespaces) -> Result<OwnedFd> {
     let (image, snapshot) = match (&layers.image, &layers.snapshot) {
         (Some(image), Some(snapshot)) => (image, snapshot),
         (Some(alone), None) | (None, Some(alone)) => {

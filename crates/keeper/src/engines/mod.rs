@@ -23,7 +23,7 @@ use self::container::ContainerEngine;
 use self::gvisor::GvisorEngine;
 use self::kit::CheckedKit;
 use self::microvm::MicrovmEngine;
-use crate::cgroup::Place;
+use crate::cgroup::SlotPlace;
 use crate::error::{Result, failure};
 use crate::network::Network;
 use crate::seccomp::Profile;
@@ -37,8 +37,8 @@ pub struct Confinement {
     pub owns_network: bool,
     /// How many it may make.
     pub user_namespaces: u32,
-    /// In [`Place::Agent`] it is the agent, and is given `work` for its commands.
-    pub place: Place,
+    /// In [`SlotPlace::Agent`] it is the agent, and is given `work` for its commands.
+    pub place: SlotPlace,
     /// Whether it may read its own executable, which also lets its root trace it.
     pub reads_itself: bool,
 }
@@ -51,11 +51,11 @@ impl Confinement {
         keeps_capabilities: false,
         owns_network: false,
         user_namespaces: 0,
-        place: Place::Agent,
+        place: SlotPlace::Agent,
         reads_itself: false,
     };
     /// A monitor hands its executable to its guest, which makes any leaves in a kernel of its own.
-    const MONITOR: Self = Self { place: Place::Work, reads_itself: true, ..Self::AGENT };
+    const MONITOR: Self = Self { place: SlotPlace::Work, reads_itself: true, ..Self::AGENT };
     pub const TOOL: Self = Self { filter: Profile::Tool, ..Self::AGENT };
 }
 

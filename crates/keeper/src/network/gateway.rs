@@ -85,8 +85,9 @@ pub fn load_ruleset() -> io::Result<()> {
 }
 
 pub fn open_endpoints() -> io::Result<[OwnedFd; 2]> {
-    let tun = once_free(|| attach_persistent_tun(TUN_NAME)).step("attach to the gateway's TUN device")?;
-    let listener = once_free(listen).step("open the gateway's listener")?;
+    let tun =
+        retry_while_in_use(|| attach_persistent_tun(TUN_NAME)).step("attach to the gateway's TUN device")?;
+    let listener = retry_while_in_use(listen).step("open the gateway's listener")?;
     Ok([tun, listener])
 }
 
@@ -101,7 +102,7 @@ fn listen() -> io::Result<OwnedFd> {
 }
 
 /// Repeats `open` while the last server, which may still be exiting, holds what it opens.
-fn once_free(open: impl Fn() -> io::Result<OwnedFd>) -> io::Result<OwnedFd> {
+fn retry_while_in_use(open: impl Fn() -> io::Result<OwnedFd>) -> io::Result<OwnedFd> {
     let deadline = Instant::now() + HANDOVER_TIMEOUT;
     let is_held =
         |error: &io::Error| matches!(error.kind(), io::ErrorKind::ResourceBusy | io::ErrorKind::AddrInUse);

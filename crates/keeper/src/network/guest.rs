@@ -18,7 +18,7 @@ const SYSCTLS: &[(&str, &str)] =
     &[("ipv4/ip_unprivileged_port_start", "0"), ("ipv4/ping_group_range", "0 2147483647")];
 
 /// Moves the caller from the gateway's namespace into `given` or a new one, and links the two.
-pub fn branch_off(slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
+pub fn link_to_gateway(slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let gateway = Netlink::open().step("open a netlink socket in the gateway")?;
     given.map_or_else(namespace::enter_new, namespace::enter)?;
     namespace::configure(SYSCTLS)?;

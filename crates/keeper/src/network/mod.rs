@@ -38,7 +38,7 @@ impl Network {
     /// Finds the gateway namespace again, or creates it. Call this in the host's mount namespace.
     pub fn open(keeper_dir: &Path) -> io::Result<Self> {
         let pin = keeper_dir.join(PIN_NAME);
-        let gateway = namespace::excursion(|| match Namespace::pinned_at(&pin)? {
+        let gateway = namespace::with_restore(|| match Namespace::pinned_at(&pin)? {
             Some(gateway) => {
                 gateway.enter()?;
                 // The namespace may be the work of an earlier version.
@@ -58,7 +58,7 @@ impl Network {
 
     /// Opens the TUN device and the transparent listener, in that order, for a server.
     pub fn open_gateway(&self) -> io::Result<[OwnedFd; 2]> {
-        namespace::excursion(|| {
+        namespace::with_restore(|| {
             self.gateway.enter()?;
             gateway::open_endpoints()
         })
@@ -70,12 +70,12 @@ impl Network {
     /// namespace, and must not go on to run a guest.
     pub fn enter_guest(&self, slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
         self.gateway.enter()?;
-        guest::branch_off(slot, given)
+        guest::link_to_gateway(slot, given)
     }
 
     /// Makes a link to the gateway as `slot`, for a virtual machine. It goes when the descriptor does.
     pub fn open_tap(&self, slot: Slot) -> io::Result<OwnedFd> {
-        namespace::excursion(|| {
+        namespace::with_restore(|| {
             self.gateway.enter()?;
             guest::tap(slot)
         })
@@ -101,9 +101,9 @@ pub fn enter_empty() -> io::Result<()> {
 /// Checks that this host can do all of the above, in namespaces that vanish afterwards.
 pub fn probe() -> io::Result<()> {
     let slot = Slot::try_from(0).map_err(io::Error::other)?;
-    namespace::excursion(|| {
+    namespace::with_restore(|| {
         let _gateway = gateway::create()?;
         gateway::open_endpoints()?;
-        guest::branch_off(slot, None)
+        guest::link_to_gateway(slot, None)
     })
 }

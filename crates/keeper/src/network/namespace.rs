@@ -44,7 +44,7 @@ pub fn enter(namespace: BorrowedFd<'_>) -> io::Result<()> {
 }
 
 /// Runs `work`, which may change network namespace, and then returns to this one.
-pub fn excursion<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub fn with_restore<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let home = Namespace::current()?;
     let outcome = work();
     home.enter()?;

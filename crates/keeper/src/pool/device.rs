@@ -20,13 +20,13 @@ pub const CONTROL: &str = "/dev/loop-control";
 
 const BTRFS_STATISTICS: &str = "/sys/fs/btrfs";
 
-pub struct Device {
+pub struct LoopDevice {
     pub path: PathBuf,
     /// Keeps the device attached. It is read-only, since a kernel may refuse to mount one that has writers.
     pub file: File,
 }
 
-impl Device {
+impl LoopDevice {
     pub fn find_or_attach(backing: &File) -> io::Result<Self> {
         if let Some(device) = Self::find(backing)? {
             return Ok(device);
@@ -57,7 +57,7 @@ impl Device {
     /// Lets go, and waits until the kernel has detached the device.
     pub fn release(self, backing: &File) -> io::Result<()> {
         drop(self.file);
-        wait::until(wait::PATIENCE, || Ok(Self::open_if_backed_by(self.path.clone(), backing)?.is_none()))
+        wait::until(wait::TIMEOUT, || Ok(Self::open_if_backed_by(self.path.clone(), backing)?.is_none()))
     }
 
     fn find(backing: &File) -> io::Result<Option<Self>> {

@@ -20,7 +20,7 @@ use rustix::fs::IFlags;
 use rustix::mount::{MountFlags, UnmountFlags};
 
 pub use self::device::CONTROL as LOOP_CONTROL;
-use self::device::Device;
+use self::device::LoopDevice;
 use self::sizing::{MIN_HOST_RESERVE, MIN_SIZE, initial_size};
 use self::space::{SPARE, allocate};
 use crate::error::{Result, Step, Unless, failure};
@@ -40,17 +40,17 @@ impl Layout {
     }
 }
 
-pub struct Pool {
+pub struct BtrfsPool {
     layout: Layout,
     host_reserve: u64,
     file: File,
-    device: Device,
+    device: LoopDevice,
     root: File,
     /// The filesystem's directory in sysfs.
     statistics: PathBuf,
 }
 
-impl Pool {
+impl BtrfsPool {
     pub fn open(layout: Layout, host_reserve: u64) -> Result<Self> {
         let host_reserve = host_reserve.max(MIN_HOST_RESERVE);
         if !fs::exists(layout.file).step("look for the pool")? {
@@ -63,7 +63,7 @@ impl Pool {
             allocate(&file, 0, metadata.len())?;
         }
         let step = format_args!("attach {} to a loop device", layout.file);
-        let device = Device::find_or_attach(&file).step(step)?;
+        let device = LoopDevice::find_or_attach(&file).step(step)?;
 
         let step = format_args!("mount {}", layout.file);
         host::ensure_directory(layout.mount_point, 0o700)?;
@@ -111,7 +111,7 @@ impl Pool {
     }
 
     /// To be held while a subvolume is made, when its quota group briefly looks abandoned.
-    pub fn hold_off_sweeps(&self) -> Result<File> {
+    pub fn lock_against_sweeps(&self) -> Result<File> {
         self.lock_root(File::lock_shared)
     }
 

@@ -1,7 +1,7 @@
 //! Growing a pool, shrinking it, and getting by when it is full.
 //!
 //! The filesystem is never larger than the file that a crash would leave: the file grows first and
-//! shrinks last. Whatever a crash leaves between the two is taken up by [`Pool::fill_file`].
+//! shrinks last. Whatever a crash leaves between the two is taken up by [`BtrfsPool::fill_file`].
 
 mod accounts;
 
@@ -16,7 +16,7 @@ use forkyard_protocol::keeper::FailureKind;
 use forkyard_protocol::storage::{PoolRoom, PoolSpace};
 use rustix::fs::FallocateFlags;
 
-use super::Pool;
+use super::BtrfsPool;
 use super::sizing::{KEPT_FOR_STOPS, Sizes, with_margin};
 use crate::error::{Result, Step, Unless, failure};
 use crate::host::{self, MIB};
@@ -29,12 +29,12 @@ const SPARE_PART: u64 = 32 * MIB;
 /// The chunk that `mkfs.btrfs` makes for metadata.
 const FIRST_METADATA_CHUNK: u64 = 8 * MIB;
 /// How long to wait for the kernel to free what has been deleted.
-const CLEANING_PATIENCE: Duration = Duration::from_secs(15);
+const CLEANING_TIMEOUT: Duration = Duration::from_secs(15);
 /// The same when a caller waits to learn whether it has room.
 const BRIEF_CLEANING_TIMEOUT: Duration = Duration::from_secs(5);
 const COMMIT_TIMEOUT: Duration = Duration::from_millis(20);
 
-impl Pool {
+impl BtrfsPool {
     pub fn space(&self) -> Result<PoolSpace> {
         Ok(PoolSpace { size: self.size()?, free: self.free_bytes()? })
     }
@@ -49,7 +49,7 @@ impl Pool {
     }
 
     pub fn grow(&self) -> Result<()> {
-        let _turn = self.take_turn()?;
+        let _turn = self.lock_resizing()?;
         // This also finds out whether a larger file would be used at all.
         self.fill_file()?;
         match self.next_step()? {
@@ -61,7 +61,7 @@ impl Pool {
     /// Gives some free space back to the host, and says how much. Zero means that no more can go.
     pub fn shrink(&self) -> Result<u64> {
         self.reclaim()?;
-        let _turn = self.take_turn()?;
+        let _turn = self.lock_resizing()?;
         self.fill_file()?;
         let surplus = self.sizes()?.surplus();
         if surplus == 0 {
@@ -70,7 +70,7 @@ impl Pool {
         let (size, step) = (self.size()? - surplus, format_args!("shrink {}", self.layout.file));
         // Emptied chunks are removed in the background, and until then there may be no room to move into.
         let resize = || Ok(btrfs::resize(&self.root, size - SPARE).unless(ErrorKind::StorageFull)?.is_some());
-        wait::until(CLEANING_PATIENCE, resize).unless(ErrorKind::TimedOut).step(step)?;
+        wait::until(CLEANING_TIMEOUT, resize).unless(ErrorKind::TimedOut).step(step)?;
         // The kernel leaves the size alone if what lies past the new end does not fit before it, and
         // also, with no error, if someone is balancing the filesystem.
         if self.filesystem_size()? > size - SPARE {
@@ -101,7 +101,7 @@ impl Pool {
     }
 
     /// Does what a stop needs, drawing on the spare if guests have left no room even for metadata.
-    pub fn insist<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+    pub fn retry_with_spare<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
         loop {
             match work() {
                 Err(error) if error.kind == FailureKind::NoRoom => {}
@@ -120,7 +120,7 @@ impl Pool {
             if !btrfs::is_cleaning(&self.root)? {
                 return Ok(true);
             }
-            self.hasten_cleaning()?;
+            self.request_cleaning()?;
             thread::sleep(COMMIT_TIMEOUT);
             Ok(false)
         };
@@ -129,7 +129,7 @@ impl Pool {
     }
 
     /// The request can be missed and then waits for the next commit, so it is made from a thread of its own.
-    pub fn hasten_cleaning(&self) -> io::Result<()> {
+    pub fn request_cleaning(&self) -> io::Result<()> {
         let root = &self.root;
         thread::scope(|scope| {
             let (answer, answered) = mpsc::channel();
@@ -160,7 +160,7 @@ impl Pool {
     }
 
     fn take_spare(&self) -> Result<bool> {
-        let _turn = self.take_turn()?;
+        let _turn = self.lock_resizing()?;
         self.extend_to(self.size()?.min(self.filesystem_size()? + SPARE_PART))
     }
 
@@ -177,7 +177,7 @@ impl Pool {
     fn reclaim(&self) -> Result<()> {
         let reclaim = || {
             btrfs::start_cleaning(&self.root)?;
-            let cleaned = wait::until(CLEANING_PATIENCE, || Ok(!btrfs::is_cleaning(&self.root)?));
+            let cleaned = wait::until(CLEANING_TIMEOUT, || Ok(!btrfs::is_cleaning(&self.root)?));
             cleaned.unless(ErrorKind::TimedOut)?;
             // The commit frees what was cleaned, and the next round removes the chunks that this empties.
             btrfs::commit(&self.root).and_then(|()| btrfs::start_cleaning(&self.root))
@@ -186,7 +186,7 @@ impl Pool {
     }
 
     /// Changes of size take turns.
-    fn take_turn(&self) -> Result<File> {
+    fn lock_resizing(&self) -> Result<File> {
         let turn = host::open_private(self.layout.file)?;
         turn.lock().step("wait for the pool to be resized")?;
         Ok(turn)

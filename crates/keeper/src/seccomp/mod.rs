@@ -35,7 +35,7 @@ const NATIVE_ARCHITECTURE: u32 = 0xc000_003e;
 const NATIVE_ARCHITECTURE: u32 = 0xc000_00b7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Verdict {
+enum FilterAction {
     Allow,
     Fail(Errno),
     /// The call returns zero without running.
@@ -45,13 +45,13 @@ enum Verdict {
 }
 
 /// For calls that no rule names, and for other ABIs. Programs take it for an older kernel and fall back.
-const UNKNOWN: Verdict = Verdict::Fail(Errno::NOSYS);
+const UNKNOWN: FilterAction = FilterAction::Fail(Errno::NOSYS);
 
 /// The first case whose tests all pass decides.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Rule {
-    cases: Vec<(Vec<Test>, Verdict)>,
-    otherwise: Verdict,
+struct SyscallRule {
+    cases: Vec<(Vec<Test>, FilterAction)>,
+    otherwise: FilterAction,
 }
 
 /// Passes if 32 bits of an argument, once masked, are one of `values`.
@@ -62,8 +62,8 @@ struct Test {
     values: Vec<u32>,
 }
 
-impl Rule {
-    fn always(verdict: Verdict) -> Self {
+impl SyscallRule {
+    fn always(verdict: FilterAction) -> Self {
         Self { cases: Vec::new(), otherwise: verdict }
     }
 }
@@ -107,7 +107,7 @@ impl Profile {
             Self::SandboxWithoutClones => {
                 assemble([confined, supervised, policy::without_clones()].concat(), UNKNOWN)
             }
-            Self::Gvisor => assemble([supervised, policy::without_listeners()].concat(), Verdict::Allow),
+            Self::Gvisor => assemble([supervised, policy::without_listeners()].concat(), FilterAction::Allow),
         }
     }
 }
@@ -118,7 +118,7 @@ pub fn compile_for_server(pid: u32, unix_sockets: bool) -> Vec<Instruction> {
 }
 
 /// Of two rules for one call, the later stands.
-fn assemble(rules: Vec<(u32, Rule)>, otherwise: Verdict) -> Vec<Instruction> {
+fn assemble(rules: Vec<(u32, SyscallRule)>, otherwise: FilterAction) -> Vec<Instruction> {
     let mut filter = vec![
         statement(LOAD, ARCHITECTURE),
         jump(JUMP_IF_EQUAL, NATIVE_ARCHITECTURE, 1, 0),
@@ -130,15 +130,15 @@ fn assemble(rules: Vec<(u32, Rule)>, otherwise: Verdict) -> Vec<Instruction> {
 }
 
 /// The first number of each run, and its rule. The last run is unknown calls, x32's among them.
-fn runs(mut rules: BTreeMap<u32, Rule>, otherwise: Verdict) -> Vec<(u32, Rule)> {
+fn runs(mut rules: BTreeMap<u32, SyscallRule>, otherwise: FilterAction) -> Vec<(u32, SyscallRule)> {
     let end = rules.last_key_value().map_or(0, |(number, _)| number + 1);
-    let rule = |number| (number, rules.remove(&number).unwrap_or(Rule::always(otherwise)));
+    let rule = |number| (number, rules.remove(&number).unwrap_or(SyscallRule::always(otherwise)));
     let mut runs: Vec<_> = (0..=end).map(rule).collect();
     runs.dedup_by(|later, earlier| later.1 == earlier.1);
     runs
 }
 
-fn search(runs: &[(u32, Rule)]) -> Vec<Instruction> {
+fn search(runs: &[(u32, SyscallRule)]) -> Vec<Instruction> {
     if let [(_, rule)] = runs {
         let cases = rule.cases.iter().flat_map(|(tests, verdict)| case(tests, *verdict));
         return cases.chain([decide(rule.otherwise)]).collect();
@@ -149,7 +149,7 @@ fn search(runs: &[(u32, Rule)]) -> Vec<Instruction> {
 }
 
 /// Gives the verdict, or falls off its end at the first test that fails.
-fn case(tests: &[Test], verdict: Verdict) -> Vec<Instruction> {
+fn case(tests: &[Test], verdict: FilterAction) -> Vec<Instruction> {
     let Some((test, others)) = tests.split_first() else { return vec![decide(verdict)] };
     let rest = case(others, verdict);
     let mut code = vec![statement(LOAD, test.offset)];
@@ -160,12 +160,12 @@ fn case(tests: &[Test], verdict: Verdict) -> Vec<Instruction> {
     [code, rest].concat()
 }
 
-fn decide(verdict: Verdict) -> Instruction {
+fn decide(verdict: FilterAction) -> Instruction {
     let action = match verdict {
-        Verdict::Allow => libc::SECCOMP_RET_ALLOW,
-        Verdict::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno.raw_os_error().cast_unsigned(),
-        Verdict::Skip => libc::SECCOMP_RET_ERRNO,
-        Verdict::Notify => libc::SECCOMP_RET_USER_NOTIF,
+        FilterAction::Allow => libc::SECCOMP_RET_ALLOW,
+        FilterAction::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno.raw_os_error().cast_unsigned(),
+        FilterAction::Skip => libc::SECCOMP_RET_ERRNO,
+        FilterAction::Notify => libc::SECCOMP_RET_USER_NOTIF,
     };
     statement(RETURN, action)
 }

@@ -16,10 +16,10 @@ use linux_raw_sys::net::{
 use linux_raw_sys::netlink::NETLINK_ROUTE;
 use rustix::io::Errno;
 
-use super::Verdict::{self, Allow, Fail, Notify, Skip};
-use super::{Rule, Test, UNKNOWN, calls};
+use super::FilterAction::{self, Allow, Fail, Notify, Skip};
+use super::{SyscallRule, Test, UNKNOWN, calls};
 
-pub(super) const FORBID: Verdict = Fail(Errno::PERM);
+pub(super) const FORBID: FilterAction = Fail(Errno::PERM);
 
 pub(super) const NAMESPACES: u32 =
     CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWUTS;
@@ -27,10 +27,10 @@ pub(super) const NAMESPACES: u32 =
 /// The rest of a socket's type is flags.
 pub(super) const SOCKET_TYPE_MASK: u32 = 0xf;
 
-pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
+pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, SyscallRule)> {
     let lists = [(calls::ALLOWED, Allow), (calls::FORBIDDEN, FORBID)];
     let plain = lists.into_iter().flat_map(|(list, verdict)| {
-        list.iter().copied().flatten().map(move |number| (*number, Rule::always(verdict)))
+        list.iter().copied().flatten().map(move |number| (*number, SyscallRule::always(verdict)))
     });
     let conditional = [
         // In `clone`, the bit for a time namespace is part of the exit signal.
@@ -50,25 +50,25 @@ pub(super) fn rules(clone_pass: Option<u64>) -> Vec<(u32, Rule)> {
 
 /// A clone is charged to no quota, so one from another drive would take a drive past its size. Programs take
 /// this error to mean two filesystems, and copy the bytes.
-pub(super) fn without_clones() -> Vec<(u32, Rule)> {
+pub(super) fn without_clones() -> Vec<(u32, SyscallRule)> {
     let apart = Fail(Errno::XDEV);
-    vec![(__NR_ioctl, ioctl(apart)), (__NR_copy_file_range, Rule::always(apart))]
+    vec![(__NR_ioctl, ioctl(apart)), (__NR_copy_file_range, SyscallRule::always(apart))]
 }
 
 pub const SUPERVISED_CALLS: [u32; 4] = [__NR_statfs, __NR_fstatfs, __NR_sysinfo, __NR_fallocate];
 
 /// The kernel would answer these for the host or the pool, and not for the sandbox. They confine nothing.
-pub(super) fn supervised() -> Vec<(u32, Rule)> {
+pub(super) fn supervised() -> Vec<(u32, SyscallRule)> {
     let length = || Test::argument(3, &[0]);
     let is_small = vec![length().masked(!(LARGE_ALLOCATION_BYTES - 1)), length().high_half()];
-    let unless = |tests| Rule { cases: vec![(tests, Allow)], otherwise: Notify };
+    let unless = |tests| SyscallRule { cases: vec![(tests, Allow)], otherwise: Notify };
     let rule = |number| unless(if number == __NR_fallocate { is_small.clone() } else { presents(PASS) });
     SUPERVISED_CALLS.into_iter().map(|number| (number, rule(number))).collect()
 }
 
 /// A process can have one listener only, and `runsc` would not start if its own were refused as busy. It takes
 /// this error to mean a kernel without any, and uses `ptrace`.
-pub(super) fn without_listeners() -> Vec<(u32, Rule)> {
+pub(super) fn without_listeners() -> Vec<(u32, SyscallRule)> {
     const NEW_LISTENER: u32 = 1 << 3;
     vec![(__NR_seccomp, only(Test::argument(1, &[0]).masked(NEW_LISTENER), Fail(Errno::INVAL)))]
 }
@@ -79,11 +79,11 @@ fn presents(pass: u64) -> Vec<Test> {
     vec![Test::argument(2, &[low]), Test::argument(2, &[high]).high_half()]
 }
 
-pub(super) fn only(test: Test, otherwise: Verdict) -> Rule {
-    Rule { cases: vec![(vec![test], Allow)], otherwise }
+pub(super) fn only(test: Test, otherwise: FilterAction) -> SyscallRule {
+    SyscallRule { cases: vec![(vec![test], Allow)], otherwise }
 }
 
-fn without_flags(flags: u32) -> Rule {
+fn without_flags(flags: u32) -> SyscallRule {
     only(Test::argument(0, &[0]).masked(flags), FORBID)
 }
 
@@ -91,11 +91,11 @@ fn without_flags(flags: u32) -> Rule {
 ///
 /// A guest that learnt the agent's pass would gain no namespace by it: it may make no user
 /// namespace, and lacks the capability for the others.
-fn clone3(pass: Option<u64>) -> Rule {
-    Rule { cases: pass.map(|pass| (presents(pass), Allow)).into_iter().collect(), otherwise: UNKNOWN }
+fn clone3(pass: Option<u64>) -> SyscallRule {
+    SyscallRule { cases: pass.map(|pass| (presents(pass), Allow)).into_iter().collect(), otherwise: UNKNOWN }
 }
 
-fn ioctl(cloning: Verdict) -> Rule {
+fn ioctl(cloning: FilterAction) -> SyscallRule {
     const TYPE_MASK: u32 = 0xff00;
     const BTRFS_TYPE: u32 = 0x9400;
     let request = |values: &[u32]| Test::argument(1, values);
@@ -107,34 +107,34 @@ fn ioctl(cloning: Verdict) -> Rule {
         // Two type into a terminal as if its user had; the third loads obscure line disciplines.
         (vec![request(&[TIOCSTI, TIOCLINUX, TIOCSETD])], FORBID),
     ];
-    Rule { cases, otherwise: Allow }
+    SyscallRule { cases, otherwise: Allow }
 }
 
 /// Other personalities weaken the kernel's defences, by mapping page zero for one.
-fn personality() -> Rule {
+fn personality() -> SyscallRule {
     const QUERY: u32 = u32::MAX;
     const LINUX_32: u32 = 0x8;
     // Debuggers and sanitizers turn address randomization off.
     let harmless = LINUX_32 | (libc::UNAME26 | libc::ADDR_NO_RANDOMIZE).cast_unsigned();
     let cases = [Test::argument(0, &[QUERY]), Test::argument(0, &[0]).masked(!harmless)];
-    Rule { cases: cases.map(|test| (vec![test], Allow)).to_vec(), otherwise: FORBID }
+    SyscallRule { cases: cases.map(|test| (vec![test], Allow)).to_vec(), otherwise: FORBID }
 }
 
 /// A guest's limit on core files stays at the one byte that keeps the host's core handler from running.
 /// Any process could otherwise lower it, and at zero the kernel does pipe a dump to that handler.
 ///
 /// The call seems to succeed, since programs that guard secrets refuse to run if it fails.
-fn setrlimit() -> Rule {
-    Rule { cases: vec![(vec![Test::argument(0, &[RLIMIT_CORE])], Skip)], otherwise: Allow }
+fn setrlimit() -> SyscallRule {
+    SyscallRule { cases: vec![(vec![Test::argument(0, &[RLIMIT_CORE])], Skip)], otherwise: Allow }
 }
 
 /// As [`setrlimit`]. A call that both sets and reads the limit fails, as skipping it would read nothing.
-fn prlimit() -> Rule {
+fn prlimit() -> SyscallRule {
     let (new, old) = (2, 3);
     let core = || Test::argument(1, &[RLIMIT_CORE]);
     let without =
         |pointer| vec![core(), Test::argument(pointer, &[0]), Test::argument(pointer, &[0]).high_half()];
-    Rule {
+    SyscallRule {
         cases: vec![(without(new), Allow), (without(old), Skip), (vec![core()], FORBID)],
         otherwise: Allow,
     }
@@ -142,13 +142,13 @@ fn prlimit() -> Rule {
 
 /// `TCP_ULP` attaches the kernel's TLS and the like, which have a record of exploits. Libraries take
 /// this error to mean a kernel without them, and do the work themselves.
-pub(super) fn setsockopt() -> Rule {
+pub(super) fn setsockopt() -> SyscallRule {
     let upper_layer = vec![Test::argument(1, &[IPPROTO_TCP.cast_unsigned()]), Test::argument(2, &[TCP_ULP])];
-    Rule { cases: vec![(upper_layer, Fail(Errno::NOENT))], otherwise: Allow }
+    SyscallRule { cases: vec![(upper_layer, Fail(Errno::NOENT))], otherwise: Allow }
 }
 
 /// Any other family or protocol would have the kernel load rarely used code for the guest.
-pub(super) fn socket() -> Rule {
+pub(super) fn socket() -> SyscallRule {
     let family = |values: &[u32]| Test::argument(0, values);
     let internet = || family(&[AF_INET, AF_INET6]);
     let kind = |values: &[u32]| Test::argument(1, values).masked(SOCKET_TYPE_MASK);
@@ -163,5 +163,5 @@ pub(super) fn socket() -> Rule {
         // `sudo` and PAM take this error to mean a kernel without auditing, and carry on.
         (vec![family(&[AF_INET, AF_INET6, AF_NETLINK])], Fail(Errno::PROTONOSUPPORT)),
     ];
-    Rule { cases, otherwise: Fail(Errno::AFNOSUPPORT) }
+    SyscallRule { cases, otherwise: Fail(Errno::AFNOSUPPORT) }
 }

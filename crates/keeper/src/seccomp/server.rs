@@ -7,9 +7,9 @@ use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::{FICLONE, FIOCLEX, FIONBIO, FIONREAD, TCGETS, TCGETS2, TIOCGWINSZ, TIOCOUTQ};
 use linux_raw_sys::net::{AF_UNIX, SOCK_SEQPACKET, SOCK_STREAM};
 
-use super::Verdict::Allow;
+use super::FilterAction::Allow;
 use super::policy::{self, FORBID, NAMESPACES, SOCKET_TYPE_MASK, only};
-use super::{Rule, Test};
+use super::{SyscallRule, Test};
 
 #[rustfmt::skip]
 const ALLOWED: &[&[u32]] = &[
@@ -65,8 +65,8 @@ const ALLOWED: &[&[u32]] = &[
 /// The last is also `SIOCOUTQ`, which tells how much a socket has yet to send.
 const IOCTLS: [u32; 8] = [FICLONE, FIOCLEX, FIONBIO, FIONREAD, TCGETS, TCGETS2, TIOCGWINSZ, TIOCOUTQ];
 
-pub(super) fn rules(pid: u32, unix_sockets: bool) -> Vec<(u32, Rule)> {
-    let plain = ALLOWED.iter().copied().flatten().map(|number| (*number, Rule::always(Allow)));
+pub(super) fn rules(pid: u32, unix_sockets: bool) -> Vec<(u32, SyscallRule)> {
+    let plain = ALLOWED.iter().copied().flatten().map(|number| (*number, SyscallRule::always(Allow)));
     let first_is = |values: &[u32]| only(Test::argument(0, values), FORBID);
     let no_code = || only(Test::argument(2, &[0]).masked(PROT_EXEC), FORBID);
     let conditional = [
@@ -89,12 +89,12 @@ pub(super) fn rules(pid: u32, unix_sockets: bool) -> Vec<(u32, Rule)> {
 }
 
 /// A descriptor's owner is sent signals.
-fn fcntl() -> Rule {
-    Rule { cases: vec![(vec![Test::argument(1, &[F_SETOWN, F_SETOWN_EX])], FORBID)], otherwise: Allow }
+fn fcntl() -> SyscallRule {
+    SyscallRule { cases: vec![(vec![Test::argument(1, &[F_SETOWN, F_SETOWN_EX])], FORBID)], otherwise: Allow }
 }
 
 /// The host's abstract sockets are in no directory, so a root of its own does not keep the server from them.
-fn socket(unix_sockets: bool) -> Rule {
+fn socket(unix_sockets: bool) -> SyscallRule {
     let mut rule = policy::socket();
     if !unix_sockets {
         rule.cases.insert(0, (vec![Test::argument(0, &[AF_UNIX])], FORBID));
@@ -103,7 +103,7 @@ fn socket(unix_sockets: bool) -> Rule {
 }
 
 /// One of a pair of datagram sockets could still send to any address.
-fn socketpair() -> Rule {
+fn socketpair() -> SyscallRule {
     let connected = Test::argument(1, &[SOCK_STREAM, SOCK_SEQPACKET]).masked(SOCKET_TYPE_MASK);
-    Rule { cases: vec![(vec![Test::argument(0, &[AF_UNIX]), connected], Allow)], otherwise: FORBID }
+    SyscallRule { cases: vec![(vec![Test::argument(0, &[AF_UNIX]), connected], Allow)], otherwise: FORBID }
 }

@@ -5,7 +5,7 @@ use linux_raw_sys::ioctl::{BTRFS_IOC_SUBVOL_CREATE, FICLONE, TCGETS, TIOCSTI};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::Verdict::{Allow, Fail, Notify, Skip};
+use super::FilterAction::{Allow, Fail, Notify, Skip};
 use super::*;
 
 const PASS: u64 = 0x0123_4567_89ab_cdef;
@@ -16,9 +16,9 @@ fn compile(pass: Option<u64>) -> Vec<Instruction> {
 }
 
 /// The kernel's `seccomp_data`.
-struct Call(Vec<u8>);
+struct SeccompData(Vec<u8>);
 
-impl Call {
+impl SeccompData {
     fn new(architecture: u32, number: u32, arguments: impl IntoIterator<Item = u64>) -> Self {
         let header = [number, architecture, 0, 0].into_iter().flat_map(u32::to_ne_bytes);
         Self(header.chain(arguments.into_iter().flat_map(u64::to_ne_bytes)).collect())
@@ -29,7 +29,7 @@ impl Call {
     }
 }
 
-fn run(filter: &[Instruction], call: &Call) -> Verdict {
+fn run(filter: &[Instruction], call: &SeccompData) -> FilterAction {
     let (mut next, mut accumulator) = (0, 0);
     loop {
         let Instruction { code, skip_if_true, skip_if_false, operand } = filter[next];
@@ -51,7 +51,7 @@ fn run(filter: &[Instruction], call: &Call) -> Verdict {
     }
 }
 
-fn by_the_rule(rule: &Rule, call: &Call) -> Verdict {
+fn by_the_rule(rule: &SyscallRule, call: &SeccompData) -> FilterAction {
     let passes = |test: &Test| test.values.contains(&(call.word(test.offset) & test.mask));
     rule.cases
         .iter()
@@ -59,8 +59,8 @@ fn by_the_rule(rule: &Rule, call: &Call) -> Verdict {
         .map_or(rule.otherwise, |(_, verdict)| *verdict)
 }
 
-fn verdict(number: u32, arguments: impl IntoIterator<Item = u64>) -> Verdict {
-    run(&compile(Some(PASS)), &Call::new(NATIVE_ARCHITECTURE, number, arguments))
+fn verdict(number: u32, arguments: impl IntoIterator<Item = u64>) -> FilterAction {
+    run(&compile(Some(PASS)), &SeccompData::new(NATIVE_ARCHITECTURE, number, arguments))
 }
 
 /// Values that the rules mention, so that their cases are reached, and any others.
@@ -81,7 +81,7 @@ proptest! {
     ) {
         let (filter, rules) = (compile(pass), BTreeMap::from_iter(policy::rules(pass)));
         for number in 0..1024 {
-            let call = Call::new(NATIVE_ARCHITECTURE, number, arguments);
+            let call = SeccompData::new(NATIVE_ARCHITECTURE, number, arguments);
             let expected = rules.get(&number).map_or(UNKNOWN, |rule| by_the_rule(rule, &call));
             prop_assert_eq!(run(&filter, &call), expected, "call {}", number);
         }
@@ -100,7 +100,7 @@ fn other_abis_are_refused() {
     const I386: u32 = 0x4000_0003;
     const X32_BIT: u32 = 0x4000_0000;
     assert_eq!(verdict(__NR_read, [0; 3]), Allow);
-    assert_eq!(run(&compile(None), &Call::new(I386, __NR_read, [0; 3])), UNKNOWN);
+    assert_eq!(run(&compile(None), &SeccompData::new(I386, __NR_read, [0; 3])), UNKNOWN);
     assert_eq!(verdict(__NR_read | X32_BIT, [0; 3]), UNKNOWN);
 }
 
@@ -118,7 +118,7 @@ fn clone3_needs_the_whole_pass() {
     for wrong in [0, PASS ^ 1, PASS ^ (1 << 63)] {
         assert_eq!(verdict(__NR_clone3, [0, 0, wrong]), UNKNOWN);
     }
-    assert_eq!(run(&compile(None), &Call::new(NATIVE_ARCHITECTURE, __NR_clone3, [0; 3])), UNKNOWN);
+    assert_eq!(run(&compile(None), &SeccompData::new(NATIVE_ARCHITECTURE, __NR_clone3, [0; 3])), UNKNOWN);
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn only_everyday_sockets_can_be_made() {
 fn a_sandbox_differs_from_a_tool_only_in_the_calls_that_its_agent_answers() {
     let filters = [Profile::Tool, Profile::Sandbox, Profile::Gvisor].map(|profile| profile.compile(None));
     for number in 0..1024 {
-        let call = Call::new(NATIVE_ARCHITECTURE, number, [1, 1, 1, 1 << 32]);
+        let call = SeccompData::new(NATIVE_ARCHITECTURE, number, [1, 1, 1, 1 << 32]);
         let [tool, sandbox, gvisor] = filters.each_ref().map(|filter| run(filter, &call));
         let expected = if SUPERVISED_CALLS.contains(&number) { (Notify, Notify) } else { (tool, Allow) };
         assert_eq!((sandbox, gvisor), expected, "call {number}");
@@ -179,8 +179,9 @@ fn small_allocations_and_the_listeners_own_calls_reach_the_kernel() {
     let large = u64::from(forkyard_protocol::sensors::LARGE_ALLOCATION_BYTES);
     for profile in [Profile::Sandbox, Profile::SandboxWithoutClones, Profile::Gvisor] {
         let filter = profile.compile(Some(PASS));
-        let verdict =
-            |number, arguments: [u64; 4]| run(&filter, &Call::new(NATIVE_ARCHITECTURE, number, arguments));
+        let verdict = |number, arguments: [u64; 4]| {
+            run(&filter, &SeccompData::new(NATIVE_ARCHITECTURE, number, arguments))
+        };
         assert_eq!(
             [large - 1, large].map(|length| verdict(__NR_fallocate, [3, 0, 0, length])),
             [Allow, Notify]
@@ -189,8 +190,11 @@ fn small_allocations_and_the_listeners_own_calls_reach_the_kernel() {
     }
 }
 
-fn verdict_on_server(number: u32, arguments: [u32; 3]) -> Verdict {
-    run(&compile_for_server(SERVER, false), &Call::new(NATIVE_ARCHITECTURE, number, arguments.map(u64::from)))
+fn verdict_on_server(number: u32, arguments: [u32; 3]) -> FilterAction {
+    run(
+        &compile_for_server(SERVER, false),
+        &SeccompData::new(NATIVE_ARCHITECTURE, number, arguments.map(u64::from)),
+    )
 }
 
 #[test]
@@ -225,13 +229,13 @@ fn the_server_reaches_no_other_process() {
         [libc::AF_UNIX, libc::SOCK_STREAM, libc::SOCK_DGRAM].map(i32::cast_unsigned);
     assert_eq!(verdict_on_server(__NR_socket, [unix, stream, 0]), Fail(Errno::PERM));
     assert_eq!(verdict_on_server(__NR_socketpair, [unix, datagram, 0]), Fail(Errno::PERM));
-    let socket = Call::new(NATIVE_ARCHITECTURE, __NR_socket, [unix, stream, 0].map(u64::from));
+    let socket = SeccompData::new(NATIVE_ARCHITECTURE, __NR_socket, [unix, stream, 0].map(u64::from));
     assert_eq!(run(&compile_for_server(SERVER, true), &socket), Allow);
 }
 
 #[test]
 fn no_call_of_the_servers_is_skipped_in_silence() {
-    for (number, Rule { cases, otherwise }) in server::rules(SERVER, true) {
+    for (number, SyscallRule { cases, otherwise }) in server::rules(SERVER, true) {
         assert!(otherwise != Skip && cases.iter().all(|(_, verdict)| *verdict != Skip), "call {number}");
     }
 }

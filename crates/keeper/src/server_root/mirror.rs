@@ -20,12 +20,12 @@ const RESOLVER_FILES: [&str; 4] = ["/etc/gai.conf", "/etc/host.conf", "/etc/host
 const TOKEN_VARIABLES: [&str; 2] = ["AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"];
 
 /// A file's device, inode, size and time of change.
-type Version = (u64, u64, u64, i64, i64);
+type FileVersion = (u64, u64, u64, i64, i64);
 
 pub struct Mirror {
     root: ServerRoot,
     /// Each with the version that was last seen, if it existed.
-    files: Vec<(PathBuf, Option<Version>)>,
+    files: Vec<(PathBuf, Option<FileVersion>)>,
     next_refresh: Instant,
 }
 

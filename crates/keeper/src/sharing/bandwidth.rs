@@ -13,7 +13,7 @@ use std::time::Instant;
 use forkyard_protocol::Slot;
 use forkyard_share::room;
 
-use super::members::Members;
+use super::members::SlotShares;
 use super::slot_io::{DISKS, SlotIo, cost, elapsed_ms};
 use crate::cgroup::{CgroupBackend, Cgroups, IoThrottles};
 use crate::error::{Result, other};
@@ -24,29 +24,29 @@ const CONGESTED_MS: u64 = 50;
 const CONGESTED_DEPTH: u64 = 4;
 const SECTOR_BYTES: u64 = 512;
 
-struct Disk {
+struct WatchedDisk {
     /// As `MAJOR:MINOR`.
     number: String,
     statistics: PathBuf,
-    last: Option<(Activity, Instant)>,
+    last: Option<(DiskActivity, Instant)>,
 }
 
 #[derive(Clone, Copy)]
-struct Activity {
+struct DiskActivity {
     bytes: u64,
     requests: u64,
     /// Summed over the requests.
     waited_ms: u64,
 }
 
-pub struct Bandwidth {
+pub struct BandwidthSharing {
     backend: &'static dyn CgroupBackend,
     top: PathBuf,
     /// Empty if the kernel cannot throttle.
-    disks: Vec<Disk>,
+    disks: Vec<WatchedDisk>,
 }
 
-impl Bandwidth {
+impl BandwidthSharing {
     pub fn open(cgroups: &Cgroups, devices: &[&Path]) -> Result<Self> {
         let backend = cgroups.backend();
         let top = backend.throttled_group(cgroups);
@@ -58,7 +58,7 @@ impl Bandwidth {
             let directory = Path::new("/sys/block").join(name);
             let number = host::read(directory.join("dev"))?.trim().to_owned();
             backend.start_counting_io(&bandwidth.top, &number)?;
-            bandwidth.disks.push(Disk { number, statistics: directory.join("stat"), last: None });
+            bandwidth.disks.push(WatchedDisk { number, statistics: directory.join("stat"), last: None });
         }
         Ok(bandwidth)
     }
@@ -71,7 +71,7 @@ impl Bandwidth {
             .try_for_each(|disk| self.backend.throttle_io(&group, &disk.number, IoThrottles::default()))
     }
 
-    pub fn balance(&mut self, members: &mut Members) -> Result<()> {
+    pub fn balance(&mut self, members: &mut SlotShares) -> Result<()> {
         for (index, disk) in self.disks.iter_mut().enumerate() {
             let capacity = disk.congested_rate()?;
             let is_throttled = |io: &SlotIo| io.throttles != IoThrottles::default();
@@ -106,17 +106,17 @@ impl Bandwidth {
     }
 }
 
-impl Disk {
+impl WatchedDisk {
     /// The cost of what it has done each second since the last call, if it was congested.
     fn congested_rate(&mut self) -> Result<Option<u64>> {
         let unreadable = || other(format_args!("cannot understand {}", self.statistics.display()));
-        let now = Activity::parse(&host::read(&self.statistics)?).ok_or_else(unreadable)?;
+        let now = DiskActivity::parse(&host::read(&self.statistics)?).ok_or_else(unreadable)?;
         let Some((before, at)) = self.last.replace((now, Instant::now())) else { return Ok(None) };
         Ok(now.congested_rate(before, elapsed_ms(at)))
     }
 }
 
-impl Activity {
+impl DiskActivity {
     fn parse(statistics: &str) -> Option<Self> {
         let fields: Vec<u64> = statistics.split_whitespace().map_while(|field| field.parse().ok()).collect();
         let &[reads, _, read_sectors, read_ms, writes, _, written_sectors, write_ms] =
@@ -140,8 +140,8 @@ mod tests {
 
     #[test]
     fn only_a_deep_queue_of_slow_requests_is_congestion() {
-        let idle = Activity::parse("0 0 0 0 0 0 0 0 0 0 0").unwrap();
-        let rate = |statistics| Activity::parse(statistics).unwrap().congested_rate(idle, 1000);
+        let idle = DiskActivity::parse("0 0 0 0 0 0 0 0 0 0 0").unwrap();
+        let rate = |statistics| DiskActivity::parse(statistics).unwrap().congested_rate(idle, 1000);
         assert_eq!(rate("0 0 0 0  100 0 204800 60000  0 0 0"), Some(cost(100 * MIB, 100)));
         assert_eq!(rate("100000 0 800000 60000  0 0 0 0  0 0 0"), None);
         assert_eq!(rate("0 0 0 0  10 0 80 1000  0 0 0"), None);

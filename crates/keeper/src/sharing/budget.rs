@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 const EXHAUSTION_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Budget {
+pub struct HostBudget {
     /// By all of this server's slots.
     pub held: u64,
     /// The most that they may hold.
@@ -17,7 +17,7 @@ pub struct Budget {
     pub limit: u64,
 }
 
-impl Budget {
+impl HostBudget {
     /// Under one limit, of which `used` is taken by the slots and by everything else.
     pub fn under(limit: u64, used: u64, held: u64, reserve: u64) -> Self {
         let capacity = limit.saturating_sub(reserve).saturating_sub(used.saturating_sub(held));
@@ -45,7 +45,7 @@ pub struct Exhaustion(Option<Instant>);
 
 impl Exhaustion {
     /// Whether the slots have had all of the resource for too long. Sandboxes that hold little are not to blame.
-    pub fn is_lasting(&mut self, budget: Budget) -> bool {
+    pub fn is_lasting(&mut self, budget: HostBudget) -> bool {
         let exhausted = budget.free() <= budget.capacity / 200 && budget.held > budget.reserve;
         self.0 = exhausted.then(|| self.0.unwrap_or_else(Instant::now));
         self.0.take_if(|since| since.elapsed() >= EXHAUSTION_TIMEOUT).is_some()
@@ -72,10 +72,10 @@ mod tests {
 
     #[test]
     fn what_others_use_and_the_reserve_are_not_the_sandboxes_to_take() {
-        let budget = Budget::under(1000, 400, 300, 200);
+        let budget = HostBudget::under(1000, 400, 300, 200);
         assert_eq!((budget.capacity, budget.free()), (700, 400));
-        assert_eq!(Budget::under(1000, 990, 10, 200).free(), 0);
-        assert_eq!(Budget::under(9000, 8990, 10, 200).tighter(budget).limit, 1000);
+        assert_eq!(HostBudget::under(1000, 990, 10, 200).free(), 0);
+        assert_eq!(HostBudget::under(9000, 8990, 10, 200).tighter(budget).limit, 1000);
     }
 
     #[test]
@@ -86,9 +86,9 @@ mod tests {
             exhaustion.0 = exhaustion.0.map(|since| since - EXHAUSTION_TIMEOUT);
             exhaustion.is_lasting(budget)
         };
-        assert!(lasts(Budget::under(1000, 800, 800, 200)));
-        assert!(!lasts(Budget::under(1000, 720, 720, 200)));
-        assert!(!lasts(Budget::under(1000, 1000, 50, 200)));
+        assert!(lasts(HostBudget::under(1000, 800, 800, 200)));
+        assert!(!lasts(HostBudget::under(1000, 720, 720, 200)));
+        assert!(!lasts(HostBudget::under(1000, 1000, 50, 200)));
     }
 
     proptest! {

@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::members::Members;
+use super::members::SlotShares;
 use super::process_limits::ProcessLimits;
 use crate::cgroup::{Controller, SPARE_LEAVES};
 use crate::error::Result;
@@ -17,13 +17,13 @@ use crate::host;
 const UNAUDITED_GROUPS: u64 = 256;
 
 #[derive(Default)]
-pub struct Leaves {
+pub struct LeafAudit {
     /// The fewest groups that the host has had since the last audit.
     fewest: u64,
 }
 
-impl Leaves {
-    pub fn audit(&mut self, members: &mut Members) -> Result<()> {
+impl LeafAudit {
+    pub fn audit(&mut self, members: &mut SlotShares) -> Result<()> {
         if members.cgroups.backend().limits_leaves() {
             return Ok(());
         }

@@ -16,7 +16,7 @@ use crate::error::{Result, failure};
 use crate::unmounts::{Unmounts, hold_root};
 
 #[derive(Default)]
-pub struct Member {
+pub struct SlotShare {
     /// Tells this use of the slot from the next.
     inode: u64,
     /// Absent for tools and prepared sandboxes, which count as one project.
@@ -35,15 +35,15 @@ pub struct TerminalTable {
     pub limit: Option<u32>,
 }
 
-pub struct Members {
+pub struct SlotShares {
     pub cgroups: Cgroups,
-    pub slots: BTreeMap<Slot, Member>,
+    pub slots: BTreeMap<Slot, SlotShare>,
     /// Counts the assignments, each of which changes how a project's room is divided.
     pub generation: u64,
     unmounts: Rc<Unmounts>,
 }
 
-impl Members {
+impl SlotShares {
     pub fn new(cgroups: Cgroups, unmounts: Rc<Unmounts>) -> Self {
         Self { cgroups, slots: BTreeMap::new(), generation: 0, unmounts }
     }
@@ -51,7 +51,7 @@ impl Members {
     pub fn assign(&mut self, slot: Slot, tenant: Tenant) -> Result<()> {
         let missing = || failure(FailureKind::Missing, format_args!("slot {slot} is not taken"));
         let inode = self.cgroups.slot(slot).inode().ok_or_else(missing)?;
-        self.slots.insert(slot, Member { inode, tenant: Some(tenant), ..Member::default() });
+        self.slots.insert(slot, SlotShare { inode, tenant: Some(tenant), ..SlotShare::default() });
         self.generation += 1;
         Ok(())
     }
@@ -61,7 +61,7 @@ impl Members {
         let taken = self.cgroups.inodes()?;
         self.slots.retain(|slot, member| taken.get(slot) == Some(&member.inode));
         for (slot, inode) in taken {
-            self.slots.entry(slot).or_insert_with(|| Member { inode, ..Member::default() });
+            self.slots.entry(slot).or_insert_with(|| SlotShare { inode, ..SlotShare::default() });
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Members {
     /// Leaves out the slots that are gone, and those that have been evicted and soon will be.
     pub fn measure(
         &mut self,
-        mut held: impl FnMut(Slot, &mut Member) -> Result<Option<u64>>,
+        mut held: impl FnMut(Slot, &mut SlotShare) -> Result<Option<u64>>,
     ) -> Result<Holdings> {
         self.refresh()?;
         let mut holdings = Holdings::default();
@@ -108,10 +108,10 @@ impl Members {
 }
 
 #[derive(Default)]
-pub struct Holdings(BTreeMap<Option<Tenant>, Project>);
+pub struct Holdings(BTreeMap<Option<Tenant>, ProjectHolding>);
 
 #[derive(Default)]
-pub struct Project {
+pub struct ProjectHolding {
     pub held: u64,
     pub slots: Vec<(Slot, u64)>,
 }
@@ -131,19 +131,19 @@ impl Holdings {
         self.0.values().map(|project| project.held).sum()
     }
 
-    pub fn largest(&self) -> Option<&Project> {
+    pub fn largest(&self) -> Option<&ProjectHolding> {
         self.0.values().max_by_key(|project| project.held)
     }
 
     /// Each slot that has a project, with that project and what the slot holds.
-    pub fn assigned(&self) -> impl Iterator<Item = (Slot, u64, &Project)> {
+    pub fn assigned(&self) -> impl Iterator<Item = (Slot, u64, &ProjectHolding)> {
         let projects = self.0.iter().filter(|(tenant, _)| tenant.is_some());
         projects
             .flat_map(|(_, project)| project.slots.iter().map(move |(slot, held)| (*slot, *held, project)))
     }
 }
 
-impl Project {
+impl ProjectHolding {
     /// The part of `room` for a slot that holds `held`. Beyond `max_parts` sandboxes the parts overlap,
     /// since smaller ones would refuse ordinary bursts.
     pub fn headroom(&self, room: u64, held: u64, max_parts: u64) -> u64 {

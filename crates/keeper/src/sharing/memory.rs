@@ -12,8 +12,8 @@ use forkyard_protocol::sharing::Resource;
 use forkyard_share::room;
 
 use super::INTERVAL;
-use super::budget::Budget;
-use super::members::{Holdings, Members};
+use super::budget::HostBudget;
+use super::members::{Holdings, SlotShares};
 use crate::cgroup::{CgroupBackend, files};
 use crate::error::{Result, Step, Unless, other};
 use crate::host::{self, GIB, MIB};
@@ -26,19 +26,19 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Whoever lowers a limit drops the cached files that are over it, and the keeper must not spend long on that.
 const MAX_RECLAIM: u64 = 32 * MIB;
 
-pub struct Memory {
+pub struct MemorySharing {
     backend: &'static dyn CgroupBackend,
     top: PathBuf,
     ancestors: Vec<PathBuf>,
     meminfo: PathBuf,
     /// As of the last reading.
-    pub budget: Budget,
+    pub budget: HostBudget,
     last_eviction: Option<Instant>,
     /// Whether allocations are being held up, and so the kernel has dropped all that it can.
     is_stalled: bool,
 }
 
-impl Memory {
+impl MemorySharing {
     pub fn open(backend: &'static dyn CgroupBackend, top: &Path, proc: &Path) -> Result<Self> {
         backend.stall_at_memory_limit(top)?;
         let mut memory = Self {
@@ -46,7 +46,7 @@ impl Memory {
             top: top.to_owned(),
             ancestors: files::ancestors_with(top, backend.files().memory_limits[0]),
             meminfo: proc.join("meminfo"),
-            budget: Budget::default(),
+            budget: HostBudget::default(),
             last_eviction: None,
             is_stalled: false,
         };
@@ -54,9 +54,9 @@ impl Memory {
     }
 
     /// Gives the time until the next reading.
-    pub fn balance(&mut self, members: &mut Members) -> Result<Duration> {
+    pub fn balance(&mut self, members: &mut SlotShares) -> Result<Duration> {
         self.limit_all()?;
-        let Budget { held, capacity, reserve, .. } = self.budget;
+        let HostBudget { held, capacity, reserve, .. } = self.budget;
         // Sandboxes that together hold less than the reserve are not what the host is short by.
         if held > reserve && room(held, self.budget.free()) == 0 {
             let holdings = self.holdings(members)?;
@@ -73,14 +73,14 @@ impl Memory {
         Ok(until_full.clamp(SHORTEST_INTERVAL, INTERVAL))
     }
 
-    pub fn holdings(&self, members: &mut Members) -> Result<Holdings> {
+    pub fn holdings(&self, members: &mut SlotShares) -> Result<Holdings> {
         members.measure(|slot, _| self.held_in(&self.top.join(slot.to_string())))
     }
 
     fn limit_all(&mut self) -> Result<()> {
         self.is_stalled = self.backend.is_stalled(&self.top)?;
         self.budget = self.measure()?;
-        let Budget { held, capacity, reserve, .. } = self.budget;
+        let HostBudget { held, capacity, reserve, .. } = self.budget;
         let file = self.top.join(self.backend.files().memory_limits[0]);
         let current = files::number(&file)?.unwrap_or(u64::MAX);
         // Half of the reserve is the time in which to act. A limit below what is held would stall everyone.
@@ -95,18 +95,18 @@ impl Memory {
         Ok(())
     }
 
-    fn measure(&self) -> Result<Budget> {
+    fn measure(&self) -> Result<HostBudget> {
         let held = self.held_in(&self.top)?.unwrap_or(0);
         let meminfo = host::read(&self.meminfo)?;
         let field =
             |name| host::field(&meminfo, name).ok_or_else(|| other(format_args!("meminfo lacks {name}")));
         let (total, available) = (field("MemTotal:")? * 1024, field("MemAvailable:")? * 1024);
-        let mut budget = Budget::under(total, total.saturating_sub(available), held, reserve(total));
+        let mut budget = HostBudget::under(total, total.saturating_sub(available), held, reserve(total));
         for group in &self.ancestors {
             for name in self.backend.files().memory_limits {
                 if let Some(limit) = files::number(&group.join(name))?.filter(|limit| *limit < total) {
                     let used = self.held_in(group)?.unwrap_or(0);
-                    budget = budget.tighter(Budget::under(limit, used, held, reserve(limit)));
+                    budget = budget.tighter(HostBudget::under(limit, used, held, reserve(limit)));
                 }
             }
         }
@@ -145,7 +145,7 @@ mod tests {
         format!("{}\n", count * MIB)
     }
 
-    fn unified(pod_max: &str, pod_high: &str) -> (Budget, u64) {
+    fn unified(pod_max: &str, pod_high: &str) -> (HostBudget, u64) {
         let stat = format!(
             "shmem {}inactive_file {}active_file {}slab_reclaimable {}",
             mib(90),
@@ -166,7 +166,7 @@ mod tests {
             ("pod/own/top/memory.stat", &stat),
         ]);
         let top = root.path().join("pod/own/top");
-        let memory = Memory::open(&Unified, &top, root.path()).unwrap();
+        let memory = MemorySharing::open(&Unified, &top, root.path()).unwrap();
         (memory.budget, host::read_number(top.join("memory.high")).unwrap() / MIB)
     }
 

@@ -29,17 +29,17 @@ use forkyard_protocol::keeper::FailureKind;
 use forkyard_protocol::sharing::{Eviction, HostMemory, Resource, Tenant};
 use forkyard_share::room;
 
-use self::bandwidth::Bandwidth;
-use self::budget::Budget;
-use self::leaves::Leaves;
-use self::members::{Holdings, Members};
-use self::memory::Memory;
-use self::pace::Pace;
-use self::processes::Processes;
-use self::terminals::Terminals;
+use self::bandwidth::BandwidthSharing;
+use self::budget::HostBudget;
+use self::leaves::LeafAudit;
+use self::members::{Holdings, SlotShares};
+use self::memory::MemorySharing;
+use self::pace::JobTimer;
+use self::processes::ProcessSharing;
+use self::terminals::TerminalSharing;
 pub use self::terminals::{MAX_TERMINALS, terminal_options};
 use crate::cgroup::Controller;
-use crate::claim::Claim;
+use crate::claim::HostClaim;
 use crate::error::{Result, failure};
 use crate::host::MIB;
 use crate::unmounts::Unmounts;
@@ -54,32 +54,32 @@ const PROCESSES_TO_START: u64 = 8;
 const START_SHARE: u64 = 3;
 
 pub struct Sharing {
-    members: Members,
+    members: SlotShares,
     /// The slots that ran before this keeper, and have yet to be assigned again.
     inherited: BTreeSet<Slot>,
-    memory: (Pace, Memory),
-    processes: (Pace, Processes),
-    terminals: (Pace, Terminals),
-    bandwidth: (Pace, Bandwidth),
-    leaves: (Pace, Leaves),
+    memory: (JobTimer, MemorySharing),
+    processes: (JobTimer, ProcessSharing),
+    terminals: (JobTimer, TerminalSharing),
+    bandwidth: (JobTimer, BandwidthSharing),
+    leaves: (JobTimer, LeafAudit),
 }
 
 impl Sharing {
     /// `devices` are the pools' loop devices.
-    pub fn open(claim: &Claim, devices: &[&Path], unmounts: Rc<Unmounts>) -> Result<Self> {
+    pub fn open(claim: &HostClaim, devices: &[&Path], unmounts: Rc<Unmounts>) -> Result<Self> {
         let cgroups = &claim.cgroups;
         let proc = Path::new("/proc");
         Ok(Self {
-            members: Members::new(cgroups.clone(), unmounts),
+            members: SlotShares::new(cgroups.clone(), unmounts),
             inherited: cgroups.slots()?.into_iter().collect(),
             memory: (
-                Pace::new(),
-                Memory::open(cgroups.backend(), cgroups.require(Controller::Memory)?, proc)?,
+                JobTimer::new(),
+                MemorySharing::open(cgroups.backend(), cgroups.require(Controller::Memory)?, proc)?,
             ),
-            processes: (Pace::new(), Processes::open(cgroups.require(Controller::Pids)?, proc)?),
-            terminals: (Pace::new(), Terminals::new(claim.block)),
-            bandwidth: (Pace::new(), Bandwidth::open(cgroups, devices)?),
-            leaves: (Pace::new(), Leaves::default()),
+            processes: (JobTimer::new(), ProcessSharing::open(cgroups.require(Controller::Pids)?, proc)?),
+            terminals: (JobTimer::new(), TerminalSharing::new(claim.block)),
+            bandwidth: (JobTimer::new(), BandwidthSharing::open(cgroups, devices)?),
+            leaves: (JobTimer::new(), LeafAudit::default()),
         })
     }
 
@@ -87,8 +87,8 @@ impl Sharing {
     pub fn assign(&mut self, slot: Slot, tenant: Tenant, is_extra: bool) -> Result<()> {
         self.members.assign(slot, tenant)?;
         // These run as soon as this request is answered, and so ahead of the sandbox's first command.
-        self.processes.0.hurry();
-        self.terminals.0.hurry();
+        self.processes.0.run_soon();
+        self.terminals.0.run_soon();
         if self.inherited.remove(&slot) {
             self.bandwidth.1.lift(slot)?;
         }
@@ -108,7 +108,7 @@ impl Sharing {
     }
 
     pub fn memory(&self) -> HostMemory {
-        let Budget { limit, .. } = self.memory.1.budget;
+        let HostBudget { limit, .. } = self.memory.1.budget;
         HostMemory { total_bytes: limit, free_bytes: self.memory.1.budget.free() }
     }
 
@@ -117,14 +117,14 @@ impl Sharing {
     }
 
     /// Does the jobs that are due, and says how long it is until the next one.
-    pub fn balance(&mut self, complain: impl Fn(Result<()>)) -> Duration {
+    pub fn balance(&mut self, log_error: impl Fn(Result<()>)) -> Duration {
         let members = &mut self.members;
         let next = [
-            self.memory.0.run(&complain, || self.memory.1.balance(members)),
-            self.processes.0.run(&complain, || self.processes.1.balance(members).map(|()| INTERVAL)),
-            self.terminals.0.run(&complain, || self.terminals.1.balance(members).map(|()| INTERVAL)),
-            self.bandwidth.0.run(&complain, || self.bandwidth.1.balance(members).map(|()| 5 * INTERVAL)),
-            self.leaves.0.run(&complain, || self.leaves.1.audit(members).map(|()| INTERVAL)),
+            self.memory.0.run(&log_error, || self.memory.1.balance(members)),
+            self.processes.0.run(&log_error, || self.processes.1.balance(members).map(|()| INTERVAL)),
+            self.terminals.0.run(&log_error, || self.terminals.1.balance(members).map(|()| INTERVAL)),
+            self.bandwidth.0.run(&log_error, || self.bandwidth.1.balance(members).map(|()| 5 * INTERVAL)),
+            self.leaves.0.run(&log_error, || self.leaves.1.audit(members).map(|()| INTERVAL)),
         ];
         next.into_iter().min().map_or(INTERVAL, |next| next.saturating_duration_since(Instant::now()))
     }
@@ -134,7 +134,7 @@ fn admit(
     tenant: Tenant,
     resource: Resource,
     needed: u64,
-    budget: Budget,
+    budget: HostBudget,
     measure: impl FnOnce() -> Result<Holdings>,
 ) -> Result<()> {
     let needed = needed.max(budget.free() / START_SHARE);

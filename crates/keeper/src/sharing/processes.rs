@@ -7,8 +7,8 @@ use forkyard_protocol::Slot;
 use forkyard_protocol::sharing::Resource;
 use forkyard_share::room;
 
-use super::budget::{Budget, Exhaustion, headroom};
-use super::members::{Holdings, Members};
+use super::budget::{Exhaustion, HostBudget, headroom};
+use super::members::{Holdings, SlotShares};
 use super::process_limits::ProcessLimits;
 use crate::cgroup::{MAX_PROCESSES, WORK, files};
 use crate::error::{Result, other};
@@ -19,31 +19,31 @@ const MAX_PARTS: u64 = 32;
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 /// Once ids have wrapped round, the kernel gives out none below this.
 const LOW_IDS: u64 = 300;
-pub struct Processes {
+pub struct ProcessSharing {
     top: PathBuf,
     ancestors: Vec<PathBuf>,
     proc: PathBuf,
     /// As of the last reading.
-    pub budget: Budget,
+    pub budget: HostBudget,
     /// What the slots' limits were last worked out from, and when.
-    divided: Option<(Budget, u64, Instant)>,
+    divided: Option<(HostBudget, u64, Instant)>,
     exhaustion: Exhaustion,
 }
 
-impl Processes {
+impl ProcessSharing {
     pub fn open(top: &Path, proc: &Path) -> Result<Self> {
         let mut processes = Self {
             top: top.to_owned(),
             ancestors: files::ancestors_with(top, "pids.max"),
             proc: proc.to_owned(),
-            budget: Budget::default(),
+            budget: HostBudget::default(),
             divided: None,
             exhaustion: Exhaustion::default(),
         };
         processes.limit_all().map(|()| processes)
     }
 
-    pub fn balance(&mut self, members: &mut Members) -> Result<()> {
+    pub fn balance(&mut self, members: &mut SlotShares) -> Result<()> {
         self.limit_all()?;
         if self.exhaustion.is_lasting(self.budget) {
             let holdings = self.holdings(members)?;
@@ -61,11 +61,11 @@ impl Processes {
         Ok(())
     }
 
-    pub fn holdings(&self, members: &mut Members) -> Result<Holdings> {
+    pub fn holdings(&self, members: &mut SlotShares) -> Result<Holdings> {
         members.measure(|slot, _| files::number(&self.group(slot).join("pids.current")))
     }
 
-    fn divide(&self, members: &mut Members) -> Result<()> {
+    fn divide(&self, members: &mut SlotShares) -> Result<()> {
         members.refresh()?;
         let least = headroom(
             room(self.budget.held, self.budget.free()),
@@ -113,14 +113,14 @@ impl Processes {
         Ok(())
     }
 
-    fn measure(&self) -> Result<Budget> {
+    fn measure(&self) -> Result<HostBudget> {
         let current = |group: &Path| host::read_number(group.join("pids.current"));
         let setting = |name| host::read_number(self.proc.join("sys/kernel").join(name));
         let held = current(&self.top)?;
         let under = |limit: u64, used: u64| {
             let reserve = (limit / 8).max((limit / 4).min(256)).min(8192);
             // The server's threads come and go within the first half of the reserve, at no cost to sandboxes.
-            Budget::under(limit, used.saturating_sub(reserve / 2), held, reserve)
+            HostBudget::under(limit, used.saturating_sub(reserve / 2), held, reserve)
         };
         let load = host::read(self.proc.join("loadavg"))?;
         let threads = load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok());
@@ -157,7 +157,7 @@ mod tests {
             ("pod/own/top/pids.current", "1000\n"),
         ]);
         let top = root.path().join("pod/own/top");
-        Processes::open(&top, root.path()).unwrap();
+        ProcessSharing::open(&top, root.path()).unwrap();
         host::read_number(top.join("pids.max")).unwrap()
     }
 

@@ -11,8 +11,8 @@ use forkyard_share::room;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::mount::FsPickFlags;
 
-use super::budget::{Budget, Exhaustion};
-use super::members::{Members, TerminalTable};
+use super::budget::{Exhaustion, HostBudget};
+use super::members::{SlotShares, TerminalTable};
 use crate::cgroup::{SlotGroup, files};
 use crate::error::{Result, Step};
 use crate::host;
@@ -27,27 +27,27 @@ const MAX_PARTS: u64 = 256;
 /// Terminals can move between sandboxes with no change in their total.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Terminals {
+pub struct TerminalSharing {
     block: Block,
     /// The host's count when the sandboxes' were last listed, and when that was.
     listed: Option<(u64, Instant)>,
     generation: u64,
-    budget: Budget,
+    budget: HostBudget,
     exhaustion: Exhaustion,
 }
 
-impl Terminals {
+impl TerminalSharing {
     pub fn new(block: Block) -> Self {
         Self {
             block,
             listed: None,
             generation: 0,
-            budget: Budget::default(),
+            budget: HostBudget::default(),
             exhaustion: Exhaustion::default(),
         }
     }
 
-    pub fn balance(&mut self, members: &mut Members) -> Result<()> {
+    pub fn balance(&mut self, members: &mut SlotShares) -> Result<()> {
         let setting = |name| host::read_number(format!("/proc/sys/kernel/pty/{name}"));
         let used = setting("nr")?;
         let is_stale =
@@ -68,9 +68,9 @@ impl Terminals {
         })?;
         // The kernel refuses the terminal that would reach its limit.
         let limit = setting("max")?.saturating_sub(setting("reserve")? + 1);
-        let budget = Budget::under(limit, used, holdings.total(), 0);
+        let budget = HostBudget::under(limit, used, holdings.total(), 0);
         // That reserve is outside the limit. This one only says how much is too little to be blamed.
-        self.budget = Budget { reserve: limit / 4, ..budget };
+        self.budget = HostBudget { reserve: limit / 4, ..budget };
         if must_evict {
             members.evict_largest(Resource::Terminals, &holdings)?;
         }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::ErrorKind;
 
-use forkyard_linux::btrfs::{self, Item};
+use forkyard_linux::btrfs::{self, TreeItem};
 use forkyard_protocol::keeper::{DiskUse, FailureKind, Reply, VolumeId, VolumeKind};
 use forkyard_protocol::sharing::Tenant;
 use forkyard_protocol::storage::{AccountRequest, MAX_PER_ACCOUNT_REQUEST, Writable};
@@ -77,7 +77,7 @@ impl Volumes {
     /// since a snapshot, and so a commit, lies between any two writers of the same files.
     fn assign_sources(&self, volume: &File, account: Tenant) -> Result<()> {
         let (step, mut samples) = ("find who wrote a volume", HashMap::new());
-        let note = |Item { extent, .. }| {
+        let note = |TreeItem { extent, .. }| {
             samples
                 .extend(extent.filter(|extent| extent.bytes > 0).map(|extent| (extent.transaction, extent)));
         };

@@ -32,8 +32,8 @@ impl Volumes {
     /// Only a writer's last version may draw on the pool's spare.
     pub fn take_version(&self, drive: &VolumeId, version: &VolumeId, is_last: bool) -> Result<()> {
         let source = open(VolumeKind::Drive, drive)?;
-        let _creating = self.disks.hold_off_sweeps()?;
+        let _creating = self.disks.lock_against_sweeps()?;
         let take = || take_snapshot(&source, VolumeKind::Version, version);
-        if is_last { self.disks.insist(take) } else { take() }
+        if is_last { self.disks.retry_with_spare(take) } else { take() }
     }
 }

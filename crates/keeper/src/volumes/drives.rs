@@ -30,14 +30,14 @@ impl Volumes {
         let (volume, step) = (open(Drive, drive)?, format_args!("flush drive {drive}"));
         let home = File::open(home(Drive, drive)).step(step)?;
         let discard = || btrfs::delete_subvolume(&home, SCRATCH).unless(ErrorKind::NotFound).step(step);
-        let _creating = self.disks.hold_off_sweeps()?;
-        self.disks.insist(|| {
+        let _creating = self.disks.lock_against_sweeps()?;
+        self.disks.retry_with_spare(|| {
             discard()?;
             btrfs::snapshot(&volume, &home, SCRATCH, true).step(step)?;
             discard()
         })?;
         // Until the snapshot has been cleaned away, deleting a file from the drive frees nothing.
-        self.disks.hasten_cleaning().step(step)?;
+        self.disks.request_cleaning().step(step)?;
         self.disks.charged_bytes(&volume)
     }
 

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use forkyard_linux::btrfs::{self, Item};
+use forkyard_linux::btrfs::{self, TreeItem};
 use forkyard_protocol::keeper::{VolumeId, VolumeKind};
 
 use super::open;
@@ -19,7 +19,7 @@ const MAX_REMEMBERED: usize = 1 << 20;
 
 pub fn measure(kind: VolumeKind, id: &VolumeId) -> Result<u64> {
     let (mut total, mut in_pieces) = (0, HashSet::new());
-    let count = |Item { bytes, extent }| {
+    let count = |TreeItem { bytes, extent }| {
         total += bytes * METADATA_FACTOR;
         if let Some(extent) = extent.filter(|extent| !in_pieces.contains(&extent.address)) {
             total += extent.bytes;

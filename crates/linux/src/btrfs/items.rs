@@ -19,15 +19,15 @@ const LEAF_BYTES: usize = 16 * 1024;
 const INLINE: u8 = 0;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Item {
+pub struct TreeItem {
     /// What it takes in its leaf.
     pub bytes: u64,
-    pub extent: Option<Extent>,
+    pub extent: Option<FileExtent>,
 }
 
 /// File data that an item refers to.
 #[derive(Clone, Copy, Debug)]
-pub struct Extent {
+pub struct FileExtent {
     pub address: u64,
     pub bytes: u64,
     /// Whether the item uses all of it.
@@ -36,7 +36,7 @@ pub struct Extent {
     pub transaction: u64,
 }
 
-pub fn for_each_item(subvolume: impl AsFd, mut visit: impl FnMut(Item)) -> io::Result<()> {
+pub fn for_each_item(subvolume: impl AsFd, mut visit: impl FnMut(TreeItem)) -> io::Result<()> {
     let mut from = (0, 0, 0);
     loop {
         let fill = |btrfs_ioctl_search_args { key, .. }: &mut btrfs_ioctl_search_args| {
@@ -62,7 +62,7 @@ pub fn for_each_item(subvolume: impl AsFd, mut visit: impl FnMut(Item)) -> io::R
                 rest.split_at_checked(size_of::<Header>() + length).ok_or(io::ErrorKind::InvalidData)?;
             let body = &whole[size_of::<Header>()..];
             let extent = if kind == BTRFS_EXTENT_DATA_KEY && length > 0 { extent(body)? } else { None };
-            visit(Item {
+            visit(TreeItem {
                 bytes: (size_of::<btrfs_item>() + if length == 0 { LEAF_BYTES } else { length }) as u64,
                 extent,
             });
@@ -72,7 +72,7 @@ pub fn for_each_item(subvolume: impl AsFd, mut visit: impl FnMut(Item)) -> io::R
 }
 
 /// The subvolume that simple quotas charge an extent to. Fails with `NotFound` if there is none.
-pub fn extent_owner(filesystem: impl AsFd, extent: Extent) -> io::Result<u64> {
+pub fn extent_owner(filesystem: impl AsFd, extent: FileExtent) -> io::Result<u64> {
     let fill = |btrfs_ioctl_search_args { key, .. }: &mut btrfs_ioctl_search_args| {
         key.tree_id = BTRFS_EXTENT_TREE_OBJECTID.into();
         (key.min_objectid, key.max_objectid) = (extent.address, extent.address);
@@ -91,12 +91,12 @@ pub fn extent_owner(filesystem: impl AsFd, extent: Extent) -> io::Result<u64> {
     field(first, offset_of!(Reference, offset)).map(u64::from_le_bytes)
 }
 
-fn extent(record: &[u8]) -> io::Result<Option<Extent>> {
+fn extent(record: &[u8]) -> io::Result<Option<FileExtent>> {
     if field(record, offset_of!(Record, type_))? == [INLINE] {
         return Ok(None);
     }
     let number = |offset| field(record, offset).map(u64::from_le_bytes);
-    Ok(Some(Extent {
+    Ok(Some(FileExtent {
         address: number(offset_of!(Record, disk_bytenr))?,
         bytes: number(offset_of!(Record, disk_num_bytes))?,
         whole: number(offset_of!(Record, num_bytes))? >= number(offset_of!(Record, ram_bytes))?,

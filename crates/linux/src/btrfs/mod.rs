@@ -20,7 +20,7 @@ use linux_raw_sys::ioctl::{
     BTRFS_IOC_TREE_SEARCH, FS_IOC_SETFSLABEL,
 };
 
-pub use self::items::{Extent, Item, extent_owner, for_each_item};
+pub use self::items::{FileExtent, TreeItem, extent_owner, for_each_item};
 use crate::ioctl::request;
 
 pub fn create_subvolume(parent: impl AsFd, name: &CStr) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use super::netlink::{Body, Change};
+use super::netlink::{NetlinkBody, NetlinkChange};
 
 /// The index of `lo` in every namespace.
 pub const LOOPBACK: u32 = 1;
@@ -29,7 +29,7 @@ pub struct LinkEnd<'a> {
 }
 
 impl LinkEnd<'_> {
-    fn describe(&self, flags: u32) -> Body {
+    fn describe(&self, flags: u32) -> NetlinkBody {
         link(0, flags)
             .with(libc::IFLA_IFNAME, format!("{}\0", self.name))
             .with(libc::IFLA_ADDRESS, self.hardware_address)
@@ -41,39 +41,39 @@ impl LinkEnd<'_> {
 }
 
 /// Makes a veth pair: `near` is up in the socket's namespace, and `far` is down in the calling thread's.
-pub fn link_to_caller(near: LinkEnd, far: LinkEnd) -> Change {
+pub fn link_to_caller(near: LinkEnd, far: LinkEnd) -> NetlinkChange {
     let caller = rustix::thread::gettid().as_raw_pid();
     let peer = far.describe(0).with(libc::IFLA_NET_NS_PID, caller.to_ne_bytes());
-    let veth = Body::default()
+    let veth = NetlinkBody::default()
         .with(libc::IFLA_INFO_KIND, "veth")
-        .with(libc::IFLA_INFO_DATA, Body::default().with(VETH_INFO_PEER, peer));
-    Change::create(
+        .with(libc::IFLA_INFO_DATA, NetlinkBody::default().with(VETH_INFO_PEER, peer));
+    NetlinkChange::create(
         "create a veth pair",
         libc::RTM_NEWLINK,
         &near.describe(IFF_UP).with(libc::IFLA_LINKINFO, veth),
     )
 }
 
-pub fn raise_link(index: u32) -> Change {
-    Change::alter("bring a link up", libc::RTM_SETLINK, &link(index, IFF_UP))
+pub fn raise_link(index: u32) -> NetlinkChange {
+    NetlinkChange::alter("bring a link up", libc::RTM_SETLINK, &link(index, IFF_UP))
 }
 
-pub fn raise_tun(index: u32, queue_length: u32) -> Change {
+pub fn raise_tun(index: u32, queue_length: u32) -> NetlinkChange {
     let body = link(index, IFF_UP)
         .with(libc::IFLA_MTU, MTU.to_ne_bytes())
         .with(libc::IFLA_TXQLEN, queue_length.to_ne_bytes());
-    Change::alter("bring the TUN device up", libc::RTM_SETLINK, &body)
+    NetlinkChange::alter("bring the TUN device up", libc::RTM_SETLINK, &body)
 }
 
-pub fn raise_tap(index: u32, hardware_address: [u8; 6]) -> Change {
+pub fn raise_tap(index: u32, hardware_address: [u8; 6]) -> NetlinkChange {
     let body = link(index, IFF_UP)
         .with(libc::IFLA_ADDRESS, hardware_address)
         .with(libc::IFLA_MTU, TAP_MTU.to_ne_bytes());
-    Change::alter("bring the TAP device up", libc::RTM_SETLINK, &body)
+    NetlinkChange::alter("bring the TAP device up", libc::RTM_SETLINK, &body)
 }
 
 /// All of a guest's own network: its loopback, and one link with a router at the other end.
-pub fn join(link: u32, address: Ipv4Addr, router: Ipv4Addr, router_hardware: [u8; 6]) -> [Change; 5] {
+pub fn join(link: u32, address: Ipv4Addr, router: Ipv4Addr, router_hardware: [u8; 6]) -> [NetlinkChange; 5] {
     [
         raise_link(LOOPBACK),
         raise_link(link),
@@ -83,61 +83,67 @@ pub fn join(link: u32, address: Ipv4Addr, router: Ipv4Addr, router_hardware: [u8
     ]
 }
 
-fn add_address(link: u32, address: Ipv4Addr) -> Change {
+fn add_address(link: u32, address: Ipv4Addr) -> NetlinkChange {
     // `struct ifaddrmsg`: family, prefix length, flags, scope, link.
-    let body = Body::new(&[&[AF_INET, 32, 0, libc::RT_SCOPE_UNIVERSE], &link.to_ne_bytes()])
+    let body = NetlinkBody::new(&[&[AF_INET, 32, 0, libc::RT_SCOPE_UNIVERSE], &link.to_ne_bytes()])
         .with(libc::IFA_LOCAL, address.octets());
-    Change::create("add an address", libc::RTM_NEWADDR, &body)
+    NetlinkChange::create("add an address", libc::RTM_NEWADDR, &body)
 }
 
 /// Permanent entries do not count towards the host-wide limit of about 1,000 neighbours.
-pub fn add_neighbour(link: u32, address: Ipv4Addr, hardware_address: [u8; 6]) -> Change {
+pub fn add_neighbour(link: u32, address: Ipv4Addr, hardware_address: [u8; 6]) -> NetlinkChange {
     // `struct ndmsg`: family and padding, link, state, flags and type.
-    let body =
-        Body::new(&[&[AF_INET, 0, 0, 0], &link.to_ne_bytes(), &libc::NUD_PERMANENT.to_ne_bytes(), &[0, 0]])
-            .with(libc::NDA_DST, address.octets())
-            .with(libc::NDA_LLADDR, hardware_address);
-    Change::replace("add a neighbour", libc::RTM_NEWNEIGH, &body)
+    let body = NetlinkBody::new(&[
+        &[AF_INET, 0, 0, 0],
+        &link.to_ne_bytes(),
+        &libc::NUD_PERMANENT.to_ne_bytes(),
+        &[0, 0],
+    ])
+    .with(libc::NDA_DST, address.octets())
+    .with(libc::NDA_LLADDR, hardware_address);
+    NetlinkChange::replace("add a neighbour", libc::RTM_NEWNEIGH, &body)
 }
 
-pub fn route_host(link: u32, address: Ipv4Addr) -> Change {
-    let body =
-        Route { prefix_length: 32, ..Route::ON_LINK }.through(link).with(libc::RTA_DST, address.octets());
-    Change::replace("add the route to a guest", libc::RTM_NEWROUTE, &body)
+pub fn route_host(link: u32, address: Ipv4Addr) -> NetlinkChange {
+    let body = RouteHeader { prefix_length: 32, ..RouteHeader::ON_LINK }
+        .through(link)
+        .with(libc::RTA_DST, address.octets());
+    NetlinkChange::replace("add the route to a guest", libc::RTM_NEWROUTE, &body)
 }
 
-fn route_all_via(link: u32, router: Ipv4Addr) -> Change {
-    let route = Route { scope: libc::RT_SCOPE_UNIVERSE, flags: RTNH_F_ONLINK, ..Route::ON_LINK };
+fn route_all_via(link: u32, router: Ipv4Addr) -> NetlinkChange {
+    let route = RouteHeader { scope: libc::RT_SCOPE_UNIVERSE, flags: RTNH_F_ONLINK, ..RouteHeader::ON_LINK };
     let body = route.through(link).with(libc::RTA_GATEWAY, router.octets());
-    Change::create("add a default route", libc::RTM_NEWROUTE, &body)
+    NetlinkChange::create("add a default route", libc::RTM_NEWROUTE, &body)
 }
 
-pub fn route_all_into(link: u32, table: u8) -> Change {
-    let body = Route { table, ..Route::ON_LINK }.through(link);
-    Change::create("add the route to the server", libc::RTM_NEWROUTE, &body)
+pub fn route_all_into(link: u32, table: u8) -> NetlinkChange {
+    let body = RouteHeader { table, ..RouteHeader::ON_LINK }.through(link);
+    NetlinkChange::create("add the route to the server", libc::RTM_NEWROUTE, &body)
 }
 
-pub fn deliver_all_locally(table: u8) -> Change {
-    let body = Route { table, scope: libc::RT_SCOPE_HOST, kind: libc::RTN_LOCAL, ..Route::ON_LINK }
-        .through(LOOPBACK);
-    Change::create("add the route to the listener", libc::RTM_NEWROUTE, &body)
+pub fn deliver_all_locally(table: u8) -> NetlinkChange {
+    let body =
+        RouteHeader { table, scope: libc::RT_SCOPE_HOST, kind: libc::RTN_LOCAL, ..RouteHeader::ON_LINK }
+            .through(LOOPBACK);
+    NetlinkChange::create("add the route to the listener", libc::RTM_NEWROUTE, &body)
 }
 
 /// Routes the packets that carry `mark` by the table of the same number.
-pub fn select_table_by_mark(mark: u8) -> Change {
+pub fn select_table_by_mark(mark: u8) -> NetlinkChange {
     // `struct fib_rule_hdr`: family, two prefix lengths, type of service, table, padding, action, flags.
-    let body = Body::new(&[&[AF_INET, 0, 0, 0, mark, 0, 0, FR_ACT_TO_TBL], &[0; 4]])
+    let body = NetlinkBody::new(&[&[AF_INET, 0, 0, 0, mark, 0, 0, FR_ACT_TO_TBL], &[0; 4]])
         .with(FRA_FWMARK, u32::from(mark).to_ne_bytes());
-    Change::create("add a policy routing rule", libc::RTM_NEWRULE, &body)
+    NetlinkChange::create("add a policy routing rule", libc::RTM_NEWRULE, &body)
 }
 
 /// `struct ifinfomsg`: family and type, index, flags, and which flags to change.
-fn link(index: u32, flags: u32) -> Body {
-    Body::new(&[&[0; 4], &index.to_ne_bytes(), &flags.to_ne_bytes(), &flags.to_ne_bytes()])
+fn link(index: u32, flags: u32) -> NetlinkBody {
+    NetlinkBody::new(&[&[0; 4], &index.to_ne_bytes(), &flags.to_ne_bytes(), &flags.to_ne_bytes()])
 }
 
 /// The fields of `struct rtmsg` that vary here.
-struct Route {
+struct RouteHeader {
     prefix_length: u8,
     table: u8,
     scope: u8,
@@ -145,7 +151,7 @@ struct Route {
     flags: u32,
 }
 
-impl Route {
+impl RouteHeader {
     const ON_LINK: Self = Self {
         prefix_length: 0,
         table: libc::RT_TABLE_MAIN,
@@ -154,9 +160,9 @@ impl Route {
         flags: 0,
     };
 
-    fn through(self, link: u32) -> Body {
+    fn through(self, link: u32) -> NetlinkBody {
         let Self { prefix_length, table, scope, kind, flags } = self;
-        Body::new(&[
+        NetlinkBody::new(&[
             &[AF_INET, prefix_length, 0, 0, table, libc::RTPROT_STATIC, scope, kind],
             &flags.to_ne_bytes(),
         ])

@@ -17,9 +17,9 @@ const ROUTE_TYPE_OFFSET: usize = 7;
 
 /// A fixed structure followed by attributes: the body of a request, or of a nested attribute.
 #[derive(Clone, Debug, Default)]
-pub struct Body(Vec<u8>);
+pub struct NetlinkBody(Vec<u8>);
 
-impl Body {
+impl NetlinkBody {
     /// Starts with a structure, given field by field.
     pub fn new(fields: &[&[u8]]) -> Self {
         Self(fields.concat())
@@ -40,7 +40,7 @@ impl Body {
     }
 }
 
-impl AsRef<[u8]> for Body {
+impl AsRef<[u8]> for NetlinkBody {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
@@ -48,24 +48,24 @@ impl AsRef<[u8]> for Body {
 
 /// One change to a namespace's links, addresses, routes, rules or neighbours.
 #[derive(Debug)]
-pub struct Change {
+pub struct NetlinkChange {
     step: &'static str,
     message: Vec<u8>,
 }
 
-impl Change {
+impl NetlinkChange {
     /// Makes an object. `step` completes "cannot ..." if that fails.
-    pub fn create(step: &'static str, kind: u16, body: &Body) -> Self {
+    pub fn create(step: &'static str, kind: u16, body: &NetlinkBody) -> Self {
         Self { step, message: message(kind, NLM_F_ACK | NLM_F_CREATE, body) }
     }
 
     /// Makes an object, in the place of any other with the same key.
-    pub fn replace(step: &'static str, kind: u16, body: &Body) -> Self {
+    pub fn replace(step: &'static str, kind: u16, body: &NetlinkBody) -> Self {
         Self { step, message: message(kind, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE, body) }
     }
 
     /// Alters an object that exists.
-    pub fn alter(step: &'static str, kind: u16, body: &Body) -> Self {
+    pub fn alter(step: &'static str, kind: u16, body: &NetlinkBody) -> Self {
         Self { step, message: message(kind, NLM_F_ACK, body) }
     }
 }
@@ -85,7 +85,7 @@ impl Netlink {
     }
 
     /// Sends the changes in one batch, and reports the first that failed.
-    pub fn apply(&self, changes: &[Change]) -> io::Result<()> {
+    pub fn apply(&self, changes: &[NetlinkChange]) -> io::Result<()> {
         let batch: Vec<u8> = changes.iter().flat_map(|change| &change.message).copied().collect();
         rustix::net::send(&self.0, &batch, SendFlags::empty())?;
         let mut outcome = Ok(());
@@ -112,7 +112,8 @@ impl Netlink {
         let mut route = [0; ROUTE_SIZE];
         route[0] = family.as_raw().try_into().map_err(io::Error::other)?;
         route[1] = if address.is_ipv4() { 32 } else { 128 };
-        let question = message(libc::RTM_GETROUTE, 0, &Body::new(&[&route]).with(libc::RTA_DST, octets));
+        let question =
+            message(libc::RTM_GETROUTE, 0, &NetlinkBody::new(&[&route]).with(libc::RTA_DST, octets));
         rustix::net::send(&self.0, &question, SendFlags::empty())?;
         Ok(self.receive()?[ROUTE_TYPE_OFFSET] == libc::RTN_UNICAST)
     }
@@ -134,7 +135,7 @@ impl Netlink {
 }
 
 /// Answers come in the order of their requests, so the sequence number and port stay zero.
-fn message(kind: u16, flags: u32, body: &Body) -> Vec<u8> {
+fn message(kind: u16, flags: u32, body: &NetlinkBody) -> Vec<u8> {
     let length = u32::try_from(HEADER_SIZE + body.0.len()).expect("a request is shorter than 4 GiB");
     let flags = u16::try_from(NLM_F_REQUEST | flags).expect("netlink flags have 16 bits");
     [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body.0].concat()
@@ -154,7 +155,7 @@ mod tests {
     #[test]
     fn a_failed_batch_names_its_first_failure_and_leaves_the_socket_usable() {
         let netlink = Netlink::open().unwrap();
-        let unknown = |step| Change::alter(step, u16::MAX, &Body::new(&[&[0; 4]]));
+        let unknown = |step| NetlinkChange::alter(step, u16::MAX, &NetlinkBody::new(&[&[0; 4]]));
         let error = netlink.apply(&[unknown("do the first"), unknown("do the second")]).unwrap_err();
         assert!(error.to_string().starts_with("cannot do the first: "), "{error}");
         assert!(netlink.routes_elsewhere(Ipv4Addr::LOCALHOST.into()).is_ok());

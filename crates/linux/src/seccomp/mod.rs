@@ -24,7 +24,7 @@ pub fn install(filter: &[Instruction]) -> io::Result<()> {
     install_with(filter, 0).map(drop)
 }
 
-/// As [`install`], and returns the descriptor of the filter's [listener](notify::Listener).
+/// As [`install`], and returns the descriptor of the filter's [listener](notify::NotifyListener).
 ///
 /// A caller whose notification has been received waits for its answer through any signal that it survives.
 /// Otherwise it could have reused its buffer by the time that the answer is written there.

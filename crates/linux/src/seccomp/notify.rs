@@ -13,19 +13,19 @@ use crate::result::check;
 pub const PASS: u64 = 0x666f_726b_7961_7264;
 
 #[derive(Debug)]
-pub struct Listener(pub OwnedFd);
+pub struct NotifyListener(pub OwnedFd);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Notification {
     id: u64,
-    /// In the listener's PID namespace. It names the caller only [while that waits](Listener::is_waiting).
+    /// In the listener's PID namespace. It names the caller only [while that waits](NotifyListener::is_waiting).
     pub thread: u32,
-    pub call: Call,
+    pub call: SupervisedCall,
 }
 
 /// `path` and `output` are addresses in the caller's memory.
 #[derive(Clone, Copy, Debug)]
-pub enum Call {
+pub enum SupervisedCall {
     StatFs { path: u64, output: u64 },
     FStatFs { file: RawFd, output: u64 },
     SysInfo { output: u64 },
@@ -33,7 +33,7 @@ pub enum Call {
     Other,
 }
 
-impl Listener {
+impl NotifyListener {
     /// Fails with `ENOENT` if the caller was interrupted meanwhile.
     pub fn receive(&self) -> io::Result<Notification> {
         // SAFETY: the request takes `seccomp_notif`, which holds only integers.
@@ -42,11 +42,13 @@ impl Listener {
         let [first, second, third, fourth, ..] = received.data.args;
         let file = RawFd::try_from(first & u64::from(u32::MAX)).unwrap_or(-1);
         let call = match received.data.nr.into() {
-            libc::SYS_statfs => Call::StatFs { path: first, output: second },
-            libc::SYS_fstatfs => Call::FStatFs { file, output: second },
-            libc::SYS_sysinfo => Call::SysInfo { output: first },
-            libc::SYS_fallocate => Call::Fallocate { file, mode: second, offset: third, length: fourth },
-            _ => Call::Other,
+            libc::SYS_statfs => SupervisedCall::StatFs { path: first, output: second },
+            libc::SYS_fstatfs => SupervisedCall::FStatFs { file, output: second },
+            libc::SYS_sysinfo => SupervisedCall::SysInfo { output: first },
+            libc::SYS_fallocate => {
+                SupervisedCall::Fallocate { file, mode: second, offset: third, length: fourth }
+            }
+            _ => SupervisedCall::Other,
         };
         Ok(Notification { id: received.id, thread: received.pid, call })
     }
@@ -79,7 +81,7 @@ impl Listener {
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Space {
+pub struct SpaceFigures {
     pub size: u64,
     pub used: u64,
     pub available: u64,
@@ -87,14 +89,14 @@ pub struct Space {
 
 /// In bytes.
 #[derive(Clone, Copy, Debug)]
-pub struct Memory {
+pub struct MemoryFigures {
     pub total: u64,
     pub free: u64,
     pub shared: u64,
 }
 
 /// What `fstatfs` writes for `file`, with these figures for the kernel's.
-pub fn statfs_answer(file: impl AsFd, space: Space) -> io::Result<Vec<u8>> {
+pub fn statfs_answer(file: impl AsFd, space: SpaceFigures) -> io::Result<Vec<u8>> {
     let fill = |answer: &mut libc::statfs| {
         // SAFETY: the kernel writes one `statfs`.
         check(unsafe { libc::syscall(libc::SYS_fstatfs, file.as_fd().as_raw_fd(), &raw mut *answer, PASS) })?;
@@ -108,7 +110,7 @@ pub fn statfs_answer(file: impl AsFd, space: Space) -> io::Result<Vec<u8>> {
 }
 
 /// What `sysinfo` writes, with these figures for the kernel's, and no swap.
-pub fn sysinfo_answer(memory: Memory) -> io::Result<Vec<u8>> {
+pub fn sysinfo_answer(memory: MemoryFigures) -> io::Result<Vec<u8>> {
     let fill = |answer: &mut libc::sysinfo| {
         // SAFETY: the kernel writes one `sysinfo`.
         check(unsafe { libc::syscall(libc::SYS_sysinfo, &raw mut *answer, 0, PASS) })?;

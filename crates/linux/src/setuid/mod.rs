@@ -23,13 +23,13 @@ use crate::result::check;
 
 /// The real and the effective id.
 #[derive(Clone, Copy, Debug)]
-pub struct Ids {
+pub struct IdPair {
     pub real: u32,
     pub effective: u32,
 }
 
 /// Everything that the program would have inherited. It leads a process group of its own.
-pub struct Plan<'a> {
+pub struct SetuidPlan<'a> {
     pub path: &'a CString,
     /// The file that the ids were decided for. If the path leads to another by now, nothing is run.
     pub file: &'a Metadata,
@@ -41,20 +41,20 @@ pub struct Plan<'a> {
     pub umask: Mode,
     pub limits: &'a [(Resource, Rlimit)],
     pub ignored_signals: &'a [i32],
-    pub user: Ids,
-    pub group: Ids,
+    pub user: IdPair,
+    pub group: IdPair,
     pub groups: &'a [Gid],
 }
 
 // Arguments and environment values must reach no log.
-impl std::fmt::Debug for Plan<'_> {
+impl std::fmt::Debug for SetuidPlan<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Plan").field("path", &self.path).finish_non_exhaustive()
     }
 }
 
 /// Starts the program as a child of the caller, which must be root and have a single thread.
-pub fn start(plan: &Plan<'_>) -> io::Result<Pid> {
+pub fn start(plan: &SetuidPlan<'_>) -> io::Result<Pid> {
     process::ensure_single_thread()?;
     // SAFETY: with one thread no lock is held in the child's copy of memory.
     let Some(child) = Pid::from_raw(check(unsafe { libc::fork() })?) else {
@@ -68,7 +68,7 @@ pub fn start(plan: &Plan<'_>) -> io::Result<Pid> {
     Ok(child)
 }
 
-fn correct(child: Pid, plan: &Plan<'_>) -> io::Result<()> {
+fn correct(child: Pid, plan: &SetuidPlan<'_>) -> io::Result<()> {
     let tracee = Tracee::at_its_start(child)?;
     let executed = fs::metadata(format!("/proc/{}/exe", child.as_raw_pid()))?;
     let identity = |file: &Metadata| (file.dev(), file.ino(), file.mode(), file.uid(), file.gid());
@@ -83,7 +83,7 @@ fn correct(child: Pid, plan: &Plan<'_>) -> io::Result<()> {
         (libc::AT_GID, group.real),
         (libc::AT_EGID, group.effective),
     ])?;
-    for (number, Ids { real, effective }) in [(libc::SYS_setresgid, group), (libc::SYS_setresuid, user)] {
+    for (number, IdPair { real, effective }) in [(libc::SYS_setresgid, group), (libc::SYS_setresuid, user)] {
         tracee.call(number, [real, effective, effective])?;
     }
     tracee.release()
@@ -92,7 +92,7 @@ fn correct(child: Pid, plan: &Plan<'_>) -> io::Result<()> {
 /// # Safety
 ///
 /// Only for a forked child that exits if this returns, since descriptors are replaced under their owners.
-unsafe fn become_program(plan: &Plan<'_>) -> io::Result<Infallible> {
+unsafe fn become_program(plan: &SetuidPlan<'_>) -> io::Result<Infallible> {
     rustix::process::setpgid(None, None)?;
     rustix::process::fchdir(plan.directory)?;
     rustix::process::umask(plan.umask);

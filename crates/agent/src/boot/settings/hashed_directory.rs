@@ -10,7 +10,7 @@ use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::asn1::{BmpString, SetOfVec};
 use x509_cert::der::{self, Any, Decode, Encode, Tag, Tagged};
 
-use crate::root::Root;
+use crate::root::GuestRoot;
 
 const DIRECTORY: &str = "/etc/ssl/certs";
 /// Only the images that have this keep such a directory.
@@ -19,7 +19,7 @@ const CONFIGURATION: &str = "/etc/ca-certificates.conf";
 const MAX_COLLISIONS: usize = 16;
 
 /// Takes the path of each certificate's file, with its DER.
-pub fn link<'a>(root: &Root, certificates: impl Iterator<Item = (&'a Path, &'a Vec<u8>)>) {
+pub fn link<'a>(root: &GuestRoot, certificates: impl Iterator<Item = (&'a Path, &'a Vec<u8>)>) {
     if root.file(Path::new(CONFIGURATION)).is_ok() {
         for (file, certificate) in certificates {
             link_one(root, file, certificate);
@@ -27,7 +27,7 @@ pub fn link<'a>(root: &Root, certificates: impl Iterator<Item = (&'a Path, &'a V
     }
 }
 
-fn link_one(root: &Root, file: &Path, certificate: &[u8]) -> Option<()> {
+fn link_one(root: &GuestRoot, file: &Path, certificate: &[u8]) -> Option<()> {
     let directory = Path::new(DIRECTORY);
     let text = root.read(file).ok()?;
     let is_linked = |link: &Path| root.read(link).is_ok_and(|found| found == text);

@@ -12,7 +12,7 @@ use x509_cert::der::asn1::{BmpString, ObjectIdentifier, OctetString, SetOfVec};
 use x509_cert::der::{self, Any, Decode, Encode, Tag, TagNumber};
 
 use super::{list, store};
-use crate::root::Root;
+use crate::root::GuestRoot;
 
 /// Debian's and Alpine's, and Red Hat's. Their JDKs link to these, so they go first.
 const SYSTEM_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/ca-trust/extracted/java/cacerts"];
@@ -38,7 +38,7 @@ const ANY_USAGE: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.29.37.0");
 const EXPLICIT: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber::N0 };
 
 /// Takes the certificates as DER.
-pub fn trust(root: &Root, certificates: &[Vec<u8>]) {
+pub fn trust(root: &GuestRoot, certificates: &[Vec<u8>]) {
     let jdks = JDK_PARENTS.iter().flat_map(|parent| list(root, Path::new(parent))).filter(|path| {
         let path = path.to_string_lossy();
         JDK_WORDS.iter().any(|word| path.contains(word))

@@ -14,14 +14,14 @@ use forkyard_protocol::{GATEWAY_ADDRESS, HOSTNAME};
 use rustix::fs::{Advice, Dir};
 use sha1::{Digest, Sha1};
 
-use crate::root::Root;
+use crate::root::GuestRoot;
 
 const HOSTS: [(&str, &str); 3] = [("127.0.0.1", "localhost"), ("::1", "localhost"), ("127.0.1.1", HOSTNAME)];
 const MACHINE_ID: &str = "/etc/machine-id";
 /// Bounds what is read of a directory. Debian's of certificates has some 450 entries.
 const MAX_ENTRIES: usize = 1024;
 
-pub fn write(root: &Root, certificates: &[String], gateway: Option<&str>) {
+pub fn write(root: &GuestRoot, certificates: &[String], gateway: Option<&str>) {
     update(root, "/etc/resolv.conf", |_| format!("nameserver {GATEWAY_ADDRESS}\n").into());
     update(root, "/etc/hostname", |_| format!("{HOSTNAME}\n").into());
     update(root, "/etc/hosts", |hosts| {
@@ -38,7 +38,7 @@ pub fn write(root: &Root, certificates: &[String], gateway: Option<&str>) {
 
 /// Only gVisor has its library. A list of the guest's own hides the one that names it, and goes with the disk to
 /// other engines.
-fn list_preload(root: &Root) {
+fn list_preload(root: &GuestRoot) {
     let is_wanted = root.file(Path::new(GVISOR_PRELOAD_PATH)).is_ok();
     update(root, "/etc/ld.so.preload", |list| {
         let is_ours = |line: &&[u8]| line.trim_ascii() == GVISOR_PRELOAD_PATH.as_bytes();
@@ -52,7 +52,7 @@ fn list_preload(root: &Root) {
 }
 
 /// An image asks for an id by having an empty file. The gateway's certificate is already unique to the disk.
-fn fill_machine_id(root: &Root, certificate: &str) {
+fn fill_machine_id(root: &GuestRoot, certificate: &str) {
     if root.read(Path::new(MACHINE_ID)).is_ok_and(|id| id.is_empty()) {
         let id = hex::encode(&Sha1::digest(certificate)[..16]);
         store(root, MACHINE_ID, &[id.as_bytes(), b"\n"]);
@@ -60,7 +60,7 @@ fn fill_machine_id(root: &Root, certificate: &str) {
 }
 
 /// The paths in a directory, or none if it cannot be listed.
-fn list<'a>(root: &Root, directory: &'a Path) -> impl Iterator<Item = PathBuf> + use<'a> {
+fn list<'a>(root: &GuestRoot, directory: &'a Path) -> impl Iterator<Item = PathBuf> + use<'a> {
     let entries = root.directory(directory).and_then(Dir::new).into_iter().flatten().map_while(Result::ok);
     entries
         .take(MAX_ENTRIES)
@@ -69,7 +69,7 @@ fn list<'a>(root: &Root, directory: &'a Path) -> impl Iterator<Item = PathBuf> +
 }
 
 /// Replaces a file if `edit` changes it.
-fn update(root: &Root, path: &str, edit: impl FnOnce(&[u8]) -> Vec<u8>) {
+fn update(root: &GuestRoot, path: &str, edit: impl FnOnce(&[u8]) -> Vec<u8>) {
     let Some(old) = current(root, path) else { return };
     let new = edit(&old);
     if new != old {
@@ -78,7 +78,7 @@ fn update(root: &Root, path: &str, edit: impl FnOnce(&[u8]) -> Vec<u8>) {
 }
 
 /// Anything but a regular file counts as empty. A huge one is its owner's own work, and is left alone.
-fn current(root: &Root, path: &str) -> Option<Vec<u8>> {
+fn current(root: &GuestRoot, path: &str) -> Option<Vec<u8>> {
     match root.read(Path::new(path)) {
         Err(error) if error.kind() == ErrorKind::FileTooLarge => None,
         result => Some(result.unwrap_or_default()),
@@ -86,7 +86,7 @@ fn current(root: &Root, path: &str) -> Option<Vec<u8>> {
 }
 
 /// A sandbox with a stale setting is of more use than one that does not start, so this cannot fail.
-fn store(root: &Root, path: &str, parts: &[&[u8]]) {
+fn store(root: &GuestRoot, path: &str, parts: &[&[u8]]) {
     let _ = root.replace_file(Path::new(path), |file| {
         parts.iter().try_for_each(|part| file.write_all(part))?;
         // This starts writing it out, so that the disk does not get its name half a minute before its bytes.

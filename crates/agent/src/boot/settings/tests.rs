@@ -36,8 +36,8 @@ fn disk(files: &[(&str, &[u8])]) -> TempDir {
     disk
 }
 
-fn boot(disk: &TempDir, gateway: &str) -> Root {
-    let root = Root::at(disk.path()).unwrap();
+fn boot(disk: &TempDir, gateway: &str) -> GuestRoot {
+    let root = GuestRoot::at(disk.path()).unwrap();
     write(&root, &[], Some(gateway));
     root
 }

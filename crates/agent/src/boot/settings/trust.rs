@@ -5,7 +5,7 @@ use std::path::Path;
 use memchr::memmem;
 
 use super::{current, hashed_directory, java, lines_to_append, list, store, update};
-use crate::root::Root;
+use crate::root::GuestRoot;
 
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where Red Hat's and SUSE's images have theirs.
@@ -22,7 +22,7 @@ const GATEWAY_CERTIFICATE: [&str; 3] = [
     "/etc/pki/ca-trust/source/anchors/vercel-proxy-ca.pem",
 ];
 
-pub fn install(root: &Root, certificates: &[String], gateway: Option<&str>) {
+pub fn install(root: &GuestRoot, certificates: &[String], gateway: Option<&str>) {
     let mut files: Vec<(String, &str)> = (certificates.iter().zip(1..))
         .map(|(certificate, number)| (format!("{CERTIFICATES}/forkyard-{number}.crt"), certificate.trim()))
         .collect();
@@ -47,7 +47,7 @@ pub fn install(root: &Root, certificates: &[String], gateway: Option<&str>) {
 }
 
 /// The bundle is the largest file that a boot writes, so it is not copied on the way.
-fn add_to_bundle<'a>(root: &Root, certificates: impl Iterator<Item = &'a str> + Clone) {
+fn add_to_bundle<'a>(root: &GuestRoot, certificates: impl Iterator<Item = &'a str> + Clone) {
     let Some(own) = current(root, BUNDLE).filter(|_| certificates.clone().next().is_some()) else { return };
     // Programs are told to trust this file alone, so a new one must have what the image trusts.
     let other =
@@ -62,7 +62,7 @@ fn add_to_bundle<'a>(root: &Root, certificates: impl Iterator<Item = &'a str> + 
 }
 
 /// What a bundle is made of. A power cut just after a boot can leave the bundle itself empty.
-fn gather(root: &Root) -> Option<Vec<u8>> {
+fn gather(root: &GuestRoot) -> Option<Vec<u8>> {
     let paths = list(root, Path::new(BUNDLE).parent()?);
     let certificates = paths.filter(|path| path.extension().is_some_and(|extension| extension == "pem"));
     let texts = certificates

@@ -12,13 +12,13 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::thread;
 
-use forkyard_linux::setuid::{self, Ids, Plan};
+use forkyard_linux::setuid::{self, IdPair, SetuidPlan};
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, UCred};
 use rustix::process::{self, Gid, Pid, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::{LIMITS, MAX_DESCRIPTORS, Outcome, Request};
+use super::{LIMITS, MAX_DESCRIPTORS, SetuidOutcome, SetuidRequest};
 use crate::{message, procfs};
 
 /// The argument that makes the agent's executable a launcher.
@@ -31,7 +31,7 @@ const WRITABLE_BY_OTHERS: u32 = 0o022;
 /// A terminal sends these to a whole process group.
 const FROM_TERMINALS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::WINCH];
 
-struct Caller {
+struct SetuidCaller {
     uid: u32,
     gid: u32,
     groups: Vec<u32>,
@@ -40,7 +40,7 @@ struct Caller {
 pub fn run() -> io::Result<()> {
     let mut connection = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     connection.set_nonblocking(false)?;
-    let outcome: Outcome = serve(&connection).map_err(|error| error.to_string());
+    let outcome: SetuidOutcome = serve(&connection).map_err(|error| error.to_string());
     connection.write_all(&message::line(&outcome))
 }
 
@@ -49,7 +49,7 @@ fn serve(connection: &UnixStream) -> io::Result<i32> {
     message::print(&sender.pid.as_raw_pid())?;
     let mut input = BufReader::new(connection.try_clone()?);
     let request = message::read_line_blocking(&mut input).map_err(io::Error::other)?;
-    let program = start(&Caller::identify(sender)?, request, files)?;
+    let program = start(&SetuidCaller::identify(sender)?, request, files)?;
     thread::Builder::new().spawn(move || relay(input, program))?;
     // Until it is reaped, its id can pass to no other process that the relay would then signal.
     process::waitid(WaitId::Pid(program), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)?;
@@ -97,7 +97,7 @@ fn receive(connection: &UnixStream) -> io::Result<(UCred, Vec<OwnedFd>)> {
     Ok((sender.ok_or(Errno::PERM)?, files))
 }
 
-fn start(caller: &Caller, request: Request, files: Vec<OwnedFd>) -> io::Result<Pid> {
+fn start(caller: &SetuidCaller, request: SetuidRequest, files: Vec<OwnedFd>) -> io::Result<Pid> {
     let mut files = files.into_iter();
     let (program, directory) = files.next().zip(files.next()).ok_or(Errno::INVAL)?;
     let path = fs::read_link(format!("/proc/self/fd/{}", program.as_raw_fd()))?;
@@ -108,7 +108,7 @@ fn start(caller: &Caller, request: Request, files: Vec<OwnedFd>) -> io::Result<P
         let lowered = |asked: Option<u64>| asked.into_iter().chain(ceiling).min();
         (resource, Rlimit { current: lowered(current), maximum: lowered(maximum) })
     });
-    setuid::start(&Plan {
+    setuid::start(&SetuidPlan {
         path: &CString::new(path.into_os_string().into_vec())?,
         file: &file,
         args: &request.args,
@@ -124,7 +124,7 @@ fn start(caller: &Caller, request: Request, files: Vec<OwnedFd>) -> io::Result<P
     })
 }
 
-impl Caller {
+impl SetuidCaller {
     /// Refuses one that has been confined within the sandbox, since the program would start outside all that.
     fn identify(sender: UCred) -> io::Result<Self> {
         let directory = format!("/proc/{}", sender.pid.as_raw_pid());
@@ -151,7 +151,7 @@ impl Caller {
     }
 
     /// What Linux would give: a refusal, or the ids of the user and of the group.
-    fn ids_for(&self, file: &Metadata) -> io::Result<(Ids, Ids)> {
+    fn ids_for(&self, file: &Metadata) -> io::Result<(IdPair, IdPair)> {
         let (mode, is_member) = (file.mode(), self.gid == file.gid() || self.groups.contains(&file.gid()));
         let right_to_execute = match (self.uid, is_member) {
             (0, _) => 0o111,
@@ -165,7 +165,8 @@ impl Caller {
         if file.uid() != 0 || mode & WRITABLE_BY_OTHERS != 0 {
             return Err(io::Error::other("its file is not root's alone"));
         }
-        let ids = |real, bits, owner| Ids { real, effective: if mode & bits == bits { owner } else { real } };
+        let ids =
+            |real, bits, owner| IdPair { real, effective: if mode & bits == bits { owner } else { real } };
         Ok((ids(self.uid, SETUID, file.uid()), ids(self.gid, SETGID, file.gid())))
     }
 }

@@ -28,8 +28,8 @@ use tokio::io::BufReader;
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::message;
-use crate::process::{Processes, Program};
-use crate::users::User;
+use crate::process::{Processes, ProgramSpec};
+use crate::users::GuestUser;
 
 const SOCKET: &str = "/dev/.forkyard-setuid";
 /// The most that one message can carry.
@@ -42,7 +42,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// One line. A byte comes before it, with the descriptors: the program's file, the directory, and then these.
 /// Each byte after it is the number of a signal for the program.
 #[derive(Serialize, Deserialize)]
-struct Request {
+struct SetuidRequest {
     descriptors: Vec<RawFd>,
     args: Vec<CString>,
     env: Vec<CString>,
@@ -53,7 +53,7 @@ struct Request {
 }
 
 /// The one line that answers it: the program's wait status, or why it did not start.
-type Outcome = Result<i32, String>;
+type SetuidOutcome = Result<i32, String>;
 
 /// The stand-in that each running launcher works for, by their process ids.
 pub type Callers = Rc<RefCell<HashMap<u32, u32>>>;
@@ -77,12 +77,12 @@ pub async fn serve(listener: UnixListener, processes: Rc<Processes>, callers: Ca
 
 /// After a failure the connection closes, and the stand-in says so.
 async fn launch(connection: UnixStream, processes: Rc<Processes>, callers: Callers) -> Option<()> {
-    let program = Program {
+    let program = ProgramSpec {
         name: "/proc/self/exe".to_owned(),
         args: vec![launcher::ARGUMENT.to_owned()],
         env: BTreeMap::new(),
         directory: "/".into(),
-        user: User::unlisted(0, 0),
+        user: GuestUser::unlisted(0, 0),
     };
     let connection = connection.into_std().ok()?.into();
     let (output, its_output) = program.output_pipe().ok()?;

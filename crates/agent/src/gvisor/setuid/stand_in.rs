@@ -19,7 +19,7 @@ use rustix::process::{self, Signal};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::signal::unix::SignalKind;
 
-use super::{LIMITS, MAX_DESCRIPTORS, Outcome, Request, SOCKET};
+use super::{LIMITS, MAX_DESCRIPTORS, SOCKET, SetuidOutcome, SetuidRequest};
 use crate::message;
 
 const PREFIX: &[u8] = b"--setuid=";
@@ -50,7 +50,7 @@ fn start_and_wait(path: &Path) -> io::Result<ExitStatus> {
     let (ignored_signals, relayed): (Vec<_>, Vec<_>) =
         RELAYED.map(Signal::as_raw).into_iter().partition(|number| signal::is_ignored(*number));
     let c_string = |text: OsString| CString::new(text.into_vec());
-    let request = Request {
+    let request = SetuidRequest {
         descriptors,
         args: env::args_os().skip(1).map(c_string).collect::<Result<_, _>>()?,
         env: env::vars_os()
@@ -81,7 +81,7 @@ fn start_and_wait(path: &Path) -> io::Result<ExitStatus> {
         };
         let mut input = BufReader::new(input);
         let outcome = tokio::select! {
-            outcome = message::read_line::<Outcome>(&mut input) => outcome,
+            outcome = message::read_line::<SetuidOutcome>(&mut input) => outcome,
             never = relay => never,
         };
         let outcome =
@@ -100,7 +100,7 @@ fn inherited() -> io::Result<Vec<(RawFd, OwnedFd)>> {
     numbers.into_iter().map(|number| Ok((number, setuid::copy_inherited(number)?))).collect()
 }
 
-fn send(request: &Request, files: Vec<OwnedFd>) -> io::Result<UnixStream> {
+fn send(request: &SetuidRequest, files: Vec<OwnedFd>) -> io::Result<UnixStream> {
     let mut connection = UnixStream::connect(SOCKET)?;
     let mut space =
         [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS), ScmCredentials(1))];

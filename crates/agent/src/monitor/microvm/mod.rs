@@ -17,7 +17,7 @@ use std::process::Command;
 use forkyard_linux::Step;
 use forkyard_linux::spawn::inherit;
 use forkyard_protocol::Slot;
-use forkyard_protocol::engine::{Accelerator, GUEST_ROOT, Init};
+use forkyard_protocol::engine::{Accelerator, GUEST_ROOT, VmInit};
 use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::vm::{KVM_DESCRIPTOR, SCRATCH_DESCRIPTOR, TAP_DESCRIPTOR};
 use rustix::process::Resource;
@@ -80,7 +80,7 @@ pub fn start(
     let _ = format_once(&scratch);
     initramfs::write().step("write the initramfs")?;
     let devices = Devices { processor, root: root.into(), line, tap, scratch: scratch.into() };
-    qemu::start(Init { slot, limits, open_files }, devices, starter)
+    qemu::start(VmInit { slot, limits, open_files }, devices, starter)
 }
 
 /// Starts virtiofsd, and returns the only connection that it will ever have.

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use forkyard_linux::net::changes::TAP_MTU;
 use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation};
-use forkyard_protocol::engine::Init;
+use forkyard_protocol::engine::VmInit;
 use forkyard_protocol::vm::{self, ROOT_TAG};
 use forkyard_protocol::{GUEST_HARDWARE_ADDRESS, HOSTNAME};
 
@@ -56,7 +56,7 @@ pub struct Devices {
     pub scratch: OwnedFd,
 }
 
-pub fn start(init: Init, devices: Devices, starter: &mut Starter) -> io::Result<()> {
+pub fn start(init: VmInit, devices: Devices, starter: &mut Starter) -> io::Result<()> {
     let mut lent = Vec::new();
     let mut lend = |descriptor| inheritable(descriptor).map(|copy| lent.push_mut(copy).as_raw_fd());
     let invocation = serde_json::to_string(&Invocation::Init(init))?;

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use forkyard_protocol::Name;
 
-use super::Program;
-use crate::root::Root;
+use super::ProgramSpec;
+use crate::root::GuestRoot;
 
 /// As much as the kernel reads of a `#!` line.
 const LINE_BYTES: u64 = 256;
@@ -18,7 +18,7 @@ const PT_INTERP: usize = 3;
 const CARRIAGE_RETURN: &str = "its #! line ends in a carriage return, so the script has Windows (CRLF) line ends. Save it with LF line ends";
 
 /// `env` does start, and then fails to find a program whose name ends in a carriage return.
-pub fn foresee(program: &Program) -> Option<&'static str> {
+pub fn predict_failure(program: &ProgramSpec) -> Option<&'static str> {
     if !program.name.contains('/') || program.name.starts_with("/proc/") {
         return None;
     }
@@ -30,7 +30,7 @@ pub fn foresee(program: &Program) -> Option<&'static str> {
 }
 
 /// For a program that was not found.
-pub fn diagnose(program: &Program) -> Option<String> {
+pub fn diagnose(program: &ProgramSpec) -> Option<String> {
     let open = |directory: &str| open(&program.directory.join(directory).join(&program.name));
     if !program.name.contains('/') {
         return fault_of(&program.env.get("PATH")?.split(':').find_map(|directory| open(directory).ok())?);
@@ -46,7 +46,7 @@ pub fn diagnose(program: &Program) -> Option<String> {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    Root::at(Path::new("/"))?.file(path)
+    GuestRoot::at(Path::new("/"))?.file(path)
 }
 
 fn fault_of(file: &File) -> Option<String> {

@@ -18,7 +18,7 @@ pub use self::replay::replay;
 
 /// A name is of an entry in the current directory, which at first is the top.
 #[derive(Debug, Serialize, Deserialize)]
-enum Step {
+enum DeltaStep {
     /// Goes into a directory, which is made if need be.
     Enter(Name),
     /// Sets the current directory's rights and goes up. Leaving the top ends the layer.

@@ -9,27 +9,27 @@ use forkyard_protocol::Name;
 use forkyard_protocol::inspect::Kind;
 use rustix::fs::FileType;
 
-use super::{Rights, Step, attributes};
+use super::{DeltaStep, Rights, attributes};
 use crate::message;
 use crate::refusal::Result;
-use crate::tools::diff::{Both, Candidates, Pair, Place, both, is_same, next_data};
-use crate::tools::tree::{Directory, Status, cannot_do, join};
+use crate::tools::diff::{Both, BothSides, Candidates, DiffPosition, both, is_same, next_data};
+use crate::tools::tree::{FileStatus, TreeDirectory, cannot_do, join};
 
 /// A file's changes are stored in blocks of this size.
 const BLOCK_BYTES: u64 = 64 * 1024;
 const MAX_DEPTH: usize = 2048;
 
 /// Refuses changes that come to more than `max_bytes`.
-pub fn pack(pair: &Pair, max_bytes: u64, output: impl Write) -> Result<()> {
-    let mut packer = Packer { pair, output, room: max_bytes, path: Vec::new(), linked: HashMap::new() };
+pub fn pack(pair: &BothSides, max_bytes: u64, output: impl Write) -> Result<()> {
+    let mut packer = DeltaPacker { pair, output, room: max_bytes, path: Vec::new(), linked: HashMap::new() };
     packer.directory(&pair.tops, &pair.candidates).map_err(|cause| {
         let path = packer.path.iter().fold(Name(b"/".to_vec()), |path, name| join(&path, name));
         cannot_do("store", &path)(cause)
     })
 }
 
-struct Packer<'a, W> {
-    pair: &'a Pair,
+struct DeltaPacker<'a, W> {
+    pair: &'a BothSides,
     output: W,
     room: u64,
     /// The names that lead to the entry at hand.
@@ -41,15 +41,15 @@ struct Packer<'a, W> {
 type DeviceAndInode = ((u32, u32), u64);
 
 /// An entry that is no directory.
-struct Leaf {
-    status: Status,
+struct NonDirectory {
+    status: FileStatus,
     kind: Kind,
     file: Option<File>,
     rights: Rights,
 }
 
-impl<W: Write> Packer<'_, W> {
-    fn directory(&mut self, places: &Both<Place>, candidates: &Candidates) -> io::Result<()> {
+impl<W: Write> DeltaPacker<'_, W> {
+    fn directory(&mut self, places: &Both<DiffPosition>, candidates: &Candidates) -> io::Result<()> {
         let [before, after] = places.each_ref().map(|place| place.view.as_ref());
         let after = after.ok_or(ErrorKind::NotADirectory)?;
         if self.path.len() > MAX_DEPTH {
@@ -61,33 +61,33 @@ impl<W: Write> Packer<'_, W> {
             let old = before.map(|before| before.status(&name)).transpose()?.flatten();
             match after.status(&name)? {
                 None if old.is_none() => {}
-                None => self.emit(&Step::Remove(name))?,
+                None => self.emit(&DeltaStep::Remove(name))?,
                 Some(new) if new.kind() == FileType::Directory => {
                     let inner = both(places.each_ref(), |place| place.enter(&name))?;
                     let candidates = candidates.child(&name).unwrap_or(&Candidates::Whole);
-                    self.emit(&Step::Enter(name))?;
+                    self.emit(&DeltaStep::Enter(name))?;
                     self.directory(&inner, candidates)?;
                 }
                 Some(new) => {
                     let old = before.zip(old).filter(|(_, old)| old.kind() == new.kind());
-                    let old = old.map(|(before, old)| Leaf::open(before, &name, old)).transpose()?;
-                    self.leaf(old, Leaf::open(after, &name, new)?, name)?;
+                    let old = old.map(|(before, old)| NonDirectory::open(before, &name, old)).transpose()?;
+                    self.leaf(old, NonDirectory::open(after, &name, new)?, name)?;
                 }
             }
             self.path.pop();
         }
         let status = after.status(&Name(b".".to_vec()))?.ok_or(ErrorKind::NotFound)?;
-        self.emit(&Step::Leave(rights(&status, attributes::read(after)?)))
+        self.emit(&DeltaStep::Leave(rights(&status, attributes::read(after)?)))
     }
 
-    fn leaf(&mut self, old: Option<Leaf>, new: Leaf, name: Name) -> io::Result<()> {
+    fn leaf(&mut self, old: Option<NonDirectory>, new: NonDirectory, name: Name) -> io::Result<()> {
         let is_unchanged = old.as_ref().map_or(Ok(false), |old| old.is_same(&new))?;
         if new.status.other_names() > 0 {
             let first = self.linked.entry((new.status.device(), new.status.inode()));
             let (to, was_unchanged) = first.or_insert_with(|| (self.path.clone(), is_unchanged));
             if *to != self.path && !(is_unchanged && *was_unchanged) {
                 let to = to.clone();
-                return self.emit(&Step::Link { name, to });
+                return self.emit(&DeltaStep::Link { name, to });
             }
         }
         match (new.file, new.kind) {
@@ -96,10 +96,12 @@ impl<W: Write> Packer<'_, W> {
                 // Patching a file in place would change it under all its names.
                 let patched = old.filter(|old| old.status.other_names() + new.status.other_names() == 0);
                 self.content(name, patched.and_then(|old| old.file).as_ref(), &file)?;
-                self.emit(&Step::Close(new.rights))
+                self.emit(&DeltaStep::Close(new.rights))
             }
-            (None, Kind::Symlink(target)) => self.emit(&Step::Symlink { name, target, rights: new.rights }),
-            (None, _) => self.emit(&Step::Special { name, rights: new.rights }),
+            (None, Kind::Symlink(target)) => {
+                self.emit(&DeltaStep::Symlink { name, target, rights: new.rights })
+            }
+            (None, _) => self.emit(&DeltaStep::Special { name, rights: new.rights }),
         }
     }
 
@@ -107,7 +109,7 @@ impl<W: Write> Packer<'_, W> {
     fn content(&mut self, name: Name, old: Option<&File>, new: &File) -> io::Result<()> {
         let size = new.metadata()?.len();
         let old_size = old.map_or(Ok(0), |old| old.metadata().map(|status| status.len()))?;
-        self.emit(&Step::Open { name, kept: old.is_some(), size })?;
+        self.emit(&DeltaStep::Open { name, kept: old.is_some(), size })?;
         let block = |file: Option<&File>, size: u64, offset: u64, length: u64| -> io::Result<Vec<u8>> {
             let fits = |length| usize::try_from(length).map_err(io::Error::other);
             let (mut bytes, present) =
@@ -119,7 +121,7 @@ impl<W: Write> Packer<'_, W> {
             let length = BLOCK_BYTES.min(size - offset);
             let bytes = block(Some(new), size, offset, length)?;
             if bytes != block(old, old_size, offset, length)? {
-                self.emit(&Step::Write { offset, length })?;
+                self.emit(&DeltaStep::Write { offset, length })?;
                 self.write(&bytes)?;
             }
             offset += length;
@@ -129,7 +131,7 @@ impl<W: Write> Packer<'_, W> {
         Ok(())
     }
 
-    fn emit(&mut self, step: &Step) -> io::Result<()> {
+    fn emit(&mut self, step: &DeltaStep) -> io::Result<()> {
         let line = message::line(step);
         if line.len() > forkyard_protocol::agent::MAX_REQUEST_BYTES {
             return Err(io::Error::other("its attributes are too large"));
@@ -143,8 +145,8 @@ impl<W: Write> Packer<'_, W> {
     }
 }
 
-impl Leaf {
-    fn open(directory: &Directory, name: &Name, status: Status) -> io::Result<Self> {
+impl NonDirectory {
+    fn open(directory: &TreeDirectory, name: &Name, status: FileStatus) -> io::Result<Self> {
         let kind = directory.describe(name, &status)?.kind;
         let file = (kind == Kind::File).then(|| directory.file(name)).transpose()?;
         let rights = rights(&status, file.as_ref().map_or(Ok(Vec::new()), attributes::read)?);
@@ -164,7 +166,7 @@ impl Leaf {
     }
 }
 
-fn rights(status: &Status, attributes: Vec<(Name, Vec<u8>)>) -> Rights {
+fn rights(status: &FileStatus, attributes: Vec<(Name, Vec<u8>)>) -> Rights {
     let status = &status.0;
     let modified = (status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec);
     Rights { mode: status.stx_mode, uid: status.stx_uid, gid: status.stx_gid, modified, attributes }

@@ -11,17 +11,17 @@ use forkyard_protocol::agent::RefusalKind;
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
-use super::{Rights, Step, attributes};
+use super::{DeltaStep, Rights, attributes};
 use crate::message;
 use crate::refusal::{Result, cannot};
-use crate::tools::tree::Directory;
+use crate::tools::tree::TreeDirectory;
 
 const PRIVATE: Mode = Mode::RWXU;
 
 pub fn replay(root: &Path, mut input: impl BufRead) -> Result<()> {
     let failed = |cause: io::Error| cannot(RefusalKind::File, "apply a layer", cause);
     while !input.fill_buf().map_err(failed)?.is_empty() {
-        let mut tree = Tree { entered: vec![Directory::open(root).map_err(failed)?], file: None };
+        let mut tree = Tree { entered: vec![TreeDirectory::open(root).map_err(failed)?], file: None };
         while !tree.entered.is_empty() {
             tree.take(message::read_line_blocking(&mut input)?, &mut input).map_err(failed)?;
         }
@@ -31,27 +31,27 @@ pub fn replay(root: &Path, mut input: impl BufRead) -> Result<()> {
 
 struct Tree {
     /// From the top down to the current directory.
-    entered: Vec<Directory>,
+    entered: Vec<TreeDirectory>,
     file: Option<File>,
 }
 
 impl Tree {
-    fn take(&mut self, step: Step, input: &mut impl Read) -> io::Result<()> {
+    fn take(&mut self, step: DeltaStep, input: &mut impl Read) -> io::Result<()> {
         let here = self.entered.last().ok_or(ErrorKind::InvalidData)?;
         match step {
-            Step::Enter(name) => {
+            DeltaStep::Enter(name) => {
                 if here.enter(&name)?.is_none() {
                     remove(here, &name)?;
                     rustix::fs::mkdirat(here, name.as_path(), PRIVATE)?;
                 }
                 self.entered.push(enter(here, &name)?);
             }
-            Step::Leave(rights) => {
+            DeltaStep::Leave(rights) => {
                 set_rights(&File::from(here.as_fd().try_clone_to_owned()?), &rights)?;
                 self.entered.pop();
             }
-            Step::Remove(name) => remove(here, &name)?,
-            Step::Open { name, kept, size } => {
+            DeltaStep::Remove(name) => remove(here, &name)?,
+            DeltaStep::Open { name, kept, size } => {
                 let mut flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
                 if !kept {
                     remove(here, &name)?;
@@ -61,26 +61,28 @@ impl Tree {
                     .insert(rustix::fs::openat(here, name.as_path(), flags, PRIVATE)?.into())
                     .set_len(size)?;
             }
-            Step::Write { offset, length } => {
+            DeltaStep::Write { offset, length } => {
                 // One that is cut short shows when the next step cannot be read.
                 let mut block = Vec::new();
                 input.take(length).read_to_end(&mut block)?;
                 self.file.as_ref().ok_or(ErrorKind::InvalidData)?.write_all_at(&block, offset)?;
             }
-            Step::Close(rights) => set_rights(&self.file.take().ok_or(ErrorKind::InvalidData)?, &rights)?,
-            Step::Link { name, to } => {
+            DeltaStep::Close(rights) => {
+                set_rights(&self.file.take().ok_or(ErrorKind::InvalidData)?, &rights)?
+            }
+            DeltaStep::Link { name, to } => {
                 let (target, parents) = to.split_last().ok_or(ErrorKind::InvalidData)?;
                 let top = enter(&self.entered[0], &Name(b".".to_vec()))?;
                 let parent = parents.iter().try_fold(top, |directory, name| enter(&directory, name))?;
                 remove(here, &name)?;
                 rustix::fs::linkat(parent, target.as_path(), here, name.as_path(), AtFlags::empty())?;
             }
-            Step::Symlink { name, target, rights } => {
+            DeltaStep::Symlink { name, target, rights } => {
                 remove(here, &name)?;
                 rustix::fs::symlinkat(target.as_path(), here, name.as_path())?;
                 set_owner_and_time(here, &name, &rights)?;
             }
-            Step::Special { name, rights } => {
+            DeltaStep::Special { name, rights } => {
                 remove(here, &name)?;
                 rustix::fs::mknodat(
                     here,
@@ -108,11 +110,11 @@ impl Rights {
     }
 }
 
-fn enter(directory: &Directory, name: &Name) -> io::Result<Directory> {
+fn enter(directory: &TreeDirectory, name: &Name) -> io::Result<TreeDirectory> {
     directory.enter(name)?.ok_or_else(|| ErrorKind::NotADirectory.into())
 }
 
-fn remove(directory: &Directory, name: &Name) -> io::Result<()> {
+fn remove(directory: &TreeDirectory, name: &Name) -> io::Result<()> {
     match rustix::fs::unlinkat(directory, name.as_path(), AtFlags::empty()) {
         Err(Errno::NOENT) => Ok(()),
         Err(Errno::ISDIR) => {
@@ -132,7 +134,7 @@ fn set_rights(file: &File, rights: &Rights) -> io::Result<()> {
     Ok(rustix::fs::futimens(file, &rights.times())?)
 }
 
-fn set_owner_and_time(directory: &Directory, name: &Name, rights: &Rights) -> rustix::io::Result<()> {
+fn set_owner_and_time(directory: &TreeDirectory, name: &Name, rights: &Rights) -> rustix::io::Result<()> {
     let (uid, gid) = (Uid::from_raw(rights.uid), Gid::from_raw(rights.gid));
     rustix::fs::chownat(directory, name.as_path(), Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
     rustix::fs::utimensat(directory, name.as_path(), &rights.times(), AtFlags::SYMLINK_NOFOLLOW)

@@ -9,12 +9,12 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
-use crate::tools::diff::Pair;
+use crate::tools::diff::BothSides;
 
 /// A tool's root, with two plain trees for its views.
-struct Root(TempDir);
+struct TestRoot(TempDir);
 
-impl Root {
+impl TestRoot {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         for side in [BEFORE, AFTER] {
@@ -29,7 +29,7 @@ impl Root {
     }
 
     fn pack(&self, max_bytes: u64) -> crate::refusal::Result<Vec<u8>> {
-        let (pair, mut layer) = (Pair::open(self.0.path(), Layering::Bare, &b""[..])?, Vec::new());
+        let (pair, mut layer) = (BothSides::open(self.0.path(), Layering::Bare, &b""[..])?, Vec::new());
         pack(&pair, max_bytes, &mut layer).map(|()| layer)
     }
 }
@@ -79,7 +79,7 @@ proptest! {
             1..4,
         ),
     ) {
-        let root = Root::new();
+        let root = TestRoot::new();
         let ([before, after], mut layers) = (root.trees(), Vec::new());
         for changes in rounds {
             changes.iter().for_each(|one| change(&after, one));
@@ -96,7 +96,7 @@ proptest! {
 
 #[test]
 fn a_layer_holds_only_the_blocks_that_changed_and_no_holes() {
-    let root = Root::new();
+    let root = TestRoot::new();
     let [before, after] = root.trees();
     let file = File::create(after.join("large")).unwrap();
     file.set_len(1 << 40).unwrap();
@@ -110,7 +110,7 @@ fn a_layer_holds_only_the_blocks_that_changed_and_no_holes() {
 
 #[test]
 fn a_layer_that_is_cut_short_anywhere_is_refused() {
-    let root = Root::new();
+    let root = TestRoot::new();
     fs::write(root.trees()[1].join("file"), "text").unwrap();
     let layer = root.pack(u64::MAX).unwrap();
     for length in 1..layer.len() - 1 {

@@ -9,12 +9,12 @@ use std::io;
 use forkyard_protocol::{MAX_PATH_BYTES, Name};
 
 use super::candidates::Candidates;
-use crate::tools::tree::{Directory, join};
+use crate::tools::tree::{TreeDirectory, join};
 
 /// By inode, how many names have yet to be found.
 type Missing = HashMap<u64, u32>;
 
-pub fn add_other_names(layer: &Directory, candidates: &mut Candidates) -> io::Result<()> {
+pub fn add_other_names(layer: &TreeDirectory, candidates: &mut Candidates) -> io::Result<()> {
     if *candidates == Candidates::Whole {
         return Ok(());
     }
@@ -25,7 +25,7 @@ pub fn add_other_names(layer: &Directory, candidates: &mut Candidates) -> io::Re
 }
 
 fn count(
-    directory: &Directory,
+    directory: &TreeDirectory,
     path: &Name,
     candidates: &Candidates,
     missing: &mut Missing,
@@ -51,7 +51,7 @@ fn count(
 }
 
 fn search(
-    directory: &Directory,
+    directory: &TreeDirectory,
     path: &Name,
     missing: &mut Missing,
     candidates: &mut Candidates,
@@ -78,7 +78,7 @@ fn search(
 }
 
 /// Stops where the comparison itself would.
-fn descend(directory: &Directory, path: &Name, name: &Name) -> io::Result<Option<(Directory, Name)>> {
+fn descend(directory: &TreeDirectory, path: &Name, name: &Name) -> io::Result<Option<(TreeDirectory, Name)>> {
     let path = join(path, name);
     Ok(directory.enter(name)?.filter(|_| path.0.len() <= MAX_PATH_BYTES).map(|child| (child, path)))
 }
@@ -107,7 +107,7 @@ mod tests {
             names[1..].iter().for_each(|name| fs::hard_link(at(names[0]), at(name)).unwrap());
         }
         let mut candidates = named(&["a", "b", "absent"]);
-        add_other_names(&Directory::open(layer.path()).unwrap(), &mut candidates).unwrap();
+        add_other_names(&TreeDirectory::open(layer.path()).unwrap(), &mut candidates).unwrap();
         assert_eq!(candidates, named(&["a", "b", "c", "z/deep/d", "absent"]));
     }
 }

@@ -15,23 +15,27 @@ use forkyard_protocol::{MAX_PATH_BYTES, Name};
 
 pub use self::candidates::Candidates;
 pub use self::content::{is_same, next_data};
-pub use self::pair::{Both, Pair, Place, both};
+pub use self::pair::{Both, BothSides, DiffPosition, both};
 use self::patch::Patcher;
-use super::frames::Report;
+use super::frames::ReportWriter;
 use super::tree::{cannot_do, join};
 use crate::refusal::Result;
 
-pub fn report(pair: &Pair, beneath: &[Name], patches: bool, output: impl Write) -> Result<Ending> {
-    let mut walk =
-        Walk { pair, patcher: patches.then(Patcher::new), report: Report::new(output), too_deep: false };
+pub fn report(pair: &BothSides, beneath: &[Name], patches: bool, output: impl Write) -> Result<Ending> {
+    let mut walk = Walk {
+        pair,
+        patcher: patches.then(Patcher::new),
+        report: ReportWriter::new(output),
+        too_deep: false,
+    };
     walk.visit(&pair.tops, &Name(b".".to_vec()), &Name(b"/".to_vec()), &pair.candidates, beneath)?;
     Ok(Ending { truncated: walk.too_deep || walk.report.has_overflowed() })
 }
 
 struct Walk<'a, W> {
-    pair: &'a Pair,
+    pair: &'a BothSides,
     patcher: Option<Patcher>,
-    report: Report<W>,
+    report: ReportWriter<W>,
     /// A path was too long to be visited.
     too_deep: bool,
 }
@@ -41,7 +45,7 @@ impl<W: Write> Walk<'_, W> {
     /// the names in `ahead` have been followed.
     fn visit(
         &mut self,
-        parents: &Both<Place>,
+        parents: &Both<DiffPosition>,
         name: &Name,
         path: &Name,
         candidates: &Candidates,
@@ -77,7 +81,7 @@ impl<W: Write> Walk<'_, W> {
 
     fn report_change(
         &mut self,
-        parents: &Both<Place>,
+        parents: &Both<DiffPosition>,
         name: &Name,
         path: &Name,
         entries: Both<Option<Entry>>,

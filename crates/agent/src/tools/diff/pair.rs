@@ -17,27 +17,28 @@ use forkyard_protocol::inspect::{AFTER, BEFORE, Entry, LAYER_IN_SNAPSHOT, Layeri
 
 use super::{Candidates, links, stream};
 use crate::refusal::Result;
-use crate::tools::tree::{Directory, cannot_do};
+use crate::tools::tree::{TreeDirectory, cannot_do};
 
 /// Something of the first side, and the same of the second.
 pub type Both<T> = [T; 2];
 
-pub struct Pair {
-    pub tops: Both<Place>,
+pub struct BothSides {
+    pub tops: Both<DiffPosition>,
     pub candidates: Candidates,
     layering: Layering,
 }
 
 /// One path in a view and in its layer, where those have a directory.
-pub struct Place {
-    pub view: Option<Directory>,
-    layer: Option<Directory>,
+pub struct DiffPosition {
+    pub view: Option<TreeDirectory>,
+    layer: Option<TreeDirectory>,
 }
 
-impl Pair {
+impl BothSides {
     pub fn open(root: &Path, layering: Layering, send_stream: impl Read) -> Result<Self> {
         let top = Name(b"/".to_vec());
-        let tops = both([BEFORE, AFTER], |side| Place::top(root, side)).map_err(cannot_do("open", &top))?;
+        let tops =
+            both([BEFORE, AFTER], |side| DiffPosition::top(root, side)).map_err(cannot_do("open", &top))?;
         let within = (layering != Layering::Bare).then_some(LAYER_IN_SNAPSHOT);
         let mut candidates = stream::candidates(send_stream, within).unwrap_or(Candidates::Whole);
         for layer in tops.iter().flat_map(|place| &place.layer) {
@@ -48,14 +49,15 @@ impl Pair {
 
     pub fn names_that_may_differ(
         &self,
-        places: &Both<Place>,
+        places: &Both<DiffPosition>,
         candidates: &Candidates,
     ) -> io::Result<BTreeSet<Name>> {
         if let Candidates::Named(children) = candidates {
             return Ok(children.keys().cloned().collect());
         }
-        let list =
-            |directory: &Option<Directory>| directory.as_ref().map_or(Ok(BTreeMap::new()), Directory::names);
+        let list = |directory: &Option<TreeDirectory>| {
+            directory.as_ref().map_or(Ok(BTreeMap::new()), TreeDirectory::names)
+        };
         let [before, after] = both(places.each_ref(), |place| list(&place.view))?;
         let layers = both(places.each_ref(), |place| list(&place.layer))?;
         let is_shared = |name: &Name| {
@@ -67,15 +69,15 @@ impl Pair {
     }
 }
 
-impl Place {
+impl DiffPosition {
     fn top(root: &Path, side: Side) -> io::Result<Self> {
-        let open = |name| Directory::open(&root.join(name)).map(Some);
+        let open = |name| TreeDirectory::open(&root.join(name)).map(Some);
         Ok(Self { view: open(side.view)?, layer: open(side.layer)? })
     }
 
     pub fn enter(&self, name: &Name) -> io::Result<Self> {
         let enter =
-            |parent: &Option<Directory>| parent.as_ref().map_or(Ok(None), |parent| parent.enter(name));
+            |parent: &Option<TreeDirectory>| parent.as_ref().map_or(Ok(None), |parent| parent.enter(name));
         Ok(Self { view: enter(&self.view)?, layer: enter(&self.layer)? })
     }
 

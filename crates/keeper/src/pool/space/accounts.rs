@@ -11,12 +11,12 @@ use forkyard_protocol::sharing::Tenant;
 
 use crate::error::{Result, Step, Unless};
 use crate::host;
-use crate::pool::Pool;
+use crate::pool::BtrfsPool;
 
 /// A quota group's level is in the bits of its id above these.
 const NUMBER_BITS: u32 = 48;
 
-impl Pool {
+impl BtrfsPool {
     /// Can be repeated. A subvolume whose quota group is gone has nothing to count.
     pub fn assign(&self, subvolume: u64, account: Tenant) -> Result<()> {
         if !fs::exists(self.statistics.join(format!("qgroups/0_{subvolume}"))).step("find a quota group")? {

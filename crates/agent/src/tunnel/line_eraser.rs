@@ -12,12 +12,12 @@ const SIGNAL_KEYS: [SpecialCodeIndex; 3] =
 const LONGEST_LINE: usize = 4096;
 
 #[derive(Clone, Copy, Default)]
-pub struct Keyboard {
+pub struct LineEraser {
     /// No less than the terminal holds of the current line.
     typed: usize,
 }
 
-impl Keyboard {
+impl LineEraser {
     /// Follows each key that sends a signal with enough of the key that erases.
     pub fn translate(&mut self, terminal: impl AsFd, keys: Vec<u8>) -> Vec<u8> {
         let is_by_lines =
