@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::error::{Error, Result, Step};
+use crate::error::{Error, ErrorContext, Result};
 use crate::ids::{self, SERVER_ID};
 use crate::server_root::ServerRoot;
 use crate::{host, seccomp};

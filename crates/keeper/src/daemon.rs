@@ -14,7 +14,7 @@ use forkyard_protocol::keeper::{FailureKind, Reply, Request};
 use rustix::fs::Mode;
 
 use crate::config::Config;
-use crate::error::{Error, Result, Step, failure, other};
+use crate::error::{Error, ErrorContext, Result, failure, other};
 use crate::requests::{KeeperAnswer, RequestHandler};
 use crate::server_root::{Mirror, ServerRoot};
 use crate::workers::{Task, WorkerQueue, Workers};

@@ -14,7 +14,7 @@ use std::time::Duration;
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::process::{FlockType, Signal};
 
-use crate::error::{Error, Result, Step, Unless, other};
+use crate::error::{Error, ErrorContext, Result, Unless, other};
 use crate::{host, pidfd, wait};
 
 const LOCK_FILE: &str = "lock";

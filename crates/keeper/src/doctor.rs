@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::cgroup::{Cgroups, kvm_hinders_freezing};
 use crate::engines::Engines;
-use crate::error::{Result, Step, other};
+use crate::error::{ErrorContext, Result, other};
 use crate::host::{self, GIB, MIB};
 use crate::{data_dir, network, pool, report, volumes};
 

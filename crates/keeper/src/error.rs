@@ -26,12 +26,12 @@ pub(crate) fn after_undoing<T>(error: Error, undone: Result<T>) -> Error {
     }
 }
 
-pub(crate) trait Step<T> {
+pub(crate) trait ErrorContext<T> {
     /// Says what was being done, in words that follow "cannot".
     fn step(self, step: impl Display) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+impl<T, E: Into<io::Error>> ErrorContext<T> for Result<T, E> {
     fn step(self, step: impl Display) -> Result<T> {
         self.map_err(|cause| {
             let cause: io::Error = cause.into();

@@ -12,7 +12,7 @@ use forkyard_protocol::Slot;
 use forkyard_protocol::sharing::Tenant;
 
 use crate::claim::RUN_DIRECTORY;
-use crate::error::{Result, Step, Unless};
+use crate::error::{ErrorContext, Result, Unless};
 use crate::host;
 use crate::ids::Block;
 

@@ -13,7 +13,7 @@ use forkyard_protocol::keeper::FailureKind;
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
-use crate::error::{Result, Step, failure, other};
+use crate::error::{ErrorContext, Result, failure, other};
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;

@@ -10,7 +10,7 @@ use forkyard_protocol::Slot;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{CapabilitiesSecureBits, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 
 /// The ids that a guest has.
 pub const RANGE_SIZE: u32 = 1 << 16;

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 
 use forkyard_protocol::datagram;
 
-use crate::error::{Result, Step, other};
+use crate::error::{ErrorContext, Result, other};
 
 pub fn send<T>(socket: impl AsFd, result: &Result<T>) {
     // If the parent has gone, there is nobody to tell.

@@ -17,7 +17,7 @@ use crate::claim::HostClaim;
 use crate::config::Config;
 use crate::container::Launcher;
 use crate::engines::Engines;
-use crate::error::{Error, Result, Step, after_undoing, other};
+use crate::error::{Error, ErrorContext, Result, after_undoing, other};
 use crate::forecasts::Forecasts;
 use crate::host::{self, MIB};
 use crate::network::Network;

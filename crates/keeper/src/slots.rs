@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::cgroup::SlotGroup;
-use crate::error::{Result, Step, Unless, after_undoing, failure};
+use crate::error::{ErrorContext, Result, Unless, after_undoing, failure};
 use crate::{host, wait};
 
 const DIRECTORY: &str = "slots";

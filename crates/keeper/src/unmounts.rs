@@ -14,7 +14,7 @@ use forkyard_protocol::datagram;
 use forkyard_protocol::engine::GUEST_ROOT;
 use rustix::fs::{Mode, OFlags};
 
-use crate::error::{Result, Step, Unless};
+use crate::error::{ErrorContext, Result, Unless};
 use crate::wait;
 
 const MAX_THREADS: usize = 32;

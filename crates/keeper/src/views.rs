@@ -11,7 +11,7 @@ use forkyard_protocol::inspect::View;
 use forkyard_protocol::keeper::VolumeKind;
 
 use crate::cgroup::{SlotGroup, SlotPlace};
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::volumes;
 
 /// The paths of a view's volumes.

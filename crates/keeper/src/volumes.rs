@@ -28,7 +28,7 @@ pub use self::accounts::bounded;
 pub use self::beneath::{open_beneath, require_directory};
 pub use self::marks::{read_stamp, set_aside, write_stamp};
 pub use self::size::measure;
-use crate::error::{Result, Step, Unless, after_undoing, failure};
+use crate::error::{ErrorContext, Result, Unless, after_undoing, failure};
 use crate::host::{self, GIB, MIB};
 use crate::pool::{BtrfsPool, Layout};
 

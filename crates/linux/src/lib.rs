@@ -17,7 +17,7 @@ pub mod signal;
 pub mod spawn;
 mod step;
 
-pub use step::Step;
+pub use step::IoContext;
 
 /// The library that every program loads under gVisor. Its source is in `preload/`.
 pub const GVISOR_PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gvisor.so"));

@@ -15,7 +15,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::engine::{Machine, Setuid, VmInit};
+use crate::engine::{MonitorSpec, Setuid, VmInit};
 use crate::sensors::Sensors;
 use crate::storage::Mount;
 
@@ -50,7 +50,7 @@ pub enum Invocation {
     /// Be a sandbox's PID 1 under gVisor, reached over a line to its monitor.
     ServeGvisor { memory_bytes: u64, setuid: Setuid },
     /// Be the [monitor](crate::engine) of a sandbox with a kernel of its own, and listen in its agent's stead.
-    Monitor { machine: Machine, sensors: Sensors, drives: Vec<Mount> },
+    Monitor { machine: MonitorSpec, sensors: Sensors, drives: Vec<Mount> },
     /// Be a virtual machine's init, which goes on as the next.
     Init(VmInit),
     /// Be a virtual machine's PID 1, with one cgroup of version 2, on a root that can hold only so many files open.

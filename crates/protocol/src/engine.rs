@@ -43,7 +43,7 @@ pub enum Accelerator {
 
 /// What a monitor is to run.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Machine {
+pub enum MonitorSpec {
     Gvisor { limits: Limits, setuid: Setuid },
     Microvm { limits: Limits, slot: Slot, accelerator: Accelerator },
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use forkyard_protocol::agent::{Boot, Spawn};
 
-use crate::command::CommandRequest;
+use crate::command::CommandLaunch;
 use crate::process::ProgramSpec;
 use crate::refusal::{Result, cannot_file, invalid};
 use crate::root::GuestRoot;
@@ -74,7 +74,7 @@ impl BootedGuest {
     }
 
     /// Fills in what a request leaves to the sandbox's defaults.
-    pub fn request(&self, spawn: Spawn) -> CommandRequest {
+    pub fn request(&self, spawn: Spawn) -> CommandLaunch {
         let mut user = self.user();
         let mut env = BTreeMap::from([("PATH".to_owned(), DEFAULT_PATH.to_owned())]);
         env.extend(identity(&user));
@@ -90,7 +90,7 @@ impl BootedGuest {
         }
         env.extend(spawn.env);
         let directory = spawn.cwd.map_or_else(|| self.directory.clone(), |cwd| self.directory.join(cwd));
-        CommandRequest {
+        CommandLaunch {
             program: ProgramSpec { name: spawn.program, args: spawn.args, env, directory, user },
             stdin: spawn.stdin,
             timeout: spawn.timeout_ms.map(Duration::from_millis),

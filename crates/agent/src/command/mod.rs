@@ -30,7 +30,7 @@ const MAX_COMMANDS: usize = 8192;
 /// How long after a command's exit its children may still add to its output, as `tee` or a filter does.
 const LATE_OUTPUT_TIMEOUT: Duration = Duration::from_millis(750);
 
-pub struct CommandRequest {
+pub struct CommandLaunch {
     pub program: ProgramSpec,
     pub stdin: bool,
     pub timeout: Option<Duration>,
@@ -49,9 +49,9 @@ pub struct RunningCommand {
 }
 
 impl CommandTable {
-    pub async fn spawn(&self, id: String, request: CommandRequest, processes: &Processes) -> Result<Spawned> {
+    pub async fn spawn(&self, id: String, request: CommandLaunch, processes: &Processes) -> Result<Spawned> {
         self.admit(&id)?;
-        let CommandRequest { program, stdin, timeout } = request;
+        let CommandLaunch { program, stdin, timeout } = request;
         let (input, child_input) = stdin.then(|| program.input_pipe()).transpose()?.unzip();
         let (stdout, child_stdout) = program.output_pipe()?;
         let (stderr, child_stderr) = program.output_pipe()?;

@@ -11,7 +11,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 
 use forkyard_protocol::agent::RefusalKind;
-use forkyard_protocol::engine::Machine;
+use forkyard_protocol::engine::MonitorSpec;
 use forkyard_protocol::sensors::Sensors;
 use forkyard_protocol::storage::Mount;
 use rustix::process::WaitOptions;
@@ -45,7 +45,7 @@ impl Starter {
     }
 }
 
-pub async fn run(machine: Machine, sensors: &Sensors, drives: &[Mount]) -> io::Result<()> {
+pub async fn run(machine: MonitorSpec, sensors: &Sensors, drives: &[Mount]) -> io::Result<()> {
     supervisor::start(sensors, None)?;
     let listener = server::inherit_listener()?;
     let (first, _) = listener.accept().await?;
@@ -62,7 +62,7 @@ pub async fn run(machine: Machine, sensors: &Sensors, drives: &[Mount]) -> io::R
 }
 
 async fn supervise(
-    machine: Machine,
+    machine: MonitorSpec,
     drives: &[Mount],
     listener: &UnixListener,
     unanswered: &mut Option<UnixStream>,
@@ -104,10 +104,10 @@ async fn supervise(
 }
 
 /// The one place where the monitor tells the engines apart. `line` is the guest's end.
-fn start(machine: Machine, drives: &[Mount], line: OwnedFd, starter: &mut Starter) -> io::Result<()> {
+fn start(machine: MonitorSpec, drives: &[Mount], line: OwnedFd, starter: &mut Starter) -> io::Result<()> {
     match machine {
-        Machine::Gvisor { limits, setuid } => gvisor::start(limits, setuid, drives, &line, starter),
-        Machine::Microvm { limits, slot, accelerator } => {
+        MonitorSpec::Gvisor { limits, setuid } => gvisor::start(limits, setuid, drives, &line, starter),
+        MonitorSpec::Microvm { limits, slot, accelerator } => {
             microvm::start(limits, slot, accelerator, line, starter)
         }
     }

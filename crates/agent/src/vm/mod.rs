@@ -20,7 +20,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{io, thread};
 
-use forkyard_linux::Step;
+use forkyard_linux::IoContext;
 use forkyard_protocol::agent::{CgroupLayout, INVOCATION_VARIABLE, Invocation};
 use forkyard_protocol::engine::VmInit;
 use forkyard_protocol::keeper::Limits;

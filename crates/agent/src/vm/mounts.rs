@@ -5,7 +5,7 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use forkyard_linux::Step;
+use forkyard_linux::IoContext;
 use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::vm::ROOT_TAG;
 use rustix::fs::{CWD, FileType, Mode};

@@ -2,7 +2,7 @@
 
 use std::{fs, io};
 
-use forkyard_linux::Step;
+use forkyard_linux::IoContext;
 use forkyard_linux::net::changes;
 use forkyard_linux::net::netlink::Netlink;
 use forkyard_protocol::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, Slot};

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use rustix::io::Errno;
 
-use crate::error::{Result, Step, Unless, other};
+use crate::error::{ErrorContext, Result, Unless, other};
 use crate::host;
 
 pub fn unless_gone<T>(outcome: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Cgroups, Controller, SlotGroup, WORK, members};
-use crate::error::{Result, Step, Unless, after_undoing};
+use crate::error::{ErrorContext, Result, Unless, after_undoing};
 use crate::seccomp::SUPERVISED_CALLS;
 use crate::{host, wait};
 

@@ -8,7 +8,7 @@ use forkyard_protocol::keeper::Load;
 use super::backend::{CgroupBackend, ControlFiles};
 use super::slot::WORK;
 use super::{Controller, SlotGroup, members};
-use crate::error::{Result, Step, other};
+use crate::error::{ErrorContext, Result, other};
 use crate::host;
 
 /// The most threads that one reading looks at.

@@ -9,7 +9,7 @@ use forkyard_protocol::agent::CgroupLayout;
 
 use super::backend::{CgroupBackend, ControlFiles, IoAmounts, IoThrottles};
 use super::{CONTROLLERS, Cgroups, Controller, Hierarchy, files};
-use crate::error::{Result, Step, Unless, other};
+use crate::error::{ErrorContext, Result, Unless, other};
 use crate::host;
 
 const FILES: ControlFiles = ControlFiles {

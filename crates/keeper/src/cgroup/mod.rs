@@ -36,7 +36,7 @@ use self::legacy::Legacy;
 pub use self::limits::{AGENT_PROCESSES, MAX_PROCESSES};
 pub use self::slot::{SPARE_LEAVES, SlotGroup, SlotPlace, WORK};
 pub use self::unified::Unified;
-use crate::error::{Result, Step, Unless, other};
+use crate::error::{ErrorContext, Result, Unless, other};
 use crate::{host, wait};
 
 const MOUNT_POINT: &str = "/sys/fs/cgroup";

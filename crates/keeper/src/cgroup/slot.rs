@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::limits::GroupLimits;
 use super::{Cgroups, Controller, Hierarchy, files, members, remove_tree};
-use crate::error::{Result, Step, Unless, other};
+use crate::error::{ErrorContext, Result, Unless, other};
 use crate::host;
 
 const AGENT: &str = "agent";

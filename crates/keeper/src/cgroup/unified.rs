@@ -14,7 +14,7 @@ use forkyard_protocol::agent::CgroupLayout;
 
 use super::backend::{CgroupBackend, ControlFiles, IoAmounts, IoThrottles};
 use super::{CONTROLLERS, Cgroups, Hierarchy, MOUNT_POINT, files, retry_while_busy};
-use crate::error::{Result, Step, Unless, other};
+use crate::error::{ErrorContext, Result, Unless, other};
 use crate::host;
 
 const FILES: ControlFiles = ControlFiles {

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use rustix::fs::CWD;
 
-use crate::error::{Result, Step, Unless, other};
+use crate::error::{ErrorContext, Result, Unless, other};
 use crate::host;
 use crate::mounts::{self, INERT};
 

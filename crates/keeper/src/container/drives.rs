@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, move_mount};
 
 use super::identity::GuestNamespaces;
-use crate::error::{Result, Step, failure};
+use crate::error::{ErrorContext, Result, failure};
 use crate::mounts::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::volumes;
 

@@ -12,7 +12,7 @@ use forkyard_protocol::datagram;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::cgroup::SlotPlace;
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::ids::{self, RANGE_SIZE};
 use crate::plan::LaunchPlan;
 use crate::{host, report};

@@ -42,7 +42,7 @@ use self::root::OverlayUser;
 use self::sensors::{GatheredSensors, Inheritance};
 use crate::cgroup::SlotPlace;
 use crate::engines::{HostEngine, StartFacts};
-use crate::error::{Result, Step, other};
+use crate::error::{ErrorContext, Result, other};
 use crate::plan::{LaunchPlan, SlotJob};
 use crate::seccomp::Profile;
 use crate::{host, ids, mounts, network, report, volumes};

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::thread::CpuSet;
 
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::host;
 use crate::mounts::{self, INERT, READ_ONLY, make_directory, make_file, mount_on_new};
 use crate::plan::LaunchPlan;

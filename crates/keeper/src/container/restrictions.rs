@@ -3,7 +3,7 @@
 use rustix::process::{Resource, Rlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::host::{self, MIB};
 
 /// What the guest's root may do, to the guest's own files and processes. These are Docker's defaults

@@ -12,7 +12,7 @@ use rustix::mount::MountAttrFlags;
 use super::identity::GuestNamespaces;
 use super::underlay;
 use crate::engines::FillUnderlay;
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::mounts::{self, DISK, IMAGE, INERT, NO_DEVICES, READ_ONLY, ROOT, UNDERLAY};
 use crate::volumes::{self, UPPER, WORK};
 

@@ -8,7 +8,7 @@ use forkyard_protocol::sensors::{Sensors, SystemSensors, VolumeSensor};
 
 use super::processors::Processors;
 use super::system::ProcFiles;
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::mounts::{self, INERT, READ_ONLY};
 use crate::plan::{LaunchPlan, Storage};
 

@@ -14,7 +14,7 @@ use forkyard_protocol::keeper::Limits;
 use rustix::fs::{AtFlags, CWD, FileType, Mode};
 
 use super::processors::Processors;
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::mounts::{
     self, EMPTY_DIRECTORY, INERT, NO_DEVICES, NO_PROGRAMS, NO_SETUID, READ_ONLY, SYSTEM, hide,
     make_directory, make_file, mount_on_new,

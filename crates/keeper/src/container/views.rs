@@ -11,7 +11,7 @@ use rustix::mount::MountAttrFlags;
 
 use super::identity::GuestNamespaces;
 use super::root;
-use crate::error::{Result, Step, other};
+use crate::error::{ErrorContext, Result, other};
 use crate::host;
 use crate::ids::{self, SlotIds};
 use crate::mounts::{self, DISK, IMAGE, INERT, READ_ONLY, ROOT};

@@ -7,7 +7,7 @@ use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::keeper::Limits;
 
 use super::{Confinement, FillUnderlay, HostEngine, StartFacts};
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::network::Network;
 
 pub struct ContainerEngine;

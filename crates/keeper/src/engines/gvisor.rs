@@ -8,7 +8,7 @@ use std::process::Command;
 use forkyard_linux::{GVISOR_PRELOAD, GVISOR_PRELOAD_PATH};
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
-use forkyard_protocol::engine::{ALLOW_SUID, Machine, Setuid};
+use forkyard_protocol::engine::{ALLOW_SUID, MonitorSpec, Setuid};
 use forkyard_protocol::keeper::Limits;
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -16,7 +16,7 @@ use jiff::tz::Offset;
 
 use super::kit::CheckedKit;
 use super::{Confinement, FillUnderlay, HostEngine, StartFacts, jail};
-use crate::error::{Result, Step, other};
+use crate::error::{ErrorContext, Result, other};
 use crate::host::MIB;
 use crate::mounts::{self, INERT, NO_DEVICES, NO_SETUID, READ_ONLY, make_file, mount_on_new};
 use crate::network::Network;
@@ -83,7 +83,7 @@ impl HostEngine for GvisorEngine {
     }
 
     fn invocation(&self, StartFacts { limits, drives, sensors, .. }: StartFacts<'_>) -> Invocation {
-        let machine = Machine::Gvisor { limits, setuid: self.setuid };
+        let machine = MonitorSpec::Gvisor { limits, setuid: self.setuid };
         Invocation::Monitor { machine, sensors, drives: drives.to_vec() }
     }
 

@@ -8,7 +8,7 @@ use forkyard_protocol::engine::GUEST_ROOT;
 use rustix::fs::{CWD, FileType, Mode};
 
 use super::kit::CheckedKit;
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::host;
 use crate::mounts::{self, INERT, JAIL, NO_DEVICES, NO_SETUID, READ_ONLY, make_directory, mount_on_new};
 

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Result, Step, other};
+use crate::error::{ErrorContext, Result, other};
 
 /// A kit that has passed. It is reached by descriptor, so it does not matter who can rename what is above it.
 pub struct CheckedKit(File);

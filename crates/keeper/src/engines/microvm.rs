@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
-use forkyard_protocol::engine::{Accelerator, Machine};
+use forkyard_protocol::engine::{Accelerator, MonitorSpec};
 use forkyard_protocol::keeper::{FailureKind, Limits};
 use forkyard_protocol::vm::{self, RUNTIME_DIRECTORIES, STORAGE_DIRECTORIES};
 use rustix::fs::{FileType, OFlags};
 
 use super::{Confinement, FillUnderlay, HostEngine, StartFacts, jail};
-use crate::error::{Result, Step, failure};
+use crate::error::{ErrorContext, Result, failure};
 use crate::host::MIB;
 use crate::mounts::{DISK, UNDERLAY};
 use crate::network::{self, Network};
@@ -74,7 +74,7 @@ impl HostEngine for MicrovmEngine {
     }
 
     fn invocation(&self, StartFacts { slot, limits, drives, sensors, .. }: StartFacts<'_>) -> Invocation {
-        let machine = Machine::Microvm { limits, slot, accelerator: self.accelerator };
+        let machine = MonitorSpec::Microvm { limits, slot, accelerator: self.accelerator };
         Invocation::Monitor { machine, sensors, drives: drives.to_vec() }
     }
 

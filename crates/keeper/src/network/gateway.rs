@@ -11,7 +11,7 @@ use forkyard_linux::net::netlink::Netlink;
 use forkyard_linux::net::{attach_persistent_tun, changes, set_transparent};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::Step;
+use super::IoContext;
 use super::namespace::{self, Namespace};
 
 const RULESET: &str = include_str!("gateway.nft");

@@ -9,7 +9,7 @@ use forkyard_linux::net::netlink::Netlink;
 use forkyard_protocol::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, Slot};
 use rustix::rand::GetRandomFlags;
 
-use super::{Step, namespace};
+use super::{IoContext, namespace};
 
 const GUEST_LINK_NAME: &str = "eth0";
 

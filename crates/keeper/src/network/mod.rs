@@ -18,7 +18,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use forkyard_linux::Step;
+use forkyard_linux::IoContext;
 use forkyard_protocol::Slot;
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;

@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
-use super::Step;
+use super::IoContext;
 
 /// The calling thread's network namespace.
 pub const CURRENT: &str = "/proc/thread-self/ns/net";

@@ -23,7 +23,7 @@ pub use self::device::CONTROL as LOOP_CONTROL;
 use self::device::LoopDevice;
 use self::sizing::{MIN_HOST_RESERVE, MIN_SIZE, initial_size};
 use self::space::{SPARE, allocate};
-use crate::error::{Result, Step, Unless, failure};
+use crate::error::{ErrorContext, Result, Unless, failure};
 use crate::host::{self, MIB};
 
 #[derive(Clone, Copy)]

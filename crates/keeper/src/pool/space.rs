@@ -18,7 +18,7 @@ use rustix::fs::FallocateFlags;
 
 use super::BtrfsPool;
 use super::sizing::{KEPT_FOR_STOPS, Sizes, with_margin};
-use crate::error::{Result, Step, Unless, failure};
+use crate::error::{ErrorContext, Result, Unless, failure};
 use crate::host::{self, MIB};
 use crate::wait;
 

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::ServerRoot;
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

@@ -18,7 +18,7 @@ use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 pub use self::mirror::Mirror;
 use crate::claim::RUN_DIRECTORY;
-use crate::error::{Result, Step, Unless};
+use crate::error::{ErrorContext, Result, Unless};
 use crate::ids::SERVER_ID;
 use crate::mounts::{self, INERT, NO_PROGRAMS, READ_ONLY};
 use crate::{data_dir, host};

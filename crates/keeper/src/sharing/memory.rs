@@ -15,7 +15,7 @@ use super::INTERVAL;
 use super::budget::HostBudget;
 use super::members::{Holdings, SlotShares};
 use crate::cgroup::{CgroupBackend, files};
-use crate::error::{Result, Step, Unless, other};
+use crate::error::{ErrorContext, Result, Unless, other};
 use crate::host::{self, GIB, MIB};
 
 /// How fast sandboxes are taken to allocate, in bytes a millisecond. With less free, readings come sooner.

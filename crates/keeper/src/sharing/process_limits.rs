@@ -6,7 +6,7 @@ use rustix::fs::XattrFlags;
 use rustix::io::Errno;
 
 use crate::cgroup::{AGENT_PROCESSES, MAX_PROCESSES, WORK, files};
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 
 /// On a `work` group whose limit has been lowered: the one that it was launched with, for the next keeper.
 const NOMINAL_ATTRIBUTE: &str = "trusted.forkyard.processes";

@@ -14,7 +14,7 @@ use rustix::mount::FsPickFlags;
 use super::budget::{Exhaustion, HostBudget};
 use super::members::{SlotShares, TerminalTable};
 use crate::cgroup::{SlotGroup, files};
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 use crate::host;
 use crate::ids::Block;
 

@@ -10,7 +10,7 @@ use forkyard_protocol::sharing::Tenant;
 use forkyard_protocol::storage::{AccountRequest, MAX_PER_ACCOUNT_REQUEST, Writable};
 
 use super::{Volumes, measure, open, set_quota};
-use crate::error::{Result, Step, Unless, other};
+use crate::error::{ErrorContext, Result, Unless, other};
 
 impl Volumes {
     pub fn serve_accounts(&self, request: AccountRequest) -> Result<Reply> {

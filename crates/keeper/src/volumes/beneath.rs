@@ -9,7 +9,7 @@ use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 
 /// With `OFlags::CREATE`, a missing file is made for root alone.
 pub fn open_beneath(volume: impl AsRef<Path>, name: &str, kind: FileType, flags: OFlags) -> Result<File> {

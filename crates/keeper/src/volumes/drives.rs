@@ -9,7 +9,7 @@ use forkyard_protocol::keeper::VolumeKind::Drive;
 use forkyard_protocol::storage::Mount;
 
 use super::{SCRATCH, Volumes, home, open};
-use crate::error::{Result, Step, Unless};
+use crate::error::{ErrorContext, Result, Unless};
 
 impl Volumes {
     /// Makes a drive that takes no writes until it is given a quota. Returns what is charged to `from`.

@@ -9,7 +9,7 @@ use forkyard_protocol::keeper::{VolumeId, VolumeKind};
 use forkyard_protocol::storage::{PoolKind, Stamp};
 
 use super::{DISKS, IMAGES, home, open};
-use crate::error::{Result, Step, Unless};
+use crate::error::{ErrorContext, Result, Unless};
 
 /// An empty file beside a volume.
 pub const SET_ASIDE: &str = "set-aside";

@@ -10,7 +10,7 @@ use forkyard_linux::btrfs::{self, TreeItem};
 use forkyard_protocol::keeper::{VolumeId, VolumeKind};
 
 use super::open;
-use crate::error::{Result, Step};
+use crate::error::{ErrorContext, Result};
 
 /// The tree's leaves can be half empty.
 const METADATA_FACTOR: u64 = 2;

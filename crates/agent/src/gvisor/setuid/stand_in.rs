@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 use std::{env, fs};
 
-use forkyard_linux::{Step, setuid, signal};
+use forkyard_linux::{IoContext, setuid, signal};
 use futures_util::{StreamExt, stream};
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, UCred};

@@ -14,7 +14,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
 
-use forkyard_linux::Step;
+use forkyard_linux::IoContext;
 use forkyard_linux::spawn::inherit;
 use forkyard_protocol::Slot;
 use forkyard_protocol::engine::{Accelerator, GUEST_ROOT, VmInit};

@@ -9,7 +9,7 @@ use forkyard_linux::btrfs;
 use forkyard_protocol::sensors::QUOTA_CHARGES;
 use forkyard_protocol::sharing::Tenant;
 
-use crate::error::{Result, Step, Unless};
+use crate::error::{ErrorContext, Result, Unless};
 use crate::host;
 use crate::pool::BtrfsPool;
 
