@@ -15,7 +15,7 @@ use rustix::fs::Mode;
 
 use crate::config::Config;
 use crate::error::{Error, ErrorContext, Result, failure, other};
-use crate::requests::{KeeperAnswer, RequestHandler};
+use crate::requests::{HandlerAnswer, RequestHandler};
 use crate::server_root::{Mirror, ServerRoot};
 use crate::workers::{Task, WorkerQueue, Workers};
 use crate::{data_dir, host, report, wait};
@@ -202,7 +202,7 @@ impl Daemon {
         drop(running);
         let released =
             wait::ready(finished).step("wait for earlier requests").and_then(|()| self.keeper.release());
-        answer(reply, released.map(|()| KeeperAnswer::from(Reply::Done)));
+        answer(reply, released.map(|()| HandlerAnswer::from(Reply::Done)));
         Ok(())
     }
 }
@@ -219,7 +219,7 @@ fn parse(mut datagram: Datagram) -> Result<(Request, OwnedFd)> {
     }
 }
 
-fn answer(socket: &OwnedFd, result: Result<KeeperAnswer>) {
+fn answer(socket: &OwnedFd, result: Result<HandlerAnswer>) {
     let descriptors: Vec<_> = result.iter().flat_map(|answer| &answer.descriptors).map(AsFd::as_fd).collect();
     // A server that no longer listens finds out what happened by listing slots and volumes.
     let _ = datagram::send(socket, &result.as_ref().map(|answer| &answer.reply), &descriptors);

@@ -15,7 +15,7 @@ use forkyard_protocol::storage::{AccountRequest, PoolKind, Writable};
 use crate::ceilings::Ceilings;
 use crate::claim::HostClaim;
 use crate::config::Config;
-use crate::container::Launcher;
+use crate::container::ContainerLauncher;
 use crate::engines::Engines;
 use crate::error::{Error, ErrorContext, Result, after_undoing, other};
 use crate::forecasts::Forecasts;
@@ -34,7 +34,7 @@ pub struct RequestHandler {
     claim: HostClaim,
     network: Network,
     pub volumes: Volumes,
-    launcher: Launcher,
+    launcher: ContainerLauncher,
     engines: Engines,
     /// Used only by the keeper's main process.
     pub sharing: RefCell<Sharing>,
@@ -43,20 +43,20 @@ pub struct RequestHandler {
     pub unmounts: Rc<Unmounts>,
 }
 
-pub struct KeeperAnswer {
+pub struct HandlerAnswer {
     pub reply: Reply,
     pub descriptors: Vec<OwnedFd>,
     /// Closed only once the answer has been sent, since that can take long.
     _root: Option<OwnedFd>,
 }
 
-impl From<Reply> for KeeperAnswer {
+impl From<Reply> for HandlerAnswer {
     fn from(reply: Reply) -> Self {
         Self { reply, descriptors: Vec::new(), _root: None }
     }
 }
 
-impl KeeperAnswer {
+impl HandlerAnswer {
     fn handing(descriptors: impl IntoIterator<Item = OwnedFd>) -> Self {
         Self { descriptors: descriptors.into_iter().collect(), ..Reply::Done.into() }
     }
@@ -84,7 +84,13 @@ impl RequestHandler {
             let unmounts = Rc::new(Unmounts::new()?);
             let sharing = RefCell::new(Sharing::open(&claim, &volumes.devices(), Rc::clone(&unmounts))?);
             let forecasts = RefCell::new(Forecasts::open(claim.block)?);
-            Ok((volumes, sharing, forecasts, Launcher::new(config.agent, claim.cgroups.layout()?)?, unmounts))
+            Ok((
+                volumes,
+                sharing,
+                forecasts,
+                ContainerLauncher::new(config.agent, claim.cgroups.layout()?)?,
+                unmounts,
+            ))
         };
         match rest() {
             Ok((volumes, sharing, forecasts, launcher, unmounts)) => {
@@ -116,13 +122,13 @@ impl RequestHandler {
     }
 
     /// Serves one request: in a process of its own, unless it [is instant](Self::is_instant).
-    pub fn handle(&self, mut request: Request) -> Result<KeeperAnswer> {
+    pub fn handle(&self, mut request: Request) -> Result<HandlerAnswer> {
         self.ceilings.apply(&mut request)?;
-        let done = |()| KeeperAnswer::from(Reply::Done);
+        let done = |()| HandlerAnswer::from(Reply::Done);
         let volumes = &self.volumes;
         Ok(match request {
             Request::OpenGateway => {
-                KeeperAnswer::handing(self.network.open_gateway().step("open the gateway")?)
+                HandlerAnswer::handing(self.network.open_gateway().step("open the gateway")?)
             }
             Request::ListSlots => {
                 Reply::Slots { taken: self.claim.cgroups.slots()?, epoch: self.claim.cgroups.name() }.into()
@@ -172,7 +178,7 @@ impl RequestHandler {
             Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
             Request::FindEngine { kernel } => self.engines.open(Some(kernel)).map(drop).map(done)?,
-            Request::Launch(launch) => KeeperAnswer::handing([self.launch(&launch)?]),
+            Request::Launch(launch) => HandlerAnswer::handing([self.launch(&launch)?]),
             Request::Admit { slot, tenant } => {
                 volumes.admit_at_once()?;
                 self.assign(slot, tenant, true)?;
@@ -181,8 +187,8 @@ impl RequestHandler {
             Request::Assign { slot, tenant, is_extra } => self.assign(slot, tenant, is_extra).map(done)?,
             Request::MeasureMemory => Reply::Memory(self.sharing.borrow().memory()).into(),
             Request::FindEviction { slot } => Reply::Eviction(self.sharing.borrow().eviction(slot)).into(),
-            Request::RunTool { slot, tool } => KeeperAnswer::handing([self.run_tool(slot, &tool)?]),
-            Request::Connect { slot } => KeeperAnswer::handing([slots::connect(slot)?]),
+            Request::RunTool { slot, tool } => HandlerAnswer::handing([self.run_tool(slot, &tool)?]),
+            Request::Connect { slot } => HandlerAnswer::handing([slots::connect(slot)?]),
             Request::Gauge { slot, disk } => Reply::Gauges(
                 self.claim.cgroups.slot(slot).load()?,
                 volumes.quota_use(&Writable::Disk(disk))?,
@@ -195,7 +201,7 @@ impl RequestHandler {
                 let locked = self.lock(slot)?;
                 let root = unmounts::hold_root(locked.group.processes().unwrap_or_default());
                 let usage = locked.halt()?;
-                KeeperAnswer {
+                HandlerAnswer {
                     _root: root.and_then(|root| self.unmounts.defer(root)),
                     ..Reply::Usage(usage).into()
                 }

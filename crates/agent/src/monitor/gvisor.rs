@@ -12,7 +12,7 @@ use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::storage::Mount;
 use serde_json::{Value, json};
 
-use super::Starter;
+use super::ProgramStarter;
 
 const RUNSC: &str = "/usr/bin/runsc";
 const BUNDLE: &str = "/run";
@@ -58,7 +58,7 @@ pub fn start(
     setuid: Setuid,
     drives: &[Mount],
     line: &OwnedFd,
-    starter: &mut Starter,
+    starter: &mut ProgramStarter,
 ) -> io::Result<()> {
     fs::write(format!("{BUNDLE}/config.json"), specification(limits, setuid, drives)?.to_string())?;
     fs::copy("/proc/self/exe", format!("{GUEST_ROOT}{AGENT}"))?;

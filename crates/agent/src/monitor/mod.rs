@@ -28,12 +28,12 @@ use crate::{server, supervisor};
 const LOG_TAIL_BYTES: usize = 1024;
 
 /// Starts an engine's programs.
-struct Starter {
+struct ProgramStarter {
     messages: PipeWriter,
     started: Vec<u32>,
 }
 
-impl Starter {
+impl ProgramStarter {
     /// The program inherits each descriptor that is not close-on-exec, and no variable but its own.
     fn start(&mut self, command: &mut Command) -> io::Result<()> {
         command.stdin(Stdio::null()).stdout(self.messages.try_clone()?).stderr(self.messages.try_clone()?);
@@ -70,7 +70,7 @@ async fn supervise(
 ) -> io::Result<Infallible> {
     let (near, far) = std::os::unix::net::UnixStream::pair()?;
     let (reader, messages) = io::pipe()?;
-    let mut starter = Starter { messages, started: Vec::new() };
+    let mut starter = ProgramStarter { messages, started: Vec::new() };
     let mut exits = signal(SignalKind::child())?;
     start(machine, drives, far.into(), &mut starter)?;
 
@@ -104,7 +104,12 @@ async fn supervise(
 }
 
 /// The one place where the monitor tells the engines apart. `line` is the guest's end.
-fn start(machine: MonitorSpec, drives: &[Mount], line: OwnedFd, starter: &mut Starter) -> io::Result<()> {
+fn start(
+    machine: MonitorSpec,
+    drives: &[Mount],
+    line: OwnedFd,
+    starter: &mut ProgramStarter,
+) -> io::Result<()> {
     match machine {
         MonitorSpec::Gvisor { limits, setuid } => gvisor::start(limits, setuid, drives, &line, starter),
         MonitorSpec::Microvm { limits, slot, accelerator } => {

@@ -28,7 +28,7 @@ use crate::figures::MemorySensor;
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-struct Supervisor {
+struct CallSupervisor {
     listener: Arc<NotifyListener>,
     volumes: Arc<VolumeSensors>,
     memory: Option<Arc<MemorySensor>>,
@@ -39,11 +39,11 @@ pub fn start(sensors: &Sensors, memory: Option<Arc<MemorySensor>>) -> io::Result
     let (listener, volumes) =
         (Arc::new(NotifyListener(inherit(sensors.listener)?)), Arc::new(VolumeSensors::inherit(sensors)?));
     let allocator = Allocator::new(&listener, &volumes);
-    let supervisor = Supervisor { listener, volumes, memory, allocator };
+    let supervisor = CallSupervisor { listener, volumes, memory, allocator };
     thread::Builder::new().spawn(move || supervisor.run()).map(drop)
 }
 
-impl Supervisor {
+impl CallSupervisor {
     fn run(mut self) {
         loop {
             let Ok(notification) = self.listener.receive() else { continue };

@@ -23,7 +23,7 @@ use crate::refusal::{Result, invalid};
 /// The most that Linux gives for a list of attributes, or for one value.
 const ATTRIBUTE_BYTES: usize = 64 * 1024;
 
-type Records = Vec<(String, Vec<u8>)>;
+type PaxRecords = Vec<(String, Vec<u8>)>;
 
 /// Packs what is at `source`, which is no link, under the name `top`.
 pub fn folder(source: &Name, top: Name, max_bytes: u64, output: impl Write) -> Result<()> {
@@ -142,7 +142,7 @@ impl<W: Write> TarPacker<W> {
 /// would tidy a link's target.
 struct PackedEntry {
     header: Header,
-    records: Records,
+    records: PaxRecords,
 }
 
 impl PackedEntry {
@@ -190,7 +190,7 @@ impl PackedEntry {
     }
 }
 
-fn set_text(field: &mut [u8], records: &mut Records, key: &str, Name(text): &Name) {
+fn set_text(field: &mut [u8], records: &mut PaxRecords, key: &str, Name(text): &Name) {
     let length = text.len().min(field.len());
     field[..length].copy_from_slice(&text[..length]);
     if length < text.len() {

@@ -6,7 +6,7 @@ use reqwest::header::CONTENT_RANGE;
 use reqwest::{Response, StatusCode};
 
 use super::Transport;
-use super::retry::Backoff;
+use super::retry::RetrySchedule;
 use super::session::{RegistrySession, next_chunk};
 use crate::documents::Descriptor;
 use crate::{Error, Tally};
@@ -18,7 +18,7 @@ struct BlobDownload<'a, T> {
     tally: Tally,
     /// The open response, with how many of its next bytes have been passed on before.
     body: Option<(Response, u64)>,
-    backoff: Backoff,
+    backoff: RetrySchedule,
 }
 
 /// Fails as soon as the body passes the declared size, and at its end unless it has the declared digest.
@@ -27,7 +27,7 @@ pub fn download<T: Transport>(
     layer: Descriptor,
 ) -> impl Stream<Item = Result<Bytes, Error>> + Send {
     let download =
-        BlobDownload { session, layer, tally: Tally::default(), body: None, backoff: Backoff::long() };
+        BlobDownload { session, layer, tally: Tally::default(), body: None, backoff: RetrySchedule::long() };
     stream::try_unfold(download, |mut download| async move {
         if let Some(chunk) = download.next().await? {
             download.tally.add(&chunk);

@@ -10,12 +10,12 @@ const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// Waits that double, for the failures since the last progress.
 #[derive(Debug)]
-pub struct Backoff {
+pub struct RetrySchedule {
     failures: u32,
     max_retries: u32,
 }
 
-impl Backoff {
+impl RetrySchedule {
     /// For a manifest, where a mistaken address should not keep its caller long.
     pub fn short() -> Self {
         Self { failures: 0, max_retries: 3 }

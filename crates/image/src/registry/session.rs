@@ -12,7 +12,7 @@ use url::{Host, Url, form_urlencoded};
 
 use super::Transport;
 use super::challenge::Challenge;
-use super::retry::Backoff;
+use super::retry::RetrySchedule;
 use crate::{Error, MAX_DOCUMENT_BYTES, Reason};
 
 const DOCKER_HUB_API: &str = "registry-1.docker.io";
@@ -43,7 +43,7 @@ impl<T: Transport> RegistrySession<T> {
 
     /// A manifest or a configuration. `kind` is `manifests` or `blobs`, and `name` a checked tag or digest.
     pub async fn document(&self, kind: &str, name: &str) -> Result<Vec<u8>, Error> {
-        let mut backoff = Backoff::short();
+        let mut backoff = RetrySchedule::short();
         loop {
             match async { read_document(self.get(kind, name, 0).await?).await }.await {
                 Err(error) => backoff.wait_after(error).await?,

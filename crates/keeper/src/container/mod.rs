@@ -51,7 +51,7 @@ const CHILD: &str = "the sandbox";
 /// Above every descriptor that the agent is given.
 const REPORT_DESCRIPTOR: i32 = 128;
 
-pub struct Launcher {
+pub struct ContainerLauncher {
     /// Sealed copies in memory, which all guests share and none can change.
     ///
     /// Nobody may read the first. The kernel lets only the host trace a process that runs such a file, so a
@@ -70,7 +70,7 @@ enum InitRole<'a> {
     Tool(Invocation),
 }
 
-impl Launcher {
+impl ContainerLauncher {
     pub fn new(agent: &[u8], cgroups: CgroupLayout) -> Result<Self> {
         mounts::make_mount_points()?;
         Ok(Self {

@@ -23,7 +23,7 @@ use forkyard_protocol::vm::{KVM_DESCRIPTOR, SCRATCH_DESCRIPTOR, TAP_DESCRIPTOR};
 use rustix::process::Resource;
 
 use self::qemu::{Devices, Processor};
-use super::Starter;
+use super::ProgramStarter;
 
 const VIRTIOFSD_FLAGS: [&str; 8] = [
     // The jail has made the namespaces, and allows no more.
@@ -64,7 +64,7 @@ pub fn start(
     slot: Slot,
     accelerator: Accelerator,
     line: OwnedFd,
-    starter: &mut Starter,
+    starter: &mut ProgramStarter,
 ) -> io::Result<()> {
     let (scratch, tap) = (File::from(inherit(SCRATCH_DESCRIPTOR)?), inherit(TAP_DESCRIPTOR)?);
     let processor = match accelerator {
@@ -84,7 +84,7 @@ pub fn start(
 }
 
 /// Starts virtiofsd, and returns the only connection that it will ever have.
-fn share_root(open_files: u64, starter: &mut Starter) -> io::Result<UnixStream> {
+fn share_root(open_files: u64, starter: &mut ProgramStarter) -> io::Result<UnixStream> {
     let listener = inheritable(UnixListener::bind(VIRTIOFSD_SOCKET)?)?;
     let connection = UnixStream::connect(VIRTIOFSD_SOCKET)?;
     fs::remove_file(VIRTIOFSD_SOCKET)?;

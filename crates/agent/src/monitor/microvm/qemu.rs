@@ -11,7 +11,7 @@ use forkyard_protocol::engine::VmInit;
 use forkyard_protocol::vm::{self, ROOT_TAG};
 use forkyard_protocol::{GUEST_HARDWARE_ADDRESS, HOSTNAME};
 
-use super::{Starter, inheritable, initramfs};
+use super::{ProgramStarter, inheritable, initramfs};
 
 /// QEMU's user and group in the jail.
 const NOBODY: u32 = 65_534;
@@ -56,7 +56,7 @@ pub struct Devices {
     pub scratch: OwnedFd,
 }
 
-pub fn start(init: VmInit, devices: Devices, starter: &mut Starter) -> io::Result<()> {
+pub fn start(init: VmInit, devices: Devices, starter: &mut ProgramStarter) -> io::Result<()> {
     let mut lent = Vec::new();
     let mut lend = |descriptor| inheritable(descriptor).map(|copy| lent.push_mut(copy).as_raw_fd());
     let invocation = serde_json::to_string(&Invocation::Init(init))?;
