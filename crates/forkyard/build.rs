@@ -9,6 +9,10 @@ use std::process::Command;
 
 fn main() {
     let variable = |name| env::var(name).expect("cargo sets this for build scripts");
+    // Windows would give the main thread 1 MiB, an eighth of what it has elsewhere.
+    if env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|name| name == "msvc") {
+        println!("cargo::rustc-link-arg-bins=/STACK:{}", 8 << 20);
+    }
     // Other systems get only the client commands.
     if variable("CARGO_CFG_TARGET_OS") != "linux" {
         return println!("cargo::rerun-if-changed=build.rs");

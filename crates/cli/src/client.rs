@@ -6,7 +6,7 @@ use std::{env, fmt};
 
 use anyhow::{Context, ensure};
 use forkyard_wire::{ApiError, Code, ErrorReply, Pagination};
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Certificate, ClientBuilder, Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -65,7 +65,7 @@ impl Client {
         ensure!(key.bytes().all(|byte| byte.is_ascii_graphic()), "FORKYARD_TOKEN is not a key");
         let http = reqwest::Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT);
         // Loading the host's CAs fails where there are none, and plain HTTP needs none.
-        let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
+        let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { trust_named_cas(http)? };
         let http = http.build().context(
             "could not load the host's CAs; install ca-certificates, or name a PEM file in SSL_CERT_FILE",
         )?;
@@ -188,4 +188,13 @@ impl Client {
     fn unexpected_reply(&self) -> String {
         format!("{} does not answer as a Forkyard server does", self.url)
     }
+}
+
+/// On Linux the TLS library reads `SSL_CERT_FILE` by itself. Elsewhere it asks only the system's store.
+fn trust_named_cas(http: ClientBuilder) -> anyhow::Result<ClientBuilder> {
+    let file = env::var_os("SSL_CERT_FILE").filter(|file| !cfg!(target_os = "linux") && !file.is_empty());
+    let Some(file) = file else { return Ok(http) };
+    let read = || anyhow::Ok(Certificate::from_pem_bundle(&std::fs::read(&file)?)?);
+    let cas = read().with_context(|| format!("could not read SSL_CERT_FILE, {}", file.display()))?;
+    Ok(http.tls_certs_only(cas))
 }

@@ -11,6 +11,7 @@ mod inspect;
 mod mcp;
 mod network;
 mod nodes;
+mod os;
 mod output;
 pub mod parse;
 mod pool;
@@ -24,6 +25,7 @@ mod signals;
 mod state;
 mod table;
 mod target;
+mod unix_path;
 mod wrap;
 
 use std::process::ExitCode;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::{env, fs};
 
 use anyhow::{Context, anyhow, ensure};
@@ -13,6 +13,7 @@ use forkyard_wire::{DOCKER_HUB, Login, registry_name};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::os::process;
 use crate::reporter::notice;
 
 /// The name under which Docker stores its own registry's login.
@@ -106,7 +107,7 @@ fn decode(auth: &str) -> Option<Login> {
 
 fn ask_helper(helper: &str, key: &str) -> anyhow::Result<Option<Login>> {
     let program = format!("docker-credential-{helper}");
-    let mut command = Command::new(&program);
+    let mut command = process::command(&program);
     command.arg("get").env_remove("FORKYARD_TOKEN").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().with_context(|| format!("could not run {program}"))?;
     child.stdin.take().expect("it was piped").write_all(key.as_bytes())?;

@@ -70,6 +70,10 @@ pub enum ImageCommand {
 impl ImageCommand {
     #[tokio::main(flavor = "current_thread")]
     pub async fn run(self, reporter: Reporter) -> anyhow::Result<()> {
+        ensure!(
+            cfg!(target_os = "linux") || !matches!(self, Self::Build { .. }),
+            "this command needs Linux; run it on the server, or use `forkyard image pull`"
+        );
         let client = Client::from_environment()?;
         // Asked first in every case, so that a wrong address or key shows before any long work.
         let list: ImageList = client.send(client.extension(Method::GET, &["images"])).await?;

@@ -13,8 +13,10 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 
 use crate::client::Client;
+use crate::os::files::local_path;
 use crate::reporter::{Reporter, is_broken_pipe, notice};
 use crate::target::SandboxOrSnapshot;
+use crate::unix_path::UnixPath;
 
 #[derive(Debug, Subcommand)]
 pub enum InspectCommand {
@@ -107,8 +109,8 @@ impl FilesCommand {
 }
 
 fn unused_name_for(path: &str) -> anyhow::Result<PathBuf> {
-    let file =
-        PathBuf::from(Path::new(path).file_name().unwrap_or("files".as_ref())).with_added_extension("tar.gz");
+    let name = UnixPath::new(path).split_last().and_then(|(_, name)| local_path(&name));
+    let file = name.unwrap_or_else(|| "files".into()).with_added_extension("tar.gz");
     anyhow::ensure!(!file.exists(), "{} exists; to replace it, give it as the last argument", file.display());
     Ok(file)
 }

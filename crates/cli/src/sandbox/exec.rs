@@ -23,6 +23,7 @@ use crate::parse::{milliseconds, name};
 use crate::reporter::{Reporter, is_broken_pipe, notice};
 use crate::signals::{BROKEN_PIPE, INTERRUPT, KILL, Signals, status_after};
 use crate::target::SandboxOrSnapshot;
+use crate::unix_path::UnixPath;
 
 const INPUT_CHUNK_BYTES: usize = 512 * 1024;
 
@@ -80,7 +81,7 @@ impl ProgramArgs {
     pub async fn expand_home(&self, handle: &SandboxHandle<'_>) -> anyhow::Result<Self> {
         let (mut program, subject) = (self.clone(), SandboxOrSnapshot::Sandbox(handle.sandbox.name.clone()));
         for path in program.command.first_mut().into_iter().chain(&mut program.workdir) {
-            let expanded = home::expand(handle.client, &subject, path.as_ref()).await?;
+            let expanded = home::expand(handle.client, &subject, &UnixPath::new(&path)).await?;
             expanded.to_str().context("the home directory's name is not UTF-8")?.clone_into(path);
         }
         Ok(program)

@@ -1,19 +1,21 @@
 //! `~` and `~USER` at the start of a path in a sandbox. Vercel's routes would take them for names.
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, anyhow};
 use forkyard_wire::{Listing, Name};
 
 use crate::client::Client;
 use crate::target::SandboxOrSnapshot;
+use crate::unix_path::UnixPath;
 
 /// A listing tells which directory it is of.
-pub async fn expand(client: &Client, subject: &SandboxOrSnapshot, path: &Path) -> anyhow::Result<PathBuf> {
-    let bytes = path.as_os_str().as_bytes();
+pub async fn expand(
+    client: &Client,
+    subject: &SandboxOrSnapshot,
+    path: &UnixPath,
+) -> anyhow::Result<UnixPath> {
+    let bytes = path.as_bytes();
     if !bytes.starts_with(b"~") {
-        return Ok(path.to_owned());
+        return Ok(path.clone());
     }
     let (first, rest) = bytes.split_at(bytes.iter().position(|byte| *byte == b'/').unwrap_or(bytes.len()));
     let first = Name(first.to_vec()).to_string();
@@ -22,5 +24,5 @@ pub async fn expand(client: &Client, subject: &SandboxOrSnapshot, path: &Path) -
         .with_context(|| format!("could not find the home directory {first}; for a name, write ./{first}"))?;
     let Name(home) =
         listing.path.parse().map_err(|error| anyhow!("the server named no home directory: {error}"))?;
-    Ok(Name([&home, rest].concat()).as_path().to_owned())
+    Ok(UnixPath::new([&home, rest].concat()))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::env;
 use std::future::pending;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -14,7 +15,6 @@ use reqwest::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGR
 use reqwest::{Method, Upgraded};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
@@ -22,10 +22,11 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::environment::EnvArgs;
 use super::exec::ProgramArgs;
-use super::terminal::{self, RawMode};
+use super::terminal;
 use crate::client::Client;
 use crate::handle::SandboxHandle;
-use crate::output::{self, OutputChunk};
+use crate::os::terminal::Resizes;
+use crate::output::{OutputChunk, OutputPrinter};
 use crate::parse::name;
 use crate::reporter::{Reporter, is_broken_pipe};
 use crate::signals::{BROKEN_PIPE, Signals, status_after};
@@ -35,6 +36,8 @@ const DEFAULT_TERM: &str = "xterm-256color";
 const INPUT_CHUNK_BYTES: usize = 16 * 1024;
 /// Ctrl-D.
 const END_OF_INPUT: u8 = 4;
+/// Ctrl-Z.
+const SUSPEND: u8 = 26;
 const END_OF_INPUT_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Args)]
@@ -75,9 +78,9 @@ pub async fn attach(
 ) -> anyhow::Result<u8> {
     let program = program.expand_home(handle).await?;
     let (mut sender, receiver) = connect(handle, token).await?.split();
-    let resizes = signal(SignalKind::window_change())?;
+    let resizes = Resizes::watch()?;
     sender.send(start(&program, env)).await.context("could not start the terminal")?;
-    let raw_mode = RawMode::enter()?;
+    let raw_mode = terminal::enter_raw_mode()?;
     let outcome = tokio::select! {
         shown = show(receiver, reporter) => match shown {
             Ok(status) => return Ok(status),
@@ -139,9 +142,10 @@ async fn show(
     mut receiver: impl Stream<Item = Result<Message, Error>> + Unpin,
     reporter: Reporter,
 ) -> anyhow::Result<u8> {
+    let mut printer = OutputPrinter::new(reporter);
     while let Some(Ok(message)) = receiver.next().await {
         match message {
-            Message::Binary(bytes) => output::print(OutputChunk::Stdout(bytes.into()), reporter).await?,
+            Message::Binary(bytes) => printer.print(OutputChunk::Stdout(bytes.into())).await?,
             Message::Text(text) => {
                 let TerminalEvent::Exit { code } =
                     serde_json::from_str(&text).context("could not read the exit code")?;
@@ -157,12 +161,14 @@ async fn show(
 }
 
 /// Sends keys and changes of size. A broken connection is left for [`show`] to report.
-async fn send_input(mut sender: impl Sink<Message> + Unpin, mut resizes: Signal) -> Infallible {
+async fn send_input(mut sender: impl Sink<Message> + Unpin, mut resizes: Resizes) -> Infallible {
     let (mut stdin, mut keys, mut open) = (tokio::io::stdin(), vec![0; INPUT_CHUNK_BYTES], true);
     loop {
         let message = tokio::select! {
             read = stdin.read(&mut keys), if open => match read {
                 Ok(count @ 1..) => Message::binary(keys[..count].to_vec()),
+                // From a Windows console, the standard library gives this key as an empty read.
+                Ok(0) if cfg!(windows) && io::stdin().is_terminal() => Message::binary(vec![SUSPEND]),
                 _ => {
                     open = false;
                     continue;
@@ -170,7 +176,7 @@ async fn send_input(mut sender: impl Sink<Message> + Unpin, mut resizes: Signal)
             },
             // The protocol has no end of input, and a terminal forgets a Ctrl-D when its mode changes.
             () = tokio::time::sleep(END_OF_INPUT_INTERVAL), if !open => Message::binary(vec![END_OF_INPUT]),
-            _ = resizes.recv() => text(&TerminalRequest::Resize(terminal::size())),
+            () = resizes.next() => text(&TerminalRequest::Resize(terminal::size())),
         };
         if sender.send(message).await.is_err() {
             return pending().await;

@@ -5,13 +5,13 @@ mod preloads;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
-use std::os::unix::process::CommandExt;
-use std::process::{self, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Context;
 
 use self::preloads::Preloads;
 use crate::client::Client;
+use crate::os::process::{self, PATH_LIST_SEPARATOR};
 use crate::reporter::Reporter;
 
 /// The preloads supply credentials. A process that escapes them is left with none, and so cannot use Vercel.
@@ -43,15 +43,15 @@ impl WrapArgs {
         let preloads = Preloads::unpack()?;
         let (program, arguments) = self.command.split_first().context("name a program to run")?;
 
-        let mut command = process::Command::new(program);
+        let mut command = process::command(program);
         for name in VERCEL_CREDENTIALS {
             command.env_remove(name);
         }
-        let error = command
+        command
             .args(arguments)
             .env("NODE_OPTIONS", prepend(format!("--import={}", preloads.node), " ", "NODE_OPTIONS"))
-            .env("PYTHONPATH", prepend(preloads.python, ":", "PYTHONPATH"))
-            .exec();
+            .env("PYTHONPATH", prepend(preloads.python, PATH_LIST_SEPARATOR.0, "PYTHONPATH"));
+        let error = process::exec(&mut command);
 
         let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE };
         reporter.failure(&anyhow::Error::new(error).context(format!("could not run {}", program.display())));

@@ -1,23 +1,24 @@
 //! Copying out of a sandbox or a snapshot, with root's rights there.
 
-use std::io::{self, BufReader};
+use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use flate2::bufread::GzDecoder;
 use forkyard_wire::CommandReply;
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe::Sender;
+use tokio::io::{AsyncWriteExt, DuplexStream};
 
+use super::pipe::{CHUNK_BYTES, pipe};
 use super::unpack::unpack;
-use super::{CHUNK_BYTES, CopyStats, escaped, place};
+use super::{CopyStats, place};
 use crate::client::Client;
 use crate::handle::SandboxHandle;
 use crate::output::{self, OutputChunk};
 use crate::reporter::is_broken_pipe;
 use crate::signals::Signals;
 use crate::target::SandboxOrSnapshot;
+use crate::unix_path::UnixPath;
 
 /// This much of what the guest's `tar` complains of is shown.
 const MAX_STDERR_BYTES: usize = 4096;
@@ -25,7 +26,7 @@ const MAX_STDERR_BYTES: usize = 4096;
 pub async fn copy(
     client: &Client,
     subject: &SandboxOrSnapshot,
-    source: &Path,
+    source: &UnixPath,
     destination: &Path,
     into_folder: bool,
     stats: CopyStats,
@@ -34,15 +35,15 @@ pub async fn copy(
         SandboxOrSnapshot::Sandbox(name) => Some(SandboxHandle::find(client, name).await?),
         SandboxOrSnapshot::Snapshot(_) => None,
     };
-    let (folder, name) = place(source, destination, into_folder || destination.is_dir());
-    let source = Path::new(handle.as_ref().map_or(".", |handle| &handle.session.cwd)).join(source);
+    let (folder, name) = place(source, &destination.to_owned(), into_folder || destination.is_dir());
+    let source = UnixPath::new(handle.as_ref().map_or(".", |handle| &handle.session.cwd)).join(source);
     let mounts =
         handle.iter().flat_map(|handle| handle.sandbox.mounts.clone().unwrap_or_default().into_keys());
-    let (above, others): (Vec<_>, Vec<_>) = mounts.partition(|mount| source.starts_with(mount));
+    let (above, others): (Vec<_>, Vec<_>) =
+        mounts.map(UnixPath::new).partition(|mount| source.starts_with(mount));
 
     let mut signals = Signals::catch()?;
-    let (reader, writer) = io::pipe()?;
-    let writer = Sender::from_owned_fd(writer.into())?;
+    let (writer, reader) = pipe();
     let unpacking = tokio::task::spawn_blocking(move || {
         let archive = GzDecoder::new(BufReader::with_capacity(CHUNK_BYTES, reader));
         unpack(stats.bar.wrap_read(archive), &folder, &name, stats)
@@ -64,7 +65,7 @@ pub async fn copy(
         (Err(cause), _) => Err(cause),
         (Ok(()), unpacked) => unpacked,
     }?;
-    for mount in others.iter().map(Path::new).filter(|mount| mount.starts_with(&source)) {
+    for mount in others.iter().filter(|mount| mount.starts_with(&source)) {
         stats.skip(mount, "it is a drive, which is copied by naming it");
     }
     Ok(stats)
@@ -74,29 +75,32 @@ pub async fn copy(
 async fn from_disk(
     client: &Client,
     subject: &SandboxOrSnapshot,
-    path: &Path,
-    mut pipe: Sender,
+    path: &UnixPath,
+    mut writer: DuplexStream,
 ) -> anyhow::Result<()> {
-    let mut response =
-        client.open_with_retry(subject.request(client, "archive", &escaped(path).to_string())).await?;
+    let mut response = client.open_with_retry(subject.request(client, "archive", &path.to_string())).await?;
     while let Some(chunk) =
         response.chunk().await.context("the download broke off; the server's log says why")?
     {
-        pipe.write_all(&chunk).await?;
+        writer.write_all(&chunk).await?;
     }
     Ok(())
 }
 
 /// A drive is no part of the disk, and only the running guest sees it.
-async fn from_drive(mut handle: SandboxHandle<'_>, path: &Path, mut pipe: Sender) -> anyhow::Result<()> {
-    let (cwd, member) = path.parent().zip(path.file_name()).unwrap_or((path, ".".as_ref()));
+async fn from_drive(
+    mut handle: SandboxHandle<'_>,
+    path: &UnixPath,
+    mut writer: DuplexStream,
+) -> anyhow::Result<()> {
+    let (cwd, member) = path.split_last().unwrap_or_else(|| (path.clone(), UnixPath::new(".")));
     let (cwd, member) = cwd.to_str().zip(member.to_str()).context("a path on a drive must be UTF-8")?;
     let request = json!({ "command": "tar", "args": ["-czf", "-", "--", member], "cwd": cwd, "sudo": true });
     let reply: CommandReply = handle.call(&["cmd"], &request).await?;
     let mut stderr = Vec::new();
     let take = async |chunk| {
         match chunk {
-            OutputChunk::Stdout(bytes) => pipe.write_all(&bytes).await?,
+            OutputChunk::Stdout(bytes) => writer.write_all(&bytes).await?,
             OutputChunk::Stderr(bytes) => stderr.extend(bytes.iter().take(MAX_STDERR_BYTES - stderr.len())),
         }
         Ok(())

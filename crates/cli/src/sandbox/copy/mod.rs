@@ -3,17 +3,15 @@
 
 mod download;
 mod pack;
+mod pipe;
 mod unpack;
 mod upload;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf, is_separator};
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use clap::Args;
-use forkyard_wire::Name;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
@@ -22,9 +20,7 @@ use crate::client::Client;
 use crate::handle::SandboxHandle;
 use crate::reporter::{Reporter, notice, progress};
 use crate::target::SandboxOrSnapshot;
-
-/// What a pipe holds.
-const CHUNK_BYTES: usize = 64 * 1024;
+use crate::unix_path::UnixPath;
 
 #[derive(Debug, Args)]
 pub struct CpArgs {
@@ -47,18 +43,19 @@ struct CopyStats {
 
 impl CpArgs {
     pub async fn run(self, client: &Client, reporter: Reporter) -> anyhow::Result<()> {
-        let into_folder = self.sources.len() > 1 || self.destination.as_os_str().as_bytes().ends_with(b"/");
+        let into_folder =
+            self.sources.len() > 1 || UnixPath::from_local(&self.destination).as_bytes().ends_with(b"/");
         let bar = progress("Copying {binary_bytes} ({binary_bytes_per_sec})");
         let mut stats = CopyStats { files: 0, bytes: 0, skipped: 0, bar };
         for source in &self.sources {
             let copied = match (remote(source)?, remote(&self.destination)?) {
                 (None, Some((SandboxOrSnapshot::Sandbox(name), path))) => {
                     let mut handle = SandboxHandle::find(client, &name).await?;
-                    let path = home::expand(client, &SandboxOrSnapshot::Sandbox(name), path).await?;
+                    let path = home::expand(client, &SandboxOrSnapshot::Sandbox(name), &path).await?;
                     upload::copy(&mut handle, source, &path, into_folder, stats).await
                 }
                 (Some((subject, path)), None) => {
-                    let path = home::expand(client, &subject, path).await?;
+                    let path = home::expand(client, &subject, &path).await?;
                     download::copy(client, &subject, &path, &self.destination, into_folder, stats).await
                 }
                 (None, Some((SandboxOrSnapshot::Snapshot(_), _))) => {
@@ -82,38 +79,57 @@ impl CopyStats {
         self.bytes += bytes;
     }
 
-    fn skip(&mut self, path: &Path, reason: &str) {
+    fn skip(&mut self, path: &UnixPath, reason: &str) {
         self.skipped += 1;
-        self.bar.suspend(|| notice("warning", format_args!("skipped {}: {reason}", escaped(path))));
+        self.bar.suspend(|| notice("warning", format_args!("skipped {path}: {reason}")));
     }
 }
 
-fn escaped(path: &Path) -> Name {
-    Name(path.as_os_str().as_bytes().to_vec())
-}
-
-/// The parts of `NAME:PATH`, or nothing for a path here. As for `scp`, a slash before the colon makes it one.
-fn remote(argument: &Path) -> anyhow::Result<Option<(SandboxOrSnapshot, &Path)>> {
-    let bytes = argument.as_os_str().as_bytes();
-    let end = bytes.iter().position(|byte| b":/".contains(byte));
+/// The parts of `NAME:PATH`, or nothing for a path here. As for `scp`, a separator before the colon makes it
+/// one, and so does a drive's letter on Windows.
+fn remote(argument: &Path) -> anyhow::Result<Option<(SandboxOrSnapshot, UnixPath)>> {
+    if let Some(Component::Prefix(_)) = argument.components().next() {
+        return Ok(None);
+    }
+    let bytes = argument.as_os_str().as_encoded_bytes();
+    let end = bytes.iter().position(|&byte| byte == b':' || is_separator(byte.into()));
     let Some((name, [b':', path @ ..])) = end.map(|end| bytes.split_at(end)) else { return Ok(None) };
     let name = String::from_utf8_lossy(name);
     let subject = name.parse().with_context(|| format!("for a file here, write ./{}", argument.display()))?;
-    Ok(Some((subject, Path::new(OsStr::from_bytes(path)))))
+    Ok(Some((subject, UnixPath::new(path))))
 }
 
-/// The name that a source has in a folder, or nothing if it stands for its contents, as `.` and `DIR/.` do.
-fn own_name(source: &Path) -> Option<&OsStr> {
-    let last = source.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').find(|part| !part.is_empty());
-    source.file_name().filter(|_| last != Some(b"."))
+/// A path on either side of a copy.
+trait CopyPath: Clone {
+    /// The folder that it is in and its name there, or nothing if it stands for its contents, as `.` and
+    /// `DIR/.` do.
+    fn own_name(&self) -> Option<(Self, UnixPath)>;
+}
+
+impl CopyPath for UnixPath {
+    fn own_name(&self) -> Option<(Self, UnixPath)> {
+        self.split_last().filter(|_| !ends_in_dot(self))
+    }
+}
+
+impl CopyPath for PathBuf {
+    fn own_name(&self) -> Option<(Self, UnixPath)> {
+        let (folder, name) = self.parent().zip(self.file_name())?;
+        let is_named = !ends_in_dot(&UnixPath::from_local(self));
+        is_named.then(|| (folder.to_owned(), UnixPath::from_local(name.as_ref())))
+    }
+}
+
+fn ends_in_dot(path: &UnixPath) -> bool {
+    path.as_bytes().rsplit(|byte| *byte == b'/').find(|part| !part.is_empty()) == Some(b".")
 }
 
 /// Where a source goes, by the rules of `cp -r`: a folder, and a name in it unless the source's contents
 /// go straight there.
-fn place(source: &Path, destination: &Path, is_folder: bool) -> (PathBuf, PathBuf) {
-    match (own_name(source), own_name(destination), destination.parent()) {
-        (Some(_), Some(name), Some(parent)) if !is_folder => (parent.to_owned(), name.into()),
-        (name, ..) => (destination.to_owned(), name.unwrap_or_default().into()),
+fn place<D: CopyPath>(source: &impl CopyPath, destination: &D, is_folder: bool) -> (D, UnixPath) {
+    match (source.own_name(), destination.own_name()) {
+        (Some(_), Some(renamed)) if !is_folder => renamed,
+        (own, _) => (destination.clone(), own.map(|(_, name)| name).unwrap_or_default()),
     }
 }
 
@@ -133,8 +149,19 @@ mod tests {
             ("a/..", "x", true, "x", ""),
             ("", "x", false, "x", ""),
         ] {
-            let placed = place(source.as_ref(), destination.as_ref(), is_folder);
-            assert_eq!(placed, (folder.into(), name.into()), "{source} to {destination}");
+            let download = place(&UnixPath::new(source), &PathBuf::from(destination), is_folder);
+            assert_eq!(download, (folder.into(), UnixPath::new(name)), "{source} to {destination}");
+            let upload = place(&PathBuf::from(source), &UnixPath::new(destination), is_folder);
+            assert_eq!(upload, (UnixPath::new(folder), UnixPath::new(name)), "{source} to {destination}");
+        }
+    }
+
+    #[test]
+    fn a_drive_or_a_backslash_makes_a_path_local_only_on_windows() {
+        let is_local = |argument: &str| matches!(remote(argument.as_ref()), Ok(None));
+        assert!(is_local("./a:b") && is_local("file") && !is_local("box:/tmp"));
+        for argument in [r"C:\Users", "c:/Users", r".\a:b"] {
+            assert_eq!(is_local(argument), cfg!(windows), "{argument}");
         }
     }
 }

@@ -3,8 +3,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use anyhow::{Context, ensure};
 use flate2::Compression;
@@ -12,14 +11,23 @@ use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header};
 
 use super::CopyStats;
+use crate::os::files::{guest_mode, local_path};
+use crate::unix_path::UnixPath;
 
 /// Packs `source` under `name`, or its contents alone if that is empty.
-pub fn pack(source: &Path, name: &Path, output: impl Write, stats: CopyStats) -> anyhow::Result<CopyStats> {
+pub fn pack(
+    source: &Path,
+    name: &UnixPath,
+    output: impl Write,
+    stats: CopyStats,
+) -> anyhow::Result<CopyStats> {
     let metadata = fs::metadata(source)?;
     ensure!(
         metadata.is_file() || metadata.is_dir(),
         "it is not a file or a folder; `forkyard exec` takes a stream"
     );
+    // The `tar` crate reads a member's name as a path of this system.
+    let name = local_path(name).with_context(|| format!("this system cannot name a file {name}"))?;
     let mut gzip = GzEncoder::new(output, Compression::fast());
     let mut writer = ArchiveWriter { tar: Builder::new(&mut gzip), stats };
     if let Err(error) = writer.add(source, &Path::new(".").join(name), &metadata) {
@@ -55,21 +63,26 @@ impl<W: Write> ArchiveWriter<W> {
 
     fn add_alone(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> anyhow::Result<()> {
         let mut header = Header::new_gnu();
-        header.set_mode(metadata.mode() & 0o777);
+        header.set_mode(guest_mode(path, metadata)?);
         header.set_size(0);
         if metadata.is_dir() {
             header.set_entry_type(EntryType::Directory);
             self.tar.append_data(&mut header, name, io::empty())?;
         } else if metadata.is_symlink() {
-            header.set_entry_type(EntryType::Symlink);
-            self.tar.append_link(&mut header, name, fs::read_link(path)?)?;
+            let target = fs::read_link(path)?;
+            if let Some(Component::Prefix(_)) = target.components().next() {
+                self.stats.skip(&UnixPath::from_local(path), "it is a link to a place on a Windows drive");
+            } else {
+                header.set_entry_type(EntryType::Symlink);
+                self.tar.append_link(&mut header, name, target)?;
+            }
         } else if metadata.is_file() {
             header.set_size(metadata.len());
             let content = ExactReader(File::open(path)?.take(metadata.len()));
             self.tar.append_data(&mut header, name, self.stats.bar.wrap_read(content))?;
             self.stats.count(metadata.len());
         } else {
-            self.stats.skip(path, "it is not a file, a folder or a link");
+            self.stats.skip(&UnixPath::from_local(path), "it is not a file, a folder or a link");
         }
         Ok(())
     }
