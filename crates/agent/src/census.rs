@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::Read;
 
 use forkyard_protocol::Name;
-use forkyard_protocol::agent::{Census, MAX_ANSWER_BYTES, Process};
+use forkyard_protocol::agent::{GuestProcess, MAX_ANSWER_BYTES, ProcessTable};
 
 use crate::boot::BootedGuest;
 use crate::{message, procfs};
@@ -16,7 +16,7 @@ const MAX_COMMAND_BYTES: u64 = 256;
 const MS_PER_TICK: u64 = 10;
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
-pub fn take(guest: &BootedGuest) -> Census {
+pub fn take(guest: &BootedGuest) -> ProcessTable {
     let found = largest_first();
     let (mut processes, mut names) = (Vec::new(), HashMap::new());
     // Some is left for what surrounds the list.
@@ -26,16 +26,16 @@ pub fn take(guest: &BootedGuest) -> Census {
         process.user = Name(names.entry(uid).or_insert_with(|| guest.name_of(uid)).clone().into());
         process.command = arguments(process.pid).unwrap_or(process.command);
         let Some(left) = room.checked_sub(message::line(&process).len()) else {
-            return Census { processes, truncated: true };
+            return ProcessTable { processes, truncated: true };
         };
         room = left;
         processes.push(process);
     }
-    Census { processes, truncated: false }
+    ProcessTable { processes, truncated: false }
 }
 
 /// All processes but PID 1, with no user yet and only their short names.
-pub fn largest_first() -> Vec<Process> {
+pub fn largest_first() -> Vec<GuestProcess> {
     let read = |pid| parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?);
     let mut found = Vec::from_iter(procfs::processes().filter(|pid| *pid != 1).filter_map(read));
     found.sort_by_key(|process| (Reverse(process.memory_bytes), process.pid));
@@ -43,12 +43,12 @@ pub fn largest_first() -> Vec<Process> {
 }
 
 /// The line is as in `proc_pid_stat(5)`. Its second field is a name in brackets, which may hold any byte.
-fn parse(pid: u32, stat: &[u8]) -> Option<Process> {
+fn parse(pid: u32, stat: &[u8]) -> Option<GuestProcess> {
     let (open, close) =
         (stat.iter().position(|byte| *byte == b'(')?, stat.iter().rposition(|byte| *byte == b')')?);
     let fields: Vec<_> = str::from_utf8(&stat[close + 1..]).ok()?.split_ascii_whitespace().collect();
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-    (field(9)? & KERNEL_THREAD == 0).then_some(Process {
+    (field(9)? & KERNEL_THREAD == 0).then_some(GuestProcess {
         pid,
         parent: field(4)?.try_into().ok()?,
         user: Name::default(),

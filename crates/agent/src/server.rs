@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use forkyard_linux::spawn::inherit;
 use forkyard_protocol::agent::{
-    Call, Dial, Hello, LISTENER_DESCRIPTOR, Refusal, RefusalKind, Terminal, UNKNOWN_CALL, VERSION,
+    AgentCall, Dial, Hello, LISTENER_DESCRIPTOR, Refusal, RefusalKind, Terminal, VERSION,
 };
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
@@ -143,61 +143,62 @@ impl CallHandler {
 
     async fn answer(&self, request: Request<Incoming>) -> Result<AnswerBody> {
         let path = request.uri().path();
-        let call = Call::parse(path).ok_or_else(|| invalid(format_args!("{UNKNOWN_CALL} {path}")))?;
+        let call =
+            AgentCall::parse(path).ok_or_else(|| invalid(format_args!("this agent has no call {path}")))?;
         let mut input = StreamReader::new(request.into_body().into_data_stream().map_err(io::Error::other));
         let Self { processes, commands, tunnels, .. } = self;
         Ok(match call {
-            Call::Hello => json(Hello { version: VERSION }),
-            Call::Boot => {
+            AgentCall::Hello => json(Hello { version: VERSION }),
+            AgentCall::Boot => {
                 let guest = boot::boot(message::read_all(input).await?)?;
                 self.guest.replace(Some(Rc::new(guest)));
                 json(())
             }
-            Call::Spawn(id) => {
+            AgentCall::Spawn(id) => {
                 let request = self.guest()?.request(message::read_all(input).await?);
                 json(commands.spawn(id, request, processes).await?)
             }
-            Call::Follow(id) => bytes(commands.follow(id, input).await?),
-            Call::Mute(id) => json(commands.find(&id).map(|command| command.mute())?),
-            Call::Signal(id) => {
+            AgentCall::Follow(id) => bytes(commands.follow(id, input).await?),
+            AgentCall::Mute(id) => json(commands.find(&id).map(|command| command.mute())?),
+            AgentCall::Signal(id) => {
                 let signal = message::read_all(input).await?;
                 json(commands.find(&id)?.signal(signal)?)
             }
-            Call::Stdin(id) => {
+            AgentCall::Stdin(id) => {
                 let request = message::read_line(&mut input).await?;
                 json(commands.find(&id)?.feed(request, input).await?)
             }
-            Call::Extract => {
+            AgentCall::Extract => {
                 let job = FileJob::Extract(message::read_line(&mut input).await?);
                 json(files::call(processes, &*self.guest()?, job, input).await.map(drop)?)
             }
-            Call::ReadFile => {
+            AgentCall::ReadFile => {
                 let job = FileJob::Read(message::read_all(input).await?);
                 bytes(files::call(processes, &*self.guest()?, job, tokio::io::empty()).await?.output())
             }
-            Call::MakeDirectory => {
+            AgentCall::MakeDirectory => {
                 let job = FileJob::MakeDirectory(message::read_all(input).await?);
                 json(files::call(processes, &*self.guest()?, job, tokio::io::empty()).await.map(drop)?)
             }
-            Call::Terminal(id) => {
+            AgentCall::Terminal(id) => {
                 let Terminal { spawn, size } = message::read_all(input).await?;
                 bytes(
                     terminal::start(tunnels, id, self.guest()?.request(spawn).program, size, processes)
                         .await?,
                 )
             }
-            Call::Resize(id) => json(terminal::resize(tunnels, &id, message::read_all(input).await?)?),
-            Call::Dial(id) => {
+            AgentCall::Resize(id) => json(terminal::resize(tunnels, &id, message::read_all(input).await?)?),
+            AgentCall::Dial(id) => {
                 let Dial { port } = message::read_all(input).await?;
                 bytes(port::dial(tunnels, id, port).await?)
             }
-            Call::Feed(id) => {
+            AgentCall::Feed(id) => {
                 tunnels.feed(&id, input).await;
                 json(())
             }
-            Call::Listeners => json(port::listeners()?),
-            Call::Processes => json(census::take(&*self.guest()?)),
-            Call::Flush => json(
+            AgentCall::Listeners => json(port::listeners()?),
+            AgentCall::Processes => json(census::take(&*self.guest()?)),
+            AgentCall::Flush => json(
                 flush_in_thread(processes.engine.flush)
                     .await
                     .map_err(|error| cannot(RefusalKind::Internal, "flush", error))?,

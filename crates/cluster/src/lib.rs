@@ -6,6 +6,8 @@
 //!
 //! No service knows this crate. It implements their traits, and the wiring chooses it.
 
+#![expect(clippy::too_many_arguments, reason = "a constructor takes each service that its own needs")]
+
 mod accounting;
 mod chores;
 mod config;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use forkyard_model::Connection;
-use forkyard_share::Account;
+use forkyard_share::BudgetAccount;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
@@ -75,7 +75,7 @@ impl AttachedGuest {
         rules: Rules,
         authority: Option<Authority>,
         owner: Arc<dyn Owner>,
-        account: Account,
+        account: BudgetAccount,
     ) -> Self {
         let lane = || Arc::new(TrafficCounter::new(shared.caps.bytes_per_second));
         Self {

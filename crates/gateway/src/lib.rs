@@ -45,7 +45,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use forkyard_protocol::Slot;
-use forkyard_share::Account;
+use forkyard_share::BudgetAccount;
 use hickory_resolver::net::NetError;
 use ipnet::IpNet;
 use tokio::net::TcpListener;
@@ -69,7 +69,7 @@ use crate::tun::Tun;
 
 /// What the operator chose.
 #[derive(Clone, Debug)]
-pub struct Config {
+pub struct GatewayConfig {
     /// Ranges that are otherwise denied.
     pub egress_allow: Vec<IpNet>,
     /// PEM certificates that the gateway and the sandboxes trust beside their own.
@@ -79,7 +79,7 @@ pub struct Config {
     pub caps: Caps,
 }
 
-impl Config {
+impl GatewayConfig {
     /// Trusts the host's CAs and the extra ones.
     pub fn client_tls(&self) -> rustls::ClientConfig {
         tls::client(Arc::new(intercept::roots(&self.extra_certificates)))
@@ -121,7 +121,7 @@ impl Gateway {
     /// Starts serving on the keeper's two descriptors.
     ///
     /// The host's trust store is read now.
-    pub fn start(tun: OwnedFd, listener: OwnedFd, config: Config) -> Result<Self, Error> {
+    pub fn start(tun: OwnedFd, listener: OwnedFd, config: GatewayConfig) -> Result<Self, Error> {
         let listener = std::net::TcpListener::from(listener);
         listener.set_nonblocking(true).map_err(Error::Listener)?;
         let listener = TcpListener::from_std(listener).map_err(Error::Listener)?;
@@ -151,7 +151,7 @@ impl Gateway {
         project: Arc<ProjectRules>,
         authority: Option<Authority>,
         owner: Arc<dyn Owner>,
-        account: &Account,
+        account: &BudgetAccount,
     ) -> Link {
         let account = account.part(format!("slot {}", slot.number()));
         let rules = Rules { sandbox, project, source: None };
@@ -173,9 +173,14 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::test_runner::{Config, RngSeed};
+    use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
-    pub fn seeded() -> Config {
-        Config { cases: 4096, rng_seed: RngSeed::Fixed(7440), failure_persistence: None, ..Config::default() }
+    pub fn seeded() -> ProptestConfig {
+        ProptestConfig {
+            cases: 4096,
+            rng_seed: RngSeed::Fixed(7440),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use forkyard_share::{Account, Charge, Cost};
+use forkyard_share::{BudgetAccount, BudgetCharge, Cost};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
@@ -60,21 +60,21 @@ pub struct GuestAllowance {
     udp_flows: Arc<Semaphore>,
     dns_clients: Arc<Semaphore>,
     queued_bytes: Arc<Semaphore>,
-    account: Account,
+    account: BudgetAccount,
 }
 
 /// A part of an allowance, given back when dropped.
 #[derive(Debug, Default)]
 pub struct Permit {
     _permit: Option<OwnedSemaphorePermit>,
-    _charge: Charge,
+    _charge: BudgetCharge,
 }
 
 /// Bytes in a queue. Their share is what bounds it.
 pub type Queued = (Vec<u8>, Permit);
 
 impl GuestAllowance {
-    pub fn new(caps: &Caps, account: Account) -> Self {
+    pub fn new(caps: &Caps, account: BudgetAccount) -> Self {
         Self {
             max_connections: caps.connections,
             connections: semaphore(caps.connections),
@@ -120,7 +120,7 @@ impl GuestAllowance {
     pub fn for_packet(&self, packet: &[u8]) -> Option<Permit> {
         let bytes = (packet.len() + PACKET_OVERHEAD).try_into().ok()?;
         let permit = Arc::clone(&self.queued_bytes).try_acquire_many_owned(bytes).ok()?;
-        Some(Permit { _permit: Some(permit), _charge: Charge::default() })
+        Some(Permit { _permit: Some(permit), _charge: BudgetCharge::default() })
     }
 
     fn take(&self, cap: &Arc<Semaphore>, cost: Cost) -> Result<Permit, Basis> {

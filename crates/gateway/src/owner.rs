@@ -11,5 +11,5 @@ pub trait Owner: Debug + Send + Sync {
     fn record(&self, connection: &Connection);
 
     /// Gives a token that tells the receiver at `audience` which sandbox a request came from.
-    fn vouch(&self, audience: String) -> BoxFuture<'_, Option<String>>;
+    fn issue_token(&self, audience: String) -> BoxFuture<'_, Option<String>>;
 }

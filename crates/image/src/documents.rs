@@ -7,7 +7,7 @@ use forkyard_model::is_digest;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{ARCHITECTURE, Config, Error, MAX_LAYERS, MAX_SETTINGS, MAX_SETTINGS_BYTES};
+use crate::{ARCHITECTURE, Error, MAX_LAYERS, MAX_SETTINGS, MAX_SETTINGS_BYTES, RunConfig};
 
 pub fn parse<T: DeserializeOwned>(name: &str, json: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(json)
@@ -143,7 +143,7 @@ struct Execution {
 }
 
 impl ImageConfig {
-    pub fn for_this_machine(self) -> Result<Config, Error> {
+    pub fn for_this_machine(self) -> Result<RunConfig, Error> {
         if !self.platform.is_this_machine() {
             return Err(Error::Platform(self.platform.to_string()));
         }
@@ -154,7 +154,7 @@ impl ImageConfig {
             return Err(Error::Settings);
         }
         let env = env.into_iter().flatten().zip(1..).map(|(entry, number)| variable(&entry, number));
-        Ok(Config {
+        Ok(RunConfig {
             user: setting("User", user)?,
             working_dir: setting("WorkingDir", working_dir)?,
             env: env.collect::<Result<_, _>>()?,

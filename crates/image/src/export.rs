@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tar::Header;
 
 use crate::ARCHITECTURE;
-use crate::Config;
+use crate::RunConfig;
 
 const BLOCK_BYTES: usize = 512;
 /// An imported image's own command is not kept, and `podman run` needs one.
@@ -74,7 +74,7 @@ pub struct Envelope {
 
 impl Envelope {
     /// `reference` is the name that the image is loaded under.
-    pub fn new(layer: &Blob, config: &Config, reference: &str) -> Self {
+    pub fn new(layer: &Blob, config: &RunConfig, reference: &str) -> Self {
         let mut tail = vec![0; padding(layer.size)];
         let descriptor = layer.descriptor("layer.v1.tar");
         let env: Vec<_> = config.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
@@ -144,7 +144,7 @@ mod tests {
         let mut tally = Tally::default();
         layer.chunks(300).for_each(|chunk| tally.add(chunk));
         let env = [("A".to_owned(), "b=\"c\"\n".to_owned())].into();
-        let config = Config { user: Some("dev".to_owned()), working_dir: Some("/app".to_owned()), env };
+        let config = RunConfig { user: Some("dev".to_owned()), working_dir: Some("/app".to_owned()), env };
         let Envelope { head, tail } = Envelope::new(&tally.finish(), &config, "localhost/forkyard:test");
 
         let mut file = tempfile::tempfile().unwrap();

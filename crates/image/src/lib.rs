@@ -45,13 +45,13 @@ const INDEX: &str = "index.json";
 #[derive(Clone, Debug)]
 pub struct Archive {
     digest: String,
-    config: Config,
+    config: RunConfig,
     layers: Vec<Extent>,
 }
 
 /// What an image says about running in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Config {
+pub struct RunConfig {
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub env: BTreeMap<String, String>,
@@ -80,7 +80,7 @@ impl Archive {
         &self.digest
     }
 
-    pub fn config(&self) -> &Config {
+    pub fn config(&self) -> &RunConfig {
         &self.config
     }
 

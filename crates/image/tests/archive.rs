@@ -5,7 +5,7 @@
 use std::io::Write;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use forkyard_image::{Archive, Config, Extent, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS};
+use forkyard_image::{Archive, Extent, MAX_ENTRIES, MAX_INDEX_DEPTH, MAX_LAYERS, RunConfig};
 use serde_json::{Value, json};
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
@@ -92,7 +92,7 @@ fn this_machines_image_is_found_through_a_nested_index() {
     let archive = open(&bytes).unwrap();
     assert_eq!(archive.digest(), ours["digest"]);
     let env = [("A", "2"), ("B", "x=y")].map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    assert_eq!(archive.config(), &Config { user: Some("app".to_owned()), working_dir: None, env });
+    assert_eq!(archive.config(), &RunConfig { user: Some("app".to_owned()), working_dir: None, env });
     let found = archive.layers().iter().map(|layer| {
         let [offset, size] = [layer.offset, layer.size].map(|number| usize::try_from(number).unwrap());
         &bytes[offset..offset + size]

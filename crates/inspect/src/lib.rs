@@ -1,5 +1,7 @@
 //! What is built on sandboxes: browsing, comparing and exporting their files, explanations, templates and metrics.
 
+#![expect(clippy::too_many_arguments, reason = "a constructor takes each service that its own needs")]
+
 mod explain;
 mod files;
 mod metrics;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::ceilings::Ceilings;
 use crate::engines::Engines;
 
-pub struct Config {
+pub struct KeeperConfig {
     pub data_dir: PathBuf,
     /// The bytes that the pools leave free on the host's filesystem.
     pub host_reserve: u64,
@@ -15,7 +15,7 @@ pub struct Config {
     pub agent: &'static [u8],
 }
 
-impl std::fmt::Debug for Config {
+impl std::fmt::Debug for KeeperConfig {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Config").field("data_dir", &self.data_dir).finish_non_exhaustive()
     }

@@ -13,7 +13,7 @@ use forkyard_protocol::datagram::{self, Datagram};
 use forkyard_protocol::keeper::{FailureKind, Reply, Request};
 use rustix::fs::Mode;
 
-use crate::config::Config;
+use crate::config::KeeperConfig;
 use crate::error::{Error, ErrorContext, Result, failure, other};
 use crate::requests::{HandlerAnswer, RequestHandler};
 use crate::server_root::{Mirror, ServerRoot};
@@ -32,14 +32,14 @@ const UNMOUNT: Task =
 
 /// A keeper that is ready.
 #[derive(Debug)]
-pub struct Spawned {
+pub struct SpawnedKeeper {
     pub control: OwnedFd,
     /// For [`confine_server`](crate::confine_server). The keeper keeps its files up to date.
     pub server_root: ServerRoot,
 }
 
 /// Forks the keeper from a process that is root, has one thread and has [locked](data_dir::lock) the data directory.
-pub fn spawn(config: Config) -> Result<Spawned, Error> {
+pub fn spawn(config: KeeperConfig) -> Result<SpawnedKeeper, Error> {
     let home = data_dir::subdirectory(&data_dir::open(&config.data_dir)?, "keeper")?;
 
     let server_root = ServerRoot::create()?;
@@ -50,10 +50,10 @@ pub fn spawn(config: Config) -> Result<Spawned, Error> {
     let options = ForkOptions { keep_only: Some(&keep_only), ..ForkOptions::default() };
     process::fork(options, move || live(&config, home, keeper_end, mirror)).step("fork the keeper")?;
     report::receive(&control, "the keeper")?;
-    Ok(Spawned { control, server_root })
+    Ok(SpawnedKeeper { control, server_root })
 }
 
-fn live(config: &Config, home: OwnedFd, control: OwnedFd, mirror: Mirror) {
+fn live(config: &KeeperConfig, home: OwnedFd, control: OwnedFd, mirror: Mirror) {
     let started = detach(home).and_then(|()| {
         // Children inherit the lock, so this also waits for whatever a killed keeper had begun.
         let lock = host::open_private("lock")?;

@@ -3,15 +3,15 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 
-use forkyard_protocol::keeper::{Failure, FailureKind};
+use forkyard_protocol::keeper::{FailureKind, KeeperFailure};
 
 /// Errors cross process boundaries, so they are the protocol's own: a kind and a message.
-pub type Error = Failure;
+pub type Error = KeeperFailure;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) fn failure(kind: FailureKind, message: impl Display) -> Error {
-    Failure { kind, message: message.to_string() }
+    KeeperFailure { kind, message: message.to_string() }
 }
 
 pub(crate) fn other(message: impl Display) -> Error {

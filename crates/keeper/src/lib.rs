@@ -39,9 +39,9 @@ mod wait;
 mod workers;
 
 pub use ceilings::Ceilings;
-pub use config::Config;
+pub use config::KeeperConfig;
 pub use confine::confine_server;
-pub use daemon::{Spawned, spawn};
+pub use daemon::{SpawnedKeeper, spawn};
 pub use data_dir::{WITNESS_FILE, end_server, lock};
 pub use doctor::{Check, doctor};
 pub use engines::Engines;

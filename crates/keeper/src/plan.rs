@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::keeper::Limits;
-use forkyard_protocol::storage::Mount;
+use forkyard_protocol::storage::DriveMount;
 
 use crate::cgroup::SlotGroup;
 use crate::engines::{Confinement, HostEngine};
@@ -36,7 +36,7 @@ pub enum SlotJob<'a> {
         disk: PathBuf,
         /// Called once, while the launch has nothing else to do.
         make_disk: &'a dyn Fn() -> Result<()>,
-        mounts: &'a [Mount],
+        mounts: &'a [DriveMount],
         storage: Storage<'a>,
         network: &'a Network,
         listener: BorrowedFd<'a>,

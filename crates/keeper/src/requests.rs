@@ -14,7 +14,7 @@ use forkyard_protocol::storage::{AccountRequest, PoolKind, Writable};
 
 use crate::ceilings::Ceilings;
 use crate::claim::HostClaim;
-use crate::config::Config;
+use crate::config::KeeperConfig;
 use crate::container::ContainerLauncher;
 use crate::engines::Engines;
 use crate::error::{Error, ErrorContext, Result, after_undoing, other};
@@ -66,7 +66,7 @@ impl RequestHandler {
     /// Finds or makes all that the keeper holds.
     ///
     /// A failure gives back what no sandbox is using, since `Release` needs a keeper that can start.
-    pub fn open(config: &Config, home: &Path) -> Result<Self> {
+    pub fn open(config: &KeeperConfig, home: &Path) -> Result<Self> {
         let claim = HostClaim::take()?;
         // The gateway is pinned in the host's mount namespace, to outlast this process.
         let network =

@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 
 use forkyard_protocol::Slot;
-use forkyard_protocol::keeper::{FailureKind, Usage};
+use forkyard_protocol::keeper::{FailureKind, SlotUsage};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -46,7 +46,7 @@ impl<'a> LockedSlot<'a> {
         UnixListener::bind(socket_path(self.group.slot)).step("bind the agent's socket")
     }
 
-    pub fn halt(&self) -> Result<Usage> {
+    pub fn halt(&self) -> Result<SlotUsage> {
         self.group.thaw_to_kill()?;
         self.group.kill()?;
         let usage = self.group.usage()?;

@@ -1,11 +1,11 @@
 //! What the server may ask of an agent, and how the keeper starts one.
 //!
 //! The agent listens and the server dials, speaking HTTP/2. Every request is a `POST` to one of the
-//! paths in [`Call`]. Success is 200; anything else carries a [`Refusal`]. Bodies are JSON unless
+//! paths in [`AgentCall`]. Success is 200; anything else carries a [`Refusal`]. Bodies are JSON unless
 //! said otherwise. A new connection replaces the last one, and commands carry on across them.
 //!
 //! A *tunnel* to a terminal or a port is two calls with one id. The answer to the call that opens it is
-//! its output, and the body of a [`Call::Feed`] is its input. It closes when the server drops both. As one
+//! its output, and the body of a [`AgentCall::Feed`] is its input. It closes when the server drops both. As one
 //! call it could not be dropped while its input waited for a guest that does not read. Both carry their bytes
 //! in [packets](crate::packet).
 
@@ -17,14 +17,11 @@ use serde::{Deserialize, Serialize};
 use crate::Name;
 use crate::engine::{MonitorSpec, Setuid, VmInit};
 use crate::sensors::Sensors;
-use crate::storage::Mount;
+use crate::storage::DriveMount;
 
 /// The version of this protocol. An agent outlives the server that started it, so a server must
 /// keep speaking every version that was released.
 pub const VERSION: u32 = 1;
-/// Calls can be added within a version. An older agent refuses them with a message that begins so.
-pub const UNKNOWN_CALL: &str = "this agent has no call";
-
 /// The largest JSON request that an agent reads.
 pub const MAX_REQUEST_BYTES: usize = 8 * 1024 * 1024;
 /// The largest JSON answer that the server reads from an agent or a tool.
@@ -50,7 +47,7 @@ pub enum Invocation {
     /// Be a sandbox's PID 1 under gVisor, reached over a line to its monitor.
     ServeGvisor { memory_bytes: u64, setuid: Setuid },
     /// Be the [monitor](crate::engine) of a sandbox with a kernel of its own, and listen in its agent's stead.
-    Monitor { machine: MonitorSpec, sensors: Sensors, drives: Vec<Mount> },
+    Monitor { machine: MonitorSpec, sensors: Sensors, drives: Vec<DriveMount> },
     /// Be a virtual machine's init, which goes on as the next.
     Init(VmInit),
     /// Be a virtual machine's PID 1, with one cgroup of version 2, on a root that can hold only so many files open.
@@ -93,7 +90,7 @@ pub struct Layer {
 
 /// The paths that an agent serves. A command or a tunnel is named by an id of letters, digits and underscores.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Call {
+pub enum AgentCall {
     /// No body; answers [`Hello`].
     Hello,
     /// [`Boot`]; answers `()`. Comes once, before any of the calls below.
@@ -128,11 +125,11 @@ pub enum Call {
     Listeners,
     /// No body; answers `()` once a kernel of the sandbox's own has handed all its writes to the host.
     Flush,
-    /// No body; answers [`Census`].
+    /// No body; answers [`ProcessTable`].
     Processes,
 }
 
-impl Call {
+impl AgentCall {
     pub fn parse(path: &str) -> Option<Self> {
         let (name, command) = path.strip_prefix('/')?.split_once('/').unwrap_or((&path[1..], ""));
         let command = command.to_owned();
@@ -159,7 +156,7 @@ impl Call {
     }
 }
 
-impl fmt::Display for Call {
+impl fmt::Display for AgentCall {
     fn fmt(&self, path: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Hello => write!(path, "/hello"),
@@ -242,7 +239,8 @@ pub struct Stdin {
     pub offset: Option<u64>,
     pub close: bool,
     /// How long to wait for a process that does not read.
-    pub patience_ms: u64,
+    #[serde(rename = "patience_ms")]
+    pub timeout_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -298,13 +296,13 @@ pub struct Dial {
 
 /// A sandbox's processes, those with the most memory first, as far as they fit an answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Census {
-    pub processes: Vec<Process>,
+pub struct ProcessTable {
+    pub processes: Vec<GuestProcess>,
     pub truncated: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Process {
+pub struct GuestProcess {
     pub pid: u32,
     pub parent: u32,
     pub user: Name,
@@ -369,23 +367,24 @@ mod tests {
 
     #[test]
     fn every_call_parses_from_its_own_path() {
-        let command_calls = [Call::Spawn, Call::Follow, Call::Mute, Call::Signal, Call::Stdin];
-        let tunnel_calls = [Call::Terminal, Call::Resize, Call::Dial, Call::Feed];
+        let command_calls =
+            [AgentCall::Spawn, AgentCall::Follow, AgentCall::Mute, AgentCall::Signal, AgentCall::Stdin];
+        let tunnel_calls = [AgentCall::Terminal, AgentCall::Resize, AgentCall::Dial, AgentCall::Feed];
         let named_calls = command_calls.into_iter().chain(tunnel_calls).map(|call| call("cmd_1".to_owned()));
         let plain_calls = [
-            Call::Hello,
-            Call::Boot,
-            Call::Extract,
-            Call::ReadFile,
-            Call::MakeDirectory,
-            Call::Listeners,
-            Call::Flush,
-            Call::Processes,
+            AgentCall::Hello,
+            AgentCall::Boot,
+            AgentCall::Extract,
+            AgentCall::ReadFile,
+            AgentCall::MakeDirectory,
+            AgentCall::Listeners,
+            AgentCall::Flush,
+            AgentCall::Processes,
         ];
         for call in named_calls.chain(plain_calls) {
-            assert_eq!(Call::parse(&call.to_string()), Some(call));
+            assert_eq!(AgentCall::parse(&call.to_string()), Some(call));
         }
-        assert_eq!(Call::parse(""), None);
-        assert_eq!(Call::parse("/other"), None);
+        assert_eq!(AgentCall::parse(""), None);
+        assert_eq!(AgentCall::parse("/other"), None);
     }
 }

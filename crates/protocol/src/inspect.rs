@@ -69,8 +69,8 @@ pub enum Browse {
 
 /// The question for [`Invocation::Compare`](crate::agent::Invocation::Compare).
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Compare {
-    /// Answers a line of JSON, a [`Change`], for each path that differs.
+pub enum CompareQuery {
+    /// Answers a line of JSON, a [`TreeChange`], for each path that differs.
     Report {
         /// The names that lead from the root to the one path at and beneath which to look.
         beneath: Vec<Name>,
@@ -82,14 +82,14 @@ pub enum Compare {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Ending {
+pub struct ReportEnd {
     /// Some lines were left out.
     pub truncated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    pub kind: Kind,
+pub struct TreeEntry {
+    pub kind: TreeEntryKind,
     /// The permission, setuid, setgid and sticky bits.
     pub mode: u16,
     /// Zero but for files and links.
@@ -99,7 +99,7 @@ pub struct Entry {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum TreeEntryKind {
     File,
     Directory,
     Symlink(Name),
@@ -109,15 +109,15 @@ pub enum Kind {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listed {
     pub name: Name,
-    pub entry: Entry,
+    pub entry: TreeEntry,
     pub modified_ms: i64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Change {
+pub struct TreeChange {
     pub path: Name,
-    pub before: Option<Entry>,
-    pub after: Option<Entry>,
+    pub before: Option<TreeEntry>,
+    pub after: Option<TreeEntry>,
     /// Present if patches were asked for and a file's content differs.
     pub patch: Option<Patch>,
 }

@@ -13,7 +13,7 @@ use crate::engine::Kernel;
 use crate::inspect::View;
 pub use crate::limits::Limits;
 use crate::sharing::{Eviction, HostMemory, Tenant};
-use crate::storage::{AccountRequest, Mount, PoolKind, PoolRoom, PoolSpace, Stamp};
+use crate::storage::{AccountRequest, DriveMount, PoolKind, PoolRoom, PoolSpace, Stamp};
 pub use crate::volume::{InvalidVolumeId, VolumeId, VolumeKind};
 
 /// The most requests that are served at once. [Urgent](Request::is_urgent) ones are counted apart.
@@ -154,7 +154,7 @@ pub struct Launch {
     /// How many bytes may be written to the disk.
     pub quota: u64,
     pub limits: Limits,
-    pub mounts: Vec<Mount>,
+    pub mounts: Vec<DriveMount>,
 }
 
 /// A job on guest-written data. The data is the tool's whole root, and it has no network.
@@ -204,7 +204,7 @@ pub enum Reply {
     },
     Size(u64),
     Count(u64),
-    Usage(Usage),
+    Usage(SlotUsage),
     Eviction(Option<Eviction>),
     Gauges(Load, DiskUse),
     Quota(DiskUse),
@@ -220,7 +220,7 @@ pub enum Reply {
 
 /// What a slot used in its whole life, as the host counted it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Usage {
+pub struct SlotUsage {
     pub cpu_ms: u64,
 }
 
@@ -260,7 +260,7 @@ pub struct DiskUse {
 
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
+pub struct KeeperFailure {
     pub kind: FailureKind,
     /// The step that failed and why.
     pub message: String,

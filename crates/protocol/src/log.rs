@@ -23,7 +23,7 @@ pub enum Frame<'a> {
 /// How a command ended, as its agent saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
-    pub status: Status,
+    pub status: ProcessStatus,
     /// The agent killed it because its timeout passed.
     pub timed_out: bool,
     /// How many of its processes the kernel killed for want of memory.
@@ -34,7 +34,7 @@ pub struct End {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Status {
+pub enum ProcessStatus {
     Exited(u8),
     Signalled(u8),
 }
@@ -120,7 +120,7 @@ mod tests {
         let payload = br#"{"status":{"Signalled":9},"timed_out":true,"memory_kills":0,"duration_ms":5}"#;
         let log = [&[END, 0, 0, 0, u8::try_from(payload.len()).unwrap()], payload.as_slice()].concat();
         let end = End {
-            status: Status::Signalled(9),
+            status: ProcessStatus::Signalled(9),
             timed_out: true,
             memory_kills: 0,
             refused_forks: None,

@@ -15,7 +15,7 @@ const MAX_PATH_CHARACTERS: usize = 256;
 const RESERVED: [&str; 5] = ["/proc", "/dev", "/sys", "/run/cell", "/run/vercel/share"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Mount {
+pub struct DriveMount {
     pub drive: VolumeId,
     pub path: MountPath,
     /// The bytes that may be charged to the volume. Without it the mount is read-only.

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use forkyard_common::{Result, lock, refuse};
 use forkyard_model::{Code, ProjectId};
 use forkyard_protocol::Slot;
-use forkyard_share::{Budget, Charge, Share, Shares};
+use forkyard_share::{Budget, BudgetCharge, Share, Shares};
 
 use crate::costs::{SANDBOX_COST, no_capacity};
 
@@ -27,7 +27,7 @@ pub struct Slots {
 #[must_use]
 pub struct SlotPermit {
     _slot: Share<ProjectId>,
-    _descriptors: Charge,
+    _descriptors: BudgetCharge,
 }
 
 impl Slots {

@@ -80,7 +80,7 @@ impl Owner for SessionOwner {
         self.metrics.connection(connection);
     }
 
-    fn vouch(&self, audience: String) -> BoxFuture<'_, Option<String>> {
+    fn issue_token(&self, audience: String) -> BoxFuture<'_, Option<String>> {
         Box::pin(async { log_failure(self.issuer.forward_token(&self.subject, audience).await) })
     }
 }

@@ -5,6 +5,8 @@
 //! An operation that needs several locks takes them in this order, whichever services own them: a receipt's, a
 //! template build's, a template's, a sandbox's, a snapshot's record, its use, its volume, a drive's, a project's quota.
 
+#![expect(clippy::too_many_arguments, reason = "a constructor takes each service that its own needs")]
+
 mod activity;
 mod attach;
 mod commands;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use forkyard_common::Result;
 use forkyard_model::{ApiError, DEFAULT_REGION, MAX_PORTS, MIB, ResourceSpec, SandboxPatch};
-use forkyard_store::{ProjectRecord, Settings};
+use forkyard_store::{ProjectRecord, SandboxSettings};
 
 pub const MIN_TIMEOUT: u64 = 1000;
 const DEFAULT_TIMEOUT: u64 = 5 * 60 * 1000;
@@ -30,8 +30,8 @@ impl SandboxLimits {
         u64::from(vcpus) * self.memory_per_vcpu
     }
 
-    pub fn default_settings(&self, project: &ProjectRecord) -> Settings {
-        Settings {
+    pub fn default_settings(&self, project: &ProjectRecord) -> SandboxSettings {
+        SandboxSettings {
             persistent: true,
             engine: project.default_engine,
             vcpus: self.default_vcpus(),
@@ -51,7 +51,7 @@ impl SandboxLimits {
     }
 
     /// Each field that the patch gives replaces the old one whole. The network's are left as they are.
-    pub fn apply(&self, patch: &SandboxPatch, old: Settings) -> Result<Settings, ApiError> {
+    pub fn apply(&self, patch: &SandboxPatch, old: SandboxSettings) -> Result<SandboxSettings, ApiError> {
         let max = self.max_timeout_ms;
         if patch.timeout.is_some_and(|timeout| !(MIN_TIMEOUT..=max).contains(&timeout)) {
             return Err(ApiError::invalid(
@@ -59,7 +59,7 @@ impl SandboxLimits {
                 format_args!("it must be from {MIN_TIMEOUT} to {max} ms"),
             ));
         }
-        let new = Settings {
+        let new = SandboxSettings {
             persistent: patch.persistent.unwrap_or(old.persistent),
             engine: patch.engine.unwrap_or(old.engine),
             vcpus: patch.resources.map_or(Ok(old.vcpus), |resources| self.vcpus(resources, old.vcpus))?,

@@ -7,7 +7,7 @@ use forkyard_common::{Records, Result};
 use forkyard_model::{ApiError, Base, ProjectId, SandboxPatch, SnapshotId};
 use forkyard_runtime::{KeeperClient, driver_of, require_at_least};
 use forkyard_storage::{DriveMounts, ImagePuller, Images};
-use forkyard_store::{Machine, Mounts, ProjectRecord, Sealer, Settings, Store};
+use forkyard_store::{Machine, Mounts, ProjectRecord, SandboxSettings, Sealer, Store};
 use forkyard_tenancy::EgressRules;
 
 use crate::limits::SandboxLimits;
@@ -31,8 +31,8 @@ impl SpecResolver {
         &self,
         project: &ProjectId,
         patch: &SandboxPatch,
-        old: Settings,
-    ) -> Result<(Settings, Option<Mounts>)> {
+        old: SandboxSettings,
+    ) -> Result<(SandboxSettings, Option<Mounts>)> {
         let mut settings = self.limits.apply(patch, old)?;
         if let Some(engine) = patch.engine {
             require_at_least(self.store.project_record(project).await?.minimum_engine, "__engine", engine)?;
@@ -65,7 +65,7 @@ impl SpecResolver {
         })
     }
 
-    pub fn defaults(&self, project: &ProjectRecord) -> Settings {
+    pub fn defaults(&self, project: &ProjectRecord) -> SandboxSettings {
         self.limits.default_settings(project)
     }
 }

@@ -9,12 +9,12 @@ use forkyard_common::{During, Result};
 use forkyard_gateway::{Authority, SandboxRules};
 use forkyard_model::policy::Policy;
 use forkyard_model::{NetworkPolicy, PolicyRequest, ProjectId};
-use forkyard_store::{AuthorityRecord, Sealer, Settings};
+use forkyard_store::{AuthorityRecord, SandboxSettings, Sealer};
 
 pub fn choose_policy(
     sealer: &Sealer,
     project: &ProjectId,
-    settings: &mut Settings,
+    settings: &mut SandboxSettings,
     request: &PolicyRequest,
 ) -> Result<()> {
     let policy = request.parse()?;
@@ -23,7 +23,11 @@ pub fn choose_policy(
     Ok(())
 }
 
-pub fn sandbox_rules(sealer: &Sealer, project: &ProjectId, settings: &Settings) -> Result<SandboxRules> {
+pub fn sandbox_rules(
+    sealer: &Sealer,
+    project: &ProjectId,
+    settings: &SandboxSettings,
+) -> Result<SandboxRules> {
     let policy = match (&settings.sealed_policy, &settings.policy) {
         (Some(sealed), _) => sealer.unseal::<PolicyRequest>(project, sealed)?.parse()?,
         (None, None | Some(NetworkPolicy::AllowAll)) => Policy::AllowAll,

@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 use self::revocable::revocable;
 use crate::body;
-use crate::connection::Connection;
+use crate::connection::ClientConnection;
 use crate::error::Failure;
 use crate::extract::Query;
 use crate::link::Forwarded;
@@ -48,11 +48,10 @@ pub struct Scope {
 }
 
 pub async fn authenticate(
-    State(budget): State<Budget>,
-    State(authenticator): State<Arc<Authenticator>>,
+    (State(authenticator), State(budget)): (State<Arc<Authenticator>>, State<Budget>),
     Extension(spec): Extension<RouteSpec>,
     Extension(trail): Audited,
-    Extension(connection): Extension<Connection>,
+    Extension(connection): Extension<ClientConnection>,
     scope: Result<Query<Scope>, Failure>,
     request: Request,
     next: Next,

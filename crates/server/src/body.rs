@@ -13,7 +13,7 @@ use axum::extract::Request;
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_LENGTH;
 use bytes::Bytes;
-use forkyard_share::{Account, Share};
+use forkyard_share::{BudgetAccount, Share};
 use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
 use http_body::{Body as _, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -30,23 +30,23 @@ const FREE_BYTES: usize = 16 << 10;
 
 /// Holds a body's room for as long as what was parsed from it is in use.
 #[derive(Clone)]
-pub struct BodyGuard(Arc<Mutex<Status>>);
+pub struct BodyGuard(Arc<Mutex<BodyStatus>>);
 
-struct Status {
+struct BodyStatus {
     room: Share<Arc<str>>,
     refusal: Option<ApiError>,
 }
 
 struct Limited {
     body: Body,
-    kind: Kind,
+    kind: BodyKind,
     read_timeout: Duration,
     /// Set while a frame is awaited.
     timer: Option<Pin<Box<Sleep>>>,
     guard: BodyGuard,
 }
 
-enum Kind {
+enum BodyKind {
     Json {
         deadline: Instant,
         declared: usize,
@@ -64,13 +64,17 @@ pub fn declared_length(headers: &HeaderMap) -> usize {
 }
 
 /// What is left unread of the new body is [drained](drain).
-pub fn limit(request: Request, upload_timeout: Option<Duration>, account: &Account) -> (Request, BodyGuard) {
-    let guard = BodyGuard(Arc::new(Mutex::new(Status { room: account.body(), refusal: None })));
+pub fn limit(
+    request: Request,
+    upload_timeout: Option<Duration>,
+    account: &BudgetAccount,
+) -> (Request, BodyGuard) {
+    let guard = BodyGuard(Arc::new(Mutex::new(BodyStatus { room: account.body(), refusal: None })));
     let (kind, read_timeout) = match upload_timeout {
-        Some(timeout) => (Kind::Upload(request.extensions().get().cloned()), timeout),
+        Some(timeout) => (BodyKind::Upload(request.extensions().get().cloned()), timeout),
         None => {
             let (deadline, declared) = (Instant::now() + JSON_TIMEOUT, declared_length(request.headers()));
-            (Kind::Json { deadline, declared, received: 0, paid: 0 }, READ_TIMEOUT)
+            (BodyKind::Json { deadline, declared, received: 0, paid: 0 }, READ_TIMEOUT)
         }
     };
     let limited = |body| Body::new(Limited { body, kind, read_timeout, timer: None, guard: guard.clone() });
@@ -94,7 +98,7 @@ impl Limited {
         }
         let next_byte = Instant::now() + self.read_timeout;
         let (due, limit) = match self.kind {
-            Kind::Json { deadline, .. } if deadline < next_byte => (deadline, JSON_TIMEOUT),
+            BodyKind::Json { deadline, .. } if deadline < next_byte => (deadline, JSON_TIMEOUT),
             _ => (next_byte, self.read_timeout),
         };
         ready!(self.timer.get_or_insert_with(|| Box::pin(sleep_until(due))).as_mut().poll(context));
@@ -108,8 +112,8 @@ impl Limited {
     /// A declared length is paid for at once, so that bodies that arrive together cannot all fail halfway.
     fn count(&mut self, bytes: usize) -> Result<(), ApiError> {
         match &mut self.kind {
-            Kind::Upload(replay) => replay.take().iter().for_each(Replay::forget),
-            Kind::Json { declared, received, paid, .. } => {
+            BodyKind::Upload(replay) => replay.take().iter().for_each(Replay::forget),
+            BodyKind::Json { declared, received, paid, .. } => {
                 *received += bytes;
                 let needed = (*received).clamp(*declared, MAX_JSON_BYTES);
                 if needed > FREE_BYTES.max(*paid) {

@@ -18,7 +18,7 @@ use std::task::{Context, Poll, ready};
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
-use forkyard_share::{Account, Charge, Cost, Shortage};
+use forkyard_share::{BudgetAccount, BudgetCharge, Cost, Shortage};
 use forkyard_wire::{ApiError, Code, MAX_JSON_BYTES};
 use http_body::Body as _;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -34,17 +34,17 @@ const REQUEST: Cost = Cost { descriptors: 2, bytes: 64 << 10 };
 const STREAM_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
-pub struct Connection(Arc<Inner>);
+pub struct ClientConnection(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
     idle: Arc<IdleConnections>,
     closed: CancellationToken,
-    state: Mutex<State>,
+    state: Mutex<ConnectionState>,
 }
 
 #[derive(Debug)]
-enum State {
+enum ConnectionState {
     Idle(IdleGuard),
     Charged(Charged),
     /// Closed, or a WebSocket whose project is not known.
@@ -53,8 +53,8 @@ enum State {
 
 #[derive(Debug)]
 struct Charged {
-    account: Account,
-    charges: Vec<Charge>,
+    account: BudgetAccount,
+    charges: Vec<BudgetCharge>,
     /// What is still to be paid for if one end is slower than the other.
     backlog: Option<u64>,
     /// How much more may be read before a whole message has to be paid for.
@@ -66,16 +66,16 @@ struct Charged {
 /// The connection's socket, beneath any TLS. Unlike the task that accepted it, it lasts as long as a WebSocket.
 pub struct Socket {
     stream: TcpStream,
-    connection: Connection,
+    connection: ClientConnection,
 }
 
 /// Lives as long as a reply's body.
-struct Replying(Connection);
+struct Replying(ClientConnection);
 
-impl Connection {
+impl ClientConnection {
     pub fn accepted(stream: TcpStream, idle: &Arc<IdleConnections>) -> (Self, Socket) {
         let closed = CancellationToken::new();
-        let state = Mutex::new(State::Idle(idle.add(None, closed.clone())));
+        let state = Mutex::new(ConnectionState::Idle(idle.add(None, closed.clone())));
         let connection = Self(Arc::new(Inner { idle: Arc::clone(idle), closed, state }));
         (connection.clone(), Socket { stream, connection })
     }
@@ -87,22 +87,22 @@ impl Connection {
 
     pub fn begin_request(&self) {
         self.release_if_answered();
-        if let State::Idle(place) = &mut *lock(&self.0.state) {
+        if let ConnectionState::Idle(place) = &mut *lock(&self.0.state) {
             place.refresh();
         }
     }
 
     pub fn is_charged(&self) -> bool {
-        matches!(*lock(&self.0.state), State::Charged(_))
+        matches!(*lock(&self.0.state), ConnectionState::Charged(_))
     }
 
     /// Charges the request under way to an account, until its reply has been sent.
-    pub fn charge(&self, account: &Account) -> Result<(), ApiError> {
+    pub fn charge(&self, account: &BudgetAccount) -> Result<(), ApiError> {
         self.charge_by(account, || account.take(REQUEST))
     }
 
     /// As [`Self::charge`], for a request that must get through even if its project is at its share.
-    pub fn charge_or_use_reserve(&self, account: &Account) -> Result<(), ApiError> {
+    pub fn charge_or_use_reserve(&self, account: &BudgetAccount) -> Result<(), ApiError> {
         self.charge_by(account, || {
             account.take(REQUEST).or_else(|_| account.take_reserved(REQUEST.descriptors))
         })
@@ -110,13 +110,13 @@ impl Connection {
 
     fn charge_by(
         &self,
-        account: &Account,
-        take: impl FnOnce() -> Result<Charge, Shortage>,
+        account: &BudgetAccount,
+        take: impl FnOnce() -> Result<BudgetCharge, Shortage>,
     ) -> Result<(), ApiError> {
         let mut state = lock(&self.0.state);
         // A node tries a request again if it could not pass it on.
-        if let State::Idle(_) = *state {
-            *state = State::Charged(Charged {
+        if let ConnectionState::Idle(_) = *state {
+            *state = ConnectionState::Charged(Charged {
                 account: account.clone(),
                 charges: vec![take().map_err(no_capacity)?],
                 backlog: Some(STREAM_BYTES),
@@ -138,7 +138,7 @@ impl Connection {
 
     /// Takes a reply of the API's. One whose size is known stays in memory for as long as its caller does not read.
     pub fn note_reply(&self, response: &Response) {
-        if let State::Charged(charged) = &mut *lock(&self.0.state)
+        if let ConnectionState::Charged(charged) = &mut *lock(&self.0.state)
             && let Some(bytes) = response.body().size_hint().exact()
             && response.status() != StatusCode::SWITCHING_PROTOCOLS
         {
@@ -148,7 +148,7 @@ impl Connection {
 
     /// Says that what arrives from now on is gathered into messages. Typing never comes to much.
     pub fn expect_messages(&self) {
-        if let State::Charged(charged) = &mut *lock(&self.0.state) {
+        if let ConnectionState::Charged(charged) = &mut *lock(&self.0.state) {
             charged.unpaid_input = usize::try_from(REQUEST.bytes).ok();
         }
     }
@@ -159,21 +159,27 @@ impl Connection {
             return response.map(|body| Body::new(with_guard(body, Replying(self.clone()))));
         }
         let mut state = lock(&self.0.state);
-        if let State::Idle(_) = *state {
-            *state = State::Neither;
+        if let ConnectionState::Idle(_) = *state {
+            *state = ConnectionState::Neither;
         }
         response
     }
 
     fn release_if_answered(&self) {
         let mut state = lock(&self.0.state);
-        if let State::Charged(Charged { is_answered: true, account, .. }) = &*state {
-            *state = State::Idle(self.0.idle.add(Some(Arc::clone(account.project())), self.0.closed.clone()));
+        if let ConnectionState::Charged(Charged { is_answered: true, account, .. }) = &*state {
+            *state = ConnectionState::Idle(
+                self.0.idle.add(Some(Arc::clone(account.project())), self.0.closed.clone()),
+            );
         }
     }
 
     fn if_charged(&self, change: impl FnOnce(&mut Charged) -> Result<(), Shortage>) -> Result<(), Shortage> {
-        if let State::Charged(charged) = &mut *lock(&self.0.state) { change(charged) } else { Ok(()) }
+        if let ConnectionState::Charged(charged) = &mut *lock(&self.0.state) {
+            change(charged)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -196,7 +202,7 @@ impl Charged {
 
 impl Drop for Replying {
     fn drop(&mut self) {
-        if let State::Charged(charged) = &mut *lock(&self.0.0.state) {
+        if let ConnectionState::Charged(charged) = &mut *lock(&self.0.0.state) {
             charged.is_answered = true;
         }
     }
@@ -264,6 +270,6 @@ impl AsyncWrite for Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        *lock(&self.connection.0.state) = State::Neither;
+        *lock(&self.connection.0.state) = ConnectionState::Neither;
     }
 }

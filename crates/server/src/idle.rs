@@ -23,15 +23,15 @@ const MAX_CLOSING: usize = 16;
 pub struct IdleConnections {
     max_new: usize,
     max_kept: usize,
-    state: Mutex<State>,
+    state: Mutex<IdleState>,
     left: Notify,
 }
 
 /// By [`IdleGuard::number`], so the longest idle is first.
-type Queue = BTreeMap<u64, Entry>;
+type Queue = BTreeMap<u64, IdleEntry>;
 
 #[derive(Debug, Default)]
-struct State {
+struct IdleState {
     new: Queue,
     kept: HashMap<Arc<str>, Queue>,
     kept_count: usize,
@@ -40,7 +40,7 @@ struct State {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct IdleEntry {
     added: Instant,
     close: CancellationToken,
 }
@@ -89,13 +89,13 @@ impl IdleConnections {
         if project.is_some() && state.kept_count >= self.max_kept {
             state.close_one_of_the_largest();
         }
-        let number = state.insert(project.as_ref(), Entry { added: Instant::now(), close });
+        let number = state.insert(project.as_ref(), IdleEntry { added: Instant::now(), close });
         IdleGuard { all: Arc::clone(self), project, number }
     }
 }
 
-impl State {
-    fn insert(&mut self, project: Option<&Arc<str>>, entry: Entry) -> u64 {
+impl IdleState {
+    fn insert(&mut self, project: Option<&Arc<str>>, entry: IdleEntry) -> u64 {
         self.last_number += 1;
         self.kept_count += usize::from(project.is_some());
         let queue =
@@ -104,7 +104,7 @@ impl State {
         self.last_number
     }
 
-    fn remove(&mut self, project: Option<&Arc<str>>, number: u64) -> Option<Entry> {
+    fn remove(&mut self, project: Option<&Arc<str>>, number: u64) -> Option<IdleEntry> {
         let Some(project) = project else { return self.new.remove(&number) };
         let queue = self.kept.get_mut(project)?;
         let entry = queue.remove(&number)?;

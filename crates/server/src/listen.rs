@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::arrival::{self, Arrival, PreviewName};
-use crate::connection::Connection;
+use crate::connection::ClientConnection;
 use crate::idle::IdleConnections;
 use crate::link::{Forwarded, Links};
 use crate::preview;
@@ -73,7 +73,7 @@ impl Listener {
             let _ = socket.set_nodelay(true);
             let _ = sockopt::set_tcp_keepidle(&socket, PROBE_AFTER);
             let _ = sockopt::set_socket_keepalive(&socket, true);
-            let (connection, socket) = Connection::accepted(socket, &site.idle);
+            let (connection, socket) = ClientConnection::accepted(socket, &site.idle);
             let (site, tls, peer) = (Arc::clone(&site), self.tls.clone(), peer.ip().to_canonical());
             let closing = closing.child_token();
             // The handshake is in the connection's own task, so one that stalls holds up no other.
@@ -95,7 +95,7 @@ impl Site {
     async fn serve_connection(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        connection: &Connection,
+        connection: &ClientConnection,
         peer: IpAddr,
         secure: bool,
         closing: CancellationToken,
@@ -121,7 +121,7 @@ impl Site {
     async fn answer(
         &self,
         mut request: Request,
-        connection: &Connection,
+        connection: &ClientConnection,
         peer: IpAddr,
         secure: bool,
     ) -> Response {
@@ -139,7 +139,7 @@ impl Site {
     async fn answer_here(
         &self,
         mut request: Request,
-        connection: &Connection,
+        connection: &ClientConnection,
         forwarded: Forwarded,
     ) -> Response {
         let arrival = self.arrival(&request, forwarded.peer, forwarded.secure);

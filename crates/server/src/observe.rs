@@ -34,8 +34,9 @@ pub async fn observe(State(metrics): State<Arc<Metrics>>, mut request: Request, 
     let method = method_of(&request);
     let span = tracing::info_span!("request", %id, method, route, status = Empty);
     // Both do nothing unless traces are sent.
-    let caller =
-        opentelemetry::global::get_text_map_propagator(|format| format.extract(&Headers(request.headers())));
+    let caller = opentelemetry::global::get_text_map_propagator(|format| {
+        format.extract(&TraceHeaders(request.headers()))
+    });
     let _ = span.set_parent(caller);
     let header = HeaderValue::from_str(id.as_ref()).expect("an id is letters and digits");
     request.extensions_mut().insert(id);
@@ -50,9 +51,9 @@ pub async fn observe(State(metrics): State<Arc<Metrics>>, mut request: Request, 
     response
 }
 
-struct Headers<'a>(&'a HeaderMap);
+struct TraceHeaders<'a>(&'a HeaderMap);
 
-impl Extractor for Headers<'_> {
+impl Extractor for TraceHeaders<'_> {
     fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name)?.to_str().ok()
     }

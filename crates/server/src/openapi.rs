@@ -15,10 +15,10 @@ use utoipa::{OpenApi as _, PartialSchema};
     components(schemas(ErrorReply)),
     security(("key" = [])),
 )]
-struct Base;
+struct BaseDocument;
 
 pub fn complete(routes: OpenApi) -> OpenApi {
-    let mut document = Base::openapi().merge_from(routes);
+    let mut document = BaseDocument::openapi().merge_from(routes);
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("key", bearer);
     for (path, item) in &mut document.paths.paths {

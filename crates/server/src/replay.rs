@@ -23,7 +23,7 @@ struct Recording {
     readers: u32,
 }
 
-struct Reader {
+struct ReplayReader {
     recording: Arc<Mutex<Recording>>,
     number: u32,
     offset: usize,
@@ -53,7 +53,7 @@ impl Replay {
         let mut recording = lock(&self.0);
         recording.readers += 1;
         let number = if recording.is_whole { recording.readers } else { 0 };
-        Body::new(Reader { recording: Arc::clone(&self.0), number, offset: 0, is_last })
+        Body::new(ReplayReader { recording: Arc::clone(&self.0), number, offset: 0, is_last })
     }
 
     /// There will be no further reader.
@@ -62,7 +62,7 @@ impl Replay {
     }
 }
 
-impl http_body::Body for Reader {
+impl http_body::Body for ReplayReader {
     type Data = Bytes;
     type Error = axum::Error;
 

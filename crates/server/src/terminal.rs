@@ -24,7 +24,7 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
 use crate::auth::Audited;
-use crate::connection::Connection;
+use crate::connection::ClientConnection;
 use crate::error::Failure;
 use crate::extract::{self, Path, Query};
 use crate::link;
@@ -44,7 +44,7 @@ const EXIT_KILLED: u8 = 137;
 const EXIT_FAILED: u8 = 255;
 
 type Sink = SplitSink<WebSocket, Message>;
-type Source = SplitStream<WebSocket>;
+type MessageSource = SplitStream<WebSocket>;
 
 /// Why a terminal ends without its program's own exit code.
 enum Broken {
@@ -73,7 +73,7 @@ pub async fn upgrade(
     State(budget): State<Budget>,
     State(terminals): State<Arc<Terminals>>,
     Extension(trail): Audited,
-    Extension(connection): Extension<Connection>,
+    Extension(connection): Extension<ClientConnection>,
     Path(session): Path<SessionId>,
     Query(Token { token }): Query<Token>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
@@ -124,7 +124,7 @@ async fn serve(socket: WebSocket, permit: &TerminalPermit) -> Result<(), axum::E
     Ok(())
 }
 
-async fn run(sink: &mut Sink, source: &mut Source, permit: &TerminalPermit) -> Result<u8, Broken> {
+async fn run(sink: &mut Sink, source: &mut MessageSource, permit: &TerminalPermit) -> Result<u8, Broken> {
     let first = timeout(START_TIMEOUT, receive(source)).await.ok().transpose()?;
     let Some(Input::Request(TerminalRequest::Start(start))) = first else {
         return Err(Code::BadRequest.because("The first message must be a `start`, within a minute.").into());
@@ -149,7 +149,7 @@ async fn show(mut output: TerminalOutput, sink: &mut Sink) -> Result<u8, Broken>
     }
 }
 
-async fn type_in(source: &mut Source, mut input: TerminalInput<'_>) -> Result<(), Broken> {
+async fn type_in(source: &mut MessageSource, mut input: TerminalInput<'_>) -> Result<(), Broken> {
     loop {
         match receive(source).await? {
             Input::Keys(keys) => input.write(&keys).await,
@@ -161,7 +161,7 @@ async fn type_in(source: &mut Source, mut input: TerminalInput<'_>) -> Result<()
     }
 }
 
-async fn receive(source: &mut Source) -> Result<Input, Broken> {
+async fn receive(source: &mut MessageSource) -> Result<Input, Broken> {
     loop {
         match source.next().await {
             Some(Ok(Message::Binary(keys))) => return Ok(Input::Keys(keys)),

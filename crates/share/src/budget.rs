@@ -1,6 +1,6 @@
 //! The server's own descriptors and memory, which everything that a project keeps open draws on.
 //!
-//! A project pays through an [`Account`]. The rule applies a second time within the project: one
+//! A project pays through an [`BudgetAccount`]. The rule applies a second time within the project: one
 //! [part](Account::part) of it, such as a visitor or a sandbox's connections, may hold nine times what the
 //! project can still take. So no part shuts its own project out.
 
@@ -51,7 +51,7 @@ pub struct Division {
     pub new_connections: u64,
     /// Connections between one request and the next.
     pub idle_connections: u64,
-    /// For [`Account::take_reserved`].
+    /// For [`BudgetAccount::take_reserved`].
     reserve: u64,
     projects: u64,
 }
@@ -65,7 +65,7 @@ struct SharedPool {
 
 /// A project's claim on the budget, or that of one part of it.
 #[derive(Clone, Debug)]
-pub struct Account {
+pub struct BudgetAccount {
     pools: Arc<SharedPools>,
     project: AccountName,
     part: Option<AccountName>,
@@ -74,7 +74,7 @@ pub struct Account {
 /// Given back when it is dropped.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Charge {
+pub struct BudgetCharge {
     project: Vec<Share<AccountName>>,
     part: Vec<Share<(AccountName, AccountName)>>,
 }
@@ -107,8 +107,8 @@ impl Budget {
         self.0.division
     }
 
-    pub fn account(&self, project: impl AsRef<str>) -> Account {
-        Account { pools: Arc::clone(&self.0), project: project.as_ref().into(), part: None }
+    pub fn account(&self, project: impl AsRef<str>) -> BudgetAccount {
+        BudgetAccount { pools: Arc::clone(&self.0), project: project.as_ref().into(), part: None }
     }
 }
 
@@ -118,7 +118,7 @@ impl SharedPool {
     }
 }
 
-impl Account {
+impl BudgetAccount {
     pub fn project(&self) -> &Arc<str> {
         &self.project
     }
@@ -128,8 +128,8 @@ impl Account {
     }
 
     /// Takes all of the cost or none.
-    pub fn take(&self, cost: Cost) -> Result<Charge, Shortage> {
-        let mut charge = Charge::default();
+    pub fn take(&self, cost: Cost) -> Result<BudgetCharge, Shortage> {
+        let mut charge = BudgetCharge::default();
         for (pool, amount) in self.amounts(cost) {
             if let Some(part) = self.part_key() {
                 let (held, free) = (pool.parts.held(&part), pool.projects.room(&self.project));
@@ -144,8 +144,8 @@ impl Account {
     }
 
     /// Counts what cannot be refused, such as that which was open before a restart.
-    pub fn assume(&self, cost: Cost) -> Charge {
-        let mut charge = Charge::default();
+    pub fn assume(&self, cost: Cost) -> BudgetCharge {
+        let mut charge = BudgetCharge::default();
         for (pool, amount) in self.amounts(cost) {
             charge.part.extend(self.part_key().map(|part| pool.parts.assume(&part, amount)));
             charge.project.push(pool.projects.assume(&self.project, amount));
@@ -154,8 +154,11 @@ impl Account {
     }
 
     /// For a request by which a project that is at its share gives something back.
-    pub fn take_reserved(&self, descriptors: u64) -> Result<Charge, Shortage> {
-        Ok(Charge { project: vec![self.pools.reserve.take(&self.project, descriptors)?], part: Vec::new() })
+    pub fn take_reserved(&self, descriptors: u64) -> Result<BudgetCharge, Shortage> {
+        Ok(BudgetCharge {
+            project: vec![self.pools.reserve.take(&self.project, descriptors)?],
+            part: Vec::new(),
+        })
     }
 
     /// Room for a request's body, empty until it is grown.
@@ -184,7 +187,7 @@ mod tests {
 
     const SOCKET: Cost = Cost { descriptors: 1, bytes: 0 };
 
-    fn take_all(account: &Account, cost: Cost) -> Vec<Charge> {
+    fn take_all(account: &BudgetAccount, cost: Cost) -> Vec<BudgetCharge> {
         std::iter::from_fn(|| account.take(cost).ok()).collect()
     }
 

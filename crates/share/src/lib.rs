@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use crate::budget::{Account, Budget, Charge, Cost, Division, MAX_HEADER_BYTES};
+pub use crate::budget::{Budget, BudgetAccount, BudgetCharge, Cost, Division, MAX_HEADER_BYTES};
 
 const WEIGHT: u64 = 9;
 

@@ -3,6 +3,8 @@
 //! Where the files are kept is behind [`VolumeStore`], [`Replication`], [`DriveVolumes`] and [`Accounting`]. A single
 //! server's implementations are here, and a cluster brings its own.
 
+#![expect(clippy::too_many_arguments, reason = "a constructor takes each service that its own needs")]
+
 mod capacity;
 mod checksum;
 mod drives;

@@ -5,8 +5,8 @@ use crate::{Error, Fault, postgres, sqlite};
 
 #[derive(Debug)]
 pub(crate) enum Database {
-    Sqlite(sqlite::Database),
-    Postgres(postgres::Database),
+    Sqlite(sqlite::SqliteDatabase),
+    Postgres(postgres::PostgresDatabase),
 }
 
 impl Database {
@@ -40,7 +40,7 @@ impl Database {
         }
     }
 
-    pub fn cluster(&self) -> Result<&postgres::Database, Error> {
+    pub fn cluster(&self) -> Result<&postgres::PostgresDatabase, Error> {
         match self {
             Self::Sqlite(_) => Err(Error::Open(Fault::NoCluster)),
             Self::Postgres(database) => Ok(database),

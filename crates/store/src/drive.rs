@@ -27,7 +27,7 @@ pub struct DriveRecord {
     pub volume: VolumeId,
     /// The layer that holds them in a cluster, once it has any.
     pub version: Option<SnapshotId>,
-    pub account: Account,
+    pub account: DriveAccount,
     /// Whether it, or what it was forked from, has ever had a writer.
     pub initialized: bool,
     pub created_at: u64,
@@ -36,7 +36,7 @@ pub struct DriveRecord {
 
 /// How a drive's contents differ from what the pool charges to its volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
+pub struct DriveAccount {
     /// At least the bytes that it holds and that another volume wrote.
     pub inherited_bytes: u64,
     /// Another volume may hold data that this one wrote.
@@ -49,7 +49,7 @@ pub struct Account {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub drive: DriveId,
-    pub mount: storage::Mount,
+    pub mount: storage::DriveMount,
 }
 
 impl DriveRecord {
@@ -57,7 +57,7 @@ impl DriveRecord {
     pub fn at_version(self, version: SnapshotId, bytes: u64) -> Self {
         Self {
             version: Some(version),
-            account: Account { inherited_bytes: bytes, ..Account::default() },
+            account: DriveAccount { inherited_bytes: bytes, ..DriveAccount::default() },
             ..self
         }
     }

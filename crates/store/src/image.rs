@@ -21,12 +21,12 @@ pub struct ImageRecord {
     #[serde(default)]
     pub private: bool,
     /// Absent if the operator brought it.
-    pub charge: Option<Charge>,
+    pub charge: Option<ImageCharge>,
 }
 
 /// What an image counts against the limit of the project whose pull unpacked it, until it is collected.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Charge {
+pub struct ImageCharge {
     pub project: ProjectId,
     pub bytes: u64,
 }

@@ -52,7 +52,7 @@ impl Inspection {
         if !is_behind && witnessed.is_some_and(|witnessed| is_before(copied, witnessed.copied)) {
             return Err(Error::ForeignLog);
         }
-        let reader = Reader(connection);
+        let reader = TableReader(connection);
         if reader.has_table(migrate::HISTORY_TABLE)? {
             migrate::due(&reader.0)?;
         }
@@ -94,9 +94,9 @@ impl Inspection {
     }
 }
 
-struct Reader(Connection);
+struct TableReader(Connection);
 
-impl Reader {
+impl TableReader {
     fn has_table(&self, table: &'static str) -> Result<bool, Error> {
         self.0.table_exists(None, table).map_err(|cause| Error::Read { table, source: cause.into() })
     }

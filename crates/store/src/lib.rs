@@ -49,13 +49,13 @@ pub use batch::{Batch, Record};
 pub use clock::{ClockRecord, Leap};
 pub use cluster::{Claim, Content, LayerRecord, NodeRecord, Notice, NoticeId, Stored};
 pub use command::{CommandRecord, Ending, Evidence, OutputCut, Reading, StorageRoom};
-pub use drive::{Account, Attachment, DriveRecord, Mounts, WriterRecord};
+pub use drive::{Attachment, DriveAccount, DriveRecord, Mounts, WriterRecord};
 pub use durability::Durability;
 pub use egress::{AuthorityRecord, CeilingRecord, SecretRecord, SigningKeyRecord};
 pub use error::{Error, Fault};
 pub use event::EventFilter;
 pub use identity::IdentityRecord;
-pub use image::{Charge, ImageName, ImageRecord};
+pub use image::{ImageCharge, ImageName, ImageRecord};
 pub use inspection::Inspection;
 pub use intervention::{Act, Found, Intervention};
 pub use machine::Machine;
@@ -64,7 +64,7 @@ pub use postgres::Address;
 pub use preview::PreviewRecord;
 pub use pull::{LoginRecord, PulledImage};
 pub use receipt::{Effect, Receipt};
-pub use sandbox::{Lineage, SandboxRecord, Settings, Totals};
+pub use sandbox::{Lineage, SandboxRecord, SandboxSettings, Totals};
 pub use seal::{Sealed, Sealer};
 pub use session::SessionRecord;
 pub use snapshot::{Pin, SnapshotRecord};
@@ -85,12 +85,12 @@ pub struct Store {
 impl Store {
     /// Opens or creates a single server's database, and brings its schema up to date.
     pub async fn open(file: &Path) -> Result<Self, Error> {
-        Ok(Self::around(Database::Sqlite(sqlite::Database::open(file).await?)))
+        Ok(Self::around(Database::Sqlite(sqlite::SqliteDatabase::open(file).await?)))
     }
 
     /// The same for a cluster's. Nothing can be committed before [`Self::join`].
     pub async fn connect(address: Address) -> Result<Self, Error> {
-        Ok(Self::around(Database::Postgres(postgres::Database::open(address).await?)))
+        Ok(Self::around(Database::Postgres(postgres::PostgresDatabase::open(address).await?)))
     }
 
     fn around(database: Database) -> Self {

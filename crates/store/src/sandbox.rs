@@ -21,7 +21,7 @@ pub struct SandboxRecord {
     pub name: String,
     pub lineage: Option<Lineage>,
     pub machine: Machine,
-    pub settings: Settings,
+    pub settings: SandboxSettings,
     /// Apart from the settings, because a fork does not inherit them.
     #[serde(default)]
     pub mounts: Mounts,
@@ -53,7 +53,7 @@ pub struct Lineage {
 
 /// What a caller chooses, a fork inherits and an update replaces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Settings {
+pub struct SandboxSettings {
     pub persistent: bool,
     #[serde(default)]
     pub engine: Engine,
@@ -85,7 +85,7 @@ pub struct Totals {
     pub duration_ms: u64,
 }
 
-impl Settings {
+impl SandboxSettings {
     /// Each declared port once, and whether it is private.
     pub fn declared_ports(&self) -> Vec<(u16, bool)> {
         let mut declared = Vec::new();

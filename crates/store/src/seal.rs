@@ -22,14 +22,14 @@ pub struct Sealed(String);
 
 #[derive(Debug)]
 pub struct Sealer {
-    pub(crate) key: Key,
+    pub(crate) key: SealingKey,
     cipher: RandomizedNonceKey,
     fingerprints: hmac::Key,
 }
 
-pub(crate) struct Key(pub [u8; 32]);
+pub(crate) struct SealingKey(pub [u8; 32]);
 
-impl fmt::Debug for Key {
+impl fmt::Debug for SealingKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Key").finish_non_exhaustive()
     }
@@ -39,7 +39,11 @@ impl Sealer {
     pub fn new(key: [u8; 32]) -> Self {
         let cipher = RandomizedNonceKey::new(&AES_256_GCM, &key).expect("the key has the cipher's size");
         let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), b"fingerprints");
-        Self { key: Key(key), cipher, fingerprints: hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()) }
+        Self {
+            key: SealingKey(key),
+            cipher,
+            fingerprints: hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()),
+        }
     }
 
     pub(crate) fn random() -> Self {

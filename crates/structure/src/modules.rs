@@ -14,7 +14,7 @@ pub type ModulePath = Vec<String>;
 
 /// A path as it is written.
 #[derive(Clone)]
-pub struct Reference {
+pub struct PathUse {
     pub segments: Vec<String>,
     pub line: usize,
 }
@@ -22,7 +22,7 @@ pub struct Reference {
 #[derive(Default)]
 pub struct Module {
     pub file: PathBuf,
-    pub references: Vec<Reference>,
+    pub references: Vec<PathUse>,
     items: BTreeSet<String>,
     /// What each name that a `use` brings in stands for.
     imports: BTreeMap<String, Vec<String>>,
@@ -122,7 +122,7 @@ impl Module {
             UseTree::Glob(glob) => {
                 self.globs.push(prefix.to_vec());
                 let line = glob.star_token.span.start().line;
-                return self.references.push(Reference { segments: prefix.to_vec(), line });
+                return self.references.push(PathUse { segments: prefix.to_vec(), line });
             }
             UseTree::Name(name) => (&name.ident, None),
             UseTree::Rename(rename) => (&rename.ident, Some(rename.rename.to_string())),
@@ -130,7 +130,7 @@ impl Module {
         let segments = if name == "self" { prefix.to_vec() } else { extended(name) };
         self.imports
             .extend(alias.or_else(|| segments.last().cloned()).map(|bound| (bound, segments.clone())));
-        self.references.push(Reference { segments, line: name.span().start().line });
+        self.references.push(PathUse { segments, line: name.span().start().line });
     }
 
     fn refer(&mut self, path: &[&Ident]) {
@@ -138,7 +138,7 @@ impl Module {
         let segments: Vec<_> = path.iter().map(ToString::to_string).collect();
         // A lone name in lower case is most often a variable, which may share its name with a module.
         if segments.len() > 1 || segments[0].starts_with(char::is_uppercase) {
-            self.references.push(Reference { segments, line: first.span().start().line });
+            self.references.push(PathUse { segments, line: first.span().start().line });
         }
     }
 }

@@ -5,8 +5,6 @@ use std::path::Path;
 
 use forkyard_structure::module_cycles;
 
-const CRATES: &[&str] = &["agent", "gateway", "image", "keeper", "linux", "protocol", "share", "structure"];
-
 fn report(root: &Path) -> String {
     module_cycles(root).expect("a crate that parses").iter().map(ToString::to_string).collect()
 }
@@ -26,9 +24,10 @@ fn report_on(files: &[(&str, &str)]) -> String {
 fn no_crate_has_a_cycle() {
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
     let mut cycles = String::new();
-    for name in CRATES {
-        let roots = ["lib.rs", "main.rs"].map(|root| crates.join(name).join("src").join(root));
-        assert!(roots.iter().any(|root| root.exists()), "{name} has no root module");
+    for entry in fs::read_dir(crates).expect("the crates") {
+        let directory = entry.expect("a crate").path();
+        let roots = ["lib.rs", "main.rs"].map(|root| directory.join("src").join(root));
+        assert!(roots.iter().any(|root| root.exists()), "{} has no root module", directory.display());
         cycles.extend(roots.iter().filter(|root| root.exists()).map(|root| report(root)));
     }
     assert!(cycles.is_empty(), "modules depend on each other in a cycle:\n{cycles}");

@@ -146,7 +146,7 @@ impl Window {
 
 #[cfg(test)]
 mod tests {
-    use forkyard_protocol::log::{End, Status};
+    use forkyard_protocol::log::{End, ProcessStatus};
     use futures_util::{FutureExt, TryStreamExt};
     use proptest::prelude::*;
     use proptest::sample::Index;
@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     const END: Frame<'_> = Frame::End(End {
-        status: Status::Exited(7),
+        status: ProcessStatus::Exited(7),
         timed_out: false,
         memory_kills: 0,
         refused_forks: None,

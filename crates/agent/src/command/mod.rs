@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forkyard_protocol::agent::{Refusal, RefusalKind, Signal, Spawned, Stdin, StdinProgress};
-use forkyard_protocol::log::{End, Frame, Status};
+use forkyard_protocol::log::{End, Frame, ProcessStatus};
 use futures_util::Stream;
 use tokio::io::{AsyncBufRead, AsyncReadExt};
 use tokio::task::spawn_local;
@@ -161,7 +161,7 @@ impl RunningCommand {
         };
         tokio::join!(finish(stdout), finish(stderr), close_input);
         self.log.append(Frame::End(End {
-            timed_out: overdue && matches!(exit.status, Status::Signalled(_)),
+            timed_out: overdue && matches!(exit.status, ProcessStatus::Signalled(_)),
             refused_forks: exit.refused_forks,
             ..exit.end(started)
         }));

@@ -26,7 +26,7 @@ impl StdinPipe {
     }
 
     pub async fn feed(&self, request: Stdin, bytes: impl AsyncBufRead + Unpin) -> Result<StdinProgress> {
-        let timeout = Duration::from_millis(request.patience_ms);
+        let timeout = Duration::from_millis(request.timeout_ms);
         let delivered = tokio::time::timeout(timeout, self.deliver(request, bytes)).await.ok().transpose()?;
         Ok(StdinProgress { total: self.total.get(), stalled: delivered.is_none() })
     }
@@ -98,7 +98,7 @@ mod tests {
         bytes: &[u8],
         close: bool,
     ) -> std::result::Result<u64, RefusalKind> {
-        let progress = input.feed(Stdin { offset, close, patience_ms: TIMEOUT_MS }, bytes).await;
+        let progress = input.feed(Stdin { offset, close, timeout_ms: TIMEOUT_MS }, bytes).await;
         progress.map(|progress| progress.total).map_err(|refusal| refusal.kind)
     }
 
@@ -129,7 +129,7 @@ mod tests {
     async fn a_stalled_write_is_finished_by_concurrent_repeats() {
         let (input, receiver) = input();
         let bytes: Vec<u8> = (0..=250).cycle().take(4 << 20).collect();
-        let impatient = Stdin { offset: Some(0), close: true, patience_ms: 10 };
+        let impatient = Stdin { offset: Some(0), close: true, timeout_ms: 10 };
         let progress = input.feed(impatient, bytes.as_slice()).await.unwrap();
         assert!(progress.stalled && progress.total < 4 << 20);
 

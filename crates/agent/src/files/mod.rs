@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forkyard_protocol::agent::{Extract, MakeDirectory, ReadFile, Refusal, RefusalKind};
-use forkyard_protocol::log::Status;
+use forkyard_protocol::log::ProcessStatus;
 use futures_util::{Stream, stream};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncReadExt, BufReader};
@@ -92,7 +92,11 @@ impl FileWorker {
                 return Ok(Some((chunk.into(), worker)));
             }
             let exit = worker.child.exit().await;
-            if exit.status == Status::Exited(0) { Ok(None) } else { Err(io::Error::other(interrupted(exit))) }
+            if exit.status == ProcessStatus::Exited(0) {
+                Ok(None)
+            } else {
+                Err(io::Error::other(interrupted(exit)))
+            }
         })
     }
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{fs, iter};
 
-use forkyard_protocol::agent::Process;
+use forkyard_protocol::agent::GuestProcess;
 use rustix::process::{Pid, Signal};
 use tokio::time::{Instant, sleep};
 
@@ -41,7 +41,7 @@ async fn kill_largest(processes: &Processes, callers: &Callers) {
     let all = census::largest_first();
     let Some((victim, pid)) = all.first().and_then(|victim| Some((victim, id(victim)?))) else { return };
     // A setuid program counts as the child of the process that asked for it.
-    let parent = |child: &Process| callers.borrow().get(&child.parent).copied().unwrap_or(child.parent);
+    let parent = |child: &GuestProcess| callers.borrow().get(&child.parent).copied().unwrap_or(child.parent);
     let ancestors = iter::successors(Some(victim), |child| all.iter().find(|it| it.pid == parent(child)));
     // An orphan is still in its command's process group.
     let group = rustix::process::getpgid(Some(pid)).ok();
@@ -53,7 +53,7 @@ async fn kill_largest(processes: &Processes, callers: &Callers) {
     }
 }
 
-fn id(process: &Process) -> Option<Pid> {
+fn id(process: &GuestProcess) -> Option<Pid> {
     Pid::from_raw(process.pid.cast_signed())
 }
 

@@ -9,7 +9,7 @@ use forkyard_protocol::HOSTNAME;
 use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
 use forkyard_protocol::engine::{ALLOW_SUID, GUEST_ROOT, Setuid};
 use forkyard_protocol::keeper::Limits;
-use forkyard_protocol::storage::Mount;
+use forkyard_protocol::storage::DriveMount;
 use serde_json::{Value, json};
 
 use super::ProgramStarter;
@@ -56,7 +56,7 @@ const CAPABILITIES: [&str; 19] = [
 pub fn start(
     limits: Limits,
     setuid: Setuid,
-    drives: &[Mount],
+    drives: &[DriveMount],
     line: &OwnedFd,
     starter: &mut ProgramStarter,
 ) -> io::Result<()> {
@@ -71,7 +71,7 @@ pub fn start(
     starter.start(command.arg("sandbox"))
 }
 
-fn specification(limits: Limits, setuid: Setuid, drives: &[Mount]) -> io::Result<Value> {
+fn specification(limits: Limits, setuid: Setuid, drives: &[DriveMount]) -> io::Result<Value> {
     let invocation =
         serde_json::to_string(&Invocation::ServeGvisor { memory_bytes: limits.memory_bytes, setuid })?;
     let limit = |kind: &str, soft: u32, hard: u32| json!({ "type": kind, "soft": soft, "hard": hard });

@@ -13,7 +13,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use forkyard_protocol::agent::RefusalKind;
 use forkyard_protocol::engine::MonitorSpec;
 use forkyard_protocol::sensors::Sensors;
-use forkyard_protocol::storage::Mount;
+use forkyard_protocol::storage::DriveMount;
 use rustix::process::WaitOptions;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -45,7 +45,7 @@ impl ProgramStarter {
     }
 }
 
-pub async fn run(machine: MonitorSpec, sensors: &Sensors, drives: &[Mount]) -> io::Result<()> {
+pub async fn run(machine: MonitorSpec, sensors: &Sensors, drives: &[DriveMount]) -> io::Result<()> {
     supervisor::start(sensors, None)?;
     let listener = server::inherit_listener()?;
     let (first, _) = listener.accept().await?;
@@ -63,7 +63,7 @@ pub async fn run(machine: MonitorSpec, sensors: &Sensors, drives: &[Mount]) -> i
 
 async fn supervise(
     machine: MonitorSpec,
-    drives: &[Mount],
+    drives: &[DriveMount],
     listener: &UnixListener,
     unanswered: &mut Option<UnixStream>,
     log_tail: &mut Vec<u8>,
@@ -106,7 +106,7 @@ async fn supervise(
 /// The one place where the monitor tells the engines apart. `line` is the guest's end.
 fn start(
     machine: MonitorSpec,
-    drives: &[Mount],
+    drives: &[DriveMount],
     line: OwnedFd,
     starter: &mut ProgramStarter,
 ) -> io::Result<()> {

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use forkyard_linux::spawn::{self, SpawnFailure, Stdio};
 use forkyard_protocol::agent::{CgroupLayout, RefusalKind};
-use forkyard_protocol::log::{End, Status};
+use forkyard_protocol::log::{End, ProcessStatus};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -54,7 +54,7 @@ struct Running {
 
 #[derive(Clone, Copy)]
 pub struct Exit {
-    pub status: Status,
+    pub status: ProcessStatus,
     pub memory_kills: u32,
     /// Absent under a kernel that does not count them.
     pub refused_forks: Option<u32>,
@@ -185,7 +185,7 @@ impl Processes {
             {
                 let memory_kills = memory_kills + self.leaves.memory_kills(&leaf);
                 let refused_forks = match status {
-                    Status::Exited(0) => 0,
+                    ProcessStatus::Exited(0) => 0,
                     _ => self.leaves.refused_forks(Some(&leaf)).saturating_sub(refused_before),
                 };
                 let refused_forks = self.leaves.exist().then_some(refused_forks);
@@ -196,11 +196,11 @@ impl Processes {
     }
 }
 
-fn ending(status: WaitStatus) -> Option<Status> {
+fn ending(status: WaitStatus) -> Option<ProcessStatus> {
     let byte = |number: Option<i32>| u8::try_from(number?).ok();
     byte(status.exit_status())
-        .map(Status::Exited)
-        .or(byte(status.terminating_signal()).map(Status::Signalled))
+        .map(ProcessStatus::Exited)
+        .or(byte(status.terminating_signal()).map(ProcessStatus::Signalled))
 }
 
 /// A process that leads its own group. If it is dropped while running, the group is killed.

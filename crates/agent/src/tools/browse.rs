@@ -9,7 +9,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use forkyard_protocol::Name;
 use forkyard_protocol::agent::RefusalKind;
-use forkyard_protocol::inspect::{Browse, Ending, Listed, MAX_FRAME_BYTES};
+use forkyard_protocol::inspect::{Browse, Listed, MAX_FRAME_BYTES, ReportEnd};
 
 use super::frames::ReportWriter;
 use super::pack;
@@ -18,7 +18,7 @@ use crate::refusal::{Result, cannot, refuse};
 use crate::root::GuestRoot;
 use crate::users::GuestUser;
 
-pub fn answer(question: Browse, output: &mut impl Write) -> Result<Ending> {
+pub fn answer(question: Browse, output: &mut impl Write) -> Result<ReportEnd> {
     match question {
         Browse::List(path) => {
             find(&path)?;
@@ -31,7 +31,7 @@ pub fn answer(question: Browse, output: &mut impl Write) -> Result<Ending> {
             home(&user, output).map_err(|cause| cannot(RefusalKind::File, "find a home directory", cause))?;
         }
     }
-    Ok(Ending::default())
+    Ok(ReportEnd::default())
 }
 
 fn home(user: &str, output: &mut impl Write) -> io::Result<()> {
@@ -48,7 +48,7 @@ fn find(path: &Name) -> Result<fs::Metadata> {
     })
 }
 
-fn list(path: &Name, output: impl Write) -> io::Result<Ending> {
+fn list(path: &Name, output: impl Write) -> io::Result<ReportEnd> {
     let directory = TreeDirectory::open(path.as_path())?;
     let mut report = ReportWriter::new(output);
     for name in directory.names()?.into_keys() {
@@ -59,7 +59,7 @@ fn list(path: &Name, output: impl Write) -> io::Result<Ending> {
             break;
         }
     }
-    Ok(Ending { truncated: report.has_overflowed() })
+    Ok(ReportEnd { truncated: report.has_overflowed() })
 }
 
 fn read(path: &Name, max_bytes: u64, output: &mut impl Write) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 
-use forkyard_protocol::inspect::{Ending, MAX_FRAME_BYTES, MAX_REPORT_BYTES, MAX_REPORT_LINES};
+use forkyard_protocol::inspect::{MAX_FRAME_BYTES, MAX_REPORT_BYTES, MAX_REPORT_LINES, ReportEnd};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,7 +13,7 @@ use crate::refusal::Result;
 
 /// Reads the question from standard input, and has `answer` write to standard output.
 pub fn respond<Question: DeserializeOwned>(
-    answer: impl FnOnce(Question, &mut Frames<File>) -> Result<Ending>,
+    answer: impl FnOnce(Question, &mut Frames<File>) -> Result<ReportEnd>,
 ) -> io::Result<()> {
     // The standard handle would search every byte for line ends.
     let mut frames = Frames::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
@@ -34,7 +34,7 @@ impl<W: Write> Frames<W> {
         Self { output, held: Vec::with_capacity(MAX_FRAME_BYTES) }
     }
 
-    fn finish(mut self, outcome: &Result<Ending>) -> io::Result<()> {
+    fn finish(mut self, outcome: &Result<ReportEnd>) -> io::Result<()> {
         if outcome.is_ok() && !self.held.is_empty() {
             self.send()?;
         }
@@ -97,7 +97,7 @@ mod tests {
     use super::*;
     use crate::refusal::invalid;
 
-    fn frame_lengths(total: usize, outcome: &Result<Ending>) -> Vec<usize> {
+    fn frame_lengths(total: usize, outcome: &Result<ReportEnd>) -> Vec<usize> {
         let mut output = Vec::new();
         let mut frames = Frames::new(&mut output);
         frames.write_all(&vec![1; total]).unwrap();
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn the_last_bytes_are_sent_only_after_success() {
         const FULL: usize = MAX_FRAME_BYTES;
-        let (success, failure) = (Ok(Ending::default()), Err(invalid("no")));
+        let (success, failure) = (Ok(ReportEnd::default()), Err(invalid("no")));
         assert_eq!(frame_lengths(0, &success), [0]);
         assert_eq!(frame_lengths(FULL + 1, &success), [FULL, 1, 0]);
         assert_eq!(frame_lengths(2 * FULL, &failure), [FULL, 0]);

@@ -16,7 +16,7 @@ use std::path::Path;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use forkyard_protocol::agent::{Layer, RefusalKind};
-use forkyard_protocol::inspect::{Compare, Ending, Layering, SEND_STREAM_DESCRIPTOR};
+use forkyard_protocol::inspect::{CompareQuery, Layering, ReportEnd, SEND_STREAM_DESCRIPTOR};
 
 use self::diff::BothSides;
 use crate::archive::gunzip;
@@ -53,8 +53,10 @@ pub fn compare(layering: Layering) -> io::Result<()> {
     frames::respond(|question, output| {
         let pair = BothSides::open(Path::new("/"), layering, stream)?;
         match question {
-            Compare::Report { beneath, patches } => diff::report(&pair, &beneath, patches, output),
-            Compare::Layer { max_bytes } => pack_layer(&pair, max_bytes, output).map(|()| Ending::default()),
+            CompareQuery::Report { beneath, patches } => diff::report(&pair, &beneath, patches, output),
+            CompareQuery::Layer { max_bytes } => {
+                pack_layer(&pair, max_bytes, output).map(|()| ReportEnd::default())
+            }
         }
     })
 }

@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use forkyard_protocol::inspect::{Entry, Kind, MAX_FRAME_BYTES};
+use forkyard_protocol::inspect::{MAX_FRAME_BYTES, TreeEntry, TreeEntryKind};
 use forkyard_protocol::{MAX_PATH_BYTES, Name};
 use rustix::buffer::spare_capacity;
 use rustix::fs::FileType;
@@ -91,7 +91,7 @@ impl<W: Write> TarPacker<W> {
             return member.write(&mut self.tar, EntryType::Link, path, io::empty()).map(|()| None);
         }
         match &entry.kind {
-            Kind::File => {
+            TreeEntryKind::File => {
                 self.room = self.room.checked_sub(entry.size).ok_or(io::ErrorKind::FileTooLarge)?;
                 let file = parent.file(name)?;
                 member.add_attributes(&file)?;
@@ -99,7 +99,7 @@ impl<W: Write> TarPacker<W> {
                 let data = BufReader::with_capacity(MAX_FRAME_BYTES, file);
                 member.write(&mut self.tar, EntryType::Regular, path, data)?;
             }
-            Kind::Directory => {
+            TreeEntryKind::Directory => {
                 let directory = parent.enter(name)?.ok_or(io::ErrorKind::NotADirectory)?;
                 member.add_attributes(&directory)?;
                 member.write(
@@ -110,12 +110,12 @@ impl<W: Write> TarPacker<W> {
                 )?;
                 return Ok(Some(directory));
             }
-            Kind::Symlink(target) => {
+            TreeEntryKind::Symlink(target) => {
                 member.set_link(target);
                 member.write(&mut self.tar, EntryType::Symlink, path, io::empty())?;
             }
             // Neither an image nor a guest can make a device.
-            Kind::Other => member.write(&mut self.tar, EntryType::Fifo, path, io::empty())?,
+            TreeEntryKind::Other => member.write(&mut self.tar, EntryType::Fifo, path, io::empty())?,
         }
         Ok(None)
     }
@@ -146,7 +146,7 @@ struct PackedEntry {
 }
 
 impl PackedEntry {
-    fn new(entry: &Entry, status: &FileStatus) -> Self {
+    fn new(entry: &TreeEntry, status: &FileStatus) -> Self {
         let mut header = Header::new_ustar();
         header.set_mode(entry.mode.into());
         header.set_uid(entry.uid.into());

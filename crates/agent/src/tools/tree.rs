@@ -8,7 +8,7 @@ use std::path::Path;
 
 use forkyard_protocol::Name;
 use forkyard_protocol::agent::{Refusal, RefusalKind};
-use forkyard_protocol::inspect::{Entry, Kind};
+use forkyard_protocol::inspect::{TreeEntry, TreeEntryKind};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 
@@ -56,18 +56,18 @@ impl TreeDirectory {
         }
     }
 
-    pub fn describe(&self, name: &Name, status: &FileStatus) -> io::Result<Entry> {
+    pub fn describe(&self, name: &Name, status: &FileStatus) -> io::Result<TreeEntry> {
         let Statx { stx_mode, stx_size, stx_uid, stx_gid, .. } = status.0;
         let (kind, size) = match status.kind() {
-            FileType::RegularFile => (Kind::File, stx_size),
+            FileType::RegularFile => (TreeEntryKind::File, stx_size),
             FileType::Symlink => {
                 let target = rustix::fs::readlinkat(&self.0, name.as_path(), Vec::new())?;
-                (Kind::Symlink(Name(target.into_bytes())), stx_size)
+                (TreeEntryKind::Symlink(Name(target.into_bytes())), stx_size)
             }
-            FileType::Directory => (Kind::Directory, 0),
-            _ => (Kind::Other, 0),
+            FileType::Directory => (TreeEntryKind::Directory, 0),
+            _ => (TreeEntryKind::Other, 0),
         };
-        Ok(Entry { kind, mode: stx_mode & 0o7777, size, uid: stx_uid, gid: stx_gid })
+        Ok(TreeEntry { kind, mode: stx_mode & 0o7777, size, uid: stx_uid, gid: stx_gid })
     }
 
     fn open_at(&self, name: &Name, flags: OFlags) -> Result<OwnedFd, Errno> {

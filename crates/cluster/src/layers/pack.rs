@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use derive_new::new;
 use forkyard_common::{Result, clock};
-use forkyard_protocol::inspect::{Compare, View};
+use forkyard_protocol::inspect::{CompareQuery, View};
 use forkyard_protocol::keeper::Tool;
 use forkyard_runtime::{Download, ToolBounds, ToolRunner, volume};
 use forkyard_store::{Content, LayerRecord, Stored};
@@ -60,7 +60,7 @@ impl LayerPacker {
         // On a slow link an upload takes nothing for many minutes at a time. It has timeouts of its own.
         let bounds = ToolBounds { max_bytes, reader_timeout: Duration::MAX };
         self.tools
-            .start_within(bounds, Tool::Compare { before, after }, &Compare::Layer { max_bytes }, ())
+            .start_within(bounds, Tool::Compare { before, after }, &CompareQuery::Layer { max_bytes }, ())
             .download()
             .await
     }

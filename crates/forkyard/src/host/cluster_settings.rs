@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use forkyard_cli::parse::size;
 use forkyard_cluster::{Bucket, ClusterAccess, ClusterKey, NodeConfig};
-use forkyard_gateway::Config as GatewayConfig;
+use forkyard_gateway::GatewayConfig;
 use forkyard_store::Address as DatabaseAddress;
 use forkyard_wire::NodeId;
 use url::Url;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, value_parser};
 use forkyard_cli::parse::size;
-use forkyard_gateway::{Bypass, Caps, Config as GatewayConfig};
+use forkyard_gateway::{Bypass, Caps, GatewayConfig};
 use ipnet::IpNet;
 use url::Url;
 

@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 
 use super::data_dir::{check_format, check_kind, check_parts, require_existing};
 use super::settings::Settings;
-use super::start::{Halted, Purpose, Started, require_root, spawn_keeper, start};
+use super::start::{Halted, StartPurpose, Started, require_root, spawn_keeper, start};
 use super::wiring::{self, Assembly};
 
 const HALTED: &str = "Forkyard is down. Its sandboxes were halted, and their disks are kept as they were.";
@@ -35,7 +35,7 @@ pub fn down(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
 
 fn stop_sandboxes(settings: &Settings) -> anyhow::Result<usize> {
     let Started { runtime, assembly: Assembly { base, deployment, .. }, .. } =
-        start_alike(settings, Purpose::Down)?;
+        start_alike(settings, StartPurpose::Down)?;
     runtime.block_on(async {
         let stopped = deployment.drain(Duration::ZERO).await;
         // A single server tries a failed stop again at its next start. A node that has left cannot.
@@ -60,7 +60,7 @@ pub fn abandon(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
 
 pub fn repair(settings: &Settings, delete_unknown: bool, reporter: Reporter) -> anyhow::Result<()> {
     require_directory("repair", settings)?;
-    let Started { runtime, assembly, .. } = start_alike(settings, Purpose::Repair { delete_unknown })?;
+    let Started { runtime, assembly, .. } = start_alike(settings, StartPurpose::Repair { delete_unknown })?;
     let volumes = runtime.block_on(assembly.services.storage.set_aside.list());
     // As in `serve`: the sandboxes run on.
     std::mem::forget(runtime);
@@ -74,7 +74,7 @@ pub fn repair(settings: &Settings, delete_unknown: bool, reporter: Reporter) -> 
 
 pub fn recover_key(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
     require_directory("recover-key", settings)?;
-    let Started { runtime, assembly, .. } = start_alike(settings, Purpose::Run)?;
+    let Started { runtime, assembly, .. } = start_alike(settings, StartPurpose::Run)?;
     let reply = runtime.block_on(assembly.services.tenancy.keys.recover_operator_key());
     // As in `serve`: the sandboxes run on.
     std::mem::forget(runtime);
@@ -90,7 +90,7 @@ pub fn move_to_cluster(settings: &Settings, reporter: Reporter) -> anyhow::Resul
     );
     end_server("move-to-cluster", settings, false)?;
     let Started { runtime, assembly, secrets: access, .. } =
-        start(settings, config, None, Purpose::Run, |config| settings.cluster.access(&config.gateway))?;
+        start(settings, config, None, StartPurpose::Run, |config| settings.cluster.access(&config.gateway))?;
     let moved = runtime.block_on(async {
         let moved = wiring::relocator(&assembly.base, &assembly.services).relocate(access).await?;
         assembly.base.keeper.release().await.map(|()| moved)
@@ -121,7 +121,7 @@ fn require_directory(command: &str, settings: &Settings) -> anyhow::Result<()> {
 }
 
 /// As `serve` would, but with no listener.
-fn start_alike(settings: &Settings, purpose: Purpose) -> anyhow::Result<Started<()>> {
+fn start_alike(settings: &Settings, purpose: StartPurpose) -> anyhow::Result<Started<()>> {
     let link = settings.cluster.is_cluster()?.then(|| settings.cluster.listen()).transpose()?;
     start(settings, settings.config(settings.listen, settings.listen)?, link, purpose, |_| Ok(()))
 }

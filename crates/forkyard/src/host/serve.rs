@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::data_dir::ADMIN_KEY_FILE;
 use super::settings::Settings;
-use super::start::{Purpose, Started, require_root, start};
+use super::start::{StartPurpose, Started, require_root, start};
 use super::wiring::{Assembly, Deployment};
 
 /// How long a signal waits for operations under way. The next start finishes any that it cuts.
@@ -30,7 +30,7 @@ pub fn serve(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
     let link_address = link.as_ref().map(TcpListener::local_addr).transpose()?;
 
     let Started { runtime, config, assembly, link_seed, secrets: tls } =
-        start(settings, config, link_address, Purpose::Run, |_| ingress.read_tls())?;
+        start(settings, config, link_address, StartPurpose::Run, |_| ingress.read_tls())?;
     let Assembly { base, backends, services, deployment } = assembly;
     let link_tls = link_seed.zip(base.host.node()).map(|(seed, node)| LinkTls::new(&seed, node)).transpose();
     let link_tls = link_tls.map_err(|cause| anyhow!("could not make the node's certificate: {cause}"))?;

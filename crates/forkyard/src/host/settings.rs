@@ -18,7 +18,7 @@ use super::egress_settings::EgressSettings;
 use super::engine::EngineSettings;
 use super::ingress::IngressSettings;
 use super::oidc::OidcSettings;
-use super::wiring::Config;
+use super::wiring::ServiceConfig;
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/forkyard";
 const MIB: u64 = 1 << 20;
@@ -111,8 +111,8 @@ impl Settings {
     }
 
     /// The addresses are those of the listeners, whose ports may have been chosen only now.
-    pub fn config(&self, api: SocketAddr, previews: SocketAddr) -> anyhow::Result<Config> {
-        Ok(Config {
+    pub fn config(&self, api: SocketAddr, previews: SocketAddr) -> anyhow::Result<ServiceConfig> {
+        Ok(ServiceConfig {
             gateway: self.egress.gateway()?,
             issuer: self.egress.issuer(self.ingress.public_url().unwrap_or(&self.ingress.url(api))),
             limits: SandboxLimits {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use forkyard_cluster::ClusterAccess;
-use forkyard_keeper::Spawned;
+use forkyard_keeper::SpawnedKeeper;
 use forkyard_storage::{DataDirectory, OpenMode, damage};
 use tokio::runtime::{self, Runtime};
 
@@ -16,13 +16,13 @@ use super::data_dir::{
 };
 use super::settings::Settings;
 use super::traces::Telemetry;
-use super::wiring::{self, Assembly, Config, release_host, release_idle_host};
+use super::wiring::{self, Assembly, ServiceConfig, release_host, release_idle_host};
 
 static AGENT: &[u8] = include_bytes!(env!("AGENT_EXECUTABLE"));
 
 pub struct Started<T> {
     pub runtime: Runtime,
-    pub config: Config,
+    pub config: ServiceConfig,
     pub assembly: Assembly,
     /// In a cluster.
     pub link_seed: Option<[u8; 32]>,
@@ -30,7 +30,7 @@ pub struct Started<T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
+pub enum StartPurpose {
     Run,
     /// If the records are corrupt, the sandboxes are halted all the same, and the error is [`Halted`].
     Down,
@@ -56,9 +56,9 @@ pub fn spawn_keeper(settings: &Settings, data_dir: &Path) -> anyhow::Result<Owne
     Ok(spawn(settings, data_dir)?.control)
 }
 
-fn spawn(settings: &Settings, data_dir: &Path) -> anyhow::Result<Spawned> {
+fn spawn(settings: &Settings, data_dir: &Path) -> anyhow::Result<SpawnedKeeper> {
     let (host_reserve, engines) = (settings.host_reserve, settings.engines.engines()?);
-    Ok(forkyard_keeper::spawn(forkyard_keeper::Config {
+    Ok(forkyard_keeper::spawn(forkyard_keeper::KeeperConfig {
         data_dir: data_dir.to_owned(),
         host_reserve,
         engines,
@@ -70,7 +70,7 @@ fn spawn(settings: &Settings, data_dir: &Path) -> anyhow::Result<Spawned> {
 /// The directories of PostgreSQL's Unix sockets. A single server needs them too while it moves to a cluster.
 fn database_sockets(
     settings: &Settings,
-    config: &Config,
+    config: &ServiceConfig,
     access: Option<&ClusterAccess>,
 ) -> anyhow::Result<Vec<PathBuf>> {
     Ok(match access {
@@ -88,22 +88,24 @@ fn database_sockets(
 /// files of keys belong to root; and privileges are gone before any thread starts or any record is read.
 pub fn start<T>(
     settings: &Settings,
-    config: Config,
+    config: ServiceConfig,
     link: Option<SocketAddr>,
-    purpose: Purpose,
-    read_secrets: impl FnOnce(&Config) -> anyhow::Result<T>,
+    purpose: StartPurpose,
+    read_secrets: impl FnOnce(&ServiceConfig) -> anyhow::Result<T>,
 ) -> anyhow::Result<Started<T>> {
     let data_dir = std::path::absolute(&settings.data_dir)?;
     check_format(&data_dir)?;
     check_kind(&data_dir, link.is_some())?;
     let mode = match purpose {
-        Purpose::Repair { delete_unknown } => {
+        StartPurpose::Repair { delete_unknown } => {
             remove_empty_pools(&data_dir).map(|()| OpenMode::Repair { delete_unknown })?
         }
-        Purpose::Run | Purpose::Down => check_parts(&data_dir, link.is_some()).map(|()| OpenMode::Check)?,
+        StartPurpose::Run | StartPurpose::Down => {
+            check_parts(&data_dir, link.is_some()).map(|()| OpenMode::Check)?
+        }
     };
     let witness = forkyard_keeper::lock(&data_dir)?;
-    let Spawned { control: keeper, server_root } = spawn(settings, &data_dir)?;
+    let SpawnedKeeper { control: keeper, server_root } = spawn(settings, &data_dir)?;
     let telemetry = Telemetry::prepare(settings.otlp_endpoint.as_ref(), &config.gateway);
     let secrets = read_secrets(&config)?;
     let access = link.map(|_| settings.cluster.access(&config.gateway)).transpose()?;
@@ -136,12 +138,12 @@ pub fn start<T>(
 
 async fn give_up(
     error: forkyard_common::Error,
-    purpose: Purpose,
+    purpose: StartPurpose,
     data_dir: &Path,
     keeper: OwnedFd,
 ) -> anyhow::Error {
     let Some(problem) = damage(&error) else { return error.into() };
-    if purpose == Purpose::Down && error.is_corruption() {
+    if purpose == StartPurpose::Down && error.is_corruption() {
         return release_host(keeper).await.map_or_else(Into::into, |()| Halted(problem).into());
     }
     if let Err(error) = release_idle_host(keeper).await {

@@ -8,7 +8,7 @@ use std::{env, io};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use forkyard_gateway::Config as GatewayConfig;
+use forkyard_gateway::GatewayConfig;
 use http::{Request, Response};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_http::{HttpClient, HttpError};

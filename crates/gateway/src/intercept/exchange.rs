@@ -83,7 +83,7 @@ impl InterceptedHost {
                 message::to_origin(&mut request, headers).map(|()| &self.origin)?
             }
             Treatment::Forward(url) => {
-                let token = self.flow.guest.owner.vouch(message::audience(&url).to_owned()).await;
+                let token = self.flow.guest.owner.issue_token(message::audience(&url).to_owned()).await;
                 let token =
                     token.ok_or_else(|| self.failed(&FlowError::other("its token could not be signed")))?;
                 message::to_forwarder(&mut request, &url, &self.name, self.port, &token)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use derive_new::new;
 use forkyard_common::{Records, Result};
 use forkyard_model::{ApiError, Diff, DiffQuery, Listing, check_name};
-use forkyard_protocol::inspect::{Browse, Compare, View};
+use forkyard_protocol::inspect::{Browse, CompareQuery, View};
 use forkyard_protocol::keeper::Tool;
 use forkyard_protocol::{MAX_PATH_BYTES, Name};
 use forkyard_runtime::{Download, ToolOutput, ToolRunner};
@@ -71,8 +71,10 @@ impl FileBrowser {
             None => None,
         };
         let beneath = path.map(|path| path::names(&path::resolve(&after.machine.cwd, Some(path))));
-        let question =
-            Compare::Report { beneath: beneath.unwrap_or_default(), patches: query.patch.unwrap_or(true) };
+        let question = CompareQuery::Report {
+            beneath: beneath.unwrap_or_default(),
+            patches: query.patch.unwrap_or(true),
+        };
         let tool = Tool::Compare {
             before: before
                 .as_ref()

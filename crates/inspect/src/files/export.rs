@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use derive_new::new;
 use forkyard_common::{Records, Result};
-use forkyard_image::{Config, Envelope, Tally};
+use forkyard_image::{Envelope, RunConfig, Tally};
 use forkyard_model::SnapshotId;
 use forkyard_protocol::inspect::Browse;
 use forkyard_protocol::keeper::Tool;
@@ -70,9 +70,9 @@ impl SnapshotExporter {
     }
 
     /// A sandbox's own environment may hold secrets, so only the image's is given.
-    async fn image_config(&self, machine: &Machine) -> Result<Config> {
+    async fn image_config(&self, machine: &Machine) -> Result<RunConfig> {
         let image = self.store.image_record(&machine.image).await?;
-        Ok(Config {
+        Ok(RunConfig {
             user: Some(default_user(machine, &image)),
             working_dir: Some(machine.cwd.clone()),
             env: image.env,

@@ -3,7 +3,7 @@
 use forkyard_common::{During, Result};
 use forkyard_model::{Change, ChangeKind, Diff, Entry, EntryKind, Listing, NamedEntry, Omission};
 use forkyard_protocol::Name;
-use forkyard_protocol::inspect::{self as tool, Kind, MAX_REPORT_BYTES, MAX_REPORT_LINES, Patch};
+use forkyard_protocol::inspect::{self as tool, MAX_REPORT_BYTES, MAX_REPORT_LINES, Patch, TreeEntryKind};
 use forkyard_runtime::{ToolFrame, ToolOutput};
 use serde::de::DeserializeOwned;
 
@@ -59,7 +59,7 @@ fn named_entry(listed: tool::Listed) -> Option<NamedEntry> {
     })
 }
 
-fn change(tool::Change { path, before, after, patch }: tool::Change) -> Option<Change> {
+fn change(tool::TreeChange { path, before, after, patch }: tool::TreeChange) -> Option<Change> {
     let change = match (&before, &after) {
         (None, None) => return None,
         (None, Some(_)) => ChangeKind::Added,
@@ -76,12 +76,12 @@ fn change(tool::Change { path, before, after, patch }: tool::Change) -> Option<C
     is_path(&path).then(|| Change { path: path.to_string(), change, before, after, patch, patch_omitted })
 }
 
-fn entry(tool::Entry { kind, mode, size, uid, gid }: tool::Entry) -> Entry {
+fn entry(tool::TreeEntry { kind, mode, size, uid, gid }: tool::TreeEntry) -> Entry {
     let (kind, target) = match kind {
-        Kind::File => (EntryKind::File, None),
-        Kind::Directory => (EntryKind::Directory, None),
-        Kind::Symlink(target) => (EntryKind::Symlink, Some(target.to_string())),
-        Kind::Other => (EntryKind::Other, None),
+        TreeEntryKind::File => (EntryKind::File, None),
+        TreeEntryKind::Directory => (EntryKind::Directory, None),
+        TreeEntryKind::Symlink(target) => (EntryKind::Symlink, Some(target.to_string())),
+        TreeEntryKind::Other => (EntryKind::Other, None),
     };
     Entry { kind, mode: mode & 0o7777, size, uid, gid, target }
 }

@@ -46,7 +46,6 @@ pub struct TemplateBuilder {
 }
 
 impl TemplateBuilder {
-    #[expect(clippy::too_many_arguments, reason = "each is a service that it needs")]
     pub fn new(
         store: Store,
         sealer: Arc<Sealer>,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use forkyard_linux::process::{Child, ForkOptions};
 use forkyard_protocol::Slot;
-use forkyard_protocol::keeper::{Limits, Usage};
+use forkyard_protocol::keeper::{Limits, SlotUsage};
 use rustix::io::Errno;
 
 use super::limits::GroupLimits;
@@ -127,12 +127,12 @@ impl SlotGroup<'_> {
         fs::metadata(self.first()).ok().map(|group| group.ino())
     }
 
-    pub fn usage(self) -> Result<Usage> {
+    pub fn usage(self) -> Result<SlotUsage> {
         let Some(group) = self.with_controller(Controller::CpuAccounting).filter(|group| group.exists())
         else {
-            return Ok(Usage::default());
+            return Ok(SlotUsage::default());
         };
-        Ok(Usage { cpu_ms: self.cgroups.backend().cpu_ms(&group)? })
+        Ok(SlotUsage { cpu_ms: self.cgroups.backend().cpu_ms(&group)? })
     }
 
     /// Frees the slot. The group that marks it as taken goes last.

@@ -6,7 +6,7 @@
 use std::os::fd::OwnedFd;
 
 use forkyard_protocol::keeper::{FailureKind, VolumeKind};
-use forkyard_protocol::storage::{Mount, MountPath};
+use forkyard_protocol::storage::{DriveMount, MountPath};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, move_mount};
@@ -25,7 +25,10 @@ pub struct Detached<'a> {
 }
 
 impl<'a> Detached<'a> {
-    pub fn new(Mount { drive, path, quota, .. }: &'a Mount, identity: &GuestNamespaces) -> Result<Self> {
+    pub fn new(
+        DriveMount { drive, path, quota, .. }: &'a DriveMount,
+        identity: &GuestNamespaces,
+    ) -> Result<Self> {
         let mount = mounts::copy(volumes::find(VolumeKind::Drive, drive)?)?;
         let attributes = if quota.is_some() { NO_DEVICES } else { NO_DEVICES | READ_ONLY };
         forkyard_linux::mount::set_attributes(&mount, attributes, Some(identity.id_mapping()))

@@ -28,7 +28,7 @@ use forkyard_linux::process::{self, ForkOptions};
 use forkyard_linux::seccomp::Instruction;
 use forkyard_protocol::agent::{CgroupLayout, INVOCATION_VARIABLE, Invocation};
 use forkyard_protocol::keeper::VolumeKind;
-use forkyard_protocol::storage::Mount;
+use forkyard_protocol::storage::DriveMount;
 use forkyard_protocol::{HOSTNAME, datagram};
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
 use rustix::mount::MountPropagationFlags;
@@ -66,7 +66,7 @@ pub struct ContainerLauncher {
 
 /// What PID 1 is started as.
 enum InitRole<'a> {
-    Sandbox(&'a dyn HostEngine, &'a [Mount], GatheredSensors),
+    Sandbox(&'a dyn HostEngine, &'a [DriveMount], GatheredSensors),
     Tool(Invocation),
 }
 

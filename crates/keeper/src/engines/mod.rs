@@ -17,7 +17,7 @@ use forkyard_protocol::agent::{CgroupLayout, Invocation};
 use forkyard_protocol::engine::{Accelerator, Kernel};
 use forkyard_protocol::keeper::{FailureKind, Limits};
 use forkyard_protocol::sensors::Sensors;
-use forkyard_protocol::storage::Mount;
+use forkyard_protocol::storage::DriveMount;
 
 use self::container::ContainerEngine;
 use self::gvisor::GvisorEngine;
@@ -66,7 +66,7 @@ pub type FillUnderlay = fn(&OwnedFd) -> Result<()>;
 pub struct StartFacts<'a> {
     pub slot: Slot,
     pub limits: Limits,
-    pub drives: &'a [Mount],
+    pub drives: &'a [DriveMount],
     pub cgroups: CgroupLayout,
     pub sensors: Sensors,
 }

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use forkyard_linux::btrfs;
 use forkyard_protocol::keeper::VolumeId;
 use forkyard_protocol::keeper::VolumeKind::Drive;
-use forkyard_protocol::storage::Mount;
+use forkyard_protocol::storage::DriveMount;
 
 use super::{SCRATCH, Volumes, home, open};
 use crate::error::{ErrorContext, Result, Unless};
@@ -42,7 +42,7 @@ impl Volumes {
     }
 
     /// Sets the quota of a drive that is about to be mounted for writing.
-    pub fn limit_drive(&self, Mount { drive, quota, .. }: &Mount) -> Result<()> {
+    pub fn limit_drive(&self, DriveMount { drive, quota, .. }: &DriveMount) -> Result<()> {
         quota.map_or(Ok(()), |quota| super::set_quota(Drive, drive, quota))
     }
 }

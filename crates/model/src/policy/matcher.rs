@@ -71,7 +71,7 @@ pub enum Matcher {
 
 /// What a matcher is held against.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Text {
+enum MatchText {
     Path,
     HeaderName,
     Other,
@@ -117,12 +117,23 @@ impl Matcher {
 
 impl MatchRequest {
     pub(super) fn parse(&self, field: &str, budget: &mut PolicyBudget) -> Result<Match, ApiError> {
-        let path = self.path.as_ref().map(|path| path.parse(&format!("{field}.path"), Text::Path, budget));
+        let path =
+            self.path.as_ref().map(|path| path.parse(&format!("{field}.path"), MatchText::Path, budget));
         Ok(Match {
             path: path.transpose()?,
             methods: self.methods(&format!("{field}.method"), budget)?,
-            query: pairs(&format!("{field}.queryString"), self.query_string.as_deref(), Text::Other, budget)?,
-            headers: pairs(&format!("{field}.headers"), self.headers.as_deref(), Text::HeaderName, budget)?,
+            query: pairs(
+                &format!("{field}.queryString"),
+                self.query_string.as_deref(),
+                MatchText::Other,
+                budget,
+            )?,
+            headers: pairs(
+                &format!("{field}.headers"),
+                self.headers.as_deref(),
+                MatchText::HeaderName,
+                budget,
+            )?,
         })
     }
 
@@ -144,7 +155,7 @@ impl MatchRequest {
 fn pairs(
     field: &str,
     given: Option<&[PairRequest]>,
-    keys: Text,
+    keys: MatchText,
     budget: &mut PolicyBudget,
 ) -> Result<Vec<Pair>, ApiError> {
     let parse = |(index, pair): (usize, &PairRequest)| {
@@ -153,19 +164,19 @@ fn pairs(
             let field = format!("{field}[{index}].{name}");
             matcher.as_ref().map(|matcher| matcher.parse(&field, kind, budget)).transpose()
         };
-        Ok(Pair { key: side(&pair.key, "key", keys)?, value: side(&pair.value, "value", Text::Other)? })
+        Ok(Pair { key: side(&pair.key, "key", keys)?, value: side(&pair.value, "value", MatchText::Other)? })
     };
     given.unwrap_or_default().iter().enumerate().map(parse).collect()
 }
 
 impl MatcherRequest {
-    fn parse(&self, field: &str, kind: Text, budget: &mut PolicyBudget) -> Result<Matcher, ApiError> {
+    fn parse(&self, field: &str, kind: MatchText, budget: &mut PolicyBudget) -> Result<Matcher, ApiError> {
         let (Self::Exact(text) | Self::StartsWith(text) | Self::Regex(text)) = self;
         require(text.len() <= MAX_TEXT_BYTES, field, format_args!("it is over {MAX_TEXT_BYTES} bytes"))?;
         let literal = || match kind {
-            Text::Path => plain_path(text),
-            Text::HeaderName => text.to_ascii_lowercase().into(),
-            Text::Other => text.clone().into(),
+            MatchText::Path => plain_path(text),
+            MatchText::HeaderName => text.to_ascii_lowercase().into(),
+            MatchText::Other => text.clone().into(),
         };
         Ok(match self {
             Self::Exact(_) => Matcher::Exact(literal()),
@@ -173,7 +184,7 @@ impl MatcherRequest {
             Self::Regex(_) => {
                 budget.regexes.spend(field)?;
                 let problem = |cause| format!("the regex {} cannot be used: {cause}", quoted(text));
-                regex(text, kind == Text::HeaderName)
+                regex(text, kind == MatchText::HeaderName)
                     .map_err(|cause| ApiError::invalid(format_args!("{field}.regex"), problem(cause)))?
             }
         })

@@ -12,8 +12,8 @@ use bytes::Bytes;
 use forkyard_common::Result;
 use forkyard_model::{ApiError, Code, CommandId};
 use forkyard_protocol::agent::{
-    Boot, Call, Census, Extract, Hello, MAX_ANSWER_BYTES, MakeDirectory, ReadFile, Refusal, RefusalKind,
-    Signal, Spawn, Spawned, Stdin, StdinProgress, UNKNOWN_CALL,
+    AgentCall, Boot, Extract, Hello, MAX_ANSWER_BYTES, MakeDirectory, ProcessTable, ReadFile, Refusal,
+    RefusalKind, Signal, Spawn, Spawned, Stdin, StdinProgress,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -62,9 +62,7 @@ impl From<AgentError> for ApiError {
         let AgentError::Refused(refusal) = error else {
             return Code::SandboxUnresponsive.because(format_args!("The request was cut short, as {error}."));
         };
-        if refusal.message.starts_with(UNKNOWN_CALL) {
-            return Code::NotSupported.because("An older release started this session, which cannot do that. Stop the sandbox and resume it.");
-        }
+
         let code = match refusal.kind {
             RefusalKind::ExecutableNotFound => Code::ExecutableNotFound,
             RefusalKind::Invalid => Code::BadRequest,
@@ -115,24 +113,24 @@ impl AgentClient {
     }
 
     pub async fn hello(&self) -> Result<Hello, AgentError> {
-        self.ask(Call::Hello, whole(Vec::new())).await
+        self.ask(AgentCall::Hello, whole(Vec::new())).await
     }
 
     pub async fn boot(&self, boot: &Boot) -> Result<(), AgentError> {
-        let booted = async { decode(self.open(Call::Boot, whole(line(boot))).await?).await };
+        let booted = async { decode(self.open(AgentCall::Boot, whole(line(boot))).await?).await };
         tokio::time::timeout(BOOT_TIMEOUT, booted).await.map_err(AgentError::silent)?
     }
 
-    pub async fn processes(&self) -> Result<Census, AgentError> {
-        self.ask(Call::Processes, whole(Vec::new())).await
+    pub async fn processes(&self) -> Result<ProcessTable, AgentError> {
+        self.ask(AgentCall::Processes, whole(Vec::new())).await
     }
 
     pub async fn flush(&self) -> Result<(), AgentError> {
-        self.ask(Call::Flush, whole(Vec::new())).await
+        self.ask(AgentCall::Flush, whole(Vec::new())).await
     }
 
     pub async fn spawn(&self, command: &CommandId, spawn: &Spawn) -> Result<Spawned, AgentError> {
-        self.ask(Call::Spawn(command.to_string()), whole(line(spawn))).await
+        self.ask(AgentCall::Spawn(command.to_string()), whole(line(spawn))).await
     }
 
     /// Streams a command's log from the offset now in `stored`, acknowledging each later value.
@@ -147,15 +145,15 @@ impl AgentClient {
             let offset = stored.borrow_and_update().to_be_bytes();
             Some((Ok(Bytes::copy_from_slice(&offset)), stored))
         });
-        Ok(self.open(Call::Follow(command.to_string()), streamed(offsets)).await?.into_data_stream())
+        Ok(self.open(AgentCall::Follow(command.to_string()), streamed(offsets)).await?.into_data_stream())
     }
 
     pub async fn mute(&self, command: &CommandId) -> Result<(), AgentError> {
-        self.ask(Call::Mute(command.to_string()), whole(Vec::new())).await
+        self.ask(AgentCall::Mute(command.to_string()), whole(Vec::new())).await
     }
 
     pub async fn signal(&self, command: &CommandId, number: u8) -> Result<(), AgentError> {
-        self.ask(Call::Signal(command.to_string()), whole(line(&Signal { number: number.into() }))).await
+        self.ask(AgentCall::Signal(command.to_string()), whole(line(&Signal { number: number.into() }))).await
     }
 
     pub async fn stdin(
@@ -164,7 +162,7 @@ impl AgentClient {
         stdin: Stdin,
         data: &[u8],
     ) -> Result<StdinProgress, AgentError> {
-        self.ask(Call::Stdin(command.to_string()), whole([&line(&stdin), data].concat())).await
+        self.ask(AgentCall::Stdin(command.to_string()), whole([&line(&stdin), data].concat())).await
     }
 
     pub async fn extract(
@@ -173,22 +171,24 @@ impl AgentClient {
         archive: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<(), AgentError> {
         let body = stream::iter([Ok(Bytes::from(line(extract)))]).chain(archive);
-        decode(self.open(Call::Extract, streamed(body)).await?).await
+        decode(self.open(AgentCall::Extract, streamed(body)).await?).await
     }
 
     pub async fn read_file(&self, path: String) -> Result<BodyDataStream<Incoming>, AgentError> {
-        Ok(promptly(self.open(Call::ReadFile, whole(line(&ReadFile { path })))).await?.into_data_stream())
+        Ok(promptly(self.open(AgentCall::ReadFile, whole(line(&ReadFile { path }))))
+            .await?
+            .into_data_stream())
     }
 
     pub async fn make_directory(&self, request: &MakeDirectory) -> Result<(), AgentError> {
-        self.ask(Call::MakeDirectory, whole(line(request))).await
+        self.ask(AgentCall::MakeDirectory, whole(line(request))).await
     }
 
-    async fn ask<T: DeserializeOwned>(&self, call: Call, body: RequestBody) -> Result<T, AgentError> {
+    async fn ask<T: DeserializeOwned>(&self, call: AgentCall, body: RequestBody) -> Result<T, AgentError> {
         promptly(async { decode(self.open(call, body).await?).await }).await
     }
 
-    async fn open(&self, call: Call, body: RequestBody) -> Result<Incoming, AgentError> {
+    async fn open(&self, call: AgentCall, body: RequestBody) -> Result<Incoming, AgentError> {
         let request =
             http::Request::post(format!("http://agent{call}")).body(body).map_err(AgentError::silent)?;
         let response = self.sender.clone().send_request(request).await.map_err(AgentError::silent)?;

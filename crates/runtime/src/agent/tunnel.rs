@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use forkyard_common::Result;
-use forkyard_protocol::agent::{Call, Dial, Terminal, WindowSize};
+use forkyard_protocol::agent::{AgentCall, Dial, Terminal, WindowSize};
 use forkyard_protocol::packet::{Unpacker, pack};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http_body_util::{BodyDataStream, BodyExt};
@@ -49,28 +49,32 @@ impl Stream for Outflow {
 
 impl AgentClient {
     pub async fn terminal(&self, terminal: &Terminal) -> Result<Tunnel, AgentError> {
-        self.tunnel(Call::Terminal, terminal).await
+        self.tunnel(AgentCall::Terminal, terminal).await
     }
 
     pub async fn resize(&self, tunnel: &str, size: WindowSize) -> Result<(), AgentError> {
-        self.ask(Call::Resize(tunnel.to_owned()), whole(line(&size))).await
+        self.ask(AgentCall::Resize(tunnel.to_owned()), whole(line(&size))).await
     }
 
     pub async fn dial(&self, port: u16) -> Result<Tunnel, AgentError> {
-        self.tunnel(Call::Dial, &Dial { port }).await
+        self.tunnel(AgentCall::Dial, &Dial { port }).await
     }
 
     pub async fn listeners(&self) -> Result<Vec<SocketAddr>, AgentError> {
-        self.ask(Call::Listeners, whole(Vec::new())).await
+        self.ask(AgentCall::Listeners, whole(Vec::new())).await
     }
 
-    async fn tunnel(&self, call: fn(String) -> Call, request: &impl Serialize) -> Result<Tunnel, AgentError> {
+    async fn tunnel(
+        &self,
+        call: fn(String) -> AgentCall,
+        request: &impl Serialize,
+    ) -> Result<Tunnel, AgentError> {
         let id = hex::encode(rand::random::<[u8; 16]>());
         let chunks = promptly(self.open(call(id.clone()), whole(line(request)))).await?.into_data_stream();
         let (input, written) = tokio::io::duplex(INPUT_BUFFER_BYTES);
         let written = ReaderStream::with_capacity(written, INPUT_BUFFER_BYTES);
         let body = streamed(written.map_ok(|bytes| Bytes::from(pack(&bytes))));
-        let (agent, feed) = (self.clone(), Call::Feed(id.clone()));
+        let (agent, feed) = (self.clone(), AgentCall::Feed(id.clone()));
         let feeding = AbortOnDropHandle::new(tokio::spawn(async move { agent.open(feed, body).await }));
         Ok(Tunnel { id, input, output: Outflow { chunks, unpacker: Unpacker::default(), _feeding: feeding } })
     }

@@ -2,7 +2,7 @@
 
 use forkyard_common::clock;
 use forkyard_model::{EndReason, StopReason};
-use forkyard_protocol::log::{End, Status};
+use forkyard_protocol::log::{End, ProcessStatus};
 use forkyard_store::{CommandRecord, Ending};
 
 const SIGKILL: u8 = 9;
@@ -12,8 +12,8 @@ const KILLED: u8 = 128 + SIGKILL;
 /// The end of a command that its agent saw out.
 pub fn reported(end: End) -> Ending {
     let (exit_code, signal) = match end.status {
-        Status::Exited(code) => (code, None),
-        Status::Signalled(signal) => (signal.saturating_add(128), Some(signal)),
+        ProcessStatus::Exited(code) => (code, None),
+        ProcessStatus::Signalled(signal) => (signal.saturating_add(128), Some(signal)),
     };
     let reason = match (exit_code, signal) {
         (KILLED, _) if end.timed_out => EndReason::CommandTimeout,
@@ -40,22 +40,22 @@ pub fn cut_short(command: &CommandRecord, session: Option<StopReason>) -> Ending
 mod tests {
     use super::*;
 
-    fn reason(status: Status, timed_out: bool, memory_kills: u32) -> EndReason {
+    fn reason(status: ProcessStatus, timed_out: bool, memory_kills: u32) -> EndReason {
         reported(End { status, timed_out, memory_kills, refused_forks: None, duration_ms: 0 }).reason
     }
 
     #[test]
     fn memory_is_blamed_only_for_a_death_that_it_explains() {
-        assert_eq!(reason(Status::Signalled(9), false, 1), EndReason::Memory);
-        assert_eq!(reason(Status::Exited(137), false, 1), EndReason::Memory);
-        assert_eq!(reason(Status::Exited(1), false, 1), EndReason::Exit);
-        assert_eq!(reason(Status::Signalled(15), false, 1), EndReason::Signal);
-        assert_eq!(reason(Status::Exited(137), false, 0), EndReason::Exit);
+        assert_eq!(reason(ProcessStatus::Signalled(9), false, 1), EndReason::Memory);
+        assert_eq!(reason(ProcessStatus::Exited(137), false, 1), EndReason::Memory);
+        assert_eq!(reason(ProcessStatus::Exited(1), false, 1), EndReason::Exit);
+        assert_eq!(reason(ProcessStatus::Signalled(15), false, 1), EndReason::Signal);
+        assert_eq!(reason(ProcessStatus::Exited(137), false, 0), EndReason::Exit);
     }
 
     #[test]
     fn a_command_that_exits_just_as_its_timeout_fires_has_exited() {
-        assert_eq!(reason(Status::Exited(0), true, 0), EndReason::Exit);
-        assert_eq!(reason(Status::Signalled(9), true, 1), EndReason::CommandTimeout);
+        assert_eq!(reason(ProcessStatus::Exited(0), true, 0), EndReason::Exit);
+        assert_eq!(reason(ProcessStatus::Signalled(9), true, 1), EndReason::CommandTimeout);
     }
 }

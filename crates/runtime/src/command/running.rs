@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use forkyard_common::Result;
 use forkyard_model::CommandId;
-use forkyard_share::{Account, Charge};
+use forkyard_share::{BudgetAccount, BudgetCharge};
 
 use super::handle::CommandHandle;
 use crate::costs::{command_cost, no_capacity};
@@ -20,22 +20,22 @@ pub struct RunningCommands {
     /// When one last ended.
     pub last_end: AtomicU64,
     /// Pays for them.
-    account: Account,
+    account: BudgetAccount,
 }
 
 impl RunningCommands {
-    pub fn new(project: &Account) -> Self {
+    pub fn new(project: &BudgetAccount) -> Self {
         let (handles, output_bytes, last_end) = Default::default();
         Self { handles, output_bytes, last_end, account: project.part("commands") }
     }
 
     /// Refuses a command if the project is at its share, or else holds its room while it starts.
-    pub fn admit(&self, args: &[String]) -> Result<Charge> {
+    pub fn admit(&self, args: &[String]) -> Result<BudgetCharge> {
         Ok(self.account.take(command_cost(args)).map_err(no_capacity)?)
     }
 
     /// Counts a command that runs.
-    pub fn count(&self, args: &[String]) -> Charge {
+    pub fn count(&self, args: &[String]) -> BudgetCharge {
         self.account.assume(command_cost(args))
     }
 }

@@ -7,7 +7,7 @@ use forkyard_common::{Error, Result};
 use forkyard_gateway::Link;
 use forkyard_model::{ApiError, Code, Engine, ProjectId, SessionId, StopReason};
 use forkyard_protocol::Slot;
-use forkyard_share::Account;
+use forkyard_share::BudgetAccount;
 use forkyard_store::SessionRecord;
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio_util::task::TaskTracker;
@@ -51,7 +51,7 @@ impl Guest {
         agent: AgentClient,
         link: Link,
         journal: Arc<Journal>,
-        project: &Account,
+        project: &BudgetAccount,
     ) -> Self {
         Self {
             id: session.id.clone(),

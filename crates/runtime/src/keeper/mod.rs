@@ -12,8 +12,8 @@ use forkyard_common::{During, Error, Result, clock, log_failure, refuse};
 use forkyard_model::{ApiError, Code, ProjectId};
 use forkyard_protocol::engine::Kernel;
 use forkyard_protocol::keeper::{
-    DiskUse, Failure, FailureKind, Filter, Launch, Load, MAX_REQUESTS_AT_ONCE, Reply, Request, Tool, Usage,
-    VOLUMES_PER_PAGE, VolumeId, VolumeKind,
+    DiskUse, FailureKind, Filter, KeeperFailure, Launch, Load, MAX_REQUESTS_AT_ONCE, Reply, Request,
+    SlotUsage, Tool, VOLUMES_PER_PAGE, VolumeId, VolumeKind,
 };
 use forkyard_protocol::sharing::{Eviction, HostMemory, Tenant};
 use forkyard_protocol::storage::{PoolKind, PoolSpace, Stamp};
@@ -39,7 +39,7 @@ pub struct KeeperClient {
     records: OnceLock<Store>,
 }
 
-type KeeperAnswer = Result<(Reply, Vec<OwnedFd>), Failure>;
+type KeeperAnswer = Result<(Reply, Vec<OwnedFd>), KeeperFailure>;
 
 /// The volume that an image's, a session's or a snapshot's id names.
 pub fn volume(id: impl AsRef<str>) -> VolumeId {
@@ -220,7 +220,7 @@ impl KeeperClient {
     }
 
     /// Gives a project a prepared sandbox, if there is room for a new one, and says what it has used so far.
-    pub async fn admit(&self, slot: Slot, project: &ProjectId) -> Result<Usage> {
+    pub async fn admit(&self, slot: Slot, project: &ProjectId) -> Result<SlotUsage> {
         usage(self.ask("take a prepared sandbox", Request::Admit { slot, tenant: tenant(project) }).await?.0)
     }
 
@@ -268,7 +268,7 @@ impl KeeperClient {
         }
     }
 
-    pub async fn halt(&self, slot: Slot) -> Result<Usage> {
+    pub async fn halt(&self, slot: Slot) -> Result<SlotUsage> {
         usage(self.ask("halt the sandbox", Request::Halt { slot }).await?.0)
     }
 
@@ -280,7 +280,7 @@ impl KeeperClient {
 
     async fn start(&self, action: &'static str, request: Request) -> Result<UnixStream> {
         match self.exchange(action, &request).await? {
-            Err(Failure { kind: FailureKind::Missing, message }) => {
+            Err(KeeperFailure { kind: FailureKind::Missing, message }) => {
                 let advice = "If that is an image, importing or pulling it again restores it";
                 refuse(Code::Conflict, format_args!("Could not {action}: {message} in the pools. {advice}."))
             }
@@ -298,7 +298,7 @@ impl KeeperClient {
         request: Request,
     ) -> Result<Option<(Reply, Vec<OwnedFd>)>> {
         match self.exchange(action, &request).await? {
-            Err(Failure { kind: FailureKind::Missing, .. }) => Ok(None),
+            Err(KeeperFailure { kind: FailureKind::Missing, .. }) => Ok(None),
             answer => answer.map(Some).map_err(|failure| failed(action, failure)),
         }
     }
@@ -333,7 +333,7 @@ impl KeeperClient {
         };
         let received = tokio::time::timeout(request.timeout() + TIMEOUT_MARGIN, exchange).await??;
         let datagram = received.ok_or_else(|| io::Error::other("the keeper did not answer"))?;
-        Ok(datagram.decode::<Result<Reply, Failure>>()?.map(|reply| (reply, datagram.descriptors)))
+        Ok(datagram.decode::<Result<Reply, KeeperFailure>>()?.map(|reply| (reply, datagram.descriptors)))
     }
 }
 
@@ -356,11 +356,11 @@ fn written(reply: Reply) -> Result<u64> {
     if let Reply::Snapshot { written } = reply { Ok(written) } else { unexpected() }
 }
 
-fn usage(reply: Reply) -> Result<Usage> {
+fn usage(reply: Reply) -> Result<SlotUsage> {
     if let Reply::Usage(usage) = reply { Ok(usage) } else { unexpected() }
 }
 
-fn failed(action: &'static str, failure: Failure) -> Error {
+fn failed(action: &'static str, failure: KeeperFailure) -> Error {
     match failure.kind {
         FailureKind::NoRoom => {
             Code::NoCapacity.because(format_args!("Could not {action}: {failure}.")).into()

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use forkyard_common::{During, Result};
 use forkyard_model::{ApiError, Code};
 use forkyard_protocol::agent::{MAX_ANSWER_BYTES, Refusal};
-use forkyard_protocol::inspect::{Ending, MAX_FRAME_BYTES};
+use forkyard_protocol::inspect::{MAX_FRAME_BYTES, ReportEnd};
 use forkyard_protocol::steers_display;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -18,7 +18,7 @@ pub const READING: &str = "read a tool sandbox's answer";
 #[derive(Debug)]
 pub enum ToolFrame {
     Data(Bytes),
-    End(Ending),
+    End(ReportEnd),
 }
 
 /// Bytes that end in an error unless they are whole. Dropping them ends the tool.
@@ -67,7 +67,7 @@ pub async fn read_frame(socket: &mut (impl AsyncRead + Unpin)) -> Result<ToolFra
     let mut rest = BufReader::new(socket.take(MAX_ANSWER_BYTES as u64));
     rest.read_until(b'\n', &mut json).await.during(READING)?;
     // The parser's own message could quote the guest's bytes into a log.
-    let outcome: Result<Ending, Refusal> =
+    let outcome: Result<ReportEnd, Refusal> =
         serde_json::from_slice(&json).or(Err("it is malformed")).during(READING)?;
     outcome.map(ToolFrame::End).map_err(|Refusal { kind, message }| {
         let message = message.replace(steers_display, "\u{fffd}");

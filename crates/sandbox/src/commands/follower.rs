@@ -83,7 +83,7 @@ impl Followers {
 }
 
 impl Follower {
-    async fn run(mut self, _charge: forkyard_share::Charge) {
+    async fn run(mut self, _charge: forkyard_share::BudgetCharge) {
         let (gauges, guest, mut readings) =
             (Arc::clone(&self.followers.gauges), Arc::clone(&self.guest), Vec::new());
         let copied = tokio::select! {

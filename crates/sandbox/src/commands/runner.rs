@@ -196,7 +196,7 @@ impl Commands {
     ) -> Result<(CommandInfo, u64)> {
         let guest = self.guests.acquire(project, session).await?;
         let handle = self.handle(session, id).await.map_err(as_gone)?;
-        let stdin = Stdin { offset: chunk.offset, close: chunk.close, patience_ms: STDIN_TIMEOUT_MS };
+        let stdin = Stdin { offset: chunk.offset, close: chunk.close, timeout_ms: STDIN_TIMEOUT_MS };
         let progress =
             guest.agent.stdin(id, stdin, &chunk.data).await.map_err(|error| guest.explain(error))?;
 

@@ -9,8 +9,8 @@ use forkyard_common::{Result, WithEvents, clock, refuse};
 use forkyard_model::{Code, SandboxId, SandboxStatus, SessionId, SnapshotId};
 use forkyard_storage::{Images, Snapshots};
 use forkyard_store::{
-    Batch, Effect, Lineage, Machine, Mounts, ProjectRecord, SandboxRecord, Sealer, SessionRecord, Settings,
-    Store, Totals,
+    Batch, Effect, Lineage, Machine, Mounts, ProjectRecord, SandboxRecord, SandboxSettings, Sealer,
+    SessionRecord, Store, Totals,
 };
 use forkyard_tenancy::PendingReceipt;
 use rand::distr::{Alphanumeric, SampleString};
@@ -26,7 +26,7 @@ pub struct Origin {
     pub machine: Machine,
     pub snapshot: Option<SnapshotId>,
     pub fetch: Option<SourceFetch>,
-    pub settings: Settings,
+    pub settings: SandboxSettings,
     pub mounts: Mounts,
     pub env: BTreeMap<String, String>,
 }

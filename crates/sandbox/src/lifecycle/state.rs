@@ -5,7 +5,7 @@ use forkyard_model::{
     CreationMethod, KeepDisk, SandboxStatus, SessionEvent, SessionState, StopIntent, StopReason, transition,
 };
 use forkyard_storage::{DEFAULT_SNAPSHOT_LIFETIME, snapshot_lifetime};
-use forkyard_store::{Batch, SandboxRecord, SessionRecord, Settings};
+use forkyard_store::{Batch, SandboxRecord, SandboxSettings, SessionRecord};
 
 /// Applies an event to a session and its sandbox, and gives the batch that stores both and tells of the change.
 /// The caller holds the sandbox's lock. An event that is refused, or that changes nothing, alters neither record.
@@ -44,7 +44,12 @@ pub fn advance(
 }
 
 /// What a stop is to do. `keep` is the caller's wish, without which only a persistent sandbox keeps its disk.
-pub fn stop_intent(settings: &Settings, reason: StopReason, keep: Option<KeepDisk>, now: u64) -> StopIntent {
+pub fn stop_intent(
+    settings: &SandboxSettings,
+    reason: StopReason,
+    keep: Option<KeepDisk>,
+    now: u64,
+) -> StopIntent {
     let automatic = settings.persistent.then(|| KeepDisk {
         method: CreationMethod::Automatic,
         lifetime: snapshot_lifetime(settings).unwrap_or(DEFAULT_SNAPSHOT_LIFETIME),

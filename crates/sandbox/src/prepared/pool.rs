@@ -88,7 +88,6 @@ pub struct PreparedPool {
 }
 
 impl PreparedPool {
-    #[expect(clippy::too_many_arguments, reason = "each is a service that it needs")]
     pub fn new(
         store: Store,
         keeper: Arc<KeeperClient>,

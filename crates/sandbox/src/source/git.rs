@@ -7,7 +7,7 @@ use forkyard_common::Result;
 use forkyard_model::{ApiError, CommandId, GitCheckout};
 use forkyard_protocol::agent::Spawn;
 use forkyard_protocol::defuse;
-use forkyard_protocol::log::{Frame, Status};
+use forkyard_protocol::log::{Frame, ProcessStatus};
 use forkyard_runtime::{AgentError, CommandLog, Guest, frames};
 use percent_encoding::percent_decode_str;
 use url::Url;
@@ -129,7 +129,7 @@ impl Repository {
             timeout_ms: None,
         };
         match run(guest, &spawn).await.map_err(|error| error.to_string())? {
-            (Status::Exited(0), _) => Ok(()),
+            (ProcessStatus::Exited(0), _) => Ok(()),
             (_, complaint) => {
                 Err(format!("git failed: {}", defuse(String::from_utf8_lossy(&complaint).trim())))
             }
@@ -138,7 +138,7 @@ impl Repository {
 }
 
 /// Runs a program that is on no record, and gives its status and the end of its stderr.
-async fn run(guest: &Guest, spawn: &Spawn) -> Result<(Status, Vec<u8>), AgentError> {
+async fn run(guest: &Guest, spawn: &Spawn) -> Result<(ProcessStatus, Vec<u8>), AgentError> {
     let id = CommandId::random();
     guest.agent.spawn(&id, spawn).await?;
     let mut log = CommandLog::open(&guest.agent, &id, 0).await?;

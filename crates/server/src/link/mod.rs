@@ -26,9 +26,9 @@ use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use self::pool::{Pool, Undelivered};
+use self::pool::{LinkPool, Undelivered};
 use crate::body::declared_length;
-use crate::connection::Connection;
+use crate::connection::ClientConnection;
 use crate::error::{Failure, ForwardTo};
 use crate::replay::Replay;
 use crate::spec::Repeat;
@@ -60,7 +60,7 @@ pub struct Forwarded {
 pub struct Links {
     membership: Arc<dyn Membership>,
     budget: Budget,
-    pool: Pool,
+    pool: LinkPool,
     uncharged: Semaphore,
 }
 
@@ -76,7 +76,7 @@ impl Links {
         Self {
             membership,
             budget,
-            pool: Pool::new(Arc::clone(&tls.client)),
+            pool: LinkPool::new(Arc::clone(&tls.client)),
             uncharged: Semaphore::new(MAX_UNCHARGED),
         }
     }
@@ -84,7 +84,7 @@ impl Links {
     pub async fn answer<F: Future<Output = Response>>(
         &self,
         request: Request,
-        connection: &Connection,
+        connection: &ClientConnection,
         forwarded: Forwarded,
         here: impl Fn(Request) -> F,
     ) -> Response {
@@ -135,7 +135,7 @@ impl Links {
         &self,
         node: &NodeId,
         mut request: Request,
-        connection: &Connection,
+        connection: &ClientConnection,
         forwarded: Forwarded,
     ) -> Result<Response, Undelivered> {
         let peer = self.membership.peer(node).await.ok_or(Undelivered::Unsent)?;

@@ -42,12 +42,12 @@ pub enum Undelivered {
 type Idle = HashMap<NodeId, Vec<(Instant, SendRequest<Body>)>>;
 
 #[derive(Debug)]
-pub struct Pool {
+pub struct LinkPool {
     tls: Arc<ClientConfig>,
     idle: Arc<Mutex<Idle>>,
 }
 
-impl Pool {
+impl LinkPool {
     pub fn new(tls: Arc<ClientConfig>) -> Self {
         Self { tls, idle: Arc::default() }
     }

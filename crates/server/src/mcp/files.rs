@@ -48,7 +48,7 @@ struct Write {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct List {
+struct ListFilesArguments {
     /// The sandbox's name.
     sandbox: String,
     /// By default the working directory.
@@ -57,7 +57,7 @@ struct List {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Compare {
+struct DiffArguments {
     /// The sandbox whose changes are shown.
     sandbox: String,
     /// The sandbox to compare it with, such as the one that it was forked from. By default its image.
@@ -109,7 +109,10 @@ impl Tools {
 
     /// List a directory of a running or stopped sandbox. Mounted drives show as empty.
     #[tool(annotations(read_only_hint = true))]
-    async fn list_files(&self, Parameters(List { sandbox, path }): Parameters<List>) -> ToolResult {
+    async fn list_files(
+        &self,
+        Parameters(ListFilesArguments { sandbox, path }): Parameters<ListFilesArguments>,
+    ) -> ToolResult {
         let path = path.map(escape);
         let listing = self
             .services
@@ -127,7 +130,10 @@ impl Tools {
 
     /// Show how a sandbox's files differ from another's, or from its image: the changed paths, then patches.
     #[tool(annotations(read_only_hint = true))]
-    async fn diff(&self, Parameters(Compare { sandbox, base, path }): Parameters<Compare>) -> ToolResult {
+    async fn diff(
+        &self,
+        Parameters(DiffArguments { sandbox, base, path }): Parameters<DiffArguments>,
+    ) -> ToolResult {
         let subject = |name| format!("sandbox:{name}");
         let query =
             DiffQuery { from: base.map(subject), to: subject(sandbox), patch: None, path: path.map(escape) };

@@ -36,7 +36,7 @@ struct Create {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct List {
+struct ListSandboxesArguments {
     /// From the previous page.
     cursor: Option<String>,
 }
@@ -87,7 +87,10 @@ impl Tools {
 
     /// List the project's sandboxes, newest first.
     #[tool(annotations(read_only_hint = true))]
-    async fn list_sandboxes(&self, Parameters(List { cursor }): Parameters<List>) -> ToolResult {
+    async fn list_sandboxes(
+        &self,
+        Parameters(ListSandboxesArguments { cursor }): Parameters<ListSandboxesArguments>,
+    ) -> ToolResult {
         let page = decode(json!({ "limit": LISTED_AT_ONCE, "cursor": cursor }))?;
         let list =
             self.services.sandbox_queries.sandboxes(&self.project, &SandboxFilter::default(), &page).await?;

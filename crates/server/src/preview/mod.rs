@@ -18,7 +18,7 @@ use http_body::Body as _;
 
 use self::headers::Visitor;
 use crate::arrival::{Arrival, PreviewName};
-use crate::connection::Connection;
+use crate::connection::ClientConnection;
 use crate::drain;
 use crate::replay::Replay;
 
@@ -30,7 +30,7 @@ pub async fn answer(
     budget: &Budget,
     name: &PreviewName,
     arrival: &Arrival,
-    connection: &Connection,
+    connection: &ClientConnection,
     request: Request,
 ) -> Result<Response, Problem> {
     let mut request = request.map(drain::when_dropped);

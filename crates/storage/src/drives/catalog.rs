@@ -9,7 +9,7 @@ use forkyard_model::{
 };
 use forkyard_runtime::{KeeperClient, volume};
 use forkyard_store::{
-    Account, Batch, DriveRecord, Durability, Page, PageRequest, ProjectRecord, Store, WriterRecord,
+    Batch, DriveAccount, DriveRecord, Durability, Page, PageRequest, ProjectRecord, Store, WriterRecord,
 };
 
 use super::limit;
@@ -90,7 +90,7 @@ impl Drives {
                     version: None,
                     parent: None,
                     root: None,
-                    account: Account::default(),
+                    account: DriveAccount::default(),
                     initialized: false,
                     created_at: now,
                     updated_at: now,

@@ -6,7 +6,7 @@
 //! files are added up. If they come to less, it moves to a new volume that inherits just that much.
 //! While it has one, [`VolumeLimits`](crate::VolumeLimits) does the correcting.
 
-use forkyard_store::{Account, DriveRecord};
+use forkyard_store::{DriveAccount, DriveRecord};
 
 use crate::capacity::volume_limits::size_limit;
 
@@ -15,7 +15,7 @@ pub fn quota(drive: &DriveRecord) -> u64 {
 }
 
 /// The account of a new fork, given what is charged to its source.
-pub fn fork(source: &mut Account, charged: u64) -> Account {
+pub fn fork(source: &mut DriveAccount, charged: u64) -> DriveAccount {
     source.lent = true;
-    Account { inherited_bytes: source.inherited_bytes + charged, lent: false, borrowed: source.borrowed }
+    DriveAccount { inherited_bytes: source.inherited_bytes + charged, lent: false, borrowed: source.borrowed }
 }

@@ -8,7 +8,7 @@ use forkyard_common::{Result, log_failure};
 use forkyard_model::DriveId;
 use forkyard_protocol::keeper::{VolumeId, VolumeKind};
 use forkyard_runtime::{Guests, KeeperClient, volume};
-use forkyard_store::{Account, Batch, DriveRecord, Store, WriterRecord};
+use forkyard_store::{Batch, DriveAccount, DriveRecord, Store, WriterRecord};
 
 use super::records::DriveRecords;
 use super::volumes::DriveVolumes;
@@ -32,7 +32,7 @@ pub struct LocalDrives {
 impl LocalDrives {
     /// Corrects the account of a drive that has no writer. The caller holds its lock, and records it.
     async fn reconcile(&self, drive: &mut DriveRecord) -> Result<()> {
-        if drive.account == Account::default() {
+        if drive.account == DriveAccount::default() {
             return Ok(());
         }
         let charged = self.keeper.flush_drive(drive.volume.clone()).await?;
@@ -56,7 +56,7 @@ impl LocalDrives {
         let fresh = volume(DriveId::random());
         self.copy_drive(drive, fresh.clone()).await?;
         let old = std::mem::replace(&mut drive.volume, fresh);
-        drive.account = Account { inherited_bytes: held, ..Account::default() };
+        drive.account = DriveAccount { inherited_bytes: held, ..DriveAccount::default() };
         self.drive_records.record_new_volume(drive, Batch::new()).await?;
         self.drive_records.delete_volume(old).await;
         Ok(())

@@ -7,9 +7,9 @@ use derive_new::new;
 use forkyard_common::{Result, clock, log_failure};
 use forkyard_model::{MountMode, ProjectId, SandboxPatch};
 use forkyard_protocol::keeper::VolumeId;
-use forkyard_protocol::storage::{Mount, MountPath};
+use forkyard_protocol::storage::{DriveMount, MountPath};
 use forkyard_store::{
-    Attachment, Batch, DriveRecord, Durability, Mounts, SandboxRecord, SessionRecord, Settings, Store,
+    Attachment, Batch, DriveRecord, Durability, Mounts, SandboxRecord, SandboxSettings, SessionRecord, Store,
     WriterRecord,
 };
 
@@ -76,7 +76,7 @@ impl DriveMounts {
             }
             let before = (drive.initialized, drive.account);
             let own = self.drive_volumes.open(&mut drive, is_writable).await?;
-            let mount = Mount {
+            let mount = DriveMount {
                 drive: own,
                 path: path.clone(),
                 quota: is_writable.then(|| limit::quota(&drive)),
@@ -136,7 +136,7 @@ impl DriveMounts {
     pub async fn resolve(
         &self,
         project: &ProjectId,
-        settings: &Settings,
+        settings: &SandboxSettings,
         patch: &SandboxPatch,
     ) -> Result<Option<Mounts>> {
         let mounts = patch.mounts.as_ref().map(rules::parse).transpose()?;
@@ -150,7 +150,7 @@ impl DriveMounts {
     async fn mountable_drive(
         &self,
         project: &ProjectId,
-        Settings { region, .. }: &Settings,
+        SandboxSettings { region, .. }: &SandboxSettings,
         path: &MountPath,
         forkyard_model::Mount { drive: name, .. }: &forkyard_model::Mount,
     ) -> Result<DriveRecord> {

@@ -10,7 +10,7 @@ use forkyard_model::{Code, ImageId, MAX_IMAGE_BYTES, ProjectId};
 use forkyard_protocol::agent::Layer;
 use forkyard_protocol::keeper::{Tool, VolumeKind};
 use forkyard_runtime::{KeeperClient, TOOL_TIMEOUT, ToolRunner, line, volume};
-use forkyard_store::{Charge, ImageRecord, Store};
+use forkyard_store::{ImageCharge, ImageRecord, Store};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
@@ -98,7 +98,7 @@ impl ImageUnpacker {
         let bytes =
             log_failure(self.keeper.measure(VolumeKind::Image, volume(&image.id)).await).unwrap_or(left);
         let image = ImageRecord {
-            charge: Some(Charge { project: project.clone(), bytes: bytes.max(LEAST_CHARGE) }),
+            charge: Some(ImageCharge { project: project.clone(), bytes: bytes.max(LEAST_CHARGE) }),
             ..image
         };
         self.store.put(&image).await?;

@@ -35,7 +35,6 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    #[expect(clippy::too_many_arguments, reason = "each is a service that it needs")]
     pub fn new(
         store: Store,
         keeper: Arc<KeeperClient>,

@@ -16,11 +16,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Keeps other nodes from a key until it is dropped. It does not keep out its own node.
 #[derive(Debug)]
-pub struct Claim(Option<Row>);
+pub struct Claim(Option<LockRow>);
 
 #[derive(Debug)]
-struct Row {
-    database: postgres::Database,
+struct LockRow {
+    database: postgres::PostgresDatabase,
     key_and_holder: [Value; 2],
 }
 
@@ -46,7 +46,7 @@ impl Store {
         let attempt = tokio::spawn(async move {
             let granted = tried.await.and_then(|rows| rows.first().map_or(Ok(0), |row| row.number(0)));
             let granted = granted.inspect_err(|error| tracing::warn!("could not take a lock: {error:?}"));
-            (granted.ok()? == 1).then(|| Claim(Some(Row { database, key_and_holder })))
+            (granted.ok()? == 1).then(|| Claim(Some(LockRow { database, key_and_holder })))
         });
         crate::joined(attempt).await
     }
@@ -58,7 +58,7 @@ fn shortened(key: String) -> String {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some(Row { database, key_and_holder }) = self.0.take() {
+        if let Some(LockRow { database, key_and_holder }) = self.0.take() {
             let release = Statement::new("DELETE FROM locks WHERE key = $1 AND holder = $2", key_and_holder);
             // It is carried through without being awaited.
             drop(database.query(TABLE, release));

@@ -1,7 +1,7 @@
 //! Copying a single server's records into a new cluster's database.
 
 use super::{SEALING_KEY, sealed_key};
-use crate::postgres::Connection;
+use crate::postgres::PostgresConnection;
 use crate::statement::{Statement, Value};
 use crate::{Batch, Error, Fault, Sealer, SigningKeyRecord, Store};
 
@@ -57,7 +57,7 @@ impl Store {
             Statement::new("SET LOCAL idle_in_transaction_session_timeout = 0", []),
             Statement::new("INSERT INTO signing_keys VALUES ($1, $2)", key),
         ];
-        let fill = async |connection: &mut Connection| {
+        let fill = async |connection: &mut PostgresConnection| {
             connection.pipeline(opening.iter().collect()).await?;
             for (table, key) in TABLES {
                 self.copy_table(table, key, connection).await?;
@@ -75,7 +75,7 @@ impl Store {
         &self,
         table: &'static str,
         key: &str,
-        connection: &mut Connection,
+        connection: &mut PostgresConnection,
     ) -> Result<(), Fault> {
         let read = async |sql: &str, values: Vec<Value>| {
             let rows = self.database.list(table, Statement::new(sql, values), |row| Ok(row.values)).await;

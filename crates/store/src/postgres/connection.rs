@@ -34,7 +34,7 @@ pub struct Address {
     tls: MakeRustlsConnect,
 }
 
-pub(crate) struct Connection {
+pub(crate) struct PostgresConnection {
     pub(super) client: Client,
     prepared: HashMap<String, tokio_postgres::Statement>,
     driver: AbortHandle,
@@ -71,7 +71,7 @@ impl Address {
         }
     }
 
-    pub(super) async fn connect(&self) -> Result<Connection, Fault> {
+    pub(super) async fn connect(&self) -> Result<PostgresConnection, Fault> {
         let (first, others) = self.attempts.split_first().expect("every sslmode has a way to connect");
         let mut outcome = self.connect_with(*first).await;
         for mode in others {
@@ -86,10 +86,13 @@ impl Address {
         outcome
     }
 
-    async fn connect_with(&self, mode: SslMode) -> Result<Connection, Fault> {
+    async fn connect_with(&self, mode: SslMode) -> Result<PostgresConnection, Fault> {
         let (client, driver) = self.config.clone().ssl_mode(mode).connect(self.tls.clone()).await?;
-        let connection =
-            Connection { client, prepared: HashMap::new(), driver: tokio::spawn(driver).abort_handle() };
+        let connection = PostgresConnection {
+            client,
+            prepared: HashMap::new(),
+            driver: tokio::spawn(driver).abort_handle(),
+        };
         connection.client.batch_execute(SETTINGS).await?;
         Ok(connection)
     }
@@ -103,8 +106,8 @@ impl Address {
     /// Gives the connection that is kept in `place`, making one if need be.
     pub(super) async fn keep<'a>(
         &self,
-        place: &'a mut Option<Connection>,
-    ) -> Result<&'a mut Connection, Fault> {
+        place: &'a mut Option<PostgresConnection>,
+    ) -> Result<&'a mut PostgresConnection, Fault> {
         let connection = match place.take().filter(|kept| !kept.client.is_closed()) {
             Some(kept) => kept,
             None => self.connect().await?,
@@ -113,7 +116,7 @@ impl Address {
     }
 }
 
-impl Connection {
+impl PostgresConnection {
     /// In any other encoding, some records would be refused for their characters.
     pub(super) async fn require_unicode(&self) -> Result<(), Fault> {
         let encoding: String = self.client.query_one("SHOW server_encoding", &[]).await?.try_get(0)?;
@@ -163,7 +166,7 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
+impl Drop for PostgresConnection {
     fn drop(&mut self) {
         self.driver.abort();
     }
@@ -225,7 +228,7 @@ impl fmt::Debug for Address {
     }
 }
 
-impl fmt::Debug for Connection {
+impl fmt::Debug for PostgresConnection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Connection").finish_non_exhaustive()
     }

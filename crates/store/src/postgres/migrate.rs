@@ -1,6 +1,6 @@
 //! Bringing the schema up to date. Nodes that start together take turns.
 
-use super::Connection;
+use super::PostgresConnection;
 use crate::migration::{self, Applied, Migration, migrations};
 use crate::{Error, Fault};
 
@@ -16,7 +16,7 @@ const MIGRATIONS: &[Migration] = &migrations![
 const HISTORY: &str = "SELECT pg_advisory_xact_lock(hashtextextended('migrations', 0));
     CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, checksum BYTEA NOT NULL)";
 
-pub(super) async fn run(connection: &mut Connection) -> Result<(), Error> {
+pub(super) async fn run(connection: &mut PostgresConnection) -> Result<(), Error> {
     let failed = |error| Error::Migrate(Fault::Postgres(error));
     let transaction = connection.client.transaction().await.map_err(failed)?;
     transaction.batch_execute(HISTORY).await.map_err(failed)?;

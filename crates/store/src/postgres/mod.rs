@@ -19,7 +19,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
 pub use self::connection::Address;
-pub(crate) use self::connection::Connection;
+pub(crate) use self::connection::PostgresConnection;
 use self::connection::{has_code, is_passing};
 use crate::statement::{Row, Statement, Value};
 use crate::{Error, Fault, random_hex};
@@ -32,33 +32,33 @@ const COMMITTED_BEFORE: &str = "FY001";
 const NO_LEASE: &str = "FY002";
 
 #[derive(Clone, Debug)]
-pub(crate) struct Database(Arc<Pool>);
+pub(crate) struct PostgresDatabase(Arc<ConnectionPool>);
 
 #[derive(Debug)]
-struct Pool {
+struct ConnectionPool {
     address: Address,
     term: String,
     has_renounced: AtomicBool,
     idle: Mutex<Vec<Lane>>,
     vacancies: Semaphore,
     /// Apart from the lanes, so that no amount of work holds up a renewal.
-    lease: tokio::sync::Mutex<Option<Connection>>,
+    lease: tokio::sync::Mutex<Option<PostgresConnection>>,
 }
 
 #[derive(Debug)]
 struct Lane {
     number: u32,
     turn: u64,
-    connection: Option<Connection>,
+    connection: Option<PostgresConnection>,
 }
 
-impl Database {
+impl PostgresDatabase {
     /// Fails at once if PostgreSQL cannot be reached. Brings the schema up to date.
     pub async fn open(address: Address) -> Result<Self, Error> {
         let mut connection = address.connect().await.map_err(Error::Open)?;
         connection.require_unicode().await.map_err(Error::Open)?;
         migrate::run(&mut connection).await?;
-        Ok(Self(Arc::new(Pool {
+        Ok(Self(Arc::new(ConnectionPool {
             address,
             term: random_hex::<16>(),
             has_renounced: AtomicBool::new(false),
@@ -116,7 +116,7 @@ impl Database {
     /// The lease's own connection. Work on it is tried once, and a failure or a cancellation closes it.
     pub async fn on_lease_connection<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Connection) -> Result<T, Fault>,
+        work: impl AsyncFnOnce(&mut PostgresConnection) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let mut kept = self.0.lease.lock().await;
         let mut connection = kept.take();
@@ -133,7 +133,7 @@ impl Database {
     /// The work has a task of its own, so that a caller who is dropped leaves no lane in mid-transaction.
     fn on_a_lane<T: Send + 'static>(
         &self,
-        work: impl for<'a> FnOnce(&'a Pool, &'a mut Lane) -> BoxFuture<'a, T> + Send + 'static,
+        work: impl for<'a> FnOnce(&'a ConnectionPool, &'a mut Lane) -> BoxFuture<'a, T> + Send + 'static,
     ) -> BoxFuture<'static, T> {
         let pool = Arc::clone(&self.0);
         let task = tokio::spawn(async move {
@@ -148,7 +148,7 @@ impl Database {
     }
 }
 
-impl Pool {
+impl ConnectionPool {
     async fn commit_once(&self, lane: &mut Lane, statements: &[Statement]) -> Result<(), Fault> {
         let mut is_in_doubt = false;
         while !self.has_renounced.load(Ordering::SeqCst) {

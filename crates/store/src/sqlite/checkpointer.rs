@@ -25,9 +25,9 @@ const VACUUM_STEPS_PER_INTERVAL: usize = 32;
 
 /// Dropping it ends the thread.
 #[derive(Debug)]
-pub(super) struct Checkpointer(Option<(Sender<Infallible>, JoinHandle<()>)>);
+pub(super) struct WalCheckpointer(Option<(Sender<Infallible>, JoinHandle<()>)>);
 
-impl Checkpointer {
+impl WalCheckpointer {
     pub fn start(writer: Arc<Mutex<Writer>>, log: Arc<Log>) -> io::Result<Self> {
         let (alive, ended) = mpsc::channel();
         let thread = thread::Builder::new().name("checkpointer".to_owned());
@@ -35,7 +35,7 @@ impl Checkpointer {
     }
 }
 
-impl Drop for Checkpointer {
+impl Drop for WalCheckpointer {
     fn drop(&mut self) {
         if let Some((alive, thread)) = self.0.take() {
             drop(alive);

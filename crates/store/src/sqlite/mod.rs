@@ -31,7 +31,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Mutex;
 use tokio::task;
 
-use self::checkpointer::Checkpointer;
+use self::checkpointer::WalCheckpointer;
 use self::log::Log;
 use self::readers::Readers;
 use self::writer::Writer;
@@ -56,8 +56,8 @@ impl Fault {
 }
 
 #[derive(Debug)]
-pub(crate) struct Database {
-    _checkpointer: Checkpointer,
+pub(crate) struct SqliteDatabase {
+    _checkpointer: WalCheckpointer,
     /// Apart from the listers, so that no number of slow lists holds up a lookup.
     finders: Arc<Readers>,
     listers: Arc<Readers>,
@@ -67,7 +67,7 @@ pub(crate) struct Database {
     log: Arc<Log>,
 }
 
-impl Database {
+impl SqliteDatabase {
     pub async fn open(file: &Path) -> Result<Self, Error> {
         let file = file.to_owned();
         on_blocking_pool(move || {
@@ -90,7 +90,7 @@ impl Database {
         Ok(Self {
             finders: Readers::open(file)?,
             listers: Readers::open(file)?,
-            _checkpointer: Checkpointer::start(Arc::clone(&writer), Arc::clone(&log))?,
+            _checkpointer: WalCheckpointer::start(Arc::clone(&writer), Arc::clone(&log))?,
             writer,
             log,
         })

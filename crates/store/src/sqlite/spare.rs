@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rusqlite::Connection;
 
 use super::log::Log;
-use super::{Database, Fault, on_blocking_pool};
+use super::{Fault, SqliteDatabase, on_blocking_pool};
 use crate::statement::{Statement, Value};
 
 /// The room in each file. That in the database is renewed once half has been used.
@@ -17,7 +17,7 @@ const SPARE_BYTES: u64 = 8 * 1024 * 1024;
 /// More than SQLite adds to a value of that size.
 const OVERHEAD_BYTES: u64 = SPARE_BYTES / 32;
 
-impl Database {
+impl SqliteDatabase {
     pub async fn renew_spare(&self) -> Result<(), Fault> {
         if has_spare(&*self.finders.lend().await, &self.log)? {
             return Ok(());

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 
 use forkyard_protocol::Name;
-use forkyard_protocol::inspect::Kind;
+use forkyard_protocol::inspect::TreeEntryKind;
 use rustix::fs::FileType;
 
 use super::{DeltaStep, Rights, attributes};
@@ -43,7 +43,7 @@ type DeviceAndInode = ((u32, u32), u64);
 /// An entry that is no directory.
 struct NonDirectory {
     status: FileStatus,
-    kind: Kind,
+    kind: TreeEntryKind,
     file: Option<File>,
     rights: Rights,
 }
@@ -98,7 +98,7 @@ impl<W: Write> DeltaPacker<'_, W> {
                 self.content(name, patched.and_then(|old| old.file).as_ref(), &file)?;
                 self.emit(&DeltaStep::Close(new.rights))
             }
-            (None, Kind::Symlink(target)) => {
+            (None, TreeEntryKind::Symlink(target)) => {
                 self.emit(&DeltaStep::Symlink { name, target, rights: new.rights })
             }
             (None, _) => self.emit(&DeltaStep::Special { name, rights: new.rights }),
@@ -148,7 +148,7 @@ impl<W: Write> DeltaPacker<'_, W> {
 impl NonDirectory {
     fn open(directory: &TreeDirectory, name: &Name, status: FileStatus) -> io::Result<Self> {
         let kind = directory.describe(name, &status)?.kind;
-        let file = (kind == Kind::File).then(|| directory.file(name)).transpose()?;
+        let file = (kind == TreeEntryKind::File).then(|| directory.file(name)).transpose()?;
         let rights = rights(&status, file.as_ref().map_or(Ok(Vec::new()), attributes::read)?);
         Ok(Self { status, kind, file, rights })
     }

@@ -10,7 +10,7 @@ mod stream;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use forkyard_protocol::inspect::{Change, Ending, Entry, Kind};
+use forkyard_protocol::inspect::{ReportEnd, TreeChange, TreeEntry, TreeEntryKind};
 use forkyard_protocol::{MAX_PATH_BYTES, Name};
 
 pub use self::candidates::Candidates;
@@ -21,7 +21,7 @@ use super::frames::ReportWriter;
 use super::tree::{cannot_do, join};
 use crate::refusal::Result;
 
-pub fn report(pair: &BothSides, beneath: &[Name], patches: bool, output: impl Write) -> Result<Ending> {
+pub fn report(pair: &BothSides, beneath: &[Name], patches: bool, output: impl Write) -> Result<ReportEnd> {
     let mut walk = Walk {
         pair,
         patcher: patches.then(Patcher::new),
@@ -29,7 +29,7 @@ pub fn report(pair: &BothSides, beneath: &[Name], patches: bool, output: impl Wr
         too_deep: false,
     };
     walk.visit(&pair.tops, &Name(b".".to_vec()), &Name(b"/".to_vec()), &pair.candidates, beneath)?;
-    Ok(Ending { truncated: walk.too_deep || walk.report.has_overflowed() })
+    Ok(ReportEnd { truncated: walk.too_deep || walk.report.has_overflowed() })
 }
 
 struct Walk<'a, W> {
@@ -53,7 +53,8 @@ impl<W: Write> Walk<'_, W> {
     ) -> Result<()> {
         let failed = cannot_do("compare", path);
         let entries = both(parents.each_ref(), |parent| parent.entry(name)).map_err(&failed)?;
-        let directories = entries.iter().flatten().filter(|entry| entry.kind == Kind::Directory).count();
+        let directories =
+            entries.iter().flatten().filter(|entry| entry.kind == TreeEntryKind::Directory).count();
         if ahead.is_empty() {
             self.report_change(parents, name, path, entries).map_err(&failed)?;
         }
@@ -84,10 +85,10 @@ impl<W: Write> Walk<'_, W> {
         parents: &Both<DiffPosition>,
         name: &Name,
         path: &Name,
-        entries: Both<Option<Entry>>,
+        entries: Both<Option<TreeEntry>>,
     ) -> io::Result<()> {
         let files = both([0, 1], |side| {
-            let is_file = entries[side].as_ref().is_some_and(|entry| entry.kind == Kind::File);
+            let is_file = entries[side].as_ref().is_some_and(|entry| entry.kind == TreeEntryKind::File);
             parents[side].view.as_ref().filter(|_| is_file).map(|view| view.file(name)).transpose()
         })?;
         let content_differs = match &files {
@@ -102,6 +103,6 @@ impl<W: Write> Walk<'_, W> {
             Some(patcher) if content_differs => patcher.patch(path, files, self.report.bytes())?,
             _ => None,
         };
-        self.report.add(&Change { path: path.clone(), before, after, patch })
+        self.report.add(&TreeChange { path: path.clone(), before, after, patch })
     }
 }

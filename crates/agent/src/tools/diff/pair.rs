@@ -13,7 +13,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use forkyard_protocol::Name;
-use forkyard_protocol::inspect::{AFTER, BEFORE, Entry, LAYER_IN_SNAPSHOT, Layering, Side};
+use forkyard_protocol::inspect::{AFTER, BEFORE, LAYER_IN_SNAPSHOT, Layering, Side, TreeEntry};
 
 use super::{Candidates, links, stream};
 use crate::refusal::Result;
@@ -81,7 +81,7 @@ impl DiffPosition {
         Ok(Self { view: enter(&self.view)?, layer: enter(&self.layer)? })
     }
 
-    pub fn entry(&self, name: &Name) -> io::Result<Option<Entry>> {
+    pub fn entry(&self, name: &Name) -> io::Result<Option<TreeEntry>> {
         let Some(view) = &self.view else { return Ok(None) };
         view.status(name)?.map(|status| view.describe(name, &status)).transpose()
     }

@@ -6,8 +6,8 @@ use forkyard_tenancy::Issuers;
 
 /// What the operator chose. Sizes are in bytes.
 #[derive(Clone, Debug)]
-pub struct Config {
-    pub gateway: forkyard_gateway::Config,
+pub struct ServiceConfig {
+    pub gateway: forkyard_gateway::GatewayConfig,
     /// The URL that forward tokens name as their issuer.
     pub issuer: String,
     pub limits: SandboxLimits,

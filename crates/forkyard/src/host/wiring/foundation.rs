@@ -19,7 +19,7 @@ use forkyard_storage::{
 use forkyard_store::{Sealer, Store};
 use forkyard_tenancy::Broadcast;
 
-use super::config::Config;
+use super::config::ServiceConfig;
 
 #[derive(Debug)]
 pub struct Foundation {
@@ -59,7 +59,7 @@ pub struct Backends {
 impl Foundation {
     /// Also gives the slots that the keeper has found in use.
     pub async fn open(
-        config: &Config,
+        config: &ServiceConfig,
         directory: PathBuf,
         keeper: Arc<KeeperClient>,
         store: Store,

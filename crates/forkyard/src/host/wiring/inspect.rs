@@ -7,7 +7,7 @@ use forkyard_inspect::{
     ViewOpener,
 };
 
-use super::config::Config;
+use super::config::ServiceConfig;
 use super::foundation::{Backends, Foundation};
 use super::sandbox::SandboxServices;
 use super::storage::StorageServices;
@@ -25,7 +25,7 @@ pub struct InspectServices {
 
 impl InspectServices {
     pub fn new(
-        config: &Config,
+        config: &ServiceConfig,
         base: &Foundation,
         backends: &Backends,
         storage: &StorageServices,

@@ -21,13 +21,13 @@ use forkyard_common::Result;
 use forkyard_runtime::KeeperClient;
 use forkyard_storage::{DataDirectory, UsageWatch};
 
-pub use self::config::Config;
+pub use self::config::ServiceConfig;
 pub use self::deployment::{Assembly, Deployment};
 pub use self::single::relocator;
 
 /// Opens the records, and finishes or undoes whatever the last server left.
 pub async fn open(
-    config: &Config,
+    config: &ServiceConfig,
     node: Option<(ClusterAccess, NodeConfig)>,
     data: DataDirectory,
     keeper: OwnedFd,

@@ -15,13 +15,13 @@ use forkyard_common::{Result, log_failure};
 use forkyard_runtime::KeeperClient;
 use forkyard_storage::DataDirectory;
 
-use super::config::Config;
+use super::config::ServiceConfig;
 use super::deployment::{Assembly, Deployment};
 use super::foundation::{Backends, Foundation};
 use super::services::AllServices;
 
 pub async fn open(
-    config: &Config,
+    config: &ServiceConfig,
     data: DataDirectory,
     keeper: Arc<KeeperClient>,
     access: ClusterAccess,

@@ -10,7 +10,7 @@ use forkyard_sandbox::{
 };
 use forkyard_storage::ImageCatalog;
 
-use super::config::Config;
+use super::config::ServiceConfig;
 use super::foundation::{Backends, Foundation};
 use super::storage::StorageServices;
 use super::tenancy::TenancyServices;
@@ -45,7 +45,7 @@ pub struct SandboxServices {
 
 impl SandboxServices {
     pub fn new(
-        config: &Config,
+        config: &ServiceConfig,
         base: &Foundation,
         backends: &Backends,
         tenancy: &TenancyServices,

@@ -7,7 +7,7 @@ use forkyard_protocol::Slot;
 use forkyard_server::{Presenter, Services};
 use forkyard_storage::Unknown;
 
-use super::config::Config;
+use super::config::ServiceConfig;
 use super::foundation::{Backends, Foundation};
 use super::inspect::InspectServices;
 use super::sandbox::SandboxServices;
@@ -23,7 +23,7 @@ pub struct AllServices {
 }
 
 impl AllServices {
-    pub fn new(config: &Config, base: &Foundation, backends: &Backends) -> Result<Self> {
+    pub fn new(config: &ServiceConfig, base: &Foundation, backends: &Backends) -> Result<Self> {
         let tenancy = TenancyServices::new(config, base, backends)?;
         let storage = StorageServices::new(config, base, backends, &tenancy);
         let sandbox = SandboxServices::new(config, base, backends, &tenancy, &storage);
@@ -49,7 +49,7 @@ impl AllServices {
     }
 
     /// Those that the routes call.
-    pub fn for_routes(&self, config: &Config, base: &Foundation, backends: &Backends) -> Services {
+    pub fn for_routes(&self, config: &ServiceConfig, base: &Foundation, backends: &Backends) -> Services {
         Services {
             budget: base.budget.clone(),
             metrics: base.metrics.clone(),

@@ -16,12 +16,16 @@ use forkyard_storage::{
 use forkyard_store::Act;
 use forkyard_tenancy::{LocalBroadcast, Webhooks};
 
-use super::config::Config;
+use super::config::ServiceConfig;
 use super::deployment::{Assembly, Deployment};
 use super::foundation::{Backends, Foundation};
 use super::services::AllServices;
 
-pub async fn open(config: &Config, data: DataDirectory, keeper: Arc<KeeperClient>) -> Result<Assembly> {
+pub async fn open(
+    config: &ServiceConfig,
+    data: DataDirectory,
+    keeper: Arc<KeeperClient>,
+) -> Result<Assembly> {
     let VerifiedRecords { store, sealer, unknown, identity } = data.records(&keeper).await?;
     keeper.announce_volumes_in(store.clone());
     let accounting = Arc::new(LocalAccounting::new(store.clone()));

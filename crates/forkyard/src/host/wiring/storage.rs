@@ -7,7 +7,7 @@ use forkyard_storage::{
     SnapshotQueries, SnapshotVolumes, Snapshots, Snapshotter,
 };
 
-use super::config::Config;
+use super::config::ServiceConfig;
 use super::foundation::{Backends, Foundation};
 use super::tenancy::TenancyServices;
 
@@ -29,7 +29,12 @@ pub struct StorageServices {
 }
 
 impl StorageServices {
-    pub fn new(config: &Config, base: &Foundation, backends: &Backends, tenancy: &TenancyServices) -> Self {
+    pub fn new(
+        config: &ServiceConfig,
+        base: &Foundation,
+        backends: &Backends,
+        tenancy: &TenancyServices,
+    ) -> Self {
         let pools = Arc::new(Pools::new(
             base.keeper.clone(),
             base.shares.clone(),

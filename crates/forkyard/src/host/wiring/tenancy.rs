@@ -8,7 +8,7 @@ use forkyard_tenancy::{
     Receipts, Teams, TokenIssuer, TokenVerifier, WebhookSender, Webhooks,
 };
 
-use super::config::Config;
+use super::config::ServiceConfig;
 use super::foundation::{Backends, Foundation};
 
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub struct TenancyServices {
 }
 
 impl TenancyServices {
-    pub fn new(config: &Config, base: &Foundation, backends: &Backends) -> Result<Self> {
+    pub fn new(config: &ServiceConfig, base: &Foundation, backends: &Backends) -> Result<Self> {
         let access_lock = Arc::new(AccessLock::new(&base.store));
         let authenticator = Arc::new(Authenticator::new(
             base.store.clone(),

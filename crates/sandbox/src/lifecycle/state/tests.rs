@@ -93,7 +93,7 @@ fn a_session_that_has_ended_is_not_counted_again() {
 #[test]
 fn only_a_persistent_sandbox_keeps_its_disk_unasked() {
     let mut settings = booting().0.settings;
-    let kept = |settings: &Settings, keep| stop_intent(settings, StopReason::Timeout, keep, 0).keep;
+    let kept = |settings: &SandboxSettings, keep| stop_intent(settings, StopReason::Timeout, keep, 0).keep;
     let automatic = |lifetime| Some(KeepDisk { method: CreationMethod::Automatic, lifetime });
     assert_eq!(kept(&settings, None), automatic(30 * DAY));
     settings.snapshot_expiration = Some(2 * DAY);
