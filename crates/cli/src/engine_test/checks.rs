@@ -226,20 +226,20 @@ async fn memory(handle: &SandboxHandle<'_>) -> anyhow::Result<String> {
     }
 }
 
-struct CommandOutput {
+struct ProbeOutput {
     command: Command,
     stdout: String,
     stderr: String,
 }
 
-impl CommandOutput {
+impl ProbeOutput {
     fn describe(&self) -> String {
         let code = self.command.exit_code.map_or("no code".to_owned(), |code| code.to_string());
         format!("exited with {code}{}{}", if self.stderr.is_empty() { "" } else { ": " }, self.stderr)
     }
 }
 
-async fn run(handle: &SandboxHandle<'_>, body: Value) -> anyhow::Result<CommandOutput> {
+async fn run(handle: &SandboxHandle<'_>, body: Value) -> anyhow::Result<ProbeOutput> {
     let reply: CommandReply = handle.client.send_with_retry(handle.post(&["cmd"]).json(&body)).await?;
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     let collect = async |chunk| {
@@ -251,7 +251,7 @@ async fn run(handle: &SandboxHandle<'_>, body: Value) -> anyhow::Result<CommandO
     };
     let command = output::read(handle.client, &reply.command, true, collect).await?;
     let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
-    Ok(CommandOutput { command, stdout, stderr })
+    Ok(ProbeOutput { command, stdout, stderr })
 }
 
 fn script(text: &str) -> Value {
