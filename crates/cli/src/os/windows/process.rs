@@ -9,7 +9,7 @@ use tokio::signal::windows::{ctrl_break, ctrl_c};
 /// What divides the paths in a variable such as `PYTHONPATH`, and its name.
 pub const PATH_LIST_SEPARATOR: (&str, &str) = (";", "semicolon");
 
-/// Finds the program as a shell would. By itself [`Command`] tries only `.exe`, and so misses `npm.cmd`.
+/// Tries each extension in `PATHEXT`. By itself [`Command`] tries only `.exe`, and so misses `npm.cmd`.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     which::which(&program).map_or_else(|_| Command::new(&program), Command::new)
 }

@@ -29,6 +29,8 @@ const MAX_PATH_BYTES: usize = 4096;
 /// Windows must be told whether a link leads to a folder, which may come later in the archive. So links wait
 /// for its end there, up to this many.
 const MAX_WAITING_LINKS: usize = if cfg!(windows) { 50_000 } else { 0 };
+/// Whether disks here usually take `A` and `a` for one name.
+const MAY_IGNORE_CASE: bool = !cfg!(target_os = "linux");
 const IMPOSSIBLE_NAME: &str = "this system cannot have a file of that name";
 
 /// Unpacks the archive's top entry as `name` in `folder`, or as `folder` itself if `name` is empty.
@@ -96,6 +98,9 @@ impl ArchiveExtractor<'_> {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => drop(open_folder(&parent, &name)?),
                 made => made?,
             },
+            EntryType::Regular if MAY_IGNORE_CASE && self.is_brought(&parent, &name) => {
+                self.stats.skip(&path, "this disk takes its name for that of another file of the copy");
+            }
             EntryType::Regular => {
                 replace(&parent, &name, |temporary| {
                     let mut file = create_file(&parent, temporary, mode)?;
@@ -158,9 +163,13 @@ impl ArchiveExtractor<'_> {
             return Ok(None);
         }
         let (parent, name) = self.locate(path)?;
-        let found = parent.symlink_metadata(&name);
-        let is_brought = found.is_ok_and(|found| found.is_file() && self.files.contains(&found.ino()));
-        Ok(is_brought.then_some((parent, name)))
+        Ok(self.is_brought(&parent, &name).then_some((parent, name)))
+    }
+
+    /// Some network drives give every file the number 0.
+    fn is_brought(&self, parent: &Dir, name: &Path) -> bool {
+        let found = parent.symlink_metadata(name);
+        found.is_ok_and(|found| found.is_file() && found.ino() != 0 && self.files.contains(&found.ino()))
     }
 
     /// The folder that `path` is in, and its name there.
@@ -230,14 +239,10 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn names_that_windows_would_follow_stay_in_the_folder() {
-        let outside = tempfile::tempdir().unwrap();
-        let absolute = outside.path().join("victim").to_str().unwrap().replace('/', "_");
-        let names =
-            [r"..\..\victim", r"\victim", "C:victim", "plain:stream", "NUL", "aux.c", ".. ", &absolute];
+    /// Unpacks a file of each name.
+    fn unpack_files(names: &[&str], folder: &Path) -> CopyStats {
         let mut archive = Builder::new(Vec::new());
-        for name in names.iter().chain(&["plain"]) {
+        for name in names {
             // The builder's own ways to name a member would read it as a path of this system.
             archive.append_pax_extensions([("path", format!("./{name}").as_bytes())]).unwrap();
             let mut header = Header::new_ustar();
@@ -245,15 +250,35 @@ mod tests {
             header.set_size(1);
             archive.append_data(&mut header, "unnamed", &b"x"[..]).unwrap();
         }
-        let (archive, folder) = (archive.into_inner().unwrap(), outside.path().join("above/folder"));
         let stats = CopyStats { files: 0, bytes: 0, skipped: 0, bar: ProgressBar::hidden() };
-        let stats = unpack(&archive[..], &folder, &UnixPath::default(), stats).unwrap();
+        unpack(&archive.into_inner().unwrap()[..], folder, &UnixPath::default(), stats).unwrap()
+    }
 
-        let count = |folder: &Path| fs::read_dir(folder).unwrap().count() as u64;
-        let skipped = if cfg!(windows) { names.len() as u64 } else { 0 };
-        assert_eq!((stats.skipped, stats.files), (skipped, count(&folder)));
-        assert_eq!(stats.skipped + stats.files, names.len() as u64 + 1);
+    fn count(folder: &Path) -> u64 {
+        fs::read_dir(folder).unwrap().count() as u64
+    }
+
+    #[test]
+    fn names_that_windows_would_follow_stay_in_the_folder() {
+        let outside = tempfile::tempdir().unwrap();
+        let absolute = outside.path().join("victim").to_str().unwrap().replace('/', "_");
+        let names =
+            [r"..\..\victim", r"\victim", "C:victim", "a:stream", "NUL", "aux.c", ".. ", &absolute, "a"];
+        let folder = outside.path().join("above/folder");
+        let stats = unpack_files(&names, &folder);
+        let kept = if cfg!(windows) { 1 } else { names.len() as u64 };
+        assert_eq!((stats.files, count(&folder), stats.skipped), (kept, kept, names.len() as u64 - kept));
         assert_eq!([outside.path(), &outside.path().join("above")].map(count), [1, 1]);
+    }
+
+    #[test]
+    fn names_that_differ_only_in_case_are_both_kept_or_one_is_reported() {
+        let folder = tempfile::tempdir().unwrap();
+        // The second copy replaces the first.
+        for _ in 0..2 {
+            let stats = unpack_files(&["README", "readme"], folder.path());
+            assert_eq!((stats.files, stats.files + stats.skipped), (count(folder.path()), 2));
+        }
     }
 
     #[test]
