@@ -48,7 +48,7 @@ UNDER_TEST := $(BUILD) $(IMAGE) $(NODE_MODULES)
 # apt and cargo each hold a lock, and the tests want the machine to themselves.
 .NOTPARALLEL:
 .PHONY: help demo setup packages crates check-tools test-tools build build-tests image install dist release format \
-	client-types check lint clippy test test-unit test-client test-slow test-installed test-machine test-kvm \
+	client-types check check-portable lint clippy test test-unit test-client test-slow test-installed test-machine test-kvm \
 	test-microvm test-chromium test-cluster test-cluster-core bench bench-short bench-report fuzz
 
 help: ## List the targets
@@ -86,6 +86,9 @@ client-types: $(NODE_MODULES) $(PYTHON_PACKAGES) ## Generate the clients' record
 	$(NODE) scripts/client-types/main.mjs
 
 check: lint test-unit ## Run the lints and the unit tests; after `make setup`, without root or network
+
+check-portable: packages crates ## Lint the client commands for macOS and Windows, without running them
+	scripts/check-portable
 
 lint: check-tools clippy ## Check formatting, lints, types, generated files, and the crates' licences
 	cargo fmt --all --check
