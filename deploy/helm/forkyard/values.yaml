@@ -60,7 +60,7 @@ data:
   size: 200Gi
   storageClassName: ""
 
-# Sandboxes count towards these. A node judges its load by the machine's memory, not by a limit.
+# Sandboxes count towards these. A node judges its load by its memory limit, or by the machine's memory if it has none.
 resources:
   requests:
     cpu: "1"
