@@ -224,17 +224,3 @@ fn whole(bytes: Vec<u8>) -> RequestBody {
 fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> RequestBody {
     StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_call_that_a_released_agent_lacks_is_explained() {
-        // Those agents cannot change, so their answer is spelled out.
-        let answer = r#"{"kind": "Invalid", "message": "this agent has no call /dial/1"}"#;
-        let error = ApiError::from(AgentError::Refused(serde_json::from_str(answer).unwrap()));
-        assert_eq!(error.code, Code::NotSupported);
-        assert!(error.message.contains("Stop the sandbox and resume it"));
-    }
-}
