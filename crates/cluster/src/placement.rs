@@ -91,7 +91,7 @@ fn choose<'a>(nodes: &'a [NodeRecord], own: &NodeId, holder: Option<Holder>) -> 
 
 #[cfg(test)]
 mod tests {
-    use forkyard_wire::NodeState::{Draining, Ready, Starting};
+    use forkyard_model::NodeState::{Draining, Ready, Starting};
 
     use super::*;
 

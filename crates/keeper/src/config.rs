@@ -17,6 +17,6 @@ pub struct KeeperConfig {
 
 impl std::fmt::Debug for KeeperConfig {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Config").field("data_dir", &self.data_dir).finish_non_exhaustive()
+        formatter.debug_struct("KeeperConfig").field("data_dir", &self.data_dir).finish_non_exhaustive()
     }
 }

@@ -143,7 +143,7 @@ impl Volumes {
         id: &VolumeId,
         source: Option<File>,
         quota: u64,
-        furnish: impl FnOnce(&Path) -> Result<()>,
+        populate: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         let step = format_args!("create {} {id}", kind.noun());
         let _creating = self.pool(kind).lock_against_sweeps()?;
@@ -154,7 +154,7 @@ impl Volumes {
                 Some(source) => btrfs::snapshot(source, parent, SUBVOLUME, false).step(step)?,
                 None => btrfs::create_subvolume(parent, SUBVOLUME).step(step)?,
             }
-            furnish(&path(kind, id))?;
+            populate(&path(kind, id))?;
             set_quota(kind, id, quota)
         };
         fill().map_err(|error| after_undoing(error, delete(kind, id)))

@@ -135,7 +135,7 @@ impl TerminalToken {
 // A token must reach no log.
 impl fmt::Debug for TerminalToken {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Ticket").field("expires_at", &self.expires_at).finish_non_exhaustive()
+        formatter.debug_struct("TerminalToken").field("expires_at", &self.expires_at).finish_non_exhaustive()
     }
 }
 

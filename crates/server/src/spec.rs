@@ -1,4 +1,4 @@
-//! What a route declares about itself. The layers read this, and never a request's path or method.
+//! What a route declares about itself. The layers read this, and never match a request's path.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The services behind the routes. A handler names those that it needs, as `State` extractors, and can reach no others.
+//! The services behind the routes. A handler names those that it needs, as `State` extractors.
 
 use std::sync::Arc;
 

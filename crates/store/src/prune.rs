@@ -22,7 +22,7 @@ impl Store {
 
     /// The same for a webhook's deliveries.
     pub async fn prune_webhook(&self, webhook: &WebhookId) -> Result<(), Error> {
-        // A courier carries on from the last one, so that must stay.
+        // A webhook's worker carries on from the last one, so that must stay.
         let earlier = "webhook = $1 AND event < (SELECT max(event) FROM deliveries WHERE webhook = $1)";
         self.prune("deliveries", earlier, &[Value::text(webhook)], Rest::Left).await
     }

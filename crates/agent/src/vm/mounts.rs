@@ -47,7 +47,7 @@ pub fn enter_root(limits: Limits) -> io::Result<()> {
     mount("sysfs", "/sys", INERT, "")?;
     mount("cgroup2", CGROUPS, INERT, "")?;
     mount("devtmpfs", "/dev", MountFlags::NOSUID, "")?;
-    populate_dev(limits).step("furnish /dev")
+    populate_dev(limits).step("populate /dev")
 }
 
 /// Does what udev and systemd would.

@@ -111,7 +111,7 @@ impl FileBrowser {
     }
 
     /// Expands `~` and `~USER` at the start of a path, as a shell does.
-    /// Gives any other path as it is, and so one that names no user of the subject's.
+    /// Gives any other path as it is, and so one that names no user in those files.
     pub async fn expand_home(
         &self,
         project: &ProjectRecord,

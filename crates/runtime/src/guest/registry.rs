@@ -34,7 +34,7 @@ impl Guests {
         lock(&self.by_session).get(id).cloned()
     }
 
-    /// The one way from a caller to a running guest: the project's session if it runs, or else the refusal
+    /// The way from a caller with a key to a running guest: the project's session if it runs, or else the refusal
     /// that its state calls for.
     pub async fn acquire(&self, project: &ProjectRecord, id: &SessionId) -> Result<Arc<Guest>> {
         if let Some(guest) = self.get(id).filter(|guest| guest.project == project.id && guest.is_running()) {

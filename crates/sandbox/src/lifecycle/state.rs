@@ -14,7 +14,8 @@ pub fn advance(
     session: &mut SessionRecord,
     event: SessionEvent,
 ) -> Result<Batch> {
-    let at = event.time();
+    // A deletion removes both records in the same commit, which has to fit on a full disk.
+    let (at, is_kept) = (event.time(), !matches!(event, SessionEvent::Deleted(_)));
     let next = transition(&session.state, event).during("change a session's state")?;
     if next == session.state {
         return Ok(Batch::new());
@@ -31,16 +32,18 @@ pub fn advance(
         }
         SessionState::Stopping(_) => (SandboxStatus::Stopping, Batch::new()),
         SessionState::Stopped { end, .. } => {
-            sandbox.totals.cpu_ms += end.cpu_ms;
-            sandbox.totals.ingress_bytes += end.transfer.ingress;
-            sandbox.totals.egress_bytes += end.transfer.egress;
-            sandbox.totals.duration_ms += at.saturating_sub(session.started_at);
+            if is_kept {
+                sandbox.totals.cpu_ms += end.cpu_ms;
+                sandbox.totals.ingress_bytes += end.transfer.ingress;
+                sandbox.totals.egress_bytes += end.transfer.egress;
+                sandbox.totals.duration_ms += at.saturating_sub(session.started_at);
+            }
             (SandboxStatus::Stopped, Batch::new().free_drives_of(&session.id).session_stopped(session))
         }
     };
     (sandbox.status, sandbox.status_updated_at, sandbox.updated_at) = (status, at, at);
     sandbox.expires_at = (status == SandboxStatus::Running).then(|| session.deadline());
-    Ok(Batch::new().put(sandbox).put(session).and(events))
+    Ok(if is_kept { Batch::new().put(sandbox).put(session).and(events) } else { events })
 }
 
 /// What a stop is to do. `keep` is the caller's wish, without which only a persistent sandbox keeps its disk.

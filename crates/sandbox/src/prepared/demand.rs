@@ -84,7 +84,7 @@ fn cost(costs: &[(GuestKind, u64)], shape: &GuestShape) -> Option<u64> {
 mod tests {
     use std::sync::LazyLock;
 
-    use forkyard_wire::ImageId;
+    use forkyard_model::ImageId;
 
     use super::*;
 

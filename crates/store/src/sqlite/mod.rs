@@ -1,13 +1,13 @@
-//! The database, in SQLite. Nothing outside this module uses the driver.
+//! The database, in SQLite.
 //!
 //! Waking another thread costs more than most statements do, so each kind of work goes no further
 //! from its caller than it must:
 //!
 //! | Work | Runs on |
 //! |---|---|
-//! | [`Database::find`] | The caller's thread |
+//! | [`SqliteDatabase::find`] | The caller's thread |
 //! | A [`Durability::Process`] commit | The caller's thread, which hands its other tasks over meanwhile |
-//! | [`Database::list`], and a [`Durability::Disk`] commit | The blocking pool |
+//! | [`SqliteDatabase::list`], and a [`Durability::Disk`] commit | The blocking pool |
 //! | Checkpoints | A thread of their own |
 
 mod checkpointer;

@@ -1,4 +1,4 @@
-//! Making the services, and handing each what it needs. This alone chooses between a single server and a cluster.
+//! Making the services, and handing each what it needs. This chooses between a single server's and a cluster's.
 //!
 //! The structs here only carry services from where they are made to where they are needed. No service sees one.
 

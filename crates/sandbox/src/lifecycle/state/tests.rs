@@ -66,16 +66,18 @@ fn a_second_request_to_stop_changes_nothing() {
 }
 
 #[test]
-fn an_end_adds_the_session_to_the_totals() {
-    for events in [
-        vec![START, stop(StopReason::Requested, 200), SessionEvent::Halted(end())],
-        vec![START, SessionEvent::Deleted(end())],
-    ] {
-        let (sandbox, _) = after(events);
-        assert_eq!((sandbox.status, sandbox.expires_at), (SandboxStatus::Stopped, None));
-        let totals = json!({ "ingress_bytes": 11, "egress_bytes": 22, "cpu_ms": 33, "duration_ms": 204 });
-        assert_eq!(json!(sandbox.totals), totals);
-    }
+fn a_stop_adds_the_session_to_the_totals() {
+    let (sandbox, _) = after([START, stop(StopReason::Requested, 200), SessionEvent::Halted(end())]);
+    assert_eq!((sandbox.status, sandbox.expires_at), (SandboxStatus::Stopped, None));
+    let totals = json!({ "ingress_bytes": 11, "egress_bytes": 22, "cpu_ms": 33, "duration_ms": 204 });
+    assert_eq!(json!(sandbox.totals), totals);
+}
+
+#[test]
+fn a_deletion_ends_a_running_session_with_no_intent() {
+    let (sandbox, session) = after([START, SessionEvent::Deleted(end())]);
+    assert_eq!((sandbox.status, sandbox.expires_at), (SandboxStatus::Stopped, None));
+    assert_eq!((session.stop(), session.stopped()), (None, Some(&end())));
 }
 
 #[test]
