@@ -174,6 +174,21 @@ test("a node that is paused past its lease commits nothing when it wakes", async
   });
 });
 
+test("a resume is not sent to a node that has only just been expelled", async () => {
+  await stopSafely(victim, await createNoted("stranded", "kept"));
+  const expelled = victim.id;
+  process.kill(victim.pid, "SIGSTOP");
+  victim.inService = false;
+  try {
+    await cluster.postgres.query(`DELETE FROM nodes WHERE id = '${expelled}'`);
+    const { session } = await api.resume("stranded");
+    assert.notEqual(session.nodeId, expelled);
+    assert.equal(await run(survivor, session, "cat /note"), "kept\n");
+  } finally {
+    await victim.kill("SIGCONT");
+  }
+});
+
 test("a node that restarts within its lease keeps its sandboxes running", async () => {
   const session = await createNoted("undisturbed", "kept");
   const id = victim.id;

@@ -79,7 +79,7 @@ impl Members {
         Ok(())
     }
 
-    async fn refresh_members(&self) -> Result<()> {
+    pub async fn refresh_members(&self) -> Result<()> {
         let _turn = self.refreshing.lock().await;
         let records = self.store.all::<NodeRecord>().await?;
         let mut known = lock(&self.known);

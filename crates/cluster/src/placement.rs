@@ -56,11 +56,17 @@ impl Placement for NodeChooser {
             let node = if self.cache.has(&layer.id) { &self.node_id } else { layer.node.as_ref()? };
             Some(Holder { node, has_only_copy: layer.stored.is_none() })
         });
-        let nodes: Vec<_> = self.members.reachable_others().into_iter().chain([own]).collect();
-        match choose(&nodes, &self.node_id, holder) {
-            Some(node) if *node == self.node_id => Ok(()),
-            Some(node) => Err(elsewhere(node)),
-            None => refuse(Code::Unavailable, "No node is ready for a sandbox."),
+        loop {
+            let nodes: Vec<_> = self.members.reachable_others().into_iter().chain([own.clone()]).collect();
+            match choose(&nodes, &self.node_id, holder) {
+                Some(node) if *node == self.node_id => return Ok(()),
+                Some(node) if self.store.get::<NodeRecord>(node).await?.is_some() => {
+                    return Err(elsewhere(node));
+                }
+                // Callers can see a lost node's sandboxes as stopped before this node's list has dropped it.
+                Some(_) => self.members.refresh_members().await?,
+                None => return refuse(Code::Unavailable, "No node is ready for a sandbox."),
+            }
         }
     }
 
