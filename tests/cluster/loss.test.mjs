@@ -175,7 +175,8 @@ test("a node that is paused past its lease commits nothing when it wakes", async
 });
 
 test("a resume is not sent to a node that has only just been expelled", async () => {
-  await stopSafely(victim, await createNoted("stranded", "kept"));
+  // Through the survivor, so that it has a connection open on which a request would be lost.
+  await stopSafely(survivor, await createNoted("stranded", "kept"));
   const expelled = victim.id;
   process.kill(victim.pid, "SIGSTOP");
   victim.inService = false;
