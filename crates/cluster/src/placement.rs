@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use derive_new::new;
 use forkyard_common::{Guard, Result, elsewhere, refuse};
 use forkyard_model::{Code, NodeId, NodeState, SnapshotId};
+use forkyard_runtime::ThisHost;
 use forkyard_sandbox::Placement;
 use forkyard_store::{LayerRecord, NodeRecord, ProjectRecord, Store};
 use rand::seq::IteratorRandom;
@@ -26,6 +27,7 @@ struct Holder<'a> {
 #[derive(Debug, new)]
 pub struct NodeChooser {
     store: Store,
+    host: Arc<ThisHost>,
     cache: Arc<LayerCache>,
     members: Arc<Members>,
     node_id: NodeId,
@@ -68,6 +70,15 @@ impl Placement for NodeChooser {
                 None => return refuse(Code::Unavailable, "No node is ready for a sandbox."),
             }
         }
+    }
+
+    async fn go_to_sandbox(&self, project: &ProjectRecord, name: &str) -> Result<()> {
+        if let Some(sandbox) = self.store.sandbox_named(&project.id, name).await?
+            && let Some(session) = self.store.get(&sandbox.current_session).await?
+        {
+            self.host.require_here(&session)?;
+        }
+        Ok(())
     }
 
     async fn admit_boot(&self) -> Result<Guard> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use derive_new::new;
 use forkyard_common::{ClusterLocks, During, ExclusiveLock, Records, Result, refuse};
 use forkyard_model::{Code, ProjectId, SessionId};
 use forkyard_runtime::ThisHost;
@@ -39,18 +40,15 @@ impl LockedSandbox {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct SandboxLocks {
+    #[new(value = r#"ClusterLocks::new("sandbox", &store)"#)]
+    by_name: ClusterLocks<(ProjectId, String)>,
     store: Store,
     host: Arc<ThisHost>,
-    by_name: ClusterLocks<(ProjectId, String)>,
 }
 
 impl SandboxLocks {
-    pub fn new(store: Store, host: Arc<ThisHost>) -> Self {
-        Self { by_name: ClusterLocks::new("sandbox", &store), store, host }
-    }
-
     pub async fn lock_name(&self, project: &ProjectId, name: &str) -> ExclusiveLock {
         self.by_name.exclusive((project.clone(), name.to_owned())).await
     }

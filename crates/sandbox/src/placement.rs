@@ -14,6 +14,9 @@ pub trait Placement: Debug + Send + Sync {
     /// Sends the request on, unless this host is the one to start its sandboxes from `snapshot`.
     async fn place(&self, project: &ProjectRecord, snapshot: Option<&SnapshotId>) -> Result<()>;
 
+    /// For a caller that cannot pass a refusal on: sends the request to where the sandbox runs, if it does.
+    async fn go_to_sandbox(&self, project: &ProjectRecord, name: &str) -> Result<()>;
+
     /// Holds off the end of a drain until the guard is dropped, or refuses if that has come.
     async fn admit_boot(&self) -> Result<Guard>;
 }
@@ -53,6 +56,10 @@ pub struct SingleServer;
 #[async_trait]
 impl Placement for SingleServer {
     async fn place(&self, _: &ProjectRecord, _: Option<&SnapshotId>) -> Result<()> {
+        Ok(())
+    }
+
+    async fn go_to_sandbox(&self, _: &ProjectRecord, _: &str) -> Result<()> {
         Ok(())
     }
 

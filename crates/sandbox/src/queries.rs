@@ -1,11 +1,8 @@
 //! Reading and listing sandboxes and sessions. Nothing here takes a lock or changes anything.
 
-use std::sync::Arc;
-
 use derive_new::new;
 use forkyard_common::{Records, Result};
 use forkyard_model::{Code, HistoryFilter, PageQuery, SandboxFilter, SessionId};
-use forkyard_runtime::ThisHost;
 use forkyard_store::{Page, PageRequest, PreviewRecord, ProjectRecord, SandboxRecord, SessionRecord, Store};
 
 use crate::locks::SandboxInfo;
@@ -13,7 +10,6 @@ use crate::locks::SandboxInfo;
 #[derive(Debug, new)]
 pub struct SandboxQueries {
     store: Store,
-    host: Arc<ThisHost>,
 }
 
 impl SandboxQueries {
@@ -51,15 +47,5 @@ impl SandboxQueries {
     pub async fn previews_of(&self, session: &SessionRecord) -> Result<Vec<PreviewRecord>> {
         let sandbox = self.store.sandbox_named(&session.project, &session.sandbox_name).await?;
         Ok(sandbox.map(|sandbox| sandbox.previews).unwrap_or_default())
-    }
-
-    /// For a caller that cannot pass a refusal on: sends the request to where the sandbox runs, if it does.
-    pub async fn go_to_sandbox(&self, project: &ProjectRecord, name: &str) -> Result<()> {
-        if let Some(sandbox) = self.store.sandbox_named(&project.id, name).await?
-            && let Some(session) = self.store.get(&sandbox.current_session).await?
-        {
-            self.host.require_here(&session)?;
-        }
-        Ok(())
     }
 }

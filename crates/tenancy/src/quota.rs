@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use derive_new::new;
 use forkyard_common::{ClusterLocks, Result, clock};
 use forkyard_model::{ApiError, Code, ProjectId, Quotas, SandboxId, Usage};
 use forkyard_runtime::ThisHost;
@@ -51,20 +52,17 @@ fn check(
     Err(ApiError { retry_after_seconds: Some(wait.div_ceil(1000)), ..refusal })
 }
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct QuotaEnforcer {
+    #[new(value = r#"ClusterLocks::new("quota", &store)"#)]
+    counting: ClusterLocks<ProjectId>,
     store: Store,
     host: Arc<ThisHost>,
     shares: Arc<StorageShares>,
     disk: Arc<HostDisk>,
-    counting: ClusterLocks<ProjectId>,
 }
 
 impl QuotaEnforcer {
-    pub fn new(store: Store, host: Arc<ThisHost>, shares: Arc<StorageShares>, disk: Arc<HostDisk>) -> Self {
-        Self { counting: ClusterLocks::new("quota", &store), store, host, shares, disk }
-    }
-
     pub async fn usage(&self, project: &ProjectId) -> Result<Usage> {
         let QuotaUse { running, vcpus, starts } = self.usage_of(project, None).await?;
         let storage_bytes = self.shares.usage(project).await?;

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use derive_new::new;
 use forkyard_common::{ClusterLocks, ExclusiveLock, Result, clock, refuse};
 use forkyard_model::{Code, DAY, ProjectId};
 use forkyard_store::{Batch, Effect, Receipt, Sealer, Store};
@@ -50,19 +51,16 @@ impl PendingReceipt {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct Receipts {
+    /// By a receipt's id, while its request is carried out.
+    #[new(value = r#"ClusterLocks::new("receipt", &store)"#)]
+    claims: ClusterLocks<String>,
     store: Store,
     sealer: Arc<Sealer>,
-    /// By a receipt's id, while its request is carried out.
-    claims: ClusterLocks<String>,
 }
 
 impl Receipts {
-    pub fn new(store: Store, sealer: Arc<Sealer>) -> Self {
-        Self { claims: ClusterLocks::new("receipt", &store), store, sealer }
-    }
-
     pub async fn begin(&self, project: &ProjectId, idempotency: Option<Idempotency>) -> Result<Repetition> {
         let Some(Idempotency { key, request }) = idempotency else {
             return Ok(Repetition::First(PendingReceipt::default()));

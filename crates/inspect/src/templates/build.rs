@@ -4,6 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
+use derive_new::new;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use forkyard_common::{ClusterLocks, Error, Operations, Records, Result, log_failure, refuse};
@@ -27,8 +28,11 @@ const BUILDER_PREFIX: &str = "template.";
 /// How much of the end of a failed step's output its caller is shown.
 const MAX_COMPLAINT_BYTES: usize = 4096;
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct TemplateBuilder {
+    /// By a recipe's hash. It carries a failed build's refusal to those who waited for it.
+    #[new(value = r#"ClusterLocks::new("build", &store)"#)]
+    builds: ClusterLocks<String, Option<ApiError>>,
     store: Store,
     sealer: Arc<Sealer>,
     operations: Operations,
@@ -41,42 +45,9 @@ pub struct TemplateBuilder {
     deleter: Arc<Deleter>,
     templates: Arc<Templates>,
     limits: SandboxLimits,
-    /// By a recipe's hash. It carries a failed build's refusal to those who waited for it.
-    builds: ClusterLocks<String, Option<ApiError>>,
 }
 
 impl TemplateBuilder {
-    pub fn new(
-        store: Store,
-        sealer: Arc<Sealer>,
-        operations: Operations,
-        replication: Arc<dyn Replication>,
-        resolver: Arc<SpecResolver>,
-        files: Arc<GuestFiles>,
-        commands: Arc<Commands>,
-        stopper: Arc<Stopper>,
-        creator: Arc<Creator>,
-        deleter: Arc<Deleter>,
-        templates: Arc<Templates>,
-        limits: SandboxLimits,
-    ) -> Self {
-        Self {
-            builds: ClusterLocks::new("build", &store),
-            store,
-            sealer,
-            operations,
-            replication,
-            resolver,
-            files,
-            commands,
-            stopper,
-            creator,
-            deleter,
-            templates,
-            limits,
-        }
-    }
-
     /// Names a snapshot, or builds one, and says whether this call ran the steps. `recipe` is the request in a
     /// form in which equal ones are equal text.
     pub async fn put(

@@ -2,30 +2,23 @@
 
 use std::sync::Arc;
 
+use derive_new::new;
 use forkyard_common::{ClusterLocks, Operations, Records, Result, clock};
 use forkyard_model::{ApiError, Code, SnapshotId, Template};
 use forkyard_storage::{Replication, Snapshots};
 use forkyard_store::{Batch, Durability, Pin, ProjectRecord, Store, TemplateRecord};
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct Templates {
+    #[new(value = r#"ClusterLocks::new("template", &store)"#)]
+    by_name: ClusterLocks<String>,
     store: Store,
     operations: Operations,
     replication: Arc<dyn Replication>,
     snapshots: Arc<Snapshots>,
-    by_name: ClusterLocks<String>,
 }
 
 impl Templates {
-    pub fn new(
-        store: Store,
-        operations: Operations,
-        replication: Arc<dyn Replication>,
-        snapshots: Arc<Snapshots>,
-    ) -> Self {
-        Self { by_name: ClusterLocks::new("template", &store), store, operations, replication, snapshots }
-    }
-
     pub async fn list(&self, project: &ProjectRecord) -> Result<Vec<Template>> {
         Ok(self.store.templates(&project.id).await?.into_iter().map(describe).collect())
     }

@@ -118,7 +118,7 @@ async fn serve(
     // A tool's failure is text for the model, so the request must be on the right node before one is called.
     let went = match message["params"]["arguments"]["sandbox"].as_str() {
         _ if message["params"]["name"] == "create_sandbox" => placement.place(&project, None).await,
-        Some(name) => services.sandbox_queries.go_to_sandbox(&project, name).await,
+        Some(name) => placement.go_to_sandbox(&project, name).await,
         None => Ok(()),
     };
     if let Err(refusal) = went {

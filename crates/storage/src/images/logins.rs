@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use derive_new::new;
 use forkyard_common::{ClusterLocks, Result, clock, refuse};
 use forkyard_model::{Code, Login, ProjectId, RegistryLogin, registry_name};
 use forkyard_store::{Batch, Durability, LoginRecord, ProjectRecord, Sealer, Store};
@@ -10,19 +11,16 @@ use super::login_expiry;
 
 const MAX_LOGINS: usize = 100;
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct RegistryLogins {
+    /// Held while a project's logins are counted and changed.
+    #[new(value = r#"ClusterLocks::new("logins", &store)"#)]
+    changing: ClusterLocks<ProjectId>,
     store: Store,
     sealer: Arc<Sealer>,
-    /// Held while a project's logins are counted and changed.
-    changing: ClusterLocks<ProjectId>,
 }
 
 impl RegistryLogins {
-    pub fn new(store: Store, sealer: Arc<Sealer>) -> Self {
-        Self { changing: ClusterLocks::new("logins", &store), store, sealer }
-    }
-
     pub async fn list(&self, project: &ProjectRecord) -> Result<Vec<RegistryLogin>> {
         self.store.logins(&project.id).await?.into_iter().map(|record| self.show_login(record)).collect()
     }

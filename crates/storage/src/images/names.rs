@@ -1,5 +1,6 @@
 //! From the name of a runtime or an image to one that a project may use, and the locks that keep it there.
 
+use derive_new::new;
 use forkyard_common::{ClusterLocks, ExclusiveLock, Guard, Locks, ReadLock, Result, refuse};
 use forkyard_model::{ApiError, Code, ImageId, ProjectId, Reference};
 use forkyard_store::{ImageName, ImageRecord, Machine, PulledImage, Store};
@@ -10,21 +11,19 @@ use super::machine::machine_of;
 /// Vercel's registry, whose name may stand before an image's.
 const VERCELS_REGISTRY: &str = "vcr.vercel.com/";
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct Images {
-    store: Store,
     /// By digest.
+    #[new(value = r#"ClusterLocks::new("image", &store)"#)]
     naming: ClusterLocks<String>,
     /// Shared by whatever needs an image that no record may name yet or still, and exclusive for removal.
     /// Against another node's removal, the records' foreign keys stand instead.
+    #[new(default)]
     using: Locks<ImageId>,
+    store: Store,
 }
 
 impl Images {
-    pub fn new(store: Store) -> Self {
-        Self { naming: ClusterLocks::new("image", &store), using: Locks::default(), store }
-    }
-
     pub async fn machine_of_runtime(&self, runtime: &str) -> Result<Machine> {
         if aliases::runtime_directory(runtime).is_none() {
             let known = RUNTIMES.map(|(known, _)| known).join(", ");

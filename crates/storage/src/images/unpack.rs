@@ -4,6 +4,7 @@ use std::io::SeekFrom;
 use std::sync::Arc;
 use std::time::Instant;
 
+use derive_new::new;
 use forkyard_common::{ClusterLocks, During, Records, Result, clock, log_failure, refuse};
 use forkyard_image::{Archive, Extent};
 use forkyard_model::{Code, ImageId, MAX_IMAGE_BYTES, ProjectId};
@@ -19,38 +20,20 @@ use crate::volumes::VolumeStore;
 
 /// So that the limit on a project's bytes also bounds its records.
 const LEAST_CHARGE: u64 = 64 << 20;
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct ImageUnpacker {
+    /// Held while an image is unpacked at a project's cost.
+    #[new(value = r#"ClusterLocks::new("pulls", &store)"#)]
+    charging: ClusterLocks<ProjectId>,
     store: Store,
     keeper: Arc<KeeperClient>,
     shares: Arc<StorageShares>,
     volumes: Arc<dyn VolumeStore>,
     tools: Arc<ToolRunner>,
     pull_limit: u64,
-    /// Held while an image is unpacked at a project's cost.
-    charging: ClusterLocks<ProjectId>,
 }
 
 impl ImageUnpacker {
-    pub fn new(
-        store: Store,
-        keeper: Arc<KeeperClient>,
-        shares: Arc<StorageShares>,
-        volumes: Arc<dyn VolumeStore>,
-        tools: Arc<ToolRunner>,
-        pull_limit: u64,
-    ) -> Self {
-        Self {
-            charging: ClusterLocks::new("pulls", &store),
-            store,
-            keeper,
-            shares,
-            volumes,
-            tools,
-            pull_limit,
-        }
-    }
-
     /// The caller holds the digest's lock, and records the image. Must not be dropped midway.
     pub async fn unpack(&self, archive: &Archive, mut file: File, max_bytes: u64) -> Result<ImageRecord> {
         let id = ImageId::random();

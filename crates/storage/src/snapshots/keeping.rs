@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use derive_new::new;
 use forkyard_common::{
     ClusterLocks, ExclusiveLock, Guard, Locks, Operations, Records, Result, SharedLock, WithEvents, clock,
     fail_point, log_failure, refuse, snapshot_gone,
@@ -18,8 +19,14 @@ use super::removal::SnapshotVolumes;
 use super::replication::Replication;
 use crate::volumes::VolumeStore;
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct Snapshots {
+    /// Shared while a snapshot is copied, and exclusive while it is changed.
+    #[new(value = r#"ClusterLocks::new("snapshot", &store)"#)]
+    record_locks: ClusterLocks<SnapshotId>,
+    /// Lets those who share a snapshot take turns at recording their use.
+    #[new(default)]
+    use_locks: Locks<SnapshotId>,
     store: Store,
     keeper: Arc<KeeperClient>,
     operations: Operations,
@@ -28,37 +35,9 @@ pub struct Snapshots {
     snapshot_queries: Arc<SnapshotQueries>,
     snapshot_volumes: Arc<SnapshotVolumes>,
     disk_limit: u64,
-    /// Shared while a snapshot is copied, and exclusive while it is changed.
-    record_locks: ClusterLocks<SnapshotId>,
-    /// Lets those who share a snapshot take turns at recording their use.
-    use_locks: Locks<SnapshotId>,
 }
 
 impl Snapshots {
-    pub fn new(
-        store: Store,
-        keeper: Arc<KeeperClient>,
-        operations: Operations,
-        volumes: Arc<dyn VolumeStore>,
-        replication: Arc<dyn Replication>,
-        snapshot_queries: Arc<SnapshotQueries>,
-        snapshot_volumes: Arc<SnapshotVolumes>,
-        disk_limit: u64,
-    ) -> Self {
-        Self {
-            record_locks: ClusterLocks::new("snapshot", &store),
-            use_locks: Locks::default(),
-            store,
-            keeper,
-            operations,
-            volumes,
-            replication,
-            snapshot_queries,
-            snapshot_volumes,
-            disk_limit,
-        }
-    }
-
     /// Sessions and snapshots that came from it are unharmed. Repeating it gives the same answer.
     pub async fn delete(self: &Arc<Self>, project: ProjectRecord, id: SnapshotId) -> Result<SnapshotInfo> {
         self.operations

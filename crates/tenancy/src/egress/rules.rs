@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use derive_new::new;
 use forkyard_common::{ClusterLocks, Locks, Operations, ReadLock, Result, clock, lock, refuse};
 use forkyard_gateway::{Fetcher, Gateway, ProjectRules};
 use forkyard_model::policy::Policy;
@@ -19,44 +20,26 @@ use crate::broadcast::Broadcast;
 
 const MAX_SECRETS: usize = 1000;
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct EgressRules {
+    /// Those of every project that has a running session, and of others that have had one.
+    #[new(default)]
+    cached: Mutex<HashMap<ProjectId, Arc<ProjectRules>>>,
+    /// Held while a project's rules are changed, until they are in force everywhere.
+    #[new(value = r#"ClusterLocks::new("rules", &store)"#)]
+    changing: ClusterLocks<ProjectId>,
+    /// Held while they are read from the records, or put in force here.
+    #[new(default)]
+    applying: Locks<ProjectId>,
     store: Store,
     sealer: Arc<Sealer>,
     operations: Operations,
     gateway: Gateway,
     broadcast: Arc<dyn Broadcast>,
     guests: Arc<Guests>,
-    /// Those of every project that has a running session, and of others that have had one.
-    cached: Mutex<HashMap<ProjectId, Arc<ProjectRules>>>,
-    /// Held while a project's rules are changed, until they are in force everywhere.
-    changing: ClusterLocks<ProjectId>,
-    /// Held while they are read from the records, or put in force here.
-    applying: Locks<ProjectId>,
 }
 
 impl EgressRules {
-    pub fn new(
-        store: Store,
-        sealer: Arc<Sealer>,
-        operations: Operations,
-        gateway: Gateway,
-        broadcast: Arc<dyn Broadcast>,
-        guests: Arc<Guests>,
-    ) -> Self {
-        Self {
-            cached: Mutex::default(),
-            changing: ClusterLocks::new("rules", &store),
-            applying: Locks::default(),
-            store,
-            sealer,
-            operations,
-            gateway,
-            broadcast,
-            guests,
-        }
-    }
-
     pub async fn ceiling(&self, project: &ProjectRecord) -> Result<CeilingReply> {
         Ok(CeilingReply {
             ceiling: self.project_rules(&project.id).await?.ceiling.as_ref().map(Policy::summary),

@@ -10,6 +10,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use derive_new::new;
 use forkyard_common::{ClusterLocks, During, ExclusiveLock, Result, clock, lock, log_failure};
 use forkyard_gateway::FetchError;
 use forkyard_model::{DAY, Delivery, DeliveryState, Event, ProjectId};
@@ -34,37 +35,19 @@ const MAX_PAUSE: u64 = DAY;
 /// The longest pause for a receiver that is under load and does not say how long to wait.
 const MAX_THROTTLE: u64 = 60_000;
 
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub struct WebhookSender {
+    #[new(value = r#"ClusterLocks::new("webhooks", &store)"#)]
+    changing: ClusterLocks<ProjectId>,
     store: Store,
     sealer: Arc<Sealer>,
     egress: Arc<dyn ProjectEgress>,
     disk: Arc<HostDisk>,
     events: Arc<EventLog>,
     webhook_retries: Vec<u64>,
-    changing: ClusterLocks<ProjectId>,
 }
 
 impl WebhookSender {
-    pub fn new(
-        store: Store,
-        sealer: Arc<Sealer>,
-        egress: Arc<dyn ProjectEgress>,
-        disk: Arc<HostDisk>,
-        events: Arc<EventLog>,
-        webhook_retries: Vec<u64>,
-    ) -> Self {
-        Self {
-            changing: ClusterLocks::new("webhooks", &store),
-            store,
-            sealer,
-            egress,
-            disk,
-            events,
-            webhook_retries,
-        }
-    }
-
     /// Delivers to one webhook until the handle is dropped.
     pub fn start_worker(self: &Arc<Self>, webhook: WebhookRecord) -> AbortOnDropHandle<Infallible> {
         let backoff =

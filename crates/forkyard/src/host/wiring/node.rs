@@ -46,8 +46,13 @@ pub async fn open(
         node_id.clone(),
         node_config.clone(),
     ));
-    let chooser =
-        Arc::new(NodeChooser::new(base.store.clone(), cache.clone(), members.clone(), node_id.clone()));
+    let chooser = Arc::new(NodeChooser::new(
+        base.store.clone(),
+        base.host.clone(),
+        cache.clone(),
+        members.clone(),
+        node_id.clone(),
+    ));
     let notices = Arc::new(Notices::new(base.store.clone()));
     let layer_records =
         Arc::new(LayerRecords::new(base.store.clone(), base.keeper.clone(), base.host.clone()));

@@ -92,7 +92,7 @@ impl SandboxServices {
             tenancy.rules.clone(),
             config.limits,
         ));
-        let sandbox_queries = Arc::new(SandboxQueries::new(base.store.clone(), base.host.clone()));
+        let sandbox_queries = Arc::new(SandboxQueries::new(base.store.clone()));
         let source_fetcher = Arc::new(SourceFetcher::new(config.upload_limit));
         let activity = Arc::new(ActivityMonitor::new(
             base.shares.clone(),
