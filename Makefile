@@ -19,6 +19,8 @@ MACHINE := target/slow/root.img
 # A crate that a build script compiles, so that cargo does not know it.
 PRELOAD := crates/linux/preload/lib.rs
 RESULTS := target/bench
+# The project that a benchmark installs, with npm's cache of all that it needs.
+VITE_APP := target/tools/vite-app/.npmrc
 
 PACKAGES := btrfs-progs ca-certificates curl debian-archive-keyring gcc git iproute2 libc6-dev mmdebstrap \
 	nftables socat
@@ -140,10 +142,10 @@ test-cluster-core: test-tools $(UNDER_TEST) $(SEAWEEDFS) ## Run the part of test
 	@scripts/install-packages busybox-static
 	@$(AS_ROOT) env E2E_CLUSTER=1 E2E_SKIP='$(CLUSTER_CORE_SKIP)' tests/run $(CLUSTER_CORE:%=tests/cluster/%.test.mjs)
 
-bench: test-tools $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Measure every row of docs/performance.md beside its peer
+bench: test-tools $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) $(VITE_APP) | $(RESULTS) ## Measure every row of docs/performance.md beside its peer
 	@$(AS_ROOT) bench/run
 
-bench-short: test-tools $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) | $(RESULTS) ## Run every row once at a tiny size, to see that it works
+bench-short: test-tools $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) $(VITE_APP) | $(RESULTS) ## Run every row once at a tiny size, to see that it works
 	@$(AS_ROOT) bench/run --short
 
 bench-report: $(NODE) ## Draw docs/performance.svg and print the tables, from the last `make bench`
@@ -209,6 +211,14 @@ $(PYTHON_PACKAGES): tests/python/requirements.txt
 
 $(AGENT_MODULES): %/$(NODE_MODULES): %/package-lock.json | $(NODE)
 	npm ci --prefix $* --ignore-scripts --no-audit --no-fund --no-update-notifier
+
+# The cache is keyed by registry, so the last step notes which one filled it.
+$(VITE_APP): $(wildcard bench/vite-app/*.json) | $(NODE)
+	rm -rf $(@D)
+	install -D --mode 644 --target-directory $(@D) $^
+	npm ci --prefix $(@D) --cache $(CURDIR)/$(@D)/cache --ignore-scripts --no-audit --no-fund --no-update-notifier
+	rm -r $(@D)/node_modules
+	{ cat bench/vite-app/.npmrc; echo "registry=$$(npm config get registry)"; } >$@
 
 # The directories are made first so that they belong to the caller, who can then remove target/.
 $(RESULTS):

@@ -14,6 +14,7 @@ const TIMEOUT_MS = 120_000;
  * @typedef {object} Plan
  * @property {Trial} ours
  * @property {Trial} theirs
+ * @property {Trial} [crun] A second peer, which is shown and not judged.
  * @property {number} rounds
  * @property {number} [warmUps] By default a tenth of the rounds.
  * @property {number} [peerRounds] Fewer for a slow peer, which then does not warm up.
@@ -26,14 +27,15 @@ const TIMEOUT_MS = 120_000;
 export async function compare(sizes, plan) {
   const rounds = Math.min(plan.rounds, sizes.maxRounds);
   const warmUps = Math.min(plan.warmUps ?? Math.ceil(rounds / 10), sizes.maxWarmUps);
-  /** @type {{ ours: number[], theirs: number[] }} */
-  const times = { ours: [], theirs: [] };
+  /** @type {{ ours: number[], theirs: number[], crun: number[] }} */
+  const times = { ours: [], theirs: [], crun: [] };
   for (let round = -warmUps; round < rounds; round++) {
     const theyRest = plan.peerRounds !== undefined && (round < 0 || round >= plan.peerRounds);
-    for (const side of /** @type {const} */ (["ours", "theirs"])) {
-      if (side === "theirs" && theyRest) continue;
+    for (const side of /** @type {const} */ (["ours", "theirs", "crun"])) {
+      const trial = plan[side];
+      if (!trial || (side !== "ours" && theyRest)) continue;
       await sleep(PAUSE_MS);
-      const elapsed = await plan[side]();
+      const elapsed = await trial();
       if (round >= 0) times[side].push(elapsed);
     }
   }

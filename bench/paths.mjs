@@ -9,3 +9,4 @@ export const ENGINES = join(REPOSITORY, "target/engines");
 export const RESULTS = join(REPOSITORY, "target/bench");
 export const PLOT = join(REPOSITORY, "docs/performance.svg");
 export const PROGRAMS = join(import.meta.dirname, "programs");
+export const VITE_APP = join(REPOSITORY, "target/tools/vite-app");

@@ -7,6 +7,7 @@
  * @property {string} peer
  * @property {number[]} ours
  * @property {number[]} theirs
+ * @property {number[]} [crun] Beside runc's, on a host where it runs.
  * @property {number} [target] How many times faster we must be. Below 1, it allows us to be slower.
  * @property {"median" | "p99"} [statistic] What is compared, if not the median.
  * @property {number} [bytes] What a trial moves, for a row that is also shown as throughput.

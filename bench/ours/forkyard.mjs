@@ -52,6 +52,15 @@ export class Forkyard {
     return this.#call("POST", `${sessionOf(sandbox)}/stop`, {});
   }
 
+  /**
+   * @param {string} name
+   * @param {object[]} steps
+   * @returns {Promise<string>} Its snapshot's id.
+   */
+  async buildTemplate(name, steps) {
+    return (await this.#call("PUT", `/forkyard/v1/templates/${name}`, { steps })).template.snapshotId;
+  }
+
   /** @param {string} snapshotId */
   async isSafe(snapshotId) {
     return (await this.#call("GET", `/v2/sandboxes/snapshots/${snapshotId}`)).snapshot.safe;

@@ -4,12 +4,11 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { until } from "../measure.mjs";
+import { DEFAULT_PREPARED } from "./server.mjs";
 
 /** @import { Bench } from "../bench.mjs" */
 /** @import { Trial } from "../measure.mjs" */
 
-/** The server's default. */
-const PREPARED = 4;
 /** By then the pool has given up one of another kind, to make room. */
 const EVICTION_WAIT_MS = 300;
 /** Its memory budget may keep the pool short. This is longer than any engine takes to prepare one. */
@@ -23,7 +22,7 @@ const STEADY_MS = 10_000;
 export async function fromPrepared({ server }, trial) {
   const ready = () => server.metric("prepared_sandboxes");
   const used = () => server.metric("prepared_starts_total");
-  await server.keepPrepared(PREPARED);
+  await server.keepPrepared(DEFAULT_PREPARED);
 
   // The pool follows demand, so it has to see one of this kind.
   await trial();
@@ -32,7 +31,7 @@ export async function fromPrepared({ server }, trial) {
   await until("the pool to fill", async () => {
     const count = await ready();
     if (count !== full) [full, changedAt] = [count, performance.now()];
-    return full === PREPARED || (full > 0 && performance.now() - changedAt > STEADY_MS);
+    return full === DEFAULT_PREPARED || (full > 0 && performance.now() - changedAt > STEADY_MS);
   });
 
   let starts = await used();

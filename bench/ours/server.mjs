@@ -15,6 +15,8 @@ import { childrenOf, isAlive } from "./processes.mjs";
 /** The benchmark has a network namespace to itself. */
 export const API_PORT = 7440;
 export const API_URL = `http://127.0.0.1:${API_PORT}`;
+/** The server's own default. */
+export const DEFAULT_PREPARED = 4;
 const METRICS_PORT = 9464;
 
 export class Server {

@@ -4,7 +4,6 @@ import fs from "node:fs";
 import { join } from "node:path";
 
 import { unpackedImage } from "./image.mjs";
-import { usualSeccomp } from "./seccomp.mjs";
 
 /** @import { Bench } from "../bench.mjs" */
 
@@ -13,9 +12,8 @@ import { usualSeccomp } from "./seccomp.mjs";
  *
  * @param {Bench} bench
  * @param {string[]} command
- * @param {{ seccomp: boolean }} options
  */
-export async function makeBundle(bench, command, { seccomp }) {
+export async function makeBundle(bench, command) {
   const { root, env } = await unpackedImage(bench);
   const bundle = fs.mkdtempSync(join(bench.scratch, "bundle-"));
   await bench.shell.run(["runc", "spec", "--bundle", bundle]);
@@ -23,7 +21,7 @@ export async function makeBundle(bench, command, { seccomp }) {
   const config = JSON.parse(fs.readFileSync(path, "utf8"));
   config.root.path = root;
   Object.assign(config.process, { args: command, env, terminal: false });
-  if (seccomp) config.linux.seccomp = usualSeccomp(config.process.capabilities.bounding);
+
   fs.writeFileSync(path, JSON.stringify(config));
   return bundle;
 }

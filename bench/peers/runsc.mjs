@@ -17,18 +17,25 @@ const FLAGS = [
   "--overlay2=none",
 ];
 
+/** For each line that it reads, this runs a program and prints the microseconds that took. */
+const STOPWATCH = `while read -r program; do
+  start=$EPOCHREALTIME; "$program" || exit; end=$EPOCHREALTIME; echo $((\${end/./} - \${start/./}))
+done`;
+
 /**
- * `runsc run` cannot leave its clean-up for later, so the trial ends at the command's first line.
+ * Starts a container, in which a trial is a shell's `fork` and `exec` of `program`.
  *
  * @param {Bench} bench
- * @param {string[]} command
+ * @param {string} program
  */
-export async function runscTrial(bench, command) {
-  const bundle = await makeBundle(bench, command, { seccomp: false });
+export async function startRunsc(bench, program) {
+  const { shell } = bench;
+  const bundle = await makeBundle(bench, ["bash", "-c", STOPWATCH]);
   const run = quote([RUNSC, ...FLAGS, "run", "--bundle", bundle, `runsc-bench-${process.pid}`]);
-  return async () => {
-    const elapsed = await bench.shell.run(`exec {lines}< <(${run}) && read -r -u "$lines"`);
-    await bench.shell.run("wait $! && exec {lines}<&-");
-    return elapsed;
+  await shell.run(`coproc guest { ${run}; }; guest_pid=$!`);
+  const ask = `echo ${quote([program])} >&"\${guest[1]}" && read -r -u "\${guest[0]}" && echo "$REPLY"`;
+  return {
+    run: async () => Number(await shell.output(ask)) / 1000,
+    stop: () => shell.run(`input=\${guest[1]}; exec {input}>&-; wait "$guest_pid"`),
   };
 }

@@ -11,7 +11,8 @@ export function tables(results) {
     if ("value" in result) return [];
     const times = (/** @type {number[]} */ side) => Object.values(summarise(side)).map(duration);
     const outcome = ratio(timesFaster(result)) + (result.statistic === "p99" ? " at p99" : "");
-    return [row(result, [...times(result.ours), result.peer, ...times(result.theirs), outcome])];
+    const crun = result.crun?.length ? ` (\`crun\`: ${times(result.crun)[0]})` : "";
+    return [row(result, [...times(result.ours), result.peer + crun, ...times(result.theirs), outcome])];
   });
   const amounts = results.flatMap((result) =>
     "value" in result ? [row(result, [amount(result.value, result.unit)])] : [],

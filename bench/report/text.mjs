@@ -25,6 +25,7 @@ export function describe(result, judged) {
     `  ${result.work}`,
     side("Forkyard", result.ours),
     side(result.peer.replaceAll("`", ""), result.theirs),
+    ...(result.crun?.length ? [side("crun", result.crun)] : []),
     `    ${ratio(timesFaster(result))} by ${result.statistic ?? "median"}${verdict}`,
   ].join("\n");
 }

@@ -1,5 +1,7 @@
 /** What a cluster adds to a start, a call and a resume, and what it asks of its database. */
 
+import fs from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { shared } from "../bench.mjs";
@@ -41,35 +43,41 @@ export const clusterRows = {
   },
 
   async moved(bench) {
+    const { shell, scratch, sizes } = bench;
     const { small } = await running(bench);
-    /** @type {(files: number, elsewhere: boolean) => import("../measure.mjs").Trial} */
-    const resume = (files, elsewhere) => async () => {
-      const sandbox = await small.create();
-      await small.run(sandbox, writeTree(files));
-      const { snapshot, session: first } = await small.stop(sandbox);
-      await until("the snapshot to be safe", () => small.isSafe(snapshot.id));
-      if (elsewhere) await small.create();
-      let resumed = sandbox;
-      const elapsed = await timed(async () => {
-        resumed = await small.resume(sandbox);
-        await small.run(resumed, ["test", "-s", `${TREE}/0/0`]);
-      });
-      const { session: second } = await small.stop(resumed);
-      if ((first.nodeId !== second.nodeId) !== elsewhere) throw new Error("it resumed on the wrong node");
-      await small.removeAll();
-      return elapsed;
-    };
-    const figures = [];
-    for (const files of [bench.sizes.smallTreeFiles, bench.sizes.archiveFiles]) {
-      const times = await compare(bench.sizes, {
-        rounds: 5,
-        ours: resume(files, true),
-        theirs: resume(files, false),
-      });
-      const work = `Resume on another node and first command, ${count(files)} files`;
-      figures.push({ part: `${files}`, work, peer: "ours on the same node", ...times });
-    }
-    return figures;
+    const archive = join(scratch, "tree.tar");
+    await shell.run(writeTree(sizes.archiveFiles, join(scratch, "tree")));
+    await shell.run(["tar", "--create", "--file", archive, "--directory", scratch, "tree"]);
+    await bench.flush();
+    const times = await compare(sizes, {
+      rounds: 5,
+      async ours() {
+        const sandbox = await small.create();
+        await small.run(sandbox, writeTree(sizes.archiveFiles));
+        const { snapshot, session: first } = await small.stop(sandbox);
+        await until("the snapshot to be safe", () => small.isSafe(snapshot.id));
+        // This fills the node.
+        await small.create();
+        let resumed = sandbox;
+        const elapsed = await timed(async () => {
+          resumed = await small.resume(sandbox);
+          await small.run(resumed, ["test", "-s", `${TREE}/0/0`]);
+        });
+        const { session: second } = await small.stop(resumed);
+        if (first.nodeId === second.nodeId) throw new Error("it resumed on the same node");
+        await small.removeAll();
+        await bench.flush();
+        return elapsed;
+      },
+      theirs() {
+        const directory = fs.mkdtempSync(join(scratch, "unpacked-"));
+        return shell
+          .run(["tar", "--extract", "--file", archive, "--directory", directory])
+          .finally(() => bench.flush());
+      },
+    });
+    const work = `Resume on another node and first command, ${count(sizes.archiveFiles)} files`;
+    return [{ work, peer: "`tar x` on the host", target: 1 / 1.5, ...times }];
   },
 
   async database(bench) {

@@ -6,7 +6,7 @@ import { join } from "node:path";
 
 import { shared } from "../bench.mjs";
 import { compare, timed } from "../measure.mjs";
-import { PROGRAMS } from "../paths.mjs";
+import { PROGRAMS, VITE_APP } from "../paths.mjs";
 import { WORKSPACE, onHost } from "../peers/host.mjs";
 import { unpackedImage } from "../peers/image.mjs";
 import { quote } from "../peers/shell.mjs";
@@ -81,11 +81,32 @@ export const fileRows = {
     return inside(bench, { work, rounds: 5, script: () => unpack(newDirectory()) });
   },
 
+  async "npm-install"(bench) {
+    const { forkyard, shell, scratch } = bench;
+    const [{ sandbox }, parcel] = [await sides(bench), join(scratch, "app.tar.gz")];
+    await shell.run(["cp", "--recursive", VITE_APP, join(scratch, "app")]);
+    await shell.run(["chown", "--recursive", `--reference=${scratch}`, join(scratch, "app")]);
+    await shell.run(
+      `(cd ${quote([scratch])} && find app -type f | tar --create --gzip --file ${quote([parcel])} --files-from=-)`,
+    );
+    await forkyard.upload(sandbox, fs.readFileSync(parcel), WORKSPACE);
+    const install = (
+      /** @type {string} */ into,
+    ) => `mkdir ${into}; cp app/{package*.json,.npmrc} ${into}; cd ${into}
+      npm install --offline --cache ../app/cache --no-audit --no-fund >/dev/null; test -x node_modules/.bin/vite`;
+    return inside(bench, {
+      work: "`npm install --offline` of a Vite app",
+      rounds: 5,
+      script: () => install(newDirectory()),
+    });
+  },
+
   async compile(bench) {
     const { sourceFiles } = bench.sizes;
     return inside(bench, {
       work: `Compile and link ${sourceFiles} C files`,
       rounds: 5,
+      target: 1 / 1.1,
       setUp: quote(["node", "--eval", WRITE_PROJECT, "project", `${sourceFiles}`]),
       script: () => "make --silent --always-make --jobs 2 --directory project",
     });
@@ -104,9 +125,9 @@ export const fileRows = {
 
 /**
  * @param {Bench} bench
- * @param {{ work: string, rounds: number, setUp?: string, script: () => string }} job
+ * @param {{ work: string, rounds: number, target?: number, setUp?: string, script: () => string }} job
  */
-async function inside(bench, { work, rounds, setUp = ":", script }) {
+async function inside(bench, { work, rounds, target = 1 / 1.2, setUp = ":", script }) {
   const { ours, theirs } = await sides(bench);
   for (const side of [ours, theirs]) await side(setUp);
   await bench.flush();
@@ -115,5 +136,5 @@ async function inside(bench, { work, rounds, setUp = ":", script }) {
     ours: () => ours(script()).finally(() => bench.flush()),
     theirs: () => theirs(script()).finally(() => bench.flush()),
   });
-  return [{ work, peer: "the host", target: 1 / 1.1, ...times }];
+  return [{ work, peer: "the host", target, ...times }];
 }

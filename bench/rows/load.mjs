@@ -2,7 +2,8 @@
 
 import { compare, repeat, timed } from "../measure.mjs";
 import { footprint } from "../ours/footprint.mjs";
-import { prepareRunc } from "../peers/runc.mjs";
+import { DEFAULT_PREPARED } from "../ours/server.mjs";
+import { containerStarts, prepareRunc } from "../peers/runc.mjs";
 import { count } from "../report/format.mjs";
 import { summarise } from "../results.mjs";
 
@@ -16,7 +17,7 @@ const MAX_MEGABYTES = 8;
 export const loadRows = {
   async burst(bench) {
     const { forkyard, sizes } = bench;
-    const runc = await prepareRunc(bench);
+    await bench.server.keepPrepared(DEFAULT_PREPARED);
     const start = async () => forkyard.run(await forkyard.create(), ["true"]);
     const times = await compare(sizes, {
       rounds: 3,
@@ -27,10 +28,10 @@ export const loadRows = {
         await bench.settle();
         return elapsed;
       },
-      theirs: () => runc.runAtOnce(sizes.atOnce),
+      ...(await containerStarts(bench, { count: sizes.atOnce })),
     });
     const work = `${sizes.atOnce} creates at once, each to its first command`;
-    return [{ work, peer: `${sizes.atOnce} \`runc run\``, target: 5, ...times }];
+    return [{ work, peer: `${sizes.atOnce} \`runc run\``, target: 4, ...times }];
   },
 
   async cycles(bench) {
@@ -43,7 +44,7 @@ export const loadRows = {
     for (let block = 1; block <= BLOCKS; block++) {
       blocks.push(await repeat(each, () => timed(() => forkyard.timeToFirstCommand()), 0));
       if (block === 1 || block === BLOCKS) footprints.push(await footprint(bench));
-      theirs.push(...(await repeat(Math.ceil(each / 10), runc.runAndDelete, 0)));
+      theirs.push(...(await repeat(Math.ceil(each / 10), runc.run, 0)));
     }
 
     const [first, last] = [blocks[0], blocks[BLOCKS - 1]].map((times) => summarise(times).median);

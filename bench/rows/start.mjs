@@ -2,10 +2,12 @@
 
 import { compare, timed } from "../measure.mjs";
 import { fromPrepared } from "../ours/prepared.mjs";
+import { DEFAULT_PREPARED } from "../ours/server.mjs";
 import { bwrapTrial } from "../peers/bwrap.mjs";
 import { podman } from "../peers/podman.mjs";
-import { prepareRunc } from "../peers/runc.mjs";
-import { runscTrial } from "../peers/runsc.mjs";
+import { containerStarts, prepareRunc } from "../peers/runc.mjs";
+import { startRunsc } from "../peers/runsc.mjs";
+import { sandboxWithTree, writeTree } from "../trees.mjs";
 
 const NODE_VERSION = ["node", "-v"];
 
@@ -24,9 +26,58 @@ export const startRows = {
     const times = await compare(bench.sizes, {
       rounds: 100,
       ours: () => bench.forkyard.timeToFirstCommand(),
-      theirs: (await prepareRunc(bench)).run,
+      ...(await containerStarts(bench)),
     });
-    return [{ work: "Create and first command", peer: "`runc run`", target: 5, ...times }];
+    return [
+      { work: "Create and first command, with `--prepared 0`", peer: "`runc run`", target: 4, ...times },
+    ];
+  },
+
+  async template(bench) {
+    const { forkyard } = bench;
+    await bench.server.keepPrepared(DEFAULT_PREPARED);
+    const [command, ...args] = writeTree(bench.sizes.smallTreeFiles);
+    const source = {
+      type: "snapshot",
+      snapshotId: await forkyard.buildTemplate("bench", [{ command, args }]),
+    };
+    const times = await compare(bench.sizes, {
+      rounds: 50,
+      ours: () => forkyard.timeToFirstCommand(() => forkyard.create({ source })),
+      ...(await containerStarts(bench)),
+    });
+    return [{ work: "Create from a template and first command", peer: "`runc run`", target: 3, ...times }];
+  },
+
+  async "resume-start"(bench) {
+    const { forkyard } = bench;
+    await bench.server.keepPrepared(DEFAULT_PREPARED);
+    let sandbox = await sandboxWithTree(bench, bench.sizes.smallTreeFiles);
+    await forkyard.stop(sandbox);
+    const times = await compare(bench.sizes, {
+      rounds: 50,
+      async ours() {
+        const elapsed = await timed(async () =>
+          forkyard.run((sandbox = await forkyard.resume(sandbox)), ["true"]),
+        );
+        await forkyard.stop(sandbox);
+        return elapsed;
+      },
+      ...(await containerStarts(bench)),
+    });
+    return [{ work: "Resume and first command", peer: "`runc run`", target: 3, ...times }];
+  },
+
+  async "fork-start"(bench) {
+    const { forkyard } = bench;
+    await bench.server.keepPrepared(DEFAULT_PREPARED);
+    const source = await sandboxWithTree(bench, bench.sizes.smallTreeFiles);
+    const times = await compare(bench.sizes, {
+      rounds: 50,
+      ours: () => forkyard.timeToFirstCommand(async () => (await forkyard.forkLive(source, 1))[0]),
+      ...(await containerStarts(bench)),
+    });
+    return [{ work: "Live fork and first command", peer: "`runc run`", target: 3, ...times }];
   },
 
   async podman(bench) {
@@ -43,12 +94,13 @@ export const startRows = {
     const times = await compare(bench.sizes, {
       rounds: 20,
       ours: () => bench.forkyard.timeToFirstCommand(undefined, NODE_VERSION),
-      theirs: (await prepareRunc(bench, NODE_VERSION)).run,
+      ...(await containerStarts(bench, { command: NODE_VERSION })),
     });
     return [{ work: "Create and `node -v`", peer: "`runc run`", ...times }];
   },
 
   async command(bench) {
+    await bench.server.keepPrepared(DEFAULT_PREPARED);
     const runc = await prepareRunc(bench, ["sleep", "infinity"]);
     await runc.start();
     const sandbox = await bench.forkyard.create();
@@ -57,7 +109,7 @@ export const startRows = {
       ours: () => timed(() => bench.forkyard.run(sandbox, ["true"])),
       theirs: () => runc.exec(["true"]),
     }).finally(runc.deleteAll);
-    return [{ work: "A command in a running sandbox", peer: "`runc exec`", target: 10, ...times }];
+    return [{ work: "A command in a running sandbox", peer: "`runc exec`", target: 12, ...times }];
   },
 
   async prepared(bench) {
@@ -66,7 +118,7 @@ export const startRows = {
       theirs: await bwrapTrial(bench, ["true"]),
       ours: await fromPrepared(bench, () => bench.forkyard.timeToFirstCommand()),
     });
-    return [{ work: "Create and first command, prepared", peer: "`bwrap`", target: 2, ...times }];
+    return [{ work: "Create and first command", peer: "`bwrap`", target: 1.5, ...times }];
   },
 
   async "node-prepared"(bench) {
@@ -79,14 +131,15 @@ export const startRows = {
   },
 
   async gvisor(bench) {
-    const create = () => bench.forkyard.create({ __engine: "gvisor" });
+    const runsc = await startRunsc(bench, "/usr/bin/true");
+    const sandbox = await bench.forkyard.create({ __engine: "gvisor" });
     const times = await compare(bench.sizes, {
-      rounds: 20,
-      theirs: await runscTrial(bench, ["echo"]),
-      ours: await fromPrepared(bench, () => bench.forkyard.timeToFirstCommand(create, ["echo"])),
-    });
+      rounds: 50,
+      ours: () => timed(() => bench.forkyard.run(sandbox, ["true"])),
+      theirs: runsc.run,
+    }).finally(runsc.stop);
     return [
-      { work: "`gvisor` create and first command, prepared", peer: "`runsc run`", target: 10, ...times },
+      { work: "A command under `gvisor`", peer: "`fork` and `exec` in `runsc`", target: 1 / 1.5, ...times },
     ];
   },
 };

@@ -6,7 +6,8 @@ import { join } from "node:path";
 
 import { shared } from "../bench.mjs";
 import { compare, timed } from "../measure.mjs";
-import { prepareRunc } from "../peers/runc.mjs";
+import { DEFAULT_PREPARED } from "../ours/server.mjs";
+import { containerStarts } from "../peers/runc.mjs";
 import { quote } from "../peers/shell.mjs";
 import { count } from "../report/format.mjs";
 import { TREE, sandboxWithTree, writeTree } from "../trees.mjs";
@@ -48,7 +49,8 @@ export const treeRows = {
 
   async forks(bench) {
     const { forkyard, sizes } = bench;
-    const [sandbox, runc] = [await source(bench), await prepareRunc(bench)];
+    await bench.server.keepPrepared(DEFAULT_PREPARED);
+    const sandbox = await source(bench);
     const times = await compare(sizes, {
       rounds: 3,
       peerRounds: 3,
@@ -61,10 +63,10 @@ export const treeRows = {
         await bench.settle();
         return elapsed;
       },
-      theirs: () => runc.runAtOnce(sizes.atOnce),
+      ...(await containerStarts(bench, { count: sizes.atOnce })),
     });
     const work = `${sizes.atOnce} live forks, each to its first command`;
-    return [{ work, peer: `${sizes.atOnce} \`runc run\``, target: 3, ...times }];
+    return [{ work, peer: `${sizes.atOnce} \`runc run\``, target: 4, ...times }];
   },
 
   async fork(bench) {
