@@ -2,6 +2,7 @@
 
 import fs from "node:fs";
 
+import { untilStandbys } from "./prepared.mjs";
 import { connectionsOf, memoryOf, openFilesOf } from "./processes.mjs";
 
 /** @import { Bench } from "../bench.mjs" */
@@ -12,7 +13,8 @@ import { connectionsOf, memoryOf, openFilesOf } from "./processes.mjs";
  * @param {Bench} bench
  */
 export async function footprint(bench) {
-  await bench.settle();
+  await untilStandbys(bench.server);
+await bench.settle();
   const { pid, keeperPid, pool } = bench.server;
   const connections = connectionsOf(pid);
   const files = [pid, keeperPid].flatMap(openFilesOf);

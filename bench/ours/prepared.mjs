@@ -1,10 +1,10 @@
-/** Trials that are sure to be served from prepared sandboxes. */
+/** Trials that are sure to be served from prepared sandboxes or standbys. */
 
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { until } from "../measure.mjs";
-import { DEFAULT_PREPARED } from "./server.mjs";
+import { DEFAULT_PREPARED, DEFAULT_STANDBYS } from "./server.mjs";
 
 /** @import { Bench } from "../bench.mjs" */
 /** @import { Trial } from "../measure.mjs" */
@@ -41,4 +41,27 @@ export async function fromPrepared({ server }, trial) {
     await until("the pool to refill", async () => (await ready()) >= full);
     return elapsed;
   };
+}
+
+/**
+ * @param {Bench} bench
+ * @param {Trial} trial Starts one sandbox.
+ * @returns {Promise<Trial>} It ends once the standby has been replaced, so that the peer does not pay for that.
+ */
+export async function fromStandby({ server }, trial) {
+  
+  const used = () => server.metric("standby_starts_total");
+  await untilStandbys(server);
+  let starts = await used();
+  return async () => {
+    const elapsed = await trial();
+    assert.equal(await used(), ++starts, "the start took no standby");
+    await untilStandbys(server);
+    return elapsed;
+  };
+}
+
+/** @param {Bench["server"]} server */
+export function untilStandbys(server) {
+  return until("the standbys", async () => (await server.metric("standbys")) === DEFAULT_STANDBYS);
 }

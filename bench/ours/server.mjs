@@ -15,8 +15,9 @@ import { childrenOf, isAlive } from "./processes.mjs";
 /** The benchmark has a network namespace to itself. */
 export const API_PORT = 7440;
 export const API_URL = `http://127.0.0.1:${API_PORT}`;
-/** The server's own default. */
+/** The server's own defaults. */
 export const DEFAULT_PREPARED = 4;
+export const DEFAULT_STANDBYS = 8;
 const METRICS_PORT = 9464;
 
 export class Server {
@@ -24,6 +25,7 @@ export class Server {
   pid = 0;
   keeperPid = 0;
   #prepared = 0;
+#standbys = 0;
   #dataDir;
   #authority;
   /** The records as they were when the image had just been imported. */
@@ -79,15 +81,15 @@ export class Server {
    *
    * @param {number} count
    */
-  async keepPrepared(count) {
-    if (this.#exit && count === this.#prepared) return;
+  async keepPrepared(count, standbys = DEFAULT_STANDBYS) { if (this.#exit && count === this.#prepared && standbys === this.#standbys) return;
     await this.stop();
-    await this.start(count);
+    await this.start(count, standbys);
   }
 
-  async start(prepared = 0) {
+  async start(prepared = 0, standbys = DEFAULT_STANDBYS) {
     const flags = [
-      ...["--data-dir", this.#dataDir, "--engines-dir", ENGINES, "--prepared", `${prepared}`],
+      ...["--data-dir", this.#dataDir, "--engines-dir", ENGINES],
+...["--prepared", `${prepared}`, "--standbys", `${standbys}`],
       ...["--listen", `127.0.0.1:${API_PORT}`, "--metrics-listen", `127.0.0.1:${METRICS_PORT}`],
     ];
     // Not --extra-ca, which would add to what every start writes.
@@ -98,7 +100,7 @@ export class Server {
     const { done } = await createInterface(server.stdout)[Symbol.asyncIterator]().next();
     if (done || !server.pid) throw new Error("the server did not start");
     this.#exit = exit.then(() => (this.#exit = undefined));
-    this.#prepared = prepared;
+    [this.#prepared, this.#standbys] = [prepared, standbys];
     this.pid = server.pid;
     [this.keeperPid] = childrenOf(server.pid);
     this.token = fs.readFileSync(join(this.#dataDir, "admin-token"), "utf8").trim();

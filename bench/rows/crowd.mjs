@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 
 import { repeat } from "../measure.mjs";
 import { memoryInUse } from "../memory.mjs";
+import { untilStandbys } from "../ours/prepared.mjs";
 import { copyRecords } from "../ours/records.mjs";
 import { count, figure } from "../report/format.mjs";
 
@@ -33,8 +34,6 @@ export const crowdRows = {
       assert.equal(await forkyard.statusOf(copy), "stopped");
     } finally {
       await forkyard.removeAll();
-      // Mounting the pool with their volumes still in it would slow later rows: see docs/storage.md.
-      await bench.settle();
       await server.reset();
     }
     const theirs = [...before, ...(await timeStarts(Math.floor(rounds / 2)))];
@@ -67,12 +66,9 @@ async function fillRecords({ forkyard, server, sizes }) {
  */
 async function fillWithIdle(bench) {
   const { forkyard, sizes } = bench;
-  await forkyard.timeToFirstCommand();
-  await bench.settle();
+  await forkyard.timeToFirstCommand(); await untilStandbys(bench.server); await bench.settle();
   const before = memoryInUse();
-  for (let made = 0; made < sizes.running; made++) await forkyard.run(await forkyard.create(), ["true"]);
-  await bench.settle();
-  const after = memoryInUse();
+  for (let made = 0; made < sizes.running; made++) await forkyard.run(await forkyard.create(), ["true"]); await untilStandbys(bench.server); await bench.settle(); const after = memoryInUse();
 
   const each = (/** @type {number} */ bytes) => bytes / sizes.running / 1e6;
   const parts = after.parts.map(

@@ -1,7 +1,7 @@
 /** One sandbox or one command at a time. */
 
 import { compare, timed } from "../measure.mjs";
-import { fromPrepared } from "../ours/prepared.mjs";
+import { fromPrepared, fromStandby } from "../ours/prepared.mjs";
 import { DEFAULT_PREPARED } from "../ours/server.mjs";
 import { bwrapTrial } from "../peers/bwrap.mjs";
 import { podman } from "../peers/podman.mjs";
@@ -25,12 +25,21 @@ export const startRows = {
   async start(bench) {
     const times = await compare(bench.sizes, {
       rounds: 100,
-      ours: () => bench.forkyard.timeToFirstCommand(),
-      ...(await containerStarts(bench)),
+      ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand()), ...(await containerStarts(bench)),
     });
     return [
       { work: "Create and first command, with `--prepared 0`", peer: "`runc run`", target: 4, ...times },
     ];
+  },
+
+  async cold(bench) {
+    await bench.server.keepPrepared(0, 0);
+    const times = await compare(bench.sizes, {
+      rounds: 50,
+      ours: () => bench.forkyard.timeToFirstCommand(),
+      ...(await containerStarts(bench)),
+    });
+    return [{ work: "The same, with `--standbys 0` too", peer: "`runc run`", ...times }];
   },
 
   async template(bench) {
@@ -43,7 +52,7 @@ export const startRows = {
     };
     const times = await compare(bench.sizes, {
       rounds: 50,
-      ours: () => forkyard.timeToFirstCommand(() => forkyard.create({ source })),
+      ours: await fromStandby(bench, () => forkyard.timeToFirstCommand(() => forkyard.create({ source }))),
       ...(await containerStarts(bench)),
     });
     return [{ work: "Create from a template and first command", peer: "`runc run`", target: 3, ...times }];
@@ -56,13 +65,11 @@ export const startRows = {
     await forkyard.stop(sandbox);
     const times = await compare(bench.sizes, {
       rounds: 50,
-      async ours() {
-        const elapsed = await timed(async () =>
-          forkyard.run((sandbox = await forkyard.resume(sandbox)), ["true"]),
-        );
+      ours: await fromStandby(bench, async () => {
+        const elapsed = await timed(async () => forkyard.run((sandbox = await forkyard.resume(sandbox)), ["true"]));
         await forkyard.stop(sandbox);
         return elapsed;
-      },
+      }),
       ...(await containerStarts(bench)),
     });
     return [{ work: "Resume and first command", peer: "`runc run`", target: 3, ...times }];
@@ -74,7 +81,7 @@ export const startRows = {
     const source = await sandboxWithTree(bench, bench.sizes.smallTreeFiles);
     const times = await compare(bench.sizes, {
       rounds: 50,
-      ours: () => forkyard.timeToFirstCommand(async () => (await forkyard.forkLive(source, 1))[0]),
+      ours: await fromStandby(bench, () => forkyard.timeToFirstCommand(async () => (await forkyard.forkLive(source, 1))[0])),
       ...(await containerStarts(bench)),
     });
     return [{ work: "Live fork and first command", peer: "`runc run`", target: 3, ...times }];
@@ -84,8 +91,7 @@ export const startRows = {
     const { image, run, removeAll } = await podman(bench);
     const times = await compare(bench.sizes, {
       rounds: 11,
-      ours: () => bench.forkyard.timeToFirstCommand(),
-      theirs: () => run(image, "true").finally(removeAll),
+      ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand()), theirs: () => run(image, "true").finally(removeAll),
     });
     return [{ work: "Create and first command", peer: "`podman run`", ...times }];
   },
@@ -93,7 +99,7 @@ export const startRows = {
   async node(bench) {
     const times = await compare(bench.sizes, {
       rounds: 20,
-      ours: () => bench.forkyard.timeToFirstCommand(undefined, NODE_VERSION),
+      ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand(undefined, NODE_VERSION)),
       ...(await containerStarts(bench, { command: NODE_VERSION })),
     });
     return [{ work: "Create and `node -v`", peer: "`runc run`", ...times }];

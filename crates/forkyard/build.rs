@@ -1,4 +1,4 @@
-//! Builds the agent as a static executable, for the server to embed.
+//! Builds the keeper and the agent as static executables, for `forkyard` to carry.
 //!
 //! `cargo install` reads no `.cargo/config.toml`, and one build cannot link only some of its binaries
 //! statically, so this runs cargo a second time.
@@ -18,37 +18,28 @@ fn main() {
         return println!("cargo::rerun-if-changed=build.rs");
     }
     let target = variable("TARGET");
-    // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out. Every profile shares one build of the agent.
+    // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out. Every profile shares this build.
     let out = PathBuf::from(variable("OUT_DIR"));
     let directory = out.ancestors().nth(4).expect("OUT_DIR is inside the target directory").join("guest");
 
     let status = Command::new(variable("CARGO"))
-        .args([
-            "build",
-            "--package",
-            "forkyard-agent",
-            "--profile",
-            "agent",
-            "--target",
-            &target,
-            "--target-dir",
-        ])
+        .args(["build", "--package", "forkyard-agent", "--package", "forkyard-keeper", "--profile", "static"])
+        .args(["--target", &target, "--target-dir"])
         .arg(&directory)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cargo can be run");
-    assert!(status.success(), "the agent did not build");
+    assert!(status.success(), "the keeper or the agent did not build");
 
-    println!(
-        "cargo::rustc-env=AGENT_EXECUTABLE={}",
-        directory.join(target).join("agent/forkyard-agent").display()
-    );
+    println!("cargo::rustc-env=STATIC_EXECUTABLES={}", directory.join(target).join("static").display());
     for input in [
         "../agent",
         "../escape",
+        "../keeper",
         "../linux",
         "../protocol",
+        "../share",
         "../../Cargo.toml",
         "../../Cargo.lock",
         "../../engines",

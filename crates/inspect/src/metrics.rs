@@ -6,7 +6,7 @@ use derive_new::new;
 use forkyard_common::Result;
 use forkyard_protocol::storage::PoolKind;
 use forkyard_runtime::{Guests, KeeperClient, Metrics, ServerLevels};
-use forkyard_sandbox::{Membership, PreparedPool};
+use forkyard_sandbox::{Membership, PreparedPool, StandbyPool};
 use forkyard_storage::HostDisk;
 
 #[derive(Debug, new)]
@@ -17,6 +17,7 @@ pub struct MetricsExporter {
     guests: Arc<Guests>,
     disk: Arc<HostDisk>,
     prepared: Arc<PreparedPool>,
+    standbys: Arc<StandbyPool>,
 }
 
 impl MetricsExporter {
@@ -25,6 +26,7 @@ impl MetricsExporter {
         self.metrics.encode(&ServerLevels {
             node: self.membership.own_node().map(|own| (own.state, own.load)),
             prepared: self.prepared.count(),
+            standbys: self.standbys.count(),
             running: self.guests.all().iter().map(|guest| guest.engine).collect(),
             host_free_bytes: self.disk.space()?.free_bytes,
             pool_free_bytes: self.keeper.measure_pool(PoolKind::Disks).await?.free,

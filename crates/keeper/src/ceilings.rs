@@ -2,6 +2,7 @@
 
 use forkyard_protocol::keeper::{FailureKind, Launch, Limits, Request, Tool};
 use forkyard_protocol::storage::{AccountRequest, Writable};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, failure};
 use crate::host::MIB;
@@ -12,7 +13,7 @@ const MAX_MOUNTS: usize = 64;
 const DRIVE_ALLOWANCE: u64 = MIB;
 
 /// The operator's settings.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Ceilings {
     pub vcpus: u32,
     pub memory_per_vcpu: u64,
@@ -28,6 +29,7 @@ impl Ceilings {
         let lower = |quota: &mut u64, ceiling: u64| *quota = ceiling.min(*quota);
         match request {
             Request::CreateImage { quota, .. } => lower(quota, self.image_bytes),
+            Request::Standby { limits, .. } => self.check(*limits)?,
             Request::Launch(Launch { limits, quota, mounts, .. }) => {
                 self.check(*limits)?;
                 within("mounts", mounts.len() as u64, 0, MAX_MOUNTS as u64)?;

@@ -1,24 +1,22 @@
-//! The keeper's process: how it starts, takes requests and ends.
+//! The keeper's process: how it takes requests, and ends.
 //!
 //! It forks for every chore, and every request that changes anything or can wait, so a slow one holds up no other, and a child may
 //! change its namespaces or fail halfway without harm.
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use forkyard_linux::process::{self, Child, ForkOptions};
 use forkyard_linux::signal;
 use forkyard_protocol::datagram::{self, Datagram};
 use forkyard_protocol::keeper::{FailureKind, Reply, Request};
-use rustix::fs::Mode;
 
-use crate::config::KeeperConfig;
-use crate::error::{Error, ErrorContext, Result, failure, other};
+use crate::error::{ErrorContext, Result, failure, other};
 use crate::requests::{HandlerAnswer, RequestHandler};
-use crate::server_root::{Mirror, ServerRoot};
+use crate::server_root::Mirror;
+use crate::wait;
 use crate::workers::{Task, WorkerQueue, Workers};
-use crate::{data_dir, host, report, wait};
 
 /// How often the pools' free space is looked at.
 const TICK: Duration = Duration::from_millis(100);
@@ -30,60 +28,7 @@ const UNMOUNT_INTERVAL: Duration = Duration::from_secs(1);
 const UNMOUNT: Task =
     Task { lane: WorkerQueue::Unmounts, timeout: Duration::from_secs(15 * 60), freezes: None };
 
-/// A keeper that is ready.
-#[derive(Debug)]
-pub struct SpawnedKeeper {
-    pub control: OwnedFd,
-    /// For [`confine_server`](crate::confine_server). The keeper keeps its files up to date.
-    pub server_root: ServerRoot,
-}
-
-/// Forks the keeper from a process that is root, has one thread and has [locked](data_dir::lock) the data directory.
-pub fn spawn(config: KeeperConfig) -> Result<SpawnedKeeper, Error> {
-    let home = data_dir::subdirectory(&data_dir::open(&config.data_dir)?, "keeper")?;
-
-    let server_root = ServerRoot::create()?;
-    let mirror = Mirror::new(&server_root)?;
-
-    let (control, keeper_end) = datagram::pair().step("make the control socket")?;
-    let keep_only = [home.as_raw_fd(), keeper_end.as_raw_fd(), mirror.as_fd().as_raw_fd()];
-    let options = ForkOptions { keep_only: Some(&keep_only), ..ForkOptions::default() };
-    process::fork(options, move || live(&config, home, keeper_end, mirror)).step("fork the keeper")?;
-    report::receive(&control, "the keeper")?;
-    Ok(SpawnedKeeper { control, server_root })
-}
-
-fn live(config: &KeeperConfig, home: OwnedFd, control: OwnedFd, mirror: Mirror) {
-    let started = detach(home).and_then(|()| {
-        // Children inherit the lock, so this also waits for whatever a killed keeper had begun.
-        let lock = host::open_private("lock")?;
-        wait::lock(&lock).step("wait for the previous keeper to finish")?;
-        let home = std::env::current_dir().step("find the keeper's directory")?;
-        Ok((lock, RequestHandler::open(config, &home)?))
-    });
-    report::send(&control, &started);
-    if let Ok((_lock, keeper)) = started {
-        log_error(Daemon::new(keeper, control, mirror).and_then(Daemon::serve));
-    }
-}
-
-/// Sheds all that the server's process had, but its standard error.
-fn detach(home: OwnedFd) -> Result<()> {
-    rustix::process::setsid().step("start a session")?;
-    rustix::thread::set_name(c"forkyard-keeper").step("name the keeper")?;
-    rustix::process::umask(Mode::WGRP | Mode::WOTH);
-    rustix::process::fchdir(home).step("enter the keeper's directory")?;
-    process::replace_environment("PATH", host::PROGRAM_PATH).step("discard the environment")?;
-    let null = host::open_null()?;
-    rustix::stdio::dup2_stdin(&null)
-        .and_then(|()| rustix::stdio::dup2_stdout(&null))
-        .step("discard the standard streams")?;
-    signal::reap_automatically(false).step("restore SIGCHLD")?;
-    // An agent's parent exits once it has launched, and the host's init may be one that never reaps.
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).step("become a subreaper")
-}
-
-struct Daemon {
+pub struct Daemon {
     keeper: RequestHandler,
     control: OwnedFd,
     mirror: Mirror,
@@ -97,7 +42,7 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn new(keeper: RequestHandler, control: OwnedFd, mirror: Mirror) -> Result<Self> {
+    pub fn new(keeper: RequestHandler, control: OwnedFd, mirror: Mirror) -> Result<Self> {
         let children = io::pipe().step("make a pipe")?;
         let now = Instant::now();
         Ok(Self {
@@ -113,7 +58,7 @@ impl Daemon {
         })
     }
 
-    fn serve(mut self) -> Result<()> {
+    pub fn serve(mut self) -> Result<()> {
         signal::reap_automatically(true).step("ignore SIGCHLD")?;
         loop {
             let pause = self.keeper.sharing.get_mut().balance(log_error);
@@ -226,7 +171,7 @@ fn answer(socket: &OwnedFd, result: Result<HandlerAnswer>) {
 }
 
 /// Logs an error that nobody is waiting for.
-fn log_error(result: Result<()>) {
+pub fn log_error(result: Result<()>) {
     if let Err(error) = result {
         // Standard error may be a pipe that died with the server.
         let _ = writeln!(io::stderr(), "forkyard-keeper: {error}");

@@ -1,6 +1,6 @@
 //! The one process that keeps root: pool, cgroups, links and launching.
 //!
-//! A server begins as root with one thread. It calls [`lock`], then [`spawn`], which forks the keeper, and then
+//! A server begins as root with one thread. It calls [`lock`], then [`spawn`], which executes the keeper, and then
 //! [`confine_server`], after which the control socket is its only way to anything privileged.
 //!
 //! The keeper remembers nothing: what exists is read from the pools and the cgroups. So it can be
@@ -18,6 +18,7 @@ mod data_dir;
 mod doctor;
 mod engines;
 mod error;
+mod executable;
 mod forecasts;
 mod host;
 mod ids;
@@ -32,6 +33,7 @@ mod seccomp;
 mod server_root;
 mod sharing;
 mod slots;
+mod startup;
 mod unmounts;
 mod views;
 mod volumes;
@@ -41,9 +43,9 @@ mod workers;
 pub use ceilings::Ceilings;
 pub use config::KeeperConfig;
 pub use confine::confine_server;
-pub use daemon::{SpawnedKeeper, spawn};
 pub use data_dir::{WITNESS_FILE, end_server, lock};
 pub use doctor::{Check, doctor};
 pub use engines::Engines;
 pub use error::Error;
 pub use server_root::ServerRoot;
+pub use startup::{Executables, SpawnedKeeper, run, spawn};

@@ -30,14 +30,10 @@ pub struct LaunchPlan<'a> {
 }
 
 pub enum SlotJob<'a> {
-    /// A sandbox: a disk over an image, with a link to the gateway.
+    /// A sandbox, with a link to the gateway.
     Serve {
-        image: PathBuf,
-        disk: PathBuf,
-        /// Called once, while the launch has nothing else to do.
-        make_disk: &'a dyn Fn() -> Result<()>,
-        mounts: &'a [DriveMount],
-        storage: Storage<'a>,
+        root: SandboxRoot<'a>,
+        forecast: BorrowedFd<'a>,
         network: &'a Network,
         listener: BorrowedFd<'a>,
         engine: &'a dyn HostEngine,
@@ -49,16 +45,38 @@ pub enum SlotJob<'a> {
     Inspect { views: &'a Views, stream: BorrowedFd<'a> },
 }
 
-/// What tells a sandbox how much room it has.
-pub struct Storage<'a> {
+pub enum SandboxRoot<'a> {
+    Files(&'a GuestFiles<'a>),
+    /// It has none yet, and listens on this socket for what comes with them.
+    Standby(BorrowedFd<'a>),
+}
+
+/// A disk over an image, and drives.
+pub struct GuestFiles<'a> {
+    pub image: PathBuf,
+    pub disk: PathBuf,
+    /// Called once, while the launch has nothing else to do.
+    pub make_disk: &'a dyn Fn() -> Result<()>,
+    pub drives: &'a [DriveMount],
     pub pool: &'a BtrfsPool,
     /// The most that any disk may hold, and what of that is left for this one.
     pub disk_size: u64,
     pub disk_quota: u64,
-    pub forecast: BorrowedFd<'a>,
+}
+
+impl GuestFiles<'_> {
+    /// `usual` is the engine's.
+    pub fn filter(&self, usual: Profile) -> Profile {
+        if usual == Profile::Sandbox && self.drives.len() > 1 { Profile::SandboxWithoutClones } else { usual }
+    }
 }
 
 impl LaunchPlan<'_> {
+    /// A tool and a standby have none.
+    pub fn files(&self) -> Option<&GuestFiles<'_>> {
+        if let SlotJob::Serve { root: SandboxRoot::Files(files), .. } = self.job { Some(files) } else { None }
+    }
+
     /// A tool has none.
     pub fn engine(&self) -> Option<&dyn HostEngine> {
         if let SlotJob::Serve { engine, .. } = self.job { Some(engine) } else { None }
@@ -69,9 +87,7 @@ impl LaunchPlan<'_> {
     }
 
     pub fn filter(&self) -> Profile {
-        match (self.confinement().filter, &self.job) {
-            (Profile::Sandbox, SlotJob::Serve { mounts: [_, _, ..], .. }) => Profile::SandboxWithoutClones,
-            (filter, _) => filter,
-        }
+        let usual = self.confinement().filter;
+        self.files().map_or(usual, |files| files.filter(usual))
     }
 }

@@ -1,16 +1,17 @@
 //! What the keeper holds, and what it does for each request.
 
+mod launch;
+
 use std::cell::RefCell;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::rc::Rc;
 
 use forkyard_protocol::Slot;
-use forkyard_protocol::agent::Invocation;
-use forkyard_protocol::keeper::{Launch, Limits, Replica, Reply, Request, Tool, VolumeKind};
+
+use forkyard_protocol::keeper::{Reply, Request, VolumeKind};
 use forkyard_protocol::sharing::Tenant;
-use forkyard_protocol::storage::{AccountRequest, PoolKind, Writable};
+use forkyard_protocol::storage::{AccountRequest, Writable};
 
 use crate::ceilings::Ceilings;
 use crate::claim::HostClaim;
@@ -18,17 +19,16 @@ use crate::config::KeeperConfig;
 use crate::container::ContainerLauncher;
 use crate::engines::Engines;
 use crate::error::{Error, ErrorContext, Result, after_undoing, other};
+use crate::executable::AgentFiles;
 use crate::forecasts::Forecasts;
-use crate::host::{self, MIB};
+use crate::host;
 use crate::network::Network;
-use crate::plan::{LaunchPlan, SlotJob, Storage};
+
 use crate::sharing::Sharing;
 use crate::slots::{self, LockedSlot};
 use crate::unmounts::{self, Unmounts};
-use crate::views::Views;
-use crate::volumes::{self, Volumes};
 
-const TOOL_LIMITS: Limits = Limits { vcpus: 2, memory_bytes: 512 * MIB, processes: 16 };
+use crate::volumes::{self, Volumes};
 
 pub struct RequestHandler {
     claim: HostClaim,
@@ -66,7 +66,7 @@ impl RequestHandler {
     /// Finds or makes all that the keeper holds.
     ///
     /// A failure gives back what no sandbox is using, since `Release` needs a keeper that can start.
-    pub fn open(config: &KeeperConfig, home: &Path) -> Result<Self> {
+    pub fn open(config: &KeeperConfig, agent: AgentFiles, home: &Path) -> Result<Self> {
         let claim = HostClaim::take()?;
         // The gateway is pinned in the host's mount namespace, to outlast this process.
         let network =
@@ -88,7 +88,7 @@ impl RequestHandler {
                 volumes,
                 sharing,
                 forecasts,
-                ContainerLauncher::new(config.agent, claim.cgroups.layout()?)?,
+                ContainerLauncher::new(agent, claim.cgroups.layout()?)?,
                 unmounts,
             ))
         };
@@ -178,6 +178,7 @@ impl RequestHandler {
             Request::Measure { kind, id } => Reply::Size(volumes::measure(kind, &id)?).into(),
             Request::Delete { kind, id } => volumes::delete(kind, &id).map(done)?,
             Request::FindEngine { kernel } => self.engines.open(Some(kernel)).map(drop).map(done)?,
+            Request::Standby { slot, limits } => self.start_standby(slot, limits).map(done)?,
             Request::Launch(launch) => HandlerAnswer::handing([self.launch(&launch)?]),
             Request::Admit { slot, tenant } => {
                 volumes.admit_at_once()?;
@@ -232,77 +233,6 @@ impl RequestHandler {
     fn assign(&self, slot: Slot, tenant: Tenant, is_extra: bool) -> Result<()> {
         self.sharing.borrow_mut().assign(slot, tenant, is_extra)?;
         self.forecasts.borrow().publish(slot, tenant)
-    }
-
-    fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
-        let &Launch { slot, kernel, ref image, ref disk, ref from, quota, limits, ref mounts } = launch;
-        let engine = self.engines.open(kernel)?;
-        let image = volumes::find_image(image)?;
-        self.volumes.admit(VolumeKind::Disk)?;
-        mounts.iter().try_for_each(|mount| self.volumes.limit_drive(mount))?;
-        self.lock(slot)?.occupy(|locked| {
-            let listener = locked.listen()?;
-            // Starting may leave this process in the guest's network, where the socket would be listed.
-            let stream = slots::connect(slot)?;
-            let (network, listener, engine) = (&self.network, listener.as_fd(), engine.as_ref());
-            let make_disk = &|| self.volumes.create_disk(disk, from.as_ref());
-            let forecast = self.forecasts.borrow().lend(slot)?;
-            let storage = Storage {
-                pool: self.volumes.pool_of_kind(PoolKind::Disks),
-                disk_size: self.ceilings.disk_bytes,
-                disk_quota: quota,
-                forecast: forecast.as_fd(),
-            };
-            let job = SlotJob::Serve {
-                storage,
-                image,
-                disk: volumes::path(VolumeKind::Disk, disk),
-                make_disk,
-                mounts,
-                network,
-                listener,
-                engine,
-            };
-            self.start(locked, limits, job)?;
-            // No command runs before the server has the stream.
-            volumes::limit_disk(disk, quota)?;
-            Ok(stream)
-        })
-    }
-
-    fn run_tool(&self, slot: Slot, tool: &Tool) -> Result<OwnedFd> {
-        let (invocation, volume, image) = match tool {
-            Tool::Unpack { image } => (Invocation::Unpack, volumes::find(VolumeKind::Image, image)?, None),
-            Tool::Replay { replica, volume, quota } => {
-                let image = if let Replica::Disk { image, .. } = replica {
-                    Some(volumes::find_image(image)?)
-                } else {
-                    None
-                };
-                (Invocation::Replay, self.volumes.create_replica(replica, volume, *quota)?, image)
-            }
-            Tool::Browse { view } => return self.inspect(slot, &Views::one(view)?),
-            Tool::Compare { before, after } => return self.inspect(slot, &Views::two(before, after)?),
-        };
-        let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
-        let job = SlotJob::Fill { invocation, volume, image, stream: theirs.as_fd() };
-        self.lock(slot)?.occupy(|locked| self.start(locked, TOOL_LIMITS, job))?;
-        Ok(ours.into())
-    }
-
-    fn inspect(&self, slot: Slot, views: &Views) -> Result<OwnedFd> {
-        host::ensure_memory()?;
-        let (ours, theirs) = UnixStream::pair().step("make the tool's stream")?;
-        self.lock(slot)?.occupy(|locked| {
-            self.start(locked, TOOL_LIMITS, SlotJob::Inspect { views, stream: theirs.as_fd() })?;
-            views.start_sending(locked.group)
-        })?;
-        Ok(ours.into())
-    }
-
-    fn start(&self, locked: &LockedSlot<'_>, limits: Limits, job: SlotJob<'_>) -> Result<()> {
-        let (slot, group) = (locked.group.slot, locked.group);
-        self.launcher.start(&LaunchPlan { slot, ids: self.claim.block.slot(slot), group, limits, job })
     }
 
     fn while_frozen<T>(&self, slot: Option<Slot>, work: impl FnOnce() -> Result<T>) -> Result<T> {

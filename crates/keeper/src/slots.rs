@@ -36,28 +36,53 @@ impl<'a> LockedSlot<'a> {
     /// Takes the slot for `start`, and frees it again if that fails.
     pub fn occupy<T>(&self, start: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.group.take()?;
-        start(self).map_err(|error| after_undoing(error, self.halt()))
+        self.or_halt(start(self))
+    }
+
+    /// Frees the slot after a failure.
+    pub fn or_halt<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| after_undoing(error, self.halt()))
     }
 
     /// The socket belongs to the keeper's network namespace, so the guest's lists do not show it.
     pub fn listen(&self) -> Result<UnixListener> {
-        // A reboot leaves the file behind.
-        self.remove_socket()?;
+        // A reboot leaves the files behind.
+        self.remove_sockets()?;
         UnixListener::bind(socket_path(self.group.slot)).step("bind the agent's socket")
+    }
+
+    /// Marks the slot as a standby's, with the socket on which that listens for its volumes.
+    pub fn listen_as_standby(&self) -> Result<OwnedFd> {
+        let bind = || {
+            let socket = unix_socket(SocketType::SEQPACKET, SocketFlags::empty())?;
+            rustix::net::bind(&socket, &SocketAddrUnix::new(standby_path(self.group.slot))?)?;
+            rustix::net::listen(&socket, 1).map(|()| socket)
+        };
+        bind().step("bind the standby's socket")
+    }
+
+    /// Connects to the slot's standby, if it has one that is usable, which is then a standby no longer.
+    /// One that has died or does not `fit` is halted.
+    pub fn claim_standby(&self, fits: bool) -> Result<Option<OwnedFd>> {
+        let path = standby_path(self.group.slot);
+        match dial(&path, SocketType::SEQPACKET) {
+            Err(Errno::NOENT) => Ok(None),
+            Ok(handover) if fits => remove_socket(&path).map(|()| Some(handover)),
+            _ => self.halt().map(|_| None),
+        }
     }
 
     pub fn halt(&self) -> Result<SlotUsage> {
         self.group.thaw_to_kill()?;
         self.group.kill()?;
         let usage = self.group.usage()?;
-        self.remove_socket()?;
+        self.remove_sockets()?;
         self.group.remove()?;
         Ok(usage)
     }
 
-    fn remove_socket(&self) -> Result<()> {
-        let removed = fs::remove_file(socket_path(self.group.slot)).unless(ErrorKind::NotFound);
-        removed.map(drop).step("remove the agent's socket")
+    fn remove_sockets(&self) -> Result<()> {
+        [socket_path, standby_path].iter().try_for_each(|path| remove_socket(&path(self.group.slot)))
     }
 }
 
@@ -73,20 +98,31 @@ fn lock(slot: Slot, extension: &str) -> Result<File> {
 }
 
 pub fn connect(slot: Slot) -> Result<OwnedFd> {
-    let dial = || {
-        // An agent that has stopped accepting must not hold this process.
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let stream = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-        rustix::net::connect(&stream, &SocketAddrUnix::new(socket_path(slot))?)?;
-        rustix::io::ioctl_fionbio(&stream, false)?;
-        Ok(stream)
-    };
-    match dial() {
+    match dial(&socket_path(slot), SocketType::STREAM) {
         Err(Errno::NOENT | Errno::CONNREFUSED) => {
             Err(failure(FailureKind::Missing, format_args!("no agent is running in slot {slot}")))
         }
         dialled => dialled.step(format_args!("connect to the agent in slot {slot}")),
     }
+}
+
+fn dial(path: &str, kind: SocketType) -> rustix::io::Result<OwnedFd> {
+    // An agent that has stopped accepting must not hold this process.
+    let socket = unix_socket(kind, SocketFlags::NONBLOCK)?;
+    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    rustix::io::ioctl_fionbio(&socket, false).map(|()| socket)
+}
+
+fn unix_socket(kind: SocketType, flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
+    rustix::net::socket_with(AddressFamily::UNIX, kind, flags | SocketFlags::CLOEXEC, None)
+}
+
+fn remove_socket(path: &str) -> Result<()> {
+    fs::remove_file(path).unless(ErrorKind::NotFound).map(drop).step("remove the agent's socket")
+}
+
+fn standby_path(slot: Slot) -> String {
+    format!("{DIRECTORY}/{slot}.standby")
 }
 
 /// Being relative, this always fits a socket's address and tells the agent nothing about the host.

@@ -5,6 +5,7 @@
 pub mod btrfs;
 pub mod btrfs_send;
 pub mod cycles;
+pub mod heap;
 mod ioctl;
 pub mod loop_device;
 pub mod mount;

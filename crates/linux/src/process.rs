@@ -172,17 +172,29 @@ impl Withheld {
 /// It has no `fork` that takes a cgroup or namespaces, but it does describe this field, for debuggers.
 fn cached_thread_id() -> io::Result<*const libc::pid_t> {
     let unknown = || io::Error::other("the C library is not glibc 2.34 or later");
-    // SAFETY: the name is a C string. The symbol is the field's size in bits, its count and its offset.
-    let field = unsafe {
-        libc::dlsym(libc::RTLD_DEFAULT, c"_thread_db_pthread_tid".as_ptr()).cast::<[u32; 3]>().as_ref()
-    };
-    let Some(&[libc::pid_t::BITS, 1, offset]) = field else { return Err(unknown()) };
+    let Some(&[libc::pid_t::BITS, 1, offset]) = describe_thread_id() else { return Err(unknown()) };
     // SAFETY: `pthread_self` has no conditions. In glibc it is the address of the thread's structure.
     let thread = usize::try_from(unsafe { libc::pthread_self() }).map_err(io::Error::other)?;
     let place = ptr::with_exposed_provenance::<libc::pid_t>(thread + offset as usize);
     // SAFETY: the field lies within that structure, which lives as long as this thread.
     let is_current = unsafe { place.read() } == rustix::thread::gettid().as_raw_pid();
     is_current.then_some(place).ok_or_else(unknown)
+}
+
+/// The field's size in bits, its count and its offset.
+#[cfg(target_feature = "crt-static")]
+fn describe_thread_id() -> Option<&'static [u32; 3]> {
+    unsafe extern "C" {
+        safe static _thread_db_pthread_tid: [u32; 3];
+    }
+    Some(&_thread_db_pthread_tid)
+}
+
+/// The same, from the shared library, where the symbol is not for linking to.
+#[cfg(not(target_feature = "crt-static"))]
+fn describe_thread_id() -> Option<&'static [u32; 3]> {
+    // SAFETY: the name is a C string, and the symbol is three constant numbers.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"_thread_db_pthread_tid".as_ptr()).cast::<[u32; 3]>().as_ref() }
 }
 
 fn only_namespaces(flags: Option<UnshareFlags>) -> u32 {

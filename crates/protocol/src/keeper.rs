@@ -65,8 +65,11 @@ pub enum Request {
 
     /// Answers [`Reply::Done`], or fails with [`FailureKind::NoEngine`].
     FindEngine { kernel: Kernel },
+    /// Starts a container that has no files yet, for a [`Request::Launch`] with the same slot and limits.
+    Standby { slot: Slot, limits: Limits },
     /// Makes a disk, starts a sandbox on it, and answers [`Reply::Done`] with a stream connected to its agent.
-    /// After a failure the slot is empty again, and the disk is the caller's to delete.
+    /// It takes over the slot's standby, or replaces one that has died or does not fit.
+    /// After a failure the slot is the caller's to halt, and the disk to delete.
     Launch(Launch),
     /// Gives the tenant a sandbox that was launched in advance, and answers [`Reply::Usage`].
     /// Fails if a launch, or the assignment after it, might find no room.
@@ -155,6 +158,8 @@ pub struct Launch {
     pub quota: u64,
     pub limits: Limits,
     pub mounts: Vec<DriveMount>,
+    /// Whose account the disk and the writable drives join. A prepared sandbox has none yet.
+    pub tenant: Option<Tenant>,
 }
 
 /// A job on guest-written data. The data is the tool's whole root, and it has no network.

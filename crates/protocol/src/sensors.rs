@@ -18,18 +18,25 @@ pub struct Sensors {
     /// A file that begins with a little-endian `u64`: how much more the project could store, with the pool grown
     /// as far as it can. It is empty until that is known.
     pub forecast: RawFd,
-    pub volumes: Vec<VolumeSensor>,
+    pub volumes: VolumeSource,
     /// Absent for a jail, whose guest has a kernel of its own to ask.
     pub system: Option<SystemSensors>,
 }
 
-/// The disk, or a drive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum VolumeSource {
+    Inherited(Vec<(VolumeSensor, RawFd)>),
+    /// A standby's listening socket. When the sandbox gets its files, the keeper connects once, and sends a
+    /// [datagram](crate::datagram) for each volume.
+    Awaited(RawFd),
+}
+
+/// The disk, or a drive. It comes with its quota group's directory in sysfs.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct VolumeSensor {
     /// The `st_dev` of its files.
     pub device: u64,
-    /// Its quota group's directory in sysfs.
-    pub quota_group: RawFd,
+
     /// The most that it may hold.
     pub size: u64,
     /// What it held when it was mounted, without being charged for it.

@@ -25,6 +25,8 @@ pub struct Metrics {
     running: Labelled<Gauge>,
     prepared: Gauge,
     prepared_starts: Counter,
+    standbys: Gauge,
+    standby_starts: Counter,
     free: Labelled<Gauge>,
     load: Labelled<Gauge>,
     pinned: Gauge,
@@ -36,6 +38,7 @@ pub struct ServerLevels {
     /// A node's state, and its load in percent.
     pub node: Option<(NodeState, u32)>,
     pub prepared: usize,
+    pub standbys: usize,
     /// The engine of each running session.
     pub running: Vec<Engine>,
     pub host_free_bytes: u64,
@@ -77,6 +80,8 @@ impl Default for Metrics {
                 "Creates that took a prepared sandbox",
                 Counter::default(),
             ),
+            standbys: add(all, "standbys", "Containers that wait for a start's files", Gauge::default()),
+            standby_starts: add(all, "standby_starts", "Starts that took a standby", Counter::default()),
             free: add(all, "free_bytes", "Space left for writing", Labelled::default()),
             pinned: add(
                 all,
@@ -107,6 +112,10 @@ impl Metrics {
         self.prepared_starts.inc();
     }
 
+    pub fn standby_taken(&self) {
+        self.standby_starts.inc();
+    }
+
     pub fn session_stopped(&self, reason: StopReason) {
         self.stops.get_or_create(&vec![label("reason", reason)]).inc();
     }
@@ -132,6 +141,7 @@ impl Metrics {
             self.load.get_or_create(&vec![label("state", state)]).set(load.into());
         }
         self.prepared.set(levels.prepared.try_into().unwrap_or(i64::MAX));
+        self.standbys.set(levels.standbys.try_into().unwrap_or(i64::MAX));
         for engine in Engine::ALL {
             let count = levels.running.iter().filter(|running| **running == engine).count();
             self.running

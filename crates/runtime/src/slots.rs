@@ -31,7 +31,7 @@ pub struct SlotPermit {
 }
 
 impl Slots {
-    /// `prepared` sandboxes belong to no project until they are taken.
+    /// `prepared` sandboxes and standbys belong to no project until they are taken.
     pub fn new(budget: Budget, prepared: u16) -> Self {
         let shared = (Slot::COUNT - RESERVED).saturating_sub(prepared).max(RESERVED);
         Self {

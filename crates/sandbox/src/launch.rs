@@ -70,13 +70,14 @@ impl Launcher {
             disk: volume(session),
             from: None,
             quota: self.disk_limit,
-            limits: Limits {
-                vcpus: shape.vcpus,
-                memory_bytes: self.limits.memory_of(shape.vcpus),
-                processes: self.max_processes,
-            },
+            limits: self.limits_of(shape.vcpus),
             mounts: Vec::new(),
+            tenant: None,
         }
+    }
+
+    pub fn limits_of(&self, vcpus: u32) -> Limits {
+        Limits { vcpus, memory_bytes: self.limits.memory_of(vcpus), processes: self.max_processes }
     }
 
     /// The agent takes no command until it has been booted.

@@ -57,6 +57,7 @@ pub use locks::{LockedSandbox, SandboxInfo, SandboxLocks};
 pub use placement::{Membership, Peer, Placement, SingleServer};
 pub use ports::Ports;
 pub use prepared::pool::PreparedPool;
+pub use prepared::standby::StandbyPool;
 pub use previews::visits::{Preview, Previews};
 pub use queries::SandboxQueries;
 pub use resolve::SpecResolver;

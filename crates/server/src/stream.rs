@@ -94,10 +94,10 @@ fn output(handle: &CommandHandle) -> impl Stream<Item = Lines> + use<> {
             Ok(vec![CommandOutput::Stdout(Bytes::new()), CommandOutput::Stderr(Bytes::new())])
         })?;
         let mut lines = room_for(&batch);
-        for output in batch {
+        for output in &batch {
             let (stream, text) = match output {
-                CommandOutput::Stdout(bytes) => ("stdout", stdout.decode(&bytes, last)),
-                CommandOutput::Stderr(bytes) => ("stderr", stderr.decode(&bytes, last)),
+                CommandOutput::Stdout(bytes) => ("stdout", stdout.decode(bytes, last)),
+                CommandOutput::Stderr(bytes) => ("stderr", stderr.decode(bytes, last)),
             };
             if !text.is_empty() {
                 write_output(&mut lines, stream, &text);

@@ -1,10 +1,12 @@
 //! Output as text: bytes are decoded here, at the edge, and written as ASCII-only JSON lines.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use encoding_rs::{Decoder, UTF_8};
 use serde::Serialize;
 use serde_json::ser::Formatter;
+use wide::{bytemuck, i8x32};
 
 /// Decodes one stream of UTF-8 whose characters may span pieces. Invalid bytes become U+FFFD.
 pub struct Text(Decoder);
@@ -14,11 +16,15 @@ impl Text {
         Self(UTF_8.new_decoder_without_bom_handling())
     }
 
-    pub fn decode(&mut self, bytes: &[u8], last: bool) -> String {
+    pub fn decode<'a>(&mut self, bytes: &'a [u8], last: bool) -> Cow<'a, str> {
+        let is_between_characters = self.0.latin1_byte_compatible_up_to(&[]).is_some();
+        if is_between_characters && let Ok(text) = str::from_utf8(bytes) {
+            return text.into();
+        }
         let room = self.0.max_utf8_buffer_length(bytes.len()).expect("a piece of output is small");
         let mut text = String::with_capacity(room);
         let _ = self.0.decode_to_string(bytes, &mut text, last);
-        text
+        text.into()
     }
 }
 
@@ -84,13 +90,15 @@ fn copy_plain(json: &mut Vec<u8>, bytes: &[u8]) -> usize {
         return 0;
     }
     let start = json.len();
-    let (blocks, rest) = bytes.as_chunks::<16>();
+    let (blocks, rest) = bytes.as_chunks::<32>();
+    let [space, quote, backslash] = [b' ', b'"', b'\\'].map(|byte| i8x32::splat(byte.cast_signed()));
     // A block is tested whole and copied whole, which takes a few vector instructions.
     for block in blocks {
-        let marks = u128::from_le_bytes(block.map(|byte| if special(byte) { u8::MAX } else { 0 }));
+        let bytes = bytemuck::cast::<_, i8x32>(*block);
+        let marks = (space.simd_gt(bytes) | bytes.simd_eq(quote) | bytes.simd_eq(backslash)).to_bitmask();
         json.extend_from_slice(block);
         if marks != 0 {
-            json.truncate(json.len() - block.len() + marks.trailing_zeros() as usize / 8);
+            json.truncate(json.len() - block.len() + marks.trailing_zeros() as usize);
             return json.len() - start;
         }
     }

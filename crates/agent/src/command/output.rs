@@ -16,6 +16,8 @@ use super::log::LogBuffer;
 
 /// A pipe that has carried this much is widened to hold as much.
 const BULK_BYTES: usize = 1024 * 1024;
+/// More than a full log and the frames on their way into it.
+const KEPT_HEAP_BYTES: i32 = 1024 * 1024;
 const FILLING_TIME: Duration = Duration::from_millis(1);
 
 pub struct OutputPipes {
@@ -65,6 +67,7 @@ impl OutputPipes {
                 _ => return,
             };
             if (1..=count).contains(&until_bulk) {
+                forkyard_linux::heap::keep_freed(KEPT_HEAP_BYTES);
                 // The kernel refuses once the guest's pipes are too large together.
                 wide = rustix::pipe::fcntl_setpipe_size(&self.pipe, BULK_BYTES).is_ok();
             }

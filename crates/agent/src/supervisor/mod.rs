@@ -13,7 +13,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::{io, thread};
+use std::{io, process, thread};
 
 use forkyard_linux::seccomp::notify::{self, Notification, NotifyListener, SupervisedCall};
 use forkyard_linux::spawn::inherit;
@@ -37,10 +37,14 @@ struct CallSupervisor {
 
 pub fn start(sensors: &Sensors, memory: Option<Arc<MemorySensor>>) -> io::Result<()> {
     let (listener, volumes) =
-        (Arc::new(NotifyListener(inherit(sensors.listener)?)), Arc::new(VolumeSensors::inherit(sensors)?));
-    let allocator = Allocator::new(&listener, &volumes);
-    let supervisor = CallSupervisor { listener, volumes, memory, allocator };
-    thread::Builder::new().spawn(move || supervisor.run()).map(drop)
+        (Arc::new(NotifyListener(inherit(sensors.listener)?)), VolumeSensors::inherit(sensors)?);
+    let supervise = move || {
+        // Nobody else would answer, so the sandbox must not run on without this thread.
+        let volumes = Arc::new(volumes().unwrap_or_else(|_| process::exit(1)));
+        let allocator = Allocator::new(&listener, &volumes);
+        CallSupervisor { listener, volumes, memory, allocator }.run();
+    };
+    thread::Builder::new().spawn(supervise).map(drop)
 }
 
 impl CallSupervisor {

@@ -1,15 +1,17 @@
 //! How much room the sandbox's disk and drives have.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::{io, iter};
 
 use forkyard_linux::seccomp::notify::SpaceFigures;
 use forkyard_linux::spawn::inherit;
-use forkyard_protocol::sensors::{QUOTA_CHARGES, Sensors, VolumeSensor};
+use forkyard_protocol::datagram::{self, Datagram};
+use forkyard_protocol::sensors::{QUOTA_CHARGES, Sensors, VolumeSensor, VolumeSource};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use rustix::net::SocketFlags;
 
 pub struct VolumeSensors {
     forecast: File,
@@ -18,9 +20,19 @@ pub struct VolumeSensors {
 }
 
 impl VolumeSensors {
-    pub fn inherit(sensors: &Sensors) -> io::Result<Self> {
-        let known = sensors.volumes.iter().map(|volume| Ok((*volume, inherit(volume.quota_group)?)));
-        Ok(Self { forecast: inherit(sensors.forecast)?.into(), known: known.collect::<io::Result<_>>()? })
+    /// Takes the descriptors now. In a standby, what this gives waits until the sandbox has its files.
+    pub fn inherit(sensors: &Sensors) -> io::Result<impl FnOnce() -> io::Result<Self> + use<>> {
+        let forecast = inherit(sensors.forecast)?.into();
+        let (mut known, mut awaited) = (Vec::new(), None);
+        match &sensors.volumes {
+            VolumeSource::Inherited(volumes) => {
+                for &(volume, group) in volumes {
+                    known.push((volume, inherit(group)?));
+                }
+            }
+            VolumeSource::Awaited(listener) => awaited = Some(inherit(*listener)?),
+        }
+        Ok(move || Ok(Self { forecast, known: awaited.map_or(Ok(known), receive)? }))
     }
 
     /// Fails for a file on any other filesystem.
@@ -39,6 +51,13 @@ impl VolumeSensors {
     }
 }
 
+fn receive(listener: OwnedFd) -> io::Result<Vec<(VolumeSensor, OwnedFd)>> {
+    let keeper = rustix::net::accept_with(listener, SocketFlags::CLOEXEC)?;
+    let sent = iter::from_fn(|| datagram::receive(&keeper).transpose());
+    let decode = |mut sent: Datagram| Ok((sent.decode()?, sent.descriptors.pop().ok_or(Errno::BADF)?));
+    sent.map(|sent| sent.and_then(decode)).collect()
+}
+
 /// The size is the volume's limit, or less if the project or the host would run out first.
 fn space(volume: &VolumeSensor, charged: u64, quota: u64, forecast: u64) -> SpaceFigures {
     let available = quota.saturating_sub(charged).min(forecast).min(volume.size);
@@ -52,7 +71,7 @@ mod tests {
 
     #[test]
     fn the_least_of_the_limits_counts() {
-        let volume = VolumeSensor { device: 0, quota_group: -1, size: 100, inherited: 10 };
+        let volume = VolumeSensor { device: 0, size: 100, inherited: 10 };
         assert_eq!(space(&volume, 20, 90, u64::MAX), SpaceFigures { size: 100, used: 30, available: 70 });
         assert_eq!(space(&volume, 20, 90, 5), SpaceFigures { size: 35, used: 30, available: 5 });
         assert_eq!(space(&volume, 95, 90, 5), SpaceFigures { size: 100, used: 100, available: 0 });

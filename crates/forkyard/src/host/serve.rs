@@ -53,13 +53,14 @@ pub fn serve(settings: &Settings, reporter: Reporter) -> anyhow::Result<()> {
             never = deployment.keep_tidy() => match never {},
             never = services.sandbox.clock_watch.run() => match never {},
             never = services.sandbox.prepared.keep_filled() => match never {},
+            never = services.sandbox.standbys.keep_filled(config.standbys, config.limits.default_vcpus()) => match never {},
             never = services.tenancy.audit_log.keep_writing() => match never {},
             () = base.keeper.closed() => bail!("the keeper has died; the sandboxes run on, so start the server again"),
             ended = ended => ended?,
         };
         let finish = async {
             let prepared = services.sandbox.prepared.discard_of(|_| true);
-            tokio::join!(base.operations.idle(), deployment.relays_end(), prepared)
+            tokio::join!(base.operations.idle(), deployment.relays_end(), prepared, services.sandbox.standbys.discard())
         };
         let _ = tokio::time::timeout(GRACE, finish).await;
         Ok(has_drained)

@@ -87,6 +87,9 @@ pub struct Settings {
     /// The most memory that those take together
     #[arg(long, env = "FORKYARD_PREPARED_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = size(0))]
     prepared_memory: u64,
+    /// How many containers are started in advance without files, for forks, resumes and other creates
+    #[arg(long, env = "FORKYARD_STANDBYS", value_name = "N", default_value = "8", value_parser = value_parser!(u16).range(0..=1000))]
+    standbys: u16,
     #[command(flatten)]
     pub engines: EngineSettings,
     #[command(flatten)]
@@ -128,6 +131,7 @@ impl Settings {
             pull_limit: self.pull_limit,
             prepared: self.prepared,
             prepared_memory: self.prepared_memory,
+            standbys: self.standbys,
             host_reserve: self.host_reserve,
             audit_retention: self.audit_retention,
             event_retention: self.event_retention,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use forkyard_cluster::ClusterAccess;
-use forkyard_keeper::SpawnedKeeper;
+use forkyard_keeper::{Executables, KeeperConfig, SpawnedKeeper};
 use forkyard_storage::{DataDirectory, OpenMode, damage};
 use tokio::runtime::{self, Runtime};
 
@@ -18,7 +18,10 @@ use super::settings::Settings;
 use super::traces::Telemetry;
 use super::wiring::{self, Assembly, ServiceConfig, release_host, release_idle_host};
 
-static AGENT: &[u8] = include_bytes!(env!("AGENT_EXECUTABLE"));
+const EXECUTABLES: Executables = Executables {
+    keeper: include_bytes!(concat!(env!("STATIC_EXECUTABLES"), "/forkyard-keeper")),
+    agent: include_bytes!(concat!(env!("STATIC_EXECUTABLES"), "/forkyard-agent")),
+};
 
 pub struct Started<T> {
     pub runtime: Runtime,
@@ -58,13 +61,8 @@ pub fn spawn_keeper(settings: &Settings, data_dir: &Path) -> anyhow::Result<Owne
 
 fn spawn(settings: &Settings, data_dir: &Path) -> anyhow::Result<SpawnedKeeper> {
     let (host_reserve, engines) = (settings.host_reserve, settings.engines.engines()?);
-    Ok(forkyard_keeper::spawn(forkyard_keeper::KeeperConfig {
-        data_dir: data_dir.to_owned(),
-        host_reserve,
-        engines,
-        ceilings: settings.ceilings(),
-        agent: AGENT,
-    })?)
+    let config = KeeperConfig { host_reserve, engines, ceilings: settings.ceilings() };
+    Ok(forkyard_keeper::spawn(data_dir, config, EXECUTABLES)?)
 }
 
 /// The directories of PostgreSQL's Unix sockets. A single server needs them too while it moves to a cluster.

@@ -52,6 +52,9 @@ pub trait CgroupBackend {
     /// Makes whatever is missing of the server's groups.
     fn prepare(&self, cgroups: &Cgroups) -> Result<()>;
 
+    /// Whether a group that has limited children can hold no process itself, so that PID 1 needs one of its own.
+    fn needs_agent_group(&self) -> bool;
+
     /// Lets a slot's group, which no process is in any longer, have limited children.
     fn enable_children(&self, slot: &Path) -> Result<()>;
 

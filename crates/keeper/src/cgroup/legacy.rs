@@ -55,6 +55,10 @@ impl CgroupBackend for Legacy {
         cgroups.paths().try_for_each(|path| host::ensure_directory(path, 0o755))
     }
 
+    fn needs_agent_group(&self) -> bool {
+        false
+    }
+
     fn enable_children(&self, _slot: &Path) -> Result<()> {
         Ok(())
     }

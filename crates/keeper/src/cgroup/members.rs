@@ -5,10 +5,9 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::{fs, io};
 
-use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
-use super::{CgroupBackend, walk};
+use super::{CgroupBackend, files, walk};
 use crate::{pidfd, wait};
 
 /// How many processes are held open at once, well within any limit on descriptors.
@@ -16,16 +15,14 @@ const BATCH: usize = 256;
 
 pub(super) fn list(group: &Path) -> io::Result<BTreeSet<i32>> {
     let mut members = BTreeSet::new();
-    walk(group, &mut |group| {
-        match fs::read_to_string(group.join("cgroup.procs")) {
-            Ok(text) => members.extend(text.lines().filter_map(|line| line.parse::<i32>().ok())),
-            // The group was removed while it was open.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::NODEV) => {}
-            Err(error) => return Err(error),
-        }
-        Ok(())
-    })?;
+    walk(group, &mut |group| list_own(group).map(|own| members.extend(own)))?;
     Ok(members)
+}
+
+/// Leaves out those in the groups beneath it.
+pub(super) fn list_own(group: &Path) -> io::Result<BTreeSet<i32>> {
+    let text = files::unless_gone(fs::read_to_string(group.join("cgroup.procs")))?.unwrap_or_default();
+    Ok(text.lines().filter_map(|line| line.parse().ok()).collect())
 }
 
 /// The threads in a group and beneath it. Groups that vanish meanwhile are passed over.
@@ -54,7 +51,7 @@ pub(super) fn signal_all(group: &Path) -> io::Result<()> {
         .try_for_each(|batch| signal_batch(group, batch.iter().copied().collect()).map(drop))
 }
 
-fn kill_batch(group: &Path, members: BTreeSet<i32>) -> io::Result<()> {
+pub(super) fn kill_batch(group: &Path, members: BTreeSet<i32>) -> io::Result<()> {
     signal_batch(group, members)?.iter().try_for_each(wait::ready)
 }
 

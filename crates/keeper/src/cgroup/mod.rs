@@ -3,7 +3,7 @@
 //! ```text
 //! forkyard-BLOCK-RANDOM/    limits that leave the host a reserve
 //!     SLOT/         the limits plus the agent's allowance; usage is read here
-//!         agent/    PID 1, which so survives whatever the commands use up
+//!         agent/    PID 1, which so survives whatever the commands use up. On version 1 it is in SLOT itself
 //!         work/     the limits; the agent makes a leaf in it for each command
 //! ```
 //!
@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirEntryExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use forkyard_protocol::Slot;
@@ -210,10 +210,13 @@ fn walk(group: &Path, visit: &mut impl FnMut(&Path) -> io::Result<()>) -> io::Re
     let is_long = group.as_os_str().len() > LONG_PATH_BYTES;
     let anchor = is_long.then(|| File::open(group)).transpose().unless(ErrorKind::NotFound)?.flatten();
     let short = anchor.as_ref().map(|anchor| PathBuf::from(format!("/proc/self/fd/{}", anchor.as_raw_fd())));
+    let directory = short.as_deref().unwrap_or(group);
+    // A group has dozens of files, and its count of links tells without listing them that it has no child.
+    let is_leaf = fs::metadata(directory).is_ok_and(|group| group.nlink() == 2);
+    let entries =
+        (!is_leaf).then(|| fs::read_dir(directory)).transpose().unless(ErrorKind::NotFound)?.flatten();
     let mut children = Vec::new();
-    for entry in
-        fs::read_dir(short.as_deref().unwrap_or(group)).unless(ErrorKind::NotFound)?.into_iter().flatten()
-    {
+    for entry in entries.into_iter().flatten() {
         let entry = entry?;
         children.extend(entry.file_type()?.is_dir().then(|| entry.path()));
     }

@@ -52,11 +52,13 @@ impl SlotGroup<'_> {
             .try_for_each(|(hierarchy, group)| self.make(hierarchy, &group, GroupLimits::of_slot(limits)))
     }
 
-    /// Makes `agent` and `work`.
+    /// Makes `work`, and any group for the agent.
     pub fn divide(self, limits: Limits) -> Result<()> {
         for (hierarchy, group) in self.divided() {
             self.cgroups.backend().enable_children(&group)?;
-            host::ensure_directory(group.join(AGENT), 0o755)?;
+            if self.cgroups.backend().needs_agent_group() {
+                host::ensure_directory(group.join(AGENT), 0o755)?;
+            }
             self.make(hierarchy, &group.join(WORK), GroupLimits::of_work(limits))?;
         }
         Ok(())
@@ -86,7 +88,7 @@ impl SlotGroup<'_> {
         body: impl FnOnce(Result<()>),
     ) -> Result<Child> {
         let groups = self.hierarchies().map(|(hierarchy, group)| match place {
-            SlotPlace::Agent if hierarchy.is_divided() => group.join(AGENT),
+            SlotPlace::Agent if self.cgroups.backend().needs_agent_group() => group.join(AGENT),
             SlotPlace::Work if hierarchy.is_divided() => group.join(WORK),
             _ => group,
         });
@@ -96,30 +98,33 @@ impl SlotGroup<'_> {
     /// Kills every process in the slot, and waits until all have gone.
     pub fn kill(self) -> Result<()> {
         // PID 1 takes its whole namespace along, faster than any of it can fork.
-        let killed = members::kill(&self.first().join(AGENT)).and_then(|()| members::kill(&self.first()));
+        let agent = self.agent_group();
+        let killed = members::list_own(&agent)
+            .and_then(|init| members::kill_batch(&agent, init))
+            .and_then(|()| members::kill(&self.first()));
         killed.step(format_args!("kill the processes in slot {}", self.slot))
     }
 
     /// Has the slot's PID 1 killed, and so all the rest, without waiting. The slot stays taken.
     pub fn kill_init(self) -> Result<()> {
-        let signal = |group: &Path| members::signal_batch(group, members::list(group)?);
+        let (agent, slot) = (self.agent_group(), self.first());
         let kill = || {
             // A jail's is in `work`, and cannot outlive any of the engine's programs.
-            if signal(&self.first().join(AGENT))?.is_empty() {
-                signal(&self.first())?;
+            if members::signal_batch(&agent, members::list_own(&agent)?)?.is_empty() {
+                members::signal_batch(&slot, members::list(&slot)?)?;
             }
             io::Result::Ok(())
         };
         kill().step(format_args!("kill the first process in slot {}", self.slot))
     }
 
-    /// Opens the root directory of the slot's agent. Fails with `ESRCH` if the host runs none for it.
-    pub fn open_agent_root(self) -> io::Result<File> {
-        let group = self.first().join(AGENT);
-        let pid = *members::list(&group)?.first().ok_or(Errno::SRCH)?;
-        let root = File::open(format!("/proc/{pid}/root"))?;
+    /// Opens the agent's directory in `/proc`. Fails with `ESRCH` if the host runs none for the slot.
+    pub fn open_agent(self) -> io::Result<File> {
+        let group = self.agent_group();
+        let pid = *members::list_own(&group)?.first().ok_or(Errno::SRCH)?;
+        let process = File::open(format!("/proc/{pid}"))?;
         // A number that is still listed had not passed to a stranger when it was opened.
-        if members::list(&group)?.contains(&pid) { Ok(root) } else { Err(Errno::SRCH.into()) }
+        if members::list_own(&group)?.contains(&pid) { Ok(process) } else { Err(Errno::SRCH.into()) }
     }
 
     /// A number that differs each time the slot is taken.
@@ -156,6 +161,10 @@ impl SlotGroup<'_> {
 
     pub(super) fn first(self) -> PathBuf {
         self.cgroups.first().join(self.slot.to_string())
+    }
+
+    fn agent_group(self) -> PathBuf {
+        Some(self.first().join(AGENT)).filter(|own| own.exists()).unwrap_or_else(|| self.first())
     }
 
     fn divided(&self) -> impl Iterator<Item = (&Hierarchy, PathBuf)> {

@@ -89,6 +89,10 @@ impl CgroupBackend for Unified {
         enable_io(group)
     }
 
+    fn needs_agent_group(&self) -> bool {
+        true
+    }
+
     fn enable_children(&self, slot: &Path) -> Result<()> {
         retry_while_busy(|| host::try_set(slot.join("cgroup.subtree_control"), DELEGATED))
             .step("enable the slot's controllers")

@@ -3,7 +3,7 @@
 //! The mount points lie in files that a guest wrote. So they are looked up only once the host's
 //! mounts are gone, one name at a time, following no link and never leaving the root's own mount.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use forkyard_protocol::keeper::{FailureKind, VolumeKind};
 use forkyard_protocol::storage::{DriveMount, MountPath};
@@ -11,7 +11,6 @@ use rustix::fs::{AtFlags, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, move_mount};
 
-use super::identity::GuestNamespaces;
 use crate::error::{ErrorContext, Result, failure};
 use crate::mounts::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::volumes;
@@ -25,13 +24,10 @@ pub struct Detached<'a> {
 }
 
 impl<'a> Detached<'a> {
-    pub fn new(
-        DriveMount { drive, path, quota, .. }: &'a DriveMount,
-        identity: &GuestNamespaces,
-    ) -> Result<Self> {
+    pub fn new(DriveMount { drive, path, quota, .. }: &'a DriveMount, users: BorrowedFd<'_>) -> Result<Self> {
         let mount = mounts::copy(volumes::find(VolumeKind::Drive, drive)?)?;
         let attributes = if quota.is_some() { NO_DEVICES } else { NO_DEVICES | READ_ONLY };
-        forkyard_linux::mount::set_attributes(&mount, attributes, Some(identity.id_mapping()))
+        forkyard_linux::mount::set_attributes(&mount, attributes, Some(users))
             // The pool is mounted without them. With the ids mapped, they give no more than the guest's root has.
             .and_then(|()| forkyard_linux::mount::clear_attributes(&mount, NO_SETUID))
             .step(format_args!("map the ids of drive {drive}"))?;

@@ -36,7 +36,10 @@ impl GuestNamespaces {
         })?;
         meanwhile()?;
         report::receive(&ours, "the namespace helper")?;
-        Self::adopt(&helper, plan)
+        let namespaces = Self::adopt(&helper, plan)?;
+        // So that it is never taken for the slot's PID 1.
+        drop(ours);
+        helper.reap().map(|()| namespaces).step("wait for the namespace helper")
     }
 
     pub fn id_mapping(&self) -> BorrowedFd<'_> {

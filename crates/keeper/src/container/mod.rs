@@ -8,11 +8,13 @@
 
 mod apparmor;
 mod drives;
+mod files;
 mod identity;
 mod processors;
 mod restrictions;
 mod root;
 mod sensors;
+pub mod standby;
 mod system;
 mod underlay;
 mod views;
@@ -21,43 +23,39 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::fs::File;
-use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use forkyard_linux::process::{self, ForkOptions};
 use forkyard_linux::seccomp::Instruction;
 use forkyard_protocol::agent::{CgroupLayout, INVOCATION_VARIABLE, Invocation};
-use forkyard_protocol::keeper::VolumeKind;
+
 use forkyard_protocol::storage::DriveMount;
 use forkyard_protocol::{HOSTNAME, datagram};
-use rustix::fs::{MemfdFlags, Mode, SealFlags};
+
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use self::apparmor::AppArmor;
-use self::drives::Detached;
+use self::files::MountedFiles;
 use self::identity::GuestNamespaces;
 use self::processors::{HostProcessors, Processors};
 use self::root::OverlayUser;
-use self::sensors::{GatheredSensors, Inheritance};
+use self::sensors::{GatheredSensors, GatheredVolumes, Inheritance};
 use crate::cgroup::SlotPlace;
 use crate::engines::{HostEngine, StartFacts};
 use crate::error::{ErrorContext, Result, other};
-use crate::plan::{LaunchPlan, SlotJob};
+use crate::executable::AgentFiles;
+use crate::plan::{LaunchPlan, SandboxRoot, SlotJob};
 use crate::seccomp::Profile;
-use crate::{host, ids, mounts, network, report, volumes};
+use crate::{host, ids, mounts, network, report};
 
 const CHILD: &str = "the sandbox";
 /// Above every descriptor that the agent is given.
 const REPORT_DESCRIPTOR: i32 = 128;
 
 pub struct ContainerLauncher {
-    /// Sealed copies in memory, which all guests share and none can change.
-    ///
-    /// Nobody may read the first. The kernel lets only the host trace a process that runs such a file, so a
-    /// guest's root can trace all its processes but the agent. A monitor needs to read its own, for its guest.
-    agent: File,
-    monitor: File,
+    executables: AgentFiles,
     filters: BTreeMap<Profile, Vec<Instruction>>,
     processors: HostProcessors,
     apparmor: AppArmor,
@@ -71,11 +69,11 @@ enum InitRole<'a> {
 }
 
 impl ContainerLauncher {
-    pub fn new(agent: &[u8], cgroups: CgroupLayout) -> Result<Self> {
+    pub fn new(executables: AgentFiles, cgroups: CgroupLayout) -> Result<Self> {
         mounts::make_mount_points()?;
+        standby::make_empty_root()?;
         Ok(Self {
-            agent: seal(agent, 0o111).step("load the agent")?,
-            monitor: seal(agent, 0o555).step("load the agent")?,
+            executables,
             filters: Profile::ALL.map(|profile| (profile, profile.compile(cgroups.clone_pass()))).into(),
             processors: HostProcessors::read()?,
             apparmor: AppArmor::prepare()?,
@@ -110,7 +108,8 @@ impl ContainerLauncher {
             restrictions::drop_capabilities()?;
         }
 
-        let executable = if confinement.reads_itself { &self.monitor } else { &self.agent };
+        let AgentFiles { agent, monitor } = &self.executables;
+        let executable = if confinement.reads_itself { monitor } else { agent };
         let invocation = serde_json::to_string(&invocation).step("encode the invocation")?;
         let variable =
             CString::new(format!("{INVOCATION_VARIABLE}={invocation}")).step("encode the invocation")?;
@@ -128,29 +127,34 @@ impl ContainerLauncher {
         processors: &Processors<'_>,
     ) -> Result<(InitRole<'a>, Vec<OwnedFd>)> {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
+        let users = identity.id_mapping();
         match &plan.job {
-            SlotJob::Serve { image, disk, mounts: drives, storage, listener, engine, .. } => {
+            SlotJob::Serve { root, forecast, listener, engine, .. } => {
                 let is_agent = engine.confinement().place == SlotPlace::Agent;
                 let mut lent = if is_agent { lend_cgroups(plan)? } else { Vec::new() };
 
-                // The overlay acts as whoever mounted it, who must be someone in the guest's range.
                 ids::assume_with_capabilities(plan.ids.root)?;
-                let guest = root::overlay(image, disk, OverlayUser::Sandbox(engine.underlay()), identity)?;
-                let mut sensors = GatheredSensors::new(storage)?;
-                sensors.add_volume(storage, disk, &guest, storage.disk_size, storage.disk_quota)?;
+                let (guest, drives, detached, volumes) = match root {
+                    SandboxRoot::Files(files) => {
+                        let MountedFiles { root, drives, sensors } =
+                            MountedFiles::new(files, engine.underlay(), users)?;
+                        (root, files.drives, drives, GatheredVolumes::Mounted(sensors))
+                    }
+                    SandboxRoot::Standby(handover) => (
+                        standby::mount_empty_root()?,
+                        &[][..],
+                        Vec::new(),
+                        GatheredVolumes::Awaited(copy(*handover)?),
+                    ),
+                };
+                let mut sensors = GatheredSensors::new(copy(*forecast)?, volumes);
                 lent.extend(engine.open_disk_files()?);
                 let (root, guest_root) = engine.build_root(guest)?;
                 let figures = system::mount(&root, plan.limits, processors, plan.ids.root)?;
                 if is_agent {
                     sensors.add_system(plan, processors, figures)?;
                 }
-                let mut detached = Vec::new();
-                for drive in *drives {
-                    let Detached { mount, .. } = detached.push_mut(Detached::new(drive, identity)?);
-                    let (volume, size) =
-                        (volumes::path(VolumeKind::Drive, &drive.drive), drive.size.unwrap_or(0));
-                    sensors.add_volume(storage, &volume, mount, size, drive.quota.unwrap_or(0))?;
-                }
+
                 mounts::enter_root(root)?;
                 detached.into_iter().try_for_each(|drive| drive.attach(guest_root))?;
                 system::hide_host()?;
@@ -165,16 +169,16 @@ impl ContainerLauncher {
                 let root = match image {
                     Some(image) => {
                         ids::assume_with_capabilities(plan.ids.root)?;
-                        let root = root::overlay(image, volume, OverlayUser::Tool, identity)?;
+                        let root = root::overlay(image, volume, OverlayUser::Tool, users)?;
                         mounts::restrict(&root, mounts::INERT).map(|()| root)?
                     }
-                    None => root::data(volume, identity)?,
+                    None => root::data(volume, users)?,
                 };
                 mounts::enter_root(root)?;
                 Ok((InitRole::Tool(invocation.clone()), descriptors))
             }
             SlotJob::Inspect { views, stream } => {
-                let (invocation, descriptors) = views::enter(views, *stream, plan.ids, identity)?;
+                let (invocation, descriptors) = views::enter(views, *stream, plan.ids, users)?;
                 Ok((InitRole::Tool(invocation), descriptors))
             }
         }
@@ -207,10 +211,8 @@ impl ContainerLauncher {
     pub fn start(&self, plan: &LaunchPlan<'_>) -> Result<()> {
         let limits = plan.engine().map_or(plan.limits, |engine| engine.host_limits(plan.limits));
         plan.group.limit(limits)?;
-        let identity = GuestNamespaces::create(plan, || match plan.job {
-            SlotJob::Serve { make_disk, .. } => make_disk(),
-            SlotJob::Fill { .. } | SlotJob::Inspect { .. } => Ok(()),
-        })?;
+        let identity =
+            GuestNamespaces::create(plan, || plan.files().map_or(Ok(()), |files| (files.make_disk)()))?;
         let place = plan.confinement().place;
         plan.group.divide(limits)?;
         if place == SlotPlace::Agent {
@@ -268,17 +270,4 @@ fn enter_network(parent: &OwnedFd) -> Result<Vec<OwnedFd>> {
     rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
         .step("enter the network namespace")?;
     Ok(descriptors)
-}
-
-fn seal(executable: &[u8], mode: u32) -> std::io::Result<File> {
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | MemfdFlags::EXEC;
-    let mut file = File::from(rustix::fs::memfd_create("forkyard-agent", flags)?);
-    file.write_all(executable)?;
-    rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))?;
-    rustix::fs::fcntl_add_seals(
-        &file,
-        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
-    )?;
-    // A kernel may refuse to execute a file that anyone has open for writing.
-    File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }

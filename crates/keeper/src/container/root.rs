@@ -1,15 +1,14 @@
-//! A guest's root filesystem. All of this happens in the guest's own mount namespace.
+//! A guest's root filesystem. All of this happens in a mount namespace that is not the keeper's own.
 //!
-//! Ids on disk are the guest's own, 0 to 65,535, and the mounts map them to the slot's range. So any
+//! Ids on disk are the guest's own, 0 to 65,535, and the mounts map them by the user namespace `users`. So any
 //! volume opens in any slot, and nothing is ever changed to a new owner.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::CWD;
 use rustix::mount::MountAttrFlags;
 
-use super::identity::GuestNamespaces;
 use super::underlay;
 use crate::engines::FillUnderlay;
 use crate::error::{ErrorContext, Result};
@@ -23,9 +22,9 @@ pub enum OverlayUser {
 }
 
 /// Mounts a disk over an image. For a sandbox `fsync` is real, so [unmounting](crate::unmounts) syncs the whole pool.
-pub fn overlay(image: &Path, disk: &Path, user: OverlayUser, identity: &GuestNamespaces) -> Result<OwnedFd> {
-    mount_mapped(image, IMAGE, NO_DEVICES | READ_ONLY, identity)?;
-    mount_mapped(disk, DISK, NO_DEVICES, identity)?;
+pub fn overlay(image: &Path, disk: &Path, user: OverlayUser, users: BorrowedFd<'_>) -> Result<OwnedFd> {
+    mount_mapped(image, IMAGE, NO_DEVICES | READ_ONLY, users)?;
+    mount_mapped(disk, DISK, NO_DEVICES, users)?;
     [UPPER, WORK].iter().try_for_each(|name| volumes::require_directory(DISK, name))?;
     let lower = match user {
         OverlayUser::Sandbox(Some(fill)) => {
@@ -55,18 +54,18 @@ pub fn overlay(image: &Path, disk: &Path, user: OverlayUser, identity: &GuestNam
 }
 
 /// Mounts a directory that a tool may write to, but take nothing else from.
-pub fn data(directory: &Path, identity: &GuestNamespaces) -> Result<OwnedFd> {
-    mount_mapped(directory, ROOT, INERT, identity)
+pub fn data(directory: &Path, users: BorrowedFd<'_>) -> Result<OwnedFd> {
+    mount_mapped(directory, ROOT, INERT, users)
 }
 
 pub fn mount_mapped(
     source: &Path,
     target: &str,
     attributes: MountAttrFlags,
-    identity: &GuestNamespaces,
+    users: BorrowedFd<'_>,
 ) -> Result<OwnedFd> {
     let mount = mounts::copy(source)?;
-    forkyard_linux::mount::set_attributes(&mount, attributes, Some(identity.id_mapping()))
+    forkyard_linux::mount::set_attributes(&mount, attributes, Some(users))
         .step(format_args!("map the ids of {}", source.display()))?;
     mounts::attach(&mount, CWD, target)?;
     Ok(mount)

@@ -2,15 +2,13 @@
 
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
-use std::path::Path;
 
-use forkyard_protocol::sensors::{Sensors, SystemSensors, VolumeSensor};
+use forkyard_protocol::sensors::{Sensors, SystemSensors, VolumeSensor, VolumeSource};
 
 use super::processors::Processors;
 use super::system::ProcFiles;
-use crate::error::{ErrorContext, Result};
-use crate::mounts::{self, INERT, READ_ONLY};
-use crate::plan::{LaunchPlan, Storage};
+use crate::error::Result;
+use crate::plan::LaunchPlan;
 
 /// The descriptors that PID 1 starts with, in order.
 #[derive(Default)]
@@ -19,8 +17,14 @@ pub struct Inheritance(pub Vec<OwnedFd>);
 /// [`Sensors`] whose descriptors have no numbers yet.
 pub struct GatheredSensors {
     forecast: OwnedFd,
-    volumes: Vec<(VolumeSensor, OwnedFd)>,
+    volumes: GatheredVolumes,
     system: Option<System>,
+}
+
+/// The same for a [`VolumeSource`].
+pub enum GatheredVolumes {
+    Mounted(Vec<(VolumeSensor, OwnedFd)>),
+    Awaited(OwnedFd),
 }
 
 struct System {
@@ -38,30 +42,8 @@ impl Inheritance {
 }
 
 impl GatheredSensors {
-    pub fn new(storage: &Storage<'_>) -> Result<Self> {
-        let forecast = storage.forecast.try_clone_to_owned().step("copy a descriptor")?;
-        Ok(Self { forecast, volumes: Vec::new(), system: None })
-    }
-
-    /// `mount` shows the subvolume `volume` to the guest, of whose `size` this session may write `quota`.
-    pub fn add_volume(
-        &mut self,
-        storage: &Storage<'_>,
-        volume: &Path,
-        mount: &OwnedFd,
-        size: u64,
-        quota: u64,
-    ) -> Result<()> {
-        let step = "find a volume's quota";
-        // It is the root of a mount of its own, so `..` leads to no other volume's.
-        let group = mounts::copy(storage.pool.quota_group(&File::open(volume).step(step)?)?)?;
-        mounts::restrict(&group, INERT | READ_ONLY)?;
-        let device = rustix::fs::fstat(mount).step(step)?.st_dev;
-        self.volumes.push((
-            VolumeSensor { device, quota_group: -1, size, inherited: size.saturating_sub(quota) },
-            group,
-        ));
-        Ok(())
+    pub fn new(forecast: OwnedFd, volumes: GatheredVolumes) -> Self {
+        Self { forecast, volumes, system: None }
     }
 
     pub fn add_system(
@@ -78,8 +60,12 @@ impl GatheredSensors {
 
     pub fn hand_over(self, listener: OwnedFd, inheritance: &mut Inheritance) -> Sensors {
         let (listener, forecast) = (inheritance.add(listener), inheritance.add(self.forecast));
-        let volume = |(sensor, group)| VolumeSensor { quota_group: inheritance.add(group), ..sensor };
-        let volumes = self.volumes.into_iter().map(volume).collect();
+        let volumes = match self.volumes {
+            GatheredVolumes::Mounted(volumes) => VolumeSource::Inherited(
+                volumes.into_iter().map(|(sensor, group)| (sensor, inheritance.add(group))).collect(),
+            ),
+            GatheredVolumes::Awaited(listener) => VolumeSource::Awaited(inheritance.add(listener)),
+        };
         let system = self.system.map(|System { memory_bytes, processors, statistics, figures }| {
             let [memory_usage, memory_statistics, cpu_statistics] =
                 statistics.map(|file| inheritance.add(file));

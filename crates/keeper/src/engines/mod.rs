@@ -18,6 +18,7 @@ use forkyard_protocol::engine::{Accelerator, Kernel};
 use forkyard_protocol::keeper::{FailureKind, Limits};
 use forkyard_protocol::sensors::Sensors;
 use forkyard_protocol::storage::DriveMount;
+use serde::{Deserialize, Serialize};
 
 use self::container::ContainerEngine;
 use self::gvisor::GvisorEngine;
@@ -107,7 +108,7 @@ pub trait HostEngine {
 }
 
 /// What the operator chose.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Engines {
     /// Absolute, with one directory for each kit.
     pub directory: PathBuf,

@@ -1,10 +1,10 @@
 //! Keeping the server's copies of the host's files up to date.
 //!
-//! The paths are fixed before the keeper is forked, so the server has no say in what is copied.
+//! The paths are fixed before the keeper is started, so the server has no say in what is copied.
 
 use std::env;
 use std::fs::{self, File};
-use std::os::fd::{AsFd, BorrowedFd};
+
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -30,16 +30,19 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    /// Makes the first copies.
-    pub fn new(root: &ServerRoot) -> Result<Self> {
-        let tokens = TOKEN_VARIABLES
-            .iter()
-            .filter_map(env::var_os)
+    /// The files to copy, as the server's environment has them.
+    pub fn paths() -> Vec<PathBuf> {
+        let tokens = TOKEN_VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from);
+        RESOLVER_FILES
             .map(PathBuf::from)
-            .filter(|path| path.is_absolute());
-        let files =
-            RESOLVER_FILES.map(PathBuf::from).into_iter().chain(tokens).map(|path| (path, None)).collect();
-        let root = ServerRoot(root.0.try_clone().step("copy a descriptor")?);
+            .into_iter()
+            .chain(tokens.filter(|path| path.is_absolute()))
+            .collect()
+    }
+
+    /// Makes the first copies.
+    pub fn new(root: ServerRoot, paths: Vec<PathBuf>) -> Result<Self> {
+        let files = paths.into_iter().map(|path| (path, None)).collect();
         let mut mirror = Self { root, files, next_refresh: Instant::now() };
         mirror.refresh()?;
         Ok(mirror)
@@ -66,11 +69,5 @@ impl Mirror {
             }
         }
         outcome
-    }
-}
-
-impl AsFd for Mirror {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.root.0.as_fd()
     }
 }

@@ -9,7 +9,7 @@ mod mirror;
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -42,6 +42,18 @@ const NAME_SOURCES: &str = "hosts: files dns\n";
 /// The filesystem, which is attached nowhere until the server enters it.
 #[derive(Debug)]
 pub struct ServerRoot(OwnedFd);
+
+impl AsFd for ServerRoot {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for ServerRoot {
+    fn from(mount: OwnedFd) -> Self {
+        Self(mount)
+    }
+}
 
 impl ServerRoot {
     pub(crate) fn create() -> Result<Self> {

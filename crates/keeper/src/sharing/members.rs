@@ -48,10 +48,10 @@ impl SlotShares {
         Self { cgroups, slots: BTreeMap::new(), generation: 0, unmounts }
     }
 
-    pub fn assign(&mut self, slot: Slot, tenant: Tenant) -> Result<()> {
+    pub fn assign(&mut self, slot: Slot, tenant: Tenant, terminals: Option<TerminalTable>) -> Result<()> {
         let missing = || failure(FailureKind::Missing, format_args!("slot {slot} is not taken"));
         let inode = self.cgroups.slot(slot).inode().ok_or_else(missing)?;
-        self.slots.insert(slot, SlotShare { inode, tenant: Some(tenant), ..SlotShare::default() });
+        self.slots.insert(slot, SlotShare { inode, tenant: Some(tenant), terminals, ..SlotShare::default() });
         self.generation += 1;
         Ok(())
     }

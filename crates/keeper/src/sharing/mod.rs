@@ -32,7 +32,7 @@ use forkyard_share::room;
 use self::bandwidth::BandwidthSharing;
 use self::budget::HostBudget;
 use self::leaves::LeafAudit;
-use self::members::{Holdings, SlotShares};
+use self::members::{Holdings, SlotShares, TerminalTable};
 use self::memory::MemorySharing;
 use self::pace::JobTimer;
 use self::processes::ProcessSharing;
@@ -85,7 +85,9 @@ impl Sharing {
 
     /// Counts a slot as the tenant's from now on. Refuses an extra one if the tenant has no room for it.
     pub fn assign(&mut self, slot: Slot, tenant: Tenant, is_extra: bool) -> Result<()> {
-        self.members.assign(slot, tenant)?;
+        // One that has just been launched has no terminal, and its limit has not been lowered.
+        let unused = TerminalTable { numbers: BTreeSet::new(), limit: Some(MAX_TERMINALS) };
+        self.members.assign(slot, tenant, is_extra.then_some(unused))?;
         // These run as soon as this request is answered, and so ahead of the sandbox's first command.
         self.processes.0.run_soon();
         self.terminals.0.run_soon();

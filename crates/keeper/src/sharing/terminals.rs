@@ -134,7 +134,11 @@ fn remount(group: SlotGroup<'_>, options: &[(&str, String)]) -> Result<()> {
 /// The slot's own `devpts`. A tool has none, and a launch that is under way still sees the host's.
 fn open(group: SlotGroup<'_>) -> Result<Option<OwnedFd>> {
     let step = "open a sandbox's terminals";
-    let Some(root) = files::unless_gone(group.open_agent_root()).step(step)? else { return Ok(None) };
+    let open_root =
+        |agent| Ok(rustix::fs::openat(agent, "root", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+    let Some(root) = files::unless_gone(group.open_agent().and_then(open_root)).step(step)? else {
+        return Ok(None);
+    };
     let (flags, resolve) =
         (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
     let Ok(mount) = rustix::fs::openat2(root, "dev/pts", flags, Mode::empty(), resolve) else {

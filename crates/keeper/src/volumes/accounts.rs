@@ -17,13 +17,7 @@ impl Volumes {
         let pool = &self.disks;
         match request {
             AccountRequest::Assign { account, volumes, with_sources } => {
-                for (kind, id) in bounded(volumes)? {
-                    let Some(volume) = open_if_present(kind, &id)? else { continue };
-                    if with_sources {
-                        self.assign_sources(&volume, account)?;
-                    }
-                    pool.assign(btrfs::subvolume_id(&volume).step("identify the subvolume")?, account)?;
-                }
+                self.assign(account, bounded(volumes)?, with_sources)?
             }
             AccountRequest::Read { accounts } => {
                 // In this order a write that comes in between counts against its account twice, not never.
@@ -54,6 +48,22 @@ impl Volumes {
             AccountRequest::Reclaim => pool.free_deleted()?,
         }
         Ok(Reply::Done)
+    }
+
+    pub fn assign(
+        &self,
+        account: Tenant,
+        volumes: Vec<(VolumeKind, VolumeId)>,
+        with_sources: bool,
+    ) -> Result<()> {
+        for (kind, id) in volumes {
+            let Some(volume) = open_if_present(kind, &id)? else { continue };
+            if with_sources {
+                self.assign_sources(&volume, account)?;
+            }
+            self.disks.assign(btrfs::subvolume_id(&volume).step("identify the subvolume")?, account)?;
+        }
+        Ok(())
     }
 
     pub fn quota_use(&self, volume: &Writable) -> Result<DiskUse> {

@@ -12,7 +12,7 @@ use forkyard_common::{During, Error, Result, clock, log_failure, refuse};
 use forkyard_model::{ApiError, Code, ProjectId};
 use forkyard_protocol::engine::Kernel;
 use forkyard_protocol::keeper::{
-    DiskUse, FailureKind, Filter, KeeperFailure, Launch, Load, MAX_REQUESTS_AT_ONCE, Reply, Request,
+    DiskUse, FailureKind, Filter, KeeperFailure, Launch, Limits, Load, MAX_REQUESTS_AT_ONCE, Reply, Request,
     SlotUsage, Tool, VOLUMES_PER_PAGE, VolumeId, VolumeKind,
 };
 use forkyard_protocol::sharing::{Eviction, HostMemory, Tenant};
@@ -213,6 +213,10 @@ impl KeeperClient {
     pub async fn find_engine(&self, field: &str, kernel: Kernel) -> Result<()> {
         let answer = self.exchange("find the engine", &Request::FindEngine { kernel }).await?;
         answer.map(drop).map_err(|failure| ApiError::unsupported(field, failure).into())
+    }
+
+    pub async fn start_standby(&self, slot: Slot, limits: Limits) -> Result<()> {
+        self.ask("start a standby", Request::Standby { slot, limits }).await.map(drop)
     }
 
     pub async fn launch(&self, launch: Launch) -> Result<UnixStream> {

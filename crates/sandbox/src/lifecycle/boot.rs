@@ -20,6 +20,7 @@ use super::teardown::Teardown;
 use crate::launch::GuestShape;
 use crate::limits::SandboxLimits;
 use crate::prepared::pool::PreparedPool;
+use crate::prepared::standby::StandbyPool;
 use crate::sealed::seal_authority;
 use crate::source::fetch::SourceFetch;
 
@@ -31,6 +32,7 @@ pub struct Booter {
     slots: Arc<Slots>,
     guests: Arc<Guests>,
     prepared: Arc<PreparedPool>,
+    standbys: Arc<StandbyPool>,
     teardown: Arc<Teardown>,
     starter: Arc<Starter>,
     supervisor: Arc<Supervisor>,
@@ -112,7 +114,10 @@ impl Booter {
         }
         let (id, slot) = match &spare {
             Some(spare) => (spare.session.clone(), spare.slot),
-            None => (SessionId::random(), self.slots.take()?),
+            None => (
+                SessionId::random(),
+                self.standbys.take(engine, vcpus).map_or_else(|| self.slots.take(), Ok)?,
+            ),
         };
         self.slots.assign(slot, permit);
         let now = clock::unique();

@@ -10,7 +10,7 @@ use forkyard_gateway::SandboxRules;
 use forkyard_model::{ApiError, SessionEvent};
 use forkyard_protocol::agent::Boot;
 use forkyard_protocol::keeper::Launch;
-use forkyard_runtime::{AgentClient, KeeperClient, Metrics, volume};
+use forkyard_runtime::{AgentClient, KeeperClient, Metrics, tenant, volume};
 use forkyard_storage::{DriveMounts, ReservedDrives, StorageShares, VolumeLimits};
 use forkyard_store::{Batch, SandboxRecord, Sealer, SessionRecord};
 
@@ -46,6 +46,7 @@ impl Starter {
     ) -> Result<Batch> {
         let began = Instant::now();
         let env: BTreeMap<String, String> = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
+        let is_prepared = prepared.is_some();
         let (agent, boot) = match prepared {
             Some(agent) if env.is_empty() => (agent, None),
             // It has its files, and lacks only the variables.
@@ -76,7 +77,9 @@ impl Starter {
             }
             Result::<_>::Ok(guest)
         };
-        let (enrolled, guest) = tokio::join!(biased; self.shares.enroll(session), ready);
+        // Any other guest was enrolled by its launch.
+        let enroll = async { if is_prepared { self.shares.enroll(session).await } else { Ok(()) } };
+        let (enrolled, guest) = tokio::join!(biased; enroll, ready);
         let guest = enrolled.and(guest)?;
         self.volume_limits.watch_shared(session, &guest).await?;
         if let Some(fetch) = fetch {
@@ -96,6 +99,7 @@ impl Starter {
             from: session.source_snapshot.as_ref().map(volume),
             quota: self.volume_limits.disk_quota(session),
             mounts: session.drives.iter().map(|drive| drive.mount.clone()).collect(),
+            tenant: Some(tenant(&session.project)),
             ..self.launcher.launch_plan(&shape, &session.id, session.slot)
         }
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use forkyard_common::{Error, Operations, Records, Result, lock, log_failure};
@@ -17,13 +16,12 @@ use forkyard_store::Store;
 use futures_util::future::join_all;
 use tokio::sync::Notify;
 
+use super::REFILL_DELAY;
 use super::demand::Demand;
 use crate::launch::{GuestShape, Launcher};
 use crate::limits::SandboxLimits;
 use crate::sealed::new_authority;
 
-/// Leaves the processors to the first command of the sandbox that was just taken.
-const REFILL_DELAY: Duration = Duration::from_millis(100);
 /// What an idle guest takes outside its `work` cgroup: its agent, its namespaces and its link.
 const BASE_MEMORY: u64 = 2 * MIB;
 

@@ -24,6 +24,7 @@ pub struct ServiceConfig {
     /// How many sandboxes are kept ready, and the memory that they may take together.
     pub prepared: u16,
     pub prepared_memory: u64,
+    pub standbys: u16,
     /// What the server leaves free on the host's disk.
     pub host_reserve: u64,
     /// In milliseconds, like the next two.

@@ -74,7 +74,7 @@ impl Foundation {
 
         let (sealer, operations, metrics) = (Arc::new(sealer), Operations::default(), Arc::default());
         let host = Arc::new(ThisHost { node, epoch });
-        let slots = Arc::new(Slots::new(budget.clone(), config.prepared));
+        let slots = Arc::new(Slots::new(budget.clone(), config.prepared + config.standbys));
         let shares =
             Arc::new(StorageShares::new(&store, &keeper, accounting, directory.clone(), config.host_reserve));
         let volume_limits = Arc::new(VolumeLimits::new(&keeper, &store, config.disk_limit));

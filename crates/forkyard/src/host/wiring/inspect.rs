@@ -94,6 +94,7 @@ impl InspectServices {
             base.guests.clone(),
             base.disk.clone(),
             sandbox.prepared.clone(),
+            sandbox.standbys.clone(),
         ));
         Self { browser, exporter, explainer, bundler, templates, template_builder, metrics_exporter }
     }

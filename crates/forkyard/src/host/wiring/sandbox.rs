@@ -6,7 +6,7 @@ use forkyard_sandbox::{
     ActivityMonitor, Adopter, Booter, Checkpointer, ClockWatch, Commands, ConnectionLog, Creator, Deleter,
     Followers, Forker, GuestAttacher, GuestFiles, Holds, Janitor, Launcher, Ports, PreparedPool, Previews,
     Recovery, Reserver, Resumer, SandboxMaker, SandboxQueries, SessionEnder, SourceFetcher, SpecResolver,
-    Starter, Stopper, Supervisor, Teardown, Terminals, Updater,
+    StandbyPool, Starter, Stopper, Supervisor, Teardown, Terminals, Updater,
 };
 use forkyard_storage::ImageCatalog;
 
@@ -21,6 +21,7 @@ pub struct SandboxServices {
     pub resolver: Arc<SpecResolver>,
     pub sandbox_queries: Arc<SandboxQueries>,
     pub prepared: Arc<PreparedPool>,
+    pub standbys: Arc<StandbyPool>,
     pub activity: Arc<ActivityMonitor>,
     pub connections: Arc<ConnectionLog>,
     pub files: Arc<GuestFiles>,
@@ -72,6 +73,13 @@ impl SandboxServices {
             config.limits,
             config.prepared,
             config.prepared_memory,
+        ));
+        let standbys = Arc::new(StandbyPool::new(
+            base.keeper.clone(),
+            base.operations.clone(),
+            base.slots.clone(),
+            base.metrics.clone(),
+            launcher.clone(),
         ));
         let image_catalog = Arc::new(ImageCatalog::new(
             base.store.clone(),
@@ -202,6 +210,7 @@ impl SandboxServices {
             base.slots.clone(),
             base.guests.clone(),
             prepared.clone(),
+            standbys.clone(),
             teardown.clone(),
             starter.clone(),
             supervisor.clone(),
@@ -334,6 +343,7 @@ impl SandboxServices {
             resolver,
             sandbox_queries,
             prepared,
+            standbys,
             activity,
             connections,
             files,
