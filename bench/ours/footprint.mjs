@@ -14,7 +14,7 @@ import { connectionsOf, memoryOf, openFilesOf } from "./processes.mjs";
  */
 export async function footprint(bench) {
   await untilStandbys(bench.server);
-await bench.settle();
+  await bench.settle();
   const { pid, keeperPid, pool } = bench.server;
   const connections = connectionsOf(pid);
   const files = [pid, keeperPid].flatMap(openFilesOf);

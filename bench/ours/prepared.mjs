@@ -49,7 +49,6 @@ export async function fromPrepared({ server }, trial) {
  * @returns {Promise<Trial>} It ends once the standby has been replaced, so that the peer does not pay for that.
  */
 export async function fromStandby({ server }, trial) {
-  
   const used = () => server.metric("standby_starts_total");
   await untilStandbys(server);
   let starts = await used();

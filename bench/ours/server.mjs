@@ -25,7 +25,7 @@ export class Server {
   pid = 0;
   keeperPid = 0;
   #prepared = 0;
-#standbys = 0;
+  #standbys = 0;
   #dataDir;
   #authority;
   /** The records as they were when the image had just been imported. */
@@ -81,7 +81,8 @@ export class Server {
    *
    * @param {number} count
    */
-  async keepPrepared(count, standbys = DEFAULT_STANDBYS) { if (this.#exit && count === this.#prepared && standbys === this.#standbys) return;
+  async keepPrepared(count, standbys = DEFAULT_STANDBYS) {
+    if (this.#exit && count === this.#prepared && standbys === this.#standbys) return;
     await this.stop();
     await this.start(count, standbys);
   }
@@ -89,7 +90,7 @@ export class Server {
   async start(prepared = 0, standbys = DEFAULT_STANDBYS) {
     const flags = [
       ...["--data-dir", this.#dataDir, "--engines-dir", ENGINES],
-...["--prepared", `${prepared}`, "--standbys", `${standbys}`],
+      ...["--prepared", `${prepared}`, "--standbys", `${standbys}`],
       ...["--listen", `127.0.0.1:${API_PORT}`, "--metrics-listen", `127.0.0.1:${METRICS_PORT}`],
     ];
     // Not --extra-ca, which would add to what every start writes.

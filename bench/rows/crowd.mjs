@@ -66,9 +66,14 @@ async function fillRecords({ forkyard, server, sizes }) {
  */
 async function fillWithIdle(bench) {
   const { forkyard, sizes } = bench;
-  await forkyard.timeToFirstCommand(); await untilStandbys(bench.server); await bench.settle();
+  await forkyard.timeToFirstCommand();
+  await untilStandbys(bench.server);
+  await bench.settle();
   const before = memoryInUse();
-  for (let made = 0; made < sizes.running; made++) await forkyard.run(await forkyard.create(), ["true"]); await untilStandbys(bench.server); await bench.settle(); const after = memoryInUse();
+  for (let made = 0; made < sizes.running; made++) await forkyard.run(await forkyard.create(), ["true"]);
+  await untilStandbys(bench.server);
+  await bench.settle();
+  const after = memoryInUse();
 
   const each = (/** @type {number} */ bytes) => bytes / sizes.running / 1e6;
   const parts = after.parts.map(

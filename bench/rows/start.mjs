@@ -25,7 +25,8 @@ export const startRows = {
   async start(bench) {
     const times = await compare(bench.sizes, {
       rounds: 100,
-      ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand()), ...(await containerStarts(bench)),
+      ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand()),
+      ...(await containerStarts(bench)),
     });
     return [
       { work: "Create and first command, with `--prepared 0`", peer: "`runc run`", target: 4, ...times },
@@ -66,7 +67,9 @@ export const startRows = {
     const times = await compare(bench.sizes, {
       rounds: 50,
       ours: await fromStandby(bench, async () => {
-        const elapsed = await timed(async () => forkyard.run((sandbox = await forkyard.resume(sandbox)), ["true"]));
+        const elapsed = await timed(async () =>
+          forkyard.run((sandbox = await forkyard.resume(sandbox)), ["true"]),
+        );
         await forkyard.stop(sandbox);
         return elapsed;
       }),
@@ -81,7 +84,9 @@ export const startRows = {
     const source = await sandboxWithTree(bench, bench.sizes.smallTreeFiles);
     const times = await compare(bench.sizes, {
       rounds: 50,
-      ours: await fromStandby(bench, () => forkyard.timeToFirstCommand(async () => (await forkyard.forkLive(source, 1))[0])),
+      ours: await fromStandby(bench, () =>
+        forkyard.timeToFirstCommand(async () => (await forkyard.forkLive(source, 1))[0]),
+      ),
       ...(await containerStarts(bench)),
     });
     return [{ work: "Live fork and first command", peer: "`runc run`", target: 3, ...times }];
@@ -91,7 +96,8 @@ export const startRows = {
     const { image, run, removeAll } = await podman(bench);
     const times = await compare(bench.sizes, {
       rounds: 11,
-      ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand()), theirs: () => run(image, "true").finally(removeAll),
+      ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand()),
+      theirs: () => run(image, "true").finally(removeAll),
     });
     return [{ work: "Create and first command", peer: "`podman run`", ...times }];
   },

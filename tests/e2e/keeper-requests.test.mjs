@@ -141,6 +141,24 @@ test("a machine beyond the operator's limits is refused, and a quota is held to 
   assert.equal((await granted({ Gauge: { slot: 100, disk: "greedy" } })).Gauges[1].quotaBytes, 16 * MIB);
 });
 
+test("a standby is held to the operator's limits, has only an empty root, and takes files once", async () => {
+  assert.equal(
+    (await ask({ Standby: { slot: 100, limits: { ...LIMITS, vcpus: 4 } } })).Err.kind,
+    "OverLimit",
+  );
+  await granted({ Standby: { slot: 100, limits: LIMITS } });
+  const [agent] = await sandboxProcesses(server);
+  const root = `/proc/${agent}/root`;
+  assert.deepEqual(fs.readdirSync(root), ["dev", "next", "proc", "sys"]);
+  assert.throws(() => fs.mkdirSync(`${root}/next/planted`), { code: "EROFS" });
+
+  await granted(launch({ disk: "first" }));
+  assert.match((await ask(launch({ disk: "second" }))).Err.message, /slot 100 is taken/);
+  assert.deepEqual([await sandboxProcesses(server), fs.readdirSync(`${root}/etc`)], [[agent], ["greeting"]]);
+  const mounts = fs.readFileSync(`/proc/${agent}/mounts`, "utf8");
+  assert.doesNotMatch(mounts, / (btrfs|ext4|xfs) /);
+});
+
 test("a request of too many bytes does not end the keeper", async () => {
   assert.deepEqual(await ask({ Delete: { kind: "Disk", id: "x".repeat(100_000) } }), { output: "" });
 });
@@ -202,6 +220,7 @@ test(`well-formed but unexpected requests stay within bounds (E2E_SEED=${SEED})`
         quota: bytes(),
         limits: limits(),
         mounts: pick([], [mount()], [mount(), mount()]),
+        tenant: maybe(pick(0, 5, 2 ** 53)),
       }),
     ],
     () => tool({ Browse: { view: view() } }, READ_SECRET),
@@ -213,6 +232,8 @@ test(`well-formed but unexpected requests stay within bounds (E2E_SEED=${SEED})`
     () =>
       tool({ Unpack: { image: anImage() } }, Buffer.concat([Buffer.from(`{"max_bytes":${MIB}}\n`), layer])),
     () => tool({ Replay: { replica: replica(), volume: id(), quota: bytes() } }, "junk"),
+    () => [{ Standby: { slot: slot(), limits: limits() } }],
+    () => [{ Halt: { slot: slot() } }],
     () => [{ Halt: { slot: slot() } }],
     () => [{ Halt: { slot: slot() } }],
     () => [

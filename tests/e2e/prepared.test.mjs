@@ -15,6 +15,7 @@ import { assertRefusal } from "./support/refusals.mjs";
 import { createSandbox, shell } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 import { TINY, importTinyImage } from "./support/state.mjs";
+import "./support/unprepared.mjs";
 
 const GIB = 2 ** 30;
 const FLAGS = [...METRICS_FLAGS, "--prepared", "2"];

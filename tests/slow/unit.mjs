@@ -85,8 +85,7 @@ export class Unit extends Server {
   }
 
   async start() {
-    const { FORKYARD_PREPARED } = process.env;
-    const prepared = FORKYARD_PREPARED ? ["--prepared", FORKYARD_PREPARED] : [];
+    const prepared = process.env.FORKYARD_PREPARED === "0" ? ["--prepared", "0", "--standbys", "0"] : [];
     fs.writeFileSync(SETTINGS, settingsFrom(["--data-dir", this.dataDir, ...prepared, ...this.flags]));
     const variables = Object.entries(this.env).map((pair) => pair.join("="));
     if (variables.length > 0) await succeed(["systemctl", "set-environment", ...variables]);

@@ -150,8 +150,9 @@ impl CallHandler {
         Ok(match call {
             AgentCall::Hello => json(Hello { version: VERSION }),
             AgentCall::Boot => {
-                let guest = boot::boot(message::read_all(input).await?)?;
-                self.guest.replace(Some(Rc::new(guest)));
+                let guest = Rc::new(boot::boot(message::read_all(input).await?)?);
+                spawn_local(Rc::clone(&guest).tidy());
+                self.guest.replace(Some(guest));
                 json(())
             }
             AgentCall::Spawn(id) => {

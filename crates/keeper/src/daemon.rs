@@ -12,6 +12,8 @@ use forkyard_linux::signal;
 use forkyard_protocol::datagram::{self, Datagram};
 use forkyard_protocol::keeper::{FailureKind, Reply, Request};
 
+use forkyard_protocol::storage::PoolKind;
+
 use crate::error::{ErrorContext, Result, failure, other};
 use crate::requests::{HandlerAnswer, RequestHandler};
 use crate::server_root::Mirror;
@@ -22,6 +24,7 @@ use crate::workers::{Task, WorkerQueue, Workers};
 const TICK: Duration = Duration::from_millis(100);
 /// How long to leave a pool alone after it failed to grow.
 const GROWTH_RETRY: Duration = Duration::from_secs(5);
+/// Also the least time between two rebalances.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How long halted guests' roots gather, to be [unmounted](crate::unmounts) together.
 const UNMOUNT_INTERVAL: Duration = Duration::from_secs(1);
@@ -38,6 +41,7 @@ pub struct Daemon {
     growth: Option<Child>,
     next_tick: Instant,
     next_sweep: Instant,
+    next_rebalance: Instant,
     next_unmount: Instant,
 }
 
@@ -54,6 +58,7 @@ impl Daemon {
             growth: None,
             next_tick: now,
             next_sweep: now,
+            next_rebalance: now,
             next_unmount: now,
         })
     }
@@ -117,7 +122,12 @@ impl Daemon {
             self.workers.add(worker.pidfd, UNMOUNT);
         }
         let ended = |child: &Child| wait::is_ready(&child.pidfd, Duration::ZERO).unwrap_or(true);
-        if self.growth.as_ref().is_none_or(ended) && self.keeper.volumes.should_grow() {
+        let needs = self.keeper.volumes.needs();
+        if needs.rebalance && Instant::now() >= self.next_rebalance {
+            self.next_rebalance = Instant::now() + SWEEP_INTERVAL;
+            self.fork(|keeper| log_error(keeper.volumes.pool_of_kind(PoolKind::Disks).rebalance()))?;
+        }
+        if needs.growth && self.growth.as_ref().is_none_or(ended) {
             self.growth = Some(self.fork(|keeper| {
                 if let Err(error) = keeper.volumes.grow() {
                     log_error(Err(error));

@@ -30,7 +30,7 @@ pub use self::marks::{read_stamp, set_aside, write_stamp};
 pub use self::size::measure;
 use crate::error::{ErrorContext, Result, Unless, after_undoing, failure};
 use crate::host::{self, GIB, MIB};
-use crate::pool::{BtrfsPool, Layout};
+use crate::pool::{BtrfsPool, Layout, PoolNeeds};
 
 /// The overlay's two directories in a disk.
 pub const UPPER: &str = forkyard_protocol::inspect::LAYER_IN_SNAPSHOT;
@@ -71,9 +71,12 @@ impl Volumes {
         self.images.close()
     }
 
-    /// A pool that cannot be measured counts too, so that the attempt reports why.
-    pub fn should_grow(&self) -> bool {
-        [&self.disks, &self.images].iter().any(|pool| !matches!(pool.next_step(), Ok(0)))
+    /// A pool that cannot be measured needs growth too, so that the attempt reports why. Only that of the disks
+    /// has enough volumes to need a rebalance.
+    pub fn needs(&self) -> PoolNeeds {
+        let [disks, images] = [&self.disks, &self.images]
+            .map(|pool| pool.needs().unwrap_or(PoolNeeds { growth: true, rebalance: false }));
+        PoolNeeds { growth: disks.growth || images.growth, ..disks }
     }
 
     pub fn grow(&self) -> Result<()> {

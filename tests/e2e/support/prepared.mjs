@@ -7,11 +7,14 @@ import { until } from "./poll.mjs";
 const METRICS = "127.0.0.1:9464";
 export const METRICS_FLAGS = ["--metrics-listen", METRICS];
 
+export async function metric(name) {
+  const text = await (await fetch(`http://${METRICS}/metrics`)).text();
+  return Number(new RegExp(`^forkyard_${name} (\\d+)$`, "m").exec(text)[1]);
+}
+
 /** How many are `ready` now, and how many creates have `taken` one. */
 export async function preparedCounts() {
-  const text = await (await fetch(`http://${METRICS}/metrics`)).text();
-  const read = (name) => Number(new RegExp(`^forkyard_prepared_${name} (\\d+)$`, "m").exec(text)[1]);
-  return { ready: read("sandboxes"), taken: read("starts_total") };
+  return { ready: await metric("prepared_sandboxes"), taken: await metric("prepared_starts_total") };
 }
 
 /** The ids of the sessions, present or future, that have a disk. */

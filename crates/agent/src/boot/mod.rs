@@ -9,6 +9,7 @@ mod settings;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use forkyard_protocol::agent::{Boot, Spawn};
@@ -23,6 +24,8 @@ use crate::users::GuestUser;
 const STAND_IN_ID: u16 = 1000;
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+const WRITE_OUT_TIME: Duration = Duration::from_secs(1);
+
 pub struct BootedGuest {
     root: GuestRoot,
     user: String,
@@ -30,6 +33,7 @@ pub struct BootedGuest {
     user_at_boot: GuestUser,
     directory: PathBuf,
     env: BTreeMap<String, String>,
+    has_new_bundle: bool,
 }
 
 pub fn boot(boot: Boot) -> Result<BootedGuest> {
@@ -52,7 +56,7 @@ impl BootedGuest {
                 )));
             }
         };
-        settings::write(&root, &boot.certificates, boot.gateway_certificate.as_deref());
+        let has_new_bundle = settings::write(&root, &boot.certificates, boot.gateway_certificate.as_deref());
         let directory = Path::new("/").join(boot.cwd);
         // If this fails, each command that needs the directory is told why it cannot be entered.
         let _ = root.make_directories(&directory, Some((user.uid, user.gid)));
@@ -60,7 +64,15 @@ impl BootedGuest {
             // A full drive can refuse even this, and must still be mounted so that it can be emptied.
             let _ = drives::hand_over(Path::new(drive), &user, &directory);
         }
-        Ok(Self { root, user: boot.user, user_at_boot: user, directory, env: boot.env })
+        Ok(Self { root, user: boot.user, user_at_boot: user, directory, env: boot.env, has_new_bundle })
+    }
+
+    /// Gives back the memory that the boot has used for its files, once they have reached the disk.
+    pub async fn tidy(self: Rc<Self>) {
+        if self.has_new_bundle {
+            tokio::time::sleep(WRITE_OUT_TIME).await;
+            settings::uncache_bundle(&self.root);
+        }
     }
 
     /// The default user as the database has them now, so that a change of groups shows in the next command.

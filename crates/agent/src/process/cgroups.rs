@@ -22,6 +22,8 @@ pub struct Leaves {
     /// Empty and with nothing counted against it. Making one takes as long as a fork, and the kernel keeps
     /// one that was removed for as long as it is charged for a cached file.
     next: Cell<Option<Leaf>>,
+    /// Those of processes that have just ended with no kill. Looking into them can wait until their end is told.
+    ended: RefCell<Vec<Leaf>>,
     /// Leaves whose first process has ended, though its descendants may live on.
     retired: RefCell<Vec<Leaf>>,
 }
@@ -42,6 +44,7 @@ impl Leaves {
             parents,
             created: Cell::new(0),
             next: Cell::new(None),
+            ended: RefCell::default(),
             retired: RefCell::default(),
         })
     }
@@ -70,6 +73,7 @@ impl Leaves {
     }
 
     fn take(&self) -> io::Result<Leaf> {
+        self.sort_ended();
         if let Some(leaf) = self.next.take() {
             return Ok(leaf);
         }
@@ -127,21 +131,30 @@ impl Leaves {
         shared.max(own).unwrap_or(0)
     }
 
-    /// Keeps the leaf for the next process if it is as good as new, and otherwise for a sweep.
     pub fn retire(&self, leaf: Leaf, memory_kills: u32) {
-        let is_zero = |file, label| {
-            self.parents.iter().find_map(|parent| read_count(parent, &leaf, file, label)) == Some(0)
-        };
-        let as_new = self.are_reusable
-            && memory_kills == 0
-            && is_zero("pids.current", "")
-            && is_zero("pids.events", "max ");
-        let unwanted = if as_new { self.next.replace(Some(leaf)) } else { Some(leaf) };
-        self.retired.borrow_mut().extend(unwanted);
+        if self.are_reusable && memory_kills == 0 { &self.ended } else { &self.retired }
+            .borrow_mut()
+            .push(leaf);
+    }
+
+    /// Keeps a leaf for the next process if it is as good as new, and the others for a sweep.
+    fn sort_ended(&self) {
+        for leaf in self.ended.take() {
+            let is_zero = |file, label| {
+                self.parents.iter().find_map(|parent| read_count(parent, &leaf, file, label)) == Some(0)
+            };
+            // A descendant may have been killed since.
+            let as_new = is_zero("pids.current", "")
+                && is_zero("pids.events", "max ")
+                && self.memory_kills(&leaf) == 0;
+            let unwanted = if as_new { self.next.replace(Some(leaf)) } else { Some(leaf) };
+            self.retired.borrow_mut().extend(unwanted);
+        }
     }
 
     /// Removes the retired leaves that are empty.
     pub fn sweep(&self) {
+        self.sort_ended();
         self.retired.borrow_mut().retain(|leaf| !self.remove(leaf));
     }
 

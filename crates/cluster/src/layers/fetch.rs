@@ -113,8 +113,13 @@ impl LayerFetcher {
             }
         };
         let made = made.await;
-        if made.is_err() || kind != VolumeKind::Image {
-            log_failure(self.keeper.delete(kind, work).await);
+        let keeper = Arc::clone(&self.keeper);
+        let delete = async move { log_failure(keeper.delete(kind, work).await).unwrap_or_default() };
+        if made.is_err() || kind == VolumeKind::Drive {
+            delete.await;
+        } else if kind == VolumeKind::Disk {
+            // Deleting takes as long as it has cached files, so the start that waits for the copy does not.
+            self.operations.spawn(delete);
         }
         made.map(|()| self.cache.add(&layer))
     }

@@ -22,6 +22,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 pub use self::device::CONTROL as LOOP_CONTROL;
 use self::device::LoopDevice;
 use self::sizing::{MIN_HOST_RESERVE, MIN_SIZE, initial_size};
+pub use self::space::PoolNeeds;
 use self::space::{SPARE, allocate};
 use crate::error::{ErrorContext, Result, Unless, failure};
 use crate::host::{self, MIB};

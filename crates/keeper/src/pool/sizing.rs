@@ -29,6 +29,12 @@ const MAX_SHRINK_STEP: u64 = GIB;
 const CHUNK_SHARE: u64 = 10;
 const MAX_CHUNK: u64 = GIB;
 
+/// The kernel withholds a few megabytes as a rule. It counts one tree's size from zero at each mount, and if
+/// deletions then shrink that tree, the count wraps and it withholds 512 MiB.
+const MAX_WITHHELD: u64 = 64 * MIB;
+/// With less room than this for metadata, making many files takes nearly twice as long.
+const AMPLE_METADATA: u64 = 128 * MIB;
+
 /// A pool and its host at one moment, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
@@ -39,6 +45,8 @@ pub struct Sizes {
     /// What is free in the chunks for metadata, and how much writers have reserved of it or beyond it.
     pub metadata_free: u64,
     pub metadata_reserved: u64,
+    /// What the kernel keeps of those chunks for itself, beyond all the metadata that there is.
+    pub metadata_withheld: u64,
     pub headroom: u64,
     pub host_free: u64,
     pub host_reserve: u64,
@@ -49,6 +57,15 @@ impl Sizes {
         let for_data = if self.free < self.wanted_free() { self.wanted_free() } else { 0 };
         let for_metadata = self.wanted_unallotted().saturating_sub(self.unallotted).next_multiple_of(GRAIN);
         affordable(for_data.max(for_metadata), self.host_free, self.host_reserve)
+    }
+
+    /// Whether the chunks for metadata hold what the kernel withholds and little more. It then adds no other.
+    pub fn needs_rebalance(self) -> bool {
+        self.is_cramped() && self.metadata_free > 0 && self.unallotted >= self.wanted_unallotted()
+    }
+
+    fn is_cramped(self) -> bool {
+        self.metadata_withheld > MAX_WITHHELD && self.metadata_free < AMPLE_METADATA
     }
 
     pub fn room(self) -> PoolRoom {
@@ -79,8 +96,11 @@ impl Sizes {
 
     /// While metadata is short, room for its next chunk, even if data takes one first.
     fn wanted_unallotted(self) -> u64 {
-        let short = self.metadata_reserved > self.metadata_free / 2;
-        if short { 2 * (self.size / CHUNK_SHARE).min(MAX_CHUNK) } else { 0 }
+        let two_chunks = 2 * (self.size / CHUNK_SHARE).min(MAX_CHUNK);
+        if self.is_cramped() {
+            return two_chunks + self.metadata_withheld;
+        }
+        if self.metadata_reserved > self.metadata_free / 2 { two_chunks } else { 0 }
     }
 }
 
@@ -114,6 +134,7 @@ mod tests {
         unallotted: 0,
         metadata_free: 8 * MIB,
         metadata_reserved: 0,
+        metadata_withheld: 5 * MIB,
         headroom: 2 * GIB,
         host_free: 100 * GIB,
         host_reserve: 2 * GIB,

@@ -34,6 +34,12 @@ const CLEANING_TIMEOUT: Duration = Duration::from_secs(15);
 const BRIEF_CLEANING_TIMEOUT: Duration = Duration::from_secs(5);
 const COMMIT_TIMEOUT: Duration = Duration::from_millis(20);
 
+#[derive(Clone, Copy)]
+pub struct PoolNeeds {
+    pub growth: bool,
+    pub rebalance: bool,
+}
+
 impl BtrfsPool {
     pub fn space(&self) -> Result<PoolSpace> {
         Ok(PoolSpace { size: self.size()?, free: self.free_bytes()? })
@@ -43,16 +49,22 @@ impl BtrfsPool {
         self.sizes().map(Sizes::room)
     }
 
-    /// By how much the pool should grow now.
-    pub fn next_step(&self) -> Result<u64> {
-        self.sizes().map(Sizes::growth)
+    /// Whether it should grow now, and whether it should be rebalanced.
+    pub fn needs(&self) -> Result<PoolNeeds> {
+        self.sizes().map(|sizes| PoolNeeds { growth: sizes.growth() > 0, rebalance: sizes.needs_rebalance() })
+    }
+
+    /// Moves the metadata to new chunks of full size.
+    pub fn rebalance(&self) -> Result<()> {
+        let _turn = self.lock_resizing()?;
+        host::run("btrfs", &["balance", "start", "-m", self.layout.mount_point])
     }
 
     pub fn grow(&self) -> Result<()> {
         let _turn = self.lock_resizing()?;
         // This also finds out whether a larger file would be used at all.
         self.fill_file()?;
-        match self.next_step()? {
+        match self.sizes()?.growth() {
             0 => Ok(()),
             step => allocate(&self.file, self.size()?, step).and_then(|()| self.fill_file()),
         }
@@ -154,7 +166,7 @@ impl BtrfsPool {
     pub(super) fn widen_metadata(&self) -> Result<()> {
         if self.allocation(&["metadata/total_bytes"])? <= FIRST_METADATA_CHUNK {
             // A pool with no room for this is only slower, and must open so that it can be emptied.
-            let _ = host::run("btrfs", &["balance", "start", "-m", self.layout.mount_point]);
+            let _ = self.rebalance();
         }
         Ok(())
     }
@@ -196,12 +208,15 @@ impl BtrfsPool {
         let chunks = ["data/disk_total", "metadata/disk_total", "system/disk_total"];
         // The kernel's own reserve is counted among the writers'.
         let kernels = self.allocation(&["global_rsv_reserved"])?;
-        let metadata_used = self.allocation(&["metadata/bytes_used"])? + kernels;
+        let metadata_used = self.allocation(&["metadata/bytes_used"])?;
         Ok(Sizes {
             size: self.size()?,
             free: self.free_bytes()?,
             unallotted: self.filesystem_size()?.saturating_sub(self.allocation(&chunks)?),
-            metadata_free: self.allocation(&["metadata/total_bytes"])?.saturating_sub(metadata_used),
+            metadata_free: self
+                .allocation(&["metadata/total_bytes"])?
+                .saturating_sub(metadata_used + kernels),
+            metadata_withheld: kernels.saturating_sub(metadata_used),
             metadata_reserved: self.allocation(&["metadata/bytes_may_use"])?.saturating_sub(kernels),
             headroom: self.layout.headroom,
             host_free: host::free_bytes(&self.file)?,

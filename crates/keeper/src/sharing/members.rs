@@ -56,6 +56,10 @@ impl SlotShares {
         Ok(())
     }
 
+    pub fn assignments(&self) -> impl Iterator<Item = (Slot, Tenant)> {
+        self.slots.iter().filter_map(|(slot, member)| Some((*slot, member.tenant?)))
+    }
+
     /// Catches up with launches and halts, which happen in other processes.
     pub fn refresh(&mut self) -> Result<()> {
         let taken = self.cgroups.inodes()?;

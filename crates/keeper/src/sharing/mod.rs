@@ -106,7 +106,7 @@ impl Sharing {
 
     /// The slots that have a project. Some may have been halted since.
     pub fn assignments(&self) -> impl Iterator<Item = (Slot, Tenant)> {
-        self.members.slots.iter().filter_map(|(slot, member)| Some((*slot, member.tenant?)))
+        self.members.assignments()
     }
 
     pub fn memory(&self) -> HostMemory {

@@ -66,13 +66,9 @@ impl ProcessSharing {
     }
 
     fn divide(&self, members: &mut SlotShares) -> Result<()> {
-        members.refresh()?;
-        let least = headroom(
-            room(self.budget.held, self.budget.free()),
-            MAX_PARTS.min(members.slots.len() as u64),
-            0,
-            1,
-        );
+        // No project has more slots than this, which may count some that have been halted since.
+        let parts = MAX_PARTS.min(members.assignments().count() as u64);
+        let least = headroom(room(self.budget.held, self.budget.free()), parts, 0, 1);
         let mut is_plentiful = true;
         for (slot, member) in members.slots.iter_mut().filter(|(_, member)| member.tenant.is_some()) {
             if member.processes.is_none() {

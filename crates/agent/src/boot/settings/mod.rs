@@ -14,6 +14,7 @@ use forkyard_protocol::{GATEWAY_ADDRESS, HOSTNAME};
 use rustix::fs::{Advice, Dir};
 use sha1::{Digest, Sha1};
 
+pub use self::trust::uncache_bundle;
 use crate::root::GuestRoot;
 
 const HOSTS: [(&str, &str); 3] = [("127.0.0.1", "localhost"), ("::1", "localhost"), ("127.0.1.1", HOSTNAME)];
@@ -21,7 +22,8 @@ const MACHINE_ID: &str = "/etc/machine-id";
 /// Bounds what is read of a directory. Debian's of certificates has some 450 entries.
 const MAX_ENTRIES: usize = 1024;
 
-pub fn write(root: &GuestRoot, certificates: &[String], gateway: Option<&str>) {
+/// Says whether the bundle of certificates was written anew.
+pub fn write(root: &GuestRoot, certificates: &[String], gateway: Option<&str>) -> bool {
     update(root, "/etc/resolv.conf", |_| format!("nameserver {GATEWAY_ADDRESS}\n").into());
     update(root, "/etc/hostname", |_| format!("{HOSTNAME}\n").into());
     update(root, "/etc/hosts", |hosts| {
@@ -33,7 +35,7 @@ pub fn write(root: &GuestRoot, certificates: &[String], gateway: Option<&str>) {
     if let Some(certificate) = gateway {
         fill_machine_id(root, certificate);
     }
-    trust::install(root, certificates, gateway);
+    trust::install(root, certificates, gateway)
 }
 
 /// Only gVisor has its library. A list of the guest's own hides the one that names it, and goes with the disk to

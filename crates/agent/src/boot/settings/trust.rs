@@ -1,8 +1,10 @@
 //! Makes the guest trust the gateway's authority and the operator's, in every store that programs read.
 
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use memchr::memmem;
+use rustix::fs::Advice;
 
 use super::{current, hashed_directory, java, lines_to_append, list, store, update};
 use crate::root::GuestRoot;
@@ -12,6 +14,8 @@ const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const OTHER_BUNDLES: [&str; 2] = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 /// Debian's have up to 3 KiB.
 const MAX_CERTIFICATE_BYTES: usize = 8 * 1024;
+/// Enough for the gateway's certificate and a few of the operator's.
+const TAIL_BYTES: u64 = 8 * 1024;
 /// Where `update-ca-certificates` looks when it makes the bundle anew.
 const CERTIFICATES: &str = "/usr/local/share/ca-certificates";
 /// The last two are where Vercel puts its proxy's authority. The default image links them to the first,
@@ -22,7 +26,8 @@ const GATEWAY_CERTIFICATE: [&str; 3] = [
     "/etc/pki/ca-trust/source/anchors/vercel-proxy-ca.pem",
 ];
 
-pub fn install(root: &GuestRoot, certificates: &[String], gateway: Option<&str>) {
+/// Says whether the bundle was written anew.
+pub fn install(root: &GuestRoot, certificates: &[String], gateway: Option<&str>) -> bool {
     let mut files: Vec<(String, &str)> = (certificates.iter().zip(1..))
         .map(|(certificate, number)| (format!("{CERTIFICATES}/forkyard-{number}.crt"), certificate.trim()))
         .collect();
@@ -36,7 +41,7 @@ pub fn install(root: &GuestRoot, certificates: &[String], gateway: Option<&str>)
         }
         files.push((GATEWAY_CERTIFICATE[1].to_owned(), certificate));
     }
-    add_to_bundle(root, files.iter().map(|(_, certificate)| *certificate));
+    let has_new_bundle = add_to_bundle(root, files.iter().map(|(_, certificate)| *certificate));
 
     let (paths, decoded): (Vec<&Path>, Vec<Vec<u8>>) = files
         .iter()
@@ -44,11 +49,30 @@ pub fn install(root: &GuestRoot, certificates: &[String], gateway: Option<&str>)
         .unzip();
     hashed_directory::link(root, paths.into_iter().zip(&decoded));
     java::trust(root, &decoded);
+    has_new_bundle
+}
+
+/// Frees the memory of a bundle that has been written out. Unlike the image's, no other sandbox shares it.
+pub fn uncache_bundle(root: &GuestRoot) {
+    if let Ok(bundle) = root.file(Path::new(BUNDLE)) {
+        let _ = rustix::fs::fadvise(bundle, 0, None, Advice::DontNeed);
+    }
+}
+
+fn read_tail(root: &GuestRoot) -> io::Result<Vec<u8>> {
+    let (mut bundle, mut tail) = (root.file(Path::new(BUNDLE))?, Vec::new());
+    bundle.seek(SeekFrom::Start(bundle.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    bundle.take(TAIL_BYTES).read_to_end(&mut tail).map(|_| tail)
 }
 
 /// The bundle is the largest file that a boot writes, so it is not copied on the way.
-fn add_to_bundle<'a>(root: &GuestRoot, certificates: impl Iterator<Item = &'a str> + Clone) {
-    let Some(own) = current(root, BUNDLE).filter(|_| certificates.clone().next().is_some()) else { return };
+fn add_to_bundle<'a>(root: &GuestRoot, certificates: impl Iterator<Item = &'a str> + Clone) -> bool {
+    // An earlier boot put them at its end, which spares a resume or a fork the reading of the rest.
+    let tail = read_tail(root).unwrap_or_default();
+    if certificates.clone().all(|certificate| memmem::find(&tail, certificate.as_bytes()).is_some()) {
+        return false;
+    }
+    let Some(own) = current(root, BUNDLE) else { return false };
     // Programs are told to trust this file alone, so a new one must have what the image trusts.
     let other =
         OTHER_BUNDLES.iter().filter(|_| own.is_empty()).find_map(|path| root.read(Path::new(path)).ok());
@@ -56,9 +80,11 @@ fn add_to_bundle<'a>(root: &GuestRoot, certificates: impl Iterator<Item = &'a st
     let bundle = other.as_deref().unwrap_or(&own);
     let missing = certificates.filter(|certificate| memmem::find(bundle, certificate.as_bytes()).is_none());
     let added = lines_to_append(bundle, missing);
-    if other.is_some() || !added.is_empty() {
+    let is_changed = other.is_some() || !added.is_empty();
+    if is_changed {
         store(root, BUNDLE, &[bundle, &added]);
     }
+    is_changed
 }
 
 /// What a bundle is made of. A power cut just after a boot can leave the bundle itself empty.

@@ -21,7 +21,8 @@ const PRIVATE: Mode = Mode::RWXU;
 pub fn replay(root: &Path, mut input: impl BufRead) -> Result<()> {
     let failed = |cause: io::Error| cannot(RefusalKind::File, "apply a layer", cause);
     while !input.fill_buf().map_err(failed)?.is_empty() {
-        let mut tree = Tree { entered: vec![TreeDirectory::open(root).map_err(failed)?], file: None };
+        let mut tree =
+            Tree { entered: vec![TreeDirectory::open(root).map_err(failed)?], file: None, block: Vec::new() };
         while !tree.entered.is_empty() {
             tree.take(message::read_line_blocking(&mut input)?, &mut input).map_err(failed)?;
         }
@@ -32,7 +33,15 @@ pub fn replay(root: &Path, mut input: impl BufRead) -> Result<()> {
 struct Tree {
     /// From the top down to the current directory.
     entered: Vec<TreeDirectory>,
-    file: Option<File>,
+    file: Option<OpenFile>,
+    block: Vec<u8>,
+}
+
+struct OpenFile {
+    file: File,
+    /// How long it is, and how long it is to be. Most get there by their writes, and resizing is slow.
+    length: u64,
+    size: u64,
 }
 
 impl Tree {
@@ -52,23 +61,39 @@ impl Tree {
             }
             DeltaStep::Remove(name) => remove(here, &name)?,
             DeltaStep::Open { name, kept, size } => {
-                let mut flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-                if !kept {
-                    remove(here, &name)?;
-                    flags |= OFlags::CREATE | OFlags::EXCL;
-                }
-                self.file
-                    .insert(rustix::fs::openat(here, name.as_path(), flags, PRIVATE)?.into())
-                    .set_len(size)?;
+                let open = |flags| {
+                    let flags = flags | OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                    rustix::fs::openat(here, name.as_path(), flags, PRIVATE).map(File::from)
+                };
+                let create = || open(OFlags::CREATE | OFlags::EXCL);
+                self.file = Some(if kept {
+                    let file = open(OFlags::empty())?;
+                    file.set_len(size)?;
+                    OpenFile { file, length: size, size }
+                } else {
+                    let file = match create() {
+                        Err(Errno::EXIST) => remove(here, &name).and_then(|()| Ok(create()?))?,
+                        created => created?,
+                    };
+                    OpenFile { file, length: 0, size }
+                });
             }
             DeltaStep::Write { offset, length } => {
                 // One that is cut short shows when the next step cannot be read.
-                let mut block = Vec::new();
-                input.take(length).read_to_end(&mut block)?;
-                self.file.as_ref().ok_or(ErrorKind::InvalidData)?.write_all_at(&block, offset)?;
+                self.block.clear();
+                input.take(length).read_to_end(&mut self.block)?;
+                let open = self.file.as_mut().ok_or(ErrorKind::InvalidData)?;
+                open.file.write_all_at(&self.block, offset)?;
+                if !self.block.is_empty() {
+                    open.length = open.length.max(offset + self.block.len() as u64);
+                }
             }
             DeltaStep::Close(rights) => {
-                set_rights(&self.file.take().ok_or(ErrorKind::InvalidData)?, &rights)?
+                let OpenFile { file, length, size } = self.file.take().ok_or(ErrorKind::InvalidData)?;
+                if length < size {
+                    file.set_len(size)?;
+                }
+                set_rights(&file, &rights)?;
             }
             DeltaStep::Link { name, to } => {
                 let (target, parents) = to.split_last().ok_or(ErrorKind::InvalidData)?;
