@@ -135,7 +135,9 @@ test("every reply has an id of its own, which what its request logs has too", as
 });
 
 test("traces reach a collector, and one that is down costs only the traces", async (context) => {
-  await server.restart({ flags: ["--otlp-endpoint", "http://127.0.0.1:4318/", "--prepared", "0"] });
+  await server.restart({
+    flags: ["--otlp-endpoint", "http://127.0.0.1:4318/", "--prepared", "0", "--standbys", "0"],
+  });
   await createSandbox(context, server);
   await until("the complaint", () => server.log.includes("traces are being lost"));
 

@@ -6,7 +6,7 @@ import { basename, join } from "node:path";
 import test from "node:test";
 
 import { until } from "./support/poll.mjs";
-import { execute, succeed } from "./support/programs.mjs";
+import { succeed } from "./support/programs.mjs";
 import { createNoted, noteIn, poolPath, tinyServer } from "./support/state.mjs";
 import "./support/unprepared.mjs";
 
@@ -29,24 +29,27 @@ async function metadataRoom(server) {
 
 test("after many deletions, the kernel's miscount leaves metadata its room", async (context) => {
   const server = await tinyServer(context);
-  const volumes = () =>
-    Array.from({ length: VOLUMES }, (_, index) => join(poolPath(server), `planted-${index}`));
-  const forEachVolume = (script) => succeed(["sh", "-ec", script, "sh", ...volumes()]);
-  await forEachVolume('for volume; do btrfs -q subvolume create "$volume"; done');
+  /** Runs a script in the pool's top directory. */
+  const inPool = (script) => {
+    const [, keeper, pool] = /^\/proc\/(\d+)\/root(.*)$/.exec(poolPath(server));
+    return succeed(["nsenter", "--mount", "--target", keeper, "sh", "-ec", `cd "$0"; ${script}`, pool]);
+  };
+  await inPool(`for index in $(seq ${VOLUMES}); do btrfs -q subvolume create planted-$index; done`);
+  await inPool("fallocate --length 1500MiB ballast");
   await server.down();
   await server.start();
 
-  const pool = poolPath(server);
-  await forEachVolume('btrfs -q subvolume delete "$@"');
-  await until("the volumes to be freed", async () => {
-    await succeed(["btrfs", "filesystem", "sync", pool]);
-    return (await succeed(["btrfs", "subvolume", "list", "-d", pool])).trim() === "";
-  });
-  // The kernel counts again when it next allots a chunk. Data gets most of them first, as under a fast writer.
-  await execute(["fallocate", "--length", `${3300 * MIB}`, join(pool, "ballast")]);
+  await inPool("btrfs -q subvolume delete planted-*");
+  await until(
+    "the volumes to be freed",
+    async () => (await inPool("btrfs -q filesystem sync .; btrfs subvolume list -d .")) === "",
+  );
+  // The kernel counts again when it next allots a chunk. Data takes all the room that it can get.
+  await inPool("fallocate --length 1800MiB more || true");
 
   await until("room for metadata", async () => {
-    await createNoted(server, undefined, "made").then(({ sandbox }) => server.deleteSandbox(sandbox.name));
+    // The kernel adds a chunk only when writers ask for room.
+    await inPool("mkdir files; for index in $(seq 2000); do echo text >files/$index; done; rm -r files");
     return (await metadataRoom(server)) >= 128 * MIB;
   });
   await createNoted(server, "after", "written");

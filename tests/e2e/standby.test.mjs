@@ -28,7 +28,7 @@ const DESCRIBE = String.raw`
   grep -E '^(Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp|Seccomp_filters|Sig(Blk|Ign)|Umask):' /proc/self/status /proc/1/status
   cat /proc/self/limits /proc/self/cgroup /proc/self/oom_score_adj /proc/self/attr/current 2>&1 | sed 's/command-[0-9]*//'
   readlink /proc/self/fd/0; ls -A / /dev /dev/pts /sys /sys/fs; stat -c '%U %a %n' / /dev /sys /proc
-  df --output=size,target / /dev/shm; head -1 /proc/meminfo; nproc; hostname; sudo id; ps -e -o comm= | head -1`;
+  df -BG --output=size,target / /dev/shm; head -1 /proc/meminfo; nproc; hostname; sudo id; ps -e -o comm= | head -1`;
 
 const internet = await startInternet();
 const server = await startServer({ resolvConf: internet.resolvConf, flags: FLAGS });
@@ -98,8 +98,8 @@ test("one serves a sandbox with a drive, and is replaced for two, which need ano
   const [one, two] = [await mount("a"), await mount("b", "c")];
   assert.deepEqual([one.wasStandby, two.wasStandby], [true, false]);
   assert.equal(
-    await shell(one.sandbox, "touch /a/file; df -BG --output=size /a | tail -1 | tr -d ' '"),
-    "1G",
+    await shell(one.sandbox, "touch /a/file; df -BM --output=size /a | tail -1 | tr -d ' '"),
+    "1025M",
   );
   assert.equal(await shell(two.sandbox, "touch /b/file /c/file; ls /b /c | grep -c file"), "2");
 });

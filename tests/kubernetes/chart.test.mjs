@@ -153,7 +153,7 @@ for (const [family, podIp, host] of [
       ...{ "host-reserve": "1GiB", "memory-per-vcpu": "1GiB", "output-limit": "1GiB", "pull-limit": "1GiB" },
       ...{ "prepared-memory": "64MiB", "upload-limit": "1GiB", "audit-retention": "30d", lease: "1m" },
       ...{ "event-retention": "1d", "max-timeout": "1h 30m", "max-connections": 64, "max-lookups": 64 },
-      ...{ "max-processes": 1_000_000, "max-vcpus": 4, "node-capacity": 10, prepared: 0, oidc },
+      ...{ "max-processes": 1_000_000, "max-vcpus": 4, "node-capacity": 10, prepared: 0, standbys: 0, oidc },
       ...{ "stop-waits-for": "bucket", "microvm-accelerator": "tcg", "engines-dir": kubernetes.directory },
       ...{ issuer: "https://issuer.example", "otlp-endpoint": `http://${HOST}:4318` },
       ...{ "extra-ca": [kubernetes.certificate], "egress-allow": ["198.51.100.0/24", "2001:db8::/32"] },

@@ -19,7 +19,7 @@ const VALUES = {
   replicas: 2,
   onePerMachine: false,
   resources: { requests: { cpu: "100m", memory: "128Mi" } },
-  settings: { prepared: 0, lease: "3m", "node-capacity": 2, "memory-per-vcpu": "64MiB" },
+  settings: { prepared: 0, standbys: 0, lease: "3m", "node-capacity": 2, "memory-per-vcpu": "64MiB" },
 };
 
 let token;

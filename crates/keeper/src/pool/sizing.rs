@@ -150,6 +150,16 @@ mod tests {
     }
 
     #[test]
+    fn what_the_kernel_withholds_is_made_up_for_by_growing_and_then_by_a_rebalance() {
+        let cramped = Sizes { metadata_withheld: 500 * MIB, ..ALLOTTED };
+        assert_eq!((cramped.growth(), cramped.needs_rebalance()), (17 * GRAIN, false));
+        let grown = Sizes { unallotted: 3 * GIB, ..cramped };
+        assert_eq!((grown.growth(), grown.needs_rebalance()), (0, true));
+        assert!(!Sizes { metadata_free: AMPLE_METADATA, ..grown }.needs_rebalance());
+        assert!(!Sizes { metadata_withheld: 5 * MIB, ..grown }.needs_rebalance());
+    }
+
+    #[test]
     fn space_that_metadata_cannot_use_is_no_room_once_the_pool_cannot_grow() {
         assert_eq!(ALLOTTED.room().free, 6 * GIB - KEPT_FOR_STOPS);
         let PoolRoom { free, growth } = Sizes { host_free: 0, ..ALLOTTED }.room();
