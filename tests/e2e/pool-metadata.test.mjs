@@ -46,6 +46,10 @@ test("after many deletions, the kernel's miscount leaves metadata its room", asy
   );
   // The kernel counts again when it next allots a chunk. Data takes all the room that it can get.
   await inPool("fallocate --length 1800MiB more || true");
+  await until(
+    "the pool to grow",
+    async () => Number(await inPool("df --output=size -BM . | tr -dc 0-9")) > 4096,
+  );
 
   await until("room for metadata", async () => {
     // The kernel adds a chunk only when writers ask for room.
