@@ -99,7 +99,7 @@ export const startRows = {
       ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand()),
       theirs: () => run(image, "true").finally(removeAll),
     });
-    return [{ work: "Create and first command", peer: "`podman run`", ...times }];
+    return [{ work: "Create and first command, with `--prepared 0`", peer: "`podman run`", ...times }];
   },
 
   async node(bench) {
@@ -108,7 +108,7 @@ export const startRows = {
       ours: await fromStandby(bench, () => bench.forkyard.timeToFirstCommand(undefined, NODE_VERSION)),
       ...(await containerStarts(bench, { command: NODE_VERSION })),
     });
-    return [{ work: "Create and `node -v`", peer: "`runc run`", ...times }];
+    return [{ work: "Create and `node -v`, with `--prepared 0`", peer: "`runc run`", ...times }];
   },
 
   async command(bench) {
@@ -139,7 +139,7 @@ export const startRows = {
       theirs: await bwrapTrial(bench, NODE_VERSION),
       ours: await fromPrepared(bench, () => bench.forkyard.timeToFirstCommand(undefined, NODE_VERSION)),
     });
-    return [{ work: "Create and `node -v`, prepared", peer: "`bwrap`", ...times }];
+    return [{ work: "Create and `node -v`", peer: "`bwrap`", ...times }];
   },
 
   async gvisor(bench) {

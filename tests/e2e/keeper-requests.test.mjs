@@ -159,6 +159,14 @@ test("a standby is held to the operator's limits, has only an empty root, and ta
   assert.doesNotMatch(mounts, / (btrfs|ext4|xfs) /);
 });
 
+test("a launch that needs a stricter filter replaces the standby in its slot", async () => {
+  await granted({ Standby: { slot: 100, limits: LIMITS } });
+  const [standby] = await sandboxProcesses(server);
+  const mounts = ["links", "climbing"].map((drive) => ({ drive, path: `/${drive}`, quota: null }));
+  await granted(launch({ disk: "stricter", mounts }));
+  assert.deepEqual([isAlive(standby), (await sandboxProcesses(server)).length], [false, 1]);
+});
+
 test("a request of too many bytes does not end the keeper", async () => {
   assert.deepEqual(await ask({ Delete: { kind: "Disk", id: "x".repeat(100_000) } }), { output: "" });
 });

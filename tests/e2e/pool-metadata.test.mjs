@@ -13,8 +13,8 @@ import "./support/unprepared.mjs";
 const MIB = 1024 * 1024;
 const VOLUMES = 1500;
 
-/** What the kernel has left for writers in the pool's chunks for metadata. */
-async function metadataRoom(server) {
+/** What the kernel keeps of the pool's chunks for metadata, and what it has left there for writers. */
+async function metadataOf(server) {
   const device = await succeed([
     "losetup",
     "-nO",
@@ -24,7 +24,8 @@ async function metadataRoom(server) {
   ]);
   const [member] = fs.globSync(`/sys/fs/btrfs/*/devices/${basename(device.trim())}`);
   const read = (name) => Number(fs.readFileSync(join(member, "../../allocation", name), "utf8"));
-  return read("metadata/total_bytes") - read("metadata/bytes_used") - read("global_rsv_reserved");
+  const withheld = read("global_rsv_reserved");
+  return { withheld, room: read("metadata/total_bytes") - read("metadata/bytes_used") - withheld };
 }
 
 test("after many deletions, the kernel's miscount leaves metadata its room", async (context) => {
@@ -46,15 +47,16 @@ test("after many deletions, the kernel's miscount leaves metadata its room", asy
   );
   // The kernel counts again when it next allots a chunk. Data takes all the room that it can get.
   await inPool("fallocate --length 1800MiB more || true");
+  if ((await metadataOf(server)).withheld < 64 * MIB) return context.skip("this kernel counts rightly");
   await until(
     "the pool to grow",
-    async () => Number(await inPool("df --output=size -BM . | tr -dc 0-9")) > 4096,
+    async () => Number(await inPool("df --output=size -BM . | tail -1 | tr -dc 0-9")) > 4096,
   );
 
   await until("room for metadata", async () => {
     // The kernel adds a chunk only when writers ask for room.
     await inPool("mkdir files; for index in $(seq 2000); do echo text >files/$index; done; rm -r files");
-    return (await metadataRoom(server)) >= 128 * MIB;
+    return (await metadataOf(server)).room >= 128 * MIB;
   });
   await createNoted(server, "after", "written");
   assert.equal(await noteIn(server, "after"), "written");

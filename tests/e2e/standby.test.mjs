@@ -22,7 +22,7 @@ const GIB = 2 ** 30;
 const COUNT = 2;
 const FLAGS = [...METRICS_FLAGS, "--standbys", `${COUNT}`];
 
-/** All that a program could tell two sandboxes apart by, less what differs between any two. */
+/** All that a program could tell two sandboxes apart by, less what differs between any two, and the order of mounts. */
 const DESCRIBE = String.raw`
   cut -d ' ' -f 2- /proc/mounts | sed -E 's/gid=[0-9]+|uid=[0-9]+|cpu[0-9]+//g' | sort
   grep -E '^(Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp|Seccomp_filters|Sig(Blk|Ign)|Umask):' /proc/self/status /proc/1/status
@@ -89,7 +89,7 @@ test("each has its owner's network policy", async (context) => {
   await assertOutcomes(await createSandbox(context, server, { networkPolicy: "deny-all" }), OFFLINE);
 });
 
-test("one serves a sandbox with a drive, and is replaced for two, which need another filter", async () => {
+test("one serves a sandbox with a drive, and none one with two, which need another filter", async () => {
   const mount = async (...names) => {
     const mounts = {};
     for (const name of names) mounts[`/${name}`] = await Drive.getOrCreate({ name, maxSize: GIB });

@@ -4,8 +4,12 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import test from "node:test";
 
+import { Sandbox } from "@vercel/sandbox";
+
 import { KITS } from "../e2e/engines/engine.mjs";
 import { sandboxProcesses } from "../e2e/support/host.mjs";
+import { untilEqual } from "../e2e/support/poll.mjs";
+import { METRICS_FLAGS, metric } from "../e2e/support/prepared.mjs";
 import { execute, succeed } from "../e2e/support/programs.mjs";
 import { createSandbox, shell } from "../e2e/support/sandboxes.mjs";
 import { startServer } from "../e2e/support/server.mjs";
@@ -58,6 +62,22 @@ test("a profile that has been unloaded is loaded again", async (context) => {
   fs.writeFileSync("/sys/kernel/security/apparmor/.remove", "forkyard-guest");
   await createSandbox(context, server);
   assert.deepEqual(await labels(), ["forkyard-guest (enforce)"]);
+});
+
+test("a standby has our profile, and one that has lost it is not used", async (context) => {
+  const flags = server.flags;
+  context.after(() => server.restart({ flags }));
+  await server.restart({ flags: [...flags, ...METRICS_FLAGS, "--standbys", "1"] });
+  await untilEqual(() => metric("standbys"), 1);
+  assert.deepEqual(await labels(), ["forkyard-guest (enforce)"]);
+  fs.writeFileSync("/sys/kernel/security/apparmor/.remove", "forkyard-guest");
+  for (let round = 0; round < 2; round++) {
+    await untilEqual(() => metric("standbys"), 1);
+    const sandbox = await Sandbox.create();
+    assert.equal(await shell(sandbox, "cat /proc/self/attr/apparmor/current"), "forkyard-guest (enforce)");
+    await assertProbeIsFree(sandbox);
+    await server.deleteSandbox(sandbox.name);
+  }
 });
 
 test("without the parser, guests are in a policy namespace that has none of the host's profiles", async (context) => {

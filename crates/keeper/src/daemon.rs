@@ -24,7 +24,7 @@ use crate::workers::{Task, WorkerQueue, Workers};
 const TICK: Duration = Duration::from_millis(100);
 /// How long to leave a pool alone after it failed to grow.
 const GROWTH_RETRY: Duration = Duration::from_secs(5);
-/// Also the least time between two rebalances.
+
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How long halted guests' roots gather, to be [unmounted](crate::unmounts) together.
 const UNMOUNT_INTERVAL: Duration = Duration::from_secs(1);
@@ -38,10 +38,13 @@ pub struct Daemon {
     /// Every child holds the writing end, so the reading end tells when all have finished.
     children: (PipeReader, PipeWriter),
     workers: Workers,
+    /// The child that is growing or rebalancing a pool.
     growth: Option<Child>,
     next_tick: Instant,
     next_sweep: Instant,
     next_rebalance: Instant,
+    /// It doubles each time, in case a rebalance does not help.
+    rebalance_pause: Duration,
     next_unmount: Instant,
 }
 
@@ -59,6 +62,7 @@ impl Daemon {
             next_tick: now,
             next_sweep: now,
             next_rebalance: now,
+            rebalance_pause: GROWTH_RETRY,
             next_unmount: now,
         })
     }
@@ -123,17 +127,20 @@ impl Daemon {
         }
         let ended = |child: &Child| wait::is_ready(&child.pidfd, Duration::ZERO).unwrap_or(true);
         let needs = self.keeper.volumes.needs();
-        if needs.rebalance && Instant::now() >= self.next_rebalance {
-            self.next_rebalance = Instant::now() + SWEEP_INTERVAL;
-            self.fork(|keeper| log_error(keeper.volumes.pool_of_kind(PoolKind::Disks).rebalance()))?;
-        }
-        if needs.growth && self.growth.as_ref().is_none_or(ended) {
+        let is_idle = self.growth.as_ref().is_none_or(ended);
+        if is_idle && needs.growth {
             self.growth = Some(self.fork(|keeper| {
                 if let Err(error) = keeper.volumes.grow() {
                     log_error(Err(error));
                     std::thread::sleep(GROWTH_RETRY);
                 }
             })?);
+        } else if is_idle && needs.rebalance && Instant::now() >= self.next_rebalance {
+            self.rebalance_pause *= 2;
+            self.next_rebalance = Instant::now() + self.rebalance_pause;
+            let rebalance =
+                |keeper: &RequestHandler| keeper.volumes.pool_of_kind(PoolKind::Disks).rebalance();
+            self.growth = Some(self.fork(|keeper| log_error(rebalance(keeper)))?);
         }
         if Instant::now() >= self.next_sweep {
             self.next_sweep = Instant::now() + SWEEP_INTERVAL;

@@ -63,11 +63,11 @@ impl<'a> LockedSlot<'a> {
 
     /// Connects to the slot's standby, if it has one that is usable, which is then a standby no longer.
     /// One that has died or does not `fit` is halted.
-    pub fn claim_standby(&self, fits: bool) -> Result<Option<OwnedFd>> {
+    pub fn claim_standby(&self, fits: impl FnOnce() -> bool) -> Result<Option<OwnedFd>> {
         let path = standby_path(self.group.slot);
         match dial(&path, SocketType::SEQPACKET) {
             Err(Errno::NOENT) => Ok(None),
-            Ok(handover) if fits => remove_socket(&path).map(|()| Some(handover)),
+            Ok(handover) if fits() => remove_socket(&path).map(|()| Some(handover)),
             _ => self.halt().map(|_| None),
         }
     }

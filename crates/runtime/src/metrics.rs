@@ -81,7 +81,12 @@ impl Default for Metrics {
                 Counter::default(),
             ),
             standbys: add(all, "standbys", "Containers that wait for a start's files", Gauge::default()),
-            standby_starts: add(all, "standby_starts", "Starts that took a standby", Counter::default()),
+            standby_starts: add(
+                all,
+                "standby_starts",
+                "Starts that were given a standby",
+                Counter::default(),
+            ),
             free: add(all, "free_bytes", "Space left for writing", Labelled::default()),
             pinned: add(
                 all,

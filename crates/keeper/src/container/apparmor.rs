@@ -4,12 +4,12 @@
 //! even if the path is in a guest's root. So a guest's `man` or `rsyslogd` would be held to the host's
 //! rules for its own. A process that has a profile, or is in another policy namespace, is given none.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::Command;
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, Mode, OFlags};
 
 use crate::error::{ErrorContext, Result, Unless, other};
 use crate::host;
@@ -61,6 +61,13 @@ impl AppArmor {
             host::try_set(file, &request).step(step)?;
         }
         Ok(())
+    }
+
+    /// Whether a process, given by its directory in `/proc`, still has its profile. Unloading one frees them all.
+    pub fn still_confines(self, process: &File, profile: &str) -> io::Result<bool> {
+        let Self::Profiles = self else { return Ok(true) };
+        let label = rustix::fs::openat(process, "attr/apparmor/current", OFlags::CLOEXEC, Mode::empty())?;
+        Ok(io::read_to_string(File::from(label))?.split(' ').next() == Some(profile))
     }
 
     fn load(self) -> Result<()> {

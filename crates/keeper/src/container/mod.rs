@@ -42,8 +42,8 @@ use self::identity::GuestNamespaces;
 use self::processors::{HostProcessors, Processors};
 use self::root::OverlayUser;
 use self::sensors::{GatheredSensors, GatheredVolumes, Inheritance};
-use crate::cgroup::SlotPlace;
-use crate::engines::{HostEngine, StartFacts};
+use crate::cgroup::{SlotGroup, SlotPlace};
+use crate::engines::{Confinement, HostEngine, StartFacts};
 use crate::error::{ErrorContext, Result, other};
 use crate::executable::AgentFiles;
 use crate::plan::{LaunchPlan, SandboxRoot, SlotJob};
@@ -79,6 +79,12 @@ impl ContainerLauncher {
             apparmor: AppArmor::prepare()?,
             cgroups,
         })
+    }
+
+    /// Whether the slot's agent is alive, and held as a new one would be.
+    pub fn is_confined(&self, group: SlotGroup<'_>, confinement: &Confinement) -> bool {
+        let ask = |agent| self.apparmor.still_confines(&agent, confinement.apparmor_profile);
+        group.open_agent().and_then(ask).unwrap_or(false)
     }
 
     /// Runs in the child, and returns only if a step fails.

@@ -31,7 +31,8 @@ const MAX_CHUNK: u64 = GIB;
 
 /// The kernel withholds a few megabytes as a rule. It counts one tree's size from zero at each mount, and if
 /// deletions then shrink that tree, the count wraps and it withholds 512 MiB.
-const MAX_WITHHELD: u64 = 64 * MIB;
+/// Past this, there is so little metadata that moving it all is quick.
+const MAX_WITHHELD: u64 = 384 * MIB;
 /// With less room than this for metadata, making many files takes nearly twice as long.
 const AMPLE_METADATA: u64 = 128 * MIB;
 

@@ -18,7 +18,7 @@ use rustix::fs::FallocateFlags;
 
 use super::BtrfsPool;
 use super::sizing::{KEPT_FOR_STOPS, Sizes, with_margin};
-use crate::error::{ErrorContext, Result, Unless, failure};
+use crate::error::{ErrorContext, Result, Unless, failure, other};
 use crate::host::{self, MIB};
 use crate::wait;
 
@@ -54,16 +54,19 @@ impl BtrfsPool {
         self.sizes().map(|sizes| PoolNeeds { growth: sizes.growth() > 0, rebalance: sizes.needs_rebalance() })
     }
 
-    /// Moves the metadata to new chunks of full size.
+    /// Moves the metadata to new chunks of full size, if that is still needed.
     pub fn rebalance(&self) -> Result<()> {
         let _turn = self.lock_resizing()?;
-        host::run("btrfs", &["balance", "start", "-m", self.layout.mount_point])
+        if self.sizes()?.needs_rebalance() { self.move_metadata() } else { Ok(()) }
     }
 
     pub fn grow(&self) -> Result<()> {
         let _turn = self.lock_resizing()?;
         // This also finds out whether a larger file would be used at all.
         self.fill_file()?;
+        if self.filesystem_size()? < self.size()? - SPARE {
+            return Err(other(format_args!("{} cannot grow while it is being balanced", self.layout.file)));
+        }
         match self.sizes()?.growth() {
             0 => Ok(()),
             step => allocate(&self.file, self.size()?, step).and_then(|()| self.fill_file()),
@@ -166,9 +169,13 @@ impl BtrfsPool {
     pub(super) fn widen_metadata(&self) -> Result<()> {
         if self.allocation(&["metadata/total_bytes"])? <= FIRST_METADATA_CHUNK {
             // A pool with no room for this is only slower, and must open so that it can be emptied.
-            let _ = self.rebalance();
+            let _ = self.move_metadata();
         }
         Ok(())
+    }
+
+    fn move_metadata(&self) -> Result<()> {
+        host::run("btrfs", &["balance", "start", "-m", self.layout.mount_point])
     }
 
     fn take_spare(&self) -> Result<bool> {
@@ -176,13 +183,13 @@ impl BtrfsPool {
         self.extend_to(self.size()?.min(self.filesystem_size()? + SPARE_PART))
     }
 
-    /// Says whether the filesystem was smaller.
+    /// Says whether the filesystem has grown. During a balance it does not, and the kernel gives no error.
     fn extend_to(&self, size: u64) -> Result<bool> {
-        let smaller = self.filesystem_size()? < size;
-        if smaller {
+        let before = self.filesystem_size()?;
+        if before < size {
             btrfs::resize(&self.root, size).step(format_args!("resize {}", self.layout.file))?;
         }
-        Ok(smaller)
+        Ok(self.filesystem_size()? > before)
     }
 
     /// Makes the space of deleted files and volumes free now, rather than within a minute or so.

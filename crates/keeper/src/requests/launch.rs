@@ -56,7 +56,12 @@ impl RequestHandler {
         };
 
         let locked = self.lock(slot)?;
-        let fits = kernel.is_none() && files.filter(engine.confinement().filter) == Profile::Sandbox;
+        let confinement = engine.confinement();
+        let fits = || {
+            kernel.is_none()
+                && files.filter(confinement.filter) == Profile::Sandbox
+                && self.launcher.is_confined(locked.group, &confinement)
+        };
         if let Some(handover) = locked.claim_standby(fits)? {
             let taken = standby::take_over(locked.group, self.claim.block.slot(slot), &files, handover);
             return locked.or_halt(taken.and_then(|()| slots::connect(slot)).and_then(finish));

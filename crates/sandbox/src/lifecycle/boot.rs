@@ -114,10 +114,10 @@ impl Booter {
         }
         let (id, slot) = match &spare {
             Some(spare) => (spare.session.clone(), spare.slot),
-            None => (
-                SessionId::random(),
-                self.standbys.take(engine, vcpus).map_or_else(|| self.slots.take(), Ok)?,
-            ),
+            None => {
+                let standby = self.standbys.take(engine, vcpus, sandbox.mounts.len());
+                (SessionId::random(), standby.map_or_else(|| self.slots.take(), Ok)?)
+            }
         };
         self.slots.assign(slot, permit);
         let now = clock::unique();

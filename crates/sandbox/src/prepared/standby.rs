@@ -56,8 +56,9 @@ pub struct StandbyPool {
 
 impl StandbyPool {
     /// Gives the slot of a standby, for the caller to launch in. If it has died, the keeper replaces it then.
-    pub fn take(&self, engine: Engine, vcpus: u32) -> Option<Slot> {
-        if driver_of(engine).has_own_kernel() {
+    pub fn take(&self, engine: Engine, vcpus: u32, drives: usize) -> Option<Slot> {
+        // Several drives call for a stricter seccomp filter than a standby has.
+        if driver_of(engine).has_own_kernel() || drives > 1 {
             return None;
         }
         self.changed.notify_one();
