@@ -48,16 +48,7 @@ test("after many deletions, the kernel's miscount leaves metadata its room", asy
   // The kernel counts again when it next allots a chunk. Data takes all the room that it can get.
   await inPool("fallocate --length 1800MiB more || true");
   if ((await metadataOf(server)).withheld < 64 * MIB) return context.skip("this kernel counts rightly");
-  await until(
-    "the pool to grow",
-    async () => Number(await inPool("df --output=size -BM . | tail -1 | tr -dc 0-9")) > 4096,
-  );
-
-  await until("room for metadata", async () => {
-    // The kernel adds a chunk only when writers ask for room.
-    await inPool("mkdir files; for index in $(seq 2000); do echo text >files/$index; done; rm -r files");
-    return (await metadataOf(server)).room >= 128 * MIB;
-  });
+  await until("room for metadata", async () => (await metadataOf(server)).room >= 128 * MIB);
   await createNoted(server, "after", "written");
   assert.equal(await noteIn(server, "after"), "written");
 });

@@ -33,8 +33,11 @@ const MAX_CHUNK: u64 = GIB;
 /// deletions then shrink that tree, the count wraps and it withholds 512 MiB.
 /// Past this, there is so little metadata that moving it all is quick.
 const MAX_WITHHELD: u64 = 384 * MIB;
-/// With less room than this for metadata, making many files takes nearly twice as long.
+/// With less room than this for metadata, making many files takes from two to nine times as long.
 const AMPLE_METADATA: u64 = 128 * MIB;
+/// A chunk for metadata that holds what is withheld and the usual room, and a pool that can have one so large.
+pub const LARGE_CHUNK: u64 = 768 * MIB;
+const SIZE_FOR_LARGE_CHUNK: u64 = 8 * GIB;
 
 /// A pool and its host at one moment, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -57,12 +60,13 @@ impl Sizes {
     pub fn growth(self) -> u64 {
         let for_data = if self.free < self.wanted_free() { self.wanted_free() } else { 0 };
         let for_metadata = self.wanted_unallotted().saturating_sub(self.unallotted).next_multiple_of(GRAIN);
-        affordable(for_data.max(for_metadata), self.host_free, self.host_reserve)
+        let for_chunk = if self.is_cramped() { SIZE_FOR_LARGE_CHUNK.saturating_sub(self.size) } else { 0 };
+        affordable(for_data.max(for_metadata).max(for_chunk), self.host_free, self.host_reserve)
     }
 
-    /// Whether the chunks for metadata hold what the kernel withholds and little more. It then adds no other.
+    /// Whether metadata needs a [`LARGE_CHUNK`], and there is room for one. The kernel would add none by itself.
     pub fn needs_rebalance(self) -> bool {
-        self.is_cramped() && self.metadata_free > 0 && self.unallotted >= self.wanted_unallotted()
+        self.is_cramped() && self.size >= SIZE_FOR_LARGE_CHUNK && self.unallotted >= self.wanted_unallotted()
     }
 
     fn is_cramped(self) -> bool {
@@ -97,11 +101,8 @@ impl Sizes {
 
     /// While metadata is short, room for its next chunk, even if data takes one first.
     fn wanted_unallotted(self) -> u64 {
-        let two_chunks = 2 * (self.size / CHUNK_SHARE).min(MAX_CHUNK);
-        if self.is_cramped() {
-            return two_chunks + self.metadata_withheld;
-        }
-        if self.metadata_reserved > self.metadata_free / 2 { two_chunks } else { 0 }
+        let short = self.is_cramped() || self.metadata_reserved > self.metadata_free / 2;
+        if short { 2 * (self.size / CHUNK_SHARE).min(MAX_CHUNK) } else { 0 }
     }
 }
 
@@ -153,9 +154,11 @@ mod tests {
     #[test]
     fn what_the_kernel_withholds_is_made_up_for_by_growing_and_then_by_a_rebalance() {
         let cramped = Sizes { metadata_withheld: 500 * MIB, ..ALLOTTED };
-        assert_eq!((cramped.growth(), cramped.needs_rebalance()), (17 * GRAIN, false));
+        assert_eq!((cramped.growth(), cramped.needs_rebalance()), (13 * GRAIN, false));
         let grown = Sizes { unallotted: 3 * GIB, ..cramped };
         assert_eq!((grown.growth(), grown.needs_rebalance()), (0, true));
+        let small = Sizes { size: 6 * GIB, ..grown };
+        assert_eq!((small.growth(), small.needs_rebalance()), (2 * GIB, false));
         assert!(!Sizes { metadata_free: AMPLE_METADATA, ..grown }.needs_rebalance());
         assert!(!Sizes { metadata_withheld: 5 * MIB, ..grown }.needs_rebalance());
     }

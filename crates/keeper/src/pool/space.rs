@@ -17,7 +17,7 @@ use forkyard_protocol::storage::{PoolRoom, PoolSpace};
 use rustix::fs::FallocateFlags;
 
 use super::BtrfsPool;
-use super::sizing::{KEPT_FOR_STOPS, Sizes, with_margin};
+use super::sizing::{KEPT_FOR_STOPS, LARGE_CHUNK, Sizes, with_margin};
 use crate::error::{ErrorContext, Result, Unless, failure, other};
 use crate::host::{self, MIB};
 use crate::wait;
@@ -54,10 +54,14 @@ impl BtrfsPool {
         self.sizes().map(|sizes| PoolNeeds { growth: sizes.growth() > 0, rebalance: sizes.needs_rebalance() })
     }
 
-    /// Moves the metadata to new chunks of full size, if that is still needed.
+    /// Moves the metadata to one large chunk, if that is still needed.
     pub fn rebalance(&self) -> Result<()> {
         let _turn = self.lock_resizing()?;
-        if self.sizes()?.needs_rebalance() { self.move_metadata() } else { Ok(()) }
+        if !self.sizes()?.needs_rebalance() {
+            return Ok(());
+        }
+        host::set(self.statistics.join("allocation/metadata/chunk_size"), LARGE_CHUNK)?;
+        self.move_metadata()
     }
 
     pub fn grow(&self) -> Result<()> {
