@@ -75,7 +75,7 @@ pub async fn serve_socket(listener: UnixListener, processes: Rc<Processes>) -> i
 pub async fn serve_line(processes: Rc<Processes>) -> io::Result<()> {
     let mut line = Line::new(inherit(LISTENER_DESCRIPTOR)?)?;
     // Unlike Linux, gVisor lets any signal end PID 1, down to a write to a closed pipe.
-    forkyard_linux::signal::ignore_all();
+    forkyard_linux::signal::block_all()?;
     let agent = CallHandler::new(processes);
     line.wait().await?;
     loop {

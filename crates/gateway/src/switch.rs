@@ -38,7 +38,13 @@ impl Switch {
     pub fn connect(&self, slot: Slot, guest: &Arc<AttachedGuest>) {
         let (inbox, packets) = mpsc::unbounded_channel();
         tokio::spawn(serve_inbox(Arc::downgrade(guest), packets));
-        let previous = lock(&self.ports).insert(slot, Port { guest: Arc::downgrade(guest), inbox });
+        let mut ports = lock(&self.ports);
+        // This ends the tasks of guests that have gone. Only when the table would grow, so that it costs little.
+        if ports.len() == ports.capacity() {
+            ports.retain(|_, port| port.guest.strong_count() > 0);
+        }
+        let previous = ports.insert(slot, Port { guest: Arc::downgrade(guest), inbox });
+        drop(ports);
         if let Some(previous) = previous.and_then(|port| port.guest.upgrade()) {
             previous.close();
         }

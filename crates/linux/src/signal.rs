@@ -6,30 +6,37 @@ use linux_raw_sys::general::{_NSIG, SIGKILL, SIGSTOP, kernel_sigaction};
 
 use crate::result::check;
 
+const MASK_BYTES: usize = size_of::<u64>();
+
 /// Unblocks every signal and gives it its default action, as a fresh program expects.
 pub fn reset_all() -> io::Result<()> {
-    // The C library's own calls leave out the signals that it reserves.
-    let empty_mask = 0_u64;
     // SAFETY: all zeroes is `SIG_DFL` with no flags and an empty mask.
     let default: kernel_sigaction = unsafe { std::mem::zeroed() };
-    let (no_output, mask_size) = (ptr::null_mut::<u8>(), size_of_val(&empty_mask));
+    let no_output = ptr::null_mut::<u8>();
+    // The C library's own calls leave out the signals that it reserves.
     for signal in (1..=_NSIG).filter(|signal| ![SIGKILL, SIGSTOP].contains(signal)) {
         // SAFETY: the kernel only reads the action, which names no code to run.
-        check(unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, no_output, mask_size) })?;
+        check(unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, no_output, MASK_BYTES) })?;
     }
-    // SAFETY: the kernel only reads the mask, whose size is given.
-    check(unsafe {
-        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &empty_mask, no_output, mask_size)
-    })?;
-    Ok(())
+    unblock_all()
 }
 
-/// Ignores every signal that can be ignored, but for the news of a child's end.
-pub fn ignore_all() {
-    for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGCHLD) {
-        // SAFETY: the action names no code to run. The call fails only for a signal that cannot be ignored.
-        unsafe { libc::signal(signal, libc::SIG_IGN) };
-    }
+/// Blocks every signal that can be blocked, but for the news of a child's end. Threads started later do too.
+///
+/// Ignoring them would outlast `exec`, and each child would need a call for each signal to undo it.
+pub fn block_all() -> io::Result<()> {
+    set_mask(!(1 << (libc::SIGCHLD - 1)))
+}
+
+pub fn unblock_all() -> io::Result<()> {
+    set_mask(0)
+}
+
+fn set_mask(mask: u64) -> io::Result<()> {
+    let no_output = ptr::null_mut::<u8>();
+    // SAFETY: the kernel only reads the mask, whose size is given.
+    check(unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, no_output, MASK_BYTES) })
+        .map(drop)
 }
 
 pub fn is_ignored(signal: i32) -> bool {

@@ -17,8 +17,8 @@ use rustix::{stdio, thread};
 
 use crate::result::check;
 
-/// Everything about a new process. It leads a process group of its own, with default signal dispositions and
-/// no descriptor but the standard three.
+/// Everything about a new process. It leads a process group of its own, with no blocked signal and no descriptor
+/// but the standard three. It ignores the signals that its parent does, and the agent ignores none.
 pub struct SpawnPlan<'a> {
     /// Found and executed as by `execvp`, on the `PATH` in `env`.
     pub program: &'a CStr,
@@ -183,7 +183,7 @@ fn confine(plan: &SpawnPlan<'_>) -> io::Result<()> {
     } else {
         rustix::process::setpgid(None, None)?;
     }
-    crate::signal::reset_all()?;
+    crate::signal::unblock_all()?;
     let [input, output, error] = match plan.stdio {
         Stdio::Streams(streams) => streams,
         Stdio::Terminal(terminal) => {
