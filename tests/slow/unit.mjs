@@ -85,7 +85,8 @@ export class Unit extends Server {
   }
 
   async start() {
-    const prepared = process.env.FORKYARD_PREPARED === "0" ? ["--prepared", "0", "--standbys", "0"] : [];
+    const inAdvance = process.env.FORKYARD_PREPARED === "0" ? ["--prepared", "--standbys"] : [];
+    const prepared = inAdvance.filter((name) => !this.flags.includes(name)).flatMap((name) => [name, "0"]);
     fs.writeFileSync(SETTINGS, settingsFrom(["--data-dir", this.dataDir, ...prepared, ...this.flags]));
     const variables = Object.entries(this.env).map((pair) => pair.join("="));
     if (variables.length > 0) await succeed(["systemctl", "set-environment", ...variables]);
