@@ -74,8 +74,6 @@ pub async fn serve_socket(listener: UnixListener, processes: Rc<Processes>) -> i
 /// Serves the connections that come over the line that was inherited from a monitor.
 pub async fn serve_line(processes: Rc<Processes>) -> io::Result<()> {
     let mut line = Line::new(inherit(LISTENER_DESCRIPTOR)?)?;
-    // Unlike Linux, gVisor lets any signal end PID 1, down to a write to a closed pipe.
-    forkyard_linux::signal::block_all()?;
     let agent = CallHandler::new(processes);
     line.wait().await?;
     loop {

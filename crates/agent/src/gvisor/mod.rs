@@ -23,6 +23,8 @@ const PROFILE: EngineProfile = EngineProfile {
 };
 
 pub async fn serve(memory_bytes: u64, setuid: Setuid) -> io::Result<()> {
+    // Unlike Linux, gVisor lets any signal end PID 1, down to a write to a closed pipe. No thread has started yet.
+    forkyard_linux::signal::block_all()?;
     let processes = Processes::start(&PROFILE, CgroupLayout::Absent, None)?;
     // gVisor applies this to the links in `/proc` too, so users could not look into their own processes.
     fs::write("/proc/sys/kernel/yama/ptrace_scope", "0")?;
