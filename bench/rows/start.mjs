@@ -51,12 +51,9 @@ export const startRows = {
       type: "snapshot",
       snapshotId: await forkyard.buildTemplate("bench", [{ command, args }]),
     };
-    const times = await compare(bench.sizes, {
-      rounds: 50,
-      ours: await fromStandby(bench, () => forkyard.timeToFirstCommand(() => forkyard.create({ source }))),
-      ...(await containerStarts(bench)),
-    });
-    return [{ work: "Create from a template and first command", peer: "`runc run`", target: 3, ...times }];
+    return fromSnapshot(bench, "Create from a template and first command", () =>
+      forkyard.timeToFirstCommand(() => forkyard.create({ source })),
+    );
   },
 
   async "resume-start"(bench) {
@@ -64,32 +61,22 @@ export const startRows = {
     await bench.server.keepPrepared(DEFAULT_PREPARED);
     let sandbox = await sandboxWithTree(bench, bench.sizes.smallTreeFiles);
     await forkyard.stop(sandbox);
-    const times = await compare(bench.sizes, {
-      rounds: 50,
-      ours: await fromStandby(bench, async () => {
-        const elapsed = await timed(async () =>
-          forkyard.run((sandbox = await forkyard.resume(sandbox)), ["true"]),
-        );
-        await forkyard.stop(sandbox);
-        return elapsed;
-      }),
-      ...(await containerStarts(bench)),
+    return fromSnapshot(bench, "Resume and first command", async () => {
+      const elapsed = await timed(async () =>
+        forkyard.run((sandbox = await forkyard.resume(sandbox)), ["true"]),
+      );
+      await forkyard.stop(sandbox);
+      return elapsed;
     });
-    return [{ work: "Resume and first command", peer: "`runc run`", target: 3, ...times }];
   },
 
   async "fork-start"(bench) {
     const { forkyard } = bench;
     await bench.server.keepPrepared(DEFAULT_PREPARED);
     const source = await sandboxWithTree(bench, bench.sizes.smallTreeFiles);
-    const times = await compare(bench.sizes, {
-      rounds: 50,
-      ours: await fromStandby(bench, () =>
-        forkyard.timeToFirstCommand(async () => (await forkyard.forkLive(source, 1))[0]),
-      ),
-      ...(await containerStarts(bench)),
-    });
-    return [{ work: "Live fork and first command", peer: "`runc run`", target: 3, ...times }];
+    return fromSnapshot(bench, "Live fork and first command", () =>
+      forkyard.timeToFirstCommand(async () => (await forkyard.forkLive(source, 1))[0]),
+    );
   },
 
   async podman(bench) {
@@ -155,3 +142,19 @@ export const startRows = {
     ];
   },
 };
+
+/**
+ * A row whose trial starts one sandbox from a snapshot.
+ *
+ * @param {import("../bench.mjs").Bench} bench
+ * @param {string} work
+ * @param {import("../measure.mjs").Trial} trial
+ */
+async function fromSnapshot(bench, work, trial) {
+  const times = await compare(bench.sizes, {
+    rounds: 50,
+    ours: await fromStandby(bench, trial),
+    ...(await containerStarts(bench)),
+  });
+  return [{ work, peer: "`runc run`", target: 3, ...times }];
+}
