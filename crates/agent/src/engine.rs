@@ -11,6 +11,8 @@ pub struct EngineProfile {
     pub reuses_leaves: bool,
     /// Hands the host all that the guest has written.
     pub flush: fn(),
+    /// Runs when the guest is booted again, as one that was prepared or restored is.
+    pub after_second_boot: fn(),
 }
 
 impl EngineProfile {
@@ -21,5 +23,6 @@ impl EngineProfile {
         hangs_up_foreground: true,
         reuses_leaves: true,
         flush: rustix::fs::sync,
+        after_second_boot: || {},
     };
 }

@@ -77,6 +77,8 @@ fn run() -> io::Result<()> {
         Invocation::Init(init) => match vm::init(init)? {},
         Invocation::Unpack => tools::unpack(),
         Invocation::Replay => tools::replay(),
+        Invocation::SendMemory => tools::send_memory(),
+        Invocation::ReceiveMemory => tools::receive_memory(),
         Invocation::Browse => tools::browse(),
         Invocation::Compare(layering) => tools::compare(layering),
     }

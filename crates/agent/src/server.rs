@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -71,9 +72,9 @@ pub async fn serve_socket(listener: UnixListener, processes: Rc<Processes>) -> i
     }
 }
 
-/// Serves the connections that come over the line that was inherited from a monitor.
-pub async fn serve_line(processes: Rc<Processes>) -> io::Result<()> {
-    let mut line = Line::new(inherit(LISTENER_DESCRIPTOR)?)?;
+/// Serves the connections that come over the line from a monitor.
+pub async fn serve_line(line: OwnedFd, processes: Rc<Processes>) -> io::Result<()> {
+    let mut line = Line::of_agent(line)?;
     let agent = CallHandler::new(processes);
     line.wait().await?;
     loop {
@@ -150,7 +151,9 @@ impl CallHandler {
             AgentCall::Boot => {
                 let guest = Rc::new(boot::boot(message::read_all(input).await?)?);
                 spawn_local(Rc::clone(&guest).tidy());
-                self.guest.replace(Some(guest));
+                if self.guest.replace(Some(guest)).is_some() {
+                    (processes.engine.after_second_boot)();
+                }
                 json(())
             }
             AgentCall::Spawn(id) => {

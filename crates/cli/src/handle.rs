@@ -35,15 +35,7 @@ impl<'a> SandboxHandle<'a> {
     }
 
     async fn get(client: &'a Client, name: &str, resume: bool) -> anyhow::Result<Self> {
-        let request = client.request(Method::GET, &["v2", "sandboxes", name]).query(&[("resume", resume)]);
-        let gone = format!("Its files are gone; `forkyard rm {name}` frees the name.");
-        let reply = client
-            .send_with_retry(request)
-            .await
-            .map_err(advise(Code::NotFound, UNKNOWN_SANDBOX))
-            .map_err(advise(Code::SnapshotNotFound, &gone))
-            .map_err(advise(Code::Held, HELD))?;
-        Ok(Self::new(client, reply))
+        Ok(Self::new(client, get_sandbox(client, name, &[("resume", Some(resume))]).await?))
     }
 
     /// A request to a route beneath the session.
@@ -90,4 +82,20 @@ impl<'a> SandboxHandle<'a> {
 
 pub fn session_has_ended(error: &anyhow::Error) -> bool {
     matches!(code_of(error), Some(Code::SandboxStopped | Code::SandboxStopping | Code::SandboxSnapshotting))
+}
+
+pub async fn get_sandbox(
+    client: &Client,
+    name: &str,
+    query: &[(&str, Option<bool>)],
+) -> anyhow::Result<SandboxReply> {
+    let given: Vec<_> = query.iter().filter_map(|(name, value)| Some((name, (*value)?))).collect();
+    let request = client.request(Method::GET, &["v2", "sandboxes", name]).query(&given);
+    let gone = format!("Its files are gone; `forkyard rm {name}` frees the name.");
+    client
+        .send_with_retry(request)
+        .await
+        .map_err(advise(Code::NotFound, UNKNOWN_SANDBOX))
+        .map_err(advise(Code::SnapshotNotFound, &gone))
+        .map_err(advise(Code::Held, HELD))
 }

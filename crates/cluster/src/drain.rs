@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use derive_new::new;
-use forkyard_common::{During, Records, Result, lock, log_failure};
+use forkyard_common::{During, Records, Result, log_failure};
 use forkyard_model::{NodeId, NodeState, StopReason};
 use forkyard_runtime::{Guests, MAX_TERMINALS, ThisHost};
 use forkyard_sandbox::{SessionEnder, Stopper};
@@ -86,7 +86,7 @@ impl Drainer {
         };
         // With the gate shut no command is just starting, and the next is told that the sandbox is stopping.
         let is_idle = guest.gate.try_write().is_ok_and(|_shut| {
-            lock(&guest.commands.handles).is_empty()
+            guest.commands.those(false).is_empty()
                 && guest.visitors.terminals.available_permits() == MAX_TERMINALS
                 && guest.stop.set(StopReason::Requested).is_ok()
         });

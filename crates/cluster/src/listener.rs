@@ -99,7 +99,11 @@ impl NoticeListener {
         if let Some(guest) = self.guests.get(&session.id) {
             log_failure(self.volume_limits.excuse_checkpoint(&session, &guest, written).await);
         }
-        let content = Content::Snapshot { image: session.machine.image, parent: session.source_snapshot };
+        let content = Content::Snapshot {
+            image: session.machine.image,
+            parent: session.source_snapshot,
+            memory_bytes: 0,
+        };
         let layer = self.layer_records.new_layer(id, content, session.inherited_bytes + written);
         self.saver
             .store_new(Some(&session.project), layer, async |stored| {

@@ -76,7 +76,8 @@ impl LossSettler {
             }
         }
         let (mut snapshot, _lock) = self.snapshots.lock_one(&snapshot.project, id).await?;
-        (snapshot.deleted, snapshot.lost, snapshot.updated_at) = (true, true, clock::now());
+        snapshot.mark_deleted(clock::now());
+        snapshot.lost = true;
         snapshot.pins.clear();
         let name = self.store.get::<SandboxRecord>(&snapshot.sandbox).await?.map(|sandbox| sandbox.name);
         let batch = Batch::new().put(&snapshot).snapshot_deleted(name.as_deref(), &snapshot);

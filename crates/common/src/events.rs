@@ -10,6 +10,8 @@ pub trait WithEvents {
     /// For the types that have no data.
     fn sandbox_changed(self, kind: EventType, sandbox: &SandboxRecord) -> Self;
     fn session_started(self, session: &SessionRecord) -> Self;
+    /// For the types that have no data.
+    fn session_changed(self, kind: EventType, session: &SessionRecord) -> Self;
     fn session_stopped(self, session: &SessionRecord) -> Self;
     /// Adds nothing while the command runs.
     fn command_ended(self, project: &ProjectId, sandbox: &str, command: &CommandRecord) -> Self;
@@ -38,6 +40,10 @@ impl WithEvents for Batch {
             ..EventData::default()
         };
         self.tell(&session.project, &of_session(EventType::SessionStarted, session, data))
+    }
+
+    fn session_changed(self, kind: EventType, session: &SessionRecord) -> Self {
+        self.tell(&session.project, &of_session(kind, session, EventData::default()))
     }
 
     fn session_stopped(self, session: &SessionRecord) -> Self {

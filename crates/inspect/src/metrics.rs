@@ -27,6 +27,7 @@ impl MetricsExporter {
             node: self.membership.own_node().map(|own| (own.state, own.load)),
             prepared: self.prepared.count(),
             standbys: self.standbys.count(),
+            paused: self.guests.count().saturating_sub(self.guests.awake().len()),
             running: self.guests.all().iter().map(|guest| guest.engine).collect(),
             host_free_bytes: self.disk.space()?.free_bytes,
             pool_free_bytes: self.keeper.measure_pool(PoolKind::Disks).await?.free,

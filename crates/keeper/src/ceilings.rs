@@ -1,11 +1,11 @@
 //! The most that the keeper grants, whatever the server asks for. They are fixed before the server reads anything.
 
-use forkyard_protocol::keeper::{FailureKind, Launch, Limits, Request, Tool};
+use forkyard_protocol::keeper::{FailureKind, Launch, Limits, MemoryRequest, Request, Tool};
 use forkyard_protocol::storage::{AccountRequest, Writable};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, failure};
-use crate::host::MIB;
+use crate::host::{GIB, MIB};
 
 /// Far more than the API accepts.
 const MAX_MOUNTS: usize = 64;
@@ -21,6 +21,8 @@ pub struct Ceilings {
     pub disk_bytes: u64,
     pub drive_bytes: u64,
     pub image_bytes: u64,
+    /// Whether a paused sandbox may be moved to swap.
+    pub swap: bool,
 }
 
 impl Ceilings {
@@ -30,6 +32,13 @@ impl Ceilings {
         match request {
             Request::CreateImage { quota, .. } => lower(quota, self.image_bytes),
             Request::Standby { limits, .. } => self.check(*limits)?,
+            Request::SwapOut { .. } if !self.swap => {
+                return Err(failure(FailureKind::OverLimit, "this server allows no swap"));
+            }
+            Request::Memory { request: MemoryRequest::Lend { limits, bytes }, .. } => {
+                self.check(*limits)?;
+                lower(bytes, self.saved_memory_bytes());
+            }
             Request::Launch(Launch { limits, quota, mounts, .. }) => {
                 self.check(*limits)?;
                 within("mounts", mounts.len() as u64, 0, MAX_MOUNTS as u64)?;
@@ -49,6 +58,14 @@ impl Ceilings {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The most that saving one guest's memory can take. Its commands' output is saved too.
+    pub(crate) fn saved_memory_bytes(&self) -> u64 {
+        self.memory_per_vcpu
+            .saturating_mul(2 * u64::from(self.vcpus))
+            .saturating_add(self.disk_bytes)
+            .saturating_add(GIB)
     }
 
     fn check(&self, Limits { vcpus, memory_bytes, processes }: Limits) -> Result<()> {

@@ -4,6 +4,7 @@
 //! slot's cgroup, where the keeper can count and kill it.
 
 use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use forkyard_protocol::Slot;
@@ -35,7 +36,8 @@ pub enum SlotJob<'a> {
         root: SandboxRoot<'a>,
         forecast: BorrowedFd<'a>,
         network: &'a Network,
-        listener: BorrowedFd<'a>,
+        /// The agent's socket, and then any that the monitor has for itself.
+        listeners: &'a [UnixListener],
         engine: &'a dyn HostEngine,
     },
     /// A tool that applies layers: the volume, over `image` if there is one, is its whole root, and a stream
@@ -62,6 +64,8 @@ pub struct GuestFiles<'a> {
     /// The most that any disk may hold, and what of that is left for this one.
     pub disk_size: u64,
     pub disk_quota: u64,
+    /// Whether the guest is to come from saved memory.
+    pub restores: bool,
 }
 
 impl GuestFiles<'_> {

@@ -1,6 +1,7 @@
 //! What the keeper holds, and what it does for each request.
 
 mod launch;
+mod memory;
 
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
@@ -78,8 +79,7 @@ impl RequestHandler {
         let rest = || {
             host::hide_mounts()?;
             slots::prepare()?;
-            // A crash may have come between a freeze and its thaw.
-            claim.cgroups.slots()?.into_iter().try_for_each(|slot| claim.cgroups.slot(slot).thaw())?;
+
             let volumes = Volumes::open(config.host_reserve)?;
             let unmounts = Rc::new(Unmounts::new()?);
             let sharing = RefCell::new(Sharing::open(&claim, &volumes.devices(), Rc::clone(&unmounts))?);
@@ -111,10 +111,11 @@ impl RequestHandler {
         }
     }
 
-    /// Whether a request only reads a few of the kernel's figures, and so takes less time than a fork.
+    /// Whether a request only touches a few of the kernel's files, and so takes less time than a fork.
     pub fn is_instant(request: &Request) -> bool {
         matches!(request, Request::Admit { .. } | Request::FindEngine { .. } | Request::MeasureMemory)
             || matches!(request, Request::Assign { .. } | Request::FindEviction { .. })
+            || matches!(request, Request::Wake { .. } | Request::AdmitMemory { .. })
             || matches!(
                 request,
                 Request::Accounts(AccountRequest::Read { .. } | AccountRequest::Forecast { .. })
@@ -197,6 +198,15 @@ impl RequestHandler {
             .into(),
             Request::CountMemoryKills { slot } => {
                 Reply::Count(self.claim.cgroups.slot(slot).memory_kills()?).into()
+            }
+            Request::Pause { slot } => slots::pause(self.claim.cgroups.slot(slot)).map(done)?,
+            Request::Wake { slot } => {
+                if slots::try_wake(self.claim.cgroups.slot(slot))? { Reply::Done } else { Reply::Busy }.into()
+            }
+            Request::SwapOut { slot } => slots::swap_out(self.claim.cgroups.slot(slot)).map(done)?,
+            Request::Memory { slot, request } => self.serve_memory(slot, request)?,
+            Request::AdmitMemory { tenant, bytes } => {
+                self.sharing.borrow_mut().admit_memory(tenant, bytes).map(done)?
             }
             Request::Halt { slot } => {
                 let locked = self.lock(slot)?;

@@ -1,15 +1,15 @@
 //! Taking and freeing slots, and the sockets that agents listen on.
 //!
-//! A slot is taken while its cgroup exists. Its lock makes a launch and a halt take turns. Snapshots have
-//! a lock of their own, so that no halt waits for one.
+//! A slot is taken while its cgroup exists. Its lock makes a launch and a halt take turns. Snapshots and
+//! pauses have a lock of their own, so that no halt waits for one.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 
-use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::{FailureKind, SlotUsage};
+use forkyard_protocol::{Slot, datagram};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -18,6 +18,7 @@ use crate::error::{ErrorContext, Result, Unless, after_undoing, failure};
 use crate::{host, wait};
 
 const DIRECTORY: &str = "slots";
+const FREEZE_LOCK: &str = "freeze.lock";
 
 pub fn prepare() -> Result<()> {
     host::ensure_directory(DIRECTORY, 0o700)
@@ -51,6 +52,11 @@ impl<'a> LockedSlot<'a> {
         UnixListener::bind(socket_path(self.group.slot)).step("bind the agent's socket")
     }
 
+    /// The socket on which a monitor [saves memory](forkyard_protocol::memory).
+    pub fn listen_for_control(&self) -> Result<UnixListener> {
+        UnixListener::bind(control_path(self.group.slot)).step("bind the monitor's socket")
+    }
+
     /// Marks the slot as a standby's, with the socket on which that listens for its volumes.
     pub fn listen_as_standby(&self) -> Result<OwnedFd> {
         let bind = || {
@@ -82,23 +88,61 @@ impl<'a> LockedSlot<'a> {
     }
 
     fn remove_sockets(&self) -> Result<()> {
-        [socket_path, standby_path].iter().try_for_each(|path| remove_socket(&path(self.group.slot)))
+        [socket_path, standby_path, control_path]
+            .iter()
+            .try_for_each(|path| remove_socket(&path(self.group.slot)))
     }
 }
 
 pub fn while_frozen<T>(group: SlotGroup<'_>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let _turn = lock(group.slot, "freeze.lock")?;
+    let _turn = lock(group.slot, FREEZE_LOCK)?;
     group.while_frozen(work)
 }
 
+pub fn pause(group: SlotGroup<'_>) -> Result<()> {
+    let _turn = lock(group.slot, FREEZE_LOCK)?;
+    group.pause()
+}
+
+/// Does nothing, and says so, while another request holds the slot still.
+pub fn try_wake(group: SlotGroup<'_>) -> Result<bool> {
+    let turn = open_lock(group.slot, FREEZE_LOCK)?;
+    if !wait::try_lock(&turn).step(format_args!("lock slot {}", group.slot))? {
+        return Ok(false);
+    }
+    group.thaw().and_then(|()| group.allow_swap(false)).map(|()| true)
+}
+
+pub fn swap_out(group: SlotGroup<'_>) -> Result<()> {
+    let turn = lock(group.slot, FREEZE_LOCK)?;
+    group.allow_swap(group.is_paused())?;
+    drop(turn);
+    group.swap_out()
+}
+
+fn open_lock(slot: Slot, extension: &str) -> Result<File> {
+    host::open_private(format!("{DIRECTORY}/{slot}.{extension}"))
+}
+
 fn lock(slot: Slot, extension: &str) -> Result<File> {
-    let lock = host::open_private(format!("{DIRECTORY}/{slot}.{extension}"))?;
+    let lock = open_lock(slot, extension)?;
     wait::lock(&lock).step(format_args!("lock slot {slot}"))?;
     Ok(lock)
 }
 
 pub fn connect(slot: Slot) -> Result<OwnedFd> {
-    match dial(&socket_path(slot), SocketType::STREAM) {
+    connect_to(slot, &socket_path(slot))
+}
+
+/// Connects to the slot's monitor, and hands it `file`.
+pub fn connect_for_control(slot: Slot, file: Option<&File>) -> Result<OwnedFd> {
+    let stream = connect_to(slot, &control_path(slot))?;
+    datagram::send_file(&stream, file.map(AsFd::as_fd)).step("reach the monitor")?;
+    Ok(stream)
+}
+
+fn connect_to(slot: Slot, path: &str) -> Result<OwnedFd> {
+    match dial(path, SocketType::STREAM) {
         Err(Errno::NOENT | Errno::CONNREFUSED) => {
             Err(failure(FailureKind::Missing, format_args!("no agent is running in slot {slot}")))
         }
@@ -119,6 +163,10 @@ fn unix_socket(kind: SocketType, flags: SocketFlags) -> rustix::io::Result<Owned
 
 fn remove_socket(path: &str) -> Result<()> {
     fs::remove_file(path).unless(ErrorKind::NotFound).map(drop).step("remove the agent's socket")
+}
+
+fn control_path(slot: Slot) -> String {
+    format!("{DIRECTORY}/{slot}.control")
 }
 
 fn standby_path(slot: Slot) -> String {

@@ -11,6 +11,7 @@ mod beneath;
 mod copies;
 mod drives;
 mod marks;
+mod memory;
 mod size;
 
 use std::ffi::CStr;
@@ -27,6 +28,7 @@ use rustix::io::Errno;
 pub use self::accounts::bounded;
 pub use self::beneath::{open_beneath, require_directory};
 pub use self::marks::{read_stamp, set_aside, write_stamp};
+pub use self::memory::{memory_directory, open_memory};
 pub use self::size::measure;
 use crate::error::{ErrorContext, Result, Unless, after_undoing, failure};
 use crate::host::{self, GIB, MIB};
@@ -118,6 +120,7 @@ impl Volumes {
     pub fn create_disk(&self, disk: &VolumeId, from: Option<&VolumeId>) -> Result<()> {
         let source = from.map(|snapshot| open(VolumeKind::Snapshot, snapshot)).transpose()?;
         self.create(VolumeKind::Disk, disk, source, MOUNT_ALLOWANCE, |volume| {
+            memory::remove(volume)?;
             // An overlay leaves marks here that can forbid mounting it again.
             let cleared = fs::remove_dir_all(volume.join(WORK)).unless(ErrorKind::NotFound);
             cleared.step("clear the overlay's work directory")?;

@@ -78,6 +78,10 @@ pub enum Code {
     #[schema(rename = "snapshot_not_found")]
     NoSnapshot,
 
+    /// The sandbox runs on, and nothing was kept.
+    MemoryNotSaved,
+    /// The snapshot's files can still be had, with `__memory: false`.
+    MemoryNotRestored,
     /// Another session has the drive mounted `read-write`.
     DriveAttached,
     DriveNotInitialized,

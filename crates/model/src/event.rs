@@ -44,6 +44,10 @@ pub enum EventType {
     SandboxDeleted,
     #[serde(rename = "session.started")]
     SessionStarted,
+    #[serde(rename = "session.paused")]
+    SessionPaused,
+    #[serde(rename = "session.woken")]
+    SessionWoken,
     #[serde(rename = "session.stopped")]
     SessionStopped,
     #[serde(rename = "command.ended")]

@@ -27,6 +27,7 @@ mod project;
 mod reference;
 mod sandbox;
 mod secret;
+mod service;
 mod session;
 mod snapshot;
 mod template;
@@ -68,9 +69,10 @@ pub use project::{
 pub use reference::{DOCKER_HUB, Reference, is_digest, registry_name};
 pub use sandbox::{
     Base, Checkout, DEFAULT_IMAGE, DEFAULT_REGION, DEFAULT_RUNTIME, ForkSpec, GitCheckout, ResourceSpec,
-    SandboxFilter, SandboxPatch, SandboxSort, SandboxSpec, SandboxStatus,
+    SandboxFilter, SandboxPatch, SandboxSort, SandboxSpec, SandboxStatus, check_idle_pause,
 };
 pub use secret::{Credential, Secret, SecretRequest};
+pub use service::{Service, ServiceSpec, ServiceState, check_services};
 pub use session::{
     InvalidTransition, KeepDisk, NetworkTransfer, SessionEnd, SessionEvent, SessionState, SessionStatus,
     StopIntent, StopReason, transition,

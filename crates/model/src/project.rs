@@ -7,7 +7,7 @@ use serde_with::rust::double_option;
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::{ApiError, DAY, Engine, ProjectId, TeamId, check, check_name};
+use crate::{ApiError, DAY, Engine, ProjectId, TeamId, check, check_idle_pause, check_name};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -50,6 +50,8 @@ pub struct Project {
     pub default_engine: Engine,
     /// No session starts behind a weaker one.
     pub minimum_engine: Engine,
+    /// The `__idlePause` of new sandboxes that give none. 0 for never.
+    pub default_idle_pause: u64,
     pub quotas: Quotas,
     pub usage: Usage,
 }
@@ -95,6 +97,8 @@ pub struct ProjectRequest {
     pub default_engine: Option<Engine>,
     /// Raising it raises the default too. Sessions that are running carry on as they are.
     pub minimum_engine: Option<Engine>,
+    /// For new sandboxes. 0 for never.
+    pub default_idle_pause: Option<u64>,
     pub quotas: Option<QuotasRequest>,
 }
 
@@ -103,6 +107,7 @@ impl ProjectRequest {
         // JavaScript would round a larger number.
         let storage = self.quotas.and_then(|quotas| quotas.storage_bytes.flatten());
         check::within("quotas.storageBytes", storage, 0..=(1 << 53) - 1)?;
+        check_idle_pause("defaultIdlePause", self.default_idle_pause)?;
         check::within("logRetention", self.log_retention, 0..=365 * DAY)
     }
 }

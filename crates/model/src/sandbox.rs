@@ -6,7 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Engine, KeepLastSnapshots, Mount, PolicyRequest, SnapshotId};
+use crate::check::{self, Checked};
+use crate::{DAY, Engine, KeepLastSnapshots, Mount, PolicyRequest, ServiceSpec, SnapshotId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -40,6 +41,8 @@ pub struct SandboxSpec {
     pub name: Option<String>,
     pub base: Base,
     pub checkout: Option<Checkout>,
+    /// Whether to restore the snapshot's memory. By default, if it has any.
+    pub memory: Option<bool>,
     /// Laid over the server's defaults.
     pub patch: SandboxPatch,
 }
@@ -90,6 +93,15 @@ pub struct SandboxPatch {
     pub region: Option<String>,
     pub failover_regions: Option<Vec<String>>,
     pub expiry_notification_lead_time: Option<u64>,
+    /// 0 for never.
+    pub idle_pause: Option<u64>,
+    pub services: Option<Vec<ServiceSpec>>,
+    pub wake: Option<bool>,
+}
+
+pub fn check_idle_pause(field: &str, time: Option<u64>) -> Checked {
+    let holds = time.is_none_or(|time| time == 0 || (1000..=365 * DAY).contains(&time));
+    check::require(holds, field, "it must be 0, for never, or from one second to a year in milliseconds")
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +118,8 @@ pub struct ForkSpec {
     pub names: Vec<Option<String>>,
     /// Start from the running session's disk, and not from the current snapshot.
     pub is_live: bool,
+    /// Whether the forks have their source's processes. By default, if they start from a snapshot that has them.
+    pub memory: Option<bool>,
     /// Start from this image, and take only the settings from the source.
     pub image: Option<String>,
     pub patch: SandboxPatch,

@@ -2,8 +2,10 @@
 //!
 //! ```text
 //! Starting ──Started──▶ Running ──StopRequested──▶ Stopping ──Halted──▶ Stopped
-//!                          │                          │                    ▲
-//!                          └──────────────────────────┴───Deleted, Lost────┘
+//!                       │ ▲  │                         │                    ▲
+//!                Paused │ │  └─────────────────────────┴───Deleted, Lost────┘
+//!                       ▼ │ Woken
+//!                       Paused, which ends in the same ways as Running
 //! ```
 
 use serde::{Deserialize, Serialize};
@@ -45,6 +47,10 @@ pub enum SessionState {
     /// Its guest is booting. A session is not on record until it runs.
     Starting,
     Running,
+    /// Its processes are frozen. Vercel's clients see it as running.
+    Paused {
+        since: u64,
+    },
     /// On record before the guest is halted, so that a stop can be finished after a crash.
     Stopping(StopIntent),
     Stopped {
@@ -57,6 +63,12 @@ pub enum SessionState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SessionEvent {
     Started {
+        at: u64,
+    },
+    Paused {
+        at: u64,
+    },
+    Woken {
         at: u64,
     },
     StopRequested(StopIntent),
@@ -102,21 +114,24 @@ pub struct InvalidTransition {
 }
 
 pub fn transition(state: &SessionState, event: SessionEvent) -> Result<SessionState, InvalidTransition> {
-    use SessionEvent::{Deleted, Halted, Lost, Started, StopRequested};
-    use SessionState::{Running, Starting, Stopped, Stopping};
+    use SessionEvent::{Deleted, Halted, Lost, Started, StopRequested, Woken};
+    use SessionState::{Paused, Running, Starting, Stopped, Stopping};
 
     Ok(match (state, event) {
         (Starting, Started { .. }) => Running,
-        (Running, StopRequested(intent)) => Stopping(intent),
+        (Running, SessionEvent::Paused { at }) => Paused { since: at },
+        (Paused { since }, SessionEvent::Paused { .. }) => Paused { since: *since },
+        (Running | Paused { .. }, Woken { .. }) => Running,
+        (Running | Paused { .. }, StopRequested(intent)) => Stopping(intent),
         // The first request decides why it stops, and what becomes of its disk.
         (Stopping(first), StopRequested(_)) => Stopping(*first),
         (Stopping(intent), Halted(end)) if intent.keep.is_some() || end.snapshot.is_none() => {
             Stopped { intent: Some(*intent), end }
         }
-        (Running | Stopping(_), Deleted(end)) if end.snapshot.is_none() => {
+        (Running | Paused { .. } | Stopping(_), Deleted(end)) if end.snapshot.is_none() => {
             Stopped { intent: state.intent(), end }
         }
-        (Running | Stopping(_), Lost { at }) => Stopped {
+        (Running | Paused { .. } | Stopping(_), Lost { at }) => Stopped {
             intent: Some(StopIntent { reason: StopReason::Exited, requested_at: at, keep: None }),
             end: SessionEnd { at, ..SessionEnd::default() },
         },
@@ -127,7 +142,7 @@ pub fn transition(state: &SessionState, event: SessionEvent) -> Result<SessionSt
 impl SessionState {
     pub fn intent(&self) -> Option<StopIntent> {
         match self {
-            Self::Starting | Self::Running => None,
+            Self::Starting | Self::Running | Self::Paused { .. } => None,
             Self::Stopping(intent) => Some(*intent),
             Self::Stopped { intent, .. } => *intent,
         }
@@ -136,13 +151,17 @@ impl SessionState {
     pub fn end(&self) -> Option<&SessionEnd> {
         match self {
             Self::Stopped { end, .. } => Some(end),
-            Self::Starting | Self::Running | Self::Stopping(_) => None,
+            Self::Starting | Self::Running | Self::Paused { .. } | Self::Stopping(_) => None,
         }
+    }
+
+    pub fn paused_at(&self) -> Option<u64> {
+        if let Self::Paused { since } = self { Some(*since) } else { None }
     }
 
     pub fn status(&self) -> SessionStatus {
         match self {
-            Self::Starting | Self::Running => SessionStatus::Running,
+            Self::Starting | Self::Running | Self::Paused { .. } => SessionStatus::Running,
             Self::Stopping(StopIntent { reason: StopReason::Snapshot, .. }) => SessionStatus::Snapshotting,
             Self::Stopping(_) => SessionStatus::Stopping,
             Self::Stopped { .. } => SessionStatus::Stopped,
@@ -153,7 +172,7 @@ impl SessionState {
 impl SessionEvent {
     pub fn time(&self) -> u64 {
         match self {
-            Self::Started { at } | Self::Lost { at } => *at,
+            Self::Started { at } | Self::Paused { at } | Self::Woken { at } | Self::Lost { at } => *at,
             Self::StopRequested(intent) => intent.requested_at,
             Self::Halted(end) | Self::Deleted(end) => end.at,
         }
@@ -165,12 +184,14 @@ impl SessionEvent {
 struct StoredState {
     stop: Option<StopIntent>,
     stopped: Option<SessionEnd>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    paused_at: Option<u64>,
 }
 
 impl From<StoredState> for SessionState {
-    fn from(StoredState { stop, stopped }: StoredState) -> Self {
+    fn from(StoredState { stop, stopped, paused_at }: StoredState) -> Self {
         match (stop, stopped) {
-            (None, None) => Self::Running,
+            (None, None) => paused_at.map_or(Self::Running, |since| Self::Paused { since }),
             (Some(intent), None) => Self::Stopping(intent),
             (intent, Some(end)) => Self::Stopped { intent, end },
         }
@@ -179,7 +200,7 @@ impl From<StoredState> for SessionState {
 
 impl From<SessionState> for StoredState {
     fn from(state: SessionState) -> Self {
-        Self { stop: state.intent(), stopped: state.end().cloned() }
+        Self { stop: state.intent(), stopped: state.end().cloned(), paused_at: state.paused_at() }
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Template {
 #[derive(Clone, Debug)]
 pub enum TemplateSpec {
     Snapshot(SnapshotId),
-    Build { sandbox: Box<SandboxSpec>, steps: Vec<BuildStep> },
+    Build { sandbox: Box<SandboxSpec>, steps: Vec<BuildStep>, keeps_memory: bool },
 }
 
 #[derive(Clone, Debug)]

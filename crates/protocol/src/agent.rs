@@ -61,6 +61,10 @@ pub enum Invocation {
     Browse,
     /// Answer, in frames, [how two views differ](crate::inspect::Compare).
     Compare(crate::inspect::Layering),
+    /// Answer, in frames, with the [saved memory](crate::memory::IMAGE_FILE) under `/`. The question is `()`.
+    SendMemory,
+    /// Write the input there. Answers `()`.
+    ReceiveMemory,
 }
 
 /// How the agent puts each command into a leaf of its own beneath the limited group.
@@ -218,6 +222,9 @@ pub struct Spawn {
     pub stdin: bool,
     /// After this long the process group is killed.
     pub timeout_ms: Option<u64>,
+    /// Whether the rest of the process group is killed when the process ends.
+    #[serde(default)]
+    pub ends_group: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

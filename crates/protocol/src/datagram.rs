@@ -56,7 +56,11 @@ pub fn send(socket: impl AsFd, value: &impl Serialize, descriptors: &[BorrowedFd
 pub fn receive(socket: impl AsFd) -> io::Result<Option<Datagram>> {
     // A buffer for the largest would cost a newly forked process a fault for each page.
     let (_, size) = rustix::net::recv(&socket, &mut [0_u8; 0], RecvFlags::PEEK | RecvFlags::TRUNC)?;
-    let mut bytes = vec![0; size.min(MAX_BYTES)];
+    receive_bytes(socket, size.min(MAX_BYTES))
+}
+
+fn receive_bytes(socket: impl AsFd, size: usize) -> io::Result<Option<Datagram>> {
+    let mut bytes = vec![0; size];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::net::recvmsg(
@@ -76,6 +80,15 @@ pub fn receive(socket: impl AsFd) -> io::Result<Option<Datagram>> {
     }
     bytes.truncate(received.bytes);
     Ok((received.bytes > 0).then_some(Datagram { bytes, descriptors }))
+}
+
+/// Begins a stream with one byte, which carries `file` if there is one.
+pub fn send_file(stream: impl AsFd, file: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    send(stream, &0, file.as_slice())
+}
+
+pub fn receive_file(stream: impl AsFd) -> io::Result<Option<OwnedFd>> {
+    Ok(receive_bytes(stream, 1)?.ok_or(io::ErrorKind::UnexpectedEof)?.descriptors.pop())
 }
 
 fn oversized() -> io::Error {

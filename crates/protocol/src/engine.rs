@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Slot;
 use crate::limits::Limits;
+use crate::memory::SavedKit;
 
 /// Where a jail has the sandbox's root, with its drives mounted beneath.
 pub const GUEST_ROOT: &str = "/guest";
@@ -44,8 +45,17 @@ pub enum Accelerator {
 /// What a monitor is to run.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum MonitorSpec {
-    Gvisor { limits: Limits, setuid: Setuid },
-    Microvm { limits: Limits, slot: Slot, accelerator: Accelerator },
+    /// With `restore` it waits for [saved memory](crate::memory), and starts no new guest.
+    Gvisor {
+        limits: Limits,
+        setuid: Setuid,
+        restore: Option<SavedKit>,
+    },
+    Microvm {
+        limits: Limits,
+        slot: Slot,
+        accelerator: Accelerator,
+    },
 }
 
 /// Who gives a setuid program its ids under gVisor.

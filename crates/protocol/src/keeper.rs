@@ -90,6 +90,16 @@ pub enum Request {
     Gauge { slot: Slot, disk: VolumeId },
     /// Answers [`Reply::Count`]: the processes of a slot's jail that the host has killed for want of memory.
     CountMemoryKills { slot: Slot },
+    /// Freezes a slot until it is woken or halted. Can be repeated.
+    Pause { slot: Slot },
+    /// Thaws a slot, or answers [`Reply::Busy`] while a snapshot holds it still. Can be repeated.
+    Wake { slot: Slot },
+    /// Moves a paused slot's memory to the host's swap, if the operator allows that.
+    SwapOut { slot: Slot },
+    /// Concerns saving and restoring the memory of the gVisor sandbox in a slot.
+    Memory { slot: Slot, request: MemoryRequest },
+    /// Fails with [`FailureKind::NoRoom`] unless the tenant's share of the host's memory has room for that much more.
+    AdmitMemory { tenant: Tenant, bytes: u64 },
     /// Kills everything in a slot, frees it, and answers [`Reply::Usage`]. Can be repeated.
     Halt { slot: Slot },
 
@@ -107,6 +117,7 @@ impl Request {
             | Self::CreateDrive { .. }
             | Self::FlushDrive { .. }
             | Self::TakeVersion { .. }
+            | Self::Memory { request: MemoryRequest::Store { .. }, .. }
             | Self::ShrinkPool { .. }
             | Self::Measure { .. }
             | Self::Accounts(
@@ -121,7 +132,9 @@ impl Request {
     pub fn is_urgent(&self) -> bool {
         matches!(
             self,
-            Self::Halt { .. } | Self::Accounts(AccountRequest::Read { .. } | AccountRequest::Limit { .. })
+            Self::Halt { .. }
+                | Self::Wake { .. }
+                | Self::Accounts(AccountRequest::Read { .. } | AccountRequest::Limit { .. })
         )
     }
 
@@ -131,9 +144,23 @@ impl Request {
             Self::Snapshot { freeze, .. }
             | Self::CreateDrive { freeze, .. }
             | Self::TakeVersion { freeze, .. } => *freeze,
+            Self::Pause { slot } => Some(*slot),
             _ => None,
         }
     }
+}
+
+/// All but the first come back with a [connection to the monitor](crate::memory).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum MemoryRequest {
+    /// Lets a sandbox of these limits have `bytes` more, for the copy of its memory. Zero takes the loan back.
+    Lend { limits: Limits, bytes: u64 },
+    /// Hands the monitor no file. Fails with [`FailureKind::Missing`] if it cannot save memory.
+    Connect,
+    /// Makes the disk `copy` from `disk`, and hands the monitor a new file there. Answers [`Reply::Snapshot`] for `disk`.
+    Store { disk: VolumeId, copy: VolumeId, tenant: Tenant },
+    /// Hands the monitor a snapshot's memory.
+    Restore { snapshot: VolumeId },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +187,8 @@ pub struct Launch {
     pub mounts: Vec<DriveMount>,
     /// Whose account the disk and the writable drives join. A prepared sandbox has none yet.
     pub tenant: Option<Tenant>,
+    /// Whether its guest is to come from saved memory.
+    pub restores: bool,
 }
 
 /// A job on guest-written data. The data is the tool's whole root, and it has no network.
@@ -174,6 +203,10 @@ pub enum Tool {
     /// Makes a volume, and runs [`Invocation::Replay`](crate::agent::Invocation::Replay) on it.
     /// The volume is the caller's to seal or delete.
     Replay { replica: Replica, volume: VolumeId, quota: u64 },
+    /// Runs [`Invocation::SendMemory`](crate::agent::Invocation::SendMemory) on a snapshot's memory.
+    SendMemory { snapshot: VolumeId },
+    /// Runs [`Invocation::ReceiveMemory`](crate::agent::Invocation::ReceiveMemory) on a disk that has been replayed.
+    ReceiveMemory { disk: VolumeId },
 }
 
 /// What layers are applied to. `from` is the snapshot or version that it starts as, unless it starts empty.
@@ -197,6 +230,7 @@ impl Replica {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    Busy,
     /// The epoch is a new one whenever the host has lost, or been given back, all that the keeper held.
     Slots {
         taken: Vec<Slot>,

@@ -11,6 +11,7 @@ pub mod inspect;
 pub mod keeper;
 mod limits;
 pub mod log;
+pub mod memory;
 pub mod packet;
 pub mod sensors;
 pub mod sharing;

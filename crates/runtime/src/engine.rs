@@ -28,6 +28,11 @@ pub trait EngineDriver: Debug + Send + Sync {
         self.kernel().is_some()
     }
 
+    /// Whether a snapshot can keep the guest's memory.
+    fn saves_memory(&self) -> bool {
+        self.kernel() == Some(Kernel::Gvisor)
+    }
+
     /// Whether the host's count of processes is the guest's.
     fn shows_processes(&self) -> bool;
 

@@ -23,6 +23,8 @@ pub struct Metrics {
     commands: Labelled<Counter>,
     connections: Labelled<Counter>,
     running: Labelled<Gauge>,
+    paused: Gauge,
+    memory_times: Labelled<Histogram>,
     prepared: Gauge,
     prepared_starts: Counter,
     standbys: Gauge,
@@ -41,8 +43,19 @@ pub struct ServerLevels {
     pub standbys: usize,
     /// The engine of each running session.
     pub running: Vec<Engine>,
+    pub paused: usize,
     pub host_free_bytes: u64,
     pub pool_free_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MemoryStep {
+    /// Copying, encrypting and writing it.
+    Save,
+    /// Waiting for that to reach the disk.
+    Sync,
+    Restore,
 }
 
 impl Default for Metrics {
@@ -68,6 +81,13 @@ impl Default for Metrics {
             commands: add(all, "commands_ended", "Commands that ended", Labelled::default()),
             connections: add(all, "connections", "Guests' connections and lookups", Labelled::default()),
             running: add(all, "sessions_running", "Sessions that have an agent", Labelled::default()),
+            paused: add(all, "sessions_paused", "Those of them that are paused", Gauge::default()),
+            memory_times: add(
+                all,
+                "memory_seconds",
+                "Time for each step of saving and restoring memory",
+                times(),
+            ),
             prepared: add(
                 all,
                 "prepared_sandboxes",
@@ -113,6 +133,10 @@ impl Metrics {
         self.start_times.get_or_create(&vec![label("engine", engine)]).observe(took.as_secs_f64());
     }
 
+    pub fn memory_step(&self, step: MemoryStep, took: Duration) {
+        self.memory_times.get_or_create(&vec![label("step", step)]).observe(took.as_secs_f64());
+    }
+
     pub fn prepared_taken(&self) {
         self.prepared_starts.inc();
     }
@@ -146,6 +170,7 @@ impl Metrics {
             self.load.get_or_create(&vec![label("state", state)]).set(load.into());
         }
         self.prepared.set(levels.prepared.try_into().unwrap_or(i64::MAX));
+        self.paused.set(levels.paused.try_into().unwrap_or(i64::MAX));
         self.standbys.set(levels.standbys.try_into().unwrap_or(i64::MAX));
         for engine in Engine::ALL {
             let count = levels.running.iter().filter(|running| **running == engine).count();

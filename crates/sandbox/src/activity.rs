@@ -11,6 +11,8 @@ use forkyard_runtime::{GaugeReader, Guest, Guests, append_entries};
 use forkyard_storage::{OutputAccess, OutputDirectory, StorageShares};
 use forkyard_store::{ProjectRecord, Reading};
 
+use crate::access::GuestAccess;
+
 /// A sample costs a request to the keeper, so they thin out: the pause is this share of the session's age.
 /// A day has under 400.
 const PAUSES_PER_AGE: u64 = 50;
@@ -22,6 +24,7 @@ const PAUSE_PER_SESSION_MS: u64 = 50;
 pub struct ActivityMonitor {
     shares: Arc<StorageShares>,
     guests: Arc<Guests>,
+    access: Arc<GuestAccess>,
     gauges: Arc<GaugeReader>,
     output: Arc<OutputDirectory>,
     output_access: Arc<OutputAccess>,
@@ -29,7 +32,7 @@ pub struct ActivityMonitor {
 
 impl ActivityMonitor {
     pub async fn processes(&self, project: &ProjectRecord, session: &SessionId) -> Result<ProcessList> {
-        let guest = self.guests.acquire(project, session).await?;
+        let guest = self.access.acquire(project, session).await?;
         let census = guest.agent.processes().await.map_err(|error| guest.explain(error))?;
         let processes = census.processes.into_iter().map(|process| Process {
             pid: process.pid,
@@ -65,7 +68,10 @@ impl ActivityMonitor {
         loop {
             let pause = (clock::now().saturating_sub(started_at) / PAUSES_PER_AGE).max(SHORTEST_PAUSE_MS);
             let crowd = self.guests.count() as u64 * PAUSE_PER_SESSION_MS;
-            let pause = tokio::time::sleep(Duration::from_millis(pause.max(crowd)));
+            let pause = async {
+                tokio::time::sleep(Duration::from_millis(pause.max(crowd))).await;
+                drop(guest.usage.next_chore().await);
+            };
             let Some(()) = guest.agent.closed().run_until_cancelled(pause).await else { return };
             self.record_sample(&guest).await;
         }

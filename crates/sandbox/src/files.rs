@@ -8,13 +8,15 @@ use derive_new::new;
 use forkyard_common::Result;
 use forkyard_model::{ApiError, SessionId, resolve_path};
 use forkyard_protocol::agent::{Extract, MakeDirectory};
-use forkyard_runtime::{Guest, Guests};
+use forkyard_runtime::Guest;
 use forkyard_store::ProjectRecord;
 use futures_util::{Stream, TryStreamExt};
 
+use crate::access::GuestAccess;
+
 #[derive(Debug, new)]
 pub struct GuestFiles {
-    guests: Arc<Guests>,
+    access: Arc<GuestAccess>,
     upload_limit: u64,
 }
 
@@ -27,7 +29,7 @@ impl GuestFiles {
         directory: Option<&str>,
         archive: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
-        let guest = self.guests.acquire(project, session).await?;
+        let guest = self.access.acquire(project, session).await?;
         let directory = resolve_path(&guest.cwd, "x-cwd", directory)?;
         let extract = Extract { directory, max_bytes: self.upload_limit, preserve: false };
         guest.agent.extract(&extract, archive).await.map_err(|error| guest.explain(error))
@@ -40,10 +42,13 @@ impl GuestFiles {
         cwd: Option<&str>,
         path: &str,
     ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
-        let guest = self.guests.acquire(project, session).await?;
+        let guest = self.access.acquire(project, session).await?;
         let path = locate(&guest, cwd, path)?;
         let bytes = guest.agent.read_file(path).await.map_err(|error| guest.explain(error))?;
-        Ok(bytes.map_err(io::Error::other))
+        Ok(bytes.map_err(move |error| {
+            let _awake = &guest;
+            io::Error::other(error)
+        }))
     }
 
     pub async fn make_directory(
@@ -54,7 +59,7 @@ impl GuestFiles {
         path: &str,
         recursive: bool,
     ) -> Result<()> {
-        let guest = self.guests.acquire(project, session).await?;
+        let guest = self.access.acquire(project, session).await?;
         let path = locate(&guest, cwd, path)?;
         let _pass = guest.enter().await?;
         let request = MakeDirectory { path, recursive };

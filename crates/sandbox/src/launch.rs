@@ -73,6 +73,7 @@ impl Launcher {
             limits: self.limits_of(shape.vcpus),
             mounts: Vec::new(),
             tenant: None,
+            restores: false,
         }
     }
 

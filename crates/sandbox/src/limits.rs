@@ -47,10 +47,13 @@ impl SandboxLimits {
             region: DEFAULT_REGION.to_owned(),
             failover_regions: None,
             expiry_notification_lead_time: None,
+            idle_pause: project.default_idle_pause,
+            services: Vec::new(),
+            wake: false,
         }
     }
 
-    /// Each field that the patch gives replaces the old one whole. The network's are left as they are.
+    /// Each field that the patch gives replaces the old one whole. Those that are sealed are left as they are.
     pub fn apply(&self, patch: &SandboxPatch, old: SandboxSettings) -> Result<SandboxSettings, ApiError> {
         let max = self.max_timeout_ms;
         if patch.timeout.is_some_and(|timeout| !(MIN_TIMEOUT..=max).contains(&timeout)) {
@@ -77,6 +80,9 @@ impl SandboxLimits {
             expiry_notification_lead_time: patch
                 .expiry_notification_lead_time
                 .or(old.expiry_notification_lead_time),
+            idle_pause: patch.idle_pause.unwrap_or(old.idle_pause),
+            services: old.services,
+            wake: patch.wake.unwrap_or(old.wake),
         };
         if new.failover_regions.iter().flatten().any(|region| *region == new.region) {
             return Err(ApiError::invalid("failoverRegions", "it must not contain `region`"));

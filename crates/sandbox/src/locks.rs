@@ -5,7 +5,7 @@ use std::sync::Arc;
 use derive_new::new;
 use forkyard_common::{ClusterLocks, During, ExclusiveLock, Records, Result, refuse};
 use forkyard_model::{Code, ProjectId, SessionId};
-use forkyard_runtime::ThisHost;
+use forkyard_runtime::{Guest, ThisHost};
 use forkyard_store::{ProjectRecord, SandboxRecord, SessionRecord, Store};
 
 /// A sandbox with one of its sessions.
@@ -76,6 +76,17 @@ impl SandboxLocks {
     pub async fn relock(&self, session: &SessionRecord) -> Result<Option<LockedSandbox>> {
         let lock = self.lock_name(&session.project, &session.sandbox_name).await;
         let records = self.store.get(&session.sandbox).await?.zip(self.store.get(&session.id).await?);
+        Ok(records.map(|(sandbox, session)| LockedSandbox { sandbox, session, _lock: lock }))
+    }
+
+    /// Takes a guest's session with its sandbox, unless that has been deleted or has gone on to another session.
+    pub async fn lock_guest(&self, guest: &Guest) -> Result<Option<LockedSandbox>> {
+        let lock = self.lock_name(&guest.project, &guest.sandbox_name).await;
+        let (sandbox, session) = tokio::try_join!(
+            self.store.sandbox_named(&guest.project, &guest.sandbox_name),
+            self.store.get(&guest.id)
+        )?;
+        let records = sandbox.filter(|sandbox| sandbox.current_session == guest.id).zip(session);
         Ok(records.map(|(sandbox, session)| LockedSandbox { sandbox, session, _lock: lock }))
     }
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 use derive_new::new;
 use forkyard_common::{Result, refuse};
 use forkyard_model::{Code, ListeningPort, PortWaitRequest, SessionId};
-use forkyard_runtime::Guests;
+
 use forkyard_store::ProjectRecord;
 use tokio::time::{Instant, sleep_until};
 
+use crate::access::GuestAccess;
 use crate::queries::SandboxQueries;
 
 /// The pause between two looks doubles from the first of these to the second.
@@ -19,7 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, new)]
 pub struct Ports {
-    guests: Arc<Guests>,
+    access: Arc<GuestAccess>,
     sandbox_queries: Arc<SandboxQueries>,
 }
 
@@ -56,7 +57,7 @@ impl Ports {
     }
 
     async fn listeners(&self, project: &ProjectRecord, session: &SessionId) -> Result<Vec<SocketAddr>> {
-        let guest = self.guests.acquire(project, session).await?;
+        let guest = self.access.acquire(project, session).await?;
         guest.agent.listeners().await.map_err(|error| guest.explain(error))
     }
 

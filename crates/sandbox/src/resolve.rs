@@ -1,17 +1,34 @@
 //! Turning what a caller asks for into the settings and the files that a sandbox starts with.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use derive_new::new;
 use forkyard_common::{Records, Result};
-use forkyard_model::{ApiError, Base, ProjectId, SandboxPatch, SnapshotId};
+use forkyard_model::{ApiError, Base, Engine, ProjectId, SandboxPatch, SnapshotId};
 use forkyard_runtime::{KeeperClient, driver_of, require_at_least};
 use forkyard_storage::{DriveMounts, ImagePuller, Images};
 use forkyard_store::{Machine, Mounts, ProjectRecord, SandboxSettings, Sealer, Store};
 use forkyard_tenancy::EgressRules;
 
 use crate::limits::SandboxLimits;
-use crate::sealed::choose_policy;
+use crate::sealed::{choose_policy, seal_service};
+
+/// The files of a new sandbox, and the settings and variables that it has unless its request gives others.
+pub struct ResolvedBase {
+    pub machine: Machine,
+    pub snapshot: Option<SnapshotId>,
+    pub settings: SandboxSettings,
+    pub env: BTreeMap<String, String>,
+}
+
+// Environment values must reach no log.
+impl fmt::Debug for ResolvedBase {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("ResolvedBase").field("snapshot", &self.snapshot).finish_non_exhaustive()
+    }
+}
 
 #[derive(Debug, new)]
 pub struct SpecResolver {
@@ -50,22 +67,37 @@ impl SpecResolver {
             }
             settings.secrets.clone_from(names);
         }
+        if let Some(services) = &patch.services {
+            settings.services =
+                services.iter().map(|spec| seal_service(&self.sealer, project, spec)).collect();
+        }
         let mounts = self.drive_mounts.resolve(project, &settings, patch).await?;
         Ok((settings, mounts))
     }
 
-    /// The machine, and the snapshot if any, that a new sandbox starts from.
-    pub async fn base(&self, project: &ProjectRecord, base: &Base) -> Result<(Machine, Option<SnapshotId>)> {
-        Ok(match base {
+    /// What a new sandbox starts from. `memory` is whether a snapshot's is wanted.
+    pub async fn base(
+        &self,
+        project: &ProjectRecord,
+        base: &Base,
+        memory: Option<bool>,
+    ) -> Result<ResolvedBase> {
+        let (mut settings, mut env) = (self.limits.default_settings(project), BTreeMap::new());
+        let (machine, snapshot) = match base {
             Base::Snapshot(id) => {
-                (self.store.usable_snapshot(&project.id, id).await?.machine, Some(id.clone()))
+                let snapshot = self.store.usable_snapshot(&project.id, id).await?;
+                if let Some(saved) = snapshot.memory.filter(|_| memory != Some(false)) {
+                    (settings.engine, settings.vcpus) = (Engine::Gvisor, saved.vcpus);
+                }
+                if let Some(presets) = snapshot.presets {
+                    (settings.services, env) =
+                        (presets.services, self.sealer.unseal(&snapshot.sandbox, &presets.env)?);
+                }
+                (snapshot.machine, Some(snapshot.id))
             }
             Base::Runtime(runtime) => (self.images.machine_of_runtime(runtime).await?, None),
             Base::Image(image) => (self.puller.machine_of_image(&project.id, image).await?, None),
-        })
-    }
-
-    pub fn defaults(&self, project: &ProjectRecord) -> SandboxSettings {
-        self.limits.default_settings(project)
+        };
+        Ok(ResolvedBase { machine, snapshot, settings, env })
     }
 }

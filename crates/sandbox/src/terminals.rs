@@ -11,12 +11,14 @@ use forkyard_common::{Result, clock, lock, refuse};
 use forkyard_model::{ApiError, Code, CommandSpec, ProjectId, SessionId};
 use forkyard_protocol::agent::{self, Spawn, WindowSize};
 use forkyard_protocol::log::Frame;
-use forkyard_runtime::{AgentClient, AgentError, Guest, Guests, MAX_TERMINALS, Outflow, Tunnel, reported};
+use forkyard_runtime::{AgentError, Guest, Guests, MAX_TERMINALS, Outflow, Tunnel, UseGuard, reported};
 use forkyard_store::ProjectRecord;
 use forkyard_tenancy::Actor;
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::OwnedSemaphorePermit;
+
+use crate::access::{AwakeGuest, GuestAccess};
 
 /// For how long a token opens terminals. Those that are open outlast it.
 const TOKEN_LIFETIME_MS: u64 = 5 * 60 * 1000;
@@ -33,9 +35,10 @@ struct TerminalToken {
 /// The right to one of a session's terminals.
 #[derive(Debug)]
 pub struct TerminalPermit {
-    agent: AgentClient,
-    project: ProjectId,
+    access: Arc<GuestAccess>,
+    guest: Arc<Guest>,
     actor: Actor,
+    _in_use: UseGuard,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -64,6 +67,7 @@ pub enum TerminalFrame {
 #[derive(Debug, new)]
 pub struct Terminals {
     guests: Arc<Guests>,
+    access: Arc<GuestAccess>,
     /// Oldest first, for as long as the session runs.
     #[new(default)]
     tokens: Mutex<HashMap<SessionId, VecDeque<TerminalToken>>>,
@@ -76,7 +80,7 @@ impl Terminals {
         actor: Actor,
         session: &SessionId,
     ) -> Result<String> {
-        let guest = self.guests.acquire(project, session).await?;
+        let guest = self.access.acquire(project, session).await?;
         let (token, now) = (hex::encode(rand::random::<[u8; 32]>()), clock::now());
         let mut by_session = lock(&self.tokens);
         let tokens = by_session.entry(guest.id.clone()).or_insert_with(|| {
@@ -117,8 +121,9 @@ impl Terminals {
             return refuse(Code::SandboxLimitReached, message);
         };
         Ok(TerminalPermit {
-            agent: guest.agent.clone(),
-            project: guest.project.clone(),
+            access: Arc::clone(&self.access),
+            _in_use: guest.usage.stream(),
+            guest,
             actor,
             _permit: permit,
         })
@@ -141,7 +146,7 @@ impl fmt::Debug for TerminalToken {
 
 impl TerminalPermit {
     pub fn project(&self) -> &ProjectId {
-        &self.project
+        &self.guest.project
     }
 
     pub fn actor(&self) -> &Actor {
@@ -163,9 +168,10 @@ impl TerminalPermit {
             sudo: false,
             stdin: true,
             timeout_ms: None,
+            ends_group: false,
         };
         let Tunnel { id, input, output } =
-            self.agent.terminal(&agent::Terminal { spawn, size }).await.map_err(explain)?;
+            self.wake().await?.agent.terminal(&agent::Terminal { spawn, size }).await.map_err(explain)?;
         Ok((
             TerminalInput { permit: self, tunnel: id, input },
             TerminalOutput { output, arrived: BytesMut::new() },
@@ -179,18 +185,27 @@ impl TerminalPermit {
 
     /// Resolves on that, or when the session has ended.
     pub async fn lost(&self) {
-        self.agent.closed().run_until_cancelled(self.revoked()).await;
+        self.guest.agent.closed().run_until_cancelled(self.revoked()).await;
+    }
+
+    async fn wake(&self) -> Result<AwakeGuest, ApiError> {
+        match self.access.wake(Arc::clone(&self.guest)).await {
+            Err(error) if !self.guest.is_running() => Err(explain(AgentError::silent(error))),
+            awake => Ok(awake?),
+        }
     }
 }
 
 impl TerminalInput<'_> {
     /// Waits while the program does not read. If the terminal has ended, its output says how.
     pub async fn write(&mut self, keys: &[u8]) {
-        let _ = self.input.write_all(keys).await;
+        if self.permit.wake().await.is_ok() {
+            let _ = self.input.write_all(keys).await;
+        }
     }
 
     pub async fn resize(&self, size: (u16, u16)) -> Result<(), ApiError> {
-        self.permit.agent.resize(&self.tunnel, window(size)).await.map_err(explain)
+        self.permit.wake().await?.agent.resize(&self.tunnel, window(size)).await.map_err(explain)
     }
 }
 

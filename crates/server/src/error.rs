@@ -77,6 +77,8 @@ fn status(code: Code) -> StatusCode {
         Code::Conflict
         | Code::Held
         | Code::PortNotListening
+        | Code::MemoryNotSaved
+        | Code::MemoryNotRestored
         | Code::DriveAttached
         | Code::IdempotencyConflict
         | Code::CommandStdinOffsetMismatch => StatusCode::CONFLICT,

@@ -17,7 +17,8 @@ use crate::body::declared_length;
 use crate::error::Failure;
 
 /// The private fields that mean something here. The clients' own are dropped.
-const OUR_PRIVATE_FIELDS: [&str; 4] = ["__engine", "__live", "__privatePorts", "__secrets"];
+const OUR_PRIVATE_FIELDS: [&str; 8] =
+    ["__engine", "__idlePause", "__live", "__memory", "__privatePorts", "__secrets", "__services", "__wake"];
 /// A parser's message can quote the input, which can be long.
 const MAX_PROBLEM_CHARACTERS: usize = 600;
 

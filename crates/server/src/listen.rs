@@ -144,11 +144,17 @@ impl Site {
     ) -> Response {
         let arrival = self.arrival(&request, forwarded.peer, forwarded.secure);
         match (forwarded.is_preview.then(|| self.preview(&arrival)), &self.api) {
-            (Some(Some(name)), _) => {
-                preview::answer(&self.preview_service, &self.budget, &name, &arrival, connection, request)
-                    .await
-                    .into_response()
-            }
+            (Some(Some(name)), _) => preview::answer(
+                &self.preview_service,
+                &self.budget,
+                &name,
+                &arrival,
+                connection,
+                forwarded.hops > 0,
+                request,
+            )
+            .await
+            .into_response(),
             (None, Some(api)) => {
                 request.extensions_mut().insert(arrival);
                 request.extensions_mut().insert(forwarded);

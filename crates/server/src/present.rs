@@ -36,6 +36,11 @@ impl Presenter {
             persistent: settings.persistent,
             held: record.held.then_some(true),
             forked_from: record.lineage.map(|lineage| lineage.parent),
+            paused_at: record.paused_at,
+            idle_pause: Some(settings.idle_pause).filter(|time| *time != 0),
+            services: (!settings.services.is_empty())
+                .then(|| settings.services.into_iter().map(|service| service.version.name).collect()),
+            wake: settings.wake.then_some(true),
             engine: settings.engine,
             vcpus: settings.vcpus,
             memory: self.limits.memory_of(settings.vcpus) / MIB,
@@ -79,7 +84,7 @@ impl Presenter {
         Ok(SessionReply { session: session(record), routes })
     }
 
-    fn routes(&self, previews: &[PreviewRecord]) -> Vec<Route> {
+    pub(crate) fn routes(&self, previews: &[PreviewRecord]) -> Vec<Route> {
         let route = |preview: &PreviewRecord| Route {
             url: self.origin.url(&preview.subdomain),
             subdomain: preview.subdomain.clone(),
@@ -94,6 +99,8 @@ pub fn session(record: SessionRecord) -> Session {
     let (intent, stopped) = (record.state.intent(), record.state.end());
     Session {
         status: record.state.status(),
+        paused_at: record.state.paused_at(),
+        restored: record.is_restored.then_some(true),
         node_id: record.node,
         stop_reason: intent.map(|stop| stop.reason),
         requested_stop_at: intent.map(|stop| stop.requested_at),
@@ -136,6 +143,7 @@ pub fn snapshot(SnapshotInfo { record, is_usable, is_safe }: SnapshotInfo) -> Sn
         creation_method: record.method,
         region: record.region,
         size_bytes: record.size_bytes,
+        memory_bytes: record.memory.map(|memory| memory.bytes),
         created_at: record.created_at,
         updated_at: record.updated_at,
         last_used_at: record.last_used_at,
@@ -156,6 +164,8 @@ pub fn command(CommandInfo { record, args }: CommandInfo) -> Command {
         end_reason: record.ending.map(|ending| ending.reason),
         signal: record.ending.and_then(|ending| ending.signal),
         output_truncated: record.truncated.then_some(true),
+        service: record.service.map(|service| service.name),
+        continues: record.continues,
     }
 }
 

@@ -9,7 +9,8 @@ use forkyard_inspect::{
 use forkyard_runtime::Metrics;
 use forkyard_sandbox::{
     ActivityMonitor, Checkpointer, Commands, ConnectionLog, Creator, Deleter, Forker, GuestFiles, Holds,
-    Membership, Placement, Ports, Previews, Resumer, SandboxQueries, Stopper, Terminals, Updater,
+    Membership, Pauser, Placement, Ports, Previews, Resumer, SandboxQueries, ServiceCatalog, Stopper,
+    Terminals, Updater,
 };
 use forkyard_share::Budget;
 use forkyard_storage::{
@@ -74,6 +75,8 @@ services! {
     deleter: Arc<Deleter>,
     holds: Arc<Holds>,
     resumer: Arc<Resumer>,
+    pauser: Arc<Pauser>,
+    service_catalog: Arc<ServiceCatalog>,
     updater: Arc<Updater>,
     browser: Arc<FileBrowser>,
     exporter: Arc<SnapshotExporter>,

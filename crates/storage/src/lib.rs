@@ -45,7 +45,7 @@ pub use integrity::set_aside::SetAside;
 pub use integrity::sweep::{Sweep, Unknown};
 pub use output::OutputDirectory;
 pub use output_access::OutputAccess;
-pub use snapshots::capture::Snapshotter;
+pub use snapshots::capture::{SnapshotPlan, Snapshotter};
 pub use snapshots::keeping::Snapshots;
 pub use snapshots::lifetime::{DEFAULT_SNAPSHOT_LIFETIME, snapshot_lifetime};
 pub use snapshots::queries::{Siblings, SnapshotInfo, SnapshotQueries, SnapshotWalk};

@@ -42,7 +42,7 @@ impl UsageWatch {
     /// Runs for as long as the keeper does.
     pub async fn run(self: Arc<Self>) {
         let adjust = repeat(ADJUST_INTERVAL, || async {
-            self.shares.census.mark_active(self.guests.all().iter().map(|guest| guest.project.clone()));
+            self.shares.census.mark_active(self.guests.awake().iter().map(|guest| guest.project.clone()));
             self.shares.census.adjust().await
         });
         let recount = repeat(RECOUNT_INTERVAL, || async {
@@ -109,7 +109,7 @@ impl UsageWatch {
     }
 
     async fn measure_journals(&self) -> Result<()> {
-        let (sessions, output) = (self.guests.all(), self.output.path());
+        let (sessions, output) = (self.guests.awake(), self.output.path());
         let measure = move || {
             let size = |guest: &Guest, name| {
                 fs::metadata(output.join(guest.id.as_ref()).join(name)).map_or(0, |file| file.len())

@@ -41,6 +41,8 @@ pub struct ProjectRecord {
     #[serde(default)]
     pub minimum_engine: Engine,
     #[serde(default)]
+    pub default_idle_pause: u64,
+    #[serde(default)]
     pub quotas: Quotas,
     /// Set for one request, and never stored.
     #[serde(skip)]

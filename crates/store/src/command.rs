@@ -5,7 +5,7 @@ use forkyard_protocol::keeper::{DiskUse, Load};
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;
-use crate::{Error, Page, PageRequest, Record, Sealed, Store};
+use crate::{Error, Page, PageRequest, Record, Sealed, ServiceVersion, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommandRecord {
@@ -26,6 +26,17 @@ pub struct CommandRecord {
     pub ending: Option<Ending>,
     #[serde(default)]
     pub evidence: Evidence,
+    /// What it is a run of.
+    pub service: Option<ServiceVersion>,
+    /// If it carries on from saved memory: the id under which it was first started.
+    pub continues: Option<CommandId>,
+}
+
+impl CommandRecord {
+    /// The id that its agent knows it by.
+    pub fn first_id(&self) -> &CommandId {
+        self.continues.as_ref().unwrap_or(&self.id)
+    }
 }
 
 /// What may explain a command's end. Anything in it can be absent.

@@ -35,6 +35,8 @@ pub struct SandboxRecord {
     pub current_snapshot: Option<SnapshotId>,
     /// The running session's deadline.
     pub expires_at: Option<u64>,
+    /// Since when that session has been paused.
+    pub paused_at: Option<u64>,
     pub held: bool,
     pub totals: Totals,
     pub created_at: u64,
@@ -74,6 +76,30 @@ pub struct SandboxSettings {
     pub region: String,
     pub failover_regions: Option<Vec<String>>,
     pub expiry_notification_lead_time: Option<u64>,
+    /// 0 for never.
+    #[serde(default)]
+    pub idle_pause: u64,
+    #[serde(default)]
+    pub services: Vec<ServiceRecord>,
+    /// Whether a visitor of a preview resumes it.
+    #[serde(default)]
+    pub wake: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServiceRecord {
+    #[serde(flatten)]
+    pub version: ServiceVersion,
+    pub port: Option<u16>,
+    /// Its whole specification, sealed to the project's id.
+    pub spec: Sealed,
+}
+
+/// Tells a service from another, and from one that has taken its place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceVersion {
+    pub name: String,
+    pub fingerprint: String,
 }
 
 /// Summed over stopped sessions.

@@ -43,6 +43,14 @@ pub struct SessionRecord {
     pub epoch: String,
     /// Its sandbox was given another snapshot to resume from, which an automatic one must not replace.
     pub superseded: bool,
+    /// Its guest came from its source snapshot's memory.
+    #[serde(default)]
+    pub is_restored: bool,
+    /// Its slot may have more memory than its limit, since that is being saved.
+    #[serde(default)]
+    pub has_memory_loan: bool,
+    /// The snapshot, with memory, that it is stopping at. Its disk is of no further use.
+    pub saved_as: Option<SnapshotId>,
     /// Only the lifecycle changes it, by way of [`forkyard_model::transition`].
     #[serde(flatten)]
     pub state: SessionState,

@@ -6,7 +6,7 @@ use forkyard_model::{
 use serde::{Deserialize, Serialize};
 
 use crate::statement::Value;
-use crate::{Error, Machine, Record, Store};
+use crate::{Error, Machine, Record, Sealed, ServiceRecord, Store};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SnapshotRecord {
@@ -37,6 +37,30 @@ pub struct SnapshotRecord {
     pub created_at: u64,
     pub updated_at: u64,
     pub last_used_at: u64,
+    pub memory: Option<SavedMemory>,
+    pub presets: Option<Presets>,
+}
+
+/// Describes the memory in a snapshot's volume.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedMemory {
+    /// Sealed to the snapshot's id.
+    pub key: Sealed,
+    /// Of its file.
+    pub bytes: u64,
+    /// How much of the file's attachment lists the running commands. The rest is their output.
+    pub list_bytes: u64,
+    /// The size of the session that it comes from.
+    pub vcpus: u32,
+    pub memory_limit: u64,
+}
+
+/// What a sandbox that is created from a snapshot begins with, besides its files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Presets {
+    /// Sealed to the id of the snapshot's sandbox.
+    pub env: Sealed,
+    pub services: Vec<ServiceRecord>,
 }
 
 /// A reason why a snapshot neither expires nor can be deleted.
@@ -52,6 +76,11 @@ pub enum Pin {
 impl SnapshotRecord {
     pub fn expires_at(&self) -> Option<u64> {
         (self.lifetime != 0 && self.pins.is_empty()).then(|| self.last_used_at + self.lifetime)
+    }
+
+    /// Copies of its memory that remain, in a bucket or a backup of the pool, can no longer be read.
+    pub fn mark_deleted(&mut self, now: u64) {
+        (self.deleted, self.updated_at, self.memory, self.presets) = (true, now, None, None);
     }
 
     /// Whether it is kept only for the sake of other sandboxes.

@@ -40,7 +40,8 @@ impl Store {
         let sql = "SELECT CAST(COALESCE(sum(bytes), 0) AS BIGINT) FROM (
             SELECT GREATEST(
                 (layers.record::json ->> 'bytes')::NUMERIC - COALESCE((beneath.record::json ->> 'bytes')::NUMERIC, 0),
-                (layers.record::json -> 'stored' ->> 'size')::NUMERIC, 0) AS bytes
+                (layers.record::json -> 'stored' ->> 'size')::NUMERIC, 0)
+                + COALESCE((layers.record::json -> 'content' -> 'Snapshot' ->> 'memory_bytes')::NUMERIC, 0) AS bytes
             FROM snapshots JOIN layers USING (id) LEFT JOIN layers AS beneath
                 ON beneath.id = CASE layers.node WHEN '' THEN NULLIF(layers.base, layers.id) ELSE parent END
             WHERE snapshots.project = $1 AND (deleted = 0

@@ -32,6 +32,10 @@ pub struct Command {
     pub signal: Option<u8>,
     /// Ours: present, and true, if output past the limit was dropped.
     pub output_truncated: Option<bool>,
+    /// Ours: the service that it is a run of.
+    pub service: Option<String>,
+    /// Ours: if it carries on from saved memory, the id under which it was first started.
+    pub continues: Option<CommandId>,
 }
 
 #[derive(Clone, Deserialize, ToSchema)]

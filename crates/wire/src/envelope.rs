@@ -1,7 +1,7 @@
 //! The objects in which the API wraps what a service takes or gives.
 
 use forkyard_model::{
-    ApiError, Image, Key, ListeningPort, Node, PoolStatus, Project, Pull, RegistryLogin, Secret,
+    ApiError, Image, Key, ListeningPort, Node, PoolStatus, Project, Pull, RegistryLogin, Secret, Service,
     SetAsideVolume, Team, Webhook,
 };
 use serde::{Deserialize, Serialize};
@@ -117,6 +117,11 @@ pub struct WebhookReply {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct WebhookList {
     pub webhooks: Vec<Webhook>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ServiceList {
+    pub services: Vec<Service>,
 }
 
 /// Empty on a single server.

@@ -19,6 +19,10 @@ pub struct ForksRequest {
     pub names: Option<Vec<String>>,
     /// Fork the running session's disk as it is now, rather than the current snapshot.
     pub live: Option<bool>,
+    /// True takes the source's processes along, which implies `live`. False starts from a snapshot's files alone.
+    /// Forks repeat their source's random numbers until they seed them anew.
+    #[serde(rename = "__memory")]
+    pub memory: Option<bool>,
     /// Settings that replace the source's in every fork.
     pub overrides: Option<SandboxRequest>,
 }
@@ -27,12 +31,20 @@ pub struct ForksRequest {
 impl From<SandboxRequest> for ForksRequest {
     fn from(mut request: SandboxRequest) -> Self {
         let names = request.name.take().map(|name| vec![name]);
-        Self { count: None, names, live: request.live.take(), overrides: Some(request) }
+        Self {
+            count: None,
+            names,
+            live: request.live.take(),
+            memory: request.memory.take(),
+            overrides: Some(request),
+        }
     }
 }
 
 impl ForksRequest {
-    pub fn into_spec(self) -> Result<ForkSpec, ApiError> {
+    pub fn into_spec(mut self) -> Result<ForkSpec, ApiError> {
+        self.memory = self.memory.or(self.overrides.as_ref().and_then(|overrides| overrides.memory));
+        self.live = self.live.or(self.memory.filter(|memory| *memory));
         self.check()?;
         let names = match self.names {
             Some(names) => names.into_iter().map(Some).collect(),
@@ -40,7 +52,13 @@ impl ForksRequest {
         };
         let mut overrides = self.overrides.unwrap_or_default();
         let image = overrides.image.take();
-        Ok(ForkSpec { names, is_live: self.live == Some(true), image, patch: overrides.into_patch() })
+        Ok(ForkSpec {
+            names,
+            is_live: self.live == Some(true),
+            memory: self.memory,
+            image,
+            patch: overrides.into_patch(),
+        })
     }
 
     fn check(&self) -> Result<(), ApiError> {
@@ -78,4 +96,7 @@ pub struct ForksReply {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RollbackRequest {
     pub snapshot_id: SnapshotId,
+    /// False restarts a running sandbox from the snapshot's files alone, though it has memory.
+    #[serde(rename = "__memory", skip_serializing_if = "Option::is_none")]
+    pub memory: Option<bool>,
 }

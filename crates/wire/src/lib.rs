@@ -26,7 +26,7 @@ pub use drive::{Drive, DriveForkRequest, DriveList, DriveQuery, DriveReply, Driv
 pub use envelope::{
     Empty, ErrorReply, ImageList, ImageReply, KeyReply, NodeList, PoolReply, PortList, PortReply,
     ProjectList, ProjectReply, PullList, RegistryLoginList, RegistryLoginReply, SecretList, SecretReply,
-    SetAsideList, SetAsideReply, TeamList, TeamReply, TeamRequest, WebhookList, WebhookReply,
+    ServiceList, SetAsideList, SetAsideReply, TeamList, TeamReply, TeamRequest, WebhookList, WebhookReply,
 };
 pub use file::{MkdirRequest, ReadRequest};
 pub use fork::{ForksReply, ForksRequest, RollbackRequest};
@@ -37,7 +37,7 @@ pub use output::OutputQuery;
 pub use page::HistoryQuery;
 pub use sandbox::{DeleteQuery, ResumeQuery, Sandbox, SandboxList, SandboxQuery, SandboxReply, StopReply};
 pub use sandbox_request::{GitSource, Resources, SandboxRequest, Source};
-pub use session::{ExtendRequest, Route, Session, SessionList, SessionReply};
+pub use session::{ExtendRequest, Route, Session, SessionList, SessionReply, StopRequest};
 pub use snapshot::{
     Snapshot, SnapshotList, SnapshotNode, SnapshotReply, SnapshotRequest, SnapshotStatus, SnapshotTree,
     TreeQuery,

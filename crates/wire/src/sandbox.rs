@@ -27,6 +27,14 @@ pub struct Sandbox {
     pub held: Option<bool>,
     /// Ours: the name of the sandbox that it is a fork of. If that was deleted, a newer one may have the name.
     pub forked_from: Option<String>,
+    /// Ours: present while it is paused. Its status stays `running`.
+    pub paused_at: Option<u64>,
+    /// Ours: present if it is paused once nothing has used it for this long.
+    pub idle_pause: Option<u64>,
+    /// Ours: the names of its services.
+    pub services: Option<Vec<String>>,
+    /// Ours: present, and true, if a visitor of one of its previews resumes it.
+    pub wake: Option<bool>,
     pub engine: Engine,
     pub vcpus: u32,
     /// In MiB.
@@ -56,6 +64,19 @@ pub struct Sandbox {
     pub total_duration_ms: u64,
 }
 
+impl Sandbox {
+    /// Its status in one word for a person, who also wants to know of a hold or a pause.
+    pub fn condition(&self) -> &'static str {
+        match self.status {
+            _ if self.held == Some(true) => "held",
+            _ if self.paused_at.is_some() => "paused",
+            SandboxStatus::Running => "running",
+            SandboxStatus::Stopping => "stopping",
+            SandboxStatus::Stopped => "stopped",
+        }
+    }
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SandboxReply {
@@ -75,9 +96,12 @@ pub struct SandboxList {
 #[derive(Clone, Copy, Debug, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ResumeQuery {
-    /// Start a new session unless one is running.
+    /// Start a new session unless one is running, and wake one that is paused.
     #[serde(default)]
     pub resume: bool,
+    /// Ours: false resumes from the snapshot's files alone, though it has memory.
+    #[serde(rename = "__memory")]
+    pub memory: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, IntoParams)]

@@ -6,7 +6,8 @@ use std::fmt;
 use forkyard_model::check::{self, Checked, require};
 use forkyard_model::{
     ApiError, Base, Checkout, DEFAULT_IMAGE, Engine, GitCheckout, KeepLastSnapshots, Mount, PolicyRequest,
-    ResourceSpec, SandboxPatch, SandboxSpec, SnapshotId, check_expiration, check_name, check_ports,
+    ResourceSpec, SandboxPatch, SandboxSpec, ServiceSpec, SnapshotId, check_expiration, check_idle_pause,
+    check_name, check_ports, check_services,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -64,6 +65,19 @@ pub struct SandboxRequest {
     /// Only in a fork: take the running session's disk as it is now.
     #[serde(rename = "__live")]
     pub live: Option<bool>,
+    /// In a fork, true takes the running source's processes along. False starts from a snapshot's files alone,
+    /// though it has memory. Forks repeat their source's random numbers until they seed them anew.
+    #[serde(rename = "__memory")]
+    pub memory: Option<bool>,
+    /// Pause it once nothing has used it for this long. 0 for never; by default the project's.
+    #[serde(rename = "__idlePause")]
+    pub idle_pause: Option<u64>,
+    /// Commands that start with every session, and again whenever they end.
+    #[serde(rename = "__services")]
+    pub services: Option<Vec<ServiceSpec>>,
+    /// Let a visitor of one of its previews resume it.
+    #[serde(rename = "__wake")]
+    pub wake: Option<bool>,
     /// The names of the project's secrets that the gateway adds to this sandbox's requests.
     #[serde(rename = "__secrets")]
     pub secrets: Option<Vec<String>>,
@@ -124,7 +138,13 @@ impl SandboxRequest {
             Some(Source::Tarball { url }) => Some(Checkout::Tarball { url }),
             Some(Source::Snapshot { .. }) | None => None,
         };
-        Ok(SandboxSpec { name: self.name.take(), base, checkout, patch: self.into_patch() })
+        Ok(SandboxSpec {
+            name: self.name.take(),
+            base,
+            checkout,
+            memory: self.memory,
+            patch: self.into_patch(),
+        })
     }
 
     /// The changes that an update asks for, and the snapshot that it makes current.
@@ -154,6 +174,9 @@ impl SandboxRequest {
             region: self.region,
             failover_regions: self.failover_regions,
             expiry_notification_lead_time: self.expiry_notification_lead_time,
+            idle_pause: self.idle_pause,
+            services: self.services,
+            wake: self.wake,
         }
     }
 
@@ -177,6 +200,8 @@ impl SandboxRequest {
             format_args!("there are more than {MAX_SECRETS}"),
         )?;
         secrets.iter().try_for_each(|name| check_name("__secrets", name))?;
+        check_idle_pause("__idlePause", self.idle_pause)?;
+        check_services(self.services.as_deref().unwrap_or_default())?;
         check_expiration("snapshotExpiration", self.snapshot_expiration)?;
         self.keep_last_snapshots.iter().flatten().try_for_each(KeepLastSnapshots::check)?;
         self.region.iter().try_for_each(|region| check_name("region", region))?;
@@ -188,9 +213,10 @@ impl SandboxRequest {
 
     fn check_fields_belong(&self, purpose: Purpose) -> Checked {
         use Purpose::{Create, Fork, Update};
-        let fields: [(&str, bool, &[Purpose]); 6] = [
+        let fields: [(&str, bool, &[Purpose]); 7] = [
             // A fork has taken this one out already.
             ("__live", self.live == Some(true), &[]),
+            ("__memory", self.memory.is_some(), &[Create, Fork]),
             ("name", self.name.is_some(), &[Create, Fork]),
             ("image", self.image.is_some(), &[Create, Fork]),
             ("runtime", self.runtime.is_some(), &[Create]),

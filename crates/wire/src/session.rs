@@ -18,6 +18,10 @@ pub struct Session {
     pub source_snapshot_id: Option<SnapshotId>,
     pub status: SessionStatus,
     pub stop_reason: Option<StopReason>,
+    /// Ours: present while it is paused. Its status stays `running`.
+    pub paused_at: Option<u64>,
+    /// Ours: present, and true, if it began with the processes in its source snapshot's memory.
+    pub restored: Option<bool>,
     pub engine: Engine,
     /// Ours: in a cluster, the node that runs it or ran it.
     pub node_id: Option<NodeId>,
@@ -64,6 +68,14 @@ pub struct SessionReply {
 pub struct SessionList {
     pub sessions: Vec<Session>,
     pub pagination: Pagination,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StopRequest {
+    /// Keep the processes and their memory for the next session. Only `gvisor` can.
+    #[serde(rename = "__memory")]
+    pub memory: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, ToSchema)]

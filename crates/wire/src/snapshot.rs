@@ -28,6 +28,8 @@ pub struct Snapshot {
     pub region: String,
     /// An upper estimate of what it adds to its image.
     pub size_bytes: u64,
+    /// Ours: present if it keeps processes and memory, which take this much more.
+    pub memory_bytes: Option<u64>,
     pub created_at: u64,
     pub updated_at: u64,
     pub last_used_at: u64,
@@ -47,6 +49,9 @@ pub enum SnapshotStatus {
 pub struct SnapshotRequest {
     /// Its lifetime since it was last used; 0 for no end.
     pub expiration: Option<u64>,
+    /// Keep the processes and their memory too. Only `gvisor` can.
+    #[serde(rename = "__memory")]
+    pub memory: Option<bool>,
 }
 
 #[skip_serializing_none]

@@ -19,6 +19,9 @@ pub struct TemplateRequest {
     pub steps: Option<Vec<Step>>,
     /// The sandbox that the steps run in.
     pub sandbox: Option<SandboxRequest>,
+    /// After the steps, start the services, and keep every process with the files.
+    #[serde(rename = "__memory")]
+    pub memory: Option<bool>,
 }
 
 /// A command that must exit with 0, or files to write.
@@ -69,6 +72,7 @@ impl TemplateRequest {
             require(sandbox.persistent != Some(true), "sandbox.persistent", "the build deletes its sandbox")?;
         }
         if let Some(snapshot) = self.snapshot_id {
+            require(self.memory.is_none(), "__memory", "it goes with `steps`")?;
             return Ok(TemplateSpec::Snapshot(snapshot));
         }
         let sandbox = self.sandbox.unwrap_or_default().into_spec()?.into();
@@ -77,7 +81,11 @@ impl TemplateRequest {
         let steps = steps.into_iter().enumerate().map(|(index, step)| {
             step.into_spec().map_err(|error| error.code.because(format_args!("In `steps[{index}]`: {error}")))
         });
-        Ok(TemplateSpec::Build { sandbox, steps: steps.collect::<Result<_, _>>()? })
+        Ok(TemplateSpec::Build {
+            sandbox,
+            steps: steps.collect::<Result<_, _>>()?,
+            keeps_memory: self.memory == Some(true),
+        })
     }
 }
 

@@ -19,18 +19,23 @@ function routes(server, send) {
     create: (json, version = "v2") =>
       send("POST", `/${version}/sandboxes`, { json: { projectId: server.projectId, ...json } }),
     get: (name) => scoped("GET", `${SANDBOXES}/${name}`),
-    resume: (name) => scoped("GET", `${SANDBOXES}/${name}`, undefined, { resume: true }),
+    resume: (name, query) => scoped("GET", `${SANDBOXES}/${name}`, undefined, { resume: true, ...query }),
+    pause: (name) => scoped("POST", `${OURS}/sandboxes/${name}/pause`),
     update: (name, json) => scoped("PATCH", `${SANDBOXES}/${name}`, json),
     delete: (name, query) => scoped("DELETE", `${SANDBOXES}/${name}`, undefined, query),
     fork: (name, json) => scoped("POST", `${SANDBOXES}/${name}/fork`, json),
     forks: (name, json) => scoped("POST", `${OURS}/sandboxes/${name}/forks`, json),
     checkpoint: (name, json) => scoped("POST", `${OURS}/sandboxes/${name}/checkpoints`, json),
-    rollback: (name, snapshotId) => scoped("POST", `${OURS}/sandboxes/${name}/rollback`, { snapshotId }),
+    rollback: (name, snapshotId, json) =>
+      scoped("POST", `${OURS}/sandboxes/${name}/rollback`, { snapshotId, ...json }),
+    services: (name) => scoped("GET", `${OURS}/sandboxes/${name}/services`),
+    setService: (name, json) => scoped("POST", `${OURS}/sandboxes/${name}/services`, json),
+    deleteService: (name, service) => scoped("DELETE", `${OURS}/sandboxes/${name}/services/${service}`),
     hold: (name) => scoped("PUT", `${OURS}/sandboxes/${name}/hold`),
     release: (name) => scoped("DELETE", `${OURS}/sandboxes/${name}/hold`),
 
     session: (id) => send("GET", `${SESSIONS}/${id}`),
-    stop: (id) => send("POST", `${SESSIONS}/${id}/stop`),
+    stop: (id, json) => send("POST", `${SESSIONS}/${id}/stop`, { json }),
     snapshot: (id, json, version = "v2") =>
       send("POST", `/${version}/sandboxes/sessions/${id}/snapshot`, { json }),
     extend: (id, duration) => send("POST", `${SESSIONS}/${id}/extend-timeout`, { json: { duration } }),
@@ -41,6 +46,7 @@ function routes(server, send) {
         headers: { "content-type": "application/gzip", "x-cwd": "/" },
       }),
     read: (id, path) => send("POST", `${SESSIONS}/${id}/fs/read`, { json: { path } }),
+    commands: (id) => send("GET", `${SESSIONS}/${id}/cmd`),
     command: (session, id) => send("GET", `${OURS}/sessions/${session}/commands/${id}`),
     logs: (session, id) => send("GET", `${OURS}/sessions/${session}/commands/${id}/logs`),
 

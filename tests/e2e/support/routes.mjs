@@ -13,6 +13,7 @@ const PING = {
 };
 export const LOGIN = { username: "them", password: "theirs" };
 export const WEBHOOK = { url: "http://127.0.0.1:9/", types: ["sandbox.held"] };
+export const SERVICE = { name: "idle", command: "sleep", args: ["infinity"] };
 export const SECRET = { hosts: ["api.example"], headers: { authorization: "theirs" } };
 
 /**
@@ -35,7 +36,7 @@ const TABLE = [
     `GET ${OURS}/sessions/{sessionId}/(ports|connections|processes|usage|commands/{commandId}(/logs|/output)?)`,
     "read",
   ],
-  [`GET ${OURS}/sandboxes/{name}/explanation(/bundle)?`, "read"],
+  [`GET ${OURS}/sandboxes/{name}/(services|explanation(/bundle)?)`, "read"],
   [`GET ${OURS}/events(/stream)?`, "read"],
   [`POST ${OURS}/mcp`, "read", () => PING],
   [`GET ${OURS}/diff`, "read", ({ sandbox }) => ({ query: { to: `sandbox:${sandbox}` } })],
@@ -61,7 +62,9 @@ const TABLE = [
   [`POST ${SESSION}/cmd/{commandId}/stdin`, "run", () => ({ json: { close: true } })],
   [`POST ${SESSION}/fs/mkdir`, "run", () => ({ json: { path: "made" } })],
   [`POST ${SESSION}/fs/write`, "run", () => ({ body: gzipSync(tar([{ name: "made", content: "" }])) })],
-  [`POST ${OURS}/sandboxes/{name}/(forks|checkpoints)`, "run"],
+  [`POST ${OURS}/sandboxes/{name}/(forks|checkpoints|pause)`, "run"],
+  [`POST ${OURS}/sandboxes/{name}/services`, "run", () => ({ json: SERVICE })],
+  [`DELETE ${OURS}/sandboxes/{name}/services/{service}`, "run"],
   [`POST ${OURS}/sandboxes/{name}/rollback`, "run", ({ snapshotId }) => ({ json: { snapshotId } })],
   [`POST ${OURS}/sandboxes/{name}/preview-links`, "run", () => ({ json: { port: 3000 } })],
   [`POST ${OURS}/sessions/{sessionId}/ports/{port}/wait`, "run"],
@@ -125,7 +128,7 @@ function describe(method, template) {
   const [, role, request] = row;
   const about = (objects) => {
     const path = template.replace(/(?<=([^/]+)\/){(\w+)}/g, (_, before, parameter) => {
-      const value = { port: 3000, volumeId: "snap_none", ...objects }[
+      const value = { port: 3000, volumeId: "snap_none", service: SERVICE.name, ...objects }[
         parameter === "name" ? NAMED[before] : parameter
       ];
       assert.ok(value, `there is no object for {${parameter}} in ${route}`);

@@ -105,6 +105,7 @@ impl BootedGuest {
         CommandLaunch {
             program: ProgramSpec { name: spawn.program, args: spawn.args, env, directory, user },
             stdin: spawn.stdin,
+            ends_group: spawn.ends_group,
             timeout: spawn.timeout_ms.map(Duration::from_millis),
         }
     }

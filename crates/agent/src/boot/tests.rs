@@ -146,6 +146,7 @@ fn a_commands_settings_lie_over_sudos_and_those_over_the_sandboxs() {
     let program = |sudo, cwd: &str| {
         let (cwd, env) = (Some(cwd.to_owned()), variables(&[("B", "command")]));
         let spawn = Spawn {
+            ends_group: false,
             program: "id".to_owned(),
             args: Vec::new(),
             cwd,

@@ -33,6 +33,7 @@ const LATE_OUTPUT_TIMEOUT: Duration = Duration::from_millis(750);
 pub struct CommandLaunch {
     pub program: ProgramSpec,
     pub stdin: bool,
+    pub ends_group: bool,
     pub timeout: Option<Duration>,
 }
 
@@ -46,12 +47,13 @@ pub struct RunningCommand {
     child: ChildProcess,
     input: Option<StdinPipe>,
     log: LogBuffer,
+    ends_group: bool,
 }
 
 impl CommandTable {
     pub async fn spawn(&self, id: String, request: CommandLaunch, processes: &Processes) -> Result<Spawned> {
         self.admit(&id)?;
-        let CommandLaunch { program, stdin, timeout } = request;
+        let CommandLaunch { program, stdin, ends_group, timeout } = request;
         let (input, child_input) = stdin.then(|| program.input_pipe()).transpose()?.unzip();
         let (stdout, child_stdout) = program.output_pipe()?;
         let (stderr, child_stderr) = program.output_pipe()?;
@@ -65,6 +67,7 @@ impl CommandTable {
             child,
             input: input.map(StdinPipe::new),
             log: LogBuffer::new(self.budget.clone()),
+            ends_group,
         });
         self.known.borrow_mut().insert(id, Rc::clone(&command));
         let outputs = [
@@ -149,6 +152,9 @@ impl RunningCommand {
             exit = self.child.exit() => exit,
             never = attend => never,
         };
+        if self.ends_group {
+            self.child.kill_survivors();
+        }
         let close_input = async {
             if let Some(input) = &self.input {
                 input.close().await;

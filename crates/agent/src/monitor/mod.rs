@@ -3,49 +3,32 @@
 
 mod gvisor;
 mod microvm;
+mod programs;
 
 use std::convert::Infallible;
-use std::io::{self, PipeWriter};
+use std::future::pending;
+use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitStatus, Stdio};
 
 use forkyard_protocol::agent::RefusalKind;
 use forkyard_protocol::engine::MonitorSpec;
 use forkyard_protocol::sensors::Sensors;
 use forkyard_protocol::storage::DriveMount;
-use rustix::process::WaitOptions;
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe::Receiver;
+use rustix::thread::UnshareFlags;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::line::Line;
+use self::gvisor::{ControlSocket, Runsc, RunscSetup};
+use self::programs::{Programs, keep_tail};
+use crate::line::{Line, LineHold};
 use crate::refusal::refuse;
 use crate::{server, supervisor};
 
-/// How much of the end of the programs' messages is kept, to say why they did not start.
-const LOG_TAIL_BYTES: usize = 1024;
-
-/// Starts an engine's programs.
-struct ProgramStarter {
-    messages: PipeWriter,
-    started: Vec<u32>,
-}
-
-impl ProgramStarter {
-    /// The program inherits each descriptor that is not close-on-exec, and no variable but its own.
-    fn start(&mut self, command: &mut Command) -> io::Result<()> {
-        command.stdin(Stdio::null()).stdout(self.messages.try_clone()?).stderr(self.messages.try_clone()?);
-        let child = command.env_remove(forkyard_protocol::agent::INVOCATION_VARIABLE).spawn();
-        let name = command.get_program().display();
-        self.started
-            .push(child.map_err(|error| io::Error::other(format!("cannot run {name}: {error}")))?.id());
-        Ok(())
-    }
-}
-
 pub async fn run(machine: MonitorSpec, sensors: &Sensors, drives: &[DriveMount]) -> io::Result<()> {
+    // A restore may have to mount, and only a process with one thread can get a namespace for that.
+    if matches!(machine, MonitorSpec::Gvisor { restore: Some(_), .. }) {
+        forkyard_linux::process::unshare(UnshareFlags::NEWNS)?;
+    }
     supervisor::start(sensors, None)?;
     let listener = server::inherit_listener()?;
     let (first, _) = listener.accept().await?;
@@ -69,51 +52,52 @@ async fn supervise(
     log_tail: &mut Vec<u8>,
 ) -> io::Result<Infallible> {
     let (near, far) = std::os::unix::net::UnixStream::pair()?;
-    let (reader, messages) = io::pipe()?;
-    let mut starter = ProgramStarter { messages, started: Vec::new() };
-    let mut exits = signal(SignalKind::child())?;
-    start(machine, drives, far.into(), &mut starter)?;
-
-    let first_exit = async {
-        loop {
-            exits.recv().await;
-            while let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG)? {
-                if starter.started.contains(&pid.as_raw_pid().cast_unsigned()) {
-                    return Err(io::Error::other(format!(
-                        "its program ended with {}",
-                        ExitStatus::from_raw(status.as_raw())
-                    )));
-                }
-            }
-        }
-    };
+    let ((programs, messages), exits, hold) =
+        (Programs::new()?, signal(SignalKind::child())?, LineHold::default());
+    let saver = start(machine, drives, far.into(), &programs).await?;
     let carry = async {
-        let mut line = Line::new(near.into())?;
+        let mut line = Line::of_monitor(near.into(), &hold)?;
         if line.call().await.is_err() {
             // The programs are on their way out, and have yet to say why.
-            std::future::pending::<()>().await;
+            pending::<()>().await;
         }
-        relay(line, unanswered.take().ok_or(io::ErrorKind::NotConnected)?, listener).await
+        let save = async {
+            match &saver {
+                Some((runsc, control)) => runsc.serve(control, &hold, &programs).await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            failed = relay(line, unanswered.take().ok_or(io::ErrorKind::NotConnected)?, listener) => failed,
+            failed = save => failed,
+        }
     };
     tokio::select! {
         biased;
-        failed = keep_tail(Receiver::from_owned_fd(reader.into())?, log_tail) => failed,
-        ended = first_exit => ended,
+        failed = keep_tail(messages, log_tail) => failed,
+        ended = programs.reap(exits) => ended,
         failed = carry => failed,
     }
 }
 
-/// The one place where the monitor tells the engines apart. `line` is the guest's end.
-fn start(
+/// The one place where the monitor tells the engines apart. `line` is the guest's end. Gives what saves its memory.
+async fn start(
     machine: MonitorSpec,
     drives: &[DriveMount],
     line: OwnedFd,
-    starter: &mut ProgramStarter,
-) -> io::Result<()> {
+    programs: &Programs,
+) -> io::Result<Option<(Runsc, ControlSocket)>> {
     match machine {
-        MonitorSpec::Gvisor { limits, setuid } => gvisor::start(limits, setuid, drives, &line, starter),
+        MonitorSpec::Gvisor { limits, setuid, restore } => {
+            let (setup, control) = (RunscSetup::new(limits, setuid, drives)?, ControlSocket::inherit()?);
+            let runsc = match restore {
+                Some(saved_kit) => gvisor::restore(setup, saved_kit, &control, line, programs).await?,
+                None => gvisor::start(setup, line, programs)?,
+            };
+            Ok(Some((runsc, control)))
+        }
         MonitorSpec::Microvm { limits, slot, accelerator } => {
-            microvm::start(limits, slot, accelerator, line, starter)
+            microvm::start(limits, slot, accelerator, line, programs).map(|()| None)
         }
     }
 }
@@ -132,13 +116,5 @@ async fn relay(
             }
         };
         line.call().await?;
-    }
-}
-
-async fn keep_tail(mut messages: Receiver, kept: &mut Vec<u8>) -> io::Result<Infallible> {
-    loop {
-        // The starter holds the other end, so this never meets an end of file.
-        messages.read_buf(kept).await?;
-        kept.drain(..kept.len().saturating_sub(LOG_TAIL_BYTES));
     }
 }

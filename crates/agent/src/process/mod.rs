@@ -235,6 +235,11 @@ impl ChildProcess {
         spawn::send_signal(self.pid, number)
     }
 
+    /// For just after the exit. No other process can have its id while the group has a member.
+    pub fn kill_survivors(&self) {
+        let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
+    }
+
     pub fn kill(&self) {
         // With `CAP_KILL`, signalling a child that has not been reaped cannot fail.
         let _ = self.signal(Signal::KILL.as_raw());

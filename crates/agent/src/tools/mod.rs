@@ -18,6 +18,8 @@ use flate2::write::GzEncoder;
 use forkyard_protocol::agent::{Layer, RefusalKind};
 use forkyard_protocol::inspect::{CompareQuery, Layering, ReportEnd, SEND_STREAM_DESCRIPTOR};
 
+use forkyard_protocol::memory::IMAGE_FILE;
+
 use self::diff::BothSides;
 use crate::archive::gunzip;
 use crate::message;
@@ -34,6 +36,23 @@ pub fn unpack() -> io::Result<()> {
 
 pub fn replay() -> io::Result<()> {
     consume(|input| delta::replay(Path::new("/"), gunzip(input)))
+}
+
+pub fn send_memory() -> io::Result<()> {
+    frames::respond(|(), output| {
+        let sent = File::open(Path::new("/").join(IMAGE_FILE))
+            .and_then(|file| io::copy(&mut BufReader::with_capacity(INPUT_BUFFER_BYTES, file), output));
+        sent.map(|_| ReportEnd::default())
+            .map_err(|cause| cannot(RefusalKind::File, "read the saved memory", cause))
+    })
+}
+
+pub fn receive_memory() -> io::Result<()> {
+    consume(|input| {
+        let received =
+            File::create_new(Path::new("/").join(IMAGE_FILE)).and_then(|mut file| io::copy(input, &mut file));
+        received.map(drop).map_err(|cause| cannot(RefusalKind::File, "write the saved memory", cause))
+    })
 }
 
 fn consume(work: impl FnOnce(&mut BufReader<Stdin>) -> Result<()>) -> io::Result<()> {

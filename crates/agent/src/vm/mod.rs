@@ -65,7 +65,11 @@ pub fn init(VmInit { slot, limits, open_files }: VmInit) -> io::Result<Infallibl
 /// What [`init`] goes on as.
 pub async fn serve(open_files: u64) -> io::Result<()> {
     inodes::keep_well_below(open_files)?;
-    server::serve_line(Processes::start(&PROFILE, CGROUP_LAYOUT, None)?).await
+    server::serve_line(
+        forkyard_linux::spawn::inherit(forkyard_protocol::agent::LISTENER_DESCRIPTOR)?,
+        Processes::start(&PROFILE, CGROUP_LAYOUT, None)?,
+    )
+    .await
 }
 
 fn load_modules() -> io::Result<()> {

@@ -46,10 +46,19 @@ impl LogsArgs {
             Some(id) => find(client, &self.name, id).await?,
             None => commands(&handle).await?.commands.into_iter().next().context(none)?,
         };
-        match output::print_all(client, &command, self.follow, reporter).await {
-            Err(error) if is_broken_pipe(&error) => Ok(()),
-            printed => output::require_whole(&printed?),
-        }
+        print_output(client, &command, self.follow, reporter).await
+    }
+}
+
+pub async fn print_output(
+    client: &Client,
+    command: &Command,
+    follow: bool,
+    reporter: Reporter,
+) -> anyhow::Result<()> {
+    match output::print_all(client, command, follow, reporter).await {
+        Err(error) if is_broken_pipe(&error) => Ok(()),
+        printed => output::require_whole(&printed?),
     }
 }
 
@@ -76,10 +85,16 @@ async fn find(client: &Client, name: &str, id: &CommandId) -> anyhow::Result<Com
 }
 
 fn row(command: &Command) -> [String; 4] {
-    let mut line = [std::slice::from_ref(&command.name), &command.args].concat().join(" ");
+    let line = shown(&[std::slice::from_ref(&command.name), &command.args].concat());
+    let exit = command.exit_code.map_or("running".to_owned(), |code| code.to_string());
+    [command.id.to_string(), time(command.started_at), exit, line]
+}
+
+/// A command line, cut short for a list.
+pub fn shown(words: &[String]) -> String {
+    let mut line = words.join(" ");
     if let Some((end, _)) = line.char_indices().nth(MAX_SHOWN_CHARACTERS) {
         line.replace_range(end.., "...");
     }
-    let exit = command.exit_code.map_or("running".to_owned(), |code| code.to_string());
-    [command.id.to_string(), time(command.started_at), exit, line]
+    line
 }

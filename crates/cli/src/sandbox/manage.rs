@@ -1,14 +1,14 @@
-//! `forkyard create`, `ls`, `stop` and `rm`.
+//! `forkyard create`, `ls`, `pause`, `resume`, `stop` and `rm`.
 
 use clap::{Args, ValueEnum};
-use forkyard_wire::{Code, Sandbox, SandboxReply, SandboxStatus, StopReply};
+use forkyard_wire::{Code, Sandbox, SandboxReply, StopReply};
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;
 
 use super::spec::{SpecArgs, tag};
 use crate::client::{Client, HELD, advise};
-use crate::handle::{SandboxHandle, UNKNOWN_SANDBOX};
+use crate::handle::{SandboxHandle, UNKNOWN_SANDBOX, get_sandbox};
 use crate::parse::name;
 use crate::reporter::{Reporter, notice};
 use crate::table::{table, time};
@@ -88,17 +88,11 @@ impl ListArgs {
 }
 
 fn row(sandbox: &Sandbox) -> [String; 7] {
-    let status = match sandbox.status {
-        _ if sandbox.held == Some(true) => "held",
-        SandboxStatus::Running => "running",
-        SandboxStatus::Stopping => "stopping",
-        SandboxStatus::Stopped => "stopped",
-    };
     let image = sandbox.runtime.as_deref().or(sandbox.image.as_deref()).unwrap_or_default();
     let tags: Vec<_> = sandbox.tags.iter().flatten().map(|(key, value)| format!("{key}={value}")).collect();
     [
         sandbox.name.clone(),
-        status.to_owned(),
+        sandbox.condition().to_owned(),
         sandbox.vcpus.to_string(),
         image.split_once('@').map_or(image, |(name, _digest)| name).to_owned(),
         time(sandbox.created_at),
@@ -111,14 +105,63 @@ fn row(sandbox: &Sandbox) -> [String; 7] {
 pub struct StopArgs {
     #[arg(value_name = "NAME", required = true, value_parser = name)]
     names: Vec<String>,
+    /// Keep their processes too, under gvisor, to carry on at the next resume
+    #[arg(long)]
+    memory: bool,
 }
 
 impl StopArgs {
     pub async fn run(self, client: &Client, reporter: Reporter) -> u8 {
         each(&self.names, reporter, async |name| {
-            let request = SandboxHandle::find(client, name).await?.post(&["stop"]);
+            let request = SandboxHandle::find(client, name)
+                .await?
+                .post(&["stop"])
+                .json(&json!({ "__memory": self.memory }));
             let reply: StopReply = client.send_with_retry(request).await?;
             reporter.result(&reply, format_args!("Stopped {name}."))
+        })
+        .await
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct PauseArgs {
+    #[arg(value_name = "NAME", required = true, value_parser = name)]
+    names: Vec<String>,
+}
+
+impl PauseArgs {
+    pub async fn run(self, client: &Client, reporter: Reporter) -> u8 {
+        each(&self.names, reporter, async |name| {
+            let request = client.extension(Method::POST, &["sandboxes", name, "pause"]);
+            let reply: SandboxReply =
+                client.send_with_retry(request).await.map_err(advise(Code::NotFound, UNKNOWN_SANDBOX))?;
+            reporter.result(&reply, format_args!("Paused {name}."))
+        })
+        .await
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct ResumeArgs {
+    #[arg(value_name = "NAME", required = true, value_parser = name)]
+    names: Vec<String>,
+    /// Start from their files alone, though they were stopped with --memory
+    #[arg(long)]
+    no_memory: bool,
+}
+
+impl ResumeArgs {
+    pub async fn run(self, client: &Client, reporter: Reporter) -> u8 {
+        each(&self.names, reporter, async |name| {
+            let reply = get_sandbox(
+                client,
+                name,
+                &[("resume", Some(true)), ("__memory", self.no_memory.then_some(false))],
+            )
+            .await?;
+            announce_ports(&reply);
+            reporter.result(&reply, format_args!("{name} is running."))
         })
         .await
     }

@@ -8,6 +8,7 @@ mod home;
 mod logs;
 mod manage;
 mod run;
+mod service;
 mod shell;
 mod spec;
 mod terminal;
@@ -42,6 +43,13 @@ pub enum SandboxCommand {
     Ls(manage::ListArgs),
     /// Print the output of a command that ran, or is running, in a sandbox
     Logs(logs::LogsArgs),
+    /// Keep programs running in a sandbox, through crashes, resumes and forks
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
+    /// Freeze sandboxes with their processes, until they are next used
+    Pause(manage::PauseArgs),
+    /// Wake paused sandboxes, and start stopped ones
+    Resume(manage::ResumeArgs),
     /// Stop sandboxes. A persistent one keeps its files, and resumes when it is next used
     Stop(manage::StopArgs),
     /// Delete sandboxes, running or not
@@ -77,6 +85,9 @@ impl SandboxCommand {
             Self::Cp(command) => command.run(client, reporter).await.map(|()| 0),
             Self::Ls(command) => command.run(client, reporter).await.map(|()| 0),
             Self::Logs(command) => command.run(client, reporter).await.map(|()| 0),
+            Self::Service(command) => command.run(client, reporter).await.map(|()| 0),
+            Self::Pause(command) => Ok(command.run(client, reporter).await),
+            Self::Resume(command) => Ok(command.run(client, reporter).await),
             Self::Stop(command) => Ok(command.run(client, reporter).await),
             Self::Rm(command) => Ok(command.run(client, reporter).await),
         }

@@ -65,6 +65,15 @@ pub struct SpecArgs {
     /// Give a port a preview URL
     #[arg(short, long, value_delimiter = ',')]
     port: Vec<u16>,
+    /// Let a visitor of a preview resume it
+    #[arg(long)]
+    wake: bool,
+    /// Pause it once nothing has used it for this long, such as 30s; 0 for never [default: the project's]
+    #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+    idle_pause: Option<u64>,
+    /// Start from the snapshot's or template's files alone, though it has memory
+    #[arg(long)]
+    no_memory: bool,
     /// Mount a drive. With :ro it is read-only, and as it was when the session began
     #[arg(long, value_name = "DRIVE:PATH[:ro]", value_parser = mount)]
     mount: Vec<(String, Mount)>,
@@ -102,6 +111,9 @@ impl SpecArgs {
             "networkPolicy": self.policy(),
             "__engine": self.engine,
             "__secrets": self.secret,
+            "__wake": self.wake.then_some(true),
+            "__idlePause": self.idle_pause,
+            "__memory": self.no_memory.then_some(false),
         });
         let unsaid = [Value::Null, json!([]), json!({})];
         body.as_object_mut().expect("it is an object").retain(|_, value| !unsaid.contains(value));

@@ -19,6 +19,12 @@ pub enum CheckpointCommand {
         /// Fork a running sandbox's files as they are now, rather than its current snapshot
         #[arg(long)]
         live: bool,
+        /// Take its running processes along, under gvisor. Forks repeat its random numbers until they seed them anew
+        #[arg(long)]
+        memory: bool,
+        /// Start from the snapshot's files alone, though it has memory
+        #[arg(long, conflicts_with = "memory")]
+        no_memory: bool,
         /// Make this many, all from the same instant
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
         count: Option<u16>,
@@ -30,6 +36,9 @@ pub enum CheckpointCommand {
     Checkpoint {
         #[arg(value_parser = name)]
         name: String,
+        /// Keep its processes too, under gvisor. All that start from it repeat the same random numbers until they seed them anew
+        #[arg(long)]
+        memory: bool,
     },
     /// Return a sandbox to a snapshot. If it is running, it is stopped and started again
     Rollback {
@@ -37,6 +46,9 @@ pub enum CheckpointCommand {
         name: String,
         #[arg(value_parser = snapshot_id)]
         snapshot: SnapshotId,
+        /// Start from the snapshot's files alone, though it has memory
+        #[arg(long)]
+        no_memory: bool,
     },
     /// Keep a sandbox or snapshot as it is, to be only read and forked. A running sandbox is stopped
     Hold {
@@ -53,12 +65,12 @@ pub enum CheckpointCommand {
 impl CheckpointCommand {
     pub async fn run(self, client: &Client, reporter: Reporter) -> anyhow::Result<()> {
         match self {
-            Self::Fork { source, live, count, name } => {
+            Self::Fork { source, live, memory, no_memory, count, name } => {
                 let names = name.map(|name| match count {
                     Some(count) => (1..=count).map(|number| format!("{name}-{number}")).collect(),
                     None => vec![name],
                 });
-                let body = json!({ "live": live, "count": count, "names": names });
+                let body = json!({ "live": live || memory, "__memory": (memory || no_memory).then_some(memory), "count": count, "names": names });
                 let reply: ForksReply =
                     client.call(Method::POST, &["sandboxes", &source, "forks"], Some(body)).await?;
                 if reply.forks.iter().any(|fork| fork.session.source_snapshot_id.is_none()) {
@@ -69,15 +81,21 @@ impl CheckpointCommand {
                 let names: Vec<_> = reply.forks.iter().map(|fork| fork.sandbox.name.as_str()).collect();
                 reporter.result(&reply, names.join("\n"))
             }
-            Self::Checkpoint { name } => {
+            Self::Checkpoint { name, memory } => {
                 let stopped = format!("`forkyard snapshot list --sandbox {name}` shows what it has kept.");
                 let reply: SnapshotReply = client
-                    .call(Method::POST, &["sandboxes", &name, "checkpoints"], Some(json!({})))
+                    .call(
+                        Method::POST,
+                        &["sandboxes", &name, "checkpoints"],
+                        Some(json!({ "__memory": memory })),
+                    )
                     .await
                     .map_err(advise(Code::SandboxStopped, &stopped))?;
                 reporter.result(&reply, &reply.snapshot.id)
             }
-            Self::Rollback { name, snapshot } => roll_back(client, reporter, &name, &snapshot).await,
+            Self::Rollback { name, snapshot, no_memory } => {
+                roll_back(client, reporter, &name, &snapshot, no_memory).await
+            }
             Self::Hold { subject } => {
                 let text = format!("Holding {subject} until `forkyard release {subject}`.");
                 set_hold(client, reporter, Method::PUT, &subject, &text).await
@@ -94,8 +112,9 @@ async fn roll_back(
     reporter: Reporter,
     name: &str,
     snapshot: &SnapshotId,
+    no_memory: bool,
 ) -> anyhow::Result<()> {
-    let body = json!({ "snapshotId": snapshot });
+    let body = json!({ "snapshotId": snapshot, "__memory": no_memory.then_some(false) });
     let reply: SandboxReply = client
         .call(Method::POST, &["sandboxes", name, "rollback"], Some(body))
         .await

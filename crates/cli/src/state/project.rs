@@ -31,6 +31,9 @@ pub enum ProjectCommand {
         /// The weakest engine that a session may start behind
         #[arg(long, group = "changes", value_name = "NAME", value_parser = word::<Engine>)]
         minimum_engine: Option<Engine>,
+        /// Pause new sandboxes once nothing has used them for this long, such as 30s; 0 for never
+        #[arg(long, group = "changes", value_name = "DURATION", value_parser = milliseconds)]
+        default_idle_pause: Option<u64>,
         /// The most sandboxes that run at once, or `none`
         #[arg(long, group = "changes", value_name = "N", value_parser = quota)]
         running_sandboxes: Option<Quota>,
@@ -81,6 +84,7 @@ impl ProjectCommand {
                 log_retention,
                 default_engine,
                 minimum_engine,
+                default_idle_pause,
                 running_sandboxes,
                 vcpus,
                 starts_per_minute,
@@ -101,6 +105,7 @@ impl ProjectCommand {
                     "logRetention": log_retention,
                     "defaultEngine": default_engine,
                     "minimumEngine": minimum_engine,
+                    "defaultIdlePause": default_idle_pause,
                     "quotas": quotas,
                 });
                 let id = selector.find(client).await?.id;
@@ -137,6 +142,10 @@ fn show(reporter: Reporter, reply: &ProjectReply) -> anyhow::Result<()> {
     let project = &reply.project;
     let [running, vcpus, starts, storage] = usage(project);
     let retention = SignedDuration::from_millis(project.log_retention.cast_signed());
+    let idle_pause = match project.default_idle_pause {
+        0 => "never".to_owned(),
+        time => format!("after {:#}", SignedDuration::from_millis(time.cast_signed())),
+    };
     let lines = [
         ("Project", format!("{} ({})", project.name, project.id)),
         ("Environment", project.environment.to_string()),
@@ -146,6 +155,7 @@ fn show(reporter: Reporter, reply: &ProjectReply) -> anyhow::Result<()> {
         ("Starts/minute", starts),
         ("Storage", storage),
         ("Engine", format!("{} by default, {} at least", project.default_engine, project.minimum_engine)),
+        ("Idle pause", idle_pause),
         ("Log retention", format!("{retention:#}")),
     ];
     reporter.result(reply, lines.map(|(label, value)| format!("{label:15}{value}")).join("\n"))

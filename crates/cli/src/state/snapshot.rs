@@ -93,6 +93,7 @@ fn row(snapshot: &Snapshot) -> [String; 6] {
     };
     let notes = [
         ("deleted", Some(snapshot.status == SnapshotStatus::Deleted)),
+        ("memory", Some(snapshot.memory_bytes.is_some())),
         ("held", snapshot.held),
         ("recovered", snapshot.recovered),
     ];
@@ -100,7 +101,7 @@ fn row(snapshot: &Snapshot) -> [String; 6] {
     [
         snapshot.id.to_string(),
         origin.to_owned(),
-        ByteSize(snapshot.size_bytes).to_string(),
+        ByteSize(snapshot.size_bytes + snapshot.memory_bytes.unwrap_or(0)).to_string(),
         time(snapshot.created_at),
         snapshot.expires_at.map_or("never".to_owned(), time),
         notes.join(", "),

@@ -24,6 +24,9 @@ pub enum TemplateCommand {
         name: String,
         /// JSON with `steps`, and optionally the `sandbox` that they run in
         file: PathBuf,
+        /// Keep its processes and services running in the template, under gvisor. All that start from it repeat the same random numbers until they seed them anew
+        #[arg(long)]
+        memory: bool,
     },
     /// Name a snapshot, which then does not expire
     Set {
@@ -46,9 +49,12 @@ pub enum TemplateCommand {
 impl TemplateCommand {
     pub async fn run(self, client: &Client, reporter: Reporter) -> anyhow::Result<()> {
         match self {
-            Self::Build { name, file } => {
-                let recipe = read_recipe(&file)
+            Self::Build { name, file, memory } => {
+                let mut recipe = read_recipe(&file)
                     .with_context(|| format!("could not use the recipe {}", file.display()))?;
+                if memory {
+                    recipe["__memory"] = json!(true);
+                }
                 let spinner = progress("Building {msg}").with_message(name.clone());
                 let reply = client.call(Method::PUT, &["templates", &name], Some(recipe)).await;
                 spinner.finish_and_clear();

@@ -56,7 +56,7 @@ impl LayerCache {
         let mut copies = lock(&self.copies);
         let fresh = CachedCopy { kind, bytes: 0, last_used: Arc::new(Instant::now().into()) };
         let copy = copies.entry(layer.id.clone()).or_insert(fresh);
-        copy.bytes = layer.bytes;
+        copy.bytes = layer.copy_bytes();
         CacheGuard(Some(Arc::clone(&copy.last_used)))
     }
 

@@ -93,7 +93,7 @@ impl LayerFetcher {
         let kind = replica.kind();
         let work = if kind == VolumeKind::Image { target.clone() } else { scratch };
         let room = match &owner {
-            Some(owner) => Some(self.shares.admit_copy(owner, layer.bytes).await?),
+            Some(owner) => Some(self.shares.admit_copy(owner, layer.copy_bytes()).await?),
             None => None,
         };
         let made = async {
@@ -103,6 +103,7 @@ impl LayerFetcher {
                 size,
             )
             .await?;
+            self.fetch_memory(&layer, &work).await?;
             if let Some(room) = room {
                 room.arrive((kind, work.clone())).await?;
             }
@@ -122,6 +123,13 @@ impl LayerFetcher {
             self.operations.spawn(delete);
         }
         made.map(|()| self.cache.add(&layer))
+    }
+
+    async fn fetch_memory(&self, layer: &LayerRecord, disk: &VolumeId) -> Result<()> {
+        let Some((object, size)) = layer.memory_object() else { return Ok(()) };
+        let hash = layer.stored.as_ref().and_then(|stored| stored.memory_sha256.clone());
+        let blob = Blob { size, hash: hash.ok_or("it is not stored").during("find a snapshot's memory")? };
+        self.replay(Tool::ReceiveMemory { disk: disk.clone() }, self.bucket.get(&object, blob), size).await
     }
 
     async fn layers_to(&self, top: &LayerRecord) -> Result<Chain> {

@@ -50,9 +50,26 @@ impl LayerPacker {
             }
         };
         let blob = bucket.put(&layer.id, bytes, layer.bytes).await?;
-        let stored =
-            Stored { base, depth: depth.map_or(0, |depth| depth + 1), size: blob.size, sha256: blob.hash };
+        let memory_sha256 = self.upload_memory(bucket, &layer).await?;
+        let stored = Stored {
+            memory_sha256,
+            base,
+            depth: depth.map_or(0, |depth| depth + 1),
+            size: blob.size,
+            sha256: blob.hash,
+        };
         Ok(LayerRecord { stored: Some(stored), pinned: false, updated_at: clock::now(), ..layer })
+    }
+
+    /// It is encrypted already, and goes as it is. Gives its hash.
+    async fn upload_memory(&self, bucket: &Bucket, layer: &LayerRecord) -> Result<Option<String>> {
+        let Some((object, max_bytes)) = layer.memory_object() else { return Ok(None) };
+        let (bounds, tool) = (
+            ToolBounds { max_bytes, reader_timeout: Duration::MAX },
+            Tool::SendMemory { snapshot: volume(&layer.id) },
+        );
+        let bytes = self.tools.start_within(bounds, tool, &(), ()).download().await?;
+        Ok(Some(bucket.put(&object, bytes, max_bytes).await?.hash))
     }
 
     async fn pack(&self, [before, after]: [View; 2], layer: &LayerRecord) -> Result<Download> {
@@ -68,6 +85,6 @@ impl LayerPacker {
     /// Only files that are clones of one another can come to more.
     pub fn max_layer_bytes(&self, layer: &LayerRecord) -> u64 {
         let drive = if let Content::Version { max_bytes, .. } = layer.content { max_bytes } else { 0 };
-        self.tools.max_download_bytes().saturating_add(drive).saturating_add(layer.bytes)
+        self.tools.max_download_bytes().saturating_add(drive).saturating_add(layer.copy_bytes())
     }
 }

@@ -27,8 +27,12 @@ impl LayerRecords {
     }
 
     pub fn snapshot_layer(&self, snapshot: &SnapshotRecord) -> LayerRecord {
-        let content =
-            Content::Snapshot { image: snapshot.machine.image.clone(), parent: snapshot.parent.clone() };
+        let memory_bytes = snapshot.memory.as_ref().map_or(0, |memory| memory.bytes);
+        let content = Content::Snapshot {
+            image: snapshot.machine.image.clone(),
+            parent: snapshot.parent.clone(),
+            memory_bytes,
+        };
         self.new_layer(&snapshot.id, content, snapshot.size_bytes)
     }
 

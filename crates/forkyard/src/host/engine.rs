@@ -9,6 +9,7 @@ use forkyard_cli::parse::word;
 use forkyard_cli::{Recipes, Reporter};
 use forkyard_keeper::Engines;
 use forkyard_protocol::engine::{Accelerator, Kernel};
+use forkyard_protocol::memory::SavedKit;
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 
@@ -33,13 +34,16 @@ pub struct EngineSettings {
     /// `kvm`, or `tcg` for slow software emulation. Without it, `microvm` is refused
     #[arg(long, env = "FORKYARD_MICROVM_ACCELERATOR", value_name = "NAME", value_parser = word::<Accelerator>)]
     microvm_accelerator: Option<Accelerator>,
+    /// For memory that was saved under another gVisor than is installed: `run` the copy that was saved with it, or `refuse`
+    #[arg(long, env = "FORKYARD_SAVED_GVISOR", value_name = "WHAT", default_value = "run", value_parser = word::<SavedKit>)]
+    saved_gvisor: SavedKit,
 }
 
 impl EngineSettings {
     pub fn engines(&self) -> anyhow::Result<Engines> {
         let directory =
             std::path::absolute(&self.directory.engines_dir).context("could not use --engines-dir")?;
-        Ok(Engines { directory, accelerator: self.microvm_accelerator })
+        Ok(Engines { directory, accelerator: self.microvm_accelerator, saved_kit: self.saved_gvisor })
     }
 }
 

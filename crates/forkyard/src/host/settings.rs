@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
-use clap::{ArgMatches, Args, value_parser};
+use clap::{ArgMatches, Args, ValueEnum, value_parser};
 use forkyard_cli::parse::size;
 use forkyard_keeper::Ceilings;
 use forkyard_model::MAX_IMAGE_BYTES;
@@ -90,6 +90,16 @@ pub struct Settings {
     /// How many containers are started in advance without files, for forks, resumes and other creates
     #[arg(long, env = "FORKYARD_STANDBYS", value_name = "N", default_value = "8", value_parser = value_parser!(u16).range(0..=1000))]
     standbys: u16,
+    /// What becomes of a paused sandbox's memory: `keep` it, or move it to the host's `swap`, which should be encrypted
+    #[arg(
+        long,
+        env = "FORKYARD_PAUSED_MEMORY",
+        value_name = "WHERE",
+        default_value = "keep",
+        ignore_case = true,
+        hide_possible_values = true
+    )]
+    paused_memory: PausedMemory,
     #[command(flatten)]
     pub engines: EngineSettings,
     #[command(flatten)]
@@ -98,6 +108,12 @@ pub struct Settings {
     egress: EgressSettings,
     #[command(flatten)]
     pub cluster: ClusterSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum PausedMemory {
+    Keep,
+    Swap,
 }
 
 impl Settings {
@@ -110,6 +126,7 @@ impl Settings {
             disk_bytes: self.disk_limit,
             drive_bytes: self.drive_limit,
             image_bytes: MAX_IMAGE_BYTES,
+            swap: self.paused_memory == PausedMemory::Swap,
         }
     }
 
@@ -132,6 +149,7 @@ impl Settings {
             prepared: self.prepared,
             prepared_memory: self.prepared_memory,
             standbys: self.standbys,
+            swaps_paused: self.ceilings().swap,
             host_reserve: self.host_reserve,
             audit_retention: self.audit_retention,
             event_retention: self.event_retention,

@@ -9,14 +9,17 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use forkyard_common::{ClusterLocks, Error, Operations, Records, Result, log_failure, refuse};
 use forkyard_model::{
-    ApiError, BuildStep, Code, CommandSpec, FileSpec, NodeId, SandboxSpec, Template, TemplateSpec,
-    check_name, resolve_path,
+    ApiError, BuildStep, Code, CommandSpec, FileSpec, NodeId, SandboxSpec, SnapshotId, Template,
+    TemplateSpec, check_name, resolve_path,
 };
 use forkyard_protocol::defuse;
 use forkyard_runtime::CommandOutput;
-use forkyard_sandbox::{Commands, Creator, Deleter, GuestFiles, SandboxLimits, SpecResolver, Stopper};
+use forkyard_sandbox::{
+    Commands, Creator, Deleter, GuestFiles, SandboxInfo, SandboxLimits, ServiceCatalog, SpecResolver,
+    Stopper, require_saveable,
+};
 use forkyard_storage::Replication;
-use forkyard_store::{ProjectRecord, Sealer, SessionRecord, Store};
+use forkyard_store::{Presets, ProjectRecord, Sealer, ServiceRecord, SessionRecord, Store};
 use futures_util::{StreamExt, stream};
 
 use super::names::Templates;
@@ -43,6 +46,7 @@ pub struct TemplateBuilder {
     stopper: Arc<Stopper>,
     creator: Arc<Creator>,
     deleter: Arc<Deleter>,
+    services: Arc<ServiceCatalog>,
     templates: Arc<Templates>,
     limits: SandboxLimits,
 }
@@ -64,8 +68,8 @@ impl TemplateBuilder {
                     TemplateSpec::Snapshot(snapshot) => {
                         Ok((this.templates.name_snapshot(&project, &name, snapshot, None).await?, false))
                     }
-                    TemplateSpec::Build { sandbox, steps } => {
-                        this.build_once(&project, &name, *sandbox, steps, &recipe).await
+                    TemplateSpec::Build { sandbox, steps, keeps_memory } => {
+                        this.build_once(&project, &name, *sandbox, steps, keeps_memory, &recipe).await
                     }
                 }
             })
@@ -80,10 +84,18 @@ impl TemplateBuilder {
         name: &str,
         mut sandbox: SandboxSpec,
         steps: Vec<BuildStep>,
+        keeps_memory: bool,
         recipe: &str,
     ) -> Result<(Template, bool)> {
-        let (machine, _) = self.resolver.base(project, &sandbox.base).await?;
-        let hash = self.sealer.fingerprint(&format!("{} {} {recipe}", project.id, machine.image));
+        let base = self.resolver.base(project, &sandbox.base, sandbox.memory).await?;
+        let (settings, mounts) = self.resolver.settings(&project.id, &sandbox.patch, base.settings).await?;
+        if keeps_memory {
+            require_saveable(
+                settings.engine.max(project.minimum_engine),
+                mounts.is_some_and(|all| !all.is_empty()),
+            )?;
+        }
+        let hash = self.sealer.fingerprint(&format!("{} {} {recipe}", project.id, base.machine.image));
         let mut turn = self.builds.exclusive(hash.clone()).await;
         if let Some(failure) = &*turn.guard {
             return Err(failure.clone().into());
@@ -96,7 +108,15 @@ impl TemplateBuilder {
         let builder = format!("{BUILDER_PREFIX}{}", &hash[..24]);
         (sandbox.name, sandbox.patch.persistent) = (Some(builder.clone()), Some(false));
         sandbox.patch.timeout.get_or_insert(DEFAULT_TIMEOUT.min(self.limits.max_timeout_ms));
-        let built = self.build(project, name, hash, sandbox, steps).await;
+        // Services would get in the way of the steps that install them.
+        (sandbox.patch.services, sandbox.patch.idle_pause) = (Some(Vec::new()), Some(0));
+        let built = async {
+            let snapshot = self.build(project, sandbox, steps, settings.services, keeps_memory).await?;
+            // Giving up sooner would throw the build away, and a retry would be no faster.
+            self.replication.await_upload(&snapshot).await;
+            self.templates.name_snapshot(project, name, snapshot, Some(hash)).await
+        };
+        let built = built.await;
         match self.deleter.delete(project.clone(), builder, true).await {
             // It never started, or its owner has deleted it.
             Err(Error::Refused(ApiError { code: Code::NotFound, .. })) => {}
@@ -111,12 +131,12 @@ impl TemplateBuilder {
     async fn build(
         &self,
         project: &ProjectRecord,
-        name: &str,
-        hash: String,
         sandbox: SandboxSpec,
         steps: Vec<BuildStep>,
-    ) -> Result<Template> {
-        let session = self.creator.create(project.clone(), sandbox, None).await?.session;
+        services: Vec<ServiceRecord>,
+        keeps_memory: bool,
+    ) -> Result<SnapshotId> {
+        let SandboxInfo { sandbox, session } = self.creator.create(project.clone(), sandbox, None).await?;
         for (index, step) in steps.into_iter().enumerate() {
             let done = match step {
                 BuildStep::Run(command) => self.run_step(project, &session, command).await,
@@ -127,10 +147,16 @@ impl TemplateBuilder {
             }
             done?;
         }
-        let (_, snapshot) = self.stopper.stop_and_keep(project, &session.id, None, None).await?;
-        // Giving up sooner would throw the build away, and a retry would be no faster.
-        self.replication.await_upload(&snapshot).await;
-        self.templates.name_snapshot(project, name, snapshot, Some(hash)).await
+        if keeps_memory {
+            match self.services.start_all(project, &sandbox.name, services.clone()).await {
+                Err(Error::Refused(refusal)) => return refuse(Code::TemplateFailed, refusal),
+                started => started?,
+            }
+        }
+        let (_, snapshot) =
+            self.stopper.stop_and_keep(project, &session.id, None, None, keeps_memory).await?;
+        self.templates.set_presets(project, &snapshot, Presets { env: sandbox.env, services }).await?;
+        Ok(snapshot)
     }
 
     async fn run_step(

@@ -6,7 +6,7 @@ use derive_new::new;
 use forkyard_common::{ClusterLocks, Operations, Records, Result, clock};
 use forkyard_model::{ApiError, Code, SnapshotId, Template};
 use forkyard_storage::{Replication, Snapshots};
-use forkyard_store::{Batch, Durability, Pin, ProjectRecord, Store, TemplateRecord};
+use forkyard_store::{Batch, Durability, Pin, Presets, ProjectRecord, SnapshotRecord, Store, TemplateRecord};
 
 #[derive(Debug, new)]
 pub struct Templates {
@@ -39,6 +39,17 @@ impl Templates {
                 Ok(describe(template))
             })
             .await
+    }
+
+    /// For a snapshot that a build has just made.
+    pub async fn set_presets(
+        &self,
+        project: &ProjectRecord,
+        id: &SnapshotId,
+        presets: Presets,
+    ) -> Result<()> {
+        let (snapshot, _lock) = self.snapshots.lock_one(&project.id, id).await?;
+        Ok(self.store.put(&SnapshotRecord { presets: Some(presets), ..snapshot }).await?)
     }
 
     /// Points the name at `snapshot`, and lets go of the one that it named before.

@@ -89,6 +89,15 @@ pub trait CgroupBackend {
     /// Sets a limit at which the kernel kills, and allows no swap.
     fn limit_memory(&self, group: &Path, bytes: u64) -> Result<()>;
 
+    /// Changes that limit. Fails if the group holds more, unless the kernel kills instead.
+    fn change_memory_limit(&self, group: &Path, bytes: u64) -> Result<()>;
+
+    /// Lets a group move as much as its limit to swap, or else nothing more.
+    fn allow_swap(&self, group: &Path, is_allowed: bool) -> Result<()>;
+
+    /// Has the kernel move some of the group's memory out. Says whether there may be more.
+    fn reclaim(&self, group: &Path) -> bool;
+
     /// Has the first of the group's [limits](ControlFiles::memory_limits) hold allocations up, and kill nothing.
     fn stall_at_memory_limit(&self, group: &Path) -> Result<()>;
 

@@ -1,4 +1,4 @@
-//! Holding a slot's processes still, so that a snapshot of its disk shows one instant.
+//! Holding a slot's processes still: for a pause, or so that a snapshot of its disk shows one instant.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -60,25 +60,38 @@ fn is_in_supervised_call(thread: u32) -> bool {
 }
 
 impl SlotGroup<'_> {
-    /// The caller holds the slot's freeze lock, so that only a halt thaws it meanwhile.
+    /// The caller holds the slot's freeze lock, so that only a halt thaws it meanwhile. A paused slot stays paused.
     pub fn while_frozen<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if waits_for_kvm(self.cgroups) {
-            let destination = self.cgroups.first().join(KERNEL_THREADS);
-            move_kernel_threads(&self.first().join(WORK), &destination, Path::new("/proc"))?;
+        if self.is_paused() {
+            return work();
         }
-        let frozen = self.freeze();
-        // A slot that is not taken has nothing to hold still.
-        let frozen = frozen.unless(ErrorKind::NotFound).step(format_args!("freeze slot {}", self.slot));
-        match frozen.and_then(|_| work()) {
+        self.pause()?;
+        match work() {
             Ok(outcome) => self.thaw().map(|()| outcome),
             Err(error) => Err(after_undoing(error, self.thaw())),
         }
     }
 
+    /// The caller holds the slot's freeze lock. After a failure the slot runs.
+    pub fn pause(self) -> Result<()> {
+        if waits_for_kvm(self.cgroups) {
+            let destination = self.cgroups.first().join(KERNEL_THREADS);
+            move_kernel_threads(&self.first().join(WORK), &destination, Path::new("/proc"))?;
+        }
+        // A slot that is not taken has nothing to hold still.
+        let frozen =
+            self.freeze().unless(ErrorKind::NotFound).step(format_args!("freeze slot {}", self.slot));
+        frozen.map(drop).map_err(|error| after_undoing(error, self.thaw()))
+    }
+
+    pub fn is_paused(self) -> bool {
+        self.is_frozen().unwrap_or(false)
+    }
+
     /// Thaws the slot, for on cgroup version 1 a frozen process cannot die. If a snapshot is under way, the
     /// processes get their signal first, and so add nothing to it.
     pub fn thaw_to_kill(self) -> Result<()> {
-        if self.is_frozen().unwrap_or(false) {
+        if self.is_paused() {
             self.freezer()
                 .and_then(|group| members::signal_all(&group))
                 .step(format_args!("kill slot {}", self.slot))?;

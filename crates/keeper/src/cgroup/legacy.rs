@@ -108,6 +108,27 @@ impl CgroupBackend for Legacy {
         files::limit_swap(&group.join("memory.memsw.limit_in_bytes"), bytes)
     }
 
+    /// The limit that includes swap can never be the lower one.
+    fn change_memory_limit(&self, group: &Path, bytes: u64) -> Result<()> {
+        let memory = group.join("memory.limit_in_bytes");
+        let with_swap = || files::limit_swap(&group.join("memory.memsw.limit_in_bytes"), bytes);
+        if bytes > host::read_number(&memory)? {
+            with_swap()?;
+        }
+        super::retry_while_busy(|| host::try_set(&memory, bytes)).step("change the memory limit")?;
+        with_swap()
+    }
+
+    /// The limit is on memory and swap together, so a group may always trade one for the other.
+    fn allow_swap(&self, _group: &Path, _is_allowed: bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn reclaim(&self, group: &Path) -> bool {
+        let _ = host::try_set(group.join("memory.force_empty"), 0);
+        false
+    }
+
     fn stall_at_memory_limit(&self, group: &Path) -> Result<()> {
         host::set(group.join("memory.oom_control"), 1)
     }

@@ -21,7 +21,7 @@ pub const MAX_PROCESSES: u64 = 1 << 22;
 
 #[derive(Clone, Copy)]
 pub(super) struct GroupLimits {
-    memory: u64,
+    pub memory: u64,
     processes: u64,
     cpu_microseconds: u64,
 }

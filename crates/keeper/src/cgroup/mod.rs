@@ -16,6 +16,7 @@ mod gauges;
 mod legacy;
 mod limits;
 mod members;
+mod memory;
 mod slot;
 mod unified;
 

@@ -34,6 +34,8 @@ const THROTTLES: [&str; 4] = ["rbps", "wbps", "riops", "wiops"];
 
 /// What a group's children may limit.
 const DELEGATED: &str = "+cpu +memory +pids";
+/// Small enough that a sandbox which is woken meanwhile hardly notices.
+const RECLAIM_STEP: u64 = 32 << 20;
 const SLICE: &str = "system.slice";
 /// Before this release KVM keeps a kernel thread in each machine's cgroup. The freezer waits for it, though it
 /// never freezes one.
@@ -143,6 +145,19 @@ impl CgroupBackend for Unified {
     fn limit_memory(&self, group: &Path, bytes: u64) -> Result<()> {
         host::set(group.join("memory.max"), bytes)?;
         files::limit_swap(&group.join("memory.swap.max"), 0)
+    }
+
+    fn change_memory_limit(&self, group: &Path, bytes: u64) -> Result<()> {
+        host::set(group.join("memory.max"), bytes)
+    }
+
+    fn allow_swap(&self, group: &Path, is_allowed: bool) -> Result<()> {
+        let limit = if is_allowed { files::number(&group.join("memory.max"))? } else { None };
+        files::set(&group.join("memory.swap.max"), limit.unwrap_or(0))
+    }
+
+    fn reclaim(&self, group: &Path) -> bool {
+        host::try_set(group.join("memory.reclaim"), RECLAIM_STEP).is_ok()
     }
 
     /// `memory.high` never kills.

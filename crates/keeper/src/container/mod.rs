@@ -135,7 +135,7 @@ impl ContainerLauncher {
         let copy = |descriptor: BorrowedFd<'_>| descriptor.try_clone_to_owned().step("copy a descriptor");
         let users = identity.id_mapping();
         match &plan.job {
-            SlotJob::Serve { root, forecast, listener, engine, .. } => {
+            SlotJob::Serve { root, forecast, listeners, engine, .. } => {
                 let is_agent = engine.confinement().place == SlotPlace::Agent;
                 let mut lent = if is_agent { lend_cgroups(plan)? } else { Vec::new() };
 
@@ -166,8 +166,8 @@ impl ContainerLauncher {
                 system::hide_host()?;
 
                 let null = host::open_null()?;
-                let first = [null.as_fd(), null.as_fd(), null.as_fd(), *listener].map(copy);
-                let descriptors = first.into_iter().chain(lent.into_iter().map(Ok));
+                let first = [null.as_fd(); 3].into_iter().chain(listeners.iter().map(AsFd::as_fd));
+                let descriptors = first.map(copy).chain(lent.into_iter().map(Ok));
                 Ok((InitRole::Sandbox(*engine, drives, sensors), descriptors.collect::<Result<_>>()?))
             }
             SlotJob::Fill { invocation, volume, image, stream } => {
@@ -203,7 +203,15 @@ impl ContainerLauncher {
                 let listener = forkyard_linux::seccomp::install_with_listener(filter).step(step)?;
                 let sensors = sensors.hand_over(listener, inheritance);
                 let LaunchPlan { slot, limits, .. } = *plan;
-                Ok(engine.invocation(StartFacts { slot, limits, drives, cgroups: self.cgroups, sensors }))
+                let restores = plan.files().is_some_and(|files| files.restores);
+                Ok(engine.invocation(StartFacts {
+                    slot,
+                    limits,
+                    drives,
+                    cgroups: self.cgroups,
+                    sensors,
+                    restores,
+                }))
             }
             InitRole::Tool(invocation) => {
                 forkyard_linux::seccomp::install(filter).step(step).map(|()| invocation)

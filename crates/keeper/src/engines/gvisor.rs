@@ -10,6 +10,7 @@ use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::engine::{ALLOW_SUID, MonitorSpec, Setuid};
 use forkyard_protocol::keeper::Limits;
+use forkyard_protocol::memory::SavedKit;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -25,12 +26,13 @@ use crate::seccomp::Profile;
 pub struct GvisorEngine {
     kit: PathBuf,
     setuid: Setuid,
+    saved_kit: SavedKit,
 }
 
 impl GvisorEngine {
-    pub fn new(kit: PathBuf) -> Self {
+    pub fn new(kit: PathBuf, saved_kit: SavedKit) -> Self {
         let setuid = if kit.join(ALLOW_SUID).exists() { Setuid::Kernel } else { Setuid::Agent };
-        Self { kit, setuid }
+        Self { kit, setuid, saved_kit }
     }
 }
 
@@ -47,14 +49,12 @@ impl HostEngine for GvisorEngine {
         }
     }
 
-    /// Each of the guest's processes is a few threads on the host. The memory is for gVisor itself, its
-    /// page tables, and what a guest can take before its agent has ended the largest process.
     fn host_limits(&self, guest: Limits) -> Limits {
-        Limits {
-            memory_bytes: guest.memory_bytes.saturating_add(320 * MIB + guest.memory_bytes / 32),
-            processes: guest.processes.saturating_mul(4).saturating_add(256),
-            ..guest
-        }
+        host_limits(guest)
+    }
+
+    fn saves_memory(&self) -> bool {
+        true
     }
 
     fn connect(&self, network: &Network, slot: Slot, owned: Option<BorrowedFd<'_>>) -> Result<Vec<OwnedFd>> {
@@ -82,8 +82,9 @@ impl HostEngine for GvisorEngine {
         mounts::hide("/proc/sys/net/core", mounts::EMPTY_DIRECTORY)
     }
 
-    fn invocation(&self, StartFacts { limits, drives, sensors, .. }: StartFacts<'_>) -> Invocation {
-        let machine = MonitorSpec::Gvisor { limits, setuid: self.setuid };
+    fn invocation(&self, StartFacts { limits, drives, sensors, restores, .. }: StartFacts<'_>) -> Invocation {
+        let machine =
+            MonitorSpec::Gvisor { limits, setuid: self.setuid, restore: restores.then_some(self.saved_kit) };
         Invocation::Monitor { machine, sensors, drives: drives.to_vec() }
     }
 
@@ -96,6 +97,16 @@ impl HostEngine for GvisorEngine {
         let version = version.ok_or_else(|| other("the kit's runsc does not give its version"))?;
         let today = Offset::UTC.to_datetime(Timestamp::now()).date();
         Ok(format!("installed: {version}, {}", age(version, today)))
+    }
+}
+
+/// Each of the guest's processes is a few threads on the host. The memory is for gVisor itself, its
+/// page tables, and what a guest can take before its agent has ended the largest process.
+pub fn host_limits(guest: Limits) -> Limits {
+    Limits {
+        memory_bytes: guest.memory_bytes.saturating_add(320 * MIB + guest.memory_bytes / 32),
+        processes: guest.processes.saturating_mul(4).saturating_add(256),
+        ..guest
     }
 }
 

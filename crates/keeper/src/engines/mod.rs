@@ -16,12 +16,14 @@ use forkyard_protocol::Slot;
 use forkyard_protocol::agent::{CgroupLayout, Invocation};
 use forkyard_protocol::engine::{Accelerator, Kernel};
 use forkyard_protocol::keeper::{FailureKind, Limits};
+use forkyard_protocol::memory::SavedKit;
 use forkyard_protocol::sensors::Sensors;
 use forkyard_protocol::storage::DriveMount;
 use serde::{Deserialize, Serialize};
 
 use self::container::ContainerEngine;
 use self::gvisor::GvisorEngine;
+pub use self::gvisor::host_limits as gvisor_host_limits;
 use self::kit::CheckedKit;
 use self::microvm::MicrovmEngine;
 use crate::cgroup::SlotPlace;
@@ -70,16 +72,22 @@ pub struct StartFacts<'a> {
     pub drives: &'a [DriveMount],
     pub cgroups: CgroupLayout,
     pub sensors: Sensors,
+    pub restores: bool,
 }
 
 /// An engine's part in a launch, in the order of the launch's steps.
 ///
-/// PID 1 inherits, after its socket, the descriptors for its cgroups, its disk and its network.
+/// PID 1 inherits, after its sockets, the descriptors for its cgroups, its disk and its network.
 pub trait HostEngine {
     fn confinement(&self) -> Confinement;
 
     /// What the host allows the slot: the guest's limits, and what the engine itself takes.
     fn host_limits(&self, guest: Limits) -> Limits;
+
+    /// Whether PID 1 has a second socket, on which it [saves memory](forkyard_protocol::memory).
+    fn saves_memory(&self) -> bool {
+        false
+    }
 
     /// Moves the caller into the network namespace that PID 1 is to have, and links the guest to the gateway.
     /// `owned` is the namespace of an engine that [owns its network](Confinement::owns_network).
@@ -114,6 +122,7 @@ pub struct Engines {
     pub directory: PathBuf,
     /// There is no default, so nothing opens `/dev/kvm` unless it was asked to.
     pub accelerator: Option<Accelerator>,
+    pub saved_kit: SavedKit,
 }
 
 impl Engines {
@@ -122,7 +131,7 @@ impl Engines {
         let Some(kernel) = kernel else { return Ok(Box::new(ContainerEngine)) };
         let kit = self.find_kit(kernel)?;
         Ok(match kernel {
-            Kernel::Gvisor => Box::new(GvisorEngine::new(kit)),
+            Kernel::Gvisor => Box::new(GvisorEngine::new(kit, self.saved_kit)),
             Kernel::Microvm => Box::new(MicrovmEngine::new(kit, self.accelerator)?),
         })
     }

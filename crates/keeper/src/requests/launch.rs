@@ -1,7 +1,7 @@
 //! The requests that start something in a slot: a sandbox, a standby or a tool.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
@@ -27,13 +27,23 @@ impl RequestHandler {
         let engine = self.engines.open(None)?;
         self.lock(slot)?.occupy(|locked| {
             let (listener, handover) = (locked.listen()?, locked.listen_as_standby()?);
-            self.serve(locked, limits, engine.as_ref(), &listener, SandboxRoot::Standby(handover.as_fd()))
+            self.serve(locked, limits, engine.as_ref(), &[listener], SandboxRoot::Standby(handover.as_fd()))
         })
     }
 
     pub(super) fn launch(&self, launch: &Launch) -> Result<OwnedFd> {
-        let &Launch { slot, kernel, ref image, ref disk, ref from, quota, limits, ref mounts, tenant } =
-            launch;
+        let &Launch {
+            slot,
+            kernel,
+            ref image,
+            ref disk,
+            ref from,
+            quota,
+            limits,
+            ref mounts,
+            tenant,
+            restores,
+        } = launch;
         let engine = self.engines.open(kernel)?;
         let files = GuestFiles {
             image: volumes::find_image(image)?,
@@ -43,6 +53,7 @@ impl RequestHandler {
             pool: self.volumes.pool_of_kind(PoolKind::Disks),
             disk_size: self.ceilings.disk_bytes,
             disk_quota: quota,
+            restores,
         };
         self.volumes.admit(VolumeKind::Disk)?;
         mounts.iter().try_for_each(|mount| self.volumes.limit_drive(mount))?;
@@ -67,10 +78,11 @@ impl RequestHandler {
             return locked.or_halt(taken.and_then(|()| slots::connect(slot)).and_then(finish));
         }
         locked.occupy(|locked| {
-            let listener = locked.listen()?;
+            let mut listeners = vec![locked.listen()?];
+            listeners.extend(engine.saves_memory().then(|| locked.listen_for_control()).transpose()?);
             // Starting may leave this process in the guest's network, where the socket would be listed.
             let stream = slots::connect(slot)?;
-            self.serve(locked, limits, engine.as_ref(), &listener, SandboxRoot::Files(&files))?;
+            self.serve(locked, limits, engine.as_ref(), &listeners, SandboxRoot::Files(&files))?;
             finish(stream)
         })
     }
@@ -85,6 +97,12 @@ impl RequestHandler {
                     None
                 };
                 (Invocation::Replay, self.volumes.create_replica(replica, volume, *quota)?, image)
+            }
+            Tool::SendMemory { snapshot } => {
+                (Invocation::SendMemory, volumes::memory_directory(VolumeKind::Snapshot, snapshot)?, None)
+            }
+            Tool::ReceiveMemory { disk } => {
+                (Invocation::ReceiveMemory, volumes::memory_directory(VolumeKind::Disk, disk)?, None)
             }
             Tool::Browse { view } => return self.inspect(slot, &Views::one(view)?),
             Tool::Compare { before, after } => return self.inspect(slot, &Views::two(before, after)?),
@@ -110,12 +128,12 @@ impl RequestHandler {
         locked: &LockedSlot<'_>,
         limits: Limits,
         engine: &dyn HostEngine,
-        listener: &impl AsFd,
+        listeners: &[UnixListener],
         root: SandboxRoot<'_>,
     ) -> Result<()> {
         let forecast = self.forecasts.borrow().lend(locked.group.slot)?;
-        let (forecast, network, listener) = (forecast.as_fd(), &self.network, listener.as_fd());
-        self.start(locked, limits, SlotJob::Serve { root, forecast, network, listener, engine })
+        let (forecast, network) = (forecast.as_fd(), &self.network);
+        self.start(locked, limits, SlotJob::Serve { root, forecast, network, listeners, engine })
     }
 
     fn start(&self, locked: &LockedSlot<'_>, limits: Limits, job: SlotJob<'_>) -> Result<()> {

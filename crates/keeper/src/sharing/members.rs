@@ -101,7 +101,8 @@ impl SlotShares {
         let group = self.cgroups.slot(slot);
         // Otherwise it would give nothing back until it had synced the whole pool.
         drop(hold_root(group.processes().unwrap_or_default()).and_then(|root| self.unmounts.defer(root)));
-        group.kill_init()
+        // On cgroup version 1 a paused process cannot die.
+        group.kill_init().and_then(|()| group.thaw())
     }
 
     pub fn eviction(&self, slot: Slot) -> Option<Eviction> {

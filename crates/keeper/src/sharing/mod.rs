@@ -104,6 +104,12 @@ impl Sharing {
         })
     }
 
+    /// Refuses unless the tenant's share has room for that much more memory.
+    pub fn admit_memory(&mut self, tenant: Tenant, bytes: u64) -> Result<()> {
+        let (memory, members) = (&self.memory.1, &mut self.members);
+        admit(tenant, Resource::Memory, bytes, memory.budget, || memory.holdings(members))
+    }
+
     /// The slots that have a project. Some may have been halted since.
     pub fn assignments(&self) -> impl Iterator<Item = (Slot, Tenant)> {
         self.members.assignments()

@@ -26,6 +26,7 @@ fn states() -> impl Strategy<Value = SessionState> {
     prop_oneof![
         Just(SessionState::Starting),
         Just(SessionState::Running),
+        any::<u64>().prop_map(|since| SessionState::Paused { since }),
         intents().prop_map(SessionState::Stopping),
         (prop::option::of(intents()), ends()).prop_map(|(intent, end)| SessionState::Stopped { intent, end }),
     ]
@@ -34,6 +35,8 @@ fn states() -> impl Strategy<Value = SessionState> {
 fn events() -> impl Strategy<Value = SessionEvent> {
     prop_oneof![
         any::<u64>().prop_map(|at| SessionEvent::Started { at }),
+        any::<u64>().prop_map(|at| SessionEvent::Paused { at }),
+        any::<u64>().prop_map(|at| SessionEvent::Woken { at }),
         intents().prop_map(SessionEvent::StopRequested),
         ends().prop_map(SessionEvent::Halted),
         ends().prop_map(SessionEvent::Deleted),
@@ -44,7 +47,7 @@ fn events() -> impl Strategy<Value = SessionEvent> {
 fn stage(state: &SessionState) -> usize {
     match state {
         SessionState::Starting => 0,
-        SessionState::Running => 1,
+        SessionState::Running | SessionState::Paused { .. } => 1,
         SessionState::Stopping(_) => 2,
         SessionState::Stopped { .. } => 3,
     }
@@ -59,6 +62,7 @@ proptest! {
         // The stage that follows each of the four.
         let edges = match &event {
             SessionEvent::Started { .. } => [Some(1), None, None, None],
+            SessionEvent::Paused { .. } | SessionEvent::Woken { .. } => [None, Some(1), None, None],
             SessionEvent::StopRequested(_) => [None, Some(2), Some(2), None],
             SessionEvent::Halted(end) if end.snapshot.is_some() && !wants_disk => [None; 4],
             SessionEvent::Halted(_) => [None, None, Some(3), None],

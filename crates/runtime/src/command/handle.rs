@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use super::log::frames;
 use super::spool::{Spool, spool_size};
+use crate::guest::usage::UseGuard;
 
 #[derive(Debug)]
 pub struct CommandProgress {
@@ -36,6 +37,8 @@ pub struct CommandHandle {
     progress: watch::Receiver<CommandProgress>,
     args: Arc<[String]>,
     path: Arc<Path>,
+    /// Keeps the guest from an idle pause while anyone waits for the command.
+    _in_use: Option<Arc<UseGuard>>,
 }
 
 /// A command's record, with its arguments unsealed.
@@ -67,7 +70,7 @@ pub enum CommandOutput {
 
 impl CommandHandle {
     pub fn new(progress: watch::Receiver<CommandProgress>, args: Vec<String>, path: Arc<Path>) -> Self {
-        Self { progress, args: args.into(), path }
+        Self { progress, args: args.into(), path, _in_use: None }
     }
 
     pub async fn ended(record: CommandRecord, args: Vec<String>, path: Arc<Path>) -> Result<Self> {
@@ -76,6 +79,15 @@ impl CommandHandle {
             return refuse(Code::NotFound, format_args!("The output of {} is no longer kept.", record.id));
         }
         Ok(Self::new(watch::channel(CommandProgress { record, stored, latest: Bytes::new() }).1, args, path))
+    }
+
+    pub fn attended(self, in_use: UseGuard) -> Self {
+        Self { _in_use: Some(in_use.into()), ..self }
+    }
+
+    /// How much of its log has been stored.
+    pub fn stored(&self) -> u64 {
+        self.progress.borrow().stored
     }
 
     pub fn id(&self) -> CommandId {

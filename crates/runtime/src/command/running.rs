@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
-use forkyard_common::Result;
+use forkyard_common::{Result, lock};
 use forkyard_model::CommandId;
 use forkyard_share::{BudgetAccount, BudgetCharge};
 
@@ -32,6 +32,15 @@ impl RunningCommands {
     /// Refuses a command if the project is at its share, or else holds its room while it starts.
     pub fn admit(&self, args: &[String]) -> Result<BudgetCharge> {
         Ok(self.account.take(command_cost(args)).map_err(no_capacity)?)
+    }
+
+    /// Those that are, or are not, runs of a service.
+    pub fn those(&self, of_services: bool) -> Vec<CommandHandle> {
+        lock(&self.handles)
+            .values()
+            .filter(|handle| handle.command().record.service.is_some() == of_services)
+            .cloned()
+            .collect()
     }
 
     /// Counts a command that runs.

@@ -7,3 +7,4 @@ pub mod readings;
 pub mod registry;
 pub mod state;
 pub mod transfer;
+pub mod usage;

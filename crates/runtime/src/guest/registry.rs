@@ -34,9 +34,8 @@ impl Guests {
         lock(&self.by_session).get(id).cloned()
     }
 
-    /// The way from a caller with a key to a running guest: the project's session if it runs, or else the refusal
-    /// that its state calls for.
-    pub async fn acquire(&self, project: &ProjectRecord, id: &SessionId) -> Result<Arc<Guest>> {
+    /// The project's session if it runs, or else the refusal that its state calls for. It may be paused.
+    pub async fn running(&self, project: &ProjectRecord, id: &SessionId) -> Result<Arc<Guest>> {
         if let Some(guest) = self.get(id).filter(|guest| guest.project == project.id && guest.is_running()) {
             return Ok(guest);
         }
@@ -68,6 +67,11 @@ impl Guests {
         lock(&self.by_session).values().cloned().collect()
     }
 
+    /// Those that are not paused, and so can have changed.
+    pub fn awake(&self) -> Vec<Arc<Guest>> {
+        lock(&self.by_session).values().filter(|guest| !guest.usage.is_paused()).cloned().collect()
+    }
+
     pub fn count(&self) -> usize {
         lock(&self.by_session).len()
     }
@@ -80,10 +84,10 @@ impl Guests {
         lock(&self.by_session).remove(id);
     }
 
-    /// Has the session's guest, if it has one, hand its writes to the host.
+    /// Has the session's guest, if it has one, hand its writes to the host. One that is paused has done so.
     pub async fn flush(&self, session: &SessionId) -> Result<()> {
-        match self.get(session) {
-            Some(guest) => driver_of(guest.engine).flush(&guest.agent).await,
+        match self.get(session).and_then(|guest| Some((guest.usage.chore()?, guest))) {
+            Some((_awake, guest)) => driver_of(guest.engine).flush(&guest.agent).await,
             None => Ok(()),
         }
     }
@@ -107,7 +111,7 @@ impl Guests {
 
     /// Saves the network byte counts of every running session.
     pub async fn save_transfers(&self) {
-        for guest in self.all() {
+        for guest in self.awake() {
             guest.journal.transfer.save(guest.link.transfer()).await;
         }
     }

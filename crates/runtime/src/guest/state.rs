@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::ingress::Visitors;
 use super::journal::Journal;
 use super::readings::Readings;
+use super::usage::GuestUse;
 use crate::agent::{AgentClient, AgentError};
 use crate::command::running::RunningCommands;
 
@@ -43,6 +44,7 @@ pub struct Guest {
     pub visitors: Visitors,
 
     pub readings: Readings,
+    pub usage: GuestUse,
 }
 
 impl Guest {
@@ -73,6 +75,7 @@ impl Guest {
             visitors: Visitors::default(),
 
             readings: Readings::default(),
+            usage: GuestUse::new(session.state.paused_at().is_some()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The server's end of the keeper's socket.
 
 mod accounts;
+mod slot;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -25,6 +26,7 @@ use tokio::sync::Semaphore;
 use tracing::{Instrument, Span};
 
 use self::accounts::Accounts;
+use self::slot::SlotRequests;
 
 /// How much longer than the keeper the server waits, for a process that the kernel will not let die.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
@@ -182,6 +184,20 @@ impl KeeperClient {
 
     pub fn accounts(&self) -> Accounts<'_> {
         Accounts(self)
+    }
+
+    pub fn slot(&self, slot: Slot) -> SlotRequests<'_> {
+        SlotRequests(self, slot)
+    }
+
+    /// Refuses unless the project's share of the host's memory has room for that much more.
+    pub async fn admit_memory(&self, project: &ProjectId, bytes: u64) -> Result<()> {
+        self.ask(
+            "find room for a copy of the memory",
+            Request::AdmitMemory { tenant: tenant(project), bytes },
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn measure_memory(&self) -> Result<HostMemory> {

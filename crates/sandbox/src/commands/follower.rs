@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use derive_new::new;
-use forkyard_common::{During, Records, Result, WithEvents, lock, log_failure};
+use forkyard_common::{During, Result, WithEvents, lock, log_failure};
 use forkyard_protocol::log::End;
 use forkyard_runtime::{
     AgentError, CommandHandle, CommandLog, CommandProgress, GaugeReader, Guest, Guests, Metrics, Spool,
     cut_short, repair_spool, reported,
 };
 use forkyard_storage::{OutputDirectory, StorageShares};
-use forkyard_store::{Act, Batch, CommandRecord, Durability, Found, OutputCut, Reading, Sealer, Store};
+use forkyard_store::{Batch, CommandRecord, Durability, OutputCut, Reading, Sealer, Store};
 use tokio::sync::watch;
 
 use super::evidence::evidence_at_end;
@@ -46,9 +46,8 @@ pub struct Followers {
 }
 
 impl Followers {
-    /// Picks up the commands that were running when the last server ended.
-    pub async fn follow_again(self: &Arc<Self>, guest: &Arc<Guest>) -> Result<()> {
-        self.store.note(&guest.id, Act::Restart(Found::Running)).await;
+    /// Picks up the commands that were running when the last server ended, or when the guest's memory was saved.
+    pub async fn follow_unfinished(self: &Arc<Self>, guest: &Arc<Guest>) -> Result<()> {
         for record in self.store.unfinished_commands(&guest.id).await? {
             let repaired = repair_spool(&self.output.spool_path(&guest.id, &record.id)).await;
             // Without its offset the log cannot be followed, and the command is recorded as lost.
@@ -101,6 +100,10 @@ impl Follower {
     /// `end` is absent if the agent went away first.
     async fn conclude(&mut self, end: Option<End>, readings: Vec<Reading>) {
         let ending = match end {
+            // A stop asks services to end first, which is no failure of theirs.
+            Some(_) if self.record.service.is_some() && self.guest.stop.get().is_some() => {
+                cut_short(&self.record, self.guest.stop.get().copied())
+            }
             Some(end) => reported(end),
             None => {
                 // Asked first: a stop that halts the slot meanwhile has given its reason by then.
@@ -123,7 +126,11 @@ impl Follower {
     }
 
     async fn copy(&mut self) -> Result<(End, CommandLog), AgentError> {
-        let mut log = CommandLog::open(&self.guest.agent, &self.record.id, self.stored).await?;
+        let mut log = CommandLog::open(&self.guest.agent, self.record.first_id(), self.stored).await?;
+        // The first request may not have reached the agent before a restart, or before its memory was saved.
+        if self.record.truncated {
+            self.mute().await;
+        }
         loop {
             let (frames, end) = self.next(&mut log).await?;
             if !frames.is_empty()
@@ -131,8 +138,7 @@ impl Follower {
                 && let Err(cut) = self.keep(frames).await
             {
                 (self.record.truncated, self.record.evidence.output_cut) = (true, Some(cut));
-                // It fails only if the command or the agent is gone, which the log will show.
-                let _ = self.guest.agent.mute(&self.record.id).await;
+                self.mute().await;
                 self.publish().await;
             }
             match end {
@@ -142,6 +148,15 @@ impl Follower {
                 None => log.acknowledge(),
             }
         }
+    }
+
+    /// It fails only if the command or the agent is gone, which the log will show.
+    async fn mute(&self) {
+        let mute = async {
+            let _awake = self.guest.usage.next_chore().await;
+            self.guest.agent.mute(self.record.first_id()).await
+        };
+        let _ = self.guest.agent.closed().run_until_cancelled(mute).await;
     }
 
     /// A command that falls silent holds none of the server's memory for its earlier output.

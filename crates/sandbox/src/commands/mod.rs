@@ -6,3 +6,4 @@
 pub mod evidence;
 pub mod follower;
 pub mod runner;
+pub mod spawn;

@@ -3,20 +3,17 @@
 use std::sync::Arc;
 
 use derive_new::new;
-use forkyard_common::{During, Error, Operations, Records, Result, clock, lock, log_failure, refuse};
-use forkyard_model::{
-    ApiError, Code, CommandId, CommandSpec, SessionId, SortOrder, StdinChunk, resolve_path,
-};
-use forkyard_protocol::agent::{Spawn, Stdin};
-use forkyard_runtime::{AgentError, CommandHandle, CommandInfo, Guests};
-use forkyard_storage::{HostDisk, OutputAccess, OutputDirectory, StorageShares};
-use forkyard_store::{
-    Act, Batch, CommandRecord, Durability, Effect, PageRequest, ProjectRecord, Sealer, Store,
-};
+use forkyard_common::{During, Error, Records, Result, lock, refuse};
+use forkyard_model::{ApiError, Code, CommandId, CommandSpec, SessionId, SortOrder, StdinChunk};
+use forkyard_protocol::agent::Stdin;
+use forkyard_runtime::{CommandHandle, CommandInfo, Guests};
+use forkyard_storage::{OutputAccess, OutputDirectory};
+use forkyard_store::{Act, CommandRecord, PageRequest, ProjectRecord, Sealer, Store};
 use forkyard_tenancy::{Actor, Idempotency, Receipts, Repetition};
 
-use super::evidence::evidence_at_start;
-use super::follower::Followers;
+use super::spawn::Spawner;
+use crate::access::GuestAccess;
+use crate::memory::carried::carried_id;
 
 const STDIN_TIMEOUT_MS: u64 = 30_000;
 /// Vercel's list of commands has no pages, so it is cut at this many, or at this much of their arguments.
@@ -28,19 +25,18 @@ const LIST_STEP: u32 = 20;
 pub struct Commands {
     store: Store,
     sealer: Arc<Sealer>,
-    operations: Operations,
-    shares: Arc<StorageShares>,
+
     guests: Arc<Guests>,
-    disk: Arc<HostDisk>,
+    access: Arc<GuestAccess>,
     output: Arc<OutputDirectory>,
     output_access: Arc<OutputAccess>,
     receipts: Arc<Receipts>,
-    followers: Arc<Followers>,
+    spawner: Arc<Spawner>,
 }
 
 impl Commands {
     pub async fn run(
-        self: &Arc<Self>,
+        &self,
         project: &ProjectRecord,
         session: &SessionId,
         spec: CommandSpec,
@@ -51,65 +47,29 @@ impl Commands {
             // Never a 410, after which the client would run the command again in a new session.
             Repetition::Repeat(effect) => {
                 let id = effect.command.ok_or("it names no command").during("use a receipt")?;
-                return self.logged(project, session, &id).await;
+                let handle = self.logged(project, session, &id).await?;
+                return if spec.is_awaited { self.attend(handle).await } else { Ok(handle) };
             }
         };
-        let guest = self.guests.acquire(project, session).await?;
-        self.disk.admit().await?;
-        let (id, args) = (CommandId::random(), spec.args);
-        let text_bytes = spec.program.len() + args.iter().map(String::len).sum::<usize>();
-        self.shares.admit_command(project, text_bytes as u64).await?;
-        let record = CommandRecord {
-            args: self.sealer.seal(&id, &args),
-            id,
-            session: session.clone(),
-            program: spec.program,
-            waited: spec.is_awaited,
-            cwd: resolve_path(&guest.cwd, "cwd", spec.cwd.as_deref())?,
-            started_at: clock::now(),
-            timeout: spec.timeout,
-            stored_bytes: 0,
-            truncated: false,
-            ending: None,
-            evidence: evidence_at_start(&guest),
+        let guest = self.access.acquire(project, session).await?;
+        let in_use = spec.is_awaited.then(|| guest.usage.stream());
+        let handle = self.spawner.spawn(project, Arc::clone(&guest), spec, None, receipt).await?;
+        Ok(in_use.into_iter().fold(handle, CommandHandle::attended))
+    }
+
+    /// For a caller who waits for a command or follows it: wakes its sandbox, and keeps that from an idle pause.
+    /// A service never ends, so watching one does neither.
+    pub async fn attend(&self, handle: CommandHandle) -> Result<CommandHandle> {
+        let CommandRecord { session, ending, service, .. } = handle.command().record;
+        let Some(guest) = self.guests.get(&session).filter(|_| ending.is_none() && service.is_none()) else {
+            return Ok(handle);
         };
-        let spawn = Spawn {
-            program: record.program.clone(),
-            args,
-            cwd: spec.cwd,
-            env: spec.env,
-            sudo: spec.sudo,
-            stdin: spec.has_stdin,
-            timeout_ms: spec.timeout,
-        };
-        self.operations
-            .run(self, |this| async move {
-                let _pass = guest.enter().await?;
-                let _room = guest.commands.admit(&spawn.args)?;
-                // On record first, so that no command runs that a restarted server would not know of.
-                let effect = Effect { sessions: Vec::new(), command: Some(record.id.clone()) };
-                this.store
-                    .commit(receipt.record(Batch::new().put(&record), effect), Durability::Process)
-                    .await?;
-                match guest.agent.spawn(&record.id, &spawn).await {
-                    Ok(_) => Ok(this.followers.follow(&guest, record, spawn.args, 0)),
-                    Err(error) => {
-                        if matches!(error, AgentError::Silent(_)) {
-                            this.followers.follow(&guest, record, spawn.args, 0);
-                        } else {
-                            let forget = receipt.withdraw(Batch::new().remove(&record));
-                            log_failure(
-                                this.store
-                                    .commit(forget, Durability::Process)
-                                    .await
-                                    .during("forget a command"),
-                            );
-                        }
-                        Err(ApiError::from(error).into())
-                    }
-                }
-            })
-            .await
+        let handle = handle.attended(guest.usage.stream());
+        match self.access.wake(Arc::clone(&guest)).await {
+            // If it is stopping, the command's own end says so.
+            Err(error) if guest.is_running() => Err(error),
+            _ => Ok(handle),
+        }
     }
 
     /// A command to wait for or to read. It needs a running session, unless it was a waited one: a client
@@ -120,7 +80,7 @@ impl Commands {
         session: &SessionId,
         id: &CommandId,
     ) -> Result<CommandHandle> {
-        match self.guests.acquire(project, session).await {
+        match self.guests.running(project, session).await {
             Ok(_) => self.handle(session, id).await,
             Err(_) if self.stored_command(session, id).await.is_ok_and(|record| record.waited) => {
                 self.logged(project, session, id).await
@@ -178,11 +138,12 @@ impl Commands {
         signal: u8,
         by: &Actor,
     ) -> Result<CommandInfo> {
-        let guest = self.guests.acquire(project, session).await?;
+        let guest = self.access.acquire(project, session).await?;
         let handle = self.handle(session, id).await.map_err(as_gone)?;
-        let act = Act::Signal { command: id.clone(), signal, by: by.name.clone() };
+        let record = handle.command().record;
+        let act = Act::Signal { command: record.id.clone(), signal, by: by.name.clone() };
         self.store.note(session, act).await;
-        guest.agent.signal(id, signal).await.map_err(|error| guest.explain(error))?;
+        guest.agent.signal(record.first_id(), signal).await.map_err(|error| guest.explain(error))?;
         Ok(handle.command())
     }
 
@@ -194,11 +155,14 @@ impl Commands {
         id: &CommandId,
         chunk: StdinChunk,
     ) -> Result<(CommandInfo, u64)> {
-        let guest = self.guests.acquire(project, session).await?;
+        let guest = self.access.acquire(project, session).await?;
         let handle = self.handle(session, id).await.map_err(as_gone)?;
         let stdin = Stdin { offset: chunk.offset, close: chunk.close, timeout_ms: STDIN_TIMEOUT_MS };
-        let progress =
-            guest.agent.stdin(id, stdin, &chunk.data).await.map_err(|error| guest.explain(error))?;
+        let progress = guest
+            .agent
+            .stdin(handle.command().record.first_id(), stdin, &chunk.data)
+            .await
+            .map_err(|error| guest.explain(error))?;
 
         if progress.stalled {
             let stalled = Code::CommandStdinTimeout.because("The command is not reading its input.");
@@ -208,18 +172,26 @@ impl Commands {
     }
 
     async fn handle(&self, session: &SessionId, id: &CommandId) -> Result<CommandHandle> {
-        if let Some(handle) =
+        let running = |id: &CommandId| {
             self.guests.get(session).and_then(|guest| lock(&guest.commands.handles).get(id).cloned())
-        {
+        };
+        if let Some(handle) = running(id) {
             return Ok(handle);
         }
-        match self.stored_command(session, id).await? {
-            record if record.ending.is_some() => {
-                let args = self.sealer.unseal(id, &record.args)?;
-                CommandHandle::ended(record, args, self.output.spool_path(session, id)).await
+        let mut record = self.stored_command(session, id).await?;
+        if record.id != *id {
+            if let Some(handle) = running(&record.id) {
+                return Ok(handle);
             }
-            _ => refuse(Code::NotFound, format_args!("The command {id} has not started yet.")),
+            // It may have ended just now.
+            record = self.stored_command(session, &record.id).await?;
         }
+        if record.ending.is_none() {
+            return refuse(Code::NotFound, format_args!("The command {id} has not started yet."));
+        }
+        let (args, path) =
+            (self.sealer.unseal(&record.id, &record.args)?, self.output.spool_path(session, &record.id));
+        CommandHandle::ended(record, args, path).await
     }
 
     fn show_command(&self, record: CommandRecord) -> Result<CommandInfo> {
@@ -227,11 +199,16 @@ impl Commands {
         Ok(CommandInfo { record, args })
     }
 
+    /// A command that carries on from saved memory is also found by the ids that it had before.
     async fn stored_command(&self, session: &SessionId, id: &CommandId) -> Result<CommandRecord> {
-        match self.store.get::<CommandRecord>(id).await? {
-            Some(record) if record.session == *session => Ok(record),
-            _ => refuse(Code::NotFound, format_args!("There is no command {id} in this session.")),
-        }
+        let earlier = match self.store.get::<CommandRecord>(id).await? {
+            Some(record) if record.session == *session => return Ok(record),
+            other => other,
+        };
+        let carried = carried_id(&self.sealer, session, earlier.as_ref().map_or(id, CommandRecord::first_id));
+        let missing =
+            || Code::NotFound.because(format_args!("There is no command {id} in this session.")).into();
+        self.store.get(&carried).await?.ok_or_else(missing)
     }
 }
 

@@ -14,6 +14,7 @@ use super::end::SessionEnder;
 use super::supervise::{Supervisor, reason_to_stop};
 use crate::attach::GuestAttacher;
 use crate::commands::follower::Followers;
+use crate::memory::save::MemorySaver;
 use crate::sealed::sandbox_rules;
 
 const SESSIONS_AT_ONCE: usize = 512;
@@ -29,6 +30,7 @@ pub struct Adopter {
     host: Arc<ThisHost>,
     attacher: Arc<GuestAttacher>,
     followers: Arc<Followers>,
+    saver: Arc<MemorySaver>,
     ender: Arc<SessionEnder>,
     supervisor: Arc<Supervisor>,
 }
@@ -64,10 +66,17 @@ impl Adopter {
         if session.stop().is_some() && !driver_of(session.engine).has_own_kernel() {
             return Ok(None);
         }
+        // The last server may have ended between a freeze and its record, or a freeze and its thaw.
+        let (slot, is_paused) = (self.keeper.slot(session.slot), session.state.paused_at().is_some());
+        log_failure(if is_paused { slot.pause().await } else { slot.wake().await });
         let Some(socket) = self.keeper.connect(session.slot).await? else { return Ok(None) };
         let greeting = async {
             let agent = AgentClient::new(socket).await.during("reach a running sandbox")?;
-            let hello = tokio::time::timeout(GREETING_TIMEOUT, agent.hello()).await.ok();
+            let hello = if is_paused {
+                None
+            } else {
+                tokio::time::timeout(GREETING_TIMEOUT, agent.hello()).await.ok()
+            };
             // An agent that is slow or frozen keeps its session, as it would have under the last server.
             match hello.transpose().during("greet a running sandbox")?.map_or(VERSION, |hello| hello.version)
             {
@@ -75,22 +84,23 @@ impl Adopter {
                     let sandbox = self.store.get::<SandboxRecord>(&session.sandbox).await?;
                     let sandbox = sandbox.ok_or("its record is missing").during("adopt a running sandbox")?;
                     self.keeper.assign(session.slot, &session.project, false).await?;
-                    self.attacher
-                        .attach(
-                            session,
-                            sandbox_rules(&self.sealer, &sandbox.project, &sandbox.settings)?,
-                            agent,
-                        )
-                        .await
+                    let rules = sandbox_rules(&self.sealer, &sandbox.project, &sandbox.settings)?;
+                    Ok((self.attacher.attach(session, rules, agent).await?, sandbox.settings))
                 }
                 other => Err(format!("its agent speaks version {other}")).during("adopt a running sandbox"),
             }
         };
-        let Some(guest) = log_failure(greeting.await) else { return Ok(None) };
+        let Some((guest, settings)) = log_failure(greeting.await) else { return Ok(None) };
         if let Some(stop) = session.stop() {
             guest.stop.get_or_init(|| stop.reason);
         }
-        self.followers.follow_again(&guest).await?;
+        self.store.note(&guest.id, Act::Restart(Found::Running)).await;
+        self.followers.follow_unfinished(&guest).await?;
+        // A service that has to be started must not hold up the server's own start.
+        let _ = tokio::time::timeout(GREETING_TIMEOUT, self.supervisor.begin(&settings, &guest)).await;
+        if session.has_memory_loan {
+            tokio::spawn(Arc::clone(&self.saver).recover(Arc::clone(&guest)));
+        }
         Ok(Some(guest))
     }
 

@@ -14,9 +14,10 @@ use futures_util::future::join_all;
 use tracing::Instrument;
 
 use super::reserve::Reservation;
-use super::start::Starter;
+use super::start::{StartInputs, Starter};
 use super::supervise::Supervisor;
 use super::teardown::Teardown;
+use crate::commands::follower::Followers;
 use crate::launch::GuestShape;
 use crate::limits::SandboxLimits;
 use crate::prepared::pool::PreparedPool;
@@ -35,6 +36,7 @@ pub struct Booter {
     standbys: Arc<StandbyPool>,
     teardown: Arc<Teardown>,
     starter: Arc<Starter>,
+    followers: Arc<Followers>,
     supervisor: Arc<Supervisor>,
     limits: SandboxLimits,
 }
@@ -49,13 +51,13 @@ impl Booter {
         fetch: Option<&SourceFetch>,
         receipt: &PendingReceipt,
         batch: Batch,
-        Reservation { project, rules, source, permits, charged, drives, _copies, _open }: Reservation,
+        Reservation { project, rules, source, restores, permits, charged, drives, _copies, _open }: Reservation,
     ) -> Result<Vec<SessionRecord>> {
         let (mut sessions, mut spares) = (Vec::new(), Vec::new());
         let booted = async {
             for (sandbox, permit) in sandboxes.iter().zip(permits) {
                 let (session, spare) = self.new_session(&project, sandbox, source.as_ref(), permit).await?;
-                sessions.push(session);
+                sessions.push(SessionRecord { is_restored: restores, ..session });
                 spares.push(spare);
             }
             // Each runs to its end, since one that was dropped would go on behind the clean-up's back.
@@ -63,7 +65,13 @@ impl Booter {
                 sandboxes.iter_mut().zip(&mut sessions).zip(spares).map(|((sandbox, session), spare)| {
                     let span = tracing::info_span!("start", session = %session.id, engine = %session.engine);
                     self.starter
-                        .start(sandbox, session, spare, rules.clone(), fetch, drives.as_ref())
+                        .start(
+                            sandbox,
+                            session,
+                            spare,
+                            rules.clone(),
+                            StartInputs { fetch, reserved: drives.as_ref(), source: source.as_ref() },
+                        )
                         .instrument(span)
                 });
             let started = join_all(starts).await.into_iter().collect::<Result<Vec<_>>>()?;
@@ -86,9 +94,17 @@ impl Booter {
             return Err(error);
         }
         fail_point("boot-after-commit");
-        sessions
-            .iter()
-            .for_each(|session| self.supervisor.supervise(session.clone(), self.guests.get(&session.id)));
+        let supervise = async |(sandbox, session): (&SandboxRecord, &SessionRecord)| {
+            let guest = self.guests.get(&session.id);
+            if let Some(guest) = &guest {
+                if session.is_restored {
+                    log_failure(self.followers.follow_unfinished(guest).await);
+                }
+                self.supervisor.begin(&sandbox.settings, guest).await;
+            }
+            self.supervisor.supervise(session.clone(), guest);
+        };
+        join_all(sandboxes.iter().zip(&sessions).map(supervise)).await;
         Ok(sessions)
     }
 
@@ -144,6 +160,9 @@ impl Booter {
             updated_at: now,
             epoch: self.host.epoch.clone(),
             superseded: false,
+            is_restored: false,
+            has_memory_loan: false,
+            saved_as: None,
             state: SessionState::Starting,
         };
         Ok((session, spare.map(|spare| spare.agent)))

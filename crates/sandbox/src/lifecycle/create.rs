@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use derive_new::new;
 use forkyard_common::{Operations, Result};
-use forkyard_model::SandboxSpec;
+use forkyard_model::{SandboxSpec, check};
 use forkyard_store::ProjectRecord;
 use forkyard_tenancy::{Idempotency, Receipts, Repetition};
 
 use super::make::{Origin, SandboxMaker};
 use crate::locks::SandboxInfo;
 use crate::placement::Placement;
-use crate::resolve::SpecResolver;
+use crate::resolve::{ResolvedBase, SpecResolver};
 use crate::source::fetch::SourceFetch;
 
 #[derive(Debug, new)]
@@ -34,14 +34,16 @@ impl Creator {
             Repetition::First(receipt) => receipt,
             Repetition::Repeat(effect) => return Ok(self.maker.made_before(effect).await?.remove(0)),
         };
-        let SandboxSpec { name, base, checkout, patch } = spec;
-        let (machine, snapshot) = self.resolver.base(&project, &base).await?;
-        let (settings, mounts) =
-            self.resolver.settings(&project.id, &patch, self.resolver.defaults(&project)).await?;
+        let SandboxSpec { name, base, checkout, memory, patch } = spec;
+        let ResolvedBase { machine, snapshot, settings, mut env } =
+            self.resolver.base(&project, &base, memory).await?;
+        let (settings, mounts) = self.resolver.settings(&project.id, &patch, settings).await?;
         self.placement.place(&project, snapshot.as_ref()).await?;
         let fetch = checkout.map(SourceFetch::of).transpose()?;
-        let (mounts, env) = (mounts.unwrap_or_default(), patch.env.unwrap_or_default());
-        let origin = Origin { lineage: None, machine, snapshot, fetch, settings, mounts, env };
+        let mounts = mounts.unwrap_or_default();
+        env.extend(patch.env.unwrap_or_default());
+        check::environment(&env)?;
+        let origin = Origin { lineage: None, machine, snapshot, memory, fetch, settings, mounts, env };
         self.operations
             .run(self, |this| async move {
                 Ok(this.maker.make(&project, origin, vec![name], &receipt).await?.remove(0))

@@ -106,15 +106,15 @@ impl Deleter {
         let ids = self.store.snapshots_of(&sandbox.id).await?.into_iter().map(|snapshot| snapshot.id);
         let (snapshots, locks) = self.snapshots.lock_all(&sandbox.project, ids).await?;
         let mut orphans = Vec::new();
-        for snapshot in snapshots.into_iter().filter(|snapshot| snapshot.pins.is_empty() && !snapshot.deleted)
+        for mut snapshot in
+            snapshots.into_iter().filter(|snapshot| snapshot.pins.is_empty() && !snapshot.deleted)
         {
             let needed = self.store.is_current_snapshot(&snapshot, Some(&sandbox.id)).await?;
-            orphans.push(SnapshotRecord {
-                deleted: !needed,
-                orphaned: needed,
-                updated_at: clock::now(),
-                ..snapshot
-            });
+            (snapshot.orphaned, snapshot.updated_at) = (needed, clock::now());
+            if !needed {
+                snapshot.mark_deleted(clock::now());
+            }
+            orphans.push(snapshot);
         }
         Ok((orphans, locks))
     }

@@ -6,7 +6,9 @@ use derive_new::new;
 use forkyard_common::{During, Result, WithEvents, clock, fail_point, log_failure};
 use forkyard_model::{KeepDisk, ProjectId, SessionEvent, SnapshotOrigin, StopIntent, StopReason};
 use forkyard_runtime::{Guests, Metrics, ThisHost, cut_short};
-use forkyard_storage::{DriveMounts, OutputDirectory, SnapshotVolumes, Snapshots, Snapshotter, VolumeStore};
+use forkyard_storage::{
+    DriveMounts, OutputDirectory, SnapshotPlan, SnapshotVolumes, Snapshots, Snapshotter, VolumeStore,
+};
 use forkyard_store::{Batch, Durability, SandboxRecord, SessionRecord, SnapshotRecord, Store};
 
 use super::state::{advance, becomes_current, stop_intent};
@@ -97,12 +99,22 @@ impl SessionEnder {
         let mut stopped = self.teardown.power_off(&locked.session).await?;
         fail_point("stop-after-halt");
         self.drive_mounts.flush(&locked.session).await?;
-        let snapshot = match stop.keep {
-            Some(keep) => self.snapshotter.keep_disk(&locked.session, keep, SnapshotOrigin::Stop).await?,
+        let snapshot = match stop.keep.filter(|_| locked.session.saved_as.is_none()) {
+            Some(keep) => {
+                self.snapshotter
+                    .keep_disk(
+                        &locked.sandbox,
+                        &locked.session,
+                        SnapshotPlan::new(keep, SnapshotOrigin::Stop),
+                    )
+                    .await?
+            }
             None => None,
         };
         fail_point("stop-after-snapshot");
-        stopped.snapshot = snapshot.as_ref().map(|snapshot| snapshot.id.clone());
+        stopped.snapshot =
+            snapshot.as_ref().map(|snapshot| snapshot.id.clone()).or(locked.session.saved_as.clone());
+        let is_kept = stopped.snapshot.is_some();
         if let Err(error) = self.record_stop(locked, SessionEvent::Halted(stopped), snapshot.as_ref()).await {
             if let Some(snapshot) = snapshot {
                 self.snapshot_volumes.remove(&snapshot.id).await;
@@ -111,7 +123,7 @@ impl SessionEnder {
         }
         fail_point("stop-after-commit");
         self.metrics.session_stopped(stop.reason);
-        if snapshot.is_none() {
+        if !is_kept {
             self.teardown.discard(&locked.session).await;
             return Ok(());
         }

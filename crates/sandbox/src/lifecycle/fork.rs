@@ -5,10 +5,11 @@ use std::sync::Arc;
 use derive_new::new;
 use forkyard_common::{Operations, Result, log_failure, refuse};
 use forkyard_model::{Code, ForkSpec, SandboxPatch, SnapshotOrigin};
-use forkyard_storage::{ImagePuller, Snapshots, Snapshotter};
+use forkyard_storage::{ImagePuller, Snapshots};
 use forkyard_store::{Lineage, ProjectRecord, Sealer};
 use forkyard_tenancy::{Idempotency, Receipts, Repetition};
 
+use super::checkpoint::Checkpointer;
 use super::end::SessionEnder;
 use super::make::{Origin, SandboxMaker};
 use crate::locks::SandboxInfo;
@@ -21,7 +22,7 @@ pub struct Forker {
     operations: Operations,
     placement: Arc<dyn Placement>,
     snapshots: Arc<Snapshots>,
-    snapshotter: Arc<Snapshotter>,
+    checkpointer: Arc<Checkpointer>,
     puller: Arc<ImagePuller>,
     receipts: Arc<Receipts>,
     resolver: Arc<SpecResolver>,
@@ -42,10 +43,11 @@ impl Forker {
             Repetition::First(receipt) => receipt,
             Repetition::Repeat(effect) => return self.maker.made_before(effect).await,
         };
-        let ForkSpec { names, is_live, image, patch } = spec;
+        let ForkSpec { names, is_live, memory, image, patch } = spec;
         self.operations
             .run(self, |this| async move {
-                let origin = this.fork_origin(&project, &name, image.as_deref(), patch, is_live).await?;
+                let origin =
+                    this.fork_origin(&project, &name, image.as_deref(), patch, is_live, memory).await?;
                 let snapshot = origin.snapshot.clone();
                 let forks = this.maker.make(&project, origin, names, &receipt).await;
                 if forks.is_err() {
@@ -64,13 +66,14 @@ impl Forker {
         image: Option<&str>,
         patch: SandboxPatch,
         is_live: bool,
+        memory: Option<bool>,
     ) -> Result<Origin> {
         // Before the source is locked, since it may have to be pulled.
         let replacement = match image {
             Some(image) => Some(self.puller.machine_of_image(&project.id, image).await?),
             None => None,
         };
-        let source = self.ender.lock_settled(&project.id, name).await?;
+        let mut source = self.ender.lock_settled(&project.id, name).await?;
         let (settings, mounts) =
             self.resolver.settings(&project.id, &patch, source.sandbox.settings.clone()).await?;
         let mounts = mounts.unwrap_or_default();
@@ -83,9 +86,11 @@ impl Forker {
         let (machine, snapshot) = match replacement {
             Some(machine) => (machine, None),
             None if is_live && source.session.stopped().is_none() => {
+                let with_memory = memory == Some(true);
+
                 let snapshot = self
-                    .snapshotter
-                    .snapshot_live(&source.sandbox, &source.session, SnapshotOrigin::Fork, None)
+                    .checkpointer
+                    .snapshot_live(&mut source, SnapshotOrigin::Fork, None, with_memory)
                     .await?;
                 (snapshot.machine, Some(snapshot.id))
             }
@@ -97,6 +102,6 @@ impl Forker {
             }
             None => (source.sandbox.machine, source.sandbox.current_snapshot),
         };
-        Ok(Origin { lineage, machine, snapshot, fetch: None, settings, mounts, env })
+        Ok(Origin { lineage, machine, snapshot, memory, fetch: None, settings, mounts, env })
     }
 }

@@ -25,6 +25,8 @@ pub struct Origin {
     pub lineage: Option<Lineage>,
     pub machine: Machine,
     pub snapshot: Option<SnapshotId>,
+    /// Whether to restore the snapshot's memory. By default, if it has any.
+    pub memory: Option<bool>,
     pub fetch: Option<SourceFetch>,
     pub settings: SandboxSettings,
     pub mounts: Mounts,
@@ -77,7 +79,7 @@ impl SandboxMaker {
             None => None,
         };
         let events = sandboxes.iter().fold(Batch::new(), Batch::sandbox_created);
-        let room = self.reserver.reserve(&sandboxes).await?;
+        let room = self.reserver.reserve(&sandboxes, origin.memory).await?;
         let sessions = self.booter.boot(&mut sandboxes, origin.fetch.as_ref(), receipt, events, room).await?;
         Ok(sandboxes
             .into_iter()
@@ -104,10 +106,11 @@ impl SandboxMaker {
             created_at: now,
             updated_at: now,
             status_updated_at: now,
-            // The boot replaces these three before anything is recorded.
+            // The boot replaces these four before anything is recorded.
             status: SandboxStatus::Stopped,
             current_session: SessionId::random(),
             expires_at: None,
+            paused_at: None,
         }
     }
 

@@ -9,6 +9,8 @@
 //!     └─────────────────────────┴────────────────────────────────────────────────┘ delete
 //! ```
 //!
+//! A running sandbox can also be [paused](pause), and then leaves that state in the same ways.
+//!
 //! Each transition runs to its end in a task of its own, and holds the sandbox's lock, as a
 //! [`LockedSandbox`](crate::LockedSandbox), from before it reads the records until after it has written them.
 //!
@@ -28,6 +30,7 @@ pub mod fork;
 pub mod hold;
 pub mod janitor;
 pub mod make;
+pub mod pause;
 pub mod recover;
 pub mod reserve;
 pub mod resume;

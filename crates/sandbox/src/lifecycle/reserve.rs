@@ -11,6 +11,7 @@ use forkyard_storage::{DriveMounts, ReservedDrives, Snapshots, VolumeStore};
 use forkyard_store::{Batch, ProjectRecord, SandboxRecord, Sealer, SnapshotRecord, Store};
 use forkyard_tenancy::QuotaEnforcer;
 
+use crate::memory::restore::MemoryRestorer;
 use crate::placement::Placement;
 use crate::sealed::sandbox_rules;
 
@@ -20,6 +21,8 @@ pub struct Reservation {
     pub(super) project: ProjectRecord,
     pub(super) rules: SandboxRules,
     pub(super) source: Option<SnapshotRecord>,
+    /// Whether the guests come from the source's memory.
+    pub(super) restores: bool,
     pub(super) permits: Vec<SlotPermit>,
     /// From [`QuotaEnforcer::charge`]. It is committed whether or not there is a boot.
     pub(super) charged: Batch,
@@ -39,12 +42,13 @@ pub struct Reserver {
     snapshots: Arc<Snapshots>,
     drive_mounts: Arc<DriveMounts>,
     quotas: Arc<QuotaEnforcer>,
+    restorer: Arc<MemoryRestorer>,
 }
 
 impl Reserver {
     /// Takes the room for one or more sandboxes that share their settings, and their snapshot or else their image.
     /// One that still runs is about to be restarted, and keeps its drives meanwhile.
-    pub async fn reserve(&self, all: &[SandboxRecord]) -> Result<Reservation> {
+    pub async fn reserve(&self, all: &[SandboxRecord], memory: Option<bool>) -> Result<Reservation> {
         let first = all.first().ok_or("there are none").during("start sandboxes")?;
         let _open = self.placement.admit_boot().await?;
         let is_restart = first.status == SandboxStatus::Running;
@@ -59,8 +63,9 @@ impl Reserver {
             None => (None, self.volumes.fetch_disk(&first.machine.image, None).await?),
         };
         let project = self.store.project_record(&first.project).await?;
+        let restores = self.restorer.admit(&project, all, source.as_ref(), memory).await?;
         let permits = all.iter().map(|_| self.slots.permit(&project.id)).collect::<Result<_>>()?;
         let charged = self.quotas.charge(&project, all).await?;
-        Ok(Reservation { project, rules, source, permits, charged, drives, _copies, _open })
+        Ok(Reservation { project, rules, source, restores, permits, charged, drives, _copies, _open })
     }
 }

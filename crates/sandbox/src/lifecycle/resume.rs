@@ -13,6 +13,7 @@ use forkyard_tenancy::PendingReceipt;
 use super::boot::Booter;
 use super::end::SessionEnder;
 use super::reserve::{Reservation, Reserver};
+use crate::access::GuestAccess;
 use crate::locks::{LockedSandbox, SandboxInfo};
 use crate::placement::Placement;
 
@@ -25,35 +26,53 @@ pub struct Resumer {
     reserver: Arc<Reserver>,
     booter: Arc<Booter>,
     ender: Arc<SessionEnder>,
+    access: Arc<GuestAccess>,
 }
 
 impl Resumer {
-    /// Gives the running session, and whether this call started it. A stop that is under way finishes first.
+    /// Gives the running session, awake, and whether this call started it. A stop that is under way finishes first.
+    /// `memory` is whether to restore the snapshot's: by default, if it has any.
     pub async fn resume(
         self: &Arc<Self>,
         project: ProjectRecord,
         name: String,
+        memory: Option<bool>,
+    ) -> Result<(SandboxInfo, bool)> {
+        self.resume_if(project, name, memory, |_| true).await
+    }
+
+    /// The same, unless the sandbox no longer `qualifies` once it is locked.
+    pub(crate) async fn resume_if(
+        self: &Arc<Self>,
+        project: ProjectRecord,
+        name: String,
+        memory: Option<bool>,
+        qualifies: impl FnOnce(&SandboxRecord) -> bool + Send + 'static,
     ) -> Result<(SandboxInfo, bool)> {
         self.operations
-            .run(self, |this| async move {
+            .run(self, move |this| async move {
                 let mut locked = this.ender.lock_settled(&project.id, &name).await?;
-                let resumed = locked.session.stopped().is_some();
-                if resumed {
-                    locked.require_unheld()?;
-                    let Some(id) = &locked.sandbox.current_snapshot else {
-                        // Programs match on "no snapshot available", which is Vercel's wording.
-                        return refuse(
-                            Code::NoSnapshot,
-                            format!("Cannot resume '{name}': no snapshot available."),
-                        );
-                    };
-                    this.require_resumable(&locked.sandbox, id).await?;
-                    this.placement.place(&project, Some(id)).await?;
-                    let _in_use = this.snapshots.share(id).await;
-                    let room = this.reserver.reserve(slice::from_ref(&locked.sandbox)).await?;
-                    this.boot_locked(&mut locked, room).await?;
+                if !qualifies(&locked.sandbox) {
+                    return refuse(Code::SandboxStopped, "The sandbox has stopped.");
                 }
-                Ok((locked.unlock(), resumed))
+                if locked.session.stopped().is_none() {
+                    this.access.wake_locked(&mut locked).await?;
+                    return Ok((locked.unlock(), false));
+                }
+                locked.require_unheld()?;
+                let Some(id) = &locked.sandbox.current_snapshot else {
+                    // Programs match on "no snapshot available", which is Vercel's wording.
+                    return refuse(
+                        Code::NoSnapshot,
+                        format!("Cannot resume '{name}': no snapshot available."),
+                    );
+                };
+                this.require_resumable(&locked.sandbox, id).await?;
+                this.placement.place(&project, Some(id)).await?;
+                let _in_use = this.snapshots.share(id).await;
+                let room = this.reserver.reserve(slice::from_ref(&locked.sandbox), memory).await?;
+                this.boot_locked(&mut locked, room).await?;
+                Ok((locked.unlock(), true))
             })
             .await
     }
@@ -64,9 +83,10 @@ impl Resumer {
         project: ProjectRecord,
         name: String,
         to: SnapshotId,
+        memory: Option<bool>,
     ) -> Result<SandboxInfo> {
         self.operations
-            .run(self, |this| async move {
+            .run(self, move |this| async move {
                 let mut locked = this.ender.lock_settled(&project.id, &name).await?;
                 locked.require_unheld()?;
                 this.require_resumable(&locked.sandbox, &to).await?;
@@ -75,7 +95,7 @@ impl Resumer {
                 if locked.session.stopped().is_some() {
                     this.store.commit(chosen, Durability::Disk).await?;
                 } else {
-                    let ended = this.restart(&mut locked, chosen).await?;
+                    let ended = this.restart(&mut locked, chosen, memory).await?;
                     // Only now, since evicting waits for this lock.
                     drop(in_use);
                     this.ender.tidy_after(&locked.sandbox, &ended).await;
@@ -86,9 +106,14 @@ impl Resumer {
     }
 
     /// Commits `chosen`, ends the session and starts another, or refuses with no effect. Gives the one that ended.
-    async fn restart(&self, locked: &mut LockedSandbox, chosen: Batch) -> Result<SessionRecord> {
+    async fn restart(
+        &self,
+        locked: &mut LockedSandbox,
+        chosen: Batch,
+        memory: Option<bool>,
+    ) -> Result<SessionRecord> {
         // All is taken before the stop, so that no other start can have what that frees.
-        let room = self.reserver.reserve(slice::from_ref(&locked.sandbox)).await?;
+        let room = self.reserver.reserve(slice::from_ref(&locked.sandbox), memory).await?;
         let stop = async {
             self.store.commit(chosen, Durability::Disk).await?;
             self.ender.end_session(locked, StopReason::Requested, None).await

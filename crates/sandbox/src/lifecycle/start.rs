@@ -12,11 +12,12 @@ use forkyard_protocol::agent::Boot;
 use forkyard_protocol::keeper::Launch;
 use forkyard_runtime::{AgentClient, KeeperClient, Metrics, tenant, volume};
 use forkyard_storage::{DriveMounts, ReservedDrives, StorageShares, VolumeLimits};
-use forkyard_store::{Batch, SandboxRecord, Sealer, SessionRecord};
+use forkyard_store::{Batch, SandboxRecord, Sealer, SessionRecord, SnapshotRecord};
 
 use super::state::advance;
 use crate::attach::GuestAttacher;
 use crate::launch::{GuestShape, Launcher};
+use crate::memory::restore::MemoryRestorer;
 use crate::sealed::{new_authority, seal_authority};
 use crate::source::fetch::{SourceFetch, SourceFetcher};
 
@@ -31,6 +32,15 @@ pub struct Starter {
     launcher: Arc<Launcher>,
     source_fetcher: Arc<SourceFetcher>,
     attacher: Arc<GuestAttacher>,
+    restorer: Arc<MemoryRestorer>,
+}
+
+/// What the sessions of one boot have in common.
+#[derive(Clone, Copy, Debug)]
+pub struct StartInputs<'a> {
+    pub fetch: Option<&'a SourceFetch>,
+    pub reserved: Option<&'a ReservedDrives>,
+    pub source: Option<&'a SnapshotRecord>,
 }
 
 impl Starter {
@@ -41,8 +51,7 @@ impl Starter {
         session: &mut SessionRecord,
         prepared: Option<AgentClient>,
         rules: SandboxRules,
-        fetch: Option<&SourceFetch>,
-        reserved: Option<&ReservedDrives>,
+        StartInputs { fetch, reserved, source }: StartInputs<'_>,
     ) -> Result<Batch> {
         let began = Instant::now();
         let env: BTreeMap<String, String> = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
@@ -72,15 +81,20 @@ impl Starter {
         };
         let ready = async {
             let guest = self.attacher.attach(session, rules, agent).await?;
-            if let Some(boot) = boot {
-                guest.agent.boot(&boot).await.map_err(ApiError::from)?;
-            }
-            Result::<_>::Ok(guest)
+            // The gateway has its rules by now, so they hold from a restored process's first instruction.
+            let carried = match (boot, source.filter(|_| session.is_restored)) {
+                (Some(boot), Some(source)) => self.restorer.restore(session, &guest, source, &boot).await?,
+                (Some(boot), None) => {
+                    guest.agent.boot(&boot).await.map(|()| Batch::new()).map_err(ApiError::from)?
+                }
+                (None, _) => Batch::new(),
+            };
+            Result::<_>::Ok((guest, carried))
         };
         // Any other guest was enrolled by its launch.
         let enroll = async { if is_prepared { self.shares.enroll(session).await } else { Ok(()) } };
         let (enrolled, guest) = tokio::join!(biased; enroll, ready);
-        let guest = enrolled.and(guest)?;
+        let (guest, carried) = enrolled.and(guest)?;
         self.volume_limits.watch_shared(session, &guest).await?;
         if let Some(fetch) = fetch {
             self.source_fetcher.fetch(&guest, &session.machine, fetch).await?;
@@ -90,7 +104,7 @@ impl Starter {
         let started =
             advance(sandbox, session, SessionEvent::Started { at: clock::now().max(session.created_at) })?;
         guest.postpone(session.deadline());
-        Ok(started)
+        Ok(started.and(carried))
     }
 
     fn launch_of(&self, session: &SessionRecord) -> Launch {
@@ -100,6 +114,7 @@ impl Starter {
             quota: self.volume_limits.disk_quota(session),
             mounts: session.drives.iter().map(|drive| drive.mount.clone()).collect(),
             tenant: Some(tenant(&session.project)),
+            restores: session.is_restored,
             ..self.launcher.launch_plan(&shape, &session.id, session.slot)
         }
     }

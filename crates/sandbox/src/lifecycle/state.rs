@@ -2,7 +2,8 @@
 
 use forkyard_common::{During, Result, WithEvents};
 use forkyard_model::{
-    CreationMethod, KeepDisk, SandboxStatus, SessionEvent, SessionState, StopIntent, StopReason, transition,
+    CreationMethod, EventType, KeepDisk, SandboxStatus, SessionEvent, SessionState, StopIntent, StopReason,
+    transition,
 };
 use forkyard_storage::{DEFAULT_SNAPSHOT_LIFETIME, snapshot_lifetime};
 use forkyard_store::{Batch, SandboxRecord, SandboxSettings, SessionRecord};
@@ -20,10 +21,17 @@ pub fn advance(
     if next == session.state {
         return Ok(Batch::new());
     }
-    (session.state, session.updated_at) = (next, at);
+    let is_start = std::mem::replace(&mut session.state, next) == SessionState::Starting;
+    (session.updated_at, sandbox.paused_at) = (at, session.state.paused_at());
 
     let (status, events) = match &session.state {
-        SessionState::Starting | SessionState::Running => {
+        // Vercel's clients must see no change.
+        SessionState::Paused { .. } | SessionState::Running if !is_start => {
+            let kind =
+                if sandbox.paused_at.is_some() { EventType::SessionPaused } else { EventType::SessionWoken };
+            return Ok(Batch::new().put(sandbox).put(session).session_changed(kind, session));
+        }
+        SessionState::Starting | SessionState::Running | SessionState::Paused { .. } => {
             session.started_at = at;
             sandbox.machine = session.machine.clone();
             sandbox.settings.engine = session.engine;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use derive_new::new;
-use forkyard_common::{Operations, Records, Result};
+use forkyard_common::{Guard, Operations, Records, Result};
 use forkyard_model::{Code, CreationMethod, KeepDisk, SessionId, SnapshotId, StopReason, check_expiration};
 use forkyard_runtime::{Guests, ThisHost};
 use forkyard_storage::{DEFAULT_SNAPSHOT_LIFETIME, SnapshotInfo, SnapshotQueries, snapshot_lifetime};
@@ -12,6 +12,7 @@ use forkyard_tenancy::Actor;
 
 use super::end::SessionEnder;
 use crate::locks::{SandboxInfo, SandboxLocks};
+use crate::memory::save::MemorySaver;
 
 #[derive(Debug)]
 pub struct StoppedSandbox {
@@ -30,6 +31,7 @@ pub struct Stopper {
     snapshot_queries: Arc<SnapshotQueries>,
     sandbox_locks: Arc<SandboxLocks>,
     ender: Arc<SessionEnder>,
+    saver: Arc<MemorySaver>,
 }
 
 impl Stopper {
@@ -39,13 +41,21 @@ impl Stopper {
         project: ProjectRecord,
         id: SessionId,
         by: &Actor,
+        with_memory: bool,
     ) -> Result<StoppedSandbox> {
-        if self.guests.acquire(&project, &id).await.is_ok() {
+        if self.guests.running(&project, &id).await.is_ok() {
             self.store.note(&id, Act::Stop { by: by.name.clone() }).await;
         }
         self.operations
-            .run(self, |this| async move {
+            .run(self, move |this| async move {
                 let mut locked = this.sandbox_locks.lock_session(&project, &id).await?;
+                let _stopped = if with_memory && locked.session.saved_as.is_none() {
+                    this.guests.running(&project, &id).await?;
+                    let keep = manual(&locked.sandbox, None, None);
+                    this.saver.begin_stop(&mut locked, StopReason::Requested, keep).await?
+                } else {
+                    Guard::default()
+                };
                 this.ender.stop_locked(&mut locked, StopReason::Requested, None).await?;
                 let SandboxInfo { sandbox, session } = locked.unlock();
                 let snapshot = match session.stopped().and_then(|end| end.snapshot.as_ref()) {
@@ -66,11 +76,13 @@ impl Stopper {
         id: SessionId,
         lifetime: Option<u64>,
         fallback: Option<u64>,
+        with_memory: bool,
     ) -> Result<(SessionRecord, SnapshotInfo)> {
         check_expiration("expiration", lifetime)?;
         self.operations
-            .run(self, |this| async move {
-                let (session, snapshot) = this.stop_and_keep(&project, &id, lifetime, fallback).await?;
+            .run(self, move |this| async move {
+                let (session, snapshot) =
+                    this.stop_and_keep(&project, &id, lifetime, fallback, with_memory).await?;
                 Ok((session, this.snapshot_queries.report(&project.id, &snapshot).await?))
             })
             .await
@@ -83,13 +95,15 @@ impl Stopper {
         id: &SessionId,
         lifetime: Option<u64>,
         fallback: Option<u64>,
+        with_memory: bool,
     ) -> Result<(SessionRecord, SnapshotId)> {
         let mut locked = self.sandbox_locks.lock_session(project, id).await?;
-        self.guests.acquire(project, id).await?;
-        let lifetime = lifetime.or(snapshot_lifetime(&locked.sandbox.settings)).or(fallback);
-        let keep = KeepDisk {
-            method: CreationMethod::Manual,
-            lifetime: lifetime.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME),
+        self.guests.running(project, id).await?;
+        let keep = manual(&locked.sandbox, lifetime, fallback);
+        let _stopped = if with_memory {
+            self.saver.begin_stop(&mut locked, StopReason::Snapshot, keep).await?
+        } else {
+            Guard::default()
         };
         self.ender.stop_locked(&mut locked, StopReason::Snapshot, Some(keep)).await?;
         let session = locked.unlock().session;
@@ -111,4 +125,9 @@ impl Stopper {
         outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         Ok(sessions.len())
     }
+}
+
+fn manual(sandbox: &SandboxRecord, lifetime: Option<u64>, fallback: Option<u64>) -> KeepDisk {
+    let lifetime = lifetime.or(snapshot_lifetime(&sandbox.settings)).or(fallback);
+    KeepDisk { method: CreationMethod::Manual, lifetime: lifetime.unwrap_or(DEFAULT_SNAPSHOT_LIFETIME) }
 }

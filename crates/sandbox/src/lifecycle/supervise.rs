@@ -7,9 +7,12 @@ use derive_new::new;
 use forkyard_common::{Operations, clock, log_failure};
 use forkyard_model::StopReason;
 use forkyard_runtime::Guest;
-use forkyard_store::SessionRecord;
+use forkyard_store::{SandboxSettings, SessionRecord};
 
 use super::end::SessionEnder;
+use super::pause::Pauser;
+
+use crate::services::runner::ServiceRunner;
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// Deadlines are by the wall clock, which a suspended host or a time step moves away from timers.
@@ -21,9 +24,18 @@ const STEP_PAUSE: u64 = 1000;
 pub struct Supervisor {
     operations: Operations,
     ender: Arc<SessionEnder>,
+    pauser: Arc<Pauser>,
+    services: Arc<ServiceRunner>,
 }
 
 impl Supervisor {
+    /// Starts what goes on in a guest unasked, once its session is on record.  It goes on if this is dropped.
+    pub async fn begin(&self, settings: &SandboxSettings, guest: &Arc<Guest>) {
+        guest.usage.set_idle_pause(settings.idle_pause);
+        tokio::spawn(Arc::clone(&self.pauser).pause_when_idle(Arc::clone(guest)));
+        self.services.apply(guest, &settings.services).await;
+    }
+
     /// Stops the session at its deadline or when its agent dies, and retries a stop that failed.
     pub fn supervise(self: &Arc<Self>, session: SessionRecord, guest: Option<Arc<Guest>>) {
         let this = Arc::clone(self);

@@ -6,11 +6,12 @@ use std::time::Duration;
 use derive_new::new;
 use forkyard_common::{Operations, Result, clock, log_failure};
 use forkyard_model::{NetworkTransfer, SessionEnd, SessionId, StopReason};
-use forkyard_runtime::{Guests, KeeperClient, Slots, read_transfer};
+use forkyard_runtime::{Guest, Guests, KeeperClient, Slots, driver_of, read_transfer};
 use forkyard_storage::{DriveMounts, OutputDirectory};
 use forkyard_store::SessionRecord;
 
 use crate::launch::Launcher;
+use crate::services::task::terminate;
 
 /// How long a stop waits for commands that are just being started.
 const GATE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,8 +34,9 @@ impl Teardown {
         if let Some(guest) = &guest {
             guest.stop.get_or_init(|| session.stop().map_or(StopReason::Requested, |stop| stop.reason));
             let _ = tokio::time::timeout(GATE_TIMEOUT, guest.gate.write()).await;
-            // A guest that will not flush loses its own writes, and is stopped all the same.
-            log_failure(self.guests.flush(&session.id).await);
+            if session.saved_as.is_none() {
+                log_failure(self.prepare_disk(guest).await);
+            }
         }
         let usage = self.keeper.halt(session.slot).await?;
         let mut counted = read_transfer(&self.output.transfer_path(&session.id));
@@ -49,6 +51,17 @@ impl Teardown {
         let cpu_ms = usage.cpu_ms.saturating_sub(session.idle_cpu_ms);
         let transfer = NetworkTransfer { ingress: counted.ingress, egress: counted.egress };
         Ok(SessionEnd { at: clock::now(), cpu_ms, transfer, snapshot: None })
+    }
+
+    /// Has the guest finish its writing. One that will not loses its own writes, and is stopped all the same.
+    async fn prepare_disk(&self, guest: &Guest) -> Result<()> {
+        let services = guest.commands.those(true);
+        if guest.usage.is_paused() && (!services.is_empty() || driver_of(guest.engine).has_own_kernel()) {
+            self.keeper.slot(guest.slot).wake().await?;
+            guest.usage.end_pause();
+        }
+        terminate(guest, &services).await;
+        self.guests.flush(&guest.id).await
     }
 
     /// Undoes a boot, and gives its id. One that will not halt keeps its slot and drives until the next start-up.

@@ -10,10 +10,12 @@ use forkyard_store::{Batch, Durability, Effect, ProjectRecord, Sealer, SessionRe
 use forkyard_tenancy::{Idempotency, Receipts, Repetition};
 
 use super::resume::Resumer;
+use crate::access::GuestAccess;
 use crate::limits::{MIN_TIMEOUT, SandboxLimits};
 use crate::locks::{LockedSandbox, SandboxInfo, SandboxLocks};
 use crate::resolve::SpecResolver;
 use crate::sealed::{choose_policy, sandbox_rules};
+use crate::services::runner::ServiceRunner;
 
 #[derive(Debug, new)]
 pub struct Updater {
@@ -25,11 +27,13 @@ pub struct Updater {
     resolver: Arc<SpecResolver>,
     sandbox_locks: Arc<SandboxLocks>,
     resumer: Arc<Resumer>,
+    access: Arc<GuestAccess>,
+    services: Arc<ServiceRunner>,
     limits: SandboxLimits,
 }
 
 impl Updater {
-    /// Replaces settings. A network policy, secrets and ports apply at once; the rest wait for the next session.
+    /// Replaces settings. The network's, the ports, the services and the idle pause apply at once. The rest wait for the next session.
     pub async fn update(
         self: &Arc<Self>,
         project: ProjectRecord,
@@ -56,7 +60,11 @@ impl Updater {
                 if let Some(id) = current_snapshot {
                     _in_use = Some(this.resumer.choose_snapshot(&mut locked, "currentSnapshotId", id).await?);
                 }
-                this.save_settings(&mut locked).await?;
+                if patch.services.is_some() {
+                    this.save_with_services(&mut locked).await?;
+                } else {
+                    this.save_settings(&mut locked).await?;
+                }
                 Ok(locked.unlock())
             })
             .await
@@ -72,7 +80,7 @@ impl Updater {
         self.operations
             .run(self, move |this| async move {
                 let mut locked = this.sandbox_locks.lock_session(&project, &id).await?;
-                this.guests.acquire(&project, &id).await?;
+                this.guests.running(&project, &id).await?;
                 choose_policy(&this.sealer, &project.id, &mut locked.sandbox.settings, &policy)?;
                 this.save_settings(&mut locked).await?;
                 Ok(locked.session)
@@ -98,7 +106,7 @@ impl Updater {
         self.operations
             .run(self, move |this| async move {
                 let mut locked = this.sandbox_locks.lock_session(&project, &id).await?;
-                let guest = this.guests.acquire(&project, &id).await?;
+                let guest = this.guests.running(&project, &id).await?;
                 let LockedSandbox { sandbox, session, .. } = &mut locked;
                 let max = this.limits.max_timeout_ms;
                 session.timeout = session.timeout.saturating_add(duration);
@@ -118,6 +126,17 @@ impl Updater {
             .await
     }
 
+    /// Records the sandbox, and has its services as its settings now say. That wakes it.
+    pub(crate) async fn save_with_services(&self, locked: &mut LockedSandbox) -> Result<()> {
+        self.access.wake_locked(locked).await?;
+        self.save_settings(locked).await?;
+        if let Some(guest) = self.guests.get(&locked.session.id).filter(|guest| guest.is_running()) {
+            self.services.apply(&guest, &locked.sandbox.settings.services).await;
+            guest.usage.note_traffic();
+        }
+        Ok(())
+    }
+
     /// Records the sandbox durably, since a policy that a power cut undid would fail open.
     async fn save_settings(&self, locked: &mut LockedSandbox) -> Result<()> {
         let LockedSandbox { sandbox, session, .. } = locked;
@@ -129,6 +148,7 @@ impl Updater {
         }
         self.store.commit(Batch::new().put(sandbox).put(session), Durability::Disk).await?;
         if let Some(guest) = guest {
+            guest.usage.set_idle_pause(sandbox.settings.idle_pause);
             guest.visitors.keep_only(&sandbox.previews);
             guest.link.set_rules(rules).await;
         }

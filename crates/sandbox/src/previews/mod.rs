@@ -2,3 +2,4 @@
 
 pub mod pass;
 pub mod visits;
+pub mod wake;

@@ -3,21 +3,26 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use derive_new::new;
-use forkyard_common::{Records, Result, clock, refuse};
+use forkyard_common::{Records, Result, clock, poll, refuse};
 use forkyard_model::{
-    ApiError, Code, PREVIEW_ENTRANCE, PreviewLink, PreviewLinkRequest, PreviewOrigin, ProjectId, SessionId,
+    ApiError, Code, PREVIEW_ENTRANCE, PreviewLink, PreviewLinkRequest, PreviewOrigin, ProjectId,
 };
-use forkyard_runtime::{Guests, Tunnel, no_capacity};
-use forkyard_store::{PreviewRecord, ProjectRecord, Sealer, Store};
+use forkyard_protocol::agent::{Refusal, RefusalKind};
+use forkyard_runtime::{AgentError, Guest, Guests, Tunnel, no_capacity};
+use forkyard_store::{PreviewRecord, ProjectRecord, SandboxRecord, Sealer, Store};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::StreamReader;
 
 use super::pass;
+use super::wake::VisitorWaker;
+use crate::access::GuestAccess;
+use crate::services::START_TIMEOUT;
+use crate::services::runner::ServiceRunner;
 
 /// How many a session takes in its life. Each uses up two of the 2³⁰ streams that its agent's connection
 /// has, and the session would end with the last.
@@ -27,8 +32,7 @@ const MAX_VISITS_EVER: u64 = 500_000_000;
 #[derive(Debug)]
 pub struct Preview {
     record: PreviewRecord,
-    session: SessionId,
-    project: ProjectId,
+    sandbox: SandboxRecord,
 }
 
 /// A preview that the visitor may use.
@@ -47,7 +51,7 @@ impl Preview {
 
 impl AdmittedVisitor {
     pub fn project(&self) -> &ProjectId {
-        &self.preview.project
+        &self.preview.sandbox.project
     }
 
     pub fn time_left(&self) -> Option<Duration> {
@@ -60,6 +64,9 @@ pub struct Previews {
     store: Store,
     sealer: Arc<Sealer>,
     guests: Arc<Guests>,
+    access: Arc<GuestAccess>,
+    services: Arc<ServiceRunner>,
+    waker: Arc<VisitorWaker>,
     origin: PreviewOrigin,
 }
 
@@ -90,11 +97,7 @@ impl Previews {
 
     pub async fn find(&self, subdomain: &str) -> Result<Option<Preview>> {
         let found = self.store.preview(subdomain).await?;
-        Ok(found.map(|(sandbox, record)| Preview {
-            record,
-            session: sandbox.current_session,
-            project: sandbox.project,
-        }))
+        Ok(found.map(|(sandbox, record)| Preview { record, sandbox }))
     }
 
     /// A private preview takes the longest-lived of the passes that open it.
@@ -109,7 +112,8 @@ impl Previews {
         Some(AdmittedVisitor { preview, expires_at })
     }
 
-    /// Connects to the preview's port, and never resumes the sandbox for that.
+    /// Connects to the preview's port, and resumes the sandbox for that only if it is set to wake.
+    /// `is_placed` if another node has sent the request here.
     ///
     /// The future holds the visit's place under the cap. It resolves when the connection must be cut:
     /// the port was withdrawn, the pass has expired, or the session has ended.
@@ -117,12 +121,12 @@ impl Previews {
         &self,
         admission: AdmittedVisitor,
         visitor: IpAddr,
+        is_placed: bool,
     ) -> Result<(impl AsyncRead + AsyncWrite + Unpin + use<>, BoxFuture<'static, ()>)> {
         let expiry = OptionFuture::from(admission.time_left().map(tokio::time::sleep));
-        let Preview { record, session, .. } = admission.preview;
-        let Some(guest) = self.guests.if_running(&session).await? else {
-            return refuse(Code::SandboxStopped, "The sandbox has stopped.");
-        };
+        let Preview { record, sandbox } = admission.preview;
+        let guest = self.running_guest(&sandbox, &record, is_placed).await?;
+        let in_use = guest.usage.stream();
         let permit = guest.visitors.visits.take(&visitor, 1).map_err(no_capacity)?;
         if guest.visitors.visits_ever.fetch_add(1, Ordering::Relaxed) >= MAX_VISITS_EVER {
             return refuse(
@@ -130,11 +134,10 @@ impl Previews {
                 format_args!("The session has had {MAX_VISITS_EVER} connections."),
             );
         }
-        let Tunnel { input, output, .. } =
-            guest.agent.dial(record.port).await.map_err(|error| guest.explain(error))?;
+        let Tunnel { input, output, .. } = self.dial(&guest, &sandbox, record.port).await?;
         let (withdrawn, ended) = (guest.visitors.withdrawn(record), guest.agent.closed().clone());
         let over = async move {
-            let _permit = permit;
+            let _held = (permit, in_use);
             tokio::select! {
                 () = withdrawn => {}
                 () = ended.cancelled() => {}
@@ -142,5 +145,39 @@ impl Previews {
             }
         };
         Ok((tokio::io::join(StreamReader::new(output), input), over.boxed()))
+    }
+
+    async fn running_guest(
+        &self,
+        sandbox: &SandboxRecord,
+        preview: &PreviewRecord,
+        is_placed: bool,
+    ) -> Result<Arc<Guest>> {
+        let mut guest = self.guests.if_running(&sandbox.current_session).await?;
+        if guest.is_none() && sandbox.settings.wake {
+            guest = self.guests.if_running(&self.waker.wake(sandbox, preview, is_placed).await?).await?;
+        }
+        Ok(guest.ok_or_else(|| Code::SandboxStopped.because("The sandbox has stopped."))?)
+    }
+
+    /// Waits for the port if it is a service's, which may be starting or about to be restarted.
+    async fn dial(&self, guest: &Arc<Guest>, sandbox: &SandboxRecord, port: u16) -> Result<Tunnel> {
+        let is_awaited = sandbox.settings.services.iter().any(|service| service.port == Some(port));
+        let deadline = Instant::now() + START_TIMEOUT;
+        if is_awaited {
+            drop(self.access.wake(Arc::clone(guest)).await?);
+            self.services.await_earlier(&guest.id, port).await;
+        }
+        poll(|| async {
+            match self.access.wake(Arc::clone(guest)).await?.agent.dial(port).await {
+                Err(AgentError::Refused(Refusal { kind: RefusalKind::NotListening, .. }))
+                    if is_awaited && Instant::now() < deadline =>
+                {
+                    Ok(None)
+                }
+                dialled => dialled.map(Some).map_err(|error| guest.explain(error)),
+            }
+        })
+        .await
     }
 }

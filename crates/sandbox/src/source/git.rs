@@ -123,6 +123,7 @@ impl Repository {
             program: "git".to_owned(),
             args,
             cwd: None,
+            ends_group: false,
             env: self.environment(),
             sudo: false,
             stdin: false,

@@ -86,7 +86,7 @@ impl Tools {
             "timeout": run.timeout_seconds.map(|seconds| u64::from(seconds) * 1000),
         }))?;
         let session =
-            self.services.resumer.resume(self.project.clone(), run.sandbox.clone()).await?.0.session.id;
+            self.services.resumer.resume(self.project.clone(), run.sandbox.clone(), None).await?.0.session.id;
         let handle = self.services.commands.run(&self.project, &session, request.into_spec()?, None).await?;
         self.trail.concerning("command", handle.id().as_ref());
         self.report(&run.sandbox, handle, timeout).await
@@ -117,6 +117,7 @@ impl Tools {
 
 impl Tools {
     async fn report(&self, sandbox: &str, handle: CommandHandle, timeout: Duration) -> ToolResult {
+        let handle = self.services.commands.attend(handle).await?;
         let (output, exit_code) = collect(&handle, timeout).await;
         let id = handle.id();
         let Some(exit_code) = exit_code else {

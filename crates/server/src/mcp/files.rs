@@ -91,7 +91,7 @@ impl Tools {
     #[tool(annotations(idempotent_hint = true))]
     async fn write_file(&self, Parameters(file): Parameters<Write>) -> ToolResult {
         let session =
-            self.services.resumer.resume(self.project.clone(), file.sandbox.clone()).await?.0.session;
+            self.services.resumer.resume(self.project.clone(), file.sandbox.clone(), None).await?.0.session;
         let path = resolve_path(
             &session.machine.cwd,
             "path",

@@ -1,4 +1,4 @@
-//! The tools that make, list, explain and end sandboxes.
+//! The tools that make, list, explain, pause and end sandboxes.
 
 use forkyard_store::SandboxRecord;
 use forkyard_wire::{
@@ -32,6 +32,14 @@ struct Create {
     git_url: Option<String>,
     /// The only hosts that it may reach, such as "*.example.com". An empty list means no network. By default all.
     allowed_domains: Option<Vec<String>>,
+    /// container, gvisor or microvm. Only gvisor can keep memory. By default the project's.
+    engine: Option<String>,
+    /// Each gets an address that anyone who knows it can open in a browser.
+    ports: Option<Vec<u16>>,
+    /// Let a visit to such an address resume the sandbox once it has stopped.
+    wake: Option<bool>,
+    /// Pause it once nothing has used it for this long; 0 for never. Any tool wakes it.
+    idle_pause_seconds: Option<u32>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -55,6 +63,26 @@ struct Fork {
     sandbox: String,
     /// A name for each copy. By default there is one, with a generated name.
     names: Option<Vec<String>>,
+    /// Copy the running processes too, which needs gvisor. Copies repeat the original's random numbers until they seed them anew.
+    memory: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct StopArguments {
+    /// The sandbox's name.
+    sandbox: String,
+    /// Keep the running processes too, which needs gvisor.
+    memory: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ResumeArguments {
+    /// The sandbox's name.
+    sandbox: String,
+    /// False leaves out any processes that were kept, for when they cannot be restored.
+    memory: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -76,6 +104,10 @@ impl Tools {
             "name": wanted.name,
             "image": wanted.image,
             "resources": { "vcpus": wanted.vcpus },
+            "__engine": wanted.engine,
+            "ports": wanted.ports,
+            "__wake": wanted.wake,
+            "__idlePause": wanted.idle_pause_seconds.map(|seconds| u64::from(seconds) * 1000),
             "timeout": u64::from(wanted.timeout_minutes.unwrap_or(DEFAULT_MINUTES)) * 60_000,
             "source": wanted.git_url.map(|url| json!({ "type": "git", "url": url })),
             "networkPolicy": wanted.allowed_domains.map(|hosts| json!({ "mode": "custom", "allowedDomains": hosts })),
@@ -101,12 +133,12 @@ impl Tools {
     }
 
     /// Copy a sandbox's files, as they are this instant, into new running sandboxes. The original runs on.
-    /// Running processes are not copied. It is quick however large the files are.
+    /// Running processes are copied only with memory. It is quick however large the files are.
     #[tool(annotations(destructive_hint = false))]
-    async fn fork(&self, Parameters(Fork { sandbox, names }): Parameters<Fork>) -> ToolResult {
+    async fn fork(&self, Parameters(Fork { sandbox, names, memory }): Parameters<Fork>) -> ToolResult {
         let source = self.services.sandbox_queries.get_sandbox(&self.project, &sandbox).await?.sandbox;
         let live = Some(source.status == SandboxStatus::Running);
-        let request = ForksRequest { names, live, ..ForksRequest::default() };
+        let request = ForksRequest { names, live, memory, ..ForksRequest::default() };
         let forks =
             self.services.forker.fork(self.project.clone(), sandbox, request.into_spec()?, None).await?;
         forks.iter().for_each(|fork| self.trail.concerning("sandbox", &fork.sandbox.name));
@@ -127,11 +159,38 @@ impl Tools {
 
     /// Stop a sandbox and all that runs in it. A persistent one keeps its files, and run resumes it.
     #[tool(annotations(idempotent_hint = true))]
-    async fn stop_sandbox(&self, Parameters(Named { sandbox }): Parameters<Named>) -> ToolResult {
+    async fn stop_sandbox(
+        &self,
+        Parameters(StopArguments { sandbox, memory }): Parameters<StopArguments>,
+    ) -> ToolResult {
         let session = self.services.sandbox_queries.get_sandbox(&self.project, &sandbox).await?.session.id;
-        let stopped = self.services.stopper.stop(self.project.clone(), session, &self.actor).await?;
-        let files = if stopped.snapshot.is_some() { "Its files are kept" } else { "No snapshot was made" };
+        let stopped = self
+            .services
+            .stopper
+            .stop(self.project.clone(), session, &self.actor, memory == Some(true))
+            .await?;
+        let files = match stopped.snapshot {
+            Some(snapshot) if snapshot.record.memory.is_some() => "Its files and processes are kept",
+            Some(_) => "Its files are kept",
+            None => "No snapshot was made",
+        };
         Ok(format!("Stopped {sandbox}. {files}."))
+    }
+
+    /// Freeze a sandbox with its processes, so that it uses no CPU. Any other tool wakes it. Its timeout runs on.
+    #[tool(annotations(destructive_hint = false, idempotent_hint = true))]
+    async fn pause_sandbox(&self, Parameters(Named { sandbox }): Parameters<Named>) -> ToolResult {
+        Ok(self.describe(self.services.pauser.pause(self.project.clone(), sandbox).await?.sandbox))
+    }
+
+    /// Wake a paused sandbox, or start a stopped one with its services.
+    #[tool(annotations(destructive_hint = false, idempotent_hint = true))]
+    async fn resume_sandbox(
+        &self,
+        Parameters(ResumeArguments { sandbox, memory }): Parameters<ResumeArguments>,
+    ) -> ToolResult {
+        Ok(self
+            .describe(self.services.resumer.resume(self.project.clone(), sandbox, memory).await?.0.sandbox))
     }
 
     /// Delete a sandbox and its files for good. Its forks are not affected.
@@ -144,13 +203,11 @@ impl Tools {
 
 impl Tools {
     fn describe(&self, record: SandboxRecord) -> String {
-        let Sandbox { name, status, vcpus, memory, cwd, held, .. } = self.services.presenter.sandbox(record);
-        let status = match status {
-            _ if held == Some(true) => "held",
-            SandboxStatus::Running => "running",
-            SandboxStatus::Stopping => "stopping",
-            SandboxStatus::Stopped => "stopped",
-        };
-        format!("{name}: {status}, {vcpus} vCPU, {memory} MiB, working directory {cwd}\n")
+        let routes = self.services.presenter.routes(&record.previews);
+        let previews: String =
+            routes.iter().map(|route| format!(", port {} at {}", route.port, route.url)).collect();
+        let sandbox = self.services.presenter.sandbox(record);
+        let (status, Sandbox { name, vcpus, memory, cwd, .. }) = (sandbox.condition(), sandbox);
+        format!("{name}: {status}, {vcpus} vCPU, {memory} MiB, working directory {cwd}{previews}\n")
     }
 }

@@ -31,6 +31,7 @@ pub async fn answer(
     name: &PreviewName,
     arrival: &Arrival,
     connection: &ClientConnection,
+    is_placed: bool,
     request: Request,
 ) -> Result<Response, Problem> {
     let mut request = request.map(drain::when_dropped);
@@ -58,7 +59,7 @@ pub async fn answer(
     if !request.body().is_end_stream() {
         connection.charge_upload().or(Err(Problem::Busy))?;
     }
-    let (guest, over) = previews.visit(admission, network).await?;
+    let (guest, over) = previews.visit(admission, network, is_placed).await?;
     request.extensions_mut().remove().iter().for_each(Replay::forget);
     relay::exchange(request, &visitor, guest, over).await
 }

@@ -17,6 +17,7 @@ pub enum Problem {
     NeedsLink,
     OtherOrigin,
     Stopped,
+    WakeFailed,
     Busy,
     NotListening,
     BadResponse,
@@ -36,9 +37,12 @@ impl From<Error> for Problem {
         }
         match refusal.code {
             Code::SandboxStopped | Code::SandboxStopping | Code::SandboxSnapshotting => Self::Stopped,
-            Code::NoCapacity | Code::SandboxLimitReached => Self::Busy,
+            Code::NoSnapshot | Code::SnapshotNotFound | Code::Held | Code::NotFound => Self::Stopped,
+            Code::NoCapacity | Code::SandboxLimitReached | Code::QuotaExceeded => Self::Busy,
+            Code::InternalError => Self::Internal,
             Code::PortNotListening => Self::NotListening,
-            _ => Self::NoResponse,
+            Code::SandboxUnresponsive => Self::NoResponse,
+            _ => Self::WakeFailed,
         }
     }
 }
@@ -59,10 +63,15 @@ impl IntoResponse for Problem {
                 (Status::FORBIDDEN, "SANDBOX_PRIVATE", "This preview answers only its own pages.")
             }
             Self::Stopped => (Status::GONE, "SANDBOX_STOPPED", "The sandbox has stopped."),
+            Self::WakeFailed => (
+                Status::SERVICE_UNAVAILABLE,
+                "SANDBOX_WAKE_FAILED",
+                "The sandbox could not be resumed. Resuming it with a key says why.",
+            ),
             Self::Busy => (
                 Status::TOO_MANY_REQUESTS,
                 "SANDBOX_BUSY",
-                "The sandbox or its project has too many connections.",
+                "The sandbox or its project is at one of its limits.",
             ),
             Self::NotListening => (
                 Status::BAD_GATEWAY,

@@ -87,7 +87,7 @@ async fn get(
 ) -> Result<Response, Failure> {
     let handle = commands.get(&project, &session, &id).await?;
     Ok(if query.wait {
-        stream::wait(handle)
+        stream::wait(commands.attend(handle).await?)
     } else {
         Json(present::command_reply(handle.command())).into_response()
     })
@@ -100,7 +100,7 @@ async fn logs(
     Extension(project): Caller,
     Path((session, id)): Ids,
 ) -> Result<Response, Failure> {
-    Ok(stream::logs(&commands.get(&project, &session, &id).await?))
+    Ok(stream::logs(&commands.attend(commands.get(&project, &session, &id).await?).await?))
 }
 
 /// Send a command a signal.
@@ -150,7 +150,7 @@ async fn kept_logs(
     Extension(project): Caller,
     Path((session, id)): Ids,
 ) -> Result<Response, Failure> {
-    Ok(stream::logs(&commands.logged(&project, &session, &id).await?))
+    Ok(stream::logs(&commands.attend(commands.logged(&project, &session, &id).await?).await?))
 }
 
 /// Stream a command's output byte for byte, with `data` in base 64. The last line is `{command}`.
@@ -166,5 +166,6 @@ async fn output(
     Path((session, id)): Ids,
     Query(query): Query<OutputQuery>,
 ) -> Result<Response, Failure> {
-    Ok(stream::exact(commands.logged(&project, &session, &id).await?, query))
+    let handle = commands.logged(&project, &session, &id).await?;
+    Ok(stream::exact(if query.follow { commands.attend(handle).await? } else { handle }, query))
 }

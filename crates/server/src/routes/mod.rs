@@ -14,6 +14,7 @@ mod ports;
 mod project;
 mod record;
 mod sandboxes;
+mod services;
 mod sessions;
 mod snapshots;
 mod state;
@@ -44,6 +45,7 @@ pub fn all() -> Routes {
         .merge(record::routes())
         .merge(webhooks::routes())
         .merge(state::routes())
+        .merge(services::routes())
         .merge(templates::routes())
         .merge(drives::routes())
         .merge(nodes::routes())

@@ -139,7 +139,7 @@ async fn get(
     Query(query): Query<ResumeQuery>,
 ) -> Answer<SandboxReply> {
     let (found, resumed) = if query.resume {
-        resumer.resume(project, name).await?
+        resumer.resume(project, name, query.memory).await?
     } else {
         (sandbox_queries.get_sandbox(&project, &name).await?, false)
     };

@@ -6,8 +6,8 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use forkyard_sandbox::{SandboxQueries, StoppedSandbox, Stopper, Updater};
 use forkyard_wire::{
-    Empty, ExtendRequest, HistoryQuery, PageQuery, PolicyRequest, Role, SessionId, SessionList, SessionReply,
-    StopReply,
+    ExtendRequest, HistoryQuery, PageQuery, PolicyRequest, Role, SessionId, SessionList, SessionReply,
+    StopReply, StopRequest,
 };
 use utoipa_axum::routes;
 
@@ -53,16 +53,17 @@ pub async fn get(
 }
 
 /// Stop a session. A persistent sandbox gets a snapshot.
-#[utoipa::path(post, path = "/v2/sandboxes/sessions/{sessionId}/stop", responses((status = OK, body = StopReply)))]
+#[utoipa::path(post, path = "/v2/sandboxes/sessions/{sessionId}/stop", request_body = Option<StopRequest>, responses((status = OK, body = StopReply)))]
 async fn stop(
     State(stopper): State<Arc<Stopper>>,
     State(presenter): State<Arc<Presenter>>,
     Extension(project): Caller,
     Extension(actor): Acting,
     Path(id): Path<SessionId>,
-    _: Body<Empty>,
+    Body(request): Body<StopRequest>,
 ) -> Answer<StopReply> {
-    let StoppedSandbox { sandbox, session, snapshot } = stopper.stop(project, id, &actor).await?;
+    let StoppedSandbox { sandbox, session, snapshot } =
+        stopper.stop(project, id, &actor, request.memory == Some(true)).await?;
     let (session, snapshot) = (present::session(session), snapshot.map(present::snapshot));
     Ok(Json(StopReply { session, sandbox: presenter.sandbox(sandbox), snapshot }))
 }

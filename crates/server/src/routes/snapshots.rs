@@ -48,7 +48,7 @@ pub async fn take(
     Path(id): Path<SessionId>,
     Body(request): Body<SnapshotRequest>,
 ) -> Created<SnapshotReply> {
-    Ok(taken(stopper.snapshot(project, id, request.expiration, None).await?))
+    Ok(taken(stopper.snapshot(project, id, request.expiration, None, request.memory == Some(true)).await?))
 }
 
 /// Stop a session and keep its files, by default for seven days.
@@ -64,7 +64,11 @@ async fn take_v3(
     Path(id): Path<SessionId>,
     Body(request): Body<SnapshotRequest>,
 ) -> Created<SnapshotReply> {
-    Ok(taken(stopper.snapshot(project, id, request.expiration, Some(7 * DAY)).await?))
+    Ok(taken(
+        stopper
+            .snapshot(project, id, request.expiration, Some(7 * DAY), request.memory == Some(true))
+            .await?,
+    ))
 }
 
 /// List snapshots, deleted ones included.

@@ -1,11 +1,11 @@
-//! Our additions to Vercel's state model: many forks at once, checkpoints, rollback and holds.
+//! Our additions to Vercel's state model: many forks at once, checkpoints, pauses, rollback and holds.
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use forkyard_sandbox::{Checkpointer, Forker, Holds, Resumer};
+use forkyard_sandbox::{Checkpointer, Forker, Holds, Pauser, Resumer};
 use forkyard_storage::Snapshots;
 use forkyard_wire::{
     Empty, ForksReply, ForksRequest, Role, RollbackRequest, SandboxReply, SnapshotId, SnapshotReply,
@@ -25,6 +25,7 @@ pub fn routes() -> Routes {
     Routes::new([
         route(routes!(fork), Role::Run, AuditAs::Write("sandbox.fork"), Repeat::AddKey),
         route(routes!(checkpoint), Role::Run, AuditAs::Write("snapshot.create"), Repeat::Allowed),
+        route(routes!(pause), Role::Run, AuditAs::Write("sandbox.pause"), Repeat::Allowed).may_use_reserve(),
         route(routes!(rollback), Role::Run, AuditAs::Write("sandbox.rollback"), Repeat::Allowed),
         route(routes!(hold_sandbox), Role::Run, AuditAs::Write("sandbox.hold"), Repeat::Allowed),
         route(routes!(release_sandbox), Role::Run, AuditAs::Write("sandbox.release"), Repeat::Allowed)
@@ -71,8 +72,27 @@ async fn checkpoint(
 ) -> Created<SnapshotReply> {
     Ok((
         StatusCode::CREATED,
-        Json(present::snapshot(checkpointer.checkpoint(project, name, request.expiration).await?).into()),
+        Json(
+            present::snapshot(
+                checkpointer
+                    .checkpoint(project, name, request.expiration, request.memory == Some(true))
+                    .await?,
+            )
+            .into(),
+        ),
     ))
+}
+
+/// Freeze a running sandbox with its processes. A resume, a command, a file call, a terminal or a visitor wakes it.
+#[utoipa::path(post, path = "/forkyard/v1/sandboxes/{name}/pause", responses((status = OK, body = SandboxReply)))]
+async fn pause(
+    State(pauser): State<Arc<Pauser>>,
+    State(presenter): State<Arc<Presenter>>,
+    Extension(project): Caller,
+    Path(name): Path<String>,
+    _: Body<Empty>,
+) -> Answer<SandboxReply> {
+    Ok(Json(presenter.reply(pauser.pause(project, name).await?)))
 }
 
 /// Make a snapshot current. A running sandbox is stopped and then started from it.
@@ -89,7 +109,7 @@ async fn rollback(
     Path(name): Path<String>,
     Body(request): Body<RollbackRequest>,
 ) -> Answer<SandboxReply> {
-    Ok(Json(presenter.reply(resumer.rollback(project, name, request.snapshot_id).await?)))
+    Ok(Json(presenter.reply(resumer.rollback(project, name, request.snapshot_id, request.memory).await?)))
 }
 
 /// Hold (PUT) or release (DELETE) a sandbox and its snapshots. Holding stops it and keeps its disk.

@@ -7,9 +7,9 @@ use axum::{Extension, Json};
 use forkyard_sandbox::{Commands, Creator, SandboxQueries, Stopper, Updater};
 use forkyard_storage::{SnapshotQueries, Snapshots};
 use forkyard_wire::{
-    ApiError, CommandReply, Empty, ExtendRequest, HistoryFilter, HistoryQuery, KillRequest, PageQuery,
-    Pagination, PolicyRequest, Role, SandboxRequest, Session, SessionId, Snapshot, SnapshotId,
-    SnapshotRequest, v1,
+    ApiError, CommandReply, ExtendRequest, HistoryFilter, HistoryQuery, KillRequest, PageQuery, Pagination,
+    PolicyRequest, Role, SandboxRequest, Session, SessionId, Snapshot, SnapshotId, SnapshotRequest,
+    StopRequest, v1,
 };
 use utoipa_axum::routes;
 
@@ -92,9 +92,9 @@ async fn stop(
     Extension(project): Caller,
     Extension(actor): Acting,
     Path(id): Path<SessionId>,
-    _: Body<Empty>,
+    Body(request): Body<StopRequest>,
 ) -> Answer<v1::SandboxReply> {
-    let stopped = stopper.stop(project, id, &actor).await?;
+    let stopped = stopper.stop(project, id, &actor, request.memory == Some(true)).await?;
     Ok(Json(presenter.session_reply(stopped.session).await?.into()))
 }
 

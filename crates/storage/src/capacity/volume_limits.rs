@@ -145,9 +145,9 @@ impl VolumeLimits {
             let watch =
                 Arc::new(VolumeWatch::new(&self.keeper, limited, guest.project.clone(), &self.measuring));
             let (watched, key, own) = (Arc::clone(&self.watched), key.clone(), Arc::clone(&watch));
-            let ended = guest.agent.closed().clone();
+            let guest = Arc::clone(guest);
             tokio::spawn(async move {
-                ended.run_until_cancelled(own.keep_within_limit()).await;
+                guest.agent.closed().run_until_cancelled(own.keep_within_limit(&guest)).await;
                 lock(&watched).remove(&key);
             });
             watch

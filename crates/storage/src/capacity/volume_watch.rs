@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use forkyard_common::{Locks, Result, log_failure};
 use forkyard_model::{MIB, ProjectId};
 use forkyard_protocol::storage::{AccountRequest, Writable};
-use forkyard_runtime::KeeperClient;
+use forkyard_runtime::{Guest, KeeperClient};
 
 /// What a session may write to a disk that is full, so that it can start and clean up.
 pub const HEADROOM: u64 = 4 * MIB;
@@ -108,10 +108,11 @@ impl VolumeWatch {
         Ok(self.keeper.accounts().read_quota(self.limited.volume.clone()).await?.used_bytes)
     }
 
-    pub async fn keep_within_limit(&self) {
+    pub async fn keep_within_limit(&self, guest: &Guest) {
         let (mut last, mut is_settled, mut pause) = (None, false, SHORTEST_PAUSE);
         loop {
             tokio::time::sleep(pause).await;
+            drop(guest.usage.next_chore().await);
             let Some(charged) = log_failure(self.charged().await) else {
                 pause = LONGEST_PAUSE;
                 continue;

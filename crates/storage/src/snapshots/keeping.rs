@@ -190,7 +190,7 @@ impl Snapshots {
     /// The record goes first and durably, so that no record ever promises files that are gone.
     async fn delete_locked(&self, mut snapshot: SnapshotRecord) -> Result<SnapshotRecord> {
         if !snapshot.deleted {
-            (snapshot.deleted, snapshot.updated_at) = (true, clock::now());
+            snapshot.mark_deleted(clock::now());
             let sandbox =
                 self.store.get::<SandboxRecord>(&snapshot.sandbox).await?.map(|sandbox| sandbox.name);
             let batch = Batch::new().put(&snapshot).snapshot_deleted(sandbox.as_deref(), &snapshot);

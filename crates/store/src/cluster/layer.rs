@@ -33,6 +33,9 @@ pub enum Content {
     Snapshot {
         image: ImageId,
         parent: Option<SnapshotId>,
+        /// Of its saved memory, which is [an object of its own](LayerRecord::memory_object).
+        #[serde(default)]
+        memory_bytes: u64,
     },
     /// A drive's files at one time. `parent` is its last version that was stored.
     Version {
@@ -53,12 +56,28 @@ pub struct Stored {
     pub depth: u32,
     pub size: u64,
     pub sha256: String,
+    pub memory_sha256: Option<String>,
 }
 
 impl LayerRecord {
     /// For a node that has the only copy: whether it made that under a lease that it has lost since.
     pub fn is_stranded(&self, now: &NodeId) -> bool {
         self.stored.is_none() && !self.pinned && self.node.as_ref() != Some(now)
+    }
+
+    /// The id and size of the object that holds a snapshot's memory. No other layer builds on that.
+    pub fn memory_object(&self) -> Option<(String, u64)> {
+        match self.content {
+            Content::Snapshot { memory_bytes: bytes @ 1.., .. } => {
+                Some((format!("{}.memory", self.id), bytes))
+            }
+            _ => None,
+        }
+    }
+
+    /// What a copy takes on a node, with any memory.
+    pub fn copy_bytes(&self) -> u64 {
+        self.bytes + self.memory_object().map_or(0, |(_, bytes)| bytes)
     }
 
     pub fn parent(&self) -> Option<&SnapshotId> {
@@ -100,10 +119,13 @@ impl Record for LayerRecord {
 }
 
 impl Batch {
-    /// Removes the record, and has the object removed from `due_at` on.
+    /// Removes the record, and has its objects removed from `due_at` on.
     pub fn remove_layer(self, layer: &LayerRecord, due_at: u64) -> Self {
         let sql = "INSERT INTO removals VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET due_at = $2";
-        self.remove(layer).with(Statement::new(sql, [Value::text(&layer.id), Value::number(due_at)]))
+        let objects = layer.memory_object().map(|(id, _)| id).into_iter().chain([layer.id.clone()]);
+        objects.fold(self.remove(layer), |batch, id| {
+            batch.with(Statement::new(sql, [Value::Text(id), Value::number(due_at)]))
+        })
     }
 
     /// For objects that have been removed.

@@ -35,6 +35,7 @@ impl Projects {
             team_name: record.team_slug,
             default_engine: record.default_engine,
             minimum_engine: record.minimum_engine,
+            default_idle_pause: record.default_idle_pause,
             quotas: record.quotas,
         })
     }
@@ -51,6 +52,7 @@ impl Projects {
                 let changing = this.access_lock.take().await;
                 let mut project = this.store.project_record(&id).await?;
                 project.log_retention = request.log_retention.or(project.log_retention);
+                project.default_idle_pause = request.default_idle_pause.unwrap_or(project.default_idle_pause);
                 this.choose_engines(&mut project, request).await?;
                 project.quotas = request.quotas.unwrap_or_default().over(project.quotas);
                 this.store.commit(Batch::new().put(&project), Durability::Disk).await?;

@@ -187,6 +187,7 @@ pub(super) fn environments(team: &TeamRecord, name: &str) -> [ProjectRecord; 3] 
         minimum_engine: Engine::default(),
         quotas: Quotas::default(),
         aliases: Aliases::default(),
+        default_idle_pause: 0,
         is_placed: false,
     })
 }

@@ -23,7 +23,7 @@ use forkyard_protocol::vm::{KVM_DESCRIPTOR, SCRATCH_DESCRIPTOR, TAP_DESCRIPTOR};
 use rustix::process::Resource;
 
 use self::qemu::{Devices, Processor};
-use super::ProgramStarter;
+use crate::monitor::programs::Programs;
 
 const VIRTIOFSD_FLAGS: [&str; 8] = [
     // The jail has made the namespaces, and allows no more.
@@ -64,7 +64,7 @@ pub fn start(
     slot: Slot,
     accelerator: Accelerator,
     line: OwnedFd,
-    starter: &mut ProgramStarter,
+    programs: &Programs,
 ) -> io::Result<()> {
     let (scratch, tap) = (File::from(inherit(SCRATCH_DESCRIPTOR)?), inherit(TAP_DESCRIPTOR)?);
     let processor = match accelerator {
@@ -75,23 +75,23 @@ pub fn start(
     rustix::thread::set_no_new_privs(true)?;
     let open_files =
         rustix::process::getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES);
-    let root = share_root(open_files, starter)?;
+    let root = share_root(open_files, programs)?;
     // A disk that is too full for this must boot all the same, and the next boot tries again.
     let _ = format_once(&scratch);
     initramfs::write().step("write the initramfs")?;
     let devices = Devices { processor, root: root.into(), line, tap, scratch: scratch.into() };
-    qemu::start(VmInit { slot, limits, open_files }, devices, starter)
+    qemu::start(VmInit { slot, limits, open_files }, devices, programs)
 }
 
 /// Starts virtiofsd, and returns the only connection that it will ever have.
-fn share_root(open_files: u64, starter: &mut ProgramStarter) -> io::Result<UnixStream> {
+fn share_root(open_files: u64, programs: &Programs) -> io::Result<UnixStream> {
     let listener = inheritable(UnixListener::bind(VIRTIOFSD_SOCKET)?)?;
     let connection = UnixStream::connect(VIRTIOFSD_SOCKET)?;
     fs::remove_file(VIRTIOFSD_SOCKET)?;
     let mut command = Command::new("/usr/libexec/virtiofsd");
     command.args(VIRTIOFSD_FLAGS).args(["--shared-dir", GUEST_ROOT]);
     command.args([format!("--fd={}", listener.as_raw_fd()), format!("--rlimit-nofile={open_files}")]);
-    starter.start(&mut command)?;
+    programs.start(&mut command)?;
     Ok(connection)
 }
 

@@ -11,7 +11,8 @@ use forkyard_protocol::engine::VmInit;
 use forkyard_protocol::vm::{self, ROOT_TAG};
 use forkyard_protocol::{GUEST_HARDWARE_ADDRESS, HOSTNAME};
 
-use super::{ProgramStarter, inheritable, initramfs};
+use super::{inheritable, initramfs};
+use crate::monitor::programs::Programs;
 
 /// QEMU's user and group in the jail.
 const NOBODY: u32 = 65_534;
@@ -56,7 +57,7 @@ pub struct Devices {
     pub scratch: OwnedFd,
 }
 
-pub fn start(init: VmInit, devices: Devices, starter: &mut ProgramStarter) -> io::Result<()> {
+pub fn start(init: VmInit, devices: Devices, programs: &Programs) -> io::Result<()> {
     let mut lent = Vec::new();
     let mut lend = |descriptor| inheritable(descriptor).map(|copy| lent.push_mut(copy).as_raw_fd());
     let invocation = serde_json::to_string(&Invocation::Init(init))?;
@@ -94,5 +95,5 @@ pub fn start(init: VmInit, devices: Devices, starter: &mut ProgramStarter) -> io
     {
         command.args([name, value]);
     }
-    starter.start(&mut command)
+    programs.start(&mut command)
 }

@@ -25,6 +25,7 @@ pub struct ServiceConfig {
     pub prepared: u16,
     pub prepared_memory: u64,
     pub standbys: u16,
+    pub swaps_paused: bool,
     /// What the server leaves free on the host's disk.
     pub host_reserve: u64,
     /// In milliseconds, like the next two.

@@ -84,6 +84,7 @@ impl InspectServices {
             sandbox.stopper.clone(),
             sandbox.creator.clone(),
             sandbox.deleter.clone(),
+            sandbox.service_catalog.clone(),
             templates.clone(),
             config.limits,
         ));

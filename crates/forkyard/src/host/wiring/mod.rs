@@ -6,6 +6,7 @@ mod config;
 mod deployment;
 mod foundation;
 mod inspect;
+mod memory;
 mod node;
 mod sandbox;
 mod services;

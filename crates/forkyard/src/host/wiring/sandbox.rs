@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use forkyard_sandbox::{
     ActivityMonitor, Adopter, Booter, Checkpointer, ClockWatch, Commands, ConnectionLog, Creator, Deleter,
-    Followers, Forker, GuestAttacher, GuestFiles, Holds, Janitor, Launcher, Ports, PreparedPool, Previews,
-    Recovery, Reserver, Resumer, SandboxMaker, SandboxQueries, SessionEnder, SourceFetcher, SpecResolver,
-    StandbyPool, Starter, Stopper, Supervisor, Teardown, Terminals, Updater,
+    Followers, Forker, GuestAccess, GuestAttacher, GuestFiles, Holds, Janitor, Launcher, Pauser, Ports,
+    PreparedPool, Previews, Recovery, Reserver, Resumer, SandboxMaker, SandboxQueries, ServiceCatalog,
+    ServiceRunner, SessionEnder, SourceFetcher, Spawner, SpecResolver, StandbyPool, Starter, Stopper,
+    Supervisor, Teardown, Terminals, Updater, VisitorWaker,
 };
 use forkyard_storage::ImageCatalog;
 
 use super::config::ServiceConfig;
 use super::foundation::{Backends, Foundation};
+use super::memory::MemoryServices;
 use super::storage::StorageServices;
 use super::tenancy::TenancyServices;
 
@@ -38,6 +40,8 @@ pub struct SandboxServices {
     pub holds: Arc<Holds>,
     pub resumer: Arc<Resumer>,
     pub updater: Arc<Updater>,
+    pub pauser: Arc<Pauser>,
+    pub service_catalog: Arc<ServiceCatalog>,
     pub clock_watch: Arc<ClockWatch>,
     pub janitor: Arc<Janitor>,
     pub adopter: Arc<Adopter>,
@@ -102,9 +106,26 @@ impl SandboxServices {
         ));
         let sandbox_queries = Arc::new(SandboxQueries::new(base.store.clone()));
         let source_fetcher = Arc::new(SourceFetcher::new(config.upload_limit));
+        let access = Arc::new(GuestAccess::new(
+            base.store.clone(),
+            base.keeper.clone(),
+            base.operations.clone(),
+            base.guests.clone(),
+            base.sandbox_locks.clone(),
+        ));
+        let pauser = Arc::new(Pauser::new(
+            base.store.clone(),
+            base.keeper.clone(),
+            base.operations.clone(),
+            base.guests.clone(),
+            base.sandbox_locks.clone(),
+            config.swaps_paused,
+        ));
+        let MemoryServices { saver, restorer } = MemoryServices::new(config, base, storage);
         let activity = Arc::new(ActivityMonitor::new(
             base.shares.clone(),
             base.guests.clone(),
+            access.clone(),
             base.gauges.clone(),
             base.output.clone(),
             storage.output_access.clone(),
@@ -126,15 +147,10 @@ impl SandboxServices {
             base.output.clone(),
             storage.output_access.clone(),
         ));
-        let files = Arc::new(GuestFiles::new(base.guests.clone(), config.upload_limit));
-        let ports = Arc::new(Ports::new(base.guests.clone(), sandbox_queries.clone()));
-        let previews = Arc::new(Previews::new(
-            base.store.clone(),
-            base.sealer.clone(),
-            base.guests.clone(),
-            config.previews.clone(),
-        ));
-        let terminals = Arc::new(Terminals::new(base.guests.clone()));
+        let files = Arc::new(GuestFiles::new(access.clone(), config.upload_limit));
+        let ports = Arc::new(Ports::new(access.clone(), sandbox_queries.clone()));
+
+        let terminals = Arc::new(Terminals::new(base.guests.clone(), access.clone()));
         let followers = Arc::new(Followers::new(
             base.store.clone(),
             base.sealer.clone(),
@@ -145,18 +161,26 @@ impl SandboxServices {
             base.output.clone(),
             config.output_limit,
         ));
-        let commands = Arc::new(Commands::new(
+        let spawner = Arc::new(Spawner::new(
             base.store.clone(),
             base.sealer.clone(),
             base.operations.clone(),
             base.shares.clone(),
-            base.guests.clone(),
             base.disk.clone(),
+            base.output.clone(),
+            followers.clone(),
+        ));
+        let commands = Arc::new(Commands::new(
+            base.store.clone(),
+            base.sealer.clone(),
+            base.guests.clone(),
+            access.clone(),
             base.output.clone(),
             storage.output_access.clone(),
             tenancy.receipts.clone(),
-            followers.clone(),
+            spawner.clone(),
         ));
+        let service_runner = Arc::new(ServiceRunner::new(base.store.clone(), base.sealer.clone(), spawner));
         let reserver = Arc::new(Reserver::new(
             base.store.clone(),
             base.sealer.clone(),
@@ -166,6 +190,7 @@ impl SandboxServices {
             storage.snapshots.clone(),
             storage.drive_mounts.clone(),
             tenancy.quotas.clone(),
+            restorer.clone(),
         ));
         let teardown = Arc::new(Teardown::new(
             base.keeper.clone(),
@@ -186,6 +211,7 @@ impl SandboxServices {
             launcher.clone(),
             source_fetcher.clone(),
             attacher.clone(),
+            restorer,
         ));
         let ender = Arc::new(SessionEnder::new(
             base.store.clone(),
@@ -202,7 +228,12 @@ impl SandboxServices {
             activity.clone(),
             teardown.clone(),
         ));
-        let supervisor = Arc::new(Supervisor::new(base.operations.clone(), ender.clone()));
+        let supervisor = Arc::new(Supervisor::new(
+            base.operations.clone(),
+            ender.clone(),
+            pauser.clone(),
+            service_runner.clone(),
+        ));
         let booter = Arc::new(Booter::new(
             base.store.clone(),
             base.sealer.clone(),
@@ -213,6 +244,7 @@ impl SandboxServices {
             standbys.clone(),
             teardown.clone(),
             starter.clone(),
+            followers.clone(),
             supervisor.clone(),
             config.limits,
         ));
@@ -224,6 +256,7 @@ impl SandboxServices {
             storage.snapshot_queries.clone(),
             base.sandbox_locks.clone(),
             ender.clone(),
+            saver.clone(),
         ));
         let maker = Arc::new(SandboxMaker::new(
             base.store.clone(),
@@ -241,24 +274,26 @@ impl SandboxServices {
             resolver.clone(),
             maker.clone(),
         ));
+        let checkpointer = Arc::new(Checkpointer::new(
+            base.operations.clone(),
+            storage.snapshot_queries.clone(),
+            storage.snapshotter.clone(),
+            saver.clone(),
+            ender.clone(),
+        ));
         let forker = Arc::new(Forker::new(
             base.sealer.clone(),
             base.operations.clone(),
             backends.placement.clone(),
             storage.snapshots.clone(),
-            storage.snapshotter.clone(),
+            checkpointer.clone(),
             storage.puller.clone(),
             tenancy.receipts.clone(),
             resolver.clone(),
             ender.clone(),
             maker.clone(),
         ));
-        let checkpointer = Arc::new(Checkpointer::new(
-            base.operations.clone(),
-            storage.snapshot_queries.clone(),
-            storage.snapshotter.clone(),
-            ender.clone(),
-        ));
+
         let deleter = Arc::new(Deleter::new(
             base.store.clone(),
             base.operations.clone(),
@@ -286,6 +321,7 @@ impl SandboxServices {
             reserver.clone(),
             booter.clone(),
             ender.clone(),
+            access.clone(),
         ));
         let updater = Arc::new(Updater::new(
             base.store.clone(),
@@ -296,7 +332,29 @@ impl SandboxServices {
             resolver.clone(),
             base.sandbox_locks.clone(),
             resumer.clone(),
+            access.clone(),
+            service_runner.clone(),
             config.limits,
+        ));
+        let service_catalog = Arc::new(ServiceCatalog::new(
+            base.store.clone(),
+            base.sealer.clone(),
+            base.operations.clone(),
+            base.host.clone(),
+            base.sandbox_locks.clone(),
+            sandbox_queries.clone(),
+            service_runner.clone(),
+            updater.clone(),
+        ));
+        let waker = Arc::new(VisitorWaker::new(base.store.clone(), resumer.clone()));
+        let previews = Arc::new(Previews::new(
+            base.store.clone(),
+            base.sealer.clone(),
+            base.guests.clone(),
+            access,
+            service_runner,
+            waker,
+            config.previews.clone(),
         ));
         let clock_watch = Arc::new(ClockWatch::new(
             base.store.clone(),
@@ -324,6 +382,7 @@ impl SandboxServices {
             base.host.clone(),
             attacher.clone(),
             followers.clone(),
+            saver,
             ender.clone(),
             supervisor.clone(),
         ));
@@ -360,6 +419,8 @@ impl SandboxServices {
             holds,
             resumer,
             updater,
+            pauser,
+            service_catalog,
             clock_watch,
             janitor,
             adopter,

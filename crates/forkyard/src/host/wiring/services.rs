@@ -89,6 +89,8 @@ impl AllServices {
             holds: self.sandbox.holds.clone(),
             resumer: self.sandbox.resumer.clone(),
             updater: self.sandbox.updater.clone(),
+            pauser: self.sandbox.pauser.clone(),
+            service_catalog: self.sandbox.service_catalog.clone(),
             browser: self.inspect.browser.clone(),
             exporter: self.inspect.exporter.clone(),
             explainer: self.inspect.explainer.clone(),

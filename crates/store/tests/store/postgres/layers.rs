@@ -11,7 +11,8 @@ pub fn unstored(id: &str, node: &NodeId) -> LayerRecord {
 }
 
 pub fn stored(id: impl ToString, base: Option<&str>) -> LayerRecord {
-    let stored = Stored { base: base.map(Into::into), depth: 0, size: 1, sha256: String::new() };
+    let stored =
+        Stored { base: base.map(Into::into), depth: 0, size: 1, sha256: String::new(), memory_sha256: None };
     let node = Some(NodeId::random());
     LayerRecord {
         id: id.to_string(),

@@ -1,30 +1,28 @@
-//! Running a sandbox under gVisor. `runsc` confines its own kernel further, within the jail.
+//! What `runsc` is told.
 
-use std::fs;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::process::Command;
 
 use forkyard_protocol::HOSTNAME;
-use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation, LISTENER_DESCRIPTOR};
+use forkyard_protocol::agent::{INVOCATION_VARIABLE, Invocation};
 use forkyard_protocol::engine::{ALLOW_SUID, GUEST_ROOT, Setuid};
 use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::storage::DriveMount;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::ProgramStarter;
+use crate::gvisor::INSTANCE_FILE;
 
-const RUNSC: &str = "/usr/bin/runsc";
-const BUNDLE: &str = "/run";
 /// Executed from a descriptor it would have no path, without which the C library does not start. The
 /// [library](forkyard_linux::GVISOR_PRELOAD) for setuid programs has this path too.
-const AGENT: &str = "/dev/.forkyard-agent";
+pub const AGENT: &str = "/dev/.forkyard-agent";
 
-const FLAGS: [&str; 5] = [
+const FLAGS: [&str; 6] = [
     "--root=/run/runsc",
     // Named, so that no release's default can be the platform that needs /dev/kvm.
     "--platform=systrap",
     "--network=sandbox",
+    // Without it, one connection to the outside would keep memory from being saved.
+    "--net-disconnect-ok",
     // The keeper has set the limits, and the disk beneath is what a snapshot copies.
     "--ignore-cgroups",
     "--overlay2=none",
@@ -53,22 +51,19 @@ const CAPABILITIES: [&str; 19] = [
     "CAP_SYS_PTRACE",
 ];
 
-pub fn start(
-    limits: Limits,
-    setuid: Setuid,
-    drives: &[DriveMount],
-    line: &OwnedFd,
-    starter: &mut ProgramStarter,
-) -> io::Result<()> {
-    fs::write(format!("{BUNDLE}/config.json"), specification(limits, setuid, drives)?.to_string())?;
-    fs::copy("/proc/self/exe", format!("{GUEST_ROOT}{AGENT}"))?;
-    // Unlike the original, this copy is inherited.
-    let line = rustix::io::dup(line)?;
-    let mut command = Command::new(RUNSC);
-    command.args(FLAGS).args((setuid == Setuid::Kernel).then(|| format!("--{ALLOW_SUID}")));
-    command.args(["run", "--bundle", BUNDLE]);
-    command.arg(format!("--pass-fd={}:{LISTENER_DESCRIPTOR}", line.as_raw_fd()));
-    starter.start(command.arg("sandbox"))
+/// It is saved with the guest's memory, since `runsc` restores that only if it is told the same.
+#[derive(Serialize, Deserialize)]
+pub struct RunscSetup {
+    pub flags: Vec<String>,
+    pub specification: Value,
+}
+
+impl RunscSetup {
+    pub fn new(limits: Limits, setuid: Setuid, drives: &[DriveMount]) -> io::Result<Self> {
+        let allow_suid = (setuid == Setuid::Kernel).then(|| format!("--{ALLOW_SUID}"));
+        let flags = FLAGS.map(str::to_owned).into_iter().chain(allow_suid).collect();
+        Ok(Self { flags, specification: specification(limits, setuid, drives)? })
+    }
 }
 
 fn specification(limits: Limits, setuid: Setuid, drives: &[DriveMount]) -> io::Result<Value> {
@@ -79,6 +74,7 @@ fn specification(limits: Limits, setuid: Setuid, drives: &[DriveMount]) -> io::R
     let bind = |path: &str, access: &str| json!({ "destination": path, "type": "bind", "source": format!("{GUEST_ROOT}{path}"), "options": [access] });
     let system = [
         bind(AGENT, "ro"),
+        bind(INSTANCE_FILE, "rw"),
         json!({ "destination": "/dev/shm", "type": "tmpfs", "options": ["mode=1777", shared_memory] }),
         // `runsc` covers an empty /tmp with memory unless it is named here, and skips a type it does not know.
         json!({ "destination": "/tmp", "type": "on-the-disk" }),

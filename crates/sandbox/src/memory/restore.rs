@@ -1,0 +1,119 @@
+//! Starting a guest from a snapshot's memory. That is never left out unless the caller says so.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Instant;
+
+use derive_new::new;
+use forkyard_common::{During, Error, Result, fail_point};
+use forkyard_model::{ApiError, Code};
+use forkyard_protocol::agent::Boot;
+use forkyard_protocol::memory::MonitorRequest;
+use forkyard_runtime::{Guest, KeeperClient, MemoryStep, Metrics, driver_of, volume};
+use forkyard_store::{
+    Batch, ProjectRecord, SandboxRecord, SavedMemory, Sealer, SessionRecord, SnapshotRecord,
+};
+
+use super::carried::CommandCarrier;
+use super::in_time;
+use super::loans::MemoryLoans;
+use crate::limits::SandboxLimits;
+
+#[derive(Debug, new)]
+pub struct MemoryRestorer {
+    sealer: Arc<Sealer>,
+    keeper: Arc<KeeperClient>,
+    metrics: Arc<Metrics>,
+    loans: Arc<MemoryLoans>,
+    carrier: Arc<CommandCarrier>,
+    limits: SandboxLimits,
+}
+
+impl MemoryRestorer {
+    /// Says whether sandboxes of the same settings are to come from their source's memory, or refuses them.
+    pub async fn admit(
+        &self,
+        project: &ProjectRecord,
+        all: &[SandboxRecord],
+        source: Option<&SnapshotRecord>,
+        wanted: Option<bool>,
+    ) -> Result<bool> {
+        let saved = match (source.and_then(|source| source.memory.as_ref()), wanted) {
+            (None, Some(true)) => {
+                return Err(
+                    ApiError::invalid("__memory", "it starts from no snapshot that has memory").into()
+                );
+            }
+            (None, _) | (_, Some(false)) => return Ok(false),
+            (Some(saved), _) => saved,
+        };
+        all.iter().try_for_each(|sandbox| self.require_fit(project, sandbox, saved))?;
+        // They share none of it.
+        self.keeper
+            .admit_memory(&project.id, saved.bytes.saturating_mul(all.len() as u64))
+            .await
+            .map(|()| true)
+    }
+
+    fn require_fit(
+        &self,
+        project: &ProjectRecord,
+        sandbox: &SandboxRecord,
+        saved: &SavedMemory,
+    ) -> Result<()> {
+        let (engine, vcpus) = (sandbox.settings.engine.max(project.minimum_engine), sandbox.settings.vcpus);
+        if !driver_of(engine).saves_memory() {
+            Err(not_restored(format_args!("it needs the engine `gvisor`, not `{engine}`")))
+        } else if vcpus != saved.vcpus {
+            Err(not_restored(format_args!("it was saved with {} vCPUs, not {vcpus}", saved.vcpus)))
+        } else if self.limits.memory_of(vcpus) < saved.memory_limit {
+            Err(not_restored("this server gives each vCPU less memory than it was saved with"))
+        } else if !sandbox.mounts.is_empty() {
+            Err(not_restored("it was saved with no drive mounted"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Boots a guest that was launched for this, and gives the batch that records the commands which run on in it.
+    pub async fn restore(
+        &self,
+        session: &SessionRecord,
+        guest: &Guest,
+        source: &SnapshotRecord,
+        boot: &Boot,
+    ) -> Result<Batch> {
+        let saved = source.memory.as_ref().ok_or("it has none").during("find a snapshot's memory")?;
+        // One for the guest, and one to make it from.
+        let _loan = self.loans.admit(&session.project, saved.bytes.saturating_mul(2)).await?;
+        let began = Instant::now();
+        self.loans.lend(session, saved.bytes).await?;
+        let mut monitor = self
+            .keeper
+            .slot(session.slot)
+            .monitor_to_restore(volume(&source.id))
+            .await
+            .map_err(|error| not_restored(ApiError::from(error)))?;
+        let request = MonitorRequest::Restore { key: self.sealer.unseal(&source.id, &saved.key)? };
+        in_time(monitor.ask(&request)).await.map_err(not_restored)?;
+        fail_point("restore-after-decrypt");
+        let unpack = async {
+            Ok(self.carrier.unpack(guest, &source.id, saved.list_bytes, monitor.attachment()).await)
+        };
+        let commands = in_time(unpack).await.map_err(not_restored)??;
+        guest.agent.boot(boot).await.map_err(not_restored)?;
+        fail_point("restore-after-start");
+        self.loans.take_back(session).await?;
+        self.metrics.memory_step(MemoryStep::Restore, began.elapsed());
+        Ok(commands)
+    }
+}
+
+fn not_restored(reason: impl Display) -> Error {
+    let reason = reason.to_string();
+    let message = format_args!(
+        "The snapshot's memory cannot be restored: {}. To start from its files alone, pass `__memory: false` or `--no-memory`.",
+        reason.trim_end_matches('.')
+    );
+    Code::MemoryNotRestored.because(message).into()
+}
