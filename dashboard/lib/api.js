@@ -103,6 +103,17 @@ export async function send(method, path, body = {}) {
 }
 
 /**
+ * As `send`, for the one change that the API takes as a GET. Naming the method marks it as no mere read.
+ *
+ * @param {string} name
+ * @param {boolean} [memory] Whether to restore a stopped sandbox's. By default, if it has any.
+ */
+export async function sendResume(name, memory) {
+  const query = { resume: "true", __memory: memory?.toString() };
+  return (await request(route`v2/sandboxes/${name}`, query, { method: "GET" })).json();
+}
+
+/**
  * The chunks of a response. Leaving the loop early ends the request.
  *
  * @param {Response} response

@@ -4,6 +4,7 @@
 
 export const MIB = 1024 * 1024;
 
+const COMMAND_LENGTH = 2000;
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const CALENDAR = new Intl.DateTimeFormat(undefined, {
@@ -44,6 +45,12 @@ export function time(milliseconds) {
  */
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
+/**
+ * @param {string} program
+ * @param {string[]} args
+ */
+export const commandLine = (program, args) => [program, ...args].join(" ").slice(0, COMMAND_LENGTH);
+
 /** @param {number} mode */
 export const octal = (mode) => mode.toString(8).padStart(4, "0");
 
@@ -51,7 +58,7 @@ export const octal = (mode) => mode.toString(8).padStart(4, "0");
 export const words = (identifier) => identifier.replaceAll("_", " ");
 
 /** @param {SandboxRecord} sandbox */
-export const stateOf = ({ held, status }) => (held ? "held" : status);
+export const stateOf = ({ held, pausedAt, status }) => (held ? "held" : pausedAt ? "paused" : status);
 
 /** @param {SandboxRecord} sandbox */
 export const sizeOf = ({ vcpus, memory }) => `${counted(vcpus, "vCPU")}, ${bytes(memory * MIB)}`;

@@ -16,6 +16,9 @@ export interface Session {
   /** In MiB. */
   memory: number;
   networkPolicy?: CeilingRecord;
+  pausedAt?: number;
+  /** Present, and true, if it began with the processes in its source snapshot's memory. */
+  restored?: boolean;
   sourceSnapshotId?: string;
   startedAt: number;
   stoppedAt?: number;

@@ -1,23 +1,25 @@
 // One sandbox: its state and actions, its fork tree, and a tab.
 
-import { get, route } from "../lib/api.js";
+import { ApiError, get, route } from "../lib/api.js";
 import { badge, fill, h } from "../lib/dom.js";
-import { imageOf, sizeOf, stateOf, tagsOf, time } from "../lib/format.js";
+import { bytes, duration, imageOf, sizeOf, stateOf, tagsOf, time } from "../lib/format.js";
 import { later, watch } from "../lib/live.js";
 import { choiceLinks, link, menu } from "../lib/place.js";
 import { actions } from "./actions.js";
 import { diffTab } from "./diff.js";
 import { filesTab } from "./files.js";
 import { networkTab } from "./network.js";
+import { servicesTab } from "./services.js";
 import { terminalTab } from "./terminal.js";
 import { timelineTab } from "./timeline.js";
 import { forkTree } from "./tree.js";
 import { usageTab } from "./usage.js";
 
-/** @import { Child, SandboxReply, Session, View } from "../lib/types.js" */
+/** @import { Child, SandboxReply, Session, SnapshotRecord, View } from "../lib/types.js" */
 
 const TABS = [
   { text: "Timeline", draw: timelineTab, ofSession: true },
+  { text: "Services", draw: servicesTab },
   { text: "Usage", draw: usageTab, ofSession: true },
   { text: "Network", draw: networkTab, ofSession: true },
   { text: "Files", draw: filesTab },
@@ -39,7 +41,7 @@ export async function sandboxView(view) {
   let shown = { session: "", lifetime: new AbortController() };
   /** @type {Promise<Child>} */
   let opened = Promise.resolve(null);
-  const update = (/** @type {SandboxReply} */ reply) => {
+  const update = (/** @type {Awaited<ReturnType<typeof load>>} */ reply) => {
     fill(heading, describe(view, reply));
     if (shown.session === reply.session.id) return;
     shown.lifetime.abort();
@@ -52,7 +54,7 @@ export async function sandboxView(view) {
     );
   };
   const [trouble, tree] = await Promise.all([
-    watch(signal, () => get(route`v2/sandboxes/${name}`, {}, signal), update),
+    watch(signal, () => load(name, signal), update),
     forkTree(name, view),
   ]);
   await Promise.race([
@@ -69,10 +71,32 @@ export async function sandboxView(view) {
 }
 
 /**
- * @param {View} view
- * @param {SandboxReply} reply
+ * The sandbox, and the size of the memory that it would resume with.
+ *
+ * @param {string} name
+ * @param {AbortSignal} signal
+ * @returns {Promise<SandboxReply & { memoryBytes?: number }>}
  */
-function describe({ user }, { sandbox, routes }) {
+async function load(name, signal) {
+  /** @type {SandboxReply} */
+  const reply = await get(route`v2/sandboxes/${name}`, {}, signal);
+  const { status, engine, currentSnapshotId: id } = reply.sandbox;
+  if (status !== "stopped" || engine !== "gvisor" || !id) return reply;
+  try {
+    /** @type {{ snapshot: SnapshotRecord }} */
+    const { snapshot } = await get(route`v2/sandboxes/snapshots/${id}`, {}, signal);
+    return snapshot.status === "created" ? { ...reply, memoryBytes: snapshot.memoryBytes } : reply;
+  } catch (error) {
+    if (error instanceof ApiError && error.code === "not_found") return reply;
+    throw error;
+  }
+}
+
+/**
+ * @param {View} view
+ * @param {Awaited<ReturnType<typeof load>>} reply
+ */
+function describe({ user }, { sandbox, routes, memoryBytes }) {
   const running = sandbox.status === "running";
   const facts = [
     imageOf(sandbox),
@@ -80,8 +104,11 @@ function describe({ user }, { sandbox, routes }) {
     sizeOf(sandbox),
     sandbox.persistent ? "persistent" : "not persistent",
     running && sandbox.expiresAt !== undefined && `stops at ${time(sandbox.expiresAt)}`,
+    sandbox.idlePause !== undefined && `pauses after ${duration(sandbox.idlePause)} idle`,
+    sandbox.wake && "resumes on a visit",
+    memoryBytes !== undefined && `${bytes(memoryBytes)} of memory saved`,
     ...routes
-      .filter((preview) => running && !preview.private)
+      .filter((preview) => (running || (sandbox.wake && !sandbox.held)) && !preview.private)
       .map(({ url, port }) => h("a", { href: url, target: "_blank", rel: "noreferrer" }, `port ${port}`)),
     ...tagsOf(sandbox).map((tag) => badge("tag", tag)),
   ];
@@ -94,7 +121,7 @@ function describe({ user }, { sandbox, routes }) {
     badge(stateOf(sandbox)),
   );
   return [
-    h("div", { class: "bar" }, title, actions(sandbox, user)),
+    h("div", { class: "bar" }, title, actions(sandbox, user, memoryBytes !== undefined)),
     h(
       "ul",
       { class: "facts" },

@@ -52,7 +52,11 @@ export async function terminalTab({ user, sandbox, session, signal }) {
       offer(problem(error));
     }
   };
-  offer(say("A shell runs as the sandbox's user, is not recorded, and ends when you leave this view."));
+  offer(
+    say(
+      "A shell wakes a paused sandbox, runs as its user, is not recorded, and ends when you leave this view.",
+    ),
+  );
   return [status, screen];
 }
 

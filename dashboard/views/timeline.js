@@ -1,22 +1,23 @@
-// What happened in a session, newest first: its start, commands, snapshots and end.
+// What happened in a session, newest first: its start, commands, snapshots, pauses and end.
 
 import { get, route } from "../lib/api.js";
 import { badge, button, fill, h, note } from "../lib/dom.js";
-import { duration, time, words } from "../lib/format.js";
+import { bytes, commandLine, duration, time, words } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { explanationOf, explanationView } from "./explanation.js";
 import { showOutput } from "./output.js";
 
-/** @import { Child, CommandRecord, Session, SnapshotRecord, Tab } from "../lib/types.js" */
+/** @import { Child, CommandRecord, EventRecord, Session, SnapshotRecord, Tab } from "../lib/types.js" */
 /** @typedef {{ id: string, at: number, summary: Child, command?: CommandRecord }} Moment */
 
 const MOMENTS_AT_A_TIME = 100;
-const COMMAND_LENGTH = 2000;
 const SNAPSHOTS = {
   stop: "Files kept in a snapshot",
   checkpoint: "Checkpoint taken",
   fork: "Forked while running",
 };
+/** @type {Record<string, string>} */
+const PAUSE_EVENTS = { "session.paused": "Paused", "session.woken": "Woken" };
 const ENDS = {
   requested: "Stopped on request",
   snapshot: "Stopped for a snapshot",
@@ -31,6 +32,7 @@ export async function timelineTab(tab) {
   let shown = MOMENTS_AT_A_TIME;
   const update = (/** @type {Awaited<ReturnType<typeof load>>} */ story) => {
     const moments = momentsOf(tab, story);
+    shown = Math.max(shown, moments.findIndex(({ id }) => id === tab.place.command) + 1);
     const showOlder = () => {
       shown += MOMENTS_AT_A_TIME;
       update(story);
@@ -49,8 +51,20 @@ export async function timelineTab(tab) {
   const explain = async () =>
     (explained ??= { answer: await explanationOf(tab.sandbox.name, undefined, tab.signal) }).answer;
   const trouble = await watch(tab.signal, () => load(tab, explain), update);
-  list.querySelector("details:has(.failed)")?.setAttribute("open", "");
+  const linked = [...list.children].find(({ id }) => id === tab.place.command)?.querySelector("details");
+  (linked ?? list.querySelector("details:has(.failed)"))?.setAttribute("open", "");
+  if (linked) focusOnceShown(linked);
   return [trouble, verdict, list, footer];
+}
+
+/** @param {HTMLElement} details It is not in the page yet. */
+function focusOnceShown(details) {
+  const observer = new ResizeObserver(() => {
+    if (!details.isConnected) return;
+    observer.disconnect();
+    details.querySelector("summary")?.focus();
+  });
+  observer.observe(details);
 }
 
 /**
@@ -58,16 +72,23 @@ export async function timelineTab(tab) {
  * @param {() => ReturnType<typeof explanationOf>} explain
  */
 async function load({ sandbox, session: { id }, signal }, explain) {
-  /** @type {[{ session: Session }, { commands: CommandRecord[] }, { snapshots: SnapshotRecord[] }]} */
-  const [{ session }, { commands }, { snapshots }] = await Promise.all([
+  const pauses = {
+    sandbox: sandbox.name,
+    type: Object.keys(PAUSE_EVENTS).join(),
+    sortOrder: "desc",
+    limit: "50",
+  };
+  /** @type {[{ session: Session }, { commands: CommandRecord[] }, { snapshots: SnapshotRecord[] }, { events: EventRecord[] }]} */
+  const [{ session }, { commands }, { snapshots }, { events }] = await Promise.all([
     get(route`v2/sandboxes/sessions/${id}`, {}, signal),
     get(route`v2/sandboxes/sessions/${id}/cmd`, {}, signal),
     get("v2/sandboxes/snapshots", { name: sandbox.name, limit: "50" }, signal),
+    get("forkyard/v1/events", pauses, signal),
   ]);
   const ended = session.status === "stopped" ? await explain() : undefined;
   // A stop that someone asked for needs no explaining, and a command's failure is shown with the command.
   const unexpected = ended?.sessionId === id && !ended.commandId && ended.cause !== "session_stopped";
-  return { session, commands, snapshots, explanation: unexpected ? ended : undefined };
+  return { session, commands, snapshots, events, explanation: unexpected ? ended : undefined };
 }
 
 /**
@@ -75,35 +96,56 @@ async function load({ sandbox, session: { id }, signal }, explain) {
  * @param {Awaited<ReturnType<typeof load>>} story
  * @returns {Moment[]}
  */
-function momentsOf({ sandbox }, { session, commands, snapshots }) {
-  const { startedAt, sourceSnapshotId, stoppedAt, stopReason } = session;
+function momentsOf({ sandbox }, { session, commands, snapshots, events }) {
+  const { startedAt, sourceSnapshotId, restored, stoppedAt, stopReason } = session;
   const origin = sourceSnapshotId ? ["a snapshot ", h("code", {}, sourceSnapshotId)] : "its image";
   return [
-    { id: "start", at: startedAt, summary: [`${sandbox.name} started from `, origin] },
+    {
+      id: "start",
+      at: startedAt,
+      summary: [`${sandbox.name} started from `, origin, restored && ", with its memory"],
+    },
     ...commands.map((command) => ({
       id: command.id,
       at: command.startedAt,
-      summary: summarise(command),
+      summary: summarise(command, session),
       command,
     })),
     ...snapshots
       .filter(({ sourceSessionId }) => sourceSessionId === session.id)
-      .map(({ id, createdAt, origin }) => ({
+      .map(({ id, createdAt, origin, memoryBytes }) => ({
         id,
         at: createdAt,
-        summary: [`${SNAPSHOTS[origin]} `, h("code", {}, id)],
+        summary: [
+          `${SNAPSHOTS[origin]} `,
+          h("code", {}, id),
+          memoryBytes !== undefined && [" ", badge("tag", `with ${bytes(memoryBytes)} of memory`)],
+        ],
       })),
+    ...events
+      .filter(({ sessionId }) => sessionId === session.id)
+      .map(({ id, at, type }) => ({ id: `event-${id}`, at, summary: PAUSE_EVENTS[type] })),
     ...(stoppedAt ? [{ id: "stop", at: stoppedAt, summary: ENDS[stopReason ?? "requested"] }] : []),
   ].sort((one, other) => other.at - one.at);
 }
 
-/** @param {CommandRecord} command */
-function summarise({ name, args, exitCode, endReason = "exit", durationMs }) {
+/**
+ * @param {CommandRecord} command
+ * @param {Session} session
+ */
+function summarise(
+  { name, args, service, continues, exitCode, endReason = "exit", durationMs },
+  { pausedAt },
+) {
   const ending = endReason === "exit" ? `exit ${exitCode}` : words(endReason);
   return [
-    h("code", {}, [name, ...args].join(" ").slice(0, COMMAND_LENGTH)),
+    h("code", {}, commandLine(name, args)),
+    service && h("span", { class: "muted" }, `service ${service}`),
+    continues && h("span", { class: "muted" }, "carried on from memory"),
     durationMs !== undefined && h("span", { class: "muted" }, duration(durationMs)),
-    exitCode === null ? badge("running") : badge(ending === "exit 0" ? "passed" : "failed", ending),
+    exitCode === null
+      ? badge(pausedAt ? "paused" : "running")
+      : badge(ending === "exit 0" ? "passed" : "failed", ending),
   ];
 }
 

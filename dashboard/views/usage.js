@@ -1,28 +1,67 @@
 // What a session has used over time, and the processes that it has now.
 
 import { get, route } from "../lib/api.js";
-import { empty, h, note, table } from "../lib/dom.js";
+import { button, empty, fill, h, note, table } from "../lib/dom.js";
 import { bytes, duration, MIB } from "../lib/format.js";
 import { later, live } from "../lib/live.js";
+import { wake } from "./actions.js";
 import { plot } from "./plot.js";
 
-/** @import { ProcessList, Session, Tab, UsageSample } from "../lib/types.js" */
+/** @import { Child, ProcessList, SandboxReply, Session, Tab, UsageSample } from "../lib/types.js" */
 
 /** @param {Tab} tab */
-export async function usageTab({ session, signal }) {
-  const { id } = session;
-  const history = () => get(route`forkyard/v1/sessions/${id}/usage`, {}, signal);
-  const census = async () => {
-    const now = await get(route`v2/sandboxes/sessions/${id}`, {}, signal);
-    return now.session.status === "running" && get(route`forkyard/v1/sessions/${id}/processes`, {}, signal);
-  };
+export async function usageTab(tab) {
+  const { session, signal } = tab;
+  const history = () => get(route`forkyard/v1/sessions/${session.id}/usage`, {}, signal);
   return [
     await live(signal, history, ({ samples }) => plots(session, samples)),
     // A guest in trouble may not answer, and that is when the plots matter most.
     later(() =>
-      live(signal, census, (list) => list && [h("h2", { class: "section" }, "Processes"), processes(list)]),
+      live(
+        signal,
+        () => census(tab, false),
+        (answer) => answer && [h("h2", { class: "section" }, "Processes"), censusView(tab, answer)],
+      ),
     ),
   ];
+}
+
+/**
+ * Listing processes wakes a sandbox and puts off its idle pause. This never does the first, and does the second
+ * only if the user asked.
+ *
+ * @param {Tab} tab
+ * @param {boolean} asked
+ * @returns {Promise<ProcessList | "paused" | "unasked" | undefined>}
+ */
+async function census({ sandbox: { name }, session: { id }, signal }, asked) {
+  /** @type {SandboxReply} */
+  const { sandbox, session } = await get(route`v2/sandboxes/${name}`, {}, signal);
+  if (session.id !== id || session.status !== "running") return undefined;
+  if (session.pausedAt) return "paused";
+  if (sandbox.idlePause && !asked) return "unasked";
+  return get(route`forkyard/v1/sessions/${id}/processes`, {}, signal);
+}
+
+/**
+ * @param {Tab} tab
+ * @param {Awaited<ReturnType<typeof census>>} answer
+ * @returns {Child}
+ */
+function censusView(tab, answer) {
+  if (answer === "paused") {
+    const offer = tab.user.role !== "read" && button("Resume", () => wake(tab.sandbox.name));
+    return h("div", { class: "bar" }, note("The sandbox is paused, and listing them would wake it."), offer);
+  }
+  if (answer !== "unasked") return answer && processes(answer);
+  const list = h("div");
+  const ask = () =>
+    fill(
+      list,
+      later(async () => censusView(tab, await census(tab, true))),
+    );
+  const reason = note("Listing them counts as use, which puts off the sandbox's idle pause.");
+  return [h("div", { class: "bar" }, reason, button("List processes", ask)), list];
 }
 
 /**

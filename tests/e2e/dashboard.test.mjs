@@ -8,7 +8,7 @@ import test from "node:test";
 
 import { API, WWW, startEgress } from "./network/egress.mjs";
 import { apiOf } from "./support/api.mjs";
-import { follow, openShell, press, rowsOf, see, signIn, startBrowser } from "./support/dashboard.mjs";
+import { act, follow, openShell, press, rowsOf, see, signIn, startBrowser } from "./support/dashboard.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
 import { attempt, createSandbox, detach, gate, openGate, shell } from "./support/sandboxes.mjs";
 
@@ -19,13 +19,6 @@ const visit = await startBrowser(server);
 const namesIn = async (page) => (await rowsOf(page)).map(([name]) => name);
 const labelsOf = (links) => links.map((link) => link.getAttribute("aria-label"));
 const treeOf = (page) => page.getByLabel("Fork tree").getByRole("link").evaluateAll(labelsOf);
-
-async function act(page, verb, fields = {}) {
-  await press(page, verb);
-  const dialog = page.getByRole("dialog");
-  for (const [label, value] of Object.entries(fields)) await dialog.getByLabel(label).fill(value);
-  await press(dialog, verb);
-}
 
 test("a new user finds it in the log, signs in, and sees sandboxes come and go", async (context) => {
   assert.ok(server.log.includes(`the dashboard is at ${server.url}/dashboard/`), server.log);

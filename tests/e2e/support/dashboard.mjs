@@ -48,6 +48,17 @@ export const follow = (page, name) => page.getByRole("link", { name, exact: true
 
 export const press = (scope, name) => scope.getByRole("button", { name, exact: true }).click();
 
+/** Presses one of a sandbox's buttons, fills in its dialog, and confirms. A boolean is for a checkbox. */
+export async function act(page, verb, fields = {}) {
+  await press(page, verb);
+  const dialog = page.getByRole("dialog");
+  for (const [label, value] of Object.entries(fields)) {
+    const field = dialog.getByLabel(label);
+    await (typeof value === "boolean" ? field.setChecked(value) : field.fill(value));
+  }
+  await press(dialog, verb);
+}
+
 /** Waits until the page, or a part of it, shows some text. */
 export const see = (scope, text) => scope.getByText(text).first().waitFor();
 
