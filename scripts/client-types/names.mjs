@@ -40,6 +40,7 @@ export const DOCSTRINGS = {
   history: "Events, the audit log and webhooks.",
   inspecting: "Commands, their output, and files.",
   network: "A sandbox's traffic, out and in.",
+  services: "Commands that a sandbox keeps running.",
   state: "Sandboxes, snapshots and templates.",
   storage: "Images and disk space.",
   teams: "Teams, projects and keys.",
@@ -146,6 +147,12 @@ export const MODULES = {
     PreviewLink: {},
   },
 
+  services: {
+    ServiceState: { node: false },
+    Service: {},
+    ServiceSpec: { request: true, description: "A command that starts with every session of a sandbox." },
+  },
+
   state: {
     SandboxRecord: {
       from: "Sandbox",
@@ -164,6 +171,7 @@ export const MODULES = {
       pick: [
         ...["persistent", "timeout", "resources", "env", "tags", "ports", "networkPolicy"],
         ...["snapshotExpiration", "keepLastSnapshots", "__engine", "__privatePorts", "__secrets"],
+        ...["__idlePause", "__services", "__wake"],
       ],
       nullable: ["keepLastSnapshots"],
       types: { networkPolicy: { type: "object", additionalProperties: {}, tsType: "object" } },
@@ -188,7 +196,7 @@ export const MODULES = {
     Recipe: {
       from: "TemplateRequest",
       request: true,
-      omit: ["snapshotId"],
+      omit: ["snapshotId", "__memory"],
       required: ["steps"],
       types: { sandbox: type("BuildSettings") },
       description: "The steps that build a template.",

@@ -68,6 +68,64 @@ test("a checkpoint is rolled back to, as a record or as the SDK's object", async
   }
 });
 
+test("a sandbox is paused, woken, stopped and resumed", async (context) => {
+  const sandbox = await sandboxWith(context, "echo kept > note");
+  const paused = await forkyard.pause(sandbox);
+  assert.deepEqual([paused.status, paused.pausedAt > 0], ["running", true]);
+  const woken = await forkyard.resume(paused);
+  assert.deepEqual([woken.currentSessionId, woken.pausedAt], [paused.currentSessionId, undefined]);
+
+  assert.equal((await forkyard.stop(sandbox)).status, "stopped");
+  const resumed = await forkyard.resume(sandbox);
+  assert.notEqual(resumed.currentSessionId, woken.currentSessionId);
+  assert.deepEqual([resumed.status, await noteIn(resumed)], ["running", "kept"]);
+});
+
+test("an idle sandbox pauses by its project's default, unless it has its own", async (context) => {
+  context.after(() => forkyard.updateProject({ defaultIdlePause: 0 }));
+  assert.equal((await forkyard.updateProject({ defaultIdlePause: 1000 })).defaultIdlePause, 1000);
+  const awake = await createSandbox(context, server, { __idlePause: 0 });
+  const { name } = await createSandbox(context, server);
+  const pauses = async () => (await forkyard.listEvents({ sandbox: name, types: ["session.paused"] })).events;
+  await until("the pause", async () => (await pauses()).length > 0);
+  assert.equal((await forkyard.resume(awake)).idlePause, undefined);
+  assert.equal((await forkyard.updateSandbox(awake, { __idlePause: 60_000 })).idlePause, 60_000);
+});
+
+test("a service is set, restarts, stands for its command, and is deleted", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  await forkyard.setService(sandbox, { name: "asleep", command: "sleep", args: ["infinity"] });
+  const args = ["-c", "echo $WORD; [ -e /tmp/again ] && exec sleep infinity; touch /tmp/again; exit 3"];
+  const flaky = await forkyard.setService(sandbox, {
+    name: "flaky",
+    command: "sh",
+    args,
+    env: { WORD: "up" },
+  });
+  assert.deepEqual(flaky.args, args);
+  const service = await until("the restart", async () =>
+    (await forkyard.listServices(sandbox)).find(
+      ({ state, restarts }) => state === "running" && restarts === 1,
+    ),
+  );
+  assert.equal((await forkyard.getCommand(service)).service, "flaky");
+  const lines = forkyard.logs(service);
+  assert.equal((await lines.next()).value.data, "up\n");
+  await lines.return();
+
+  for (const given of [service, "asleep"]) await forkyard.deleteService(sandbox, given);
+  assert.deepEqual(await forkyard.listServices(sandbox), []);
+  await assert.rejects(forkyard.deleteService(sandbox, service), { code: "not_found" });
+});
+
+test("a visitor wakes a stopped sandbox and its service", async (context) => {
+  const args = ["-e", "http.createServer((_, reply) => reply.end('hello')).listen(3000)"];
+  const __services = [{ name: "web", command: "node", args, port: 3000 }];
+  const sandbox = await createSandbox(context, server, { ports: [3000], __services, __wake: true });
+  assert.partialDeepStrictEqual(await forkyard.stop(sandbox), { services: ["web"], wake: true });
+  assert.equal(await (await fetch(sandbox.domain(3000))).text(), "hello");
+});
+
 test("sandboxes of any SDK and snapshots are held and released", async (context) => {
   const sandbox = await createSandbox(context, server);
   const { id } = await forkyard.checkpoint(sandbox);

@@ -11,6 +11,7 @@ from forkyard.records import LogLine, SandboxRecord
 def blocking(client: Forkyard, sandbox: sync.SyncSandbox, process: sync.SyncProcess) -> None:
     assert_type(client.fork(sandbox, live=True, settings={"__secrets": ["git"]}), SandboxRecord)
     assert_type(next(client.logs(process)), LogLine)
+    assert_type(next(client.logs(client.set_service(sandbox, {"name": "web", "command": "app"}))), LogLine)
     client.fork(sandbox, alive=True)  # type: ignore[call-arg]
     client.checkpoint(process)  # type: ignore[arg-type]
 

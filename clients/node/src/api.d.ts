@@ -35,6 +35,8 @@ import type {
   SandboxSettings,
   Secret,
   SecretValue,
+  Service,
+  ServiceSpec,
   SetAsideVolume,
   SnapshotRecord,
   Team,
@@ -53,8 +55,8 @@ export type SnapshotLike = string | { id: string } | { snapshotId: string };
 export type Subject = SandboxLike | SnapshotLike;
 /** An id, which starts with `sbx_`, the SDK's `Session`, or a sandbox, which stands for its latest session. */
 export type SessionLike = SandboxLike | { sessionId: string };
-/** The SDK's `Command`, the two ids, or a record. */
-export type CommandLike = { cmdId: string } | { sessionId: string; cmdId: string } | CommandRecord;
+/** The SDK's `Command`, the two ids, a record, or a service, which stands for the run that it names. */
+export type CommandLike = { cmdId: string } | { sessionId: string; cmdId: string } | CommandRecord | Service;
 
 type RecordOf<S> = S extends `snap_${string}` | { id: string } | { snapshotId: string }
   ? SnapshotRecord
@@ -78,8 +80,42 @@ export interface Abortable {
 export interface ForkOptions extends SandboxSettings, Abortable {
   /** Fork a running sandbox's files as they are now, rather than its current snapshot. */
   live?: boolean;
+  /**
+   * True takes the source's processes along, which implies `live` and needs `gvisor`. False takes the files alone
+   * from a snapshot that has memory. Such forks repeat their source's random state until they seed it anew;
+   * `/dev/forkyard-instance` changes in each before it runs.
+   */
+  memory?: boolean;
   /** A repeat of the call with the same key gives the same forks. */
   idempotencyKey?: string;
+}
+
+export interface CheckpointOptions {
+  /** 0 means never. */
+  expiration?: number;
+  /**
+   * Keep the processes and their memory too, which needs `gvisor`. Sandboxes that start from it repeat its random
+   * state until they seed it anew; `/dev/forkyard-instance` changes in each before it runs.
+   */
+  memory?: boolean;
+}
+
+export interface RestoreOptions {
+  /** False starts from the snapshot's files alone. By default its memory is restored, if it has any. */
+  memory?: boolean;
+}
+
+export interface StopOptions {
+  /** Keep the processes and their memory for the next session, which needs `gvisor`. */
+  memory?: boolean;
+}
+
+export interface BuildOptions extends Abortable {
+  /**
+   * After the steps, start the services and keep every process, which needs `gvisor`. Sandboxes that start from
+   * it repeat its random state until they seed it anew; `/dev/forkyard-instance` changes in each before it runs.
+   */
+  memory?: boolean;
 }
 
 export interface DiffOptions extends Abortable {
@@ -155,19 +191,33 @@ export class Forkyard {
   fork(sandbox: SandboxLike, options?: ForkOptions & { name?: string }): Promise<SandboxRecord>;
   /** Starts a number of forks, or one for each name, all from the same instant: all of them or none. */
   forkMany(sandbox: SandboxLike, which: number | string[], options?: ForkOptions): Promise<SandboxRecord[]>;
-  /** Snapshots a running sandbox without stopping it. An `expiration` of 0 means never. */
-  checkpoint(sandbox: SandboxLike, options?: { expiration?: number }): Promise<SnapshotRecord>;
+  /** Snapshots a running sandbox without stopping it. */
+  checkpoint(sandbox: SandboxLike, options?: CheckpointOptions): Promise<SnapshotRecord>;
   /** Makes a snapshot the sandbox's current one. A running sandbox is stopped, and started from it. */
-  rollback(sandbox: SandboxLike, snapshot: SnapshotLike): Promise<SandboxRecord>;
+  rollback(sandbox: SandboxLike, snapshot: SnapshotLike, options?: RestoreOptions): Promise<SandboxRecord>;
   /** Replaces the settings that are given, among them those that the SDK's `update` cannot send. */
   updateSandbox(sandbox: SandboxLike, settings: SandboxSettings): Promise<SandboxRecord>;
+
+  /** Freezes its processes until `resume`, a command, a file call, a terminal or a preview request wakes it. */
+  pause(sandbox: SandboxLike): Promise<SandboxRecord>;
+  /** Wakes a paused sandbox, or starts a stopped one from its current snapshot. */
+  resume(sandbox: SandboxLike, options?: RestoreOptions): Promise<SandboxRecord>;
+  /** As the SDK's `stop`, which cannot keep memory. */
+  stop(session: SessionLike, options?: StopOptions): Promise<SandboxRecord>;
+
+  /** Adds a service, or replaces the one with its name. In a running sandbox it starts at once. */
+  setService(sandbox: SandboxLike, service: ServiceSpec): Promise<Service>;
+  /** This neither wakes nor resumes the sandbox. */
+  listServices(sandbox: SandboxLike): Promise<Service[]>;
+  /** Ends a service, and starts it no more. */
+  deleteService(sandbox: SandboxLike, service: string | { name: string }): Promise<void>;
 
   /** Keeps it as it is: it can only be read and forked. A running sandbox is stopped first. */
   hold<S extends Subject>(subject: S): Promise<RecordOf<S>>;
   release<S extends Subject>(subject: S): Promise<RecordOf<S>>;
 
   /** Builds a template unless it already has this recipe, and waits for as long as that takes. */
-  buildTemplate(name: string, recipe: Recipe, options?: Abortable): Promise<Template & { built: boolean }>;
+  buildTemplate(name: string, recipe: Recipe, options?: BuildOptions): Promise<Template & { built: boolean }>;
   /** Names a snapshot, which then does not expire. */
   setTemplate(name: string, snapshot: SnapshotLike): Promise<Template>;
   getTemplate(name: string): Promise<Template>;

@@ -11,9 +11,11 @@ import {
   idOf,
   identify,
   sandboxName,
+  serviceName,
   sessionId,
   snapshotId,
   vercelPath,
+  vercelSessionPath,
   requireText,
 } from "./subjects.js";
 
@@ -37,22 +39,23 @@ export class Forkyard {
   }
 
   /** @type {api.Forkyard["forkMany"]} */
-  async forkMany(sandbox, which, { live, idempotencyKey, signal, ...overrides } = {}) {
-    const body = { [Array.isArray(which) ? "names" : "count"]: which, live, overrides };
+  async forkMany(sandbox, which, { live, memory, idempotencyKey, signal, ...overrides } = {}) {
+    const body = { [Array.isArray(which) ? "names" : "count"]: which, live, __memory: memory, overrides };
     const path = await this.#sandboxPath(sandbox, "forks");
     const { forks } = await this.#connection.call("POST", path, { body, idempotencyKey, signal });
     return forks.map((/** @type {{ sandbox: api.SandboxRecord }} */ fork) => fork.sandbox);
   }
 
   /** @type {api.Forkyard["checkpoint"]} */
-  async checkpoint(sandbox, body = {}) {
+  async checkpoint(sandbox, { memory, ...options } = {}) {
+    const body = { __memory: memory, ...options };
     const path = await this.#sandboxPath(sandbox, "checkpoints");
     return (await this.#connection.call("POST", path, { body })).snapshot;
   }
 
   /** @type {api.Forkyard["rollback"]} */
-  async rollback(sandbox, snapshot) {
-    const body = { snapshotId: snapshotId(snapshot) };
+  async rollback(sandbox, snapshot, { memory } = {}) {
+    const body = { snapshotId: snapshotId(snapshot), __memory: memory };
     const path = await this.#sandboxPath(sandbox, "rollback");
     return (await this.#connection.call("POST", path, { body })).sandbox;
   }
@@ -61,6 +64,41 @@ export class Forkyard {
   async updateSandbox(sandbox, body) {
     const path = await vercelPath(this.#connection, sandbox);
     return (await this.#connection.call("PATCH", path, { body })).sandbox;
+  }
+
+  /** @type {api.Forkyard["pause"]} */
+  async pause(sandbox) {
+    return (await this.#connection.call("POST", await this.#sandboxPath(sandbox, "pause"))).sandbox;
+  }
+
+  /** @type {api.Forkyard["resume"]} */
+  async resume(sandbox, { memory } = {}) {
+    const path = await vercelPath(this.#connection, sandbox);
+    return (await this.#connection.call("GET", path, { query: { resume: true, __memory: memory } })).sandbox;
+  }
+
+  /** @type {api.Forkyard["stop"]} */
+  async stop(session, { memory } = {}) {
+    const path = `${vercelSessionPath(await sessionId(this.#connection, session))}/stop`;
+    return (await this.#connection.call("POST", path, { body: { __memory: memory } })).sandbox;
+  }
+
+  /** @type {api.Forkyard["setService"]} */
+  async setService(sandbox, body) {
+    const path = await this.#sandboxPath(sandbox, "services");
+    const { services } = await this.#connection.call("POST", path, { body });
+    return services.find((/** @type {api.Service} */ { name }) => name === body.name);
+  }
+
+  /** @type {api.Forkyard["listServices"]} */
+  async listServices(sandbox) {
+    return (await this.#connection.call("GET", await this.#sandboxPath(sandbox, "services"))).services;
+  }
+
+  /** @type {api.Forkyard["deleteService"]} */
+  async deleteService(sandbox, service) {
+    const path = await this.#sandboxPath(sandbox, "services", serviceName(service));
+    await this.#connection.call("DELETE", path);
   }
 
   /** @param {api.Subject} subject */
@@ -74,9 +112,9 @@ export class Forkyard {
   }
 
   /** @type {api.Forkyard["buildTemplate"]} */
-  async buildTemplate(name, recipe, { signal } = {}) {
+  async buildTemplate(name, recipe, { memory, signal } = {}) {
     const { template, built } = await this.#connection.call("PUT", templatePath(name), {
-      body: recipe,
+      body: { __memory: memory, ...recipe },
       signal,
     });
     return { ...template, built };

@@ -8,6 +8,8 @@ export type EventType =
   | "sandbox.released"
   | "sandbox.deleted"
   | "session.started"
+  | "session.paused"
+  | "session.woken"
   | "session.stopped"
   | "command.ended"
   | "snapshot.created"
@@ -247,6 +249,8 @@ export interface Delivery {
 }
 export interface CommandRecord {
   args: string[];
+  /** If it carries on from saved memory, the id under which it was first started. */
+  continues?: string;
   cwd: string;
   durationMs?: number;
   /** How it ended. */
@@ -259,6 +263,8 @@ export interface CommandRecord {
   name: string;
   /** Present, and true, if output past the limit was dropped. */
   outputTruncated?: boolean;
+  /** The service that it is a run of. */
+  service?: string;
   sessionId: string;
   /** The signal that killed it. */
   signal?: number;
@@ -376,6 +382,36 @@ export interface PreviewLink {
   /** Whoever has it can use the preview until it expires. */
   url: string;
 }
+/** A service as it stands. Its variables are not shown. */
+export interface Service {
+  args: string[];
+  command: string;
+  /** Its latest run in that session, which has logs and an explanation like any command. */
+  commandId?: string;
+  cwd?: string;
+  name: string;
+  port?: number;
+  /** How often it has been started again in that session. */
+  restarts: number;
+  /** The sandbox's latest session. */
+  sessionId: string;
+  state: "starting" | "running" | "restarting" | "stopped";
+}
+/** A command that starts with every session of a sandbox. */
+export interface ServiceSpec {
+  args?: string[];
+  /** Looked up on `PATH`. It must stay in the foreground, since it is started again whenever it ends. */
+  command: string;
+  cwd?: string;
+  /** Laid over the sandbox's variables. */
+  env?: {
+    [k: string]: string;
+  };
+  name: string;
+  /** Visitors of this port's preview wait until it is open. Only `ports` gives a port a preview. */
+  port?: number;
+  sudo?: boolean;
+}
 export interface SandboxRecord {
   createdAt: number;
   /** The latest session, even once it has stopped. */
@@ -389,14 +425,20 @@ export interface SandboxRecord {
   forkedFrom?: string;
   /** Present, and true, while it can only be read and forked. */
   held?: boolean;
+  /** Present if it is paused once nothing has used it for this long. */
+  idlePause?: number;
   image?: string;
   /** In MiB. */
   memory: number;
   name: string;
+  /** Present while it is paused. Its status stays `running`. */
+  pausedAt?: number;
   persistent: boolean;
   runtime?: string;
   /** The names of the project's secrets that it uses. */
   secrets?: string[];
+  /** The names of its services. */
+  services?: string[];
   status: "running" | "stopping" | "stopped";
   tags?: {
     [k: string]: string;
@@ -404,6 +446,8 @@ export interface SandboxRecord {
   timeout: number;
   updatedAt: number;
   vcpus: number;
+  /** Present, and true, if a visitor of one of its previews resumes it. */
+  wake?: boolean;
 }
 export interface SnapshotRecord {
   createdAt: number;
@@ -412,6 +456,8 @@ export interface SnapshotRecord {
   /** Present, and true, while it can only be read and forked. */
   held?: boolean;
   id: string;
+  /** Present if it keeps processes and memory, which take this much more. */
+  memoryBytes?: number;
   /** What it was taken for. */
   origin: "stop" | "checkpoint" | "fork";
   /** The snapshot that its session started from. */
@@ -457,6 +503,12 @@ export interface SandboxSettings {
   __privatePorts?: number[];
   /** The names of the project's secrets that the gateway adds to this sandbox's requests. */
   __secrets?: string[];
+  /** Pause it once nothing has used it for this long. 0 for never; by default the project's. */
+  __idlePause?: number;
+  /** Commands that start with every session, and again whenever they end. */
+  __services?: ServiceSpec[];
+  /** Let a visitor of one of its previews resume it. */
+  __wake?: boolean;
 }
 export interface CommandStep {
   args?: string[];
@@ -566,6 +618,8 @@ export interface Usage {
 export interface Project {
   /** For sandboxes that name no engine. */
   defaultEngine: Engine;
+  /** The `__idlePause` of new sandboxes that give none. 0 for never. */
+  defaultIdlePause: number;
   environment: Environment;
   id: string;
   /** How long commands' output stays readable after its session has ended. */
@@ -589,6 +643,8 @@ export interface Project {
 }
 export interface ProjectSettings {
   defaultEngine?: Engine;
+  /** For new sandboxes. 0 for never. */
+  defaultIdlePause?: number;
   /** Up to a year. With 0, output goes when its session ends. */
   logRetention?: number;
   /** Raising it raises the default too. Sessions that are running carry on as they are. */

@@ -27,7 +27,7 @@ export async function sandboxName(connection, sandbox) {
   // SDK 1 knows a sandbox only by its session.
   const session = field(sandbox, "sandboxId");
   if (session) {
-    const reply = await connection.call("GET", `/v2/sandboxes/sessions/${encodeURIComponent(session)}`);
+    const reply = await connection.call("GET", vercelSessionPath(session));
     return reply.session.sourceSandboxName;
   }
   return requireText(field(sandbox, "name") ?? sandbox, "a sandbox or its name");
@@ -57,6 +57,16 @@ export async function vercelPath(connection, sandbox) {
   return `/v2/sandboxes/${encodeURIComponent(await sandboxName(connection, sandbox))}`;
 }
 
+/** @param {string} id */
+export function vercelSessionPath(id) {
+  return `/v2/sandboxes/sessions/${encodeURIComponent(id)}`;
+}
+
+/** @param {string | { name: string }} service */
+export function serviceName(service) {
+  return requireText(field(service, "name") ?? service, "a service or its name");
+}
+
 /** @param {api.SnapshotLike} snapshot */
 export function snapshotId(snapshot) {
   return requireText(field(snapshot, "snapshotId", "id") ?? snapshot, "a snapshot or its id");
@@ -72,10 +82,10 @@ export function idOf(record, kind) {
 
 /** @param {api.CommandLike} command */
 export function commandIds(command) {
-  const expected = "a command, or its sessionId and cmdId";
+  const expected = "a command, its sessionId and cmdId, or a service that has started";
   return {
     session: requireText(field(command, "sessionId", "sandboxId"), expected),
-    command: requireText(field(command, "cmdId", "id"), expected),
+    command: requireText(field(command, "cmdId", "commandId", "id"), expected),
   };
 }
 

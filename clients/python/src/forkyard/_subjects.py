@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol, TypeVar
 
 from ._request import Request
-from .records import CommandRecord, SandboxRecord, SnapshotRecord, Template
+from .records import CommandRecord, SandboxRecord, Service, SnapshotRecord, Template
 
 T = TypeVar("T")
 
@@ -46,8 +46,8 @@ Subject = SandboxLike | SnapshotLike
 """Text that starts with `snap_` is a snapshot, and other text a sandbox."""
 SessionLike = SandboxLike | SdkSession
 """Text that starts with `sbx_` is a session's id. A sandbox stands for its latest session."""
-CommandLike = CommandRecord | SdkProcess | tuple[str, str]
-"""The pair is the ids of the session and the command."""
+CommandLike = CommandRecord | SdkProcess | Service | tuple[str, str]
+"""The pair is the ids of the session and the command. A service stands for the run that it names."""
 
 
 def sandbox_name(sandbox: Subject) -> str:
@@ -56,6 +56,10 @@ def sandbox_name(sandbox: Subject) -> str:
 
 def snapshot_id(snapshot: Subject) -> str:
     return require_text(_field(snapshot, "snapshotId", "id") or snapshot, "a snapshot or its id")
+
+
+def service_name(service: str | Service) -> str:
+    return require_text(_field(service, "name") or service, "a service or its name")
 
 
 def in_session(session: SessionLike, request: Callable[[str], Request[T]]) -> Request[T]:
@@ -68,8 +72,8 @@ def in_session(session: SessionLike, request: Callable[[str], Request[T]]) -> Re
 
 
 def command_ids(command: CommandLike) -> tuple[str, str]:
-    expected = "a command, or the ids of its session and itself"
-    fields = _field(command, "sessionId", "session_id"), _field(command, "id")
+    expected = "a command, the ids of its session and itself, or a service that has started"
+    fields = _field(command, "sessionId", "session_id"), _field(command, "commandId", "id")
     session, own = command if isinstance(command, tuple) else fields
     return require_text(session, expected), require_text(own, expected)
 

@@ -4,7 +4,9 @@ from .activity import ActivityCalls
 from .cluster import ClusterCalls
 from .history import HistoryCalls
 from .inspecting import InspectingCalls
+from .lifecycle import LifecycleCalls
 from .network import NetworkCalls
+from .services import ServiceCalls
 from .state import StateCalls
 from .storage import StorageCalls
 from .teams import TeamCalls
@@ -15,7 +17,9 @@ class Calls(
     ClusterCalls,
     HistoryCalls,
     InspectingCalls,
+    LifecycleCalls,
     NetworkCalls,
+    ServiceCalls,
     StateCalls,
     StorageCalls,
     TeamCalls,

@@ -26,7 +26,8 @@ class StateCalls:
         sandbox: SandboxLike,
         *,
         name: str | None = None,
-        live: bool = False,
+        live: bool | None = None,
+        memory: bool | None = None,
         settings: SandboxSettings | None = None,
         idempotency_key: str | None = None,
     ) -> Request[SandboxRecord]:
@@ -34,12 +35,17 @@ class StateCalls:
 
         With `live` they are a running sandbox's files as they are now, rather than its current snapshot.
         A repeat of the call with the same `idempotency_key` gives the same fork.
+
+        `memory=True` takes the source's processes along, which implies `live` and needs `gvisor`. False takes
+        the files alone from a snapshot that has memory. Such forks repeat their source's random state until
+        they seed it anew; `/dev/forkyard-instance` changes in each before it runs.
         """
+        names = None if name is None else [name]
         return Request(
             "POST",
             ["sandboxes", sandbox_name(sandbox), "forks"],
             lambda body: _forks(body)[0],
-            body=given({"names": None if name is None else [name], "live": live, "overrides": settings}),
+            body=given({"names": names, "live": live, "__memory": memory, "overrides": settings}),
             idempotency_key=idempotency_key,
         )
 
@@ -49,26 +55,46 @@ class StateCalls:
         sandbox: SandboxLike,
         which: int | Sequence[str],
         *,
-        live: bool = False,
+        live: bool | None = None,
+        memory: bool | None = None,
         settings: SandboxSettings | None = None,
         idempotency_key: str | None = None,
     ) -> Request[list[SandboxRecord]]:
-        """Starts a number of forks, or one for each name, all from the same instant: all of them or none."""
+        """Starts a number of forks, or one for each name, all from the same instant: all of them or none.
+
+        The options are those of `fork`. With `memory` all the forks repeat their source's random state until
+        they seed it anew; `/dev/forkyard-instance` changes in each before it runs.
+        """
         path = ["sandboxes", sandbox_name(sandbox), "forks"]
-        body = {"count" if isinstance(which, int) else "names": which, "live": live, "overrides": settings}
+        options = {"live": live, "__memory": memory, "overrides": settings}
+        body = {"count" if isinstance(which, int) else "names": which, **options}
         return Request("POST", path, _forks, body=given(body), idempotency_key=idempotency_key)
 
     @call
-    def checkpoint(self, sandbox: SandboxLike, *, expiration: int | None = None) -> Request[SnapshotRecord]:
-        """Snapshots a running sandbox without stopping it. An `expiration` of 0 means never."""
+    def checkpoint(
+        self, sandbox: SandboxLike, *, expiration: int | None = None, memory: bool = False
+    ) -> Request[SnapshotRecord]:
+        """Snapshots a running sandbox without stopping it. An `expiration` of 0 means never.
+
+        `memory` keeps its processes too, which needs `gvisor`. Sandboxes that start from such a snapshot
+        repeat its random state until they seed it anew; `/dev/forkyard-instance` changes in each before it
+        runs.
+        """
         path = ["sandboxes", sandbox_name(sandbox), "checkpoints"]
-        return Request("POST", path, member("snapshot"), body=given({"expiration": expiration}))
+        body = given({"expiration": expiration, "__memory": memory})
+        return Request("POST", path, member("snapshot"), body=body)
 
     @call
-    def rollback(self, sandbox: SandboxLike, snapshot: SnapshotLike) -> Request[SandboxRecord]:
-        """Makes a snapshot the sandbox's current one. A running sandbox is stopped, and started from it."""
+    def rollback(
+        self, sandbox: SandboxLike, snapshot: SnapshotLike, *, memory: bool | None = None
+    ) -> Request[SandboxRecord]:
+        """Makes a snapshot the sandbox's current one. A running sandbox is stopped, and started from it.
+
+        `memory=False` starts it from the files alone, though the snapshot has memory.
+        """
         path = ["sandboxes", sandbox_name(sandbox), "rollback"]
-        return Request("POST", path, member("sandbox"), body={"snapshotId": snapshot_id(snapshot)})
+        body = given({"snapshotId": snapshot_id(snapshot), "__memory": memory})
+        return Request("POST", path, member("sandbox"), body=body)
 
     @call
     def update_sandbox(self, sandbox: SandboxLike, settings: SandboxSettings) -> Request[SandboxRecord]:
@@ -87,9 +113,15 @@ class StateCalls:
         return Request("DELETE", subject_path(subject, "hold"), _sandbox_or_snapshot)
 
     @call
-    def build_template(self, name: str, recipe: Recipe) -> Request[BuiltTemplate]:
-        """Builds a template unless it already has this recipe, and waits for as long as that takes."""
-        return Request("PUT", _template_path(name), members("template", "built"), body=recipe)
+    def build_template(self, name: str, recipe: Recipe, *, memory: bool = False) -> Request[BuiltTemplate]:
+        """Builds a template unless it already has this recipe, and waits for as long as that takes.
+
+        `memory` starts the services after the steps and keeps every process, which needs `gvisor`. Sandboxes
+        that start from such a template repeat its random state until they seed it anew;
+        `/dev/forkyard-instance` changes in each before it runs.
+        """
+        body = {**recipe, "__memory": True} if memory else recipe
+        return Request("PUT", _template_path(name), members("template", "built"), body=body)
 
     @call
     def set_template(self, name: str, snapshot: SnapshotLike) -> Request[Template]:

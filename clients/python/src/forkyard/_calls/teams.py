@@ -40,12 +40,14 @@ class TeamCalls:
         log_retention: int | None = None,
         default_engine: Engine | None = None,
         minimum_engine: Engine | None = None,
+        default_idle_pause: int | None = None,
         quotas: Quotas | None = None,
     ) -> Request[Project]:
         """Changes the key's own project, or another environment that is within its reach."""
         path = ["project"] if project is None else ["projects", id_of(project, "a project")]
         engines = {"defaultEngine": default_engine, "minimumEngine": minimum_engine}
-        body = given({"logRetention": log_retention, "quotas": quotas, **engines})
+        durations = {"logRetention": log_retention, "defaultIdlePause": default_idle_pause}
+        body = given({"quotas": quotas, **engines, **durations})
         return Request("PATCH", path, member("project"), body=body)
 
     @call

@@ -13,6 +13,8 @@ EventType: TypeAlias = Literal[
     "sandbox.released",
     "sandbox.deleted",
     "session.started",
+    "session.paused",
+    "session.woken",
     "session.stopped",
     "command.ended",
     "snapshot.created",

@@ -16,6 +16,8 @@ EndReason: TypeAlias = Literal[
 
 class CommandRecord(TypedDict):
     args: list[str]
+    continues: NotRequired[str]
+    """If it carries on from saved memory, the id under which it was first started."""
     cwd: str
     durationMs: NotRequired[int]
     endReason: NotRequired[EndReason]
@@ -27,6 +29,8 @@ class CommandRecord(TypedDict):
     """The program, as it was given."""
     outputTruncated: NotRequired[bool]
     """Present, and true, if output past the limit was dropped."""
+    service: NotRequired[str]
+    """The service that it is a run of."""
     sessionId: str
     signal: NotRequired[int]
     """The signal that killed it."""

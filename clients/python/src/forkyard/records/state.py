@@ -4,6 +4,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
+from .services import ServiceSpec
 from .teams import Engine
 
 
@@ -14,6 +15,8 @@ class SnapshotRecord(TypedDict):
     held: NotRequired[bool]
     """Present, and true, while it can only be read and forked."""
     id: str
+    memoryBytes: NotRequired[int]
+    """Present if it keeps processes and memory, which take this much more."""
     origin: Literal["stop", "checkpoint", "fork"]
     """What it was taken for."""
     parentId: NotRequired[str]
@@ -105,6 +108,9 @@ SandboxSettingsBase = TypedDict(
         "__engine": NotRequired[Engine],
         "__privatePorts": NotRequired[Sequence[int]],
         "__secrets": NotRequired[Sequence[str]],
+        "__idlePause": NotRequired[int],
+        "__services": NotRequired[Sequence[ServiceSpec]],
+        "__wake": NotRequired[bool],
     },
 )
 
@@ -122,19 +128,27 @@ class SandboxRecord(TypedDict):
     """The name of the sandbox that it is a fork of. If that was deleted, a newer one may have the name."""
     held: NotRequired[bool]
     """Present, and true, while it can only be read and forked."""
+    idlePause: NotRequired[int]
+    """Present if it is paused once nothing has used it for this long."""
     image: NotRequired[str]
     memory: int
     """In MiB."""
     name: str
+    pausedAt: NotRequired[int]
+    """Present while it is paused. Its status stays `running`."""
     persistent: bool
     runtime: NotRequired[str]
     secrets: NotRequired[list[str]]
     """The names of the project's secrets that it uses."""
+    services: NotRequired[list[str]]
+    """The names of its services."""
     status: Literal["running", "stopping", "stopped"]
     tags: NotRequired[dict[str, str]]
     timeout: int
     updatedAt: int
     vcpus: int
+    wake: NotRequired[bool]
+    """Present, and true, if a visitor of one of its previews resumes it."""
 
 
 class SandboxSettings(SandboxSettingsBase):

@@ -51,6 +51,8 @@ class Project(TypedDict):
 
     defaultEngine: Engine
     """For sandboxes that name no engine."""
+    defaultIdlePause: int
+    """The `__idlePause` of new sandboxes that give none. 0 for never."""
     environment: Environment
     id: str
     logRetention: int
