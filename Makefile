@@ -32,8 +32,8 @@ SLOW_PACKAGES := e2fsprogs qemu-system-x86
 # The end-to-end files that also run on a cluster. The others look into a single server, or take long.
 ON_A_CLUSTER := sdk commands events fork idempotency lifecycle live-fork mcp node-client official-cli \
 	preview-links previews quotas resume snapshot-races snapshots stdin update
-# The cluster's tests that CI runs: placement and relaying, layers, and the loss of a node.
-CLUSTER_CORE := routing layers loss
+# The cluster's tests that CI runs: placement and relaying, layers, the loss of a node, and pauses and memory.
+CLUSTER_CORE := routing layers loss sleep
 # It leaves out those that wait for an outage of PostgreSQL or S3 to end.
 CLUSTER_CORE_SKIP := is away
 
@@ -133,12 +133,12 @@ test-microvm: test-tools $(UNDER_TEST) $(KITS)/gvisor $(KITS)/microvm ## Test th
 test-chromium: $(UNDER_TEST) ## Install Chromium in a container, and take a screenshot
 	@$(AS_ROOT) tests/run tests/slow/chromium.online.test.mjs
 
-test-cluster: test-tools $(UNDER_TEST) build-tests $(SEAWEEDFS) ## Test three nodes on PostgreSQL and S3
+test-cluster: test-tools $(UNDER_TEST) $(KITS)/gvisor build-tests $(SEAWEEDFS) ## Test three nodes on PostgreSQL and S3
 	@scripts/install-packages busybox-static
 	@$(AS_ROOT) env E2E_CLUSTER=1 tests/run tests/cluster/*.test.mjs tests/fixtures/cluster.test.mjs \
 		$(ON_A_CLUSTER:%=tests/e2e/%.test.mjs)
 
-test-cluster-core: test-tools $(UNDER_TEST) $(SEAWEEDFS) ## Run the part of test-cluster that CI runs
+test-cluster-core: test-tools $(UNDER_TEST) $(KITS)/gvisor $(SEAWEEDFS) ## Run the part of test-cluster that CI runs
 	@scripts/install-packages busybox-static
 	@$(AS_ROOT) env E2E_CLUSTER=1 E2E_SKIP='$(CLUSTER_CORE_SKIP)' tests/run $(CLUSTER_CORE:%=tests/cluster/%.test.mjs)
 

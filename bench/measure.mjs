@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 /** @import { Sizes } from "./sizes.mjs" */
 
 /** The kernel frees namespaces and cgroups in the background. Neither side should pay for the other's. */
-const PAUSE_MS = 100;
+export const PAUSE_MS = 100;
 const TIMEOUT_MS = 120_000;
 
 /**

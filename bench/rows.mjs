@@ -8,6 +8,7 @@ import { floodRows } from "./rows/flood.mjs";
 import { loadRows } from "./rows/load.mjs";
 import { outputRows } from "./rows/output.mjs";
 import { resumeRows } from "./rows/resume.mjs";
+import { sleepRows } from "./rows/sleep.mjs";
 import { startRows } from "./rows/start.mjs";
 import { treeRows } from "./rows/tree.mjs";
 
@@ -27,5 +28,6 @@ export const GROUPS = [
   egressRows,
   treeRows,
   resumeRows,
+  sleepRows,
   clusterRows,
 ];

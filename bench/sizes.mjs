@@ -15,6 +15,7 @@ export const FULL = {
   outputBytes: 1e9,
   downloadBytes: 256 << 20,
   floodMebibytes: 512,
+  memoryBytes: 500e6,
   idleSeconds: 30,
 };
 
@@ -36,5 +37,6 @@ export const SHORT = {
   outputBytes: 1e6,
   downloadBytes: 4 << 20,
   floodMebibytes: 4,
+  memoryBytes: 5e6,
   idleSeconds: 1,
 };

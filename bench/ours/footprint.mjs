@@ -1,9 +1,7 @@
 /** What a server holds on the host. */
 
-import fs from "node:fs";
-
 import { untilStandbys } from "./prepared.mjs";
-import { connectionsOf, memoryOf, openFilesOf } from "./processes.mjs";
+import { connectionsOf, memoryOf, openFilesOf, topCgroupsOf } from "./processes.mjs";
 
 /** @import { Bench } from "../bench.mjs" */
 
@@ -26,20 +24,8 @@ export async function footprint(bench) {
     server: memoryOf(pid, "VmRSS") / 1e6,
     keeper: memoryOf(keeperPid, "VmRSS") / 1e6,
     descriptors: files.filter((file) => !isPooled(file)).length,
-    cgroups: await countCgroups(bench, files),
+    cgroups: (await bench.shell.output(["find", ...topCgroupsOf(keeperPid), "-type", "d", "-printf", "."]))
+      .length,
     volumes: volumes.split("\n").length - 1,
   };
-}
-
-/**
- * @param {Bench} bench
- * @param {string[]} files Those open, among which is the claim that names the server's cgroups.
- */
-async function countCgroups({ shell }, files) {
-  const claim = files.find((file) => file.startsWith("/run/forkyard/claims/"));
-  if (!claim) throw new Error("the keeper holds no claim");
-  /** @type {{ path: string }[]} */
-  const hierarchies = JSON.parse(fs.readFileSync(claim, "utf8")).cgroups.hierarchies;
-  const tops = hierarchies.map(({ path }) => path);
-  return (await shell.output(["find", ...tops, "-type", "d", "-printf", "."])).length;
 }

@@ -78,10 +78,21 @@ export class Forkyard {
 
   /**
    * @param {Sandbox} sandbox
+   * @param {object} [options]
    * @returns {Promise<string>} The snapshot's id.
    */
-  async checkpoint({ name }) {
-    return (await this.#call("POST", `/forkyard/v1/sandboxes/${name}/checkpoints`, {})).snapshot.id;
+  async checkpoint({ name }, options = {}) {
+    return (await this.#call("POST", `/forkyard/v1/sandboxes/${name}/checkpoints`, options)).snapshot.id;
+  }
+
+  /** @param {string} id */
+  removeSnapshot(id) {
+    return this.#call("DELETE", `/v2/sandboxes/snapshots/${id}`);
+  }
+
+  /** @param {Sandbox} sandbox */
+  pause({ name }) {
+    return this.#call("POST", `/forkyard/v1/sandboxes/${name}/pause`, {});
   }
 
   /**

@@ -3,6 +3,7 @@
 import fs from "node:fs";
 
 const ESTABLISHED = "01";
+const TICKS_PER_SECOND = 100;
 
 /** @param {number} pid */
 export function childrenOf(pid) {
@@ -55,4 +56,36 @@ export function connectionsOf(pid) {
   const lines = fs.readFileSync(`/proc/${pid}/net/tcp`, "utf8").split("\n");
   const sockets = lines.map((line) => line.trim().split(/\s+/));
   return sockets.filter((fields) => fields[3] === ESTABLISHED).map((fields) => `socket:[${fields[9]}]`);
+}
+
+/**
+ * With that of the children that it has reaped.
+ *
+ * @param {number} pid
+ */
+export function cpuSecondsOf(pid) {
+  const fields = fs.readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ");
+  return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / TICKS_PER_SECOND;
+}
+
+/**
+ * The cgroups, one in each hierarchy, that hold a keeper's sandboxes. The claim that it has open names them.
+ *
+ * @param {number} keeperPid
+ * @returns {string[]}
+ */
+export function topCgroupsOf(keeperPid) {
+  const claim = openFilesOf(keeperPid).find((file) => file.startsWith("/run/forkyard/claims/"));
+  if (!claim) throw new Error("the keeper holds no claim");
+  return JSON.parse(fs.readFileSync(claim, "utf8")).cgroups.hierarchies.map(
+    (/** @type {{ path: string }} */ { path }) => path,
+  );
+}
+
+/** @param {number} keeperPid */
+export function sandboxCpuSeconds(keeperPid) {
+  const tops = topCgroupsOf(keeperPid);
+  const [legacy] = tops.map((top) => `${top}/cpuacct.usage`).filter(fs.existsSync);
+  if (legacy) return Number(fs.readFileSync(legacy, "utf8")) / 1e9;
+  return parseInt(fs.readFileSync(`${tops[0]}/cpu.stat`, "utf8").split("usage_usec")[1]) / 1e6;
 }

@@ -118,10 +118,11 @@ export class Server {
    * The sum of a metric over its labels.
    *
    * @param {string} name
+   * @param {string} [labels] A pattern for those that count.
    */
-  async metric(name) {
+  async metric(name, labels = ".*") {
     const text = await this.#metrics.request("GET", "/metrics");
-    const samples = text.matchAll(new RegExp(`^forkyard_${name}(?:\\{.*\\})? (\\S+)$`, "gm"));
+    const samples = text.matchAll(new RegExp(`^forkyard_${name}(?:\\{${labels}\\})? (\\S+)$`, "gm"));
     return [...samples].reduce((sum, [, value]) => sum + Number(value), 0);
   }
 }

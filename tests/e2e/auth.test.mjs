@@ -5,7 +5,7 @@ import test from "node:test";
 
 import { apiOf, listAll } from "./support/api.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
-import { LOGIN, SECRET, WEBHOOK, everyRoute } from "./support/routes.mjs";
+import { LOGIN, SECRET, SERVICE, WEBHOOK, everyRoute } from "./support/routes.mjs";
 import { OPEN_LOOPBACK, listen, servedImage, serving } from "./support/served-images.mjs";
 import { startServer } from "./support/server.mjs";
 import { OURS, holderOf, newHolder, newProject } from "./support/teams.mjs";
@@ -40,7 +40,7 @@ async function furnish(holder) {
   // Nobody else can pull it now.
   files.clear();
   await holder.call("PUT", `${OURS}/registry-logins/${names.registry}`, { json: LOGIN });
-  const { session } = await api.create({ name: names.sandbox, timeout: 3_600_000 });
+  const { session } = await api.create({ name: names.sandbox, timeout: 3_600_000, __services: [SERVICE] });
   const { snapshot } = await api.checkpoint(names.sandbox);
   await api.putTemplate(names.template, { snapshotId: snapshot.id });
   assert.equal((await holder.request("POST", `/v1/drives/${names.drive}`)).status, 201);
@@ -50,6 +50,7 @@ async function furnish(holder) {
   const { command } = await api.run(session.id, { command: "cat", attachStdin: true });
   return {
     ...names,
+    service: SERVICE.name,
     image: "their-image",
     pulled,
     sessionId: session.id,

@@ -4,9 +4,10 @@ import assert from "node:assert/strict";
 import test from "node:test";
 
 import { ENGINE_FLAGS } from "./engines/engine.mjs";
+import { runIn } from "./support/commands.mjs";
 import { apiOf } from "./support/api.mjs";
 import { act, follow, press, rowsOf, see, startBrowser } from "./support/dashboard.mjs";
-import { GVISOR, runIn } from "./support/memory.mjs";
+import { GVISOR } from "./support/memory.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
 import { startClearedServer } from "./support/state.mjs";
 import { OURS, newHolder } from "./support/teams.mjs";

@@ -3,10 +3,11 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
+import { ENGINE_FLAGS } from "./engines/engine.mjs";
 import { succeed } from "./support/programs.mjs";
 import { startServer } from "./support/server.mjs";
 
-const server = await startServer();
+const server = await startServer({ flags: ENGINE_FLAGS });
 
 test("two-fixes holds a failure, tries two fixes in forks, prints their diff and cleans up", async () => {
   const program = [process.execPath, "--import", "forkyard/register", "examples/two-fixes/index.js"];
@@ -36,4 +37,14 @@ test("evaluation scores each candidate in a fork of one template, which it build
     ]);
     assert.deepEqual(await server.listSandboxes(), []);
   }
+});
+
+test("ten-ideas loads its data once, and tries each idea on a fork's own copy", async () => {
+  const program = [process.execPath, "--import", "forkyard/register", "examples/ten-ideas/index.js"];
+  const output = await succeed(program, { env: server.clientEnv });
+  const rows = [...output.matchAll(/'(.*?)' +│ ([\d.]+)/g)].map(([, idea, error]) => [idea, Number(error)]);
+  assert.equal(rows.length, 10, output);
+  assert.ok(rows[0][1] > 0.2 && rows[0][1] < 0.3 && rows[9][0] === "zero", output);
+  assert.match(output, /^Loaded 525,600 readings, once\n[^]*\nThe source still has its 10,000 gaps\n$/);
+  assert.deepEqual(await server.listSandboxes(), []);
 });

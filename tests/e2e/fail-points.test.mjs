@@ -6,7 +6,8 @@ import assert from "node:assert/strict";
 import test from "node:test";
 
 import { apiOf, idsOf, keptSnapshots } from "./support/api.mjs";
-import { footprint } from "./support/host.mjs";
+import { dieAt } from "./support/fail-points.mjs";
+import { footprint, isFrozen } from "./support/host.mjs";
 import { untilEqual } from "./support/poll.mjs";
 import { eventsOf } from "./support/record.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
@@ -30,14 +31,9 @@ const BOOT = ["boot-after-launch", "boot-before-commit", "boot-after-commit"];
 const STOP = ["stop-after-intent", "stop-after-halt", "stop-after-snapshot", "stop-after-commit"];
 const CHECKPOINT = ["checkpoint-after-snapshot", "checkpoint-after-commit"];
 
-/** Makes a call that the server dies in, and starts the server again. */
+/** Has the server die in a call, and checks what it holds when it is back. */
 async function crash(point, call) {
-  server.env = { FORKYARD_FAIL_POINT: point };
-  await server.restart();
-  server.env = {};
-  const reply = await call().catch((error) => assert.equal(error.message, "fetch failed"));
-  await server.restart({ signal: "SIGKILL" });
-  assert.equal(reply, undefined, `the call did not die at ${point}; only a debug build has fail points`);
+  await dieAt(server, point, call);
 
   await assertVolumesMatchRecords(server);
   // A sandbox of the tiny image has one process, its agent.
@@ -164,6 +160,23 @@ atEach(CHECKPOINT, "a checkpoint is whole or absent, and its session runs on", a
   const notes = idsOf(await keptSnapshots(server)).map((id) => fileInSnapshot(server, id));
   assert.deepEqual(await Promise.all(notes), point === "checkpoint-after-commit" ? ["kept"] : []);
 });
+
+atEach(
+  ["pause-before-commit", "pause-after-commit", "wake-before-commit"],
+  "a sandbox is frozen just if it is on record as paused",
+  async (dieIn, point) => {
+    const { session } = await createNoted(server, "napper", "kept");
+    if (point === "wake-before-commit") await api.pause("napper");
+    await dieIn(() => (point === "wake-before-commit" ? api.resume("napper") : api.pause("napper")));
+    const isPaused = point !== "pause-before-commit";
+    const [agent] = (await footprint(server)).processes;
+    assert.deepEqual(
+      ["pausedAt" in (await api.get("napper")).session, isFrozen(agent)],
+      [isPaused, isPaused],
+    );
+    assert.equal(await api.read(session.id, "/note"), "kept");
+  },
+);
 
 atEach(["delete-after-halt"], "a delete that was not recorded amounts to a stop", async (dieIn) => {
   await createNoted(server, "doomed", "kept");

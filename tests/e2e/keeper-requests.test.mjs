@@ -74,6 +74,7 @@ function launch(fields) {
       quota: MIB,
       limits: LIMITS,
       mounts: [],
+      restores: false,
       ...fields,
     },
   };
@@ -257,7 +258,21 @@ test(`well-formed but unexpected requests stay within bounds (E2E_SEED=${SEED})`
     () => [{ SetAside: { kind: kind(), id: id(), aside: pick(true, false) } }],
     () => [{ Measure: { kind: kind(), id: id() } }],
     () => [{ ListVolumes: { kind: kind(), after: maybe(id()), filter: pick("All", "Sealed", "SetAside") } }],
-    () => [{ [pick("Connect", "CountMemoryKills")]: { slot: slot() } }],
+    () => [{ [pick("Connect", "CountMemoryKills", "Pause", "Wake", "SwapOut")]: { slot: slot() } }],
+    () => [
+      {
+        Memory: {
+          slot: slot(),
+          request: pick(
+            "Connect",
+            { Lend: { limits: LIMITS, bytes: 0 } },
+            { Store: { disk: id(), copy: id(), tenant: 5 } },
+            { Restore: { snapshot: id() } },
+          ),
+        },
+      },
+    ],
+    () => tool(pick({ SendMemory: { snapshot: id() } }, { ReceiveMemory: { disk: id() } }), "null\n"),
     () => [{ Assign: { slot: slot(), tenant: pick(0, 1, 2 ** 53), is_extra: pick(true, false) } }],
     () => [{ Admit: { slot: slot(), tenant: pick(0, 1, 2 ** 53) } }],
     () => [

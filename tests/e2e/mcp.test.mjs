@@ -6,6 +6,8 @@ import test from "node:test";
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 
+import { ENGINE_FLAGS } from "./engines/engine.mjs";
+import { visit } from "./ingress/visitor.mjs";
 import { FORKYARD_BIN, succeed } from "./support/programs.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { gate } from "./support/sandboxes.mjs";
@@ -15,7 +17,7 @@ import { newHolder, newProject } from "./support/teams.mjs";
 const ROUTE = "/forkyard/v1/mcp";
 const PAGE_BYTES = 32 * 1024;
 
-const server = await startServer();
+const server = await startServer({ flags: ENGINE_FLAGS });
 
 const transports = {
   HTTP: (token) =>
@@ -51,7 +53,7 @@ for (const transport of Object.keys(transports)) {
       const { client, use, fail } = await connect(context, { transport, mode });
       assert.match(client.getInstructions(), /fork/);
       const { tools } = await client.listTools();
-      assert.equal(tools.length, 13);
+      assert.equal(tools.length, 18);
       for (const { name, description } of tools) assert.ok(description, name);
 
       assert.match(await use("create_sandbox", { name: "base" }), /^Created base: running/);
@@ -177,6 +179,7 @@ test("a read key has only the tools without effect, and another project's key se
     explain: { sandbox },
     list_files: { sandbox },
     list_sandboxes: {},
+    list_services: { sandbox },
     read_file: { sandbox, path: "note" },
     wait_command: { sandbox, commandId },
   };
@@ -199,10 +202,41 @@ test("a read key has only the tools without effect, and another project's key se
     run: { sandbox, command: "true" },
     write_file: { sandbox, path: "note", content: "" },
     kill_command: { sandbox, commandId },
-    ...Object.fromEntries(["fork", "stop_sandbox", "delete_sandbox"].map((name) => [name, { sandbox }])),
+    set_service: { sandbox, name: "web", command: "true" },
+    remove_service: { sandbox, name: "web" },
+    ...Object.fromEntries(
+      ["fork", "pause_sandbox", "resume_sandbox", "stop_sandbox", "delete_sandbox"].map((name) => [
+        name,
+        { sandbox },
+      ]),
+    ),
   })) {
     if (parameters.sandbox) assert.match(await stranger.fail(tool, parameters), /no sandbox named 'guarded'/);
   }
+});
+
+test("a model keeps a server running, pauses it, and forks and stops it with its memory", async (context) => {
+  const { use, fail } = await connect(context);
+  const sandbox = "served";
+  const created = await use("create_sandbox", { name: sandbox, engine: "gvisor", ports: [3000], wake: true });
+  const [url] = /http\S+/.exec(created);
+  const command = `exec node -e 'let n = 0; require("http").createServer((_, to) => to.end(\`\${++n}\`)).listen(3000)'`;
+  await use("set_service", { sandbox, name: "counter", command, port: 3000 });
+  assert.equal((await visit(url)).text, "1");
+  assert.match(await use("list_services", { sandbox }), /^counter: \w+, 0 restarts, command cmd_/);
+
+  await use("pause_sandbox", { sandbox });
+  assert.match(await use("list_sandboxes"), /^served: paused/m);
+  await use("resume_sandbox", { sandbox });
+  assert.match(await use("list_sandboxes"), /^served: running/m);
+
+  await use("fork", { sandbox, names: ["twin"], memory: true });
+  assert.match(await use("run", { sandbox: "twin", command: "curl -s 127.0.0.1:3000" }), /stdout ---\n2/);
+  await use("stop_sandbox", { sandbox, memory: true });
+  assert.equal((await visit(url)).text, "2");
+  assert.equal(await use("remove_service", { sandbox, name: "counter" }), "There are no services.");
+  assert.match(await fail("remove_service", { sandbox, name: "counter" }), /no service named/);
+  for (const name of [sandbox, "twin"]) await server.deleteSandbox(name);
 });
 
 test("the route needs a key, serves no web page, keeps no session and limits its body", async () => {
@@ -210,7 +244,7 @@ test("the route needs a key, serves no web page, keeps no session and limits its
   const headers = { accept: "application/json, text/event-stream" };
   const post = (options) => server.request("POST", ROUTE, { json, headers, ...options });
   const listed = await post();
-  assert.equal(listed.json.result.tools.length, 13);
+  assert.equal(listed.json.result.tools.length, 18);
   assert.equal(listed.headers.get("mcp-session-id"), null);
   assertRefusal(await post({ token: null }), 401, "unauthorized");
   assertRefusal(await post({ json: { ...json, params: Array(20_000).fill({}) } }), 413, "payload_too_large");

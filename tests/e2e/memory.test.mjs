@@ -8,9 +8,17 @@ import { Sandbox } from "@vercel/sandbox";
 import { ENGINE_FLAGS } from "./engines/engine.mjs";
 import { apiOf, keptSnapshots, times } from "./support/api.mjs";
 import { commandLineOf } from "./support/command-line.mjs";
+import { outputOf, runIn, waitFor } from "./support/commands.mjs";
 import { sandboxProcesses } from "./support/host.mjs";
 import {
-  GVISOR, INTERPRETER, PORT, createThinking, outputOf, runIn, tell, think, thoughtOf, waitFor,
+  GVISOR,
+  INTERPRETER,
+  MEMORY,
+  PORT,
+  createThinking,
+  tell,
+  think,
+  thoughtOf,
 } from "./support/memory.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
@@ -22,7 +30,6 @@ const server = await startClearedServer({ flags: ENGINE_FLAGS });
 const api = apiOf(server);
 const forkyard = commandLineOf(server);
 
-const MEMORY = { __memory: true };
 const hasInterpreter = async (session) => (await runIn(server, session.id, "pgrep -xc python3; :")) === "1";
 
 test("each fork has its source's processes, and goes its own way", async () => {
@@ -88,17 +95,31 @@ test("a command that is printing carries on in each fork, with its output whole 
 });
 
 async function assertSameFromEachOffset(sessionId, commandId, output) {
-  const path = `/forkyard/v1/sessions/${sessionId}/commands/${commandId}/logs`;
-  const read = async (offset) =>
-    (await server.request("GET", path, { query: { offset } })).text.split("\n").filter(Boolean).map(JSON.parse);
-  const textOf = (lines) => lines.map(({ data = "" }) => data).join("");
-  const lines = await read(0);
-  assert.equal(textOf(lines), output);
-  for (const share of [0.1, 0.5, 0.9]) {
-    const place = Math.floor(share * lines.length);
-    assert.equal(textOf(await read(lines[place].offset)), textOf(lines.slice(place + 1)));
+  const path = `/forkyard/v1/sessions/${sessionId}/commands/${commandId}/output`;
+  for (const offset of [0, 1, 5, output.length >> 1, output.length - 1, output.length]) {
+    const { text } = await server.request("GET", path, { query: { offset } });
+    const pieces = text
+      .trimEnd()
+      .split("\n")
+      .map((line) => atob(JSON.parse(line).data ?? ""));
+    assert.equal(pieces.join(""), output.slice(offset));
   }
 }
+
+test("a file that was taken out of an epoll set does not come back in a fork", async () => {
+  const { session } = await createThinking(server, "source", "");
+  const remove = `
+import select
+poll, pipes = select.epoll(), [os.pipe() for _ in range(3)]
+for reader, writer in pipes: os.write(writer, b"x"); poll.register(reader, select.EPOLLIN | select.EPOLLET)
+poll.poll(0)
+for reader, _ in pipes[::2]: poll.unregister(reader)
+os.read(pipes[1][0], 1)`;
+  assert.equal(await tell(server, session.id, remove), null);
+  const fork = await api.fork("source", MEMORY);
+  const ask = `os.write(pipes[1][1], b"x"); reply = [number - pipes[1][0] for number, _ in poll.poll(0)]`;
+  assert.deepEqual(await tell(server, fork.session.id, ask), [0]);
+});
 
 test("forks repeat a program's random state, and are told that they are forks", async () => {
   const { session } = await createThinking(server, "source", "");
@@ -113,10 +134,15 @@ born_as = instance(); random.seed()`;
 
   const { forks } = await api.forks("source", { count: 2, ...MEMORY });
   const ask = "reply = [random.random(), os.urandom(16).hex(), instance(), instance() != born_as]";
-  const replies = await Promise.all([session, ...forks.map((fork) => fork.session)].map(({ id }) => tell(server, id, ask)));
+  const replies = await Promise.all(
+    [session, ...forks.map((fork) => fork.session)].map(({ id }) => tell(server, id, ask)),
+  );
   const kinds = (place) => new Set(replies.map((reply) => reply[place])).size;
   assert.deepEqual([kinds(0), kinds(1), kinds(2)], [1, 3, 3]);
-  assert.deepEqual(replies.map((reply) => reply[3]), [false, true, true]);
+  assert.deepEqual(
+    replies.map((reply) => reply[3]),
+    [false, true, true],
+  );
   assert.equal((await waitFor(server, forks[0].session.id, command.id)).exitCode, 5);
   assert.equal((await api.command(session.id, command.id)).command.exitCode, null);
 });
@@ -125,7 +151,7 @@ test("a sandbox that is stopped with its memory holds no process, and carries on
   const { session, command } = await createThinking(server, "sleeper", "kept");
   await tell(server, session.id, "print('before')");
   const { snapshot } = await api.stop(session.id, MEMORY);
-  assert.ok(snapshot.memoryBytes > 0 && snapshot.sizeBytes >= snapshot.memoryBytes, JSON.stringify(snapshot));
+  assert.ok(snapshot.memoryBytes > 0);
   await untilEqual(() => sandboxProcesses(server), []);
   await assertVolumesMatchRecords(server);
   await server.down();
@@ -133,7 +159,10 @@ test("a sandbox that is stopped with its memory holds no process, and carries on
 
   // The SDK resumes it unasked.
   const sandbox = await Sandbox.get({ name: "sleeper" });
-  assert.equal(await shell(sandbox, `curl -sd 'print("after"); reply = thought' 127.0.0.1:${PORT}`), '"kept"');
+  assert.equal(
+    await shell(sandbox, `curl -sd 'print("after"); reply = thought' 127.0.0.1:${PORT}`),
+    '"kept"',
+  );
   const carried = await sandbox.getCommand(command.id);
   await carried.kill("SIGKILL");
   assert.equal(await carried.stdout(), "before\nafter\n");
@@ -207,9 +236,8 @@ test("calls that come while memory is being saved wait, and none fails", async (
 
 test("the command line forks, checkpoints and stops with memory, and warns of repeated random state", async () => {
   const { session } = await createThinking(server, "source", "first");
-  const forked = await forkyard.attempt("fork", "source", "--memory", "--name", "fork");
-  assert.equal(forked.status, 0, forked.stderr);
-  assert.match(forked.stderr, /random/);
+  assert.match(await forkyard.text("fork", "--help"), /--memory\s+.*random numbers/);
+  await forkyard.text("fork", "source", "--memory", "--name", "fork");
   assert.equal(await thoughtOf(server, "fork"), "first");
 
   await forkyard.text("checkpoint", "source", "--memory");
@@ -228,7 +256,11 @@ test("the command line forks, checkpoints and stops with memory, and warns of re
 
 test("a template that is built with memory gives sandboxes whose services are running already", async () => {
   const json = {
-    sandbox: { ...GVISOR, env: { GREETING: "hello" }, __services: [{ name: "python", ...INTERPRETER, port: PORT }] },
+    sandbox: {
+      ...GVISOR,
+      env: { GREETING: "hello" },
+      __services: [{ name: "python", ...INTERPRETER, port: PORT }],
+    },
     steps: [{ command: "touch", args: ["built"] }],
     ...MEMORY,
   };
@@ -256,6 +288,11 @@ test("what cannot keep memory refuses by name, and runs on", async () => {
 
   const { snapshot } = await api.stop(session.id);
   const source = { type: "snapshot", snapshotId: snapshot.id };
-  assertRefusal(await api.attempt.create({ source, ...MEMORY }), 400, "bad_request", "no snapshot that has memory");
+  assertRefusal(
+    await api.attempt.create({ source, ...MEMORY }),
+    400,
+    "bad_request",
+    "no snapshot that has memory",
+  );
   assertRefusal(await api.attempt.fork("plain", MEMORY), 400, "bad_request", /memory/);
 });

@@ -9,17 +9,25 @@ import { inspect, isDeepStrictEqual } from "node:util";
 import { apiOf, idsOf, keptSnapshots, listAll, times } from "./support/api.mjs";
 import { sha256 } from "./support/archives.mjs";
 import { outcomes, visible } from "./support/model.mjs";
-import { TINY, assertVolumesMatchRecords, clear, noteIdle, startTinyServer } from "./support/state.mjs";
+import {
+  TINY,
+  TINY_FILE,
+  assertVolumesMatchRecords,
+  clear,
+  noteIdle,
+  startTinyServer,
+} from "./support/state.mjs";
 import "./support/unprepared.mjs";
 
 const SEED = process.env.E2E_SEED ?? "1";
 const NAMES = 4;
-const ROUNDS = 50;
+const ROUNDS = 70;
 const MOST_AT_ONCE = 4;
 /** Those that revive a sandbox come more often, or it would seldom run. */
 const KINDS = [
   ...["create", "create", "resume", "resume", "resume", "release", "release", "stop", "snapshot"],
   ...["update", "checkpoint", "rollback", "hold", "fork", "fork", "delete", "deleteSnapshot"],
+  ...["pause", "pause", "pause", "read"],
 ];
 
 const server = await startTinyServer();
@@ -54,6 +62,7 @@ function send(name, { kind, persistent, session, snapshot, live }) {
   if (kind === "update") return api.attempt.update(name, { persistent });
   if (kind === "rollback") return api.attempt.rollback(name, snapshot);
   if (kind === "deleteSnapshot") return api.attempt.deleteSnapshot(snapshot);
+  if (kind === "read") return api.attempt.read(session, TINY_FILE.path);
   if (kind === "fork") return fork(name, live);
   return api.attempt[kind](["stop", "snapshot"].includes(kind) ? session : name);
 }
@@ -66,10 +75,11 @@ async function ownSnapshots(name) {
 async function observe(name, snapshots) {
   const { status, json } = await api.attempt.get(name);
   if (status === 404) return undefined;
-  const { persistent, held = false, currentSnapshotId } = json.sandbox;
+  const { persistent, held = false, pausedAt, currentSnapshotId } = json.sandbox;
   return {
     persistent,
     held,
+    paused: pausedAt !== undefined,
     disk: json.sandbox.status === "running" ? await noteOf(json.session) : undefined,
     current: currentSnapshotId && keyOf((await api.getSnapshot(currentSnapshotId)).snapshot),
     sessions: idsOf(await listAll(server, "sessions", { name, sortOrder: "asc" })),
@@ -80,7 +90,7 @@ async function observe(name, snapshots) {
 function randomCall(pick, state, snapshots) {
   const session = state.sandbox?.sessions.at(-1);
   const target = pick(snapshots);
-  const needs = { stop: session, snapshot: session, rollback: target, deleteSnapshot: target };
+  const needs = { stop: session, read: session, snapshot: session, rollback: target, deleteSnapshot: target };
   const kind = pick(KINDS.filter((each) => !(each in needs) || needs[each]));
   const [persistent, live] = [pick([true, true, false]), pick([true, false])];
   return { kind, persistent, live, session, snapshot: target?.id, key: target && keyOf(target) };
@@ -100,7 +110,7 @@ async function play(name, succeeded) {
 
     const next = outcomes(state, events).find((outcome) => isDeepStrictEqual(visible(outcome), seen));
     if (!next) {
-      const replies = events.map(({ call, reply }) => [call, reply.status, reply.json.error, reply.note]);
+      const replies = events.map(({ call, reply }) => [call, reply.status, reply.json?.error, reply.note]);
       assert.fail(
         `no order explains round ${round} of ${name}: ${inspect({ state, replies, seen }, { depth: 5 })}`,
       );
@@ -110,6 +120,8 @@ async function play(name, succeeded) {
     if (state.sandbox?.disk !== undefined) {
       state.sandbox.disk = `${name} in round ${round}`;
       await api.write(state.sandbox.sessions.at(-1), "/note", state.sandbox.disk);
+      // That has woken it.
+      if (state.sandbox.paused) await api.pause(name);
     }
   }
 }

@@ -162,14 +162,15 @@ mod tests {
 
     use super::*;
 
-    fn pair() -> (Line, UnixStream) {
+    fn pair(hold: &LineHold) -> (Line, UnixStream) {
         let (near, far) = UnixStream::pair().unwrap();
-        (Line::of_monitor(near.into(), &LineHold::default()).unwrap(), far)
+        (Line::of_monitor(near.into(), hold).unwrap(), far)
     }
 
     #[tokio::test]
     async fn a_connection_that_is_cut_amid_a_flood_leaves_nothing_in_the_next() {
-        let (mut monitor, far) = pair();
+        let hold = LineHold::default();
+        let (mut monitor, far) = pair(&hold);
         let mut agent = Line::of_agent(far.into()).unwrap();
         let floods = async {
             agent.wait().await?;
@@ -233,7 +234,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_oversized_frame_is_refused_before_it_is_read() {
-        let (mut monitor, mut far) = pair();
+        let (mut monitor, mut far) = pair(&LineHold::default());
         io::Write::write_all(&mut far, &u32::MAX.to_be_bytes()).unwrap();
         assert_eq!(monitor.call().await.unwrap_err().kind(), io::ErrorKind::InvalidData);
     }

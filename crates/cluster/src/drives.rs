@@ -56,7 +56,7 @@ impl VersionedDrives {
         let Some(drive) = self.store.get::<DriveRecord>(&writer.drive).await? else { return Ok(()) };
         let version = SnapshotId::random();
         // A power cut can take a new volume before it is ever written out.
-        if !self.keeper.take_version(writer.volume.clone(), volume(&version), freeze).await? {
+        if !self.keeper.drives().take_version(writer.volume.clone(), volume(&version), freeze).await? {
             return Ok(());
         }
         if let Some(guest) = self.guests.get(&writer.session).filter(|_| freeze.is_some()) {
@@ -126,7 +126,7 @@ impl DriveVolumes for VersionedDrives {
             None => None,
         };
         let own = volume(DriveId::random());
-        self.keeper.open_version(own.clone(), drive.version.as_ref().map(volume)).await.map(|()| own)
+        self.keeper.drives().open_version(own.clone(), drive.version.as_ref().map(volume)).await.map(|()| own)
     }
 
     async fn save(&self, writer: &WriterRecord) -> Result<()> {

@@ -95,7 +95,7 @@ impl Relocator {
         drive: &DriveRecord,
         version: &SnapshotId,
     ) -> Result<LayerRecord> {
-        self.keeper.take_version(drive.volume.clone(), volume(version), None).await?;
+        self.keeper.drives().take_version(drive.volume.clone(), volume(version), None).await?;
         let bytes = self.keeper.measure(VolumeKind::Version, volume(version)).await?;
         let content = Content::Version { parent: None, max_bytes: drive.max_bytes };
         self.packer.upload(bucket, self.layer_records.new_layer(version, content, bytes), None).await

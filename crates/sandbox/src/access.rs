@@ -9,8 +9,8 @@ use forkyard_model::{SessionEvent, SessionId};
 use forkyard_runtime::{Guest, Guests, KeeperClient, UseGuard, stopping};
 use forkyard_store::{Durability, ProjectRecord, Store};
 
-use crate::lifecycle::state::advance;
 use crate::locks::{LockedSandbox, SandboxLocks};
+use crate::state::advance;
 
 /// A guest that is awake, and stays so until this is dropped. Its holder must not wait for its sandbox's lock.
 #[derive(Debug)]

@@ -62,6 +62,11 @@ impl ForksRequest {
     }
 
     fn check(&self) -> Result<(), ApiError> {
+        require(
+            self.memory != Some(true) || self.live == Some(true),
+            "live",
+            "a fork with `__memory` is always live",
+        )?;
         within("count", self.count.map(u64::from), 1..=MAX_FORKS)?;
         if let Some(names) = &self.names {
             let fits = (1..=MAX_FORKS).contains(&(names.len() as u64));

@@ -73,11 +73,11 @@ export class S3 {
     await this.#request(`${PREFIX}/layers/${to}`, "--request", "PUT", "--header", source);
   }
 
-  /** The sizes of the cluster's layers, by id. */
+  /** The sizes of the cluster's layers, by id. Saved memory is `ID.memory`. */
   async layers() {
     const listing = await this.#request(`?list-type=2&prefix=${PREFIX}%2Flayers%2F`);
     if (listing.includes("<IsTruncated>true")) throw new Error("there is more than a page of layers");
-    const objects = listing.matchAll(/<Key>[^<]*\/(\w+)<\/Key>.*?<Size>(\d+)</gs);
+    const objects = listing.matchAll(/<Key>[^<]*\/([\w.]+)<\/Key>.*?<Size>(\d+)</gs);
     return new Map([...objects].map(([, id, size]) => [id, Number(size)]));
   }
 

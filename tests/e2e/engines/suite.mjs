@@ -15,7 +15,7 @@ import { ANSWERED } from "../network/console.mjs";
 import { startEgress, withToken } from "../network/egress.mjs";
 import { apiOf } from "../support/api.mjs";
 import { sha256 } from "../support/archives.mjs";
-import { limitsOf, sandboxProcesses, statusOf } from "../support/host.mjs";
+import { isAlive, isFrozen, limitsOf, sandboxProcesses, statusOf } from "../support/host.mjs";
 
 import { HASH_LINK } from "../support/inspect.mjs";
 import { until } from "../support/poll.mjs";
@@ -190,6 +190,26 @@ export async function testEngine(engine, others) {
     assert.equal((await command.wait()).exitCode, 3);
     assert.equal(await command.stdout(), `before\n${await shell(session, "seq 100000")}\n`);
     await assertOutcomes(session, ONLINE);
+  });
+
+  test("a pause freezes it across a restart and a live fork, and the next call wakes it", async (context) => {
+    const command = await detach(
+      session,
+      `echo -n before >/tmp/paused; echo ready; ${gate("woken")}; echo after`,
+    );
+    await untilPrinted(command, "ready");
+    const processes = await sandboxProcesses(server);
+    await api.pause(sandbox.name);
+    await server.restart({ signal: "SIGKILL" });
+    const fork = await api.fork(sandbox.name, { __live: true });
+    context.after(() => server.deleteSandbox(fork.sandbox.name));
+    assert.equal(await api.read(fork.session.id, "/tmp/paused"), "before");
+    assert.deepEqual(
+      processes.filter((pid) => isAlive(pid) && !isFrozen(pid)),
+      [],
+    );
+    await openGate(session, "woken");
+    assert.equal(await (await command.wait()).stdout(), "ready\nafter\n");
   });
 
   test("forks fail at the process limit, and the explanation says so", async () => {

@@ -1,24 +1,14 @@
 // Putting web servers into a sandbox that has no way to a registry.
 
 import fs from "node:fs";
-import { basename, join } from "node:path";
+import { basename } from "node:path";
 
-import { E2E_ROOT, REPOSITORY, succeed } from "../support/programs.mjs";
+import { packWithDependencies } from "../support/node-modules.mjs";
 import { detach, shell } from "../support/sandboxes.mjs";
-
-const MODULES = join(REPOSITORY, "node_modules");
 
 /** Copies a package from our own node_modules, with all that it needs, into the sandbox's. */
 export async function install(sandbox, name) {
-  const names = new Set([name]);
-  for (const each of names) {
-    const manifest = JSON.parse(fs.readFileSync(join(MODULES, each, "package.json"), "utf8"));
-    for (const needed of Object.keys({ ...manifest.dependencies, ...manifest.optionalDependencies })) {
-      if (fs.existsSync(join(MODULES, needed))) names.add(needed);
-    }
-  }
-  const archive = join(E2E_ROOT, `${name}.tar`);
-  await succeed(["tar", "--create", "--file", archive, ...names], { cwd: MODULES });
+  const archive = await packWithDependencies(name);
   await sandbox.writeFiles([{ path: basename(archive), content: fs.readFileSync(archive) }]);
   await shell(sandbox, `mkdir -p node_modules && tar -xf ${name}.tar -C node_modules && rm ${name}.tar`);
 }

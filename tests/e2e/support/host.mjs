@@ -72,6 +72,11 @@ function cgroupsOf(pid) {
   return new Map(inUse.map(([, controllers, path]) => [controllers, join(CGROUPS, controllers, path)]));
 }
 
+export function isFrozen(pid) {
+  const group = cgroupsOf(pid).get(UNIFIED ? "" : "freezer");
+  return /frozen 1|FROZEN/.test(readText(join(group, UNIFIED ? "cgroup.events" : "freezer.state")));
+}
+
 /** The tightest limit that `read` finds in a process's cgroup and those above it. */
 function tightest(pid, controller, read) {
   const [, leaf] = [...cgroupsOf(pid)].find(
@@ -143,6 +148,14 @@ export async function topCgroupsOf(server) {
 export async function sandboxProcesses(server) {
   const [top] = await topCgroupsOf(server);
   return fs.globSync(`${top}/[0-9]*/**/cgroup.procs`).flatMap((list) => lines(readText(list)));
+}
+
+/** The different limits that their memory has. */
+export async function memoryLimitsOf(server) {
+  const limits = (await sandboxProcesses(server)).map(
+    (pid) => cgroupsOf(pid).size > 0 && limitsOf(pid).memory,
+  );
+  return new Set(limits.filter(Number.isFinite));
 }
 
 export function openFilesOf(pid) {

@@ -1,11 +1,11 @@
 // A program whose state is in its memory alone, for tests of saving that.
 
-import assert from "node:assert/strict";
-
 import { apiOf } from "./api.mjs";
+import { runIn } from "./commands.mjs";
 import { until } from "./poll.mjs";
 
 export const GVISOR = { __engine: "gvisor", timeout: 3_600_000, resources: { vcpus: 1 } };
+export const MEMORY = { __memory: true };
 export const PORT = 4000;
 
 /** Runs each statement that is posted to it, and answers with the value of `reply`. */
@@ -21,28 +21,6 @@ class Handler(http.server.BaseHTTPRequestHandler):
 http.server.HTTPServer(("127.0.0.1", ${PORT}), Handler).serve_forever()`;
 
 export const INTERPRETER = { command: "python3", args: ["-Buc", PROGRAM] };
-
-/** Runs a bash script that must succeed in a session, and gives its output. */
-export async function runIn(server, sessionId, script, params) {
-  const api = apiOf(server);
-  const { command } = await api.run(sessionId, { command: "bash", args: ["-c", script], ...params });
-  const { exitCode } = await waitFor(server, sessionId, command.id);
-  const output = await outputOf(server, sessionId, command.id);
-  assert.equal(exitCode, 0, `${script}\nended with ${exitCode}:\n${output}`);
-  return output.trimEnd();
-}
-
-export async function waitFor(server, sessionId, commandId) {
-  const path = `/v2/sandboxes/sessions/${sessionId}/cmd/${commandId}`;
-  return (await server.call("GET", path, { query: { wait: true } })).command;
-}
-
-/** All that a command prints, until it ends. */
-export async function outputOf(server, sessionId, commandId) {
-  const { status, text } = await server.request("GET", `/v2/sandboxes/sessions/${sessionId}/cmd/${commandId}/logs`);
-  assert.equal(status, 200, text);
-  return text.split("\n").filter(Boolean).map((line) => JSON.parse(line).data).join("");
-}
 
 /** Starts the interpreter, and gives its command. */
 export async function startInterpreter(server, sessionId) {

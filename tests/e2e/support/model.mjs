@@ -12,6 +12,7 @@ function halt({ sandbox, snapshots }, keep = sandbox.persistent) {
     sandbox.owned.push(sandbox.current);
   }
   sandbox.disk = undefined;
+  sandbox.paused = false;
 }
 
 function boot({ sandbox, snapshots }, reply) {
@@ -23,7 +24,14 @@ function boot({ sandbox, snapshots }, reply) {
 const CALLS = {
   create(state, { persistent }, reply) {
     if (state.sandbox) return 400;
-    state.sandbox = { persistent, held: false, disk: "", sessions: [reply.json.session?.id], owned: [] };
+    state.sandbox = {
+      persistent,
+      held: false,
+      paused: false,
+      disk: "",
+      sessions: [reply.json.session?.id],
+      owned: [],
+    };
     return 200;
   },
 
@@ -43,10 +51,26 @@ const CALLS = {
   resume(state, _, reply) {
     const { held, disk, current } = state.sandbox;
     if (held) return 409;
+    state.sandbox.paused = false;
     if (disk !== undefined) return 200;
     if (current === undefined) return 400;
     if (!(current in state.snapshots)) return 410;
     boot(state, reply);
+    return 200;
+  },
+
+  pause({ sandbox }) {
+    if (sandbox.disk === undefined) return 410;
+    sandbox.paused = true;
+    return 200;
+  },
+
+  /** It wakes the sandbox. One that is stopping or has gone may say either. */
+  read({ sandbox }, { session }, reply) {
+    if (!sandbox.sessions.includes(session)) return 404;
+    if (sandbox.sessions.at(-1) !== session || sandbox.disk === undefined)
+      return reply.status === 422 ? 422 : 410;
+    sandbox.paused = false;
     return 200;
   },
 
@@ -123,6 +147,6 @@ export function* outcomes(state, events) {
 /** What a caller can see of a state. */
 export function visible({ sandbox, snapshots }) {
   if (!sandbox) return undefined;
-  const { persistent, held, disk, current, sessions, owned } = sandbox;
-  return { persistent, held, disk, current, sessions, kept: owned.filter((key) => key in snapshots) };
+  const { persistent, held, paused, disk, current, sessions, owned } = sandbox;
+  return { persistent, held, paused, disk, current, sessions, kept: owned.filter((key) => key in snapshots) };
 }

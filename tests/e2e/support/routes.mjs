@@ -128,7 +128,7 @@ function describe(method, template) {
   const [, role, request] = row;
   const about = (objects) => {
     const path = template.replace(/(?<=([^/]+)\/){(\w+)}/g, (_, before, parameter) => {
-      const value = { port: 3000, volumeId: "snap_none", service: SERVICE.name, ...objects }[
+      const value = { port: 3000, volumeId: "snap_none", service: "none", ...objects }[
         parameter === "name" ? NAMED[before] : parameter
       ];
       assert.ok(value, `there is no object for {${parameter}} in ${route}`);

@@ -109,7 +109,9 @@ impl LayerFetcher {
             }
             match kind {
                 VolumeKind::Image => self.keeper.seal_image(target).await,
-                VolumeKind::Drive => self.keeper.take_version(work.clone(), target, None).await.map(drop),
+                VolumeKind::Drive => {
+                    self.keeper.drives().take_version(work.clone(), target, None).await.map(drop)
+                }
                 _ => self.keeper.snapshot(work.clone(), target, None).await.map(drop),
             }
         };

@@ -1,6 +1,7 @@
 //! The server's end of the keeper's socket.
 
 mod accounts;
+mod drives;
 mod slot;
 
 use std::io;
@@ -26,6 +27,7 @@ use tokio::sync::Semaphore;
 use tracing::{Instrument, Span};
 
 use self::accounts::Accounts;
+use self::drives::DriveRequests;
 use self::slot::SlotRequests;
 
 /// How much longer than the keeper the server waits, for a process that the kernel will not let die.
@@ -143,38 +145,6 @@ impl KeeperClient {
         }
     }
 
-    /// Says how much is charged to `from`.
-    pub async fn create_drive(
-        &self,
-        drive: VolumeId,
-        from: Option<VolumeId>,
-        freeze: Option<Slot>,
-    ) -> Result<u64> {
-        written(self.ask("create the drive", Request::CreateDrive { drive, from, freeze }).await?.0)
-    }
-
-    /// Says how much is charged to the drive.
-    pub async fn flush_drive(&self, drive: VolumeId) -> Result<u64> {
-        written(self.ask("flush a drive", Request::FlushDrive { drive }).await?.0)
-    }
-
-    pub async fn open_version(&self, drive: VolumeId, version: Option<VolumeId>) -> Result<()> {
-        self.ask("open the drive", Request::OpenVersion { drive, version }).await.map(drop)
-    }
-
-    /// Says whether there is such a drive.
-    pub async fn take_version(
-        &self,
-        drive: VolumeId,
-        version: VolumeId,
-        freeze: Option<Slot>,
-    ) -> Result<bool> {
-        Ok(self
-            .ask_if_present("save the drive", Request::TakeVersion { drive, version, freeze })
-            .await?
-            .is_some())
-    }
-
     pub async fn measure_pool(&self, pool: PoolKind) -> Result<PoolSpace> {
         match self.ask("measure the pool", Request::MeasurePool { pool }).await? {
             (Reply::Space(space), _) => Ok(space),
@@ -184,6 +154,10 @@ impl KeeperClient {
 
     pub fn accounts(&self) -> Accounts<'_> {
         Accounts(self)
+    }
+
+    pub fn drives(&self) -> DriveRequests<'_> {
+        DriveRequests(self)
     }
 
     pub fn slot(&self, slot: Slot) -> SlotRequests<'_> {

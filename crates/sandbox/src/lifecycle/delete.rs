@@ -8,10 +8,10 @@ use forkyard_model::{EventType, SessionEvent};
 use forkyard_storage::{DriveMounts, OutputDirectory, SnapshotVolumes, Snapshots};
 use forkyard_store::{Batch, Durability, ProjectRecord, SandboxRecord, SnapshotRecord, Store};
 
-use super::state::advance;
 use super::teardown::Teardown;
 use crate::launch::Launcher;
 use crate::locks::{LockedSandbox, SandboxInfo, SandboxLocks};
+use crate::state::advance;
 
 /// Few enough that marking them holds up no other commit for long.
 const SNAPSHOTS_AT_ONCE: usize = 100;

@@ -11,10 +11,10 @@ use forkyard_storage::{
 };
 use forkyard_store::{Batch, Durability, SandboxRecord, SessionRecord, SnapshotRecord, Store};
 
-use super::state::{advance, becomes_current, stop_intent};
 use super::teardown::Teardown;
 use crate::activity::ActivityMonitor;
 use crate::locks::{LockedSandbox, SandboxLocks};
+use crate::state::{advance, becomes_current, stop_intent};
 
 #[derive(Debug, new)]
 pub struct SessionEnder {

@@ -12,8 +12,8 @@ use forkyard_runtime::{Guest, Guests, KeeperClient, driver_of};
 use forkyard_store::{Durability, ProjectRecord, Store};
 use tokio::time::timeout;
 
-use super::state::advance;
 use crate::locks::{LockedSandbox, SandboxInfo, SandboxLocks};
+use crate::state::advance;
 
 /// How long a pause waits for the calls that are under way.
 const CALLS_TIMEOUT: Duration = Duration::from_secs(10);

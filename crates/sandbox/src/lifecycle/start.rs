@@ -14,12 +14,12 @@ use forkyard_runtime::{AgentClient, KeeperClient, Metrics, tenant, volume};
 use forkyard_storage::{DriveMounts, ReservedDrives, StorageShares, VolumeLimits};
 use forkyard_store::{Batch, SandboxRecord, Sealer, SessionRecord, SnapshotRecord};
 
-use super::state::advance;
 use crate::attach::GuestAttacher;
 use crate::launch::{GuestShape, Launcher};
 use crate::memory::restore::MemoryRestorer;
 use crate::sealed::{new_authority, seal_authority};
 use crate::source::fetch::{SourceFetch, SourceFetcher};
+use crate::state::advance;
 
 #[derive(Debug, new)]
 pub struct Starter {

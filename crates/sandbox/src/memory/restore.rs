@@ -65,7 +65,7 @@ impl MemoryRestorer {
         if !driver_of(engine).saves_memory() {
             Err(not_restored(format_args!("it needs the engine `gvisor`, not `{engine}`")))
         } else if vcpus != saved.vcpus {
-            Err(not_restored(format_args!("it was saved with {} vCPUs, not {vcpus}", saved.vcpus)))
+            Err(not_restored(format_args!("its number of vCPUs is {}, not {vcpus}", saved.vcpus)))
         } else if self.limits.memory_of(vcpus) < saved.memory_limit {
             Err(not_restored("this server gives each vCPU less memory than it was saved with"))
         } else if !sandbox.mounts.is_empty() {

@@ -21,8 +21,8 @@ use tokio::sync::RwLockWriteGuard;
 use super::carried::{CommandAttachment, CommandCarrier};
 use super::in_time;
 use super::loans::{MemoryLoan, MemoryLoans};
-use crate::lifecycle::state::advance;
 use crate::locks::{LockedSandbox, SandboxLocks};
+use crate::state::advance;
 
 /// How long it waits for commands that are just being started.
 const GATE_TIMEOUT: Duration = Duration::from_secs(10);

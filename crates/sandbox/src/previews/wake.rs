@@ -10,13 +10,15 @@ use forkyard_store::{PreviewRecord, ProjectRecord, SandboxRecord, Store};
 
 use crate::lifecycle::resume::Resumer;
 
+/// When it ended, and how.
+type LastAttempt = (Instant, Result<SessionId, ApiError>);
+
 #[derive(Debug, new)]
 pub struct VisitorWaker {
     store: Store,
     resumer: Arc<Resumer>,
-    /// Each has the outcome of the last attempt, and when that ended.
     #[new(default)]
-    attempts: Locks<SandboxId, Option<(Instant, Result<SessionId, ApiError>)>>,
+    attempts: Locks<SandboxId, Option<LastAttempt>>,
 }
 
 impl VisitorWaker {

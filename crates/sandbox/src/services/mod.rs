@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-pub mod catalog;
 pub mod runner;
 pub mod task;
 

@@ -88,7 +88,7 @@ impl Tools {
         let session =
             self.services.resumer.resume(self.project.clone(), run.sandbox.clone(), None).await?.0.session.id;
         let handle = self.services.commands.run(&self.project, &session, request.into_spec()?, None).await?;
-        self.trail.concerning("command", handle.id().as_ref());
+        self.caller.trail.concerning("command", handle.id().as_ref());
         self.report(&run.sandbox, handle, timeout).await
     }
 
@@ -110,7 +110,10 @@ impl Tools {
         let session =
             self.services.explainer.session_of_command(&self.project, &sandbox, &command_id).await?;
 
-        self.services.commands.kill(&self.project, &session, &command_id, SIGKILL, &self.actor).await?;
+        self.services
+            .commands
+            .kill(&self.project, &session, &command_id, SIGKILL, &self.caller.actor)
+            .await?;
         Ok(format!("Killed {command_id}."))
     }
 }

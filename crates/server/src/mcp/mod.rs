@@ -3,6 +3,7 @@
 //! It keeps no session. Each request is authenticated like any other, and is served by a [`Tools`] that
 //! holds its project and its role. `forkyard mcp` only relays to here.
 
+mod caller;
 mod commands;
 mod error;
 mod excerpt;
@@ -22,13 +23,12 @@ use forkyard_sandbox::{
     ServiceCatalog, Stopper,
 };
 use forkyard_store::ProjectRecord;
-use forkyard_tenancy::{Actor, Trail};
-use forkyard_wire::{ApiError, AuditOutcome, Role};
+use forkyard_wire::{AuditOutcome, Role};
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::tool::{IntoCallToolResult, ToolCallContext};
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -37,6 +37,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 use utoipa_axum::routes;
 
+use self::caller::ToolCaller;
 use self::error::ToolError;
 use crate::auth::{Acting, Audited, Caller};
 use crate::error::Failure;
@@ -99,8 +100,7 @@ impl FromRef<AppState> for Arc<ToolServices> {
 struct Tools {
     services: Arc<ToolServices>,
     project: ProjectRecord,
-    actor: Actor,
-    trail: Trail,
+    caller: ToolCaller,
 }
 
 pub fn routes() -> Routes {
@@ -131,7 +131,11 @@ async fn serve(
     if let Err(refusal) = went {
         return Failure::from(refusal).into_response();
     }
-    let tools = Tools { services, project: ProjectRecord { is_placed: true, ..project }, actor, trail };
+    let tools = Tools {
+        services,
+        project: ProjectRecord { is_placed: true, ..project },
+        caller: ToolCaller { actor, trail },
+    };
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
@@ -146,48 +150,6 @@ async fn serve(
     service.handle(Request::from_parts(parts, message.to_string())).await.into_response()
 }
 
-impl Tools {
-    /// A tool is taken to have an effect unless it declares that it has none.
-    fn permit(&self, tool: &Tool) -> Result<(), ApiError> {
-        let read_only = tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
-        self.actor.require(if read_only { Role::Read } else { Role::Run })
-    }
-
-    /// Every call of a tool is audited, with the arguments that name objects and no others.
-    fn note(&self, tool: &Tool, request: &CallToolRequestParams) {
-        self.trail.doing(audit_action(&tool.name));
-        for (kind, argument) in [("sandbox", "sandbox"), ("sandbox", "base"), ("command", "commandId")] {
-            if let Some(name) = request.arguments.as_ref().and_then(|all| all.get(argument)?.as_str()) {
-                self.trail.concerning(kind, name);
-            }
-        }
-    }
-}
-
-/// A tool's action in the audit log: that of the route which does the same.
-fn audit_action(tool: &str) -> String {
-    let action = match tool {
-        "create_sandbox" => "sandbox.create",
-        "delete_sandbox" => "sandbox.delete",
-        "fork" => "sandbox.fork",
-        "explain" => "sandbox.explain",
-        "stop_sandbox" => "session.stop",
-        "pause_sandbox" => "sandbox.pause",
-        "resume_sandbox" => "sandbox.resume",
-        "set_service" => "service.set",
-        "remove_service" => "service.delete",
-        "run" => "command.run",
-        "wait_command" => "command.read",
-        "kill_command" => "command.kill",
-        "read_file" => "file.read",
-        "write_file" => "file.write",
-        "list_files" => "file.list",
-        "diff" => "file.diff",
-        other => return format!("mcp.{other}"),
-    };
-    action.to_owned()
-}
-
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
@@ -200,7 +162,7 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = TOOLS.list_all().into_iter().filter(|tool| self.permit(tool).is_ok()).collect();
+        let tools = TOOLS.list_all().into_iter().filter(|tool| self.caller.permit(tool).is_ok()).collect();
         // The list depends on the key, so no cache may share it.
         let (ttl_ms, cache_scope) = (Some(0), Some(CacheScope::Private));
         Ok(ListToolsResult { ttl_ms, cache_scope, ..ListToolsResult::with_all_items(tools) })
@@ -211,16 +173,10 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        if let Some(tool) = TOOLS.get(&request.name) {
-            self.note(tool, &request);
-            if let Err(refusal) = self.permit(tool) {
-                self.trail.conclude(AuditOutcome::Denied, Some(refusal.code));
-                return ToolResult::Err(refusal.into()).into_call_tool_result();
-            }
-            if let Err(refusal) = self.trail.admit(&self.project, &self.actor).await.map_err(ApiError::from) {
-                self.trail.conclude(AuditOutcome::Failed, Some(refusal.code));
-                return ToolResult::Err(refusal.into()).into_call_tool_result();
-            }
+        if let Some(tool) = TOOLS.get(&request.name)
+            && let Err(refusal) = self.caller.admit(&self.project, tool, &request).await
+        {
+            return ToolResult::Err(refusal.into()).into_call_tool_result();
         }
         let hung_up = context.ct.clone();
         let call = TOOLS.call(ToolCallContext::new(self, request, context));
@@ -229,7 +185,7 @@ impl ServerHandler for Tools {
             .await
             .ok_or_else(|| ErrorData::internal_error("cancelled", None))?;
         if !matches!(&answer, Ok(CallToolResponse::Complete(result)) if result.is_error != Some(true)) {
-            self.trail.conclude(AuditOutcome::Failed, None);
+            self.caller.trail.conclude(AuditOutcome::Failed, None);
         }
         answer
     }

@@ -113,7 +113,7 @@ impl Tools {
             "networkPolicy": wanted.allowed_domains.map(|hosts| json!({ "mode": "custom", "allowedDomains": hosts })),
         }))?;
         let created = self.services.creator.create(self.project.clone(), request.into_spec()?, None).await?;
-        self.trail.concerning("sandbox", &created.sandbox.name);
+        self.caller.trail.concerning("sandbox", &created.sandbox.name);
         Ok(format!("Created {}", self.describe(created.sandbox)))
     }
 
@@ -141,7 +141,7 @@ impl Tools {
         let request = ForksRequest { names, live, memory, ..ForksRequest::default() };
         let forks =
             self.services.forker.fork(self.project.clone(), sandbox, request.into_spec()?, None).await?;
-        forks.iter().for_each(|fork| self.trail.concerning("sandbox", &fork.sandbox.name));
+        forks.iter().for_each(|fork| self.caller.trail.concerning("sandbox", &fork.sandbox.name));
         Ok(forks.into_iter().map(|fork| format!("Created {}", self.describe(fork.sandbox))).collect())
     }
 
@@ -167,7 +167,7 @@ impl Tools {
         let stopped = self
             .services
             .stopper
-            .stop(self.project.clone(), session, &self.actor, memory == Some(true))
+            .stop(self.project.clone(), session, &self.caller.actor, memory == Some(true))
             .await?;
         let files = match stopped.snapshot {
             Some(snapshot) if snapshot.record.memory.is_some() => "Its files and processes are kept",

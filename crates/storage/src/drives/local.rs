@@ -35,7 +35,7 @@ impl LocalDrives {
         if drive.account == DriveAccount::default() {
             return Ok(());
         }
-        let charged = self.keeper.flush_drive(drive.volume.clone()).await?;
+        let charged = self.keeper.drives().flush(drive.volume.clone()).await?;
         let counted = drive.account.inherited_bytes + charged;
         if !drive.account.borrowed && counted <= drive.max_bytes / RECONCILE_SHARE {
             return Ok(());
@@ -78,7 +78,7 @@ impl LocalDrives {
             self.guests.flush(&writer.session).await?;
         }
         let freeze = writer.as_ref().map(|writer| writer.slot);
-        let charged = self.keeper.create_drive(copy, Some(source.volume.clone()), freeze).await?;
+        let charged = self.keeper.drives().create(copy, Some(source.volume.clone()), freeze).await?;
         if let Some(guest) = writer.and_then(|writer| self.guests.get(&writer.session)) {
             log_failure(self.volume_limits.excuse_drive_copy(&guest, &source.id).await);
         }
@@ -93,7 +93,7 @@ impl DriveVolumes for LocalDrives {
     }
 
     async fn create(&self, drive: &DriveRecord) -> Result<()> {
-        self.keeper.create_drive(drive.volume.clone(), None, None).await.map(drop)
+        self.keeper.drives().create(drive.volume.clone(), None, None).await.map(drop)
     }
 
     async fn fork(&self, source: &DriveRecord, fork: VolumeId) -> Result<u64> {
@@ -113,6 +113,6 @@ impl DriveVolumes for LocalDrives {
     }
 
     async fn save(&self, writer: &WriterRecord) -> Result<()> {
-        self.keeper.flush_drive(writer.volume.clone()).await.map(drop)
+        self.keeper.drives().flush(writer.volume.clone()).await.map(drop)
     }
 }

@@ -232,7 +232,7 @@ mod tests {
             MemoryImage::open(written(), &KEY).unwrap().entries[&SIZES[5].to_string()];
         let piece = PIECE_BYTES + TAG_BYTES;
         let first = contents(&written())[position.try_into().unwrap()..][..piece].to_vec();
-        let harms: [&dyn Fn(&File) -> io::Result<()>; 5] = [
+        let harms: [&dyn Fn(&File) -> _; 5] = [
             &|file| file.write_all_at(&[1], 2),
             &|file| file.write_all_at(&[!first[0]], position),
             &|file| file.write_all_at(&first, position + piece as u64),

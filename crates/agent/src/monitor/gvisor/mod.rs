@@ -1,10 +1,12 @@
 //! Running a sandbox under gVisor. `runsc` confines its own kernel further, within the jail.
 
 mod control;
+mod epoll;
 mod image;
 mod restore;
 mod save;
 mod setup;
+mod state_file;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -13,6 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::task::spawn_blocking;
 
 use super::control::{ControlCall, ControlSocket};
+use super::epoll::silence_removed_entries;
 use super::image::MemoryImage;
 use super::{
     AGENT_ENTRY, ATTACHMENT_ENTRY, KIT_ENTRIES, PRELOAD_ENTRY, Runsc, SETUP_ENTRY, STATE_DIRECTORY,
@@ -21,6 +22,8 @@ use super::{
 use crate::line::{HeldLine, LineHold};
 use crate::monitor::programs::Programs;
 
+/// The file in the state directory that has gVisor's kernel, and not the guest's pages.
+const KERNEL_FILE: &str = "checkpoint.img";
 /// The guest's root can stop its agent.
 const HOLD_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -118,7 +121,12 @@ impl Runsc {
             }
         }
         let target = call.take_file()?;
-        spawn_blocking(move || MemoryImage::write(target, &key, &sources)).await?
+        let kernel =
+            File::options().read(true).write(true).open(format!("{STATE_DIRECTORY}/{KERNEL_FILE}"))?;
+        spawn_blocking(move || {
+            silence_removed_entries(&kernel).and_then(|()| MemoryImage::write(target, &key, &sources))
+        })
+        .await?
     }
 }
 

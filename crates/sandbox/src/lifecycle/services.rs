@@ -9,11 +9,11 @@ use forkyard_model::{Code, Service, ServiceSpec, SortOrder, check_services};
 use forkyard_runtime::ThisHost;
 use forkyard_store::{PageRequest, ProjectRecord, SandboxRecord, Sealer, ServiceRecord, Store};
 
-use super::runner::ServiceRunner;
-use crate::lifecycle::update::Updater;
+use super::update::Updater;
 use crate::locks::{SandboxInfo, SandboxLocks};
 use crate::queries::SandboxQueries;
 use crate::sealed::seal_service;
+use crate::services::runner::ServiceRunner;
 
 /// How many of a stopped session's newest commands are searched for each service's last run.
 const COMMANDS_SEARCHED: u32 = 500;
