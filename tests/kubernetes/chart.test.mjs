@@ -155,6 +155,7 @@ for (const [family, podIp, host] of [
       ...{ "event-retention": "1d", "max-timeout": "1h 30m", "max-connections": 64, "max-lookups": 64 },
       ...{ "max-processes": 1_000_000, "max-vcpus": 4, "node-capacity": 10, prepared: 0, standbys: 0, oidc },
       ...{ "stop-waits-for": "bucket", "microvm-accelerator": "tcg", "engines-dir": kubernetes.directory },
+      ...{ "paused-memory": "keep", "saved-gvisor": "refuse" },
       ...{ issuer: "https://issuer.example", "otlp-endpoint": `http://${HOST}:4318` },
       ...{ "extra-ca": [kubernetes.certificate], "egress-allow": ["198.51.100.0/24", "2001:db8::/32"] },
       ...{ "no-proxy": ["example.com"], "webhook-retries": ["5s", "1m"] },

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import test from "node:test";
 
+import { ENGINE_FLAGS } from "../e2e/engines/engine.mjs";
 import { apiOf, keptSnapshots } from "../e2e/support/api.mjs";
 import { succeed } from "../e2e/support/programs.mjs";
 import { startServer } from "../e2e/support/server.mjs";
@@ -16,19 +17,19 @@ const HOUR = 60 * 60 * 1000;
 
 /** Leaves two sandboxes running, does `last`, and exits. The machine then reboots. */
 export async function prepareReboot(last = async () => {}) {
-  const server = await startServer();
+  const server = await startServer({ flags: ENGINE_FLAGS });
   const api = apiOf(server);
   const { session } = await api.create({ name: "persistent", persistent: true, timeout: HOUR });
   await api.create({ name: "ephemeral", persistent: false, timeout: HOUR });
   await api.write(session.id, "/tmp/note", "written");
   await api.run(session.id, { command: "sleep", args: ["infinity"] });
-  await last();
+  await last(server);
   fs.writeFileSync(REPORT, JSON.stringify({ home: server.home, sessionId: session.id }), { flush: true });
   // Before the hook that would take the server down.
   process.exit(0);
 }
 
-/** `unit` is the one whose log must say that it stopped the sandboxes. */
+/** `unit` is the one whose log must say that it stopped the sandboxes. Gives the server. */
 export async function testAfterReboot(unit) {
   const { home, sessionId } = JSON.parse(fs.readFileSync(REPORT, "utf8"));
   const server = new Unit(home);
@@ -58,4 +59,5 @@ export async function testAfterReboot(unit) {
     await assertVolumesMatchRecords(server);
     assert.equal(await api.read((await api.resume("persistent")).session.id, "/tmp/note"), "written");
   });
+  return server;
 }
