@@ -1,7 +1,7 @@
 // What a session has used over time, and the processes that it has now.
 
 import { get, route } from "../lib/api.js";
-import { button, empty, fill, h, note, table } from "../lib/dom.js";
+import { button, empty, h, note, table } from "../lib/dom.js";
 import { bytes, duration, MIB } from "../lib/format.js";
 import { later, live } from "../lib/live.js";
 import { wake } from "./actions.js";
@@ -19,7 +19,7 @@ export async function usageTab(tab) {
     later(() =>
       live(
         signal,
-        () => census(tab, false),
+        () => census(tab),
         (answer) => answer && [h("h2", { class: "section" }, "Processes"), censusView(tab, answer)],
       ),
     ),
@@ -27,41 +27,25 @@ export async function usageTab(tab) {
 }
 
 /**
- * Listing processes wakes a sandbox and puts off its idle pause. This never does the first, and does the second
- * only if the user asked.
- *
  * @param {Tab} tab
- * @param {boolean} asked
- * @returns {Promise<ProcessList | "paused" | "unasked" | undefined>}
+ * @returns {Promise<ProcessList | "paused" | undefined>}
  */
-async function census({ sandbox: { name }, session: { id }, signal }, asked) {
+async function census({ sandbox: { name }, session: { id }, signal }) {
   /** @type {SandboxReply} */
-  const { sandbox, session } = await get(route`v2/sandboxes/${name}`, {}, signal);
+  const { session } = await get(route`v2/sandboxes/${name}`, {}, signal);
   if (session.id !== id || session.status !== "running") return undefined;
-  if (session.pausedAt) return "paused";
-  if (sandbox.idlePause && !asked) return "unasked";
-  return get(route`forkyard/v1/sessions/${id}/processes`, {}, signal);
+  return session.pausedAt ? "paused" : get(route`forkyard/v1/sessions/${id}/processes`, {}, signal);
 }
 
 /**
  * @param {Tab} tab
- * @param {Awaited<ReturnType<typeof census>>} answer
+ * @param {ProcessList | "paused"} answer
  * @returns {Child}
  */
 function censusView(tab, answer) {
-  if (answer === "paused") {
-    const offer = tab.user.role !== "read" && button("Resume", () => wake(tab.sandbox.name));
-    return h("div", { class: "bar" }, note("The sandbox is paused, and listing them would wake it."), offer);
-  }
-  if (answer !== "unasked") return answer && processes(answer);
-  const list = h("div");
-  const ask = () =>
-    fill(
-      list,
-      later(async () => censusView(tab, await census(tab, true))),
-    );
-  const reason = note("Listing them counts as use, which puts off the sandbox's idle pause.");
-  return [h("div", { class: "bar" }, reason, button("List processes", ask)), list];
+  if (answer !== "paused") return processes(answer);
+  const offer = tab.user.role !== "read" && button("Resume", () => wake(tab.sandbox.name));
+  return h("div", { class: "bar" }, note("The sandbox is paused, so it cannot list them."), offer);
 }
 
 /**

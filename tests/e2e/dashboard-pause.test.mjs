@@ -74,7 +74,7 @@ test("a sandbox is paused and resumed, and no view wakes it meanwhile", async (c
     await see(page, text);
   }
   const reader = await visit(context, { sandbox: "box", tab: "usage" }, await newHolder(server, "read"));
-  await see(reader, "listing them would wake it");
+  await see(reader, "so it cannot list them");
   assert.deepEqual(await reader.getByRole("button").allTextContents(), ["Sign out"]);
   await assertNeverWoken("box");
 
@@ -90,12 +90,11 @@ test("an open page lets an idle sandbox pause", async (context) => {
   const timeline = await visit(context, { sandbox: "idle", command: command.id });
   await see(timeline.getByLabel("Output"), "before");
   const usage = await visit(context, { sandbox: "idle", tab: "usage" });
-  await press(usage, "List processes");
   await see(usage.getByRole("table"), "sleep 4242");
   // Longer than the time between two of the page's polls.
   await api.update("idle", { __idlePause: 2500 });
   await until("it to pause", () => pausedAt("idle"));
-  await see(usage, "listing them would wake it");
+  await see(usage, "so it cannot list them");
   for (const fact of ["pauses after 2.5 s idle", "resumes on a visit"]) await see(usage, fact);
   await Promise.all([timeline.waitForResponse(/\/output\?/), press(timeline, "Refresh")]);
   await assertNeverWoken("idle");
@@ -122,7 +121,7 @@ test("checkpoints, forks and stops keep memory, and the files serve if it cannot
   await see(page, /MiB of memory saved/);
   await api.update("copy", { resources: { vcpus: 2 } });
   await act(page, "Resume");
-  await see(dialog.getByRole("alert"), /saved with 1 vCPUs, not 2\.$/);
+  await see(dialog.getByRole("alert"), /number of vCPUs is 1, not 2\.$/);
   await press(dialog, "Start from the files alone");
   await dialog.waitFor({ state: "detached" });
   assert.equal(await hasSleeper("copy"), false);

@@ -8,6 +8,7 @@ import test from "node:test";
 import { Drive } from "sandbox-5";
 
 import { ENGINE_FLAGS, KITS } from "./engines/engine.mjs";
+import { assertProblem, visit } from "./ingress/visitor.mjs";
 import { API, startEgress, withToken } from "./network/egress.mjs";
 import { apiOf, keptSnapshots } from "./support/api.mjs";
 import { commandLineOf } from "./support/command-line.mjs";
@@ -154,13 +155,19 @@ test("if it cannot be saved, the sandbox runs on and nothing is left of the atte
   await tell(server, session.id, "file.close()");
   assert.equal(await thoughtOf(server, (await api.fork("source", MEMORY)).sandbox.name), "on");
 
+  await api.update("source", { resources: { vcpus: 2 } });
+  assertRefusal(await api.attempt.stop(session.id, MEMORY), 409, "memory_not_saved", "could not resume");
+
   const drive = await Drive.getOrCreate({ name: "mounted", maxSize: 32 * MIB });
   await api.create({ ...GVISOR, name: "driven", mounts: { "/data": { drive: drive.name } } });
   assertRefusal(await api.attempt.checkpoint("driven", MEMORY), 400, "not_supported", /drive/);
 });
 
 test("if it cannot be restored the error says why, and the files can be had alone", async () => {
-  const { session } = await createThinking(server, "sleeper", "deep");
+  const { session, routes } = await createThinking(server, "sleeper", "deep", {
+    ports: [3000],
+    __wake: true,
+  });
   await api.write(session.id, "/tmp/note", "kept");
   const { snapshot } = await api.stop(session.id, MEMORY);
   const source = { type: "snapshot", snapshotId: snapshot.id };
@@ -177,11 +184,13 @@ test("if it cannot be restored the error says why, and the files can be had alon
   await succeed(["btrfs", "property", "set", "-ts", volume, "ro", "true"]);
   refused(await api.attempt.resume("sleeper"), "damaged");
   await forkyard.fails(["resume", "sleeper"], 1, /damaged.*--no-memory/);
+  assertProblem(await visit(routes[0].url), 503, "SANDBOX_WAKE_FAILED");
   await assertVolumesMatchRecords(server);
   assert.equal(
     await api.read((await api.resume("sleeper", { __memory: false })).session.id, "/tmp/note"),
     "kept",
   );
+  refused(await api.attempt.rollback("sleeper", snapshot.id), "damaged");
 });
 
 test("it is restored after the kit has changed, unless the operator refuses the old one", async (context) => {

@@ -183,8 +183,15 @@ test("a checkpoint can be gone back to, with its memory or without", async () =>
   await api.create({ name: "whole", source });
   assert.equal(await thoughtOf(server, "whole"), "earlier");
   assert.equal(await hasInterpreter((await api.create({ source, __memory: false })).session), false);
-  await api.rollback("busy", snapshot.id, { __memory: false });
-  assert.equal(await hasInterpreter((await api.get("busy")).session), false);
+  const { session: plain } = await api.rollback("busy", snapshot.id, { __memory: false });
+  assert.equal(await hasInterpreter(plain), false);
+  await api.stop(plain.id);
+  assertRefusal(
+    await api.attempt.rollback("busy", snapshot.id, { __memory: false }),
+    400,
+    "bad_request",
+    "when you resume",
+  );
 });
 
 test("a paused sandbox's memory is saved, and it stays paused", async () => {
@@ -270,6 +277,21 @@ test("a template that is built with memory gives sandboxes whose services are ru
   const ask = "reply = [os.getpid(), random.random(), os.environ['GREETING'], os.path.exists('built')]";
   const [first, second] = await Promise.all(sessions.map(({ id }) => tell(server, id, ask)));
   assert.deepEqual([first, first.slice(2)], [second, ["hello", true]]);
+
+  const env = { GREETING: "other" };
+  assertRefusal(
+    await api.attempt.create({ source, env }),
+    409,
+    "memory_not_restored",
+    /GREETING.*__memory: true/,
+  );
+  await forkyard.text("create", "mixed", "--template", "warm", "--env", "GREETING=other", "--with-memory");
+  const { session } = await api.get("mixed");
+  const greetings = [
+    await tell(server, session.id, "reply = os.environ['GREETING']"),
+    await runIn(server, session.id, "echo $GREETING"),
+  ];
+  assert.deepEqual(greetings, ["hello", "other"]);
 });
 
 test("what cannot keep memory refuses by name, and runs on", async () => {
@@ -283,6 +305,12 @@ test("what cannot keep memory refuses by name, and runs on", async () => {
     api.attempt.putTemplate("cold", { steps: [{ command: "true" }], ...MEMORY }),
   ];
   for (const reply of await Promise.all(attempts)) assertRefusal(reply, 400, "not_supported", "`container`");
+  assertRefusal(
+    await api.attempt.forks("plain", { live: false, ...MEMORY }),
+    400,
+    "bad_request",
+    "always live",
+  );
   assert.equal(await runIn(server, session.id, "echo on"), "on");
   assert.deepEqual(await keptSnapshots(server), []);
 

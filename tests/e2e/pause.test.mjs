@@ -78,12 +78,36 @@ test("each kind of use wakes a paused sandbox, in the same session, and looking 
     await api.commands(sessionId);
     await server.call("GET", `/forkyard/v1/sessions/${sessionId}/usage`);
     await forkyard.text("diff", sandbox.name);
+    for (const list of ["ports", "processes"]) {
+      assertRefusal(
+        await server.request("GET", `/forkyard/v1/sessions/${sessionId}/${list}`),
+        409,
+        "conflict",
+        "is paused",
+      );
+    }
     assert.deepEqual([status, await isPaused(sandbox), isFrozen(pid)], ["running", true, true], what);
     await use();
     assert.deepEqual([await isPaused(sandbox), isFrozen(pid)], [false, false], what);
   }
   assert.equal((await api.get(sandbox.name)).session.id, sessionId);
   terminal.socket.terminate();
+});
+
+test("following a command wakes its sandbox, unless the key may only read", async (context) => {
+  const sandbox = await createSandbox(context, server);
+  const { cmdId } = await detach(sandbox, `echo started; ${gate()}`);
+  await api.pause(sandbox.name);
+  for (const [role, staysPaused] of [
+    ["read", true],
+    ["run", false],
+  ]) {
+    const response = await (
+      await newHolder(server, role)
+    ).fetch("GET", `${sessionPath(sandbox)}/cmd/${cmdId}/logs`);
+    assert.deepEqual([response.status, await isPaused(sandbox)], [200, staysPaused]);
+    await response.body.cancel();
+  }
 });
 
 test("many callers cause one wake, and a repeated pause is one", async (context) => {

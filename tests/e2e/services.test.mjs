@@ -14,7 +14,7 @@ import { assertRefusal } from "./support/refusals.mjs";
 import { shell } from "./support/sandboxes.mjs";
 import { filesHolding, startClearedServer } from "./support/state.mjs";
 
-const server = await startClearedServer();
+const server = await startClearedServer({ flags: ["--output-limit", "2MiB"] });
 const api = apiOf(server);
 const forkyard = commandLineOf(server);
 
@@ -106,6 +106,43 @@ test("a stop lets services save their work, in a paused sandbox too", async () =
     await api.stop(session.id);
   }
   assert.equal(await api.read((await api.resume("tidy")).session.id, "/tmp/work"), "saved\nsaved\n");
+});
+
+test("a hold keeps the files as they are, and lets no service tidy up", async () => {
+  const tidier = script(
+    "tidier",
+    "trap 'rm /tmp/evidence' TERM; touch /tmp/evidence; while :; do sleep 0.05; done",
+  );
+  for (const name of ["awake", "paused"]) {
+    const { session } = await create(name, [tidier]);
+    await runIn(server, session.id, "until [ -e /tmp/evidence ]; do sleep 0.02; done");
+    if (name === "paused") await api.pause(name);
+    await api.hold(name);
+    const query = { path: "/tmp/evidence" };
+    assert.equal((await server.request("GET", `/forkyard/v1/sandboxes/${name}/file`, { query })).status, 200);
+  }
+});
+
+test("a service's output takes nothing from the limit of the other commands", async () => {
+  const { session } = await create("chatty", [
+    script("talker", "yes | head -c 3000000; touch /tmp/done; exec sleep infinity"),
+  ]);
+  await runIn(server, session.id, "until [ -e /tmp/done ]; do sleep 0.02; done");
+  for (const _ of ["before a restart", "after it"]) {
+    assert.equal((await runIn(server, session.id, "printf %0500000d")).length, 500_000);
+    await server.restart();
+  }
+});
+
+test("a snapshot's variables come only with its services", async () => {
+  await create("source", [script("idle", "exec sleep infinity")], { env: { TOKEN: "theirs" } });
+  const source = { type: "snapshot", snapshotId: (await api.checkpoint("source")).snapshot.id };
+  const tokenIn = async (settings) =>
+    runIn(server, (await api.create({ source, ...settings })).session.id, "echo $TOKEN");
+  assert.deepEqual(
+    [await tokenIn({}), await tokenIn({ env: { TOKEN: "own" } }), await tokenIn({ __services: [] })],
+    ["theirs", "own", ""],
+  );
 });
 
 test("the command line adds, replaces and deletes one service, and leaves the others running", async () => {

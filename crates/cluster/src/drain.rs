@@ -86,7 +86,8 @@ impl Drainer {
         };
         // With the gate shut no command is just starting, and the next is told that the sandbox is stopping.
         let is_idle = guest.gate.try_write().is_ok_and(|_shut| {
-            guest.commands.those(false).is_empty()
+            guest.commands.are_all_services()
+                && !guest.usage.is_in_use()
                 && guest.visitors.terminals.available_permits() == MAX_TERMINALS
                 && guest.stop.set(StopReason::Requested).is_ok()
         });

@@ -22,6 +22,8 @@ use crate::workers::{Task, WorkerQueue, Workers};
 
 /// How often the pools' free space is looked at.
 const TICK: Duration = Duration::from_millis(100);
+/// The same, and how often anything else is, while nothing can change but by a request.
+const QUIET_TICK: Duration = Duration::from_secs(1);
 /// How long to leave a pool alone after it failed to grow.
 const GROWTH_RETRY: Duration = Duration::from_secs(5);
 
@@ -71,7 +73,8 @@ impl Daemon {
         signal::reap_automatically(true).step("ignore SIGCHLD")?;
         loop {
             let pause = self.keeper.sharing.get_mut().balance(log_error);
-            if self.workers.wait_for(&self.control, pause.min(TICK)).step("wait for a request")? {
+            let pause = if self.is_quiet() { QUIET_TICK } else { pause.min(TICK) };
+            if self.workers.wait_for(&self.control, pause).step("wait for a request")? {
                 match datagram::receive(&self.control).map(|datagram| datagram.map(parse)) {
                     Ok(Some(Ok((Request::Release, reply)))) => return self.release(&reply),
                     Ok(Some(Ok((request, reply)))) => self.dispatch(request, &reply),
@@ -91,7 +94,12 @@ impl Daemon {
         }
     }
 
+    fn is_quiet(&self) -> bool {
+        self.workers.is_empty() && self.keeper.sharing.borrow().is_quiet()
+    }
+
     fn dispatch(&mut self, request: Request, reply: &OwnedFd) {
+        self.keeper.sharing.get_mut().note(&request);
         let task = Task::of(&request);
         if RequestHandler::is_instant(&request) {
             return answer(reply, self.keeper.handle(request));

@@ -50,6 +50,10 @@ impl Workers {
         self.0.iter().filter(|worker| worker.task.lane == lane).count()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn has_room(&self, lane: WorkerQueue) -> bool {
         self.count(lane) < MAX_WORKERS
     }

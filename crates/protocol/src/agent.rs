@@ -19,8 +19,8 @@ use crate::engine::{MonitorSpec, Setuid, VmInit};
 use crate::sensors::Sensors;
 use crate::storage::DriveMount;
 
-/// The version of this protocol. An agent outlives the server that started it, so a server must
-/// keep speaking every version that was released.
+/// The version of this protocol. An agent outlives the server that started it, and lives on in saved memory, so a
+/// server must keep speaking every version that was released.
 pub const VERSION: u32 = 1;
 /// The largest JSON request that an agent reads.
 pub const MAX_REQUEST_BYTES: usize = 8 * 1024 * 1024;

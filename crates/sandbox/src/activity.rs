@@ -11,8 +11,6 @@ use forkyard_runtime::{GaugeReader, Guest, Guests, append_entries};
 use forkyard_storage::{OutputAccess, OutputDirectory, StorageShares};
 use forkyard_store::{ProjectRecord, Reading};
 
-use crate::access::GuestAccess;
-
 /// A sample costs a request to the keeper, so they thin out: the pause is this share of the session's age.
 /// A day has under 400.
 const PAUSES_PER_AGE: u64 = 50;
@@ -24,7 +22,6 @@ const PAUSE_PER_SESSION_MS: u64 = 50;
 pub struct ActivityMonitor {
     shares: Arc<StorageShares>,
     guests: Arc<Guests>,
-    access: Arc<GuestAccess>,
     gauges: Arc<GaugeReader>,
     output: Arc<OutputDirectory>,
     output_access: Arc<OutputAccess>,
@@ -32,7 +29,8 @@ pub struct ActivityMonitor {
 
 impl ActivityMonitor {
     pub async fn processes(&self, project: &ProjectRecord, session: &SessionId) -> Result<ProcessList> {
-        let guest = self.access.acquire(project, session).await?;
+        let guest = self.guests.running(project, session).await?;
+        let _awake = guest.look()?;
         let census = guest.agent.processes().await.map_err(|error| guest.explain(error))?;
         let processes = census.processes.into_iter().map(|process| Process {
             pid: process.pid,

@@ -46,6 +46,7 @@ impl GuestFiles {
         let path = locate(&guest, cwd, path)?;
         let bytes = guest.agent.read_file(path).await.map_err(|error| guest.explain(error))?;
         Ok(bytes.map_err(move |error| {
+            // The stream owns this, and so keeps the guest awake until it is dropped.
             let _awake = &guest;
             io::Error::other(error)
         }))

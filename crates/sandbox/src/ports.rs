@@ -8,6 +8,7 @@ use derive_new::new;
 use forkyard_common::{Result, refuse};
 use forkyard_model::{Code, ListeningPort, PortWaitRequest, SessionId};
 
+use forkyard_runtime::{Guest, Guests};
 use forkyard_store::ProjectRecord;
 use tokio::time::{Instant, sleep_until};
 
@@ -20,6 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, new)]
 pub struct Ports {
+    guests: Arc<Guests>,
     access: Arc<GuestAccess>,
     sandbox_queries: Arc<SandboxQueries>,
 }
@@ -30,7 +32,9 @@ impl Ports {
         project: &ProjectRecord,
         session: &SessionId,
     ) -> Result<Vec<ListeningPort>> {
-        self.describe(project, session, self.listeners(project, session).await?).await
+        let guest = self.guests.running(project, session).await?;
+        let _awake = guest.look()?;
+        self.describe(project, session, listeners_in(&guest).await?).await
     }
 
     pub async fn wait_for(
@@ -43,7 +47,7 @@ impl Ports {
         let timeout = request.timeout()?;
         let (deadline, mut pause) = (Instant::now() + Duration::from_millis(timeout), FIRST_PAUSE);
         loop {
-            let listeners = self.listeners(project, session).await?;
+            let listeners = listeners_in(&*self.access.acquire(project, session).await?).await?;
             if let Some(found) = listeners.into_iter().find(|address| address.port() == port) {
                 return Ok(self.describe(project, session, vec![found]).await?.remove(0));
             }
@@ -54,11 +58,6 @@ impl Ports {
             sleep_until(deadline.min(Instant::now() + pause)).await;
             pause = LONGEST_PAUSE.min(2 * pause);
         }
-    }
-
-    async fn listeners(&self, project: &ProjectRecord, session: &SessionId) -> Result<Vec<SocketAddr>> {
-        let guest = self.access.acquire(project, session).await?;
-        guest.agent.listeners().await.map_err(|error| guest.explain(error))
     }
 
     async fn describe(
@@ -78,4 +77,8 @@ impl Ports {
         };
         Ok(listeners.into_iter().map(describe).collect())
     }
+}
+
+async fn listeners_in(guest: &Guest) -> Result<Vec<SocketAddr>> {
+    guest.agent.listeners().await.map_err(|error| guest.explain(error))
 }

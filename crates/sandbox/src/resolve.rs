@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use derive_new::new;
 use forkyard_common::{Records, Result};
-use forkyard_model::{ApiError, Base, Engine, ProjectId, SandboxPatch, SnapshotId};
+use forkyard_model::{ApiError, Base, Engine, ProjectId, SandboxPatch, SandboxSpec, SnapshotId};
 use forkyard_runtime::{KeeperClient, driver_of, require_at_least};
 use forkyard_storage::{DriveMounts, ImagePuller, Images};
 use forkyard_store::{Machine, Mounts, ProjectRecord, SandboxSettings, Sealer, Store};
@@ -75,23 +75,26 @@ impl SpecResolver {
         Ok((settings, mounts))
     }
 
-    /// What a new sandbox starts from. `memory` is whether a snapshot's is wanted.
+    /// What a new sandbox starts from.
     pub async fn base(
         &self,
         project: &ProjectRecord,
-        base: &Base,
-        memory: Option<bool>,
+        SandboxSpec { base, memory, patch, .. }: &SandboxSpec,
     ) -> Result<ResolvedBase> {
         let (mut settings, mut env) = (self.limits.default_settings(project), BTreeMap::new());
         let (machine, snapshot) = match base {
             Base::Snapshot(id) => {
                 let snapshot = self.store.usable_snapshot(&project.id, id).await?;
-                if let Some(saved) = snapshot.memory.filter(|_| memory != Some(false)) {
+                let saved = snapshot.memory.filter(|_| *memory != Some(false));
+                if let Some(saved) = &saved {
                     (settings.engine, settings.vcpus) = (Engine::Gvisor, saved.vcpus);
                 }
                 if let Some(presets) = snapshot.presets {
-                    (settings.services, env) =
-                        (presets.services, self.sealer.unseal(&snapshot.sandbox, &presets.env)?);
+                    let keeps_services = patch.services.is_none() && !presets.services.is_empty();
+                    if presets.is_from_recipe || saved.is_some() || keeps_services {
+                        env = self.sealer.unseal(&snapshot.sandbox, &presets.env)?;
+                    }
+                    settings.services = presets.services;
                 }
                 (snapshot.machine, Some(snapshot.id))
             }

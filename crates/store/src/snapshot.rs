@@ -61,6 +61,8 @@ pub struct Presets {
     /// Sealed to the id of the snapshot's sandbox.
     pub env: Sealed,
     pub services: Vec<ServiceRecord>,
+    /// A recipe's variables are meant for every sandbox. Any others only go with the processes that need them.
+    pub is_from_recipe: bool,
 }
 
 /// A reason why a snapshot neither expires nor can be deleted.

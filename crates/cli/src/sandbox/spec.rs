@@ -74,6 +74,9 @@ pub struct SpecArgs {
     /// Start from the snapshot's or template's files alone, though it has memory
     #[arg(long)]
     no_memory: bool,
+    /// Restore its memory, though --env changes variables of which its processes keep their own values
+    #[arg(long, conflicts_with = "no_memory")]
+    with_memory: bool,
     /// Mount a drive. With :ro it is read-only, and as it was when the session began
     #[arg(long, value_name = "DRIVE:PATH[:ro]", value_parser = mount)]
     mount: Vec<(String, Mount)>,
@@ -113,7 +116,7 @@ impl SpecArgs {
             "__secrets": self.secret,
             "__wake": self.wake.then_some(true),
             "__idlePause": self.idle_pause,
-            "__memory": self.no_memory.then_some(false),
+            "__memory": (self.with_memory || self.no_memory).then_some(self.with_memory),
         });
         let unsaid = [Value::Null, json!([]), json!({})];
         body.as_object_mut().expect("it is an object").retain(|_, value| !unsaid.contains(value));

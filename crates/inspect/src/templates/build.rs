@@ -24,6 +24,8 @@ use futures_util::{StreamExt, stream};
 
 use super::names::Templates;
 
+/// Part of a build's hash. Raise it when the same recipe comes to give another template.
+const BUILD_VERSION: u32 = 2;
 /// For all the steps together, unless the request says otherwise.
 const DEFAULT_TIMEOUT: u64 = 45 * 60 * 1000;
 /// No caller can choose a name that has a dot.
@@ -87,7 +89,7 @@ impl TemplateBuilder {
         keeps_memory: bool,
         recipe: &str,
     ) -> Result<(Template, bool)> {
-        let base = self.resolver.base(project, &sandbox.base, sandbox.memory).await?;
+        let base = self.resolver.base(project, &sandbox).await?;
         let (settings, mounts) = self.resolver.settings(&project.id, &sandbox.patch, base.settings).await?;
         if keeps_memory {
             require_saveable(
@@ -95,7 +97,9 @@ impl TemplateBuilder {
                 mounts.is_some_and(|all| !all.is_empty()),
             )?;
         }
-        let hash = self.sealer.fingerprint(&format!("{} {} {recipe}", project.id, base.machine.image));
+        let hash = self
+            .sealer
+            .fingerprint(&format!("{BUILD_VERSION} {} {} {recipe}", project.id, base.machine.image));
         let mut turn = self.builds.exclusive(hash.clone()).await;
         if let Some(failure) = &*turn.guard {
             return Err(failure.clone().into());
@@ -155,7 +159,9 @@ impl TemplateBuilder {
         }
         let (_, snapshot) =
             self.stopper.stop_and_keep(project, &session.id, None, None, keeps_memory).await?;
-        self.templates.set_presets(project, &snapshot, Presets { env: sandbox.env, services }).await?;
+        self.templates
+            .set_presets(project, &snapshot, Presets { env: sandbox.env, services, is_from_recipe: true })
+            .await?;
         Ok(snapshot)
     }
 

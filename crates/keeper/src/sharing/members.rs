@@ -8,6 +8,7 @@ use forkyard_protocol::Slot;
 use forkyard_protocol::keeper::FailureKind;
 use forkyard_protocol::sharing::{Eviction, Resource, Tenant};
 
+use super::activity::SlotActivity;
 use super::budget::headroom;
 use super::process_limits::ProcessLimits;
 use super::slot_io::{DISKS, SlotIo};
@@ -23,6 +24,8 @@ pub struct SlotShare {
     pub tenant: Option<Tenant>,
     eviction: Option<Eviction>,
     pub processes: Option<ProcessLimits>,
+    /// While it is paused: how many it has in all, and how many of those are its commands'.
+    pub frozen_processes: Option<(u64, u64)>,
     pub terminals: Option<TerminalTable>,
     pub disks: [SlotIo; DISKS],
 }
@@ -40,12 +43,13 @@ pub struct SlotShares {
     pub slots: BTreeMap<Slot, SlotShare>,
     /// Counts the assignments, each of which changes how a project's room is divided.
     pub generation: u64,
+    pub activity: SlotActivity,
     unmounts: Rc<Unmounts>,
 }
 
 impl SlotShares {
     pub fn new(cgroups: Cgroups, unmounts: Rc<Unmounts>) -> Self {
-        Self { cgroups, slots: BTreeMap::new(), generation: 0, unmounts }
+        Self { cgroups, slots: BTreeMap::new(), generation: 0, activity: SlotActivity::default(), unmounts }
     }
 
     pub fn assign(&mut self, slot: Slot, tenant: Tenant, terminals: Option<TerminalTable>) -> Result<()> {

@@ -8,6 +8,7 @@
 //! All this runs in the keeper's main process, which a shortage cannot keep from forking. So nothing here
 //! waits for a guest, and each job takes at most a twentieth of that process's time.
 
+mod activity;
 mod bandwidth;
 mod budget;
 mod leaves;
@@ -25,7 +26,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use forkyard_protocol::Slot;
-use forkyard_protocol::keeper::FailureKind;
+use forkyard_protocol::keeper::{FailureKind, Request};
 use forkyard_protocol::sharing::{Eviction, HostMemory, Resource, Tenant};
 use forkyard_share::room;
 
@@ -108,6 +109,19 @@ impl Sharing {
     pub fn admit_memory(&mut self, tenant: Tenant, bytes: u64) -> Result<()> {
         let (memory, members) = (&self.memory.1, &mut self.members);
         admit(tenant, Resource::Memory, bytes, memory.budget, || memory.holdings(members))
+    }
+
+    /// It must see each request before that is served.
+    pub fn note(&mut self, request: &Request) {
+        self.members.activity.note(request);
+        if let Request::Wake { slot } = request {
+            self.members.slots.entry(*slot).and_modify(|member| member.frozen_processes = None);
+        }
+    }
+
+    /// Whether no slot can take more of anything before the next request.
+    pub fn is_quiet(&self) -> bool {
+        self.members.activity.is_quiet()
     }
 
     /// The slots that have a project. Some may have been halted since.

@@ -8,7 +8,7 @@ use forkyard_protocol::sharing::Resource;
 use forkyard_share::room;
 
 use super::budget::{Exhaustion, HostBudget, headroom};
-use super::members::{Holdings, SlotShares};
+use super::members::{Holdings, SlotShare, SlotShares};
 use super::process_limits::ProcessLimits;
 use crate::cgroup::{MAX_PROCESSES, WORK, files};
 use crate::error::{Result, other};
@@ -62,7 +62,18 @@ impl ProcessSharing {
     }
 
     pub fn holdings(&self, members: &mut SlotShares) -> Result<Holdings> {
-        members.measure(|slot, _| files::number(&self.group(slot).join("pids.current")))
+        for (slot, member) in &mut members.slots {
+            if member.frozen_processes.is_none()
+                && members.activity.is_paused(*slot)
+                && members.cgroups.slot(*slot).is_paused()
+            {
+                let group = self.group(*slot);
+                member.frozen_processes = count(&group)?.zip(count(&group.join(WORK))?);
+            }
+        }
+        members.measure(|slot, member| {
+            member.frozen_processes.map_or_else(|| count(&self.group(slot)), |(all, _)| Ok(Some(all)))
+        })
     }
 
     fn divide(&self, members: &mut SlotShares) -> Result<()> {
@@ -84,11 +95,14 @@ impl ProcessSharing {
         let free = self.budget.free().min(self.budget.capacity.saturating_sub(holdings.total()));
         for (slot, held, project) in holdings.assigned() {
             let group = self.group(slot);
-            let Some(limits) = members.slots.get_mut(&slot).and_then(|member| member.processes.as_mut())
+            let Some(SlotShare { processes: Some(limits), frozen_processes, .. }) =
+                members.slots.get_mut(&slot)
             else {
                 continue;
             };
-            let Some(working) = files::number(&group.join(WORK).join("pids.current"))? else { continue };
+            let working = frozen_processes
+                .map_or_else(|| count(&group.join(WORK)), |(_, working)| Ok(Some(working)))?;
+            let Some(working) = working else { continue };
             let part = |held_by_project| project.headroom(room(held_by_project, free), held, MAX_PARTS);
             // The agent is refused later than the commands, so that it can still start one that ends them.
             let wanted =
@@ -134,6 +148,10 @@ impl ProcessSharing {
     fn group(&self, slot: Slot) -> PathBuf {
         self.top.join(slot.to_string())
     }
+}
+
+fn count(group: &Path) -> Result<Option<u64>> {
+    files::number(&group.join("pids.current"))
 }
 
 #[cfg(test)]

@@ -15,8 +15,10 @@ use crate::costs::{command_cost, no_capacity};
 pub struct RunningCommands {
     /// Those whose end is not on record yet.
     pub handles: Mutex<HashMap<CommandId, CommandHandle>>,
-    /// What all of the session's commands have written.
+    /// What the session's commands have written.
     pub output_bytes: AtomicU64,
+    /// Counted apart, since services never end and would leave the others no room.
+    pub service_output_bytes: AtomicU64,
     /// When one last ended.
     pub last_end: AtomicU64,
     /// Pays for them.
@@ -25,8 +27,8 @@ pub struct RunningCommands {
 
 impl RunningCommands {
     pub fn new(project: &BudgetAccount) -> Self {
-        let (handles, output_bytes, last_end) = Default::default();
-        Self { handles, output_bytes, last_end, account: project.part("commands") }
+        let (handles, output_bytes, service_output_bytes, last_end) = Default::default();
+        Self { handles, output_bytes, service_output_bytes, last_end, account: project.part("commands") }
     }
 
     /// Refuses a command if the project is at its share, or else holds its room while it starts.
@@ -34,17 +36,20 @@ impl RunningCommands {
         Ok(self.account.take(command_cost(args)).map_err(no_capacity)?)
     }
 
-    /// Those that are, or are not, runs of a service.
-    pub fn those(&self, of_services: bool) -> Vec<CommandHandle> {
-        lock(&self.handles)
-            .values()
-            .filter(|handle| handle.command().record.service.is_some() == of_services)
-            .cloned()
-            .collect()
+    pub fn service_runs(&self) -> Vec<CommandHandle> {
+        lock(&self.handles).values().filter(|handle| is_service_run(handle)).cloned().collect()
+    }
+
+    pub fn are_all_services(&self) -> bool {
+        lock(&self.handles).values().all(is_service_run)
     }
 
     /// Counts a command that runs.
     pub fn count(&self, args: &[String]) -> BudgetCharge {
         self.account.assume(command_cost(args))
     }
+}
+
+fn is_service_run(handle: &CommandHandle) -> bool {
+    handle.command().record.service.is_some()
 }

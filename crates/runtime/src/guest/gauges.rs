@@ -42,6 +42,7 @@ impl GaugeReader {
         loop {
             let pause = age.max(FIRST_READING);
             sleep(pause).await;
+            drop(guest.usage.next_chore().await);
             age += pause;
             readings.extend(guest.readings.recent(pause / 4, self.read_gauges(guest)).await);
         }

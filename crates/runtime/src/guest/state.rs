@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::ingress::Visitors;
 use super::journal::Journal;
 use super::readings::Readings;
-use super::usage::GuestUse;
+use super::usage::{GuestUse, UseGuard};
 use crate::agent::{AgentClient, AgentError};
 use crate::command::running::RunningCommands;
 
@@ -93,6 +93,13 @@ impl Guest {
 
     pub fn is_running(&self) -> bool {
         self.stop.get().is_none() && !self.agent.closed().is_cancelled()
+    }
+
+    /// For a caller who only looks, and so neither wakes the guest nor puts off its idle pause.
+    pub fn look(&self) -> Result<UseGuard> {
+        let paused =
+            || Code::Conflict.because(format_args!("'{}' is paused. Resume it first.", self.sandbox_name));
+        Ok(self.usage.chore().ok_or_else(paused)?)
     }
 
     /// Holds off a stop, or refuses if one has begun.

@@ -99,6 +99,11 @@ impl GuestUse {
         self.0.send_modify(|state| (state.is_paused, state.last_used) = (false, Instant::now()));
     }
 
+    pub fn is_in_use(&self) -> bool {
+        let state = self.0.borrow();
+        state.calls + state.streams > 0
+    }
+
     pub fn is_idle(&self) -> bool {
         self.0.borrow().is_idle()
     }

@@ -55,7 +55,12 @@ impl Followers {
             let args = self.sealer.unseal(&record.id, &record.args)?;
             self.follow(guest, record, args, stored);
         }
-        guest.commands.output_bytes.store(self.output.size(&guest.id).await?, Ordering::Relaxed);
+        let of_services = guest.commands.service_runs().iter().map(CommandHandle::stored).sum();
+        guest.commands.service_output_bytes.store(of_services, Ordering::Relaxed);
+        guest
+            .commands
+            .output_bytes
+            .store(self.output.size(&guest.id).await?.saturating_sub(of_services), Ordering::Relaxed);
         Ok(())
     }
 
@@ -172,7 +177,13 @@ impl Follower {
     /// Spools frames unless the session's limit or the project's room forbids it.
     async fn keep(&mut self, frames: Bytes) -> Result<(), OutputCut> {
         let size = frames.len() as u64;
-        let total = self.guest.commands.output_bytes.fetch_add(size, Ordering::Relaxed) + size;
+        let commands = &self.guest.commands;
+        let written = if self.record.service.is_some() {
+            &commands.service_output_bytes
+        } else {
+            &commands.output_bytes
+        };
+        let total = written.fetch_add(size, Ordering::Relaxed) + size;
         let has_room = async {
             tokio::select! {
                 biased;

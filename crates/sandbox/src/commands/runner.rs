@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use derive_new::new;
 use forkyard_common::{During, Error, Records, Result, lock, refuse};
-use forkyard_model::{ApiError, Code, CommandId, CommandSpec, SessionId, SortOrder, StdinChunk};
+use forkyard_model::{ApiError, Code, CommandId, CommandSpec, Role, SessionId, SortOrder, StdinChunk};
 use forkyard_protocol::agent::Stdin;
 use forkyard_runtime::{CommandHandle, CommandInfo, Guests};
 use forkyard_storage::{OutputAccess, OutputDirectory};
@@ -48,7 +48,7 @@ impl Commands {
             Repetition::Repeat(effect) => {
                 let id = effect.command.ok_or("it names no command").during("use a receipt")?;
                 let handle = self.logged(project, session, &id).await?;
-                return if spec.is_awaited { self.attend(handle).await } else { Ok(handle) };
+                return if spec.is_awaited { self.keep_awake(handle).await } else { Ok(handle) };
             }
         };
         let guest = self.access.acquire(project, session).await?;
@@ -57,9 +57,13 @@ impl Commands {
         Ok(in_use.into_iter().fold(handle, CommandHandle::attended))
     }
 
-    /// For a caller who waits for a command or follows it: wakes its sandbox, and keeps that from an idle pause.
-    /// A service never ends, so watching one does neither.
-    pub async fn attend(&self, handle: CommandHandle) -> Result<CommandHandle> {
+    /// For a caller who waits for a command or follows it. Unless they may only read, that uses its sandbox.
+    pub async fn attend(&self, handle: CommandHandle, by: &Actor) -> Result<CommandHandle> {
+        if by.require(Role::Run).is_ok() { self.keep_awake(handle).await } else { Ok(handle) }
+    }
+
+    /// Wakes a command's sandbox, and keeps that from an idle pause. A service never ends, so it gets neither.
+    async fn keep_awake(&self, handle: CommandHandle) -> Result<CommandHandle> {
         let CommandRecord { session, ending, service, .. } = handle.command().record;
         let Some(guest) = self.guests.get(&session).filter(|_| ending.is_none() && service.is_none()) else {
             return Ok(handle);

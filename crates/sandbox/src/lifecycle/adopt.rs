@@ -46,8 +46,11 @@ impl Adopter {
             // Deadlines that passed while no server ran apply before the first request is served,
             // unless the guest could drag its stop out.
             let reason = |session: &SessionRecord| reason_to_stop(session, guest.as_deref());
-            let must_flush = guest.is_some() && driver_of(session.engine).has_own_kernel();
-            if must_flush || log_failure(self.ender.stop_if(&session, reason).await) != Some(true) {
+            let has_own_kernel = driver_of(session.engine).has_own_kernel();
+            let can_delay = guest
+                .as_ref()
+                .is_some_and(|guest| has_own_kernel || !guest.commands.service_runs().is_empty());
+            if can_delay || log_failure(self.ender.stop_if(&session, reason).await) != Some(true) {
                 self.supervisor.supervise(session, guest);
             }
             Ok(())

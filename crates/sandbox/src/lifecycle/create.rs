@@ -34,9 +34,9 @@ impl Creator {
             Repetition::First(receipt) => receipt,
             Repetition::Repeat(effect) => return Ok(self.maker.made_before(effect).await?.remove(0)),
         };
-        let SandboxSpec { name, base, checkout, memory, patch } = spec;
         let ResolvedBase { machine, snapshot, settings, mut env } =
-            self.resolver.base(&project, &base, memory).await?;
+            self.resolver.base(&project, &spec).await?;
+        let SandboxSpec { name, checkout, memory, patch, .. } = spec;
         let (settings, mounts) = self.resolver.settings(&project.id, &patch, settings).await?;
         self.placement.place(&project, snapshot.as_ref()).await?;
         let fetch = checkout.map(SourceFetch::of).transpose()?;

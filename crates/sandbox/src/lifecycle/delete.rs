@@ -8,7 +8,7 @@ use forkyard_model::{EventType, SessionEvent};
 use forkyard_storage::{DriveMounts, OutputDirectory, SnapshotVolumes, Snapshots};
 use forkyard_store::{Batch, Durability, ProjectRecord, SandboxRecord, SnapshotRecord, Store};
 
-use super::teardown::Teardown;
+use super::teardown::{Notice, Teardown};
 use crate::launch::Launcher;
 use crate::locks::{LockedSandbox, SandboxInfo, SandboxLocks};
 use crate::state::advance;
@@ -54,7 +54,8 @@ impl Deleter {
         let unfinished = session.stopped().is_none();
         let mut batch = Batch::new();
         if unfinished {
-            let end = self.teardown.power_off(session).await?;
+            let notice = if session.drives.is_empty() { Notice::None } else { Notice::Given };
+            let end = self.teardown.power_off(session, notice).await?;
             self.drive_mounts.flush_for_deletion(session).await?;
             batch = advance(sandbox, session, SessionEvent::Deleted(end))?;
         }

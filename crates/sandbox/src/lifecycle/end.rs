@@ -11,7 +11,7 @@ use forkyard_storage::{
 };
 use forkyard_store::{Batch, Durability, SandboxRecord, SessionRecord, SnapshotRecord, Store};
 
-use super::teardown::Teardown;
+use super::teardown::{Notice, Teardown};
 use crate::activity::ActivityMonitor;
 use crate::locks::{LockedSandbox, SandboxLocks};
 use crate::state::{advance, becomes_current, stop_intent};
@@ -61,7 +61,7 @@ impl SessionEnder {
         keep: Option<KeepDisk>,
     ) -> Result<()> {
         if locked.session.stopped().is_none() {
-            self.end_session(locked, reason, keep).await?;
+            self.end_session(locked, reason, keep, Notice::Given).await?;
             self.tidy_after(&locked.sandbox, &locked.session).await;
         }
         Ok(())
@@ -84,6 +84,7 @@ impl SessionEnder {
         locked: &mut LockedSandbox,
         reason: StopReason,
         keep: Option<KeepDisk>,
+        notice: Notice,
     ) -> Result<()> {
         if locked.session.stopped().is_some() {
             return Ok(());
@@ -96,7 +97,7 @@ impl SessionEnder {
         if let Some(guest) = self.guests.get(&locked.session.id) {
             self.activity.record_sample(&guest).await;
         }
-        let mut stopped = self.teardown.power_off(&locked.session).await?;
+        let mut stopped = self.teardown.power_off(&locked.session, notice).await?;
         fail_point("stop-after-halt");
         self.drive_mounts.flush(&locked.session).await?;
         let snapshot = match stop.keep.filter(|_| locked.session.saved_as.is_none()) {

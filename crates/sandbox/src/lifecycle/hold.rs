@@ -9,6 +9,7 @@ use forkyard_storage::{DEFAULT_SNAPSHOT_LIFETIME, Replication, Snapshots, snapsh
 use forkyard_store::{Batch, Durability, Pin, ProjectRecord, Store};
 
 use super::end::SessionEnder;
+use super::teardown::Notice;
 use crate::locks::{SandboxInfo, SandboxLocks};
 
 #[derive(Debug, new)]
@@ -40,7 +41,9 @@ impl Holds {
                     let lifetime =
                         snapshot_lifetime(&locked.sandbox.settings).unwrap_or(DEFAULT_SNAPSHOT_LIFETIME);
                     let keep = KeepDisk { method: CreationMethod::Manual, lifetime };
-                    this.ender.end_session(&mut locked, StopReason::Snapshot, Some(keep)).await?;
+                    this.ender
+                        .end_session(&mut locked, StopReason::Snapshot, Some(keep), Notice::None)
+                        .await?;
                     if let Some(current) = &locked.sandbox.current_snapshot {
                         this.replication.await_safe(current).await?;
                     }

@@ -4,8 +4,8 @@ use std::slice;
 use std::sync::Arc;
 
 use derive_new::new;
-use forkyard_common::{During, Operations, Records, Result, SharedLock, clock, log_failure, refuse};
-use forkyard_model::{ApiError, Code, SnapshotId, StopReason};
+use forkyard_common::{During, Error, Operations, Records, Result, SharedLock, clock, log_failure, refuse};
+use forkyard_model::{ApiError, Code, SnapshotId, StopReason, check};
 use forkyard_storage::Snapshots;
 use forkyard_store::{Batch, Durability, Pin, ProjectRecord, SandboxRecord, SessionRecord, Store};
 use forkyard_tenancy::PendingReceipt;
@@ -13,6 +13,7 @@ use forkyard_tenancy::PendingReceipt;
 use super::boot::Booter;
 use super::end::SessionEnder;
 use super::reserve::{Reservation, Reserver};
+use super::teardown::Notice;
 use crate::access::GuestAccess;
 use crate::locks::{LockedSandbox, SandboxInfo};
 use crate::placement::Placement;
@@ -93,42 +94,52 @@ impl Resumer {
                 let in_use = this.choose_snapshot(&mut locked, "snapshotId", to).await?;
                 let chosen = Batch::new().put(&locked.sandbox).put(&locked.session);
                 if locked.session.stopped().is_some() {
+                    check::require(
+                        memory.is_none(),
+                        "__memory",
+                        "the sandbox is stopped, so say that when you resume it",
+                    )?;
                     this.store.commit(chosen, Durability::Disk).await?;
                 } else {
-                    let ended = this.restart(&mut locked, chosen, memory).await?;
+                    let (ended, started) = this.restart(&mut locked, chosen, memory).await?;
                     // Only now, since evicting waits for this lock.
                     drop(in_use);
                     this.ender.tidy_after(&locked.sandbox, &ended).await;
+                    match started {
+                        Err(Error::Refused(refusal)) if refusal.code == Code::MemoryNotRestored => {
+                            return Err(refusal.into());
+                        }
+                        // The files are rolled back all the same. The next use resumes it, or is told why it cannot.
+                        Err(error) => tracing::warn!("'{name}' stays stopped after its rollback: {error}"),
+                        Ok(()) => {}
+                    }
                 }
                 Ok(locked.unlock())
             })
             .await
     }
 
-    /// Commits `chosen`, ends the session and starts another, or refuses with no effect. Gives the one that ended.
+    /// Commits `chosen`, ends the session and starts another, or refuses with no effect. Gives the one that ended,
+    /// and whether the other started.
     async fn restart(
         &self,
         locked: &mut LockedSandbox,
         chosen: Batch,
         memory: Option<bool>,
-    ) -> Result<SessionRecord> {
+    ) -> Result<(SessionRecord, Result<()>)> {
         // All is taken before the stop, so that no other start can have what that frees.
         let room = self.reserver.reserve(slice::from_ref(&locked.sandbox), memory).await?;
         let stop = async {
             self.store.commit(chosen, Durability::Disk).await?;
-            self.ender.end_session(locked, StopReason::Requested, None).await
+            self.ender.end_session(locked, StopReason::Requested, None, Notice::Given).await
         };
         if let Err(error) = stop.await {
             log_failure(self.store.commit(room.charged, Durability::Process).await.during("undo a start"));
             return Err(error);
         }
         let (stopped, ended) = (locked.sandbox.clone(), locked.session.clone());
-        if let Err(error) = self.boot_locked(locked, room).await {
-            // The files are rolled back all the same. The next use resumes it, or is told why it cannot.
-            tracing::warn!("'{}' stays stopped after its rollback: {error}", stopped.name);
-            locked.sandbox = stopped;
-        }
-        Ok(ended)
+        let started = self.boot_locked(locked, room).await;
+        Ok((ended, started.inspect_err(|_| locked.sandbox = stopped)))
     }
 
     /// Makes a snapshot the sandbox's current one, and keeps it from being deleted until that is recorded.

@@ -16,6 +16,15 @@ use crate::services::task::terminate;
 /// How long a stop waits for commands that are just being started.
 const GATE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Whether a guest may finish its writing before it is halted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Its services are asked to end, for which it is woken if need be.
+    Given,
+    /// Its files are to stay as they are, or are not kept.
+    None,
+}
+
 #[derive(Debug, new)]
 pub struct Teardown {
     keeper: Arc<KeeperClient>,
@@ -29,13 +38,17 @@ pub struct Teardown {
 
 impl Teardown {
     /// Kills the session's processes, closes its connections, and lets its commands record their ends.
-    pub async fn power_off(&self, session: &SessionRecord) -> Result<SessionEnd> {
+    pub async fn power_off(&self, session: &SessionRecord, notice: Notice) -> Result<SessionEnd> {
         let guest = self.guests.get(&session.id);
         if let Some(guest) = &guest {
             guest.stop.get_or_init(|| session.stop().map_or(StopReason::Requested, |stop| stop.reason));
             let _ = tokio::time::timeout(GATE_TIMEOUT, guest.gate.write()).await;
             if session.saved_as.is_none() {
-                log_failure(self.prepare_disk(guest).await);
+                if notice == Notice::Given {
+                    log_failure(self.end_services(guest).await);
+                }
+                // One that will not flush loses its own writes, and is stopped all the same.
+                log_failure(self.guests.flush(&guest.id).await);
             }
         }
         let usage = self.keeper.halt(session.slot).await?;
@@ -53,20 +66,19 @@ impl Teardown {
         Ok(SessionEnd { at: clock::now(), cpu_ms, transfer, snapshot: None })
     }
 
-    /// Has the guest finish its writing. One that will not loses its own writes, and is stopped all the same.
-    async fn prepare_disk(&self, guest: &Guest) -> Result<()> {
-        let services = guest.commands.those(true);
+    async fn end_services(&self, guest: &Guest) -> Result<()> {
+        let services = guest.commands.service_runs();
         if guest.usage.is_paused() && (!services.is_empty() || driver_of(guest.engine).has_own_kernel()) {
             self.keeper.slot(guest.slot).wake().await?;
             guest.usage.end_pause();
         }
         terminate(guest, &services).await;
-        self.guests.flush(&guest.id).await
+        Ok(())
     }
 
     /// Undoes a boot, and gives its id. One that will not halt keeps its slot and drives until the next start-up.
     pub async fn abandon<'a>(&self, session: &'a SessionRecord) -> Option<&'a SessionId> {
-        log_failure(self.power_off(session).await)?;
+        log_failure(self.power_off(session, Notice::None).await)?;
         self.discard(session).await;
         Some(&session.id)
     }

@@ -1,11 +1,13 @@
 //! Starting a guest from a snapshot's memory. That is never left out unless the caller says so.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
 use derive_new::new;
 use forkyard_common::{During, Error, Result, fail_point};
+use forkyard_model::check::quoted;
 use forkyard_model::{ApiError, Code};
 use forkyard_protocol::agent::Boot;
 use forkyard_protocol::memory::MonitorRequest;
@@ -48,6 +50,9 @@ impl MemoryRestorer {
             (Some(saved), _) => saved,
         };
         all.iter().try_for_each(|sandbox| self.require_fit(project, sandbox, saved))?;
+        if let (None, Some(sandbox), Some(source)) = (wanted, all.first(), source) {
+            self.require_same_variables(sandbox, source)?;
+        }
         // They share none of it.
         self.keeper
             .admit_memory(&project.id, saved.bytes.saturating_mul(all.len() as u64))
@@ -72,6 +77,20 @@ impl MemoryRestorer {
             Err(not_restored("it was saved with no drive mounted"))
         } else {
             Ok(())
+        }
+    }
+
+    /// Saved processes keep the values that they have, which a caller who gives others must not learn too late.
+    fn require_same_variables(&self, sandbox: &SandboxRecord, source: &SnapshotRecord) -> Result<()> {
+        let Some(presets) = &source.presets else { return Ok(()) };
+        let old: BTreeMap<String, String> = self.sealer.unseal(&source.sandbox, &presets.env)?;
+        let new: BTreeMap<String, String> = self.sealer.unseal(&sandbox.id, &sandbox.env)?;
+        match old.iter().find(|(name, value)| new.get(*name) != Some(value)) {
+            Some((name, _)) => Err(not_restored(format_args!(
+                "its processes would keep their own value of {}, unless you accept that with `__memory: true` or `--with-memory`",
+                quoted(name)
+            ))),
+            None => Ok(()),
         }
     }
 

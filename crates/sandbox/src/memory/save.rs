@@ -86,6 +86,14 @@ impl MemorySaver {
         keep: KeepDisk,
     ) -> Result<Guard> {
         let (guest, _loan) = self.admit(locked).await?;
+        let LockedSandbox { sandbox, session, .. } = &*locked;
+        if (sandbox.settings.engine, sandbox.settings.vcpus) != (session.engine, session.vcpus)
+            || !sandbox.mounts.is_empty()
+        {
+            return Err(not_saved(
+                "it could not resume with that memory, since its engine, vCPUs or drives have been changed",
+            ));
+        }
         let stop = async {
             let (snapshot, stopped) =
                 self.save(locked, &guest, SnapshotPlan::new(keep, SnapshotOrigin::Stop), true).await?;
@@ -210,6 +218,7 @@ impl MemorySaver {
         };
         log_failure(take_back.await);
         if guest.usage.is_paused() {
+            log_failure(driver_of(guest.engine).flush(&guest.agent).await);
             log_failure(slot.pause().await);
         }
     }

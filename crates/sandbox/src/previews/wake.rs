@@ -1,14 +1,18 @@
 //! Resuming a stopped sandbox for its visitors, once however many they are.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use derive_new::new;
-use forkyard_common::{Error, Locks, Records, Result};
-use forkyard_model::{ApiError, SandboxId, SessionId};
+use forkyard_common::{Error, Locks, Records, Result, lock};
+use forkyard_model::{ApiError, Code, SandboxId, SessionId};
 use forkyard_store::{PreviewRecord, ProjectRecord, SandboxRecord, Store};
 
 use crate::lifecycle::resume::Resumer;
+
+/// For this long, visitors are told of a costly failure instead of repeating it.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(10);
 
 /// When it ended, and how.
 type LastAttempt = (Instant, Result<SessionId, ApiError>);
@@ -19,6 +23,8 @@ pub struct VisitorWaker {
     resumer: Arc<Resumer>,
     #[new(default)]
     attempts: Locks<SandboxId, Option<LastAttempt>>,
+    #[new(default)]
+    failures: Mutex<HashMap<SandboxId, (Instant, ApiError)>>,
 }
 
 impl VisitorWaker {
@@ -40,12 +46,25 @@ impl VisitorWaker {
         {
             return Ok(outcome.clone()?);
         }
+        if let Some((_, failure)) = self.recent_failures().get(&sandbox.id) {
+            return Err(failure.clone().into());
+        }
         let project = ProjectRecord { is_placed, ..self.store.project_record(&sandbox.project).await? };
         let preview = preview.clone();
         let qualifies = move |now: &SandboxRecord| now.settings.wake && now.previews.contains(&preview);
         let resumed = self.resumer.resume_if(project, sandbox.name.clone(), None, qualifies).await;
         let outcome = resumed.map(|(info, _)| info.session.id).map_err(ApiError::from);
         *last = Some((Instant::now(), outcome.clone()));
+        if let Err(failure @ ApiError { code: Code::MemoryNotRestored | Code::InternalError, .. }) = &outcome
+        {
+            self.recent_failures().insert(sandbox.id.clone(), (Instant::now(), failure.clone()));
+        }
         outcome.map_err(Error::from)
+    }
+
+    fn recent_failures(&self) -> MutexGuard<'_, HashMap<SandboxId, (Instant, ApiError)>> {
+        let mut failures = lock(&self.failures);
+        failures.retain(|_, (at, _)| at.elapsed() < FAILURE_LIFETIME);
+        failures
     }
 }

@@ -39,7 +39,7 @@ impl ServiceRunner {
     /// Ends those that are not `wanted` as they are, and starts the rest. Returns when each has been tried once, or
     /// at once if the guest is paused. The caller holds the sandbox's lock. It goes on if this is dropped.
     pub async fn apply(self: &Arc<Self>, guest: &Arc<Guest>, wanted: &[ServiceRecord]) {
-        if wanted.is_empty() && self.of(&guest.id).is_empty() && guest.commands.those(true).is_empty() {
+        if wanted.is_empty() && self.of(&guest.id).is_empty() && guest.commands.service_runs().is_empty() {
             return;
         }
         let (this, own, wanted) = (Arc::clone(self), Arc::clone(guest), wanted.to_vec());
@@ -66,7 +66,7 @@ impl ServiceRunner {
         let version_of = |run: &CommandHandle| run.command().record.service;
         let (runs, stale): (Vec<_>, Vec<_>) = guest
             .commands
-            .those(true)
+            .service_runs()
             .into_iter()
             .partition(|run| version_of(run).is_some_and(|it| is_wanted(&it)));
         terminate_or_kill(guest, &stale).await;

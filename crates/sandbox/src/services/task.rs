@@ -18,6 +18,8 @@ use crate::commands::spawn::Spawner;
 /// The wait before a restart doubles from the first of these to the second. A run of that length starts it anew.
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
+/// For one that goes on failing it grows further, as a tenth of that time, since each run is a record and an event.
+const HOPELESS_BACK_OFF: Duration = Duration::from_secs(300);
 /// The pause between two looks for its port is a tenth of its age, within these.
 const SHORTEST_LOOK: Duration = Duration::from_millis(10);
 const LONGEST_LOOK: Duration = Duration::from_secs(5);
@@ -47,7 +49,7 @@ pub struct ServiceTask {
 impl ServiceTask {
     /// Ends with its guest, or when the service is removed. It leaves its last run to whoever did that.
     pub async fn run(self, mut adopted: Option<CommandHandle>) {
-        let mut back_off = FIRST_BACK_OFF;
+        let (mut back_off, mut failing_since) = (FIRST_BACK_OFF, Instant::now());
         while self.guest.is_running() {
             let began = Instant::now();
             let handle = match adopted.take() {
@@ -63,12 +65,13 @@ impl ServiceTask {
                 return;
             }
             if began.elapsed() >= LONGEST_BACK_OFF {
-                back_off = FIRST_BACK_OFF;
+                (back_off, failing_since) = (FIRST_BACK_OFF, Instant::now());
             }
             self.progress.send_modify(|progress| progress.state = ServiceState::Restarting);
             let Some(()) = self.unless_ended(sleep(back_off)).await else { return };
             self.progress.send_modify(|progress| progress.restarts += 1);
-            back_off = LONGEST_BACK_OFF.min(2 * back_off);
+            back_off =
+                (failing_since.elapsed() / 10).clamp(LONGEST_BACK_OFF, HOPELESS_BACK_OFF).min(2 * back_off);
         }
     }
 

@@ -120,7 +120,7 @@ impl Tools {
 
 impl Tools {
     async fn report(&self, sandbox: &str, handle: CommandHandle, timeout: Duration) -> ToolResult {
-        let handle = self.services.commands.attend(handle).await?;
+        let handle = self.services.commands.attend(handle, &self.caller.actor).await?;
         let (output, exit_code) = collect(&handle, timeout).await;
         let id = handle.id();
         let Some(exit_code) = exit_code else {

@@ -82,12 +82,13 @@ async fn list(
 async fn get(
     State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
+    Extension(actor): Acting,
     Path((session, id)): Ids,
     Query(query): Query<WaitQuery>,
 ) -> Result<Response, Failure> {
     let handle = commands.get(&project, &session, &id).await?;
     Ok(if query.wait {
-        stream::wait(commands.attend(handle).await?)
+        stream::wait(commands.attend(handle, &actor).await?)
     } else {
         Json(present::command_reply(handle.command())).into_response()
     })
@@ -98,9 +99,10 @@ async fn get(
 async fn logs(
     State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
+    Extension(actor): Acting,
     Path((session, id)): Ids,
 ) -> Result<Response, Failure> {
-    Ok(stream::logs(&commands.attend(commands.get(&project, &session, &id).await?).await?))
+    Ok(stream::logs(&commands.attend(commands.get(&project, &session, &id).await?, &actor).await?))
 }
 
 /// Send a command a signal.
@@ -148,9 +150,10 @@ async fn get_record(
 async fn kept_logs(
     State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
+    Extension(actor): Acting,
     Path((session, id)): Ids,
 ) -> Result<Response, Failure> {
-    Ok(stream::logs(&commands.attend(commands.logged(&project, &session, &id).await?).await?))
+    Ok(stream::logs(&commands.attend(commands.logged(&project, &session, &id).await?, &actor).await?))
 }
 
 /// Stream a command's output byte for byte, with `data` in base 64. The last line is `{command}`.
@@ -163,9 +166,10 @@ async fn kept_logs(
 async fn output(
     State(commands): State<Arc<Commands>>,
     Extension(project): Caller,
+    Extension(actor): Acting,
     Path((session, id)): Ids,
     Query(query): Query<OutputQuery>,
 ) -> Result<Response, Failure> {
     let handle = commands.logged(&project, &session, &id).await?;
-    Ok(stream::exact(if query.follow { commands.attend(handle).await? } else { handle }, query))
+    Ok(stream::exact(if query.follow { commands.attend(handle, &actor).await? } else { handle }, query))
 }

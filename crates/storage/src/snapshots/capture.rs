@@ -144,7 +144,11 @@ impl Snapshotter {
             updated_at: now,
             last_used_at: now,
             memory,
-            presets: has_presets.then(|| Presets { env: sandbox.env.clone(), services }),
+            presets: has_presets.then(|| Presets {
+                env: sandbox.env.clone(),
+                services,
+                is_from_recipe: false,
+            }),
         }
     }
 }

@@ -125,7 +125,6 @@ impl SandboxServices {
         let activity = Arc::new(ActivityMonitor::new(
             base.shares.clone(),
             base.guests.clone(),
-            access.clone(),
             base.gauges.clone(),
             base.output.clone(),
             storage.output_access.clone(),
@@ -148,7 +147,7 @@ impl SandboxServices {
             storage.output_access.clone(),
         ));
         let files = Arc::new(GuestFiles::new(access.clone(), config.upload_limit));
-        let ports = Arc::new(Ports::new(access.clone(), sandbox_queries.clone()));
+        let ports = Arc::new(Ports::new(base.guests.clone(), access.clone(), sandbox_queries.clone()));
 
         let terminals = Arc::new(Terminals::new(base.guests.clone(), access.clone()));
         let followers = Arc::new(Followers::new(
