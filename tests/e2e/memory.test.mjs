@@ -163,6 +163,9 @@ test("a sandbox that is stopped with its memory holds no process, and carries on
     await shell(sandbox, `curl -sd 'print("after"); reply = thought' 127.0.0.1:${PORT}`),
     '"kept"',
   );
+  const explain = (query) => server.call("GET", "/forkyard/v1/sandboxes/sleeper/explanation", { query });
+  assert.equal((await explain()).cause, "none");
+  assert.match((await explain({ commandId: command.id })).inference, /can carry on/);
   const carried = await sandbox.getCommand(command.id);
   await carried.kill("SIGKILL");
   assert.equal(await carried.stdout(), "before\nafter\n");

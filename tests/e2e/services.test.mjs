@@ -128,10 +128,10 @@ test("a service's output takes nothing from the limit of the other commands", as
     script("talker", "yes | head -c 3000000; touch /tmp/done; exec sleep infinity"),
   ]);
   await runIn(server, session.id, "until [ -e /tmp/done ]; do sleep 0.02; done");
-  for (const _ of ["before a restart", "after it"]) {
-    assert.equal((await runIn(server, session.id, "printf %0500000d")).length, 500_000);
-    await server.restart();
-  }
+  const printed = async () => (await runIn(server, session.id, "printf %0500000d")).length;
+  assert.equal(await printed(), 500_000);
+  await server.restart();
+  assert.equal(await printed(), 500_000);
 });
 
 test("a snapshot's variables come only with its services", async () => {

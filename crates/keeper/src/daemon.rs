@@ -23,7 +23,7 @@ use crate::workers::{Task, WorkerQueue, Workers};
 /// How often the pools' free space is looked at.
 const TICK: Duration = Duration::from_millis(100);
 /// The same, and how often anything else is, while nothing can change but by a request.
-const QUIET_TICK: Duration = Duration::from_secs(1);
+const QUIET_TICK: Duration = Duration::from_secs(5);
 /// How long to leave a pool alone after it failed to grow.
 const GROWTH_RETRY: Duration = Duration::from_secs(5);
 
@@ -43,6 +43,7 @@ pub struct Daemon {
     /// The child that is growing or rebalancing a pool.
     growth: Option<Child>,
     next_tick: Instant,
+    quiet_since: Instant,
     next_sweep: Instant,
     next_rebalance: Instant,
     /// It doubles each time, in case a rebalance does not help.
@@ -62,6 +63,7 @@ impl Daemon {
             workers: Workers::default(),
             growth: None,
             next_tick: now,
+            quiet_since: now,
             next_sweep: now,
             next_rebalance: now,
             rebalance_pause: GROWTH_RETRY,
@@ -72,8 +74,7 @@ impl Daemon {
     pub fn serve(mut self) -> Result<()> {
         signal::reap_automatically(true).step("ignore SIGCHLD")?;
         loop {
-            let pause = self.keeper.sharing.get_mut().balance(log_error);
-            let pause = if self.is_quiet() { QUIET_TICK } else { pause.min(TICK) };
+            let pause = self.look_around();
             if self.workers.wait_for(&self.control, pause).step("wait for a request")? {
                 match datagram::receive(&self.control).map(|datagram| datagram.map(parse)) {
                     Ok(Some(Ok((Request::Release, reply)))) => return self.release(&reply),
@@ -87,15 +88,30 @@ impl Daemon {
                     Err(error) => return Err(error).step("read a request"),
                 }
             }
-            if Instant::now() >= self.next_tick {
-                self.next_tick = Instant::now() + TICK;
-                log_error(self.run_maintenance());
-            }
         }
     }
 
+    /// Does whatever is due, and says how long it is until more is.
+    fn look_around(&mut self) -> Duration {
+        let now = Instant::now();
+        if !self.is_quiet() {
+            self.quiet_since = now;
+        }
+        // What the last sandbox has given back must be seen first.
+        if self.next_tick > self.quiet_since + QUIET_TICK && now < self.next_tick + QUIET_TICK {
+            return self.next_tick + QUIET_TICK - now;
+        }
+        if Instant::now() >= self.next_tick {
+            self.next_tick = Instant::now() + TICK;
+            log_error(self.run_maintenance());
+        }
+        self.keeper.sharing.get_mut().balance(log_error).min(TICK)
+    }
+
     fn is_quiet(&self) -> bool {
-        self.workers.is_empty() && self.keeper.sharing.borrow().is_quiet()
+        self.workers.is_empty()
+            && !self.keeper.unmounts.are_waiting()
+            && self.keeper.sharing.borrow().is_quiet()
     }
 
     fn dispatch(&mut self, request: Request, reply: &OwnedFd) {

@@ -34,6 +34,9 @@ pub fn inference(case: &Case, (cause, confidence): Finding) -> &'static str {
         Cause::Killed => "The command was ended by a signal that was sent through the API.",
         Cause::CommandTimeout => "The command outran its own timeout.",
         Cause::SessionTimeout => "The session reached its timeout, which ended all that ran in it.",
+        Cause::SessionStopped if case.has_saved_memory => {
+            "The session was stopped with its memory, from which all that ran in it can carry on."
+        }
         Cause::SessionStopped => "The session was stopped, which ended all that ran in it.",
         Cause::SnapshotMissing => "The sandbox cannot be resumed, because no snapshot holds its files.",
         Cause::Memory if confidence == Confidence::Possible => "The program gave up for want of memory.",

@@ -25,6 +25,7 @@ pub struct Case {
     /// Whether the session could write to a drive.
     pub has_drives: bool,
     pub stop: Option<StopReason>,
+    pub has_saved_memory: bool,
     /// Why the sandbox cannot be resumed, if it is stopped and cannot.
     pub lost_snapshot: Option<LostSnapshot>,
     pub command: Option<CommandRun>,

@@ -133,6 +133,7 @@ impl Explainer {
             session_timeout: session.timeout,
             has_drives: session.drives.iter().any(Attachment::is_writable),
             stop: session.stop().map(|stop| stop.reason),
+            has_saved_memory: session.saved_as.is_some(),
             lost_snapshot,
             command: run,
             other_failure,
@@ -165,7 +166,8 @@ impl Explainer {
     async fn latest_incident(&self, current: SessionRecord, lost: Option<&LostSnapshot>) -> Result<Incident> {
         let commands = self.store.commands(&current.id, newest(COMMANDS_SEARCHED)).await?.records;
         if let Some(LostSnapshot::DeletedOrExpired(_)) = lost {
-            let other_failure = commands.into_iter().find(went_wrong).map(|command| command.id);
+            let other_failure =
+                commands.into_iter().find(|command| went_wrong(&current, command)).map(|command| command.id);
             return Ok(Incident { session: current, command: None, other_failure });
         }
         if let Some(incident) = trouble_in(&current, &commands) {
@@ -218,7 +220,7 @@ impl Explainer {
 
 /// A session's end comes after all its commands, so if nobody asked for it, it is the latest trouble.
 fn trouble_in(session: &SessionRecord, newest_first: &[CommandRecord]) -> Option<Incident> {
-    let failed = newest_first.iter().find(|command| went_wrong(command));
+    let failed = newest_first.iter().find(|command| went_wrong(session, command));
     let command = match session.stop().map(|stop| stop.reason) {
         Some(StopReason::Timeout | StopReason::Exited | StopReason::Memory) => {
             newest_first.iter().find(|command| {
@@ -237,9 +239,12 @@ fn trouble_in(session: &SessionRecord, newest_first: &[CommandRecord]) -> Option
     })
 }
 
-fn went_wrong(command: &CommandRecord) -> bool {
-    command.ending.is_some_and(|ending| ending.exit_code != 0)
-        || command.evidence.memory_kills.is_some_and(|kills| kills > 0)
+/// A stop is no failure of a command that starts again, or carries on, in the next session.
+fn went_wrong(session: &SessionRecord, command: &CommandRecord) -> bool {
+    let comes_back = command.service.is_some() || session.saved_as.is_some();
+    command.ending.is_some_and(|ending| {
+        ending.exit_code != 0 && !(comes_back && ending.reason == EndReason::SessionStopped)
+    }) || command.evidence.memory_kills.is_some_and(|kills| kills > 0)
         || command.truncated
 }
 
