@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Slot;
 use crate::limits::Limits;
-use crate::memory::SavedKit;
 
 /// Where a jail has the sandbox's root, with its drives mounted beneath.
 pub const GUEST_ROOT: &str = "/guest";
@@ -74,4 +73,13 @@ pub struct VmInit {
     pub limits: Limits,
     /// How many files virtiofsd can hold open.
     pub open_files: u64,
+}
+
+/// What to do with memory that was saved under another gVisor than the one that is installed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SavedKit {
+    /// Run the copy that was saved with it.
+    Run,
+    Refuse,
 }

@@ -43,12 +43,3 @@ impl fmt::Debug for MemoryKey {
         formatter.debug_struct("MemoryKey").finish_non_exhaustive()
     }
 }
-
-/// What to do with memory that was saved under another gVisor than the one that is installed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SavedKit {
-    /// Run the copy that was saved with it.
-    Run,
-    Refuse,
-}

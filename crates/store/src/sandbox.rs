@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::preview::{self, shared_stem};
 use crate::statement::Value;
 use crate::{
-    Error, Machine, Mounts, Page, PageRequest, PreviewRecord, Record, Sealed, SnapshotRecord, Store,
+    Error, Machine, Mounts, Page, PageRequest, PreviewRecord, Record, Sealed, ServiceRecord, SnapshotRecord,
+    Store,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,22 +85,6 @@ pub struct SandboxSettings {
     /// Whether a visitor of a preview resumes it.
     #[serde(default)]
     pub wake: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ServiceRecord {
-    #[serde(flatten)]
-    pub version: ServiceVersion,
-    pub port: Option<u16>,
-    /// Its whole specification, sealed to the project's id.
-    pub spec: Sealed,
-}
-
-/// Tells a service from another, and from one that has taken its place.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ServiceVersion {
-    pub name: String,
-    pub fingerprint: String,
 }
 
 /// Summed over stopped sessions.

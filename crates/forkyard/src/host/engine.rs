@@ -8,8 +8,7 @@ use clap::Args;
 use forkyard_cli::parse::word;
 use forkyard_cli::{Recipes, Reporter};
 use forkyard_keeper::Engines;
-use forkyard_protocol::engine::{Accelerator, Kernel};
-use forkyard_protocol::memory::SavedKit;
+use forkyard_protocol::engine::{Accelerator, Kernel, SavedKit};
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 

@@ -14,9 +14,8 @@ use std::path::PathBuf;
 
 use forkyard_protocol::Slot;
 use forkyard_protocol::agent::{CgroupLayout, Invocation};
-use forkyard_protocol::engine::{Accelerator, Kernel};
+use forkyard_protocol::engine::{Accelerator, Kernel, SavedKit};
 use forkyard_protocol::keeper::{FailureKind, Limits};
-use forkyard_protocol::memory::SavedKit;
 use forkyard_protocol::sensors::Sensors;
 use forkyard_protocol::storage::DriveMount;
 use serde::{Deserialize, Serialize};

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::log::frames;
 use super::spool::{Spool, spool_size};
-use crate::guest::usage::UseGuard;
+use crate::usage::UseGuard;
 
 #[derive(Debug)]
 pub struct CommandProgress {

@@ -7,4 +7,3 @@ pub mod readings;
 pub mod registry;
 pub mod state;
 pub mod transfer;
-pub mod usage;

@@ -15,9 +15,9 @@ use tokio_util::task::TaskTracker;
 use super::ingress::Visitors;
 use super::journal::Journal;
 use super::readings::Readings;
-use super::usage::{GuestUse, UseGuard};
 use crate::agent::{AgentClient, AgentError};
 use crate::command::running::RunningCommands;
+use crate::usage::{GuestUse, UseGuard};
 
 #[derive(Debug)]
 pub struct Guest {

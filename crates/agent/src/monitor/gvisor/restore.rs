@@ -10,8 +10,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use forkyard_linux::{GVISOR_PRELOAD, GVISOR_PRELOAD_PATH, IoContext};
-use forkyard_protocol::engine::GUEST_ROOT;
-use forkyard_protocol::memory::{MonitorRequest, SavedKit};
+use forkyard_protocol::engine::{GUEST_ROOT, SavedKit};
+use forkyard_protocol::memory::MonitorRequest;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::mount::MountFlags;
 use tokio::io::AsyncWriteExt;
