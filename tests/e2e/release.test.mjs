@@ -63,9 +63,9 @@ test("a binary of another version than the clients is refused", async () => {
 test("the bill of materials has the locked crates of the server and the agent, and no address or path", () => {
   const { components, dependencies } = JSON.parse(sbom);
   const names = components.map(({ name }) => name);
-  for (const name of ["forkyard-agent", "libsqlite3-sys", "rustls"]) assert.ok(names.includes(name), name);
-  // The lockfile has these too, for tests and for a feature that is off.
-  for (const name of ["proptest", "ring"]) assert.ok(!names.includes(name), name);
+  for (const name of ["forkyard-agent", "libsqlite3-sys", "ring", "rustls"]) assert.ok(names.includes(name), name);
+  // The lockfile has it too, for tests.
+  assert.ok(!names.includes("proptest"));
 
   const locked = fs.readFileSync(join(REPOSITORY, "Cargo.lock"), "utf8").split("[[package]]");
   for (const { name, version, hashes } of components.filter((component) => !isFromNpm(component))) {

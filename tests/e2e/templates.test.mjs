@@ -83,8 +83,8 @@ test("steps run in order with their options, and only the snapshot is left", asy
   const sandbox = await createFrom(template);
   assert.equal(sandbox.runtime, "python3.13");
   assert.equal(
-    await shell(sandbox, "cat /tmp/log; printf %s $SHARED"),
-    "é shared /vercel/sandbox vercel-sandbox\né shared own /etc root",
+    await shell(sandbox, "cat /tmp/log; echo kept: $SHARED $OWN"),
+    "é shared /vercel/sandbox vercel-sandbox\né shared own /etc root\nkept: shared",
   );
 });
 

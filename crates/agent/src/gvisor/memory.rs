@@ -21,12 +21,14 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a victim gets to give its memory back, before another is chosen.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// What the others may take meanwhile.
+const GROWTH: u64 = 32 << 20;
 
 pub async fn enforce(processes: Rc<Processes>, callers: Callers, limit: u64) {
     loop {
         let left = limit.saturating_sub(used().unwrap_or(0));
         if left == 0 {
-            kill_largest(&processes, &callers).await;
+            kill_largest(&processes, &callers, limit).await;
         }
         sleep(Duration::from_millis(left / FASTEST_ALLOCATION).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
     }
@@ -37,7 +39,7 @@ fn used() -> Option<u64> {
     Some(procfs::field(&fs::read_to_string("/proc/meminfo").ok()?, "AnonPages:")? * 1024)
 }
 
-async fn kill_largest(processes: &Processes, callers: &Callers) {
+async fn kill_largest(processes: &Processes, callers: &Callers, limit: u64) {
     let all = census::largest_first();
     let Some((victim, pid)) = all.first().and_then(|victim| Some((victim, id(victim)?))) else { return };
     // A setuid program counts as the child of the process that asked for it.
@@ -49,6 +51,15 @@ async fn kill_largest(processes: &Processes, callers: &Callers) {
     let _ = rustix::process::kill_process(pid, Signal::KILL);
     let deadline = Instant::now() + EXIT_TIMEOUT;
     while Instant::now() < deadline && holds_memory(victim.pid) {
+        sleep(SHORTEST_PAUSE).await;
+    }
+    // gVisor frees it in the background, and counts it until then. More than that is another process's doing.
+    let at_exit = used().unwrap_or(0);
+    let is_enough = at_exit.saturating_sub(victim.memory_bytes) < limit;
+    while is_enough
+        && Instant::now() < deadline
+        && used().is_some_and(|now| (limit..=at_exit + GROWTH).contains(&now))
+    {
         sleep(SHORTEST_PAUSE).await;
     }
 }

@@ -69,12 +69,11 @@ impl Runsc {
         let mut instance = [0; 16];
         rustix::rand::getrandom(&mut instance, GetRandomFlags::empty())?;
         fs::write(in_guest(INSTANCE_FILE), hex::encode(instance) + "\n")?;
-        let runsc =
-            Self { setup, kit: open_files(kit.as_ref())?, agent: File::open(in_guest(AGENT))?, preload };
+
         let mut command = Command::new(Path::new(kit).join(RUNSC));
-        command.args(&runsc.setup.flags).args(verb).args(["--bundle", BUNDLE, CONTAINER]);
+        command.args(&setup.flags).args(verb).args(["--bundle", BUNDLE, CONTAINER]);
         programs.start_with_input(&mut command, line.into())?;
-        Ok(runsc)
+        Ok(Self { setup, kit: open_files(kit.as_ref())?, agent: File::open(in_guest(AGENT))?, preload })
     }
 
     async fn ask(&self, programs: &Programs, arguments: &[&str]) -> io::Result<()> {
