@@ -63,7 +63,8 @@ test("a binary of another version than the clients is refused", async () => {
 test("the bill of materials has the locked crates of the server and the agent, and no address or path", () => {
   const { components, dependencies } = JSON.parse(sbom);
   const names = components.map(({ name }) => name);
-  for (const name of ["forkyard-agent", "libsqlite3-sys", "ring", "rustls"]) assert.ok(names.includes(name), name);
+  for (const name of ["forkyard-agent", "libsqlite3-sys", "ring", "rustls"])
+    assert.ok(names.includes(name), name);
   // The lockfile has it too, for tests.
   assert.ok(!names.includes("proptest"));
 
