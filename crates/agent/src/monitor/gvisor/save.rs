@@ -50,6 +50,11 @@ impl Runsc {
     }
 
     async fn stop<'a>(&self, line: &'a LineHold, programs: &Programs) -> io::Result<HeldLine<'a>> {
+        // gVisor records this feature whether or not it is there, and then refuses to restore without it.
+        #[cfg(target_arch = "x86_64")]
+        if !is_x86_feature_detected!("xsave") {
+            return Err(io::Error::other("gVisor could not restore it on this processor, which lacks XSAVE"));
+        }
         let held = tokio::time::timeout(HOLD_TIMEOUT, line.take()).await;
         let held = held.map_err(|_| io::Error::other("the sandbox's agent does not answer"))?;
         self.ask(programs, &["pause"]).await.map(|()| held)
