@@ -1,6 +1,8 @@
 // Sandboxes and bash scripts, for the holder of a key. They need only the programs of a small disk's image.
 
 import { apiOf } from "../support/api.mjs";
+import { waitFor } from "../support/commands.mjs";
+import { printedIn } from "../support/streams.mjs";
 import { OURS } from "../support/teams.mjs";
 
 const HOUR = 3_600_000;
@@ -19,24 +21,19 @@ export async function begin(holder, session, script) {
 /** Runs a script to its end, and gives its record. */
 export async function finish(holder, session, script) {
   const id = await begin(holder, session, script);
-  await holder.call("GET", `/v2/sandboxes/sessions/${session}/cmd/${id}`, { query: { wait: true } });
+  await waitFor(holder, session, id);
   return (await apiOf(holder).command(session, id)).command;
 }
 
 /** The same, and gives `{exitCode, output}`. */
 export async function run(holder, session, script) {
   const { id, exitCode } = await finish(holder, session, script);
-  const { text } = await holder.request("GET", `${OURS}/sessions/${session}/commands/${id}/logs`);
-  const lines = text.split("\n").filter(Boolean);
-  return { exitCode, output: lines.map((line) => JSON.parse(line).data).join("") };
+  const response = await holder.fetch("GET", `${OURS}/sessions/${session}/commands/${id}/logs`);
+  return { exitCode, output: await printedIn(response) };
 }
 
 /** Gives what a script printed, even if its sandbox is ended meanwhile. */
 export async function outputOf(holder, { session }, script) {
   const path = `/v2/sandboxes/sessions/${session}/cmd/${await begin(holder, session, script)}/logs`;
-  const lines = (await holder.request("GET", path)).text.split("\n").filter(Boolean);
-  return lines
-    .map((line) => JSON.parse(line).data)
-    .join("")
-    .trim();
+  return (await printedIn(await holder.fetch("GET", path))).trim();
 }

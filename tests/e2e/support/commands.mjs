@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 
 import { apiOf } from "./api.mjs";
+import { printedIn } from "./streams.mjs";
 
 /** Runs a bash script that must succeed in a session, and gives its output. */
 export async function runIn(server, sessionId, script, params) {
@@ -21,14 +22,7 @@ export async function waitFor(server, sessionId, commandId) {
 
 /** All that a command prints, until it ends. */
 export async function outputOf(server, sessionId, commandId) {
-  const { status, text } = await server.request(
-    "GET",
-    `/v2/sandboxes/sessions/${sessionId}/cmd/${commandId}/logs`,
-  );
-  assert.equal(status, 200, text);
-  return text
-    .split("\n")
-    .filter(Boolean)
-    .map((line) => JSON.parse(line).data)
-    .join("");
+  const response = await server.fetch("GET", `/v2/sandboxes/sessions/${sessionId}/cmd/${commandId}/logs`);
+  if (response.status !== 200) assert.fail(`the logs answered ${response.status}: ${await response.text()}`);
+  return printedIn(response);
 }

@@ -17,3 +17,8 @@ export function textOf(logs, stream) {
     .map((log) => log.data)
     .join("");
 }
+
+/** The text of both streams in a response of log records. */
+export async function printedIn(response) {
+  return (await Array.fromAsync(records(response), ({ data }) => data)).join("");
+}
