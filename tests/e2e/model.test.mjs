@@ -108,7 +108,7 @@ async function play(name, succeeded) {
     snapshots = await ownSnapshots(name);
     const seen = await observe(name, snapshots);
 
-    const next = outcomes(state, events).find((outcome) => isDeepStrictEqual(visible(outcome), seen));
+    const next = outcomes({ ...state, ending: [] }, events).find((outcome) => isDeepStrictEqual(visible(outcome), seen));
     if (!next) {
       const replies = events.map(({ call, reply }) => [call, reply.status, reply.json?.error, reply.note]);
       assert.fail(

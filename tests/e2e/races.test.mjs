@@ -5,7 +5,7 @@ import test from "node:test";
 
 import { Sandbox } from "@vercel/sandbox";
 
-import { times } from "./support/api.mjs";
+import { apiOf, times } from "./support/api.mjs";
 import { footprint, idleFootprint } from "./support/host.mjs";
 import { until, untilEqual } from "./support/poll.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
@@ -161,4 +161,21 @@ test("20 sandboxes start at once, each with its own disk", async (context) => {
   const sandboxes = await times(20, () => createSandbox(context, server));
   await Promise.all(sandboxes.map((sandbox) => shell(sandbox, `echo ${sandbox.name} >>owner`)));
   for (const sandbox of sandboxes) assert.equal(await shell(sandbox, "cat owner"), sandbox.name);
+});
+
+test("a read that a stop cuts short gets the refusal on which clients resume, or the whole file", async (context) => {
+  const api = apiOf(server);
+  const sandbox = await createSandbox(context, server);
+  const content = "0123456789".repeat(20_000);
+  await api.write(sandbox.currentSession().sessionId, "/tmp/file", content);
+  for (let round = 0; round < 10; round++) {
+    const { session } = await api.resume(sandbox.name);
+    const read = () => api.attempt.read(session.id, "/tmp/file");
+    const readUntilRefused = async () => {
+      let reply;
+      while ((reply = await read()).status === 200) assert.ok(reply.text === content, "the file was cut");
+      assert.match(reply.json.error.code, /^sandbox_stop(ping|ped)$/);
+    };
+    await Promise.all([times(8, readUntilRefused), read().then(() => api.stop(session.id))]);
+  }
 });

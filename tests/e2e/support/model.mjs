@@ -1,11 +1,13 @@
 // What each lifecycle call does to one name, if calls run one at a time.
 //
-// A state is `{sandbox, snapshots}`. A sandbox has `disk`, the text of its note, only while it runs.
+// A state is `{sandbox, snapshots, ending}`. A sandbox has `disk`, the text of its note, only while it runs.
+// `ending` has the sessions that this round's calls have ended.
 // A stop's snapshot is known by its session's id, since not every reply names it; a checkpoint by its own.
 
 /** Ends the running session, if there is one. */
-function halt({ sandbox, snapshots }, keep = sandbox.persistent) {
+function halt({ sandbox, snapshots, ending }, keep = sandbox.persistent) {
   if (sandbox.disk === undefined) return;
+  ending.push(sandbox.sessions.at(-1));
   if (keep) {
     sandbox.current = sandbox.sessions.at(-1);
     snapshots[sandbox.current] = sandbox.disk;
@@ -65,11 +67,11 @@ const CALLS = {
     return 200;
   },
 
-  /** It wakes the sandbox. One that is stopping or has gone may say either. */
-  read({ sandbox }, { session }, reply) {
-    if (!sandbox.sessions.includes(session)) return 404;
-    if (sandbox.sessions.at(-1) !== session || sandbox.disk === undefined)
-      return reply.status === 422 ? 422 : 410;
+  /** It wakes the sandbox. It does not wait for a stop or a deletion, and so can find one under way. */
+  read({ sandbox, ending }, { session }, reply) {
+    if (ending.includes(session) && reply.status === 422) return 422;
+    if (!sandbox?.sessions.includes(session)) return 404;
+    if (sandbox.sessions.at(-1) !== session || sandbox.disk === undefined) return 410;
     sandbox.paused = false;
     return 200;
   },
@@ -119,6 +121,7 @@ const CALLS = {
 
   delete(state) {
     if (state.sandbox.held) return 409;
+    halt(state, false);
     state.sandbox = undefined;
     return 200;
   },
@@ -131,7 +134,7 @@ const CALLS = {
 };
 
 function apply(state, { call, reply }) {
-  if (!state.sandbox && !["create", "deleteSnapshot"].includes(call.kind)) return 404;
+  if (!state.sandbox && !["create", "deleteSnapshot", "read"].includes(call.kind)) return 404;
   return CALLS[call.kind](state, call, reply);
 }
 

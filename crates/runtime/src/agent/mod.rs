@@ -8,7 +8,7 @@ mod tunnel;
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use forkyard_common::Result;
 use forkyard_model::{ApiError, Code, CommandId};
 use forkyard_protocol::agent::{
@@ -34,6 +34,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const BOOT_TIMEOUT: Duration = Duration::from_secs(180);
 /// The most that the server buffers for one stream whose reader is slow.
 const STREAM_WINDOW_BYTES: u32 = 512 * 1024;
+/// A failure within this much of a file can be told with its reason. A later one can only break the connection.
+const READ_AHEAD_BYTES: usize = 256 * 1024;
 /// So large that stalled streams never hold up the others.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 /// A whole frame of a log fits.
@@ -174,10 +176,26 @@ impl AgentClient {
         decode(self.open(AgentCall::Extract, streamed(body)).await?).await
     }
 
-    pub async fn read_file(&self, path: String) -> Result<BodyDataStream<Incoming>, AgentError> {
-        Ok(promptly(self.open(AgentCall::ReadFile, whole(line(&ReadFile { path }))))
-            .await?
-            .into_data_stream())
+    /// Returns once the file's first [`READ_AHEAD_BYTES`] are here, so only a larger one can break off in the stream.
+    pub async fn read_file(
+        &self,
+        path: String,
+    ) -> Result<impl Stream<Item = hyper::Result<Bytes>> + use<>, AgentError> {
+        let broke_off = |_| {
+            let message = "the read was interrupted inside the sandbox".to_owned();
+            AgentError::Refused(Refusal { kind: RefusalKind::File, message })
+        };
+        promptly(async {
+            let answer = self.open(AgentCall::ReadFile, whole(line(&ReadFile { path }))).await?;
+            let (mut chunks, mut start) = (answer.into_data_stream().fuse(), BytesMut::new());
+            while start.len() <= READ_AHEAD_BYTES
+                && let Some(chunk) = chunks.try_next().await.map_err(broke_off)?
+            {
+                start.extend_from_slice(&chunk);
+            }
+            Ok(stream::iter([Ok(start.freeze())]).chain(chunks))
+        })
+        .await
     }
 
     pub async fn make_directory(&self, request: &MakeDirectory) -> Result<(), AgentError> {
