@@ -13,6 +13,8 @@ use super::checkpoint::Checkpointer;
 use super::end::SessionEnder;
 use super::make::{Origin, SandboxMaker};
 use crate::locks::SandboxInfo;
+use crate::memory::fit::SessionSize;
+use crate::memory::restore::MemoryRestorer;
 use crate::placement::Placement;
 use crate::resolve::SpecResolver;
 
@@ -23,6 +25,7 @@ pub struct Forker {
     placement: Arc<dyn Placement>,
     snapshots: Arc<Snapshots>,
     checkpointer: Arc<Checkpointer>,
+    restorer: Arc<MemoryRestorer>,
     puller: Arc<ImagePuller>,
     receipts: Arc<Receipts>,
     resolver: Arc<SpecResolver>,
@@ -87,6 +90,11 @@ impl Forker {
             Some(machine) => (machine, None),
             None if is_live && source.session.stopped().is_none() => {
                 let with_memory = memory == Some(true);
+                if with_memory {
+                    // The boot would refuse too, but only after the source had stood still for a save.
+                    let size = SessionSize::of_running(&source.session)?;
+                    self.restorer.require_fit(size, project, &settings, &mounts)?;
+                }
 
                 let snapshot = self
                     .checkpointer

@@ -52,7 +52,7 @@ impl Stopper {
                 let _stopped = if with_memory && locked.session.saved_as.is_none() {
                     this.guests.running(&project, &id).await?;
                     let keep = manual(&locked.sandbox, None, None);
-                    this.saver.begin_stop(&mut locked, StopReason::Requested, keep).await?
+                    this.saver.begin_stop(&project, &mut locked, StopReason::Requested, keep).await?
                 } else {
                     Guard::default()
                 };
@@ -101,7 +101,7 @@ impl Stopper {
         self.guests.running(project, id).await?;
         let keep = manual(&locked.sandbox, lifetime, fallback);
         let _stopped = if with_memory {
-            self.saver.begin_stop(&mut locked, StopReason::Snapshot, keep).await?
+            self.saver.begin_stop(project, &mut locked, StopReason::Snapshot, keep).await?
         } else {
             Guard::default()
         };

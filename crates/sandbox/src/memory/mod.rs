@@ -12,6 +12,7 @@
 use std::time::Duration;
 
 pub mod carried;
+pub mod fit;
 pub mod loans;
 pub mod restore;
 pub mod save;

@@ -11,12 +11,13 @@ use forkyard_model::check::quoted;
 use forkyard_model::{ApiError, Code};
 use forkyard_protocol::agent::Boot;
 use forkyard_protocol::memory::MonitorRequest;
-use forkyard_runtime::{Guest, KeeperClient, MemoryStep, Metrics, driver_of, volume};
+use forkyard_runtime::{Guest, KeeperClient, MemoryStep, Metrics, volume};
 use forkyard_store::{
-    Batch, ProjectRecord, SandboxRecord, SavedMemory, Sealer, SessionRecord, SnapshotRecord,
+    Batch, Mounts, ProjectRecord, SandboxRecord, SandboxSettings, Sealer, SessionRecord, SnapshotRecord,
 };
 
 use super::carried::CommandCarrier;
+use super::fit::SessionSize;
 use super::in_time;
 use super::loans::MemoryLoans;
 use crate::limits::SandboxLimits;
@@ -49,7 +50,9 @@ impl MemoryRestorer {
             (None, _) | (_, Some(false)) => return Ok(false),
             (Some(saved), _) => saved,
         };
-        all.iter().try_for_each(|sandbox| self.require_fit(project, sandbox, saved))?;
+        for sandbox in all {
+            self.require_fit(SessionSize::of_saved(saved), project, &sandbox.settings, &sandbox.mounts)?;
+        }
         if let (None, Some(sandbox), Some(source)) = (wanted, all.first(), source) {
             self.require_same_variables(sandbox, source)?;
         }
@@ -60,24 +63,15 @@ impl MemoryRestorer {
             .map(|()| true)
     }
 
-    fn require_fit(
+    /// Refuses a sandbox of these settings that could not start from memory of that size.
+    pub(crate) fn require_fit(
         &self,
+        size: SessionSize,
         project: &ProjectRecord,
-        sandbox: &SandboxRecord,
-        saved: &SavedMemory,
+        settings: &SandboxSettings,
+        mounts: &Mounts,
     ) -> Result<()> {
-        let (engine, vcpus) = (sandbox.settings.engine.max(project.minimum_engine), sandbox.settings.vcpus);
-        if !driver_of(engine).saves_memory() {
-            Err(not_restored(format_args!("it needs the engine `gvisor`, not `{engine}`")))
-        } else if vcpus != saved.vcpus {
-            Err(not_restored(format_args!("its number of vCPUs is {}, not {vcpus}", saved.vcpus)))
-        } else if self.limits.memory_of(vcpus) < saved.memory_limit {
-            Err(not_restored("this server gives each vCPU less memory than it was saved with"))
-        } else if !sandbox.mounts.is_empty() {
-            Err(not_restored("it was saved with no drive mounted"))
-        } else {
-            Ok(())
-        }
+        size.require_fit(&self.limits, project, settings, mounts).map_err(not_restored)
     }
 
     /// Saved processes keep the values that they have, which a caller who gives others must not learn too late.

@@ -6,21 +6,21 @@ use std::time::{Duration, Instant};
 
 use derive_new::new;
 use forkyard_common::{During, Error, Guard, Result, clock, fail_point, lock, log_failure};
-use forkyard_model::{
-    ApiError, Code, Engine, KeepDisk, SessionEvent, SessionId, SnapshotOrigin, StopIntent, StopReason,
-};
+use forkyard_model::{Code, KeepDisk, SessionEvent, SessionId, SnapshotOrigin, StopIntent, StopReason};
 use forkyard_protocol::keeper::{VolumeId, VolumeKind};
 use forkyard_protocol::memory::{MemoryKey, MonitorRequest};
 use forkyard_runtime::{
     CommandHandle, Guest, Guests, KeeperClient, MemoryStep, Metrics, MonitorClient, driver_of, volume,
 };
 use forkyard_storage::{SnapshotPlan, Snapshotter};
-use forkyard_store::{Batch, SavedMemory, Sealer, SnapshotRecord, Store};
+use forkyard_store::{Batch, ProjectRecord, SavedMemory, Sealer, SnapshotRecord, Store};
 use tokio::sync::RwLockWriteGuard;
 
 use super::carried::{CommandAttachment, CommandCarrier};
+use super::fit::{SessionSize, require_saveable};
 use super::in_time;
 use super::loans::{MemoryLoan, MemoryLoans};
+use crate::limits::SandboxLimits;
 use crate::locks::{LockedSandbox, SandboxLocks};
 use crate::state::advance;
 
@@ -44,23 +44,7 @@ pub struct MemorySaver {
     sandbox_locks: Arc<SandboxLocks>,
     loans: Arc<MemoryLoans>,
     carrier: Arc<CommandCarrier>,
-}
-
-/// Refuses, by name, a sandbox whose memory cannot be kept.
-pub fn require_saveable(engine: Engine, has_drives: bool) -> Result<(), ApiError> {
-    if !driver_of(engine).saves_memory() {
-        return Err(ApiError::unsupported(
-            "__memory",
-            format_args!("the engine `{engine}` cannot keep memory, and only `gvisor` can"),
-        ));
-    }
-    if has_drives {
-        return Err(ApiError::unsupported(
-            "__memory",
-            "a drive's files could change beneath the processes that have them open",
-        ));
-    }
-    Ok(())
+    limits: SandboxLimits,
 }
 
 impl MemorySaver {
@@ -81,19 +65,15 @@ impl MemorySaver {
     /// guard is dropped, by when the caller has ended the session.
     pub async fn begin_stop(
         &self,
+        project: &ProjectRecord,
         locked: &mut LockedSandbox,
         reason: StopReason,
         keep: KeepDisk,
     ) -> Result<Guard> {
+        SessionSize::of_running(&locked.session)?
+            .require_fit(&self.limits, project, &locked.sandbox.settings, &locked.sandbox.mounts)
+            .map_err(|reason| not_saved(format_args!("it could not resume with that memory, as {reason}")))?;
         let (guest, _loan) = self.admit(locked).await?;
-        let LockedSandbox { sandbox, session, .. } = &*locked;
-        if (sandbox.settings.engine, sandbox.settings.vcpus) != (session.engine, session.vcpus)
-            || !sandbox.mounts.is_empty()
-        {
-            return Err(not_saved(
-                "it could not resume with that memory, since its engine, vCPUs or drives have been changed",
-            ));
-        }
         let stop = async {
             let (snapshot, stopped) =
                 self.save(locked, &guest, SnapshotPlan::new(keep, SnapshotOrigin::Stop), true).await?;

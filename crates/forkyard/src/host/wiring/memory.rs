@@ -29,6 +29,7 @@ impl MemoryServices {
             base.sandbox_locks.clone(),
             loans.clone(),
             carrier.clone(),
+            config.limits,
         ));
         let restorer = Arc::new(MemoryRestorer::new(
             base.sealer.clone(),

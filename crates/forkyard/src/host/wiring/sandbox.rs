@@ -210,7 +210,7 @@ impl SandboxServices {
             launcher.clone(),
             source_fetcher.clone(),
             attacher.clone(),
-            restorer,
+            restorer.clone(),
         ));
         let ender = Arc::new(SessionEnder::new(
             base.store.clone(),
@@ -286,6 +286,7 @@ impl SandboxServices {
             backends.placement.clone(),
             storage.snapshots.clone(),
             checkpointer.clone(),
+            restorer,
             storage.puller.clone(),
             tenancy.receipts.clone(),
             resolver.clone(),
