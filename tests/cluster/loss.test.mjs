@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
+import { visit } from "../e2e/ingress/visitor.mjs";
 import { apiOf } from "../e2e/support/api.mjs";
 import { isAlive, sandboxProcesses } from "../e2e/support/host.mjs";
 import { setAside } from "../e2e/support/integrity.mjs";
@@ -235,6 +236,26 @@ test("a drain lets commands finish, its own and those that it passes on, and han
   assert.equal(Object.keys(await cluster.states()).length, 2);
   await victim.destroy();
   assert.equal(await runIn(survivor, "busy", "cat /note"), "kept\n");
+});
+
+test("a drain waits for a visitor, and not for the service that answers", async () => {
+  await victim.restart({ flags: ["--drain-timeout", "10m"] });
+  await createNoted("idle", "kept");
+  const web = { name: "web", command: "httpd", args: ["-f", "-p", "3000", "-h", "/etc"], port: 3000 };
+  const session = await createNoted("shop", "kept", { ports: [3000], __services: [web] });
+  const page = "#!/bin/sh\n>/begun; until [ -e /go ]; do sleep 0.1; done; echo; echo served\n";
+  await api.write(session.id, "/etc/cgi-bin/slow", page);
+  await run(victim, session, "chmod +x /etc/cgi-bin/slow");
+  const { host } = new URL((await api.get("shop")).routes[0].url);
+  const reply = visit(`${survivor.url}/cgi-bin/slow`, { headers: { host } });
+  await run(survivor, session, "until [ -e /begun ]; do sleep 0.1; done");
+
+  const ended = victim.kill("SIGTERM");
+  await untilStopped("idle");
+  await api.write(session.id, "/go", "");
+  assert.partialDeepStrictEqual(await reply, { status: 200, text: "served\n" });
+  assert.equal(await ended, 0);
+  assert.equal((await api.get("shop")).sandbox.status, "stopped");
 });
 
 test("a drain outlasts a bucket that is away", async () => {

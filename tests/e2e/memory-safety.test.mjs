@@ -150,24 +150,35 @@ test("if it cannot be saved, the sandbox runs on and nothing is left of the atte
     assertRefusal(await attempt(), 409, "memory_not_saved", /runs on: .*deleted/);
     assert.equal(await tell(server, session.id, "reply = thought"), "on");
   }
+  // A fork that could not use the memory is told so before any save is tried.
+  const larger = await api.attempt.fork("source", { ...MEMORY, resources: { vcpus: 2 } });
+  assertRefusal(larger, 409, "memory_not_restored", "vCPUs is 1, not 2");
   assert.deepEqual([await keptSnapshots(server), (await server.listSandboxes()).length], [[], 1]);
   await assertVolumesMatchRecords(server);
   await tell(server, session.id, "file.close()");
   assert.equal(await thoughtOf(server, (await api.fork("source", MEMORY)).sandbox.name), "on");
 
   await api.update("source", { resources: { vcpus: 2 } });
-  assertRefusal(await api.attempt.stop(session.id, MEMORY), 409, "memory_not_saved", "could not resume");
+  assertRefusal(await api.attempt.stop(session.id, MEMORY), 409, "memory_not_saved", /could not resume.*vCPUs is 1, not 2/);
 
   const drive = await Drive.getOrCreate({ name: "mounted", maxSize: 32 * MIB });
   await api.create({ ...GVISOR, name: "driven", mounts: { "/data": { drive: drive.name } } });
   assertRefusal(await api.attempt.checkpoint("driven", MEMORY), 400, "not_supported", /drive/);
 });
 
+/** Damages a snapshot's memory, or mends what an earlier call did. */
+async function flipBit(snapshot) {
+  const volume = dirname(dirname(imageOf(snapshot)));
+  await succeed(["btrfs", "property", "set", "-ts", volume, "ro", "false"]);
+  const [image, byte, place] = [fs.openSync(imageOf(snapshot), "r+"), Buffer.alloc(1), snapshot.memoryBytes - 1000];
+  fs.readSync(image, byte, 0, 1, place);
+  fs.writeSync(image, Buffer.of(byte[0] ^ 1), 0, 1, place);
+  fs.closeSync(image);
+  await succeed(["btrfs", "property", "set", "-ts", volume, "ro", "true"]);
+}
+
 test("if it cannot be restored the error says why, and the files can be had alone", async () => {
-  const { session, routes } = await createThinking(server, "sleeper", "deep", {
-    ports: [3000],
-    __wake: true,
-  });
+  const { session } = await createThinking(server, "sleeper", "deep");
   await api.write(session.id, "/tmp/note", "kept");
   const { snapshot } = await api.stop(session.id, MEMORY);
   const source = { type: "snapshot", snapshotId: snapshot.id };
@@ -176,21 +187,27 @@ test("if it cannot be restored the error says why, and the files can be had alon
   refused(await api.attempt.create({ source, __engine: "container" }), "needs the engine `gvisor`");
   refused(await api.attempt.fork("sleeper", { resources: { vcpus: 2 } }), "vCPUs is 1, not 2");
 
-  const volume = dirname(dirname(imageOf(snapshot)));
-  await succeed(["btrfs", "property", "set", "-ts", volume, "ro", "false"]);
-  const image = fs.openSync(imageOf(snapshot), "r+");
-  fs.writeSync(image, "damage", snapshot.memoryBytes - 1000);
-  fs.closeSync(image);
-  await succeed(["btrfs", "property", "set", "-ts", volume, "ro", "true"]);
+  await flipBit(snapshot);
   refused(await api.attempt.resume("sleeper"), "damaged");
   await forkyard.fails(["resume", "sleeper"], 1, /damaged.*--no-memory/);
-  assertProblem(await visit(routes[0].url), 503, "SANDBOX_WAKE_FAILED");
   await assertVolumesMatchRecords(server);
   assert.equal(
     await api.read((await api.resume("sleeper", { __memory: false })).session.id, "/tmp/note"),
     "kept",
   );
   refused(await api.attempt.rollback("sleeper", snapshot.id), "damaged");
+});
+
+test("visitors cannot have a restore that failed tried again for ten seconds", async () => {
+  const { session, routes } = await createThinking(server, "sleeper", "deep", { ports: [3000], __wake: true });
+  const { snapshot } = await api.stop(session.id, MEMORY);
+  await flipBit(snapshot);
+  const began = performance.now();
+  assertProblem(await visit(routes[0].url), 503, "SANDBOX_WAKE_FAILED");
+  await flipBit(snapshot);
+  await until("a visitor to wake it", async () => (await visit(routes[0].url)).status !== 503);
+  assert.ok(performance.now() - began >= 10_000);
+  assert.equal((await api.get("sleeper")).session.restored, true);
 });
 
 test("it is restored after the kit has changed, unless the operator refuses the old one", async (context) => {

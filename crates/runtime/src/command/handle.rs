@@ -91,7 +91,17 @@ impl CommandHandle {
     }
 
     pub fn id(&self) -> CommandId {
-        self.progress.borrow().record.id.clone()
+        self.with_record(|record| record.id.clone())
+    }
+
+    /// The id by which its agent knows it.
+    pub fn first_id(&self) -> CommandId {
+        self.with_record(|record| record.first_id().clone())
+    }
+
+    /// Reads the record as it stands, without a copy of it or of the arguments.
+    pub fn with_record<T>(&self, read: impl FnOnce(&CommandRecord) -> T) -> T {
+        read(&self.progress.borrow().record)
     }
 
     /// The command as it was at its start, however quickly it has ended since.

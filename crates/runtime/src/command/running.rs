@@ -51,5 +51,5 @@ impl RunningCommands {
 }
 
 fn is_service_run(handle: &CommandHandle) -> bool {
-    handle.command().record.service.is_some()
+    handle.with_record(|record| record.service.is_some())
 }

@@ -64,10 +64,10 @@ impl Commands {
 
     /// Wakes a command's sandbox, and keeps that from an idle pause. A service never ends, so it gets neither.
     async fn keep_awake(&self, handle: CommandHandle) -> Result<CommandHandle> {
-        let CommandRecord { session, ending, service, .. } = handle.command().record;
-        let Some(guest) = self.guests.get(&session).filter(|_| ending.is_none() && service.is_none()) else {
-            return Ok(handle);
-        };
+        let session = handle.with_record(|record| {
+            (record.ending.is_none() && record.service.is_none()).then(|| record.session.clone())
+        });
+        let Some(guest) = session.and_then(|session| self.guests.get(&session)) else { return Ok(handle) };
         let handle = handle.attended(guest.usage.stream());
         match self.access.wake(Arc::clone(&guest)).await {
             // If it is stopping, the command's own end says so.
@@ -144,10 +144,9 @@ impl Commands {
     ) -> Result<CommandInfo> {
         let guest = self.access.acquire(project, session).await?;
         let handle = self.handle(session, id).await.map_err(as_gone)?;
-        let record = handle.command().record;
-        let act = Act::Signal { command: record.id.clone(), signal, by: by.name.clone() };
+        let act = Act::Signal { command: handle.id(), signal, by: by.name.clone() };
         self.store.note(session, act).await;
-        guest.agent.signal(record.first_id(), signal).await.map_err(|error| guest.explain(error))?;
+        guest.agent.signal(&handle.first_id(), signal).await.map_err(|error| guest.explain(error))?;
         Ok(handle.command())
     }
 
@@ -164,7 +163,7 @@ impl Commands {
         let stdin = Stdin { offset: chunk.offset, close: chunk.close, timeout_ms: STDIN_TIMEOUT_MS };
         let progress = guest
             .agent
-            .stdin(handle.command().record.first_id(), stdin, &chunk.data)
+            .stdin(&handle.first_id(), stdin, &chunk.data)
             .await
             .map_err(|error| guest.explain(error))?;
 

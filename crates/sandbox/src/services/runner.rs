@@ -63,7 +63,7 @@ impl ServiceRunner {
             removed.cancel();
             drop(progress.wait_for(|_| false).await);
         }
-        let version_of = |run: &CommandHandle| run.command().record.service;
+        let version_of = |run: &CommandHandle| run.with_record(|record| record.service.clone());
         let (runs, stale): (Vec<_>, Vec<_>) = guest
             .commands
             .service_runs()

@@ -70,8 +70,7 @@ impl ServiceTask {
             self.progress.send_modify(|progress| progress.state = ServiceState::Restarting);
             let Some(()) = self.unless_ended(sleep(back_off)).await else { return };
             self.progress.send_modify(|progress| progress.restarts += 1);
-            back_off =
-                (failing_since.elapsed() / 10).clamp(LONGEST_BACK_OFF, HOPELESS_BACK_OFF).min(2 * back_off);
+            back_off = next_back_off(back_off, failing_since.elapsed());
         }
     }
 
@@ -130,6 +129,10 @@ impl ServiceTask {
     }
 }
 
+fn next_back_off(last: Duration, failing_for: Duration) -> Duration {
+    (failing_for / 10).clamp(LONGEST_BACK_OFF, HOPELESS_BACK_OFF).min(2 * last)
+}
+
 /// Asks runs of services to end, so that they can save their work. Says whether all have. The guest must be awake.
 pub async fn terminate(guest: &Guest, runs: &[CommandHandle]) -> bool {
     signal_and_wait(guest, runs, SIGTERM).await
@@ -145,8 +148,27 @@ pub async fn terminate_or_kill(guest: &Guest, runs: &[CommandHandle]) {
 async fn signal_and_wait(guest: &Guest, runs: &[CommandHandle], signal: u8) -> bool {
     let end = async |run: &CommandHandle| {
         // It fails only if the command or the agent is gone, which also ends the wait.
-        let _ = guest.agent.signal(run.command().record.first_id(), signal).await;
+        let _ = guest.agent.signal(&run.first_id(), signal).await;
         run.clone().wait().await;
     };
     timeout(END_TIMEOUT, join_all(runs.iter().map(end))).await.is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_service_that_never_works_is_tried_ever_more_rarely() {
+        let (mut waits, mut failing_for) = (vec![FIRST_BACK_OFF], Duration::ZERO);
+        while failing_for < Duration::from_secs(24 * 3600) {
+            let last = waits[waits.len() - 1];
+            failing_for += last;
+            waits.push(next_back_off(last, failing_for));
+        }
+        let seconds: Vec<_> = waits.iter().map(Duration::as_secs_f32).collect();
+        assert_eq!(seconds[..9], [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0]);
+        assert!(waits.is_sorted() && waits.len() < 350);
+        assert_eq!(seconds.last(), Some(&300.0));
+    }
 }
