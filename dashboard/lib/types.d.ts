@@ -21,6 +21,7 @@ export interface Session {
   restored?: boolean;
   sourceSnapshotId?: string;
   startedAt: number;
+  updatedAt: number;
   stoppedAt?: number;
   stopReason?: "requested" | "snapshot" | "timeout" | "exited" | "memory";
 }

@@ -1,14 +1,14 @@
 // A command's output as it arrives, and then the explanation of its failure.
 //
-// Following a running command wakes its sandbox and puts off an idle pause. Where either matters, this shows
-// the output so far instead. That is not polled, since each reading is an entry in the audit log.
+// Following a running command wakes its sandbox and puts off an idle pause, unless the key can only read. Where
+// that matters, this shows the output so far instead. That is not polled, since each reading is in the audit log.
 
 import { chunksOf, ApiError, get, request, route } from "../lib/api.js";
 import { button, fill, h, note, problem } from "../lib/dom.js";
 import { later, watch } from "../lib/live.js";
 import { explanationOf, explanationView } from "./explanation.js";
 
-/** @import { CommandRecord, LogLine, SandboxReply } from "../lib/types.js" */
+/** @import { CommandRecord, LogLine, SandboxReply, User } from "../lib/types.js" */
 
 /** The most that is kept, in characters and in runs of one stream. */
 const [MAX_LENGTH, MAX_RUNS] = [200_000, 2000];
@@ -16,9 +16,10 @@ const [MAX_LENGTH, MAX_RUNS] = [200_000, 2000];
 /**
  * @param {string} name The sandbox's.
  * @param {CommandRecord} command
+ * @param {User} user
  * @param {AbortSignal} signal
  */
-export function showOutput(name, command, signal) {
+export function showOutput(name, command, { role }, signal) {
   const [screen, after] = [h("pre", { class: "output", tabindex: 0, "aria-label": "Output" }), h("div")];
   const explain = async () => {
     const explanation = await explanationOf(name, command.id, signal);
@@ -46,7 +47,7 @@ export function showOutput(name, command, signal) {
     );
   };
   const trouble = h("div");
-  if (command.exitCode !== null || command.service) read(true);
+  if (command.exitCode !== null || command.service || role === "read") read(true);
   else {
     watch(signal, () => canFollow(name, command, signal), read).then(
       (element) => fill(trouble, element),

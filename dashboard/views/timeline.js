@@ -50,7 +50,8 @@ export async function timelineTab(tab) {
   // Asked for once, since each time is an entry in the audit log.
   const explain = async () =>
     (explained ??= { answer: await explanationOf(tab.sandbox.name, undefined, tab.signal) }).answer;
-  const trouble = await watch(tab.signal, () => load(tab, explain), update);
+  const pausesOf = pauseEvents(tab);
+  const trouble = await watch(tab.signal, () => load(tab, explain, pausesOf), update);
   const linked = [...list.children].find(({ id }) => id === tab.place.command)?.querySelector("details");
   (linked ?? list.querySelector("details:has(.failed)"))?.setAttribute("open", "");
   if (linked) focusOnceShown(linked);
@@ -68,23 +69,34 @@ function focusOnceShown(details) {
 }
 
 /**
+ * Gives a function that gives the sandbox's pauses and wakes. It asks for them only when the session has changed.
+ *
+ * @param {Tab} tab
+ */
+function pauseEvents({ sandbox, signal }) {
+  const query = { sandbox: sandbox.name, type: Object.keys(PAUSE_EVENTS).join(), sortOrder: "desc", limit: "50" };
+  /** @type {{ updatedAt: number, events: EventRecord[] } | undefined} */
+  let known;
+  return async (/** @type {Session} */ { updatedAt }) => {
+    if (known?.updatedAt === updatedAt) return known.events;
+    known = { updatedAt, events: (await get("forkyard/v1/events", query, signal)).events };
+    return known.events;
+  };
+}
+
+/**
  * @param {Tab} tab
  * @param {() => ReturnType<typeof explanationOf>} explain
+ * @param {ReturnType<typeof pauseEvents>} pausesOf
  */
-async function load({ sandbox, session: { id }, signal }, explain) {
-  const pauses = {
-    sandbox: sandbox.name,
-    type: Object.keys(PAUSE_EVENTS).join(),
-    sortOrder: "desc",
-    limit: "50",
-  };
-  /** @type {[{ session: Session }, { commands: CommandRecord[] }, { snapshots: SnapshotRecord[] }, { events: EventRecord[] }]} */
-  const [{ session }, { commands }, { snapshots }, { events }] = await Promise.all([
+async function load({ sandbox, session: { id }, signal }, explain, pausesOf) {
+  /** @type {[{ session: Session }, { commands: CommandRecord[] }, { snapshots: SnapshotRecord[] }]} */
+  const [{ session }, { commands }, { snapshots }] = await Promise.all([
     get(route`v2/sandboxes/sessions/${id}`, {}, signal),
     get(route`v2/sandboxes/sessions/${id}/cmd`, {}, signal),
     get("v2/sandboxes/snapshots", { name: sandbox.name, limit: "50" }, signal),
-    get("forkyard/v1/events", pauses, signal),
   ]);
+  const events = await pausesOf(session);
   const ended = session.status === "stopped" ? await explain() : undefined;
   // A stop that someone asked for needs no explaining, and a command's failure is shown with the command.
   const unexpected = ended?.sessionId === id && !ended.commandId && ended.cause !== "session_stopped";
@@ -182,7 +194,7 @@ function newRow(tab, { id, at, command }) {
  * @param {Tab} tab
  * @param {CommandRecord} command
  */
-function commandDetails({ sandbox, signal }, command) {
+function commandDetails({ sandbox, user, signal }, command) {
   const body = h("div");
   // The name keeps only one open, since a browser has few connections to follow output with.
   const details = h("details", { class: "card", name: "command" }, h("summary", { class: "summary" }), body);
@@ -190,7 +202,7 @@ function commandDetails({ sandbox, signal }, command) {
   details.ontoggle = () => {
     opening.abort();
     opening = new AbortController();
-    fill(body, details.open && showOutput(sandbox.name, command, AbortSignal.any([signal, opening.signal])));
+    fill(body, details.open && showOutput(sandbox.name, command, user, AbortSignal.any([signal, opening.signal])));
   };
   return details;
 }

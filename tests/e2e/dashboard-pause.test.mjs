@@ -86,9 +86,14 @@ test("a sandbox is paused and resumed, and no view wakes it meanwhile", async (c
 
 test("an open page lets an idle sandbox pause", async (context) => {
   const { session } = await api.create({ name: "idle", __idlePause: 3_600_000, __wake: true });
-  const { command } = await api.run(session.id, SLEEPER);
+  const script = "echo be''fore; until [ -e /tmp/go ]; do sleep 0.1; done; echo af''ter; exec sleep 4242";
+  const { command } = await api.run(session.id, bash(script));
   const timeline = await visit(context, { sandbox: "idle", command: command.id });
   await see(timeline.getByLabel("Output"), "before");
+  const reader = await visit(context, { sandbox: "idle", command: command.id }, await newHolder(server, "read"));
+  await see(reader.getByLabel("Output"), "before");
+  await api.write(session.id, "/tmp/go", "");
+  await see(reader.getByLabel("Output"), "after");
   const usage = await visit(context, { sandbox: "idle", tab: "usage" });
   await see(usage.getByRole("table"), "sleep 4242");
   // Longer than the time between two of the page's polls.
