@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import dgram from "node:dgram";
 import { once } from "node:events";
 import net from "node:net";
+import { join } from "node:path";
 import test from "node:test";
 
 import { OFFLINE, ONLINE, assertOutcomes, assertOutcomesAfter } from "./network/client.mjs";
@@ -32,7 +33,13 @@ async function serveOnHost(context) {
   return port;
 }
 
-/** Starts a sandbox that listens on port 80 by TCP and UDP, and gives its address. */
+/** Each address by which the gateway knows a guest. Under gVisor a guest does not see its own. */
+async function routedAddresses() {
+  const gateway = join(server.dataDir, "keeper/gateway.netns");
+  return JSON.parse(await succeed(["nsenter", `--net=${gateway}`, "ip", "-json", "route"])).map(({ dst }) => dst);
+}
+
+/** Starts a sandbox that listens on port 80 by TCP and UDP. Gives the refusals that its neighbours must get. */
 async function startNeighbour(context) {
   const neighbour = await createSandbox(context, server);
   const program = `import socket, signal
@@ -42,7 +49,9 @@ udp.bind(("", 80))
 print("listening", flush=True)
 signal.pause()`;
   await untilPrinted(await detach(neighbour, `python3 -c '${program}'`), "listening");
-  return (await shell(neighbour, "hostname -I")).trim();
+  const addresses = await routedAddresses();
+  assert.ok(addresses.length > 0);
+  return Object.assign({}, ...addresses.map((address) => refusals(address, 80)));
 }
 
 function refusals(address, port) {
@@ -57,7 +66,7 @@ test("a sandbox has loopback, one IPv4 link, and low ports without root", async 
   await assertOutcomes(await createSandbox(context, server), {
     "[line.split()[-1] for line in open('/proc/net/if_inet6')]": ["lo"],
     "socket.create_server(('::1', 80), family=socket.AF_INET6).getsockname()[1]": 80,
-    "connect().getsockname()[0].startswith('198.19.24')": true,
+    "connect().getsockname()[0].startswith('198.19.2')": true,
     "connect().getpeername()": [OUTSIDE, 7],
   });
 });
@@ -186,20 +195,21 @@ test("the host, the gateway and other sandboxes are out of reach", async (contex
     ...refusals("127.0.0.1", port),
     ...refusals(GATEWAY, port),
     ...refusals(GATEWAY, LISTENER_PORT),
-    ...refusals(neighbour, 80),
+    ...neighbour,
     ...ONLINE,
   });
 });
 
 test("--egress-allow opens an address of the host, but no other sandbox and no denying policy", async (context) => {
-  await server.restart({ flags: ["--egress-allow", `${SERVER}/32`, "--egress-allow", GUEST_NETWORK] });
+  const { flags } = server;
+  await server.restart({ flags: [...flags, "--egress-allow", `${SERVER}/32`, "--egress-allow", GUEST_NETWORK] });
   const [port, neighbour] = [await serveOnHost(context), await startNeighbour(context)];
   const sandbox = await createSandbox(context, server);
-  context.after(() => server.restart({ flags: [] }));
+  context.after(() => server.restart({ flags }));
   await assertOutcomes(sandbox, {
     [`tcp('${SERVER}', ${port})`]: "host",
     [`udp('${SERVER}', ${port})`]: "host",
-    ...refusals(neighbour, 80),
+    ...neighbour,
   });
   await sandbox.update({ networkPolicy: "deny-all" });
   await assertOutcomes(sandbox, refusals(SERVER, port));

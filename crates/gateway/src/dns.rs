@@ -39,7 +39,7 @@ pub fn serve_datagram(guest: &Arc<AttachedGuest>, ends: FlowAddresses, query: &[
         return;
     }
     let Some(flow) = guest.admit(FlowPurpose::NameService, guest.new_record()) else {
-        return guest.shared.tun.send(ends.port_unreachable());
+        return guest.refuse_datagram(ends);
     };
     let query = query.to_vec();
     tokio::spawn(async move {

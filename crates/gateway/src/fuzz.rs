@@ -18,7 +18,7 @@ pub fn packet(data: &[u8]) {
     assert_eq!(crate::packet::source(data), Some(*ends.guest.ip()));
     let answer = match packet {
         Packet::Syn(syn) => ends.reset(&syn),
-        Packet::Datagram(_) => ends.port_unreachable(),
+        Packet::Datagram(_) => ends.port_unreachable(*ends.guest.ip()),
     };
     assert_eq!(answer.and_then(|answer| crate::packet::source(&answer)), Some(*ends.remote.ip()));
 }

@@ -4,6 +4,7 @@
 //! and changing the rules take the same lock, so none slips in between a change and the sweep after it.
 
 use std::collections::HashMap;
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
 use forkyard_model::Connection;
@@ -36,6 +37,8 @@ pub struct AttachedGuest {
     /// Payload to and from the guest.
     pub ingress: Arc<TrafficCounter>,
     pub egress: Arc<TrafficCounter>,
+    /// The one that it takes for its own.
+    address: Ipv4Addr,
     state: Mutex<FlowTable>,
 }
 
@@ -72,6 +75,7 @@ impl FlowTable {
 impl AttachedGuest {
     pub fn new(
         shared: Arc<GatewayResources>,
+        address: Ipv4Addr,
         rules: Rules,
         authority: Option<Authority>,
         owner: Arc<dyn Owner>,
@@ -87,6 +91,7 @@ impl AttachedGuest {
             udp_flows: Mutex::default(),
             ingress: lane(),
             egress: lane(),
+            address,
             state: Mutex::new(FlowTable {
                 rules: Some(Arc::new(rules)),
                 flows: HashMap::new(),
@@ -94,6 +99,10 @@ impl AttachedGuest {
             }),
             shared,
         }
+    }
+
+    pub fn refuse_datagram(&self, ends: FlowAddresses) {
+        self.shared.tun.send(ends.port_unreachable(self.address));
     }
 
     /// The rules as they stand, to choose a way by. Only a flow's admission is binding.

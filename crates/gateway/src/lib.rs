@@ -44,7 +44,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use forkyard_protocol::Slot;
+use forkyard_protocol::SlotLink;
 use forkyard_share::BudgetAccount;
 use hickory_resolver::net::NetError;
 use ipnet::IpNet;
@@ -142,21 +142,28 @@ impl Gateway {
         Ok(Self { shared, switch, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) })
     }
 
-    /// Serves the guest in `slot` until the link is closed or dropped. Other slots' traffic is refused.
+    /// Serves the guest in a slot until the link is closed or dropped. Other slots' traffic is refused.
     /// Its flows are charged to its project's `account`.
     pub fn attach(
         &self,
-        slot: Slot,
+        link: SlotLink,
         sandbox: SandboxRules,
         project: Arc<ProjectRules>,
         authority: Option<Authority>,
         owner: Arc<dyn Owner>,
         account: &BudgetAccount,
     ) -> Link {
-        let account = account.part(format!("slot {}", slot.number()));
+        let account = account.part(format!("slot {}", link.slot.number()));
         let rules = Rules { sandbox, project, source: None };
-        let guest = Arc::new(AttachedGuest::new(Arc::clone(&self.shared), rules, authority, owner, account));
-        self.switch.connect(slot, &guest);
+        let guest = Arc::new(AttachedGuest::new(
+            Arc::clone(&self.shared),
+            link.guest_address(),
+            rules,
+            authority,
+            owner,
+            account,
+        ));
+        self.switch.connect(link.slot, &guest);
         Link::new(guest)
     }
 

@@ -78,9 +78,10 @@ impl FlowAddresses {
     }
 
     /// Refuses a datagram, so that a connected socket fails at once instead of timing out.
-    pub fn port_unreachable(self) -> Option<Vec<u8>> {
-        // The guest's kernel finds the socket by the addresses and ports in the quoted headers.
-        let quoted = Self { guest: self.remote, remote: self.guest }.datagram(&[])?;
+    pub fn port_unreachable(self, guest_address: Ipv4Addr) -> Option<Vec<u8>> {
+        // The guest's kernel finds the socket by the quoted headers, which the ruleset does not translate.
+        let sender = SocketAddrV4::new(guest_address, self.guest.port());
+        let quoted = Self { guest: self.remote, remote: sender }.datagram(&[])?;
         let icmp =
             self.towards_guest().icmpv4(Icmpv4Type::DestinationUnreachable(DestUnreachableHeader::Port));
         let mut packet = Vec::new();

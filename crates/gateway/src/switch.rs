@@ -123,7 +123,7 @@ async fn serve_inbox(guest: Weak<AttachedGuest>, mut inbox: UnboundedReceiver<Qu
 fn refuse(shared: &GatewayResources, bytes: &[u8]) {
     shared.tun.send(packet::parse(bytes).and_then(|(ends, packet)| match packet {
         Packet::Syn(syn) => ends.reset(&syn),
-        Packet::Datagram(_) => ends.port_unreachable(),
+        Packet::Datagram(_) => ends.port_unreachable(*ends.guest.ip()),
     }));
 }
 

@@ -30,7 +30,7 @@ const DNS_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Handles a datagram from a guest.
 pub fn forward(guest: &Arc<AttachedGuest>, ends: FlowAddresses, payload: Queued) {
     let Some(queue) = queue_for(guest, ends) else {
-        return guest.shared.tun.send(ends.port_unreachable());
+        return guest.refuse_datagram(ends);
     };
     // If the flow has just ended, the datagram is lost, as any may be.
     drop(queue.send(payload));
@@ -62,7 +62,7 @@ struct Exchange {
 impl Exchange {
     async fn run(mut self, flow: &Flow, route: Destination) -> Result<(), FlowError> {
         let relayed = self.relay_until_idle(&flow.record, &route).await;
-        relayed.inspect_err(|_| self.guest.shared.tun.send(self.ends.port_unreachable()))
+        relayed.inspect_err(|_| self.guest.refuse_datagram(self.ends))
     }
 
     async fn relay_until_idle(&mut self, record: &FlowRecord, route: &Destination) -> Result<(), FlowError> {

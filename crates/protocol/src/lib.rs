@@ -21,7 +21,10 @@ pub mod vm;
 mod volume;
 
 pub use forkyard_escape::{InvalidEscape, Name, defuse, steers_display};
-pub use slot::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, GUEST_NETWORK, Slot};
+pub use slot::{
+    GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, GUEST_NETWORK, PORTABLE_ADDRESS, Slot,
+    SlotLink,
+};
 
 /// The longest path that Linux takes. It also bounds how deep any walk of a guest's files recurses.
 pub const MAX_PATH_BYTES: usize = 4095;

@@ -14,6 +14,9 @@ pub const GUEST_NETWORK: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 19, 240, 0), 20);
 /// Every guest's router and name server.
 pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 240, 1);
 
+/// The address that every guest behind a [translated](SlotLink::translated) link takes for its own.
+pub const PORTABLE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 254);
+
 /// Each link is a network of two, so all can use the same pair of hardware addresses.
 pub const GATEWAY_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const GUEST_HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 2];
@@ -40,7 +43,7 @@ impl Slot {
         self.0
     }
 
-    /// The guest's address.
+    /// The address by which the gateway knows the guest.
     pub fn address(self) -> Ipv4Addr {
         Ipv4Addr::from_bits(GATEWAY_ADDRESS.to_bits() + 1 + u32::from(self.0))
     }
@@ -49,6 +52,35 @@ impl Slot {
     pub fn of_address(address: Ipv4Addr) -> Option<Self> {
         let number = address.to_bits().checked_sub(GATEWAY_ADDRESS.to_bits() + 1)?;
         u16::try_from(number).ok()?.try_into().ok()
+    }
+}
+
+/// A slot's link to the gateway.
+#[derive(Clone, Copy, Debug)]
+pub struct SlotLink {
+    pub slot: Slot,
+    pub is_translated: bool,
+}
+
+impl SlotLink {
+    pub fn direct(slot: Slot) -> Self {
+        Self { slot, is_translated: false }
+    }
+
+    /// For a guest whose memory may carry on in another slot, with sockets and programs that know its address.
+    /// The gateway's ruleset exchanges [`PORTABLE_ADDRESS`] for the slot's in each packet.
+    pub fn translated(slot: Slot) -> Self {
+        Self { slot, is_translated: true }
+    }
+
+    /// The address that the guest has.
+    pub fn guest_address(self) -> Ipv4Addr {
+        if self.is_translated { PORTABLE_ADDRESS } else { self.slot.address() }
+    }
+
+    /// The interface group of the gateway's end, from which the ruleset learns the slot. Zero is the kernel's default.
+    pub fn group(self) -> u32 {
+        if self.is_translated { u32::from(self.slot.0) + 1 } else { 0 }
     }
 }
 
@@ -77,7 +109,10 @@ mod tests {
             assert_eq!(Slot::of_address(slot.address()), Some(slot));
             assert_eq!(slot.address().to_bits() >> (32 - prefix), network.to_bits() >> (32 - prefix));
         }
-        assert_eq!(Slot::of_address(GATEWAY_ADDRESS), None);
+        for address in [GATEWAY_ADDRESS, PORTABLE_ADDRESS] {
+            assert_eq!(Slot::of_address(address), None);
+            assert_eq!(address.to_bits() >> (32 - prefix), network.to_bits() >> (32 - prefix));
+        }
     }
 
     #[test]

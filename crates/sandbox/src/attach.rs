@@ -6,6 +6,7 @@ use derive_new::new;
 use forkyard_common::{Result, log_failure};
 use forkyard_gateway::{Authority, Gateway, Owner, SandboxRules};
 use forkyard_model::Connection;
+use forkyard_protocol::SlotLink;
 use forkyard_runtime::{AgentClient, Guest, Guests, Journal, Metrics, Slots, TransferFile};
 use forkyard_share::Budget;
 use forkyard_storage::OutputDirectory;
@@ -54,7 +55,8 @@ impl GuestAttacher {
         let (project, _unchanging) = self.rules.pin_rules(&session.project).await?;
         self.slots.count(session.slot, &session.project);
         let account = self.budget.account(&session.project);
-        let link = self.gateway.attach(session.slot, rules, project, authority, Arc::new(owner), &account);
+        let slot_link = SlotLink { slot: session.slot, is_translated: session.has_translated_link };
+        let link = self.gateway.attach(slot_link, rules, project, authority, Arc::new(owner), &account);
         link.carry_over(earlier);
 
         let guest = Arc::new(Guest::new(session, agent, link, journal, &account));

@@ -46,6 +46,9 @@ pub struct SessionRecord {
     /// Its guest came from its source snapshot's memory.
     #[serde(default)]
     pub is_restored: bool,
+    /// Whether the gateway translates its guest's address.
+    #[serde(default)]
+    pub has_translated_link: bool,
     /// Its slot may have more memory than its limit, since that is being saved.
     #[serde(default)]
     pub has_memory_loan: bool,

@@ -2,9 +2,9 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::keeper::Limits;
+use forkyard_protocol::{Slot, SlotLink};
 
 use super::{Confinement, FillUnderlay, HostEngine, StartFacts};
 use crate::error::{ErrorContext, Result};
@@ -22,7 +22,10 @@ impl HostEngine for ContainerEngine {
     }
 
     fn connect(&self, network: &Network, slot: Slot, owned: Option<BorrowedFd<'_>>) -> Result<Vec<OwnedFd>> {
-        network.enter_guest(slot, owned).map(|()| Vec::new()).step("connect the sandbox's network")
+        network
+            .enter_guest(SlotLink::direct(slot), owned)
+            .map(|()| Vec::new())
+            .step("connect the sandbox's network")
     }
 
     fn underlay(&self) -> Option<FillUnderlay> {

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use forkyard_linux::{GVISOR_PRELOAD, GVISOR_PRELOAD_PATH};
-use forkyard_protocol::Slot;
 use forkyard_protocol::agent::Invocation;
 use forkyard_protocol::engine::{ALLOW_SUID, MonitorSpec, SavedKit, Setuid};
 use forkyard_protocol::keeper::Limits;
+use forkyard_protocol::{Slot, SlotLink};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -57,7 +57,10 @@ impl HostEngine for GvisorEngine {
     }
 
     fn connect(&self, network: &Network, slot: Slot, owned: Option<BorrowedFd<'_>>) -> Result<Vec<OwnedFd>> {
-        network.enter_guest(slot, owned).map(|()| Vec::new()).step("connect the sandbox's network")
+        network
+            .enter_guest(SlotLink::translated(slot), owned)
+            .map(|()| Vec::new())
+            .step("connect the sandbox's network")
     }
 
     fn underlay(&self) -> Option<FillUnderlay> {

@@ -1,6 +1,7 @@
 //! What the gateway namespace contains. All but [`create`] expect the caller to be inside it.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
@@ -9,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use forkyard_linux::net::netlink::Netlink;
 use forkyard_linux::net::{attach_persistent_tun, changes, set_transparent};
+use forkyard_protocol::{PORTABLE_ADDRESS, Slot, SlotLink};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::IoContext;
@@ -60,16 +63,8 @@ pub fn create() -> io::Result<Namespace> {
 
 /// Loads the ruleset, or replaces it atomically.
 pub fn load_ruleset() -> io::Result<()> {
-    let port = LISTENER.port();
-    let (script, mut writer) = io::pipe().step("make a pipe for nft")?;
-    // The text is smaller than the smallest pipe, so it can be written before anybody reads.
-    write!(
-        writer,
-        "define TUN = \"{TUN_NAME}\"; define LISTENER_PORT = {port}; \
-         define TO_SERVER = {TO_SERVER}; define TO_LISTENER = {TO_LISTENER}; {RULESET}"
-    )
-    .step("write the ruleset")?;
-    drop(writer);
+    let mut script = File::from(memfd_create("ruleset", MemfdFlags::CLOEXEC).step("make a file for nft")?);
+    script.write_all(ruleset().as_bytes()).and_then(|()| script.rewind()).step("write the ruleset")?;
     let output = Command::new("nft")
         .args(["--file", "-"])
         .env_clear()
@@ -82,6 +77,16 @@ pub fn load_ruleset() -> io::Result<()> {
         return Ok(());
     }
     Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim())).step("load the gateway's ruleset")
+}
+
+fn ruleset() -> String {
+    let entry = |slot| format!("{} : {}", SlotLink::translated(slot).group(), Slot::address(slot));
+    let (port, addresses) = (LISTENER.port(), Slot::all().map(entry).collect::<Vec<_>>().join(", "));
+    format!(
+        "define TUN = \"{TUN_NAME}\"; define LISTENER_PORT = {port}; \
+         define TO_SERVER = {TO_SERVER}; define TO_LISTENER = {TO_LISTENER}; \
+         define PORTABLE_ADDRESS = {PORTABLE_ADDRESS}; define SLOT_ADDRESSES = {{ {addresses} }}; {RULESET}"
+    )
 }
 
 pub fn open_endpoints() -> io::Result<[OwnedFd; 2]> {

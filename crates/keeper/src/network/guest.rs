@@ -6,7 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use forkyard_linux::net::attach_tap;
 use forkyard_linux::net::changes::{self, LinkEnd};
 use forkyard_linux::net::netlink::Netlink;
-use forkyard_protocol::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, Slot};
+use forkyard_protocol::{GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, Slot, SlotLink};
 use rustix::rand::GetRandomFlags;
 
 use super::{IoContext, namespace};
@@ -18,21 +18,21 @@ const SYSCTLS: &[(&str, &str)] =
     &[("ipv4/ip_unprivileged_port_start", "0"), ("ipv4/ping_group_range", "0 2147483647")];
 
 /// Moves the caller from the gateway's namespace into `given` or a new one, and links the two.
-pub fn link_to_gateway(slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
+pub fn link_to_gateway(link: SlotLink, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let gateway = Netlink::open().step("open a netlink socket in the gateway")?;
     given.map_or_else(namespace::enter_new, namespace::enter)?;
     namespace::configure(SYSCTLS)?;
     let guest = Netlink::open().step("open a netlink socket in the guest")?;
 
-    let name = unique_link_name(slot)?;
+    let name = unique_link_name(link.slot)?;
     gateway.apply(&[changes::link_to_caller(
-        LinkEnd { name: &name, hardware_address: GATEWAY_HARDWARE_ADDRESS },
-        LinkEnd { name: GUEST_LINK_NAME, hardware_address: GUEST_HARDWARE_ADDRESS },
+        LinkEnd { name: &name, hardware_address: GATEWAY_HARDWARE_ADDRESS, group: link.group() },
+        LinkEnd { name: GUEST_LINK_NAME, hardware_address: GUEST_HARDWARE_ADDRESS, group: 0 },
     )])?;
 
-    let link = guest.link_index(GUEST_LINK_NAME).step("find the guest's end of its link")?;
-    guest.apply(&changes::join(link, slot.address(), GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS))?;
-    route(&gateway, gateway.link_index(&name).step("find the gateway's end of the link")?, slot)
+    let far = guest.link_index(GUEST_LINK_NAME).step("find the guest's end of its link")?;
+    guest.apply(&changes::join(far, link.guest_address(), GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS))?;
+    route(&gateway, gateway.link_index(&name).step("find the gateway's end of the link")?, link)
 }
 
 /// Makes a virtual machine's link in the gateway's namespace, where the caller is.
@@ -42,15 +42,16 @@ pub fn tap(slot: Slot) -> io::Result<OwnedFd> {
     let tap = attach_tap(&name).step("create a TAP device with /dev/net/tun")?;
     let link = gateway.link_index(&name).step("find the TAP device")?;
     gateway.apply(&[changes::raise_tap(link, GATEWAY_HARDWARE_ADDRESS)])?;
-    route(&gateway, link, slot)?;
+    route(&gateway, link, SlotLink::direct(slot))?;
     Ok(tap)
 }
 
-fn route(gateway: &Netlink, link: u32, slot: Slot) -> io::Result<()> {
+fn route(gateway: &Netlink, index: u32, link: SlotLink) -> io::Result<()> {
     gateway.apply(&[
-        changes::add_neighbour(link, slot.address(), GUEST_HARDWARE_ADDRESS),
+        // The kernel looks this up after the ruleset has translated a packet.
+        changes::add_neighbour(index, link.guest_address(), GUEST_HARDWARE_ADDRESS),
         // Taking over the route also cuts off the slot's last link, whose source check now fails.
-        changes::route_host(link, slot.address()),
+        changes::route_host(index, link.slot.address()),
     ])
 }
 

@@ -19,7 +19,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use forkyard_linux::IoContext;
-use forkyard_protocol::Slot;
+use forkyard_protocol::{Slot, SlotLink};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
@@ -64,13 +64,13 @@ impl Network {
         })
     }
 
-    /// Moves the caller into the network namespace `given`, or a new one, and links that to the gateway as `slot`.
+    /// Moves the caller into the network namespace `given`, or a new one, and links that to the gateway.
     ///
     /// The link goes when the namespace does. After a failure the caller may be in the gateway's
     /// namespace, and must not go on to run a guest.
-    pub fn enter_guest(&self, slot: Slot, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    pub fn enter_guest(&self, link: SlotLink, given: Option<BorrowedFd<'_>>) -> io::Result<()> {
         self.gateway.enter()?;
-        guest::link_to_gateway(slot, given)
+        guest::link_to_gateway(link, given)
     }
 
     /// Makes a link to the gateway as `slot`, for a virtual machine. It goes when the descriptor does.
@@ -104,6 +104,6 @@ pub fn probe() -> io::Result<()> {
     namespace::with_restore(|| {
         let _gateway = gateway::create()?;
         gateway::open_endpoints()?;
-        guest::link_to_gateway(slot, None)
+        guest::link_to_gateway(SlotLink::direct(slot), None)
     })
 }

@@ -26,6 +26,7 @@ const FR_ACT_TO_TBL: u8 = 1;
 pub struct LinkEnd<'a> {
     pub name: &'a str,
     pub hardware_address: [u8; 6],
+    pub group: u32,
 }
 
 impl LinkEnd<'_> {
@@ -33,6 +34,7 @@ impl LinkEnd<'_> {
         link(0, flags)
             .with(libc::IFLA_IFNAME, format!("{}\0", self.name))
             .with(libc::IFLA_ADDRESS, self.hardware_address)
+            .with(libc::IFLA_GROUP, self.group.to_ne_bytes())
             .with(libc::IFLA_MTU, MTU.to_ne_bytes())
             // By default the kernel makes a queue for each processor, and then waits to remove all but one.
             .with(libc::IFLA_NUM_TX_QUEUES, 1_u32.to_ne_bytes())
