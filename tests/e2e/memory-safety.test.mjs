@@ -137,16 +137,17 @@ outside, closed = udp_socket(), udp_socket(OUTSIDE, 9)
 me = outside.getsockname()[0]
 listener, bound = socket.create_server((me, 5000)), socket.socket(type=socket.SOCK_DGRAM)
 bound.bind((me, 5000))
+# This connection breaks, and must not take the restore with it.
 near, far = connect(me, 5000), listener.accept()[0]`;
   assert.equal(await tell(server, session.id, open), null);
   const use = `
 udp_socket(me, 5000).send(b"a"); connect(me, 5000).send(b"b")
 inside = bound.recv(1) + listener.accept()[0].recv(1)
-reply = [inside.decode(), exchange(outside).decode(), outcome("exchange(closed)"), tcp()]`;
+reply = [me, inside.decode(), exchange(outside).decode(), outcome("exchange(closed)"), tcp()]`;
   const fork = await api.fork("source", MEMORY);
   await api.stop(fork.session.id, MEMORY);
   for (const { id } of [session, (await api.resume(fork.sandbox.name)).session])
-    assert.deepEqual(await tell(server, id, use), ["ab", "hi", "ECONNREFUSED", "hibye"]);
+    assert.deepEqual(await tell(server, id, use), ["198.19.255.254", "ab", "hi", "ECONNREFUSED", "hibye"]);
 });
 
 test("a sandbox that is nearly full is saved and restored, and is held to its limit afterwards", async () => {

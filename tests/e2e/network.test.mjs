@@ -4,10 +4,10 @@ import assert from "node:assert/strict";
 import dgram from "node:dgram";
 import { once } from "node:events";
 import net from "node:net";
-import { join } from "node:path";
 import test from "node:test";
 
 import { OFFLINE, ONLINE, assertOutcomes, assertOutcomesAfter } from "./network/client.mjs";
+import { routedAddresses } from "./network/gateway.mjs";
 import { OUTSIDE, SERVER, SILENT, startInternet } from "./network/internet.mjs";
 import { until } from "./support/poll.mjs";
 import { succeed } from "./support/programs.mjs";
@@ -33,12 +33,6 @@ async function serveOnHost(context) {
   return port;
 }
 
-/** Each address by which the gateway knows a guest. Under gVisor a guest does not see its own. */
-async function routedAddresses() {
-  const gateway = join(server.dataDir, "keeper/gateway.netns");
-  return JSON.parse(await succeed(["nsenter", `--net=${gateway}`, "ip", "-json", "route"])).map(({ dst }) => dst);
-}
-
 /** Starts a sandbox that listens on port 80 by TCP and UDP. Gives the refusals that its neighbours must get. */
 async function startNeighbour(context) {
   const neighbour = await createSandbox(context, server);
@@ -49,7 +43,7 @@ udp.bind(("", 80))
 print("listening", flush=True)
 signal.pause()`;
   await untilPrinted(await detach(neighbour, `python3 -c '${program}'`), "listening");
-  const addresses = await routedAddresses();
+  const addresses = await routedAddresses(server);
   assert.ok(addresses.length > 0);
   return Object.assign({}, ...addresses.map((address) => refusals(address, 80)));
 }

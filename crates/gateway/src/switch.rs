@@ -119,7 +119,7 @@ async fn serve_inbox(guest: Weak<AttachedGuest>, mut inbox: UnboundedReceiver<Qu
     }
 }
 
-/// Answers for a slot that has no link.
+/// Answers for a slot that has no link. A guest whose address is translated ignores the refusal of a datagram.
 fn refuse(shared: &GatewayResources, bytes: &[u8]) {
     shared.tun.send(packet::parse(bytes).and_then(|(ends, packet)| match packet {
         Packet::Syn(syn) => ends.reset(&syn),

@@ -48,7 +48,7 @@ impl Slot {
         Ipv4Addr::from_bits(GATEWAY_ADDRESS.to_bits() + 1 + u32::from(self.0))
     }
 
-    /// The slot whose guest has this address.
+    /// The inverse of [`Self::address`].
     pub fn of_address(address: Ipv4Addr) -> Option<Self> {
         let number = address.to_bits().checked_sub(GATEWAY_ADDRESS.to_bits() + 1)?;
         u16::try_from(number).ok()?.try_into().ok()

@@ -5,6 +5,7 @@
 
 mod tunnel;
 
+use std::error::Error as _;
 use std::io;
 use std::time::Duration;
 
@@ -181,10 +182,6 @@ impl AgentClient {
         &self,
         path: String,
     ) -> Result<impl Stream<Item = hyper::Result<Bytes>> + use<>, AgentError> {
-        let broke_off = |_| {
-            let message = "the read was interrupted inside the sandbox".to_owned();
-            AgentError::Refused(Refusal { kind: RefusalKind::File, message })
-        };
         promptly(async {
             let answer = self.open(AgentCall::ReadFile, whole(line(&ReadFile { path }))).await?;
             let (mut chunks, mut start) = (answer.into_data_stream().fuse(), BytesMut::new());
@@ -216,6 +213,15 @@ impl AgentClient {
             Err(AgentError::Refused(decode(response.into_body()).await?))
         }
     }
+}
+
+/// An agent resets the stream of a read that fails. Any other error is its connection's.
+fn broke_off(error: hyper::Error) -> AgentError {
+    if error.source().and_then(|cause| cause.downcast_ref()).is_some_and(h2::Error::is_reset) {
+        let message = "the read was interrupted inside the sandbox".to_owned();
+        return AgentError::Refused(Refusal { kind: RefusalKind::File, message });
+    }
+    AgentError::silent(error)
 }
 
 async fn promptly<T>(call: impl Future<Output = Result<T, AgentError>>) -> Result<T, AgentError> {

@@ -54,9 +54,9 @@ impl SessionSize {
         } else if vcpus != self.vcpus {
             Err(format!("its number of vCPUs is {}, not {vcpus}", self.vcpus))
         } else if limits.memory_of(vcpus) < self.memory_bytes {
-            Err("this server gives each vCPU less memory than it was saved with".to_owned())
+            Err("this server gives each vCPU less memory than it had".to_owned())
         } else if !mounts.is_empty() {
-            Err("it was saved with no drive mounted".to_owned())
+            Err("it cannot be used with a drive mounted".to_owned())
         } else {
             Ok(())
         }

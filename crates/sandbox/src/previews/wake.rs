@@ -54,12 +54,14 @@ impl VisitorWaker {
             _ => Duration::ZERO,
         };
         *last = Some(WakeAttempt { outcome: outcome.clone(), shared_until: Instant::now() + lifetime });
-        // A lock that nobody refers to is forgotten, with what it guards.
-        let entry = Arc::clone(OwnedRwLockWriteGuard::rwlock(&last));
-        tokio::spawn(async move {
-            tokio::time::sleep(lifetime).await;
-            drop(entry);
-        });
+        if !lifetime.is_zero() {
+            // A lock that nobody refers to is forgotten, with what it guards.
+            let entry = Arc::clone(OwnedRwLockWriteGuard::rwlock(&last));
+            tokio::spawn(async move {
+                tokio::time::sleep(lifetime).await;
+                drop(entry);
+            });
+        }
         Ok(outcome?)
     }
 }
