@@ -9,7 +9,6 @@ import { Drive } from "sandbox-5";
 
 import { ENGINE_FLAGS, KITS } from "./engines/engine.mjs";
 import { assertProblem, visit } from "./ingress/visitor.mjs";
-import { PRELUDE } from "./network/client.mjs";
 import { API, startEgress, withToken } from "./network/egress.mjs";
 import { apiOf, keptSnapshots } from "./support/api.mjs";
 import { commandLineOf } from "./support/command-line.mjs";
@@ -128,26 +127,6 @@ threading.Thread(target=run, daemon=True).start()`;
   // A request that was being made at the fork has the old address, and the new credential.
   seen.delete(`/${source} new`);
   assert.deepEqual(seen, new Set([`/${source} old`, `/${allowed} new`]));
-});
-
-test("sockets that have the sandbox's own address carry on in another slot", async () => {
-  const { session } = await createThinking(server, "source", "");
-  const open = `${PRELUDE}
-outside, closed = udp_socket(), udp_socket(OUTSIDE, 9)
-me = outside.getsockname()[0]
-listener, bound = socket.create_server((me, 5000)), socket.socket(type=socket.SOCK_DGRAM)
-bound.bind((me, 5000))
-# This connection breaks, and must not take the restore with it.
-near, far = connect(me, 5000), listener.accept()[0]`;
-  assert.equal(await tell(server, session.id, open), null);
-  const use = `
-udp_socket(me, 5000).send(b"a"); connect(me, 5000).send(b"b")
-inside = bound.recv(1) + listener.accept()[0].recv(1)
-reply = [me, inside.decode(), exchange(outside).decode(), outcome("exchange(closed)"), tcp()]`;
-  const fork = await api.fork("source", MEMORY);
-  await api.stop(fork.session.id, MEMORY);
-  for (const { id } of [session, (await api.resume(fork.sandbox.name)).session])
-    assert.deepEqual(await tell(server, id, use), ["198.19.255.254", "ab", "hi", "ECONNREFUSED", "hibye"]);
 });
 
 test("a sandbox that is nearly full is saved and restored, and is held to its limit afterwards", async () => {

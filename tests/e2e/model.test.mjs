@@ -87,8 +87,7 @@ async function observe(name, snapshots) {
   };
 }
 
-function randomCall(pick, state, snapshots) {
-  const session = state.sandbox?.sessions.at(-1);
+function randomCall(pick, session, snapshots) {
   const target = pick(snapshots);
   const needs = { stop: session, read: session, snapshot: session, rollback: target, deleteSnapshot: target };
   const kind = pick(KINDS.filter((each) => !(each in needs) || needs[each]));
@@ -96,32 +95,39 @@ function randomCall(pick, state, snapshots) {
   return { kind, persistent, live, session, snapshot: target?.id, key: target && keyOf(target) };
 }
 
+/** The different states that explain a round. They look alike, and differ in what their snapshots hold. */
+function explanations(states, events, seen) {
+  const all = states.flatMap((state) => [...outcomes({ ...state, ending: [] }, events)]);
+  const fitting = all.filter((outcome) => isDeepStrictEqual(visible(outcome), seen));
+  return fitting.filter((one, place) => fitting.findIndex((other) => isDeepStrictEqual(one, other)) === place);
+}
+
 /** Plays one name's rounds, and adds the kinds of call that succeeded to `succeeded`. */
 async function play(name, succeeded) {
   const pick = picker(`${SEED} ${name}`);
-  let state = { snapshots: {} };
-  let snapshots = [];
+  let [states, snapshots, seen] = [[{ snapshots: {} }], [], undefined];
   for (let round = 0; round < ROUNDS; round++) {
     const count = 1 + pick([...Array(MOST_AT_ONCE).keys()]);
-    const calls = Array.from({ length: count }, () => randomCall(pick, state, snapshots));
+    const calls = Array.from({ length: count }, () => randomCall(pick, seen?.sessions.at(-1), snapshots));
     const events = await Promise.all(calls.map(async (call) => ({ call, reply: await send(name, call) })));
     snapshots = await ownSnapshots(name);
-    const seen = await observe(name, snapshots);
+    seen = await observe(name, snapshots);
 
-    const next = outcomes({ ...state, ending: [] }, events).find((outcome) => isDeepStrictEqual(visible(outcome), seen));
-    if (!next) {
+    const next = explanations(states, events, seen);
+    if (next.length === 0) {
       const replies = events.map(({ call, reply }) => [call, reply.status, reply.json?.error, reply.note]);
       assert.fail(
-        `no order explains round ${round} of ${name}: ${inspect({ state, replies, seen }, { depth: 5 })}`,
+        `no order explains round ${round} of ${name}: ${inspect({ states, replies, seen }, { depth: 5 })}`,
       );
     }
-    state = next;
+    states = next;
     for (const { call, reply } of events) if (reply.status < 300) succeeded.add(call.kind);
-    if (state.sandbox?.disk !== undefined) {
-      state.sandbox.disk = `${name} in round ${round}`;
-      await api.write(state.sandbox.sessions.at(-1), "/note", state.sandbox.disk);
+    if (seen?.disk !== undefined) {
+      const note = `${name} in round ${round}`;
+      for (const { sandbox } of states) sandbox.disk = note;
+      await api.write(seen.sessions.at(-1), "/note", note);
       // That has woken it.
-      if (state.sandbox.paused) await api.pause(name);
+      if (seen.paused) await api.pause(name);
     }
   }
 }

@@ -34,6 +34,12 @@ pub fn take(guest: &BootedGuest) -> ProcessTable {
     ProcessTable { processes, truncated: false }
 }
 
+pub fn has_nested_networks() -> bool {
+    let network_of = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
+    let own = network_of(1);
+    procfs::processes().filter_map(network_of).any(|network| Some(network) != own)
+}
+
 /// All processes but PID 1, with no user yet and only their short names.
 pub fn largest_first() -> Vec<GuestProcess> {
     let read = |pid| parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?);

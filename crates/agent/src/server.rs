@@ -200,6 +200,7 @@ impl CallHandler {
             }
             AgentCall::Listeners => json(port::listeners()?),
             AgentCall::Processes => json(census::take(&*self.guest()?)),
+            AgentCall::NestedNetworks => json(census::has_nested_networks()),
             AgentCall::Flush => json(
                 flush_in_thread(processes.engine.flush)
                     .await

@@ -10,11 +10,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::guest::AttachedGuest;
 use crate::lock;
@@ -22,6 +22,20 @@ use crate::packet::FlowAddresses;
 
 /// How long a guest may take over its half of a handshake.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long those that are under way get to complete, when they are settled.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
+const SETTLE_POLL: Duration = Duration::from_millis(5);
+
+/// Waits for the guest's handshakes, and refuses those that take too long.
+pub async fn settle(guest: &AttachedGuest) {
+    let deadline = Instant::now() + SETTLE_TIMEOUT;
+    while !lock(&guest.handshakes).is_empty() && Instant::now() < deadline {
+        sleep(SETTLE_POLL).await;
+    }
+    for (ends, handshake) in lock(&guest.handshakes).iter() {
+        guest.shared.tun.send(ends.reset(&handshake.syn));
+    }
+}
 
 /// Hands a connection from the listener to the flow that is waiting for it, if there is one.
 pub fn accepted(guest: &AttachedGuest, ends: FlowAddresses, stream: TcpStream) {

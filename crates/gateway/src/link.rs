@@ -8,10 +8,10 @@ use forkyard_model::Connection;
 use futures_util::Stream;
 use url::Url;
 
-use crate::download;
 use crate::fetch::FetchError;
 use crate::guest::{AttachedGuest, Stopping};
 use crate::policy::{Destination, ProjectRules, SandboxRules};
+use crate::{download, handshake};
 
 /// A sandbox's attachment to the gateway. Dropping it ends its flows without waiting for them.
 #[derive(Debug)]
@@ -42,6 +42,11 @@ impl Link {
     /// Ends every flow and refuses new ones, after which the slot's address can be used again.
     pub async fn close(&self) {
         self.0.close().finish().await;
+    }
+
+    /// Leaves a guest whose processes are stopped with no connection that is still being made.
+    pub async fn settle_handshakes(&self) {
+        handshake::settle(&self.0).await;
     }
 
     /// Adds what passed over the sandbox's earlier links.

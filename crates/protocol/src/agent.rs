@@ -131,6 +131,8 @@ pub enum AgentCall {
     Flush,
     /// No body; answers [`ProcessTable`].
     Processes,
+    /// No body; answers whether a process has a network namespace other than the sandbox's.
+    NestedNetworks,
 }
 
 impl AgentCall {
@@ -155,6 +157,7 @@ impl AgentCall {
             "listeners" => Self::Listeners,
             "flush" => Self::Flush,
             "processes" => Self::Processes,
+            "nested-networks" => Self::NestedNetworks,
             _ => return None,
         })
     }
@@ -180,6 +183,7 @@ impl fmt::Display for AgentCall {
             Self::Listeners => write!(path, "/listeners"),
             Self::Flush => write!(path, "/flush"),
             Self::Processes => write!(path, "/processes"),
+            Self::NestedNetworks => write!(path, "/nested-networks"),
         }
     }
 }
@@ -386,6 +390,7 @@ mod tests {
             AgentCall::MakeDirectory,
             AgentCall::Listeners,
             AgentCall::Flush,
+            AgentCall::NestedNetworks,
             AgentCall::Processes,
         ];
         for call in named_calls.chain(plain_calls) {

@@ -21,8 +21,9 @@ pub const IMAGE_FILE: &str = "image";
 pub enum MonitorRequest {
     /// Is answered once all earlier requests have been served, and what they took has been freed.
     Ping,
-    /// Stops the guest and copies its memory, whose size is the answer. The guest stays stopped until the server
-    /// closes the connection.
+    /// Stops the guest's processes, though not its network stack, until the server closes the connection.
+    Stop,
+    /// Copies the guest's memory, whose size is the answer. It must follow a stop, on the same connection.
     Capture,
     /// Writes that copy to the file, whose size is the answer. It must come while the guest is stopped.
     /// The request is followed by an *attachment* of the server's, which is stored with the memory.

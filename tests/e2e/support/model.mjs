@@ -84,6 +84,7 @@ const CALLS = {
 
   checkpoint({ sandbox, snapshots }, _, reply) {
     if (sandbox.disk === undefined) return 410;
+    if (reply.json.snapshot?.sourceSessionId !== sandbox.sessions.at(-1)) return "another session";
     snapshots[reply.json.snapshot?.id] = sandbox.disk;
     sandbox.owned.push(reply.json.snapshot?.id);
     return 201;

@@ -132,6 +132,10 @@ impl AgentClient {
         self.ask(AgentCall::Flush, whole(Vec::new())).await
     }
 
+    pub async fn has_nested_networks(&self) -> Result<bool, AgentError> {
+        self.ask(AgentCall::NestedNetworks, whole(Vec::new())).await
+    }
+
     pub async fn spawn(&self, command: &CommandId, spawn: &Spawn) -> Result<Spawned, AgentError> {
         self.ask(AgentCall::Spawn(command.to_string()), whole(line(spawn))).await
     }

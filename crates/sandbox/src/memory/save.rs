@@ -172,6 +172,13 @@ impl MemorySaver {
             .await?
             .ok_or_else(|| not_saved("an earlier release started it; stop and resume it once"))?;
         slot.wake().await?;
+        // gVisor would leave that network's sockets deaf in the source, and move them out of it in a restore.
+        if guest.agent.has_nested_networks().await.map_err(not_saved)? {
+            return Err(not_saved("a process has a network namespace of its own"));
+        }
+        in_time(monitor.ask(&MonitorRequest::Stop)).await.map_err(not_saved)?;
+        // Debian's gVisor fails to save a connection to the outside that is still being made.
+        guest.link.settle_handshakes().await;
         in_time(monitor.ask(&MonitorRequest::Capture)).await.map_err(not_saved)?;
         Ok(StoppedGuest { monitor, _gate })
     }

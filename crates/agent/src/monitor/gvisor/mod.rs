@@ -1,8 +1,8 @@
 //! Running a sandbox under gVisor. `runsc` confines its own kernel further, within the jail.
 
 mod control;
-mod epoll;
 mod image;
+mod repair;
 mod restore;
 mod save;
 mod setup;

@@ -13,13 +13,14 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::task::spawn_blocking;
 
 use super::control::{ControlCall, ControlSocket};
-use super::epoll::silence_removed_entries;
 use super::image::MemoryImage;
+use super::repair::repair;
 use super::{
     AGENT_ENTRY, ATTACHMENT_ENTRY, KIT_ENTRIES, PRELOAD_ENTRY, Runsc, SETUP_ENTRY, STATE_DIRECTORY,
     STATE_ENTRIES, open_files,
 };
 use crate::line::{HeldLine, LineHold};
+use crate::message;
 use crate::monitor::programs::Programs;
 
 /// The file in the state directory that has gVisor's kernel, and not the guest's pages.
@@ -40,7 +41,7 @@ impl Runsc {
             let Ok(mut call) = ControlCall::read(control.accept().await?).await else { continue };
             match call.request {
                 MonitorRequest::Ping => call.answer(Ok(0)).await,
-                MonitorRequest::Capture => match self.stop(line, programs).await {
+                MonitorRequest::Stop => match self.stop(line, programs).await {
                     Ok(held) => self.save(call, held, control, programs).await?,
                     Err(error) => call.answer(Err(&error)).await,
                 },
@@ -68,7 +69,11 @@ impl Runsc {
         control: &ControlSocket,
         programs: &Programs,
     ) -> io::Result<()> {
-        let captured = self.capture(programs).await;
+        call.answer(Ok(0)).await;
+        let captured = match message::read_line(&mut call.stream).await {
+            Ok(MonitorRequest::Capture) => self.capture(programs).await,
+            _ => Err(io::Error::other("the request is out of order")),
+        };
         call.answer(captured.as_ref().copied()).await;
         let mut resumed = pin!(async {
             let _ = call.stream.read_u8().await;
@@ -128,10 +133,8 @@ impl Runsc {
         let target = call.take_file()?;
         let kernel =
             File::options().read(true).write(true).open(format!("{STATE_DIRECTORY}/{KERNEL_FILE}"))?;
-        spawn_blocking(move || {
-            silence_removed_entries(&kernel).and_then(|()| MemoryImage::write(target, &key, &sources))
-        })
-        .await?
+        spawn_blocking(move || repair(&kernel).and_then(|()| MemoryImage::write(target, &key, &sources)))
+            .await?
     }
 }
 

@@ -28,8 +28,7 @@ const TYPE: u64 = 17;
 
 /// As much of a value as anyone here needs.
 pub enum SavedValue {
-    /// Where its bytes are in the file.
-    Unsigned(Range<usize>),
+    Unsigned(SavedNumber),
     /// The number of an object.
     Reference(u64),
     Map(Vec<(Self, Self)>),
@@ -37,6 +36,24 @@ pub enum SavedValue {
     Struct(u64, Box<Self>),
     Fields(Vec<Self>),
     Other,
+}
+
+#[derive(Clone)]
+pub struct SavedNumber {
+    pub value: u64,
+    /// Where its bytes are in the file.
+    pub place: Range<usize>,
+}
+
+impl SavedValue {
+    /// `None` unless this is a struct of that type.
+    pub fn field(&self, types: &[SavedType], type_name: &str, name: &str) -> Option<&Self> {
+        let Self::Struct(number, fields) = self else { return None };
+        let Self::Fields(fields) = &**fields else { return None };
+        let kind =
+            types.get(usize::try_from(*number).ok()?.checked_sub(1)?).filter(|it| it.name == type_name)?;
+        fields.get(kind.fields.iter().position(|it| it == name)?)
+    }
 }
 
 pub struct SavedType {
@@ -87,7 +104,10 @@ impl<'a> StateReader<'a> {
     fn value_of(&mut self, kind: u64) -> Option<SavedValue> {
         let start = self.position;
         match kind {
-            UINT => return self.number().map(|_| SavedValue::Unsigned(start..self.position)),
+            UINT => {
+                let value = self.number()?;
+                return Some(SavedValue::Unsigned(SavedNumber { value, place: start..self.position }));
+            }
             REFERENCE => return self.reference().map(SavedValue::Reference),
             STRUCT => return Some(SavedValue::Struct(self.number()?, self.value()?.into())),
             FIELDS => return self.list(Self::value).map(SavedValue::Fields),
@@ -174,13 +194,15 @@ impl<'a> StateReader<'a> {
         self.bytes.get(self.position - 1).copied()
     }
 
-    /// The bytes that make the unsigned number at `place` zero, and keep its length.
-    pub fn zeroed(&self, place: Range<usize>) -> Vec<u8> {
-        let mut zeroed = self.bytes[place.clone()].to_vec();
+    /// The bytes that give a number another value, below 128, and keep its length.
+    pub fn replaced(&self, SavedNumber { place, .. }: &SavedNumber, mut value: u8) -> Vec<u8> {
+        let mut bytes = self.bytes[place.clone()].to_vec();
         let mut reader = Self { position: place.start, chunk: self.chunk.and(Some(0)), ..*self };
-        while reader.position < place.end && reader.byte().is_some() {
-            zeroed[reader.position - 1 - place.start] &= 0x80;
+        while reader.position < place.end
+            && let Some(old) = reader.byte()
+        {
+            bytes[reader.position - 1 - place.start] = old & 0x80 | std::mem::take(&mut value);
         }
-        zeroed
+        bytes
     }
 }
