@@ -85,6 +85,23 @@ test("connect() fails for a closed port and an unrouted address, and waits for a
   );
 });
 
+test("a port is used again straight after the other end has closed its connection", async (context) => {
+  // The gateway's end lingers for a minute.
+  const setUp = `
+def is_taken(connection):
+    try: connection.bind((udp_socket().getsockname()[0], 6000))
+    except OSError: return True
+def get():
+    with socket.socket() as connection:
+        # The guest's own end has the port until its last packet is acknowledged.
+        while is_taken(connection): time.sleep(0.01)
+        connection.settimeout(30)
+        connection.connect((OUTSIDE, 80))
+        connection.sendall(b"GET /absent HTTP/1.0\\r\\nHost: files.example\\r\\n\\r\\n")
+        return connection.makefile("rb").read().split()[1].decode()`;
+  await assertOutcomes(await createSandbox(context, server), { "[get(), get(), get()]": ["404", "404", "404"] }, setUp);
+});
+
 test("UDP carries datagrams of every size, and reports a closed port", async (context) => {
   await assertOutcomes(await createSandbox(context, server), {
     "[len(exchange(udp_socket(), bytes(size))) for size in (0, 1, 1473, 65507)]": [0, 1, 1473, 65507],

@@ -32,9 +32,11 @@ const TO_LISTENER: u8 = 2;
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 const HANDOVER_POLL: Duration = Duration::from_millis(10);
 
-/// A new namespace copies the host's IPv4 settings. The kernel's own source checks would drop the
-/// packets that the server writes in other hosts' names, so the ruleset checks sources instead.
+/// A new namespace copies the host's IPv4 settings.
 const SYSCTLS: &[(&str, &str)] = &[
+    // With it, a SYN whose ports match a closed connection's is given to that socket, and then cannot be forwarded.
+    ("ipv4/ip_early_demux", "0"),
+    // These checks would drop the packets that the server writes in other hosts' names. The ruleset has its own.
     ("ipv4/conf/all/rp_filter", "0"),
     ("ipv4/conf/default/rp_filter", "0"),
     ("ipv4/conf/all/src_valid_mark", "0"),
@@ -61,8 +63,14 @@ pub fn create() -> io::Result<Namespace> {
     Namespace::current()
 }
 
+/// Brings a namespace that an earlier release may have made up to date.
+pub fn update() -> io::Result<()> {
+    namespace::configure(SYSCTLS)?;
+    load_ruleset()
+}
+
 /// Loads the ruleset, or replaces it atomically.
-pub fn load_ruleset() -> io::Result<()> {
+fn load_ruleset() -> io::Result<()> {
     let mut script = File::from(memfd_create("ruleset", MemfdFlags::CLOEXEC).step("make a file for nft")?);
     script.write_all(ruleset().as_bytes()).and_then(|()| script.rewind()).step("write the ruleset")?;
     let output = Command::new("nft")

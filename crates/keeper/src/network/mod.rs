@@ -41,8 +41,7 @@ impl Network {
         let gateway = namespace::with_restore(|| match Namespace::pinned_at(&pin)? {
             Some(gateway) => {
                 gateway.enter()?;
-                // The namespace may be the work of an earlier version.
-                gateway::load_ruleset()?;
+                gateway::update()?;
                 Ok(gateway)
             }
             None => {

@@ -55,8 +55,8 @@ pub fn enter_new() -> io::Result<()> {
     forkyard_linux::process::unshare(UnshareFlags::NEWNET).step("create a network namespace")
 }
 
-/// Sets these sysctls, named from `/proc/sys/net`, in the caller's namespace, which has no link yet.
-/// Only its loopback device will speak IPv6.
+/// Sets these sysctls, named from `/proc/sys/net`, in the caller's namespace.
+/// No link that it gets afterwards will speak IPv6.
 pub fn configure(sysctls: &[(&str, &str)]) -> io::Result<()> {
     let procfs = fresh_procfs().step("mount a procfs")?;
     for (name, value) in sysctls {
