@@ -74,7 +74,12 @@ function focusOnceShown(details) {
  * @param {Tab} tab
  */
 function pauseEvents({ sandbox, signal }) {
-  const query = { sandbox: sandbox.name, type: Object.keys(PAUSE_EVENTS).join(), sortOrder: "desc", limit: "50" };
+  const query = {
+    sandbox: sandbox.name,
+    type: Object.keys(PAUSE_EVENTS).join(),
+    sortOrder: "desc",
+    limit: "50",
+  };
   /** @type {{ updatedAt: number, events: EventRecord[] } | undefined} */
   let known;
   return async (/** @type {Session} */ { updatedAt }) => {
@@ -202,7 +207,10 @@ function commandDetails({ sandbox, user, signal }, command) {
   details.ontoggle = () => {
     opening.abort();
     opening = new AbortController();
-    fill(body, details.open && showOutput(sandbox.name, command, user, AbortSignal.any([signal, opening.signal])));
+    fill(
+      body,
+      details.open && showOutput(sandbox.name, command, user, AbortSignal.any([signal, opening.signal])),
+    );
   };
   return details;
 }

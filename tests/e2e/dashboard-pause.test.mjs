@@ -90,7 +90,11 @@ test("an open page lets an idle sandbox pause", async (context) => {
   const { command } = await api.run(session.id, bash(script));
   const timeline = await visit(context, { sandbox: "idle", command: command.id });
   await see(timeline.getByLabel("Output"), "before");
-  const reader = await visit(context, { sandbox: "idle", command: command.id }, await newHolder(server, "read"));
+  const reader = await visit(
+    context,
+    { sandbox: "idle", command: command.id },
+    await newHolder(server, "read"),
+  );
   await see(reader.getByLabel("Output"), "before");
   await api.write(session.id, "/tmp/go", "");
   await see(reader.getByLabel("Output"), "after");

@@ -52,7 +52,10 @@ def visit(port):
         return client.recv(1) == b""
 assert all(visit(port) for port in range(6000, 6020))`);
   const { session } = await api.fork("source", MEMORY);
-  assert.equal(await tell(server, session.id, "reply = all(visit(port) for port in range(6000, 6020))"), true);
+  assert.equal(
+    await tell(server, session.id, "reply = all(visit(port) for port in range(6000, 6020))"),
+    true,
+  );
 });
 
 test("a connection to the outside that is still being made is refused, and does not stop a save", async () => {
@@ -67,6 +70,7 @@ reply = [errno.errorcode[pending.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)]
 });
 
 test("a full backlog refuses the save until it has been served", async () => {
+  // The gVisor of Debian 13 could not restore the connections that wait.
   const { id } = await createSource(`
 listener, clients = socket.create_server(("127.0.0.1", 5000), backlog=2), [socket.socket() for _ in range(5)]
 for client in clients: client.setblocking(False); client.connect_ex(("127.0.0.1", 5000)); time.sleep(0.05)`);
@@ -91,7 +95,12 @@ for line in sys.stdin:
 nested = subprocess.Popen(["unshare", "-Urn", "python3", "-c", program], stdin=-1, stdout=-1, text=True)
 def echo(): print("hi", file=nested.stdin, flush=True); return nested.stdout.readline()
 assert echo() == "hi\\n"`);
-  assertRefusal(await api.attempt.fork("source", MEMORY), 409, "memory_not_saved", /runs on: .*network namespace/);
+  assertRefusal(
+    await api.attempt.fork("source", MEMORY),
+    409,
+    "memory_not_saved",
+    /runs on: .*network namespace/,
+  );
   assert.equal(await tell(server, id, "reply = echo(); nested.communicate()"), "hi\n");
   assert.equal((await api.fork("source", MEMORY)).session.restored, true);
 });

@@ -159,7 +159,12 @@ test("if it cannot be saved, the sandbox runs on and nothing is left of the atte
   assert.equal(await thoughtOf(server, (await api.fork("source", MEMORY)).sandbox.name), "on");
 
   await api.update("source", { resources: { vcpus: 2 } });
-  assertRefusal(await api.attempt.stop(session.id, MEMORY), 409, "memory_not_saved", /could not resume.*vCPUs is 1, not 2/);
+  assertRefusal(
+    await api.attempt.stop(session.id, MEMORY),
+    409,
+    "memory_not_saved",
+    /could not resume.*vCPUs is 1, not 2/,
+  );
 
   const drive = await Drive.getOrCreate({ name: "mounted", maxSize: 32 * MIB });
   await api.create({ ...GVISOR, name: "driven", mounts: { "/data": { drive: drive.name } } });
@@ -170,7 +175,11 @@ test("if it cannot be saved, the sandbox runs on and nothing is left of the atte
 async function flipBit(snapshot) {
   const volume = dirname(dirname(imageOf(snapshot)));
   await succeed(["btrfs", "property", "set", "-ts", volume, "ro", "false"]);
-  const [image, byte, place] = [fs.openSync(imageOf(snapshot), "r+"), Buffer.alloc(1), snapshot.memoryBytes - 1000];
+  const [image, byte, place] = [
+    fs.openSync(imageOf(snapshot), "r+"),
+    Buffer.alloc(1),
+    snapshot.memoryBytes - 1000,
+  ];
   fs.readSync(image, byte, 0, 1, place);
   fs.writeSync(image, Buffer.of(byte[0] ^ 1), 0, 1, place);
   fs.closeSync(image);
@@ -199,7 +208,10 @@ test("if it cannot be restored the error says why, and the files can be had alon
 });
 
 test("visitors cannot have a restore that failed tried again for ten seconds", async () => {
-  const { session, routes } = await createThinking(server, "sleeper", "deep", { ports: [3000], __wake: true });
+  const { session, routes } = await createThinking(server, "sleeper", "deep", {
+    ports: [3000],
+    __wake: true,
+  });
   const { snapshot } = await api.stop(session.id, MEMORY);
   await flipBit(snapshot);
   const began = performance.now();

@@ -99,7 +99,9 @@ function randomCall(pick, session, snapshots) {
 function explanations(states, events, seen) {
   const all = states.flatMap((state) => [...outcomes({ ...state, ending: [] }, events)]);
   const fitting = all.filter((outcome) => isDeepStrictEqual(visible(outcome), seen));
-  return fitting.filter((one, place) => fitting.findIndex((other) => isDeepStrictEqual(one, other)) === place);
+  return fitting.filter(
+    (one, place) => fitting.findIndex((other) => isDeepStrictEqual(one, other)) === place,
+  );
 }
 
 /** Plays one name's rounds, and adds the kinds of call that succeeded to `succeeded`. */

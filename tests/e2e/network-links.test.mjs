@@ -45,14 +45,26 @@ test("a packet in another's name is dropped", async () => {
   const sources = [PORTABLE, ...guests.map(({ address }) => address)];
   // A port's last two digits say who sent to it, and in whose name.
   for (const [sender, guest] of guests.entries())
-    for (const [name, source] of sources.entries()) await guest.send(source, 110 + 10 * sender + name, "whole");
-  await untilEqual(() => Promise.all(guests.map((guest) => guest.deniedPorts())), [[110, 111], [120, 122], [133]]);
+    for (const [name, source] of sources.entries())
+      await guest.send(source, 110 + 10 * sender + name, "whole");
+  await untilEqual(
+    () => Promise.all(guests.map((guest) => guest.deniedPorts())),
+    [[110, 111], [120, 122], [133]],
+  );
 });
 
 test("the fragments of two sandboxes with one address are never joined", async () => {
   const [one, other] = [await createGuest("gvisor"), await createGuest("gvisor")];
   const joined = async () => {
-    const counters = await inGateway(server, "nstat", "--json", "--ignore", "--noupdate", "--zeros", "IpReasmOKs");
+    const counters = await inGateway(
+      server,
+      "nstat",
+      "--json",
+      "--ignore",
+      "--noupdate",
+      "--zeros",
+      "IpReasmOKs",
+    );
     return JSON.parse(counters).kernel.IpReasmOKs;
   };
   const before = await joined();

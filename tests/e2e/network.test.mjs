@@ -11,7 +11,7 @@ import { routedAddresses } from "./network/gateway.mjs";
 import { OUTSIDE, SERVER, SILENT, startInternet } from "./network/internet.mjs";
 import { until } from "./support/poll.mjs";
 import { succeed } from "./support/programs.mjs";
-import { createSandbox, detach, shell, untilPrinted } from "./support/sandboxes.mjs";
+import { createSandbox, detach, untilPrinted } from "./support/sandboxes.mjs";
 import { startServer } from "./support/server.mjs";
 
 const GATEWAY = "198.19.240.1";
@@ -99,7 +99,11 @@ def get():
         connection.connect((OUTSIDE, 80))
         connection.sendall(b"GET /absent HTTP/1.0\\r\\nHost: files.example\\r\\n\\r\\n")
         return connection.makefile("rb").read().split()[1].decode()`;
-  await assertOutcomes(await createSandbox(context, server), { "[get(), get(), get()]": ["404", "404", "404"] }, setUp);
+  await assertOutcomes(
+    await createSandbox(context, server),
+    { "[get(), get(), get()]": ["404", "404", "404"] },
+    setUp,
+  );
 });
 
 test("UDP carries datagrams of every size, and reports a closed port", async (context) => {
@@ -213,7 +217,9 @@ test("the host, the gateway and other sandboxes are out of reach", async (contex
 
 test("--egress-allow opens an address of the host, but no other sandbox and no denying policy", async (context) => {
   const { flags } = server;
-  await server.restart({ flags: [...flags, "--egress-allow", `${SERVER}/32`, "--egress-allow", GUEST_NETWORK] });
+  await server.restart({
+    flags: [...flags, "--egress-allow", `${SERVER}/32`, "--egress-allow", GUEST_NETWORK],
+  });
   const [port, neighbour] = [await serveOnHost(context), await startNeighbour(context)];
   const sandbox = await createSandbox(context, server);
   context.after(() => server.restart({ flags }));

@@ -1,4 +1,4 @@
-//! Amending gVisor's saved kernel where a restore would get it wrong. Debian 13's release has each of these faults.
+//! Amending gVisor's saved kernel where a restore would get it wrong.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -44,7 +44,7 @@ impl EpollEntries {
                 (key, SavedValue::Reference(entry)) => key.field(types, Self::KEY, "num").map(|_| *entry),
                 _ => None,
             }));
-        } else if let Some(SavedValue::Unsigned(mask)) = object.field(types, Self::ENTRY, "mask") {
+        } else if let Some(SavedValue::Number(mask)) = object.field(types, Self::ENTRY, "mask") {
             self.masks.push((number, mask.clone()));
         }
     }
@@ -55,20 +55,27 @@ impl EpollEntries {
     }
 }
 
-/// Before November 2024 gVisor saves no network stack, and enters its TCP endpoints into a new one.
+/// A restored network stack picks other sequence numbers, so an endpoint in `TIME_WAIT` would ignore the next
+/// connection from its port for a minute. Before November 2024 gVisor saves the endpoints without their stack.
 #[derive(Default)]
 struct TcpEndpoints {
+    /// Of those that were saved without it.
     states: Vec<SavedNumber>,
+    /// Of each stack that was saved.
+    time_wait_timeouts: Vec<SavedNumber>,
 }
 
 impl TcpEndpoints {
     const ENDPOINT: &str = "pkg/tcpip/transport/tcp.Endpoint";
+    const PROTOCOL: &str = "pkg/tcpip/transport/tcp.protocol";
     const HANDSHAKING: [u64; 2] = [2, 3];
     const TIME_WAIT: u64 = 6;
     const CLOSE: u8 = 7;
 
     fn note(&mut self, object: &SavedValue, types: &[SavedType]) {
-        if let Some(SavedValue::Unsigned(state)) = object.field(types, Self::ENDPOINT, "state")
+        if let Some(SavedValue::Number(timeout)) = object.field(types, Self::PROTOCOL, "timeWaitTimeout") {
+            self.time_wait_timeouts.push(timeout.clone());
+        } else if let Some(SavedValue::Number(state)) = object.field(types, Self::ENDPOINT, "state")
             // Only a release that saves its stack saves this.
             && object.field(types, Self::ENDPOINT, "isRegistered").is_none()
         {
@@ -76,6 +83,7 @@ impl TcpEndpoints {
         }
     }
 
+    /// No link of a sandbox's delays a packet, so it can do without `TIME_WAIT`.
     fn changes(self) -> io::Result<impl Iterator<Item = (SavedNumber, u8)>> {
         // The restore would deadlock. With the processes stopped, only a full backlog keeps a handshake waiting.
         if self.states.iter().any(|state| Self::HANDSHAKING.contains(&state.value)) {
@@ -83,8 +91,39 @@ impl TcpEndpoints {
                 "a connection within it is waiting for a listener whose backlog is full",
             ));
         }
-        // The new stack has other sequence numbers, so one in TIME_WAIT would ignore its next connection for a minute.
         let lingering = self.states.into_iter().filter(|state| state.value == Self::TIME_WAIT);
-        Ok(lingering.map(|state| (state, Self::CLOSE)))
+        let timeouts = self.time_wait_timeouts.into_iter().map(|timeout| (timeout, 0));
+        Ok(lingering.map(|state| (state, Self::CLOSE)).chain(timeouts))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Seek;
+
+    use super::super::save::in_memory;
+    use super::*;
+
+    /// A graph of one TCP protocol, whose timeout takes two bytes.
+    fn graph(timeout: [u8; 2]) -> Vec<u8> {
+        let text = |text: &str| [&[u8::try_from(text.len()).unwrap()], text.as_bytes()].concat();
+        let one_object = b"\x81\x80\x80\x80\x80\x80\x80\x80\x80\x01".to_vec();
+        let kind = [vec![17], text(TcpEndpoints::PROTOCOL), vec![2], text("minRTO"), text("timeWaitTimeout")];
+        [one_object, kind.concat(), vec![2, 1, 11, 1, 13, 2, 1, 9, 1], timeout.to_vec()].concat()
+    }
+
+    #[test]
+    fn a_number_is_changed_in_place_in_each_release_s_layout() {
+        let chunked = |graph: Vec<u8>| graph.into_iter().flat_map(|byte| [0, 0, 0, 1, byte]).collect();
+        for (digest_bytes, is_chunked) in [(32, true), (32, false), (0, false)] {
+            let state = |timeout| {
+                let graphs = if is_chunked { chunked(graph(timeout)) } else { graph(timeout) };
+                [b"gVisorSF\0\0\0\0\0\0\0\x02{}".to_vec(), vec![0xff; digest_bytes], graphs].concat()
+            };
+            let (mut file, mut repaired) = (in_memory(&state([0xe8, 0x07])).unwrap(), Vec::new());
+            file.rewind().and_then(|()| repair(&file)).unwrap();
+            file.rewind().and_then(|()| file.read_to_end(&mut repaired)).unwrap();
+            assert_eq!(repaired, state([0x80, 0]));
+        }
     }
 }

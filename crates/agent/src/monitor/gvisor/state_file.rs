@@ -28,7 +28,7 @@ const TYPE: u64 = 17;
 
 /// As much of a value as anyone here needs.
 pub enum SavedValue {
-    Unsigned(SavedNumber),
+    Number(SavedNumber),
     /// The number of an object.
     Reference(u64),
     Map(Vec<(Self, Self)>),
@@ -40,6 +40,7 @@ pub enum SavedValue {
 
 #[derive(Clone)]
 pub struct SavedNumber {
+    /// A signed one is in zigzag.
     pub value: u64,
     /// Where its bytes are in the file.
     pub place: Range<usize>,
@@ -62,6 +63,7 @@ pub struct SavedType {
 }
 
 /// Each method gives `None` at the end of the file, or where that has another format.
+#[derive(Clone)]
 pub struct StateReader<'a> {
     bytes: &'a [u8],
     position: usize,
@@ -72,11 +74,16 @@ pub struct StateReader<'a> {
 impl<'a> StateReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Option<Self> {
         let (length, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
-        let graphs = rest.get(usize::try_from(u64::from_be_bytes(*length)).ok()?..)?.get(DIGEST_BYTES..)?;
-        Some(Self {
-            bytes,
-            position: bytes.len() - graphs.len(),
-            chunk: (*graphs.first()? == 0).then_some(0),
+        let after_metadata = rest.get(usize::try_from(u64::from_be_bytes(*length)).ok()?..)?;
+        // Later releases have no digest. Where it would end, they have the name of their first type.
+        [DIGEST_BYTES, 0].into_iter().find_map(|digest| {
+            let graphs = after_metadata.get(digest..)?;
+            let reader = Self {
+                bytes,
+                position: bytes.len() - graphs.len(),
+                chunk: (*graphs.first()? == 0).then_some(0),
+            };
+            (reader.clone().number()? >= GRAPH_FLAG).then_some(reader)
         })
     }
 
@@ -104,9 +111,9 @@ impl<'a> StateReader<'a> {
     fn value_of(&mut self, kind: u64) -> Option<SavedValue> {
         let start = self.position;
         match kind {
-            UINT => {
+            INT | UINT => {
                 let value = self.number()?;
-                return Some(SavedValue::Unsigned(SavedNumber { value, place: start..self.position }));
+                return Some(SavedValue::Number(SavedNumber { value, place: start..self.position }));
             }
             REFERENCE => return self.reference().map(SavedValue::Reference),
             STRUCT => return Some(SavedValue::Struct(self.number()?, self.value()?.into())),
@@ -122,7 +129,7 @@ impl<'a> StateReader<'a> {
                 self.list(|this| this.item(&mut kind).map(drop))?;
             }
             NIL | NO_FIELDS => {}
-            BOOL | INT | FLOAT32 | FLOAT64 => self.skip_numbers(1)?,
+            BOOL | FLOAT32 | FLOAT64 => self.skip_numbers(1)?,
             COMPLEX64 | COMPLEX128 => self.skip_numbers(2)?,
             STRING => drop(self.list(|this| this.byte().map(drop))?),
             SLICE => drop(self.skip_numbers(2).and_then(|()| self.reference())?),
