@@ -16,6 +16,7 @@ import { startServer } from "./support/server.mjs";
 
 const GATEWAY = "198.19.240.1";
 const GUEST_NETWORK = "198.19.240.0/20";
+const ADDRESS_PREFIX = process.env.E2E_ENGINE === "gvisor" ? "198.19.255.254" : "198.19.24";
 const LISTENER_PORT = 1;
 const DNS_OVER_TCP = "os.environ['RES_OPTIONS'] = 'use-vc'";
 
@@ -60,7 +61,7 @@ test("a sandbox has loopback, one IPv4 link, and low ports without root", async 
   await assertOutcomes(await createSandbox(context, server), {
     "[line.split()[-1] for line in open('/proc/net/if_inet6')]": ["lo"],
     "socket.create_server(('::1', 80), family=socket.AF_INET6).getsockname()[1]": 80,
-    "connect().getsockname()[0].startswith('198.19.2')": true,
+    [`connect().getsockname()[0].startswith('${ADDRESS_PREFIX}')`]: true,
     "connect().getpeername()": [OUTSIDE, 7],
   });
 });
