@@ -5,6 +5,8 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::Kernel;
+
 /// The range, with its prefix length, that holds the gateway and every guest.
 ///
 /// It is the end of the benchmarking range (RFC 2544), which no real destination uses. It exists
@@ -63,6 +65,11 @@ pub struct SlotLink {
 }
 
 impl SlotLink {
+    /// The link that the keeper makes, and the server expects, for a guest of that kernel or else of the host's.
+    pub fn of(kernel: Option<Kernel>, slot: Slot) -> Self {
+        Self { slot, is_translated: kernel == Some(Kernel::Gvisor) }
+    }
+
     pub fn direct(slot: Slot) -> Self {
         Self { slot, is_translated: false }
     }

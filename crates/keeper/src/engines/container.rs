@@ -23,7 +23,7 @@ impl HostEngine for ContainerEngine {
 
     fn connect(&self, network: &Network, slot: Slot, owned: Option<BorrowedFd<'_>>) -> Result<Vec<OwnedFd>> {
         network
-            .enter_guest(SlotLink::direct(slot), owned)
+            .enter_guest(SlotLink::of(None, slot), owned)
             .map(|()| Vec::new())
             .step("connect the sandbox's network")
     }

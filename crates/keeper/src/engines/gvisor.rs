@@ -7,7 +7,7 @@ use std::process::Command;
 
 use forkyard_linux::{GVISOR_PRELOAD, GVISOR_PRELOAD_PATH};
 use forkyard_protocol::agent::Invocation;
-use forkyard_protocol::engine::{ALLOW_SUID, MonitorSpec, SavedKit, Setuid};
+use forkyard_protocol::engine::{ALLOW_SUID, Kernel, MonitorSpec, SavedKit, Setuid};
 use forkyard_protocol::keeper::Limits;
 use forkyard_protocol::{Slot, SlotLink};
 use jiff::Timestamp;
@@ -58,7 +58,7 @@ impl HostEngine for GvisorEngine {
 
     fn connect(&self, network: &Network, slot: Slot, owned: Option<BorrowedFd<'_>>) -> Result<Vec<OwnedFd>> {
         network
-            .enter_guest(SlotLink::translated(slot), owned)
+            .enter_guest(SlotLink::of(Some(Kernel::Gvisor), slot), owned)
             .map(|()| Vec::new())
             .step("connect the sandbox's network")
     }

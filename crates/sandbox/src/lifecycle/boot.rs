@@ -5,6 +5,7 @@ use std::sync::Arc;
 use derive_new::new;
 use forkyard_common::{During, Result, clock, fail_point, log_failure};
 use forkyard_model::{SessionId, SessionState};
+use forkyard_protocol::SlotLink;
 use forkyard_runtime::{AgentClient, Guests, SlotPermit, Slots, ThisHost, driver_of};
 use forkyard_store::{
     Batch, Durability, Effect, ProjectRecord, SandboxRecord, Sealer, SessionRecord, SnapshotRecord, Store,
@@ -161,7 +162,7 @@ impl Booter {
             epoch: self.host.epoch.clone(),
             superseded: false,
             is_restored: false,
-            has_translated_link: driver_of(engine).saves_memory(),
+            has_translated_link: SlotLink::of(driver_of(engine).kernel(), slot).is_translated,
             has_memory_loan: false,
             saved_as: None,
             state: SessionState::Starting,
