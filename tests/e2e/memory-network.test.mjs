@@ -104,3 +104,48 @@ assert echo() == "hi\\n"`);
   assert.equal(await tell(server, id, "reply = echo(); nested.communicate()"), "hi\n");
   assert.equal((await api.fork("source", MEMORY)).session.restored, true);
 });
+
+/** Each makes a namespace that no process's main thread is in. `release()` lets go of it. */
+const HOLDERS = {
+  "a thread": `
+entered, leave, heard = threading.Event(), threading.Event(), threading.Event()
+def stay():
+    os.unshare(os.CLONE_NEWNET)
+    with socket.create_server(("", 7000)):
+        entered.set(); leave.wait()
+        # A save that was refused only afterwards would have left the listener deaf.
+        socket.create_connection(("127.0.0.1", 7000), 30).close()
+        heard.set()
+thread = threading.Thread(target=stay); thread.start(); entered.wait()
+def release(): leave.set(); thread.join(); assert heard.is_set()`,
+  "a descriptor": `
+held = within_another(lambda: open("/proc/self/ns/net"))
+release = held.close`,
+  "a socket": `
+held = within_another(socket.socket)
+release = held.close`,
+  "a mount": `
+os.system("touch /tmp/net && unshare --net=/tmp/net true")
+def release(): os.system("umount /tmp/net")`,
+};
+
+for (const [holder, hold] of Object.entries(HOLDERS))
+  test(`a network namespace that only ${holder} keeps refuses the save, until it is gone`, async () => {
+    const program = `
+import os, socket, threading
+def within_another(make):
+    with open("/proc/self/ns/net") as own:
+        os.unshare(os.CLONE_NEWNET); made = make(); os.setns(own)
+    return made
+${hold}
+print(flush=True); input(); release(); print(flush=True); input()`;
+    const { id } = await createSource(`
+import subprocess
+holder = subprocess.Popen(["sudo", "python3", "-c", ${JSON.stringify(program)}], stdin=-1, stdout=-1, text=True)
+assert holder.stdout.readline() == "\\n"`);
+    const refusal = await api.attempt.fork("source", MEMORY);
+    assertRefusal(refusal, 409, "memory_not_saved", /runs on: .*network namespace/);
+    const release = "print(file=holder.stdin, flush=True); reply = holder.stdout.readline()";
+    assert.equal(await tell(server, id, release), "\n");
+    assert.equal((await api.fork("source", MEMORY)).session.restored, true);
+  });

@@ -34,10 +34,23 @@ pub fn take(guest: &BootedGuest) -> ProcessTable {
     ProcessTable { processes, truncated: false }
 }
 
+/// Each thread that is looked at adds milliseconds to a save, so most are left out: one needs a capability to leave its
+/// process's namespace.
 pub fn has_nested_networks() -> bool {
-    let network_of = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
-    let own = network_of(1);
-    procfs::processes().filter_map(network_of).any(|network| Some(network) != own)
+    let network_of = |task: String| fs::read_link(format!("/proc/{task}/ns/net")).ok();
+    let own = network_of("1".to_owned());
+    let is_nested = |task| network_of(task).is_some_and(|network| Some(network) != own);
+    procfs::processes().filter(|pid| *pid != 1).any(|pid| {
+        is_nested(pid.to_string())
+            || may_have_capabilities(pid)
+                && procfs::threads(pid).any(|thread| is_nested(format!("{pid}/task/{thread}")))
+    })
+}
+
+/// The set is in hexadecimal, but only zero matters.
+fn may_have_capabilities(pid: u32) -> bool {
+    fs::read(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| procfs::status_numbers(&status, "CapPrm").next() != Some(0))
 }
 
 /// All processes but PID 1, with no user yet and only their short names.

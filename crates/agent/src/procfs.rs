@@ -4,7 +4,16 @@ use std::fs;
 
 /// The ids of all processes.
 pub fn processes() -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten();
+    ids_in("/proc".into())
+}
+
+/// The ids of a process's threads.
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    ids_in(format!("/proc/{pid}/task"))
+}
+
+fn ids_in(directory: String) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten();
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 

@@ -14,14 +14,41 @@ pub fn repair(mut file: &File) -> io::Result<()> {
     let Some(mut reader) = StateReader::new(&bytes) else { return Ok(()) };
     loop {
         let (mut epoll, mut tcp) = (EpollEntries::default(), TcpEndpoints::default());
+        let mut networks = NetworkNamespaces::default();
         let read = reader.graph(|number, object, types| {
+            networks.note(&object, types);
             epoll.note(number, &object, types);
             tcp.note(&object, types);
         });
         let Some(()) = read else { return Ok(()) };
+        networks.require_one()?;
         for (old, new) in epoll.changes().chain(tcp.changes()?) {
             file.write_all_at(&reader.replaced(&old, new), old.place.start as u64)?;
         }
+    }
+}
+
+/// A restore empties every network namespace but the first, and moves its sockets into that one. Only here do those
+/// show that no thread is in, and that a mount, a descriptor or a socket keeps.
+#[derive(Default)]
+struct NetworkNamespaces {
+    count: usize,
+}
+
+impl NetworkNamespaces {
+    const NAMESPACE: &str = "pkg/sentry/inet.Namespace";
+
+    fn note(&mut self, object: &SavedValue, types: &[SavedType]) {
+        self.count += usize::from(object.field(types, Self::NAMESPACE, "isRoot").is_some());
+    }
+
+    fn require_one(self) -> io::Result<()> {
+        if self.count > 1 {
+            return Err(io::Error::other(
+                "a mount, a descriptor or a socket keeps a nested network namespace",
+            ));
+        }
+        Ok(())
     }
 }
 
