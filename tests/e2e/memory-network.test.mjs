@@ -1,4 +1,4 @@
-// Whatever its sockets are doing, a sandbox is either saved so that it carries on, or refused and left as it was.
+// Whatever its sockets are doing, a sandbox is either saved so that it carries on, or refused and left running.
 
 import assert from "node:assert/strict";
 import test from "node:test";
@@ -7,10 +7,10 @@ import { ENGINE_FLAGS } from "./engines/engine.mjs";
 import { PRELUDE } from "./network/client.mjs";
 import { startEgress } from "./network/egress.mjs";
 import { SILENT } from "./network/internet.mjs";
-import { apiOf } from "./support/api.mjs";
+import { apiOf, keptSnapshots } from "./support/api.mjs";
 import { MEMORY, createThinking, tell } from "./support/memory.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
-import { clear } from "./support/state.mjs";
+import { assertVolumesMatchRecords, clear } from "./support/state.mjs";
 import "./support/unprepared.mjs";
 
 const { server } = await startEgress(ENGINE_FLAGS);
@@ -113,7 +113,7 @@ def stay():
     os.unshare(os.CLONE_NEWNET)
     with socket.create_server(("", 7000)):
         entered.set(); leave.wait()
-        # A save that was refused only afterwards would have left the listener deaf.
+        # A save that was refused only afterwards would have broken the listener.
         socket.create_connection(("127.0.0.1", 7000), 30).close()
         heard.set()
 thread = threading.Thread(target=stay); thread.start(); entered.wait()
@@ -145,6 +145,8 @@ holder = subprocess.Popen(["sudo", "python3", "-c", ${JSON.stringify(program)}],
 assert holder.stdout.readline() == "\\n"`);
     const refusal = await api.attempt.fork("source", MEMORY);
     assertRefusal(refusal, 409, "memory_not_saved", /runs on: .*network namespace/);
+    assert.deepEqual([await keptSnapshots(server), (await server.listSandboxes()).length], [[], 1]);
+    await assertVolumesMatchRecords(server);
     const release = "print(file=holder.stdin, flush=True); reply = holder.stdout.readline()";
     assert.equal(await tell(server, id, release), "\n");
     assert.equal((await api.fork("source", MEMORY)).session.restored, true);

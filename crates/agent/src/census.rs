@@ -34,8 +34,8 @@ pub fn take(guest: &BootedGuest) -> ProcessTable {
     ProcessTable { processes, truncated: false }
 }
 
-/// Each thread that is looked at adds milliseconds to a save, so most are left out: one needs a capability to leave its
-/// process's namespace.
+/// Whether a thread can be found in a network namespace other than the agent's. Each look adds milliseconds to a save,
+/// so a process without capabilities, which its threads would need to leave its namespace, is judged by its first.
 pub fn has_nested_networks() -> bool {
     let network_of = |task: String| fs::read_link(format!("/proc/{task}/ns/net")).ok();
     let own = network_of("1".to_owned());

@@ -131,7 +131,7 @@ pub enum AgentCall {
     Flush,
     /// No body; answers [`ProcessTable`].
     Processes,
-    /// No body; answers whether a thread is in a network namespace other than the sandbox's.
+    /// No body; answers whether a thread was found in a network namespace other than the sandbox's.
     NestedNetworks,
 }
 

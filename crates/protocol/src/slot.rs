@@ -65,7 +65,7 @@ pub struct SlotLink {
 }
 
 impl SlotLink {
-    /// The link that the keeper makes, and the server expects, for a guest of that kernel or else of the host's.
+    /// The link that the keeper makes and the server expects. A `kernel` of `None` is the host's.
     pub fn of(kernel: Option<Kernel>, slot: Slot) -> Self {
         Self { slot, is_translated: kernel == Some(Kernel::Gvisor) }
     }

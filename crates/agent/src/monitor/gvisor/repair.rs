@@ -28,8 +28,8 @@ pub fn repair(mut file: &File) -> io::Result<()> {
     }
 }
 
-/// A restore empties every network namespace but the first, and moves its sockets into that one. Only here do those
-/// show that no thread is in, and that a mount, a descriptor or a socket keeps.
+/// A restore empties every network namespace but the first, and moves its sockets into that one. Before a save the agent
+/// looks for a thread in another namespace. One that only a mount, a descriptor or a socket keeps shows nowhere but here.
 #[derive(Default)]
 struct NetworkNamespaces {
     count: usize,
@@ -44,9 +44,7 @@ impl NetworkNamespaces {
 
     fn require_one(self) -> io::Result<()> {
         if self.count > 1 {
-            return Err(io::Error::other(
-                "a mount, a descriptor or a socket keeps a nested network namespace",
-            ));
+            return Err(io::Error::other("it has a nested network namespace"));
         }
         Ok(())
     }
