@@ -10,6 +10,7 @@ pub mod engine;
 pub mod inspect;
 pub mod keeper;
 mod limits;
+mod link;
 pub mod log;
 pub mod memory;
 pub mod packet;
@@ -21,9 +22,9 @@ pub mod vm;
 mod volume;
 
 pub use forkyard_escape::{InvalidEscape, Name, defuse, steers_display};
+pub use link::SlotLink;
 pub use slot::{
     GATEWAY_ADDRESS, GATEWAY_HARDWARE_ADDRESS, GUEST_HARDWARE_ADDRESS, GUEST_NETWORK, PORTABLE_ADDRESS, Slot,
-    SlotLink,
 };
 
 /// The longest path that Linux takes. It also bounds how deep any walk of a guest's files recurses.

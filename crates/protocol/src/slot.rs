@@ -5,8 +5,6 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Kernel;
-
 /// The range, with its prefix length, that holds the gateway and every guest.
 ///
 /// It is the end of the benchmarking range (RFC 2544), which no real destination uses. It exists
@@ -16,7 +14,7 @@ pub const GUEST_NETWORK: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 19, 240, 0), 20);
 /// Every guest's router and name server.
 pub const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 240, 1);
 
-/// The address that every guest behind a [translated](SlotLink::translated) link takes for its own.
+/// The address that every guest behind a [translated](crate::SlotLink::translated) link takes for its own.
 pub const PORTABLE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 254);
 
 /// Each link is a network of two, so all can use the same pair of hardware addresses.
@@ -54,40 +52,6 @@ impl Slot {
     pub fn of_address(address: Ipv4Addr) -> Option<Self> {
         let number = address.to_bits().checked_sub(GATEWAY_ADDRESS.to_bits() + 1)?;
         u16::try_from(number).ok()?.try_into().ok()
-    }
-}
-
-/// A slot's link to the gateway.
-#[derive(Clone, Copy, Debug)]
-pub struct SlotLink {
-    pub slot: Slot,
-    pub is_translated: bool,
-}
-
-impl SlotLink {
-    /// The link that the keeper makes and the server expects. A `kernel` of `None` is the host's.
-    pub fn of(kernel: Option<Kernel>, slot: Slot) -> Self {
-        Self { slot, is_translated: kernel == Some(Kernel::Gvisor) }
-    }
-
-    pub fn direct(slot: Slot) -> Self {
-        Self { slot, is_translated: false }
-    }
-
-    /// For a guest whose memory may carry on in another slot, with sockets and programs that know its address.
-    /// The gateway's ruleset exchanges [`PORTABLE_ADDRESS`] for the slot's in each packet.
-    pub fn translated(slot: Slot) -> Self {
-        Self { slot, is_translated: true }
-    }
-
-    /// The address that the guest has.
-    pub fn guest_address(self) -> Ipv4Addr {
-        if self.is_translated { PORTABLE_ADDRESS } else { self.slot.address() }
-    }
-
-    /// The interface group of the gateway's end, from which the ruleset learns the slot. Zero is the kernel's default.
-    pub fn group(self) -> u32 {
-        if self.is_translated { u32::from(self.slot.0) + 1 } else { 0 }
     }
 }
 
