@@ -312,6 +312,8 @@ test("a file that is copied between two drives counts at once against the one th
   );
   assert.match((await attempt(both, "cp --reflink /from/file /data/second")).stderr, /cross-device/);
   assert.match((await attempt(both, "cp /from/file /data/second")).stderr, /quota exceeded/);
+  // Overwriting it would start with a truncation, for which btrfs wants room in the quota.
+  await shell(both, "rm /data/second");
   await shell(
     both,
     `node -e 'fs.copyFileSync("/etc/passwd", "/from/a"); fs.copyFileSync("/from/a", "/data/second")'`,
