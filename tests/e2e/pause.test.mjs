@@ -16,6 +16,7 @@ import { apiOf, times } from "./support/api.mjs";
 import { commandLineOf } from "./support/command-line.mjs";
 import { isFrozen, plantProcess } from "./support/host.mjs";
 import { until } from "./support/poll.mjs";
+import { METRICS_FLAGS, metric } from "./support/prepared.mjs";
 import { eventsOf } from "./support/record.mjs";
 import { assertRefusal } from "./support/refusals.mjs";
 import { createSandbox, detach, gate, openGate, sessionPath, shell } from "./support/sandboxes.mjs";
@@ -23,7 +24,7 @@ import { newHolder, newProject } from "./support/teams.mjs";
 
 const IDLE = 1000;
 
-const { server } = await startEgress();
+const { server } = await startEgress(METRICS_FLAGS);
 const api = apiOf(server);
 const forkyard = commandLineOf(server);
 
@@ -87,8 +88,10 @@ test("each kind of use wakes a paused sandbox, in the same session, and looking 
       );
     }
     assert.deepEqual([status, await isPaused(sandbox), isFrozen(pid)], ["running", true, true], what);
+    assert.equal(await metric("sessions_paused"), 1, what);
     await use();
     assert.deepEqual([await isPaused(sandbox), isFrozen(pid)], [false, false], what);
+    assert.equal(await metric("sessions_paused"), 0, what);
   }
   assert.equal((await api.get(sandbox.name)).session.id, sessionId);
   terminal.socket.terminate();

@@ -95,7 +95,7 @@ impl GuestUse {
         })
     }
 
-    pub fn end_pause(&self) {
+    pub(crate) fn end_pause(&self) {
         self.0.send_modify(|state| (state.is_paused, state.last_used) = (false, Instant::now()));
     }
 

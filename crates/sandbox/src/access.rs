@@ -71,7 +71,7 @@ impl GuestAccess {
             self.guests.get(&session.id).filter(|guest| guest.is_running() && guest.usage.is_paused());
         let Some(guest) = guest else { return Ok(()) };
         self.keeper.slot(guest.slot).wake().await?;
-        guest.usage.end_pause();
+        self.guests.end_pause(&guest);
         fail_point("wake-before-commit");
         let woken = advance(sandbox, session, SessionEvent::Woken { at: clock::now() })?;
         // A database that cannot be written must not keep anyone from their files.

@@ -1,6 +1,6 @@
 //! The guests that this server has, from their boot until their stop is on record.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -27,6 +27,9 @@ pub struct Guests {
     host: Arc<ThisHost>,
     #[new(default)]
     by_session: Mutex<HashMap<SessionId, Arc<Guest>>>,
+    /// Holds every guest that is awake, so that frequent rounds need not visit those that are paused.
+    #[new(default)]
+    maybe_awake: Mutex<HashSet<SessionId>>,
 }
 
 impl Guests {
@@ -69,7 +72,19 @@ impl Guests {
 
     /// Those that are not paused, and so can have changed.
     pub fn awake(&self) -> Vec<Arc<Guest>> {
-        lock(&self.by_session).values().filter(|guest| !guest.usage.is_paused()).cloned().collect()
+        let (by_session, mut awake) = (lock(&self.by_session), Vec::new());
+        lock(&self.maybe_awake).retain(|id| {
+            let guest = by_session.get(id).filter(|guest| !guest.usage.is_paused());
+            awake.extend(guest.cloned());
+            guest.is_some()
+        });
+        awake
+    }
+
+    /// Lets calls begin again. The guest's slot must be thawed.
+    pub fn end_pause(&self, guest: &Guest) {
+        guest.usage.end_pause();
+        lock(&self.maybe_awake).insert(guest.id.clone());
     }
 
     pub fn count(&self) -> usize {
@@ -77,7 +92,9 @@ impl Guests {
     }
 
     pub fn insert(&self, guest: Arc<Guest>) {
-        lock(&self.by_session).insert(guest.id.clone(), guest);
+        let id = guest.id.clone();
+        lock(&self.by_session).insert(id.clone(), guest);
+        lock(&self.maybe_awake).insert(id);
     }
 
     pub fn remove(&self, id: &SessionId) {

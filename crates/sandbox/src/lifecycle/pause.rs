@@ -41,7 +41,7 @@ impl Pauser {
                 return Ok(locked.unlock());
             }
             if timeout(CALLS_TIMEOUT, guest.usage.begin_pause()).await.is_err() {
-                guest.usage.end_pause();
+                this.guests.end_pause(&guest);
                 return refuse(Code::Conflict, format_args!("'{name}' was not paused, since a file transfer or another call is still under way."));
             }
             this.freeze(&mut locked, guest).await.map(|()| locked.unlock())
@@ -91,7 +91,7 @@ impl Pauser {
         };
         if let Err(error) = freeze.await {
             log_failure(slot.wake().await);
-            guest.usage.end_pause();
+            self.guests.end_pause(&guest);
             return Err(error);
         }
         fail_point("pause-after-commit");

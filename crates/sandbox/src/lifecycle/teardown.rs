@@ -70,7 +70,7 @@ impl Teardown {
         let services = guest.commands.service_runs();
         if guest.usage.is_paused() && (!services.is_empty() || driver_of(guest.engine).has_own_kernel()) {
             self.keeper.slot(guest.slot).wake().await?;
-            guest.usage.end_pause();
+            self.guests.end_pause(guest);
         }
         terminate(guest, &services).await;
         Ok(())
