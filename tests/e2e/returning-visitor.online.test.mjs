@@ -20,7 +20,9 @@ const FILES = {
   "main.js": 'document.body.textContent = await (await fetch("/visits", { method: "POST" })).text();',
   "vite.config.mjs": `
     import { execFileSync } from "node:child_process";
-    const sql = (text) => execFileSync("psql", ["-qtAc", text, "postgres"], { encoding: "utf8" }).trim();
+    // PostgreSQL opens its port before it takes queries, and on a busy disk seconds before.
+    const psql = 'until pg_isready --quiet; do sleep 0.1; done; psql -qtAc "$0" postgres';
+    const sql = (text) => execFileSync("sh", ["-c", psql, text], { encoding: "utf8" }).trim();
     let served = 0;
     const visits = (_, response) =>
       response.end(\`visit \${sql("insert into visits default values returning id")}, request \${++served}\`);
