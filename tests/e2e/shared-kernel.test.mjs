@@ -54,6 +54,10 @@ test("on a small host", { skip: NEEDS_CGROUP_V1 }, async (context) => {
     assertRefusal(await untilRefused(hog), 429, "no_capacity", "short of process ids");
     await assertServed(victim);
     for (const sandbox of hogs) assert.equal(await statusOf(hog, sandbox), "running");
+    // Their loops would retry, and take what is freed. Their parts differ by chance, so the smallest stays.
+    const desist = ": >/enough; set -- /proc/[0-9]*; echo $#";
+    for (const sandbox of hogs) sandbox.held = Number(await outputOf(hog, sandbox, desist));
+    hogs.sort((one, other) => one.held - other.held);
     await apiOf(hog).checkpoint(hogs[0].name);
     await apiOf(hog).stop(hogs[1].session);
     await apiOf(hog).delete(hogs[2].name);

@@ -108,9 +108,9 @@ export function untilRefused(holder) {
   });
 }
 
-/** Forks for as long as it can, in several sandboxes at once. */
+/** Forks for as long as it can, or until there is a file /enough, in several sandboxes at once. */
 export function useUpProcesses(holder, count = 3) {
-  return inEach(holder, count, "while :; do sleep 3600 & done 2>/dev/null");
+  return inEach(holder, count, "until [ -e /enough ]; do sleep 3600 & done 2>/dev/null");
 }
 
 /** Opens terminals for as long as it can, in several sandboxes at once, and keeps trying. */
