@@ -83,8 +83,9 @@ impl Guests {
 
     /// Lets calls begin again. The guest's slot must be thawed.
     pub fn end_pause(&self, guest: &Guest) {
+        let mut maybe_awake = lock(&self.maybe_awake);
+        maybe_awake.insert(guest.id.clone());
         guest.usage.end_pause();
-        lock(&self.maybe_awake).insert(guest.id.clone());
     }
 
     pub fn count(&self) -> usize {
@@ -92,9 +93,9 @@ impl Guests {
     }
 
     pub fn insert(&self, guest: Arc<Guest>) {
-        let id = guest.id.clone();
-        lock(&self.by_session).insert(id.clone(), guest);
-        lock(&self.maybe_awake).insert(id);
+        let mut by_session = lock(&self.by_session);
+        lock(&self.maybe_awake).insert(guest.id.clone());
+        by_session.insert(guest.id.clone(), guest);
     }
 
     pub fn remove(&self, id: &SessionId) {
